@@ -1,0 +1,1 @@
+"""The local fleet, and the hosts that tests need. See docs/lab.md."""
