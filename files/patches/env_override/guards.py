@@ -1,0 +1,64 @@
+"""Runs a shim at the right moment, and keeps its failure out of `import vllm`."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# Not one of vLLM's loggers, which write to standard output. This one ends on standard error.
+logger = logging.getLogger("bi100_compat")
+
+
+@contextmanager
+def logged_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit):
+        logger.exception("[bi100_compat] %s failed; vLLM goes on without it", what)
+
+
+def when_imported(name: str, mend: Callable[[ModuleType], None]) -> None:
+    """Call `mend` on a module before its importer sees it, or now if it is loaded.
+
+    Importing the module here would cost every process its time and its output, and would be too late for a package
+    whose own `__init__` uses what is missing.
+    """
+    watcher = _Watcher(name, mend)
+    sys.meta_path.insert(0, watcher)
+    watcher.mend_if_loaded()
+
+
+class _Watcher:
+    """An import finder that waits for one module, and then removes itself."""
+
+    def __init__(self, name: str, mend: Callable[[ModuleType], None]) -> None:
+        self.name = name
+        self.mend = mend
+
+    def mend_if_loaded(self) -> None:
+        module = sys.modules.get(self.name)
+        if module is not None and self in sys.meta_path:
+            # A new list: an import in another thread may be walking the old one.
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            with logged_failure(f"mending {self.name}"):
+                self.mend(module)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        # Parents count too: a native package registers its submodules without importing them.
+        if not f"{self.name}.".startswith(f"{name}."):
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_mend(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:  # one loader may serve many modules
+                    self.mend_if_loaded()
+
+            spec.loader.exec_module = execute_and_mend  # type: ignore[method-assign]
+        return spec
