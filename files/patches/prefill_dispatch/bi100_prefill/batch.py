@@ -1,0 +1,109 @@
+"""What a kernel is given: one layer's tensors, and the lengths of the engine step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+
+FP8_TYPES = {"fp8": torch.float8_e4m3fn, "fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
+SHAPE_CLASSES = ("long", "cold", "short", "many")
+
+
+class OverBudget(Exception):
+    """A kernel can't do this call within the scratch memory that it is allowed."""
+
+
+class Geometry(NamedTuple):
+    """What stays the same from call to call, and so what a verdict holds for."""
+
+    heads: int
+    kv_heads: int
+    head_size: int
+    dtype: torch.dtype
+    block_size: int
+    kv_cache_dtype: str = "auto"
+    sliding_window: int = 0
+    alibi: bool = False
+
+    @property
+    def extras(self) -> set[str]:
+        """The features in use that not every kernel has."""
+        used = {"ALiBi": self.alibi, "a sliding window": self.sliding_window, "fp8": self.kv_cache_dtype != "auto"}
+        return {name for name, value in used.items() if value}
+
+    def __str__(self) -> str:
+        sizes = f"{self.heads}/{self.kv_heads} heads of size {self.head_size}, blocks of {self.block_size}"
+        return ", ".join([sizes, str(self.dtype).removeprefix("torch."), *sorted(self.extras)])
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """For each sequence, on the host: its first row in the query, its new tokens and its cached tokens."""
+
+    starts: Sequence[int]
+    queries: Sequence[int]
+    contexts: Sequence[int]
+
+    @classmethod
+    def packed(cls, queries: Sequence[int], contexts: Sequence[int]) -> Lengths:
+        return cls([0, *accumulate(queries)][:-1], queries, contexts)
+
+    @classmethod
+    def fetch(cls, query_start_loc: torch.Tensor, seq_lens: torch.Tensor, context_lens: torch.Tensor) -> Lengths:
+        """Copy the lengths from the device, with one synchronisation."""
+        starts, totals, contexts = torch.stack((query_start_loc[: len(seq_lens)], seq_lens, context_lens)).tolist()
+        return cls(starts, [total - context for total, context in zip(totals, contexts, strict=True)], contexts)
+
+    @cached_property
+    def max_query(self) -> int:
+        return max(self.queries, default=0)
+
+    @cached_property
+    def max_context(self) -> int:
+        return max(self.contexts, default=0)
+
+    @cached_property
+    def shape_class(self) -> str:
+        """Kernels rank differently by shape, so the probe times each of these classes."""
+        if len(self.queries) >= 4:
+            return "many"
+        if self.max_context == 0:
+            return "cold"
+        return "short" if self.max_query <= 128 else "long"
+
+
+class Batch(NamedTuple):
+    query: torch.Tensor  # [tokens, heads, head]
+    key: torch.Tensor  # [tokens, kv_heads, head]
+    value: torch.Tensor
+    key_cache: torch.Tensor  # [blocks, kv_heads, head / x, block, x]
+    value_cache: torch.Tensor  # [blocks, kv_heads, head, block]
+    block_tables: torch.Tensor  # [sequences, blocks]
+    query_start_loc: torch.Tensor  # [sequences + 1]
+    seq_lens: torch.Tensor
+    context_lens: torch.Tensor
+    lengths: Lengths
+    kv_cache_dtype: str = "auto"
+    alibi_slopes: torch.Tensor | None = None
+    sliding_window: int = 0
+    k_scale: float = 1.0
+    v_scale: float = 1.0
+
+    @property
+    def geometry(self) -> Geometry:
+        _, heads, head_size = self.query.shape
+        return Geometry(
+            heads,
+            self.key.shape[1],
+            head_size,
+            self.query.dtype,
+            self.value_cache.shape[3],
+            self.kv_cache_dtype,
+            self.sliding_window,
+            self.alibi_slopes is not None,
+        )

@@ -1,0 +1,45 @@
+"""The device that kernels run on."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    driver: str
+
+    @property
+    def wedges(self) -> bool:
+        """Whether a hung kernel may take a reboot to clear."""
+        return "BI-V100" in self.name.upper()
+
+
+@cache
+def identify(device: torch.device) -> Card:
+    if device.type != "cuda":
+        return Card(device.type, "")
+    return Card(torch.cuda.get_device_name(device), _driver_version())
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def _driver_version() -> str:
+    """torch doesn't know it, so ask the vendor's tool."""
+    tool = shutil.which("ixsmi") or shutil.which("nvidia-smi")
+    if tool is None:
+        return "unknown"
+    command = [tool, "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.partition("\n")[0]
+    except (OSError, subprocess.SubprocessError):
+        return "unknown"

@@ -1,0 +1,95 @@
+"""PyTorch's fused attention, over a dense copy of each sequence's keys and values."""
+
+from __future__ import annotations
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from .. import settings
+from ..batch import Batch, OverBudget
+from .groups import Group, groups, round_up
+
+try:
+    from torch.nn.attention.bias import causal_lower_right
+except ImportError:  # before torch 2.3, queries that follow a context need a mask in memory
+    causal_lower_right = None  # type: ignore[assignment]
+
+MASK_ELEMENTS = 2  # for a pair of query and key, and each KV head: the mask, and a copy that PyTorch may make
+FEWEST_TOKENS = 64  # with less room than this beside the keys, the safe kernel does better
+
+
+def run(batch: Batch) -> torch.Tensor:
+    heads, kv_heads, head_size, _, block = batch.geometry[:5]
+    budget = (settings.SCRATCH_MIB << 20) * 9 // 10
+    key_bytes = 2 * kv_heads * head_size * batch.query.element_size()
+    token_bytes = 4 * heads * head_size * batch.query.element_size()
+    pair_bytes = MASK_ELEMENTS * kv_heads * batch.query.element_size()
+
+    def fits(size: int, query: int, context: int) -> bool:
+        return size * ((context + query) * (key_bytes + query * pair_bytes) + query * token_bytes) <= budget
+
+    output = torch.empty_like(batch.query)
+    for group in groups(batch, fits):
+        length = group.context + group.query
+        spare = budget // group.size - (length + block) * key_bytes
+        masked = group.least_context < group.context or not _has_causal_kernel(batch)
+        tokens = spare // (token_bytes + masked * length * pair_bytes)
+        if tokens < min(group.query, FEWEST_TOKENS):
+            raise OverBudget
+        _attend(group, output, tokens, masked, blocks_per_read=max(1, spare // (key_bytes * block // 2)))
+    return output
+
+
+def _has_causal_kernel(batch: Batch) -> bool:
+    """Elsewhere causal_lower_right builds a mask by itself, outside our budget."""
+    return causal_lower_right is not None and batch.query.is_cuda
+
+
+def _attend(group: Group, output: torch.Tensor, tokens: int, masked: bool, blocks_per_read: int) -> None:
+    batch = group.batch
+    keys, values = _dense(group, blocks_per_read)
+    kv_heads = batch.key.shape[1]
+    for begin in range(0, group.query, tokens):
+        end = min(begin + tokens, group.query)
+        # A KV head is a batch entry, whose query heads all see it through a stride of zero.
+        query = group.tokens(batch.query, begin, end).unflatten(2, (kv_heads, -1)).permute(0, 2, 3, 1, 4).flatten(0, 1)
+        visible = group.context + end
+        key, value = (
+            dense.flatten(0, 1)[:, None, :visible].expand(-1, query.shape[1], -1, -1) for dense in (keys, values)
+        )
+        if visible == end - begin:
+            result = scaled_dot_product_attention(query, key, value, is_causal=True)
+        else:
+            mask = _mask(group, begin, end) if masked else causal_lower_right(end - begin, visible)
+            result = scaled_dot_product_attention(query, key, value, mask)
+        group.store(output, begin, end, result.unflatten(0, (group.size, kv_heads)).permute(0, 3, 1, 2, 4))
+
+
+def _dense(group: Group, blocks_per_read: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Keys and values as [size, kv_heads, tokens, head]. The new ones start at the group's longest context."""
+    batch = group.batch
+    _, kv_heads, head_size, block = batch.value_cache.shape
+    new = (
+        group.tokens(batch.key, 0, group.query).transpose(1, 2),
+        group.tokens(batch.value, 0, group.query).transpose(1, 2),
+    )
+    if group.context == 0:
+        return new
+    length, cached = group.context + group.query, round_up(group.context, block)
+    keys, values = batch.key.new_empty(2, group.size, kv_heads, round_up(length, block), head_size)
+    for begin in range(0, cached, blocks_per_read * block):
+        end = min(begin + blocks_per_read * block, cached)
+        group.read_cache(begin, keys[:, :, begin:end], values[:, :, begin:end])
+    keys[:, :, group.context : length], values[:, :, group.context : length] = new
+    return keys, values
+
+
+def _mask(group: Group, begin: int, end: int) -> torch.Tensor:
+    """[size * kv_heads, 1, tokens, keys], or with a first dimension of 1 where all contexts are equal."""
+    batch, visible = group.batch, group.context + end
+    # Rows start on multiples of 16, as the fused kernels want.
+    mask = batch.query.new_full((1, 1, end - begin, round_up(visible, 16)), -torch.inf).triu_(group.context + begin + 1)
+    if group.least_context < group.context:
+        mask = mask.repeat(group.size, batch.key.shape[1], 1, 1)
+        mask[..., : group.context].masked_fill_(group.unused(0, group.context)[:, None, None], -torch.inf)
+    return mask.flatten(0, 1)[:, None, :, :visible]

@@ -1,0 +1,161 @@
+"""The Triton code of triton_paged, in the language of Triton 2.3.1.
+
+A program holds ROWS rows of one KV head, where a row is a token and one of the GROUP query heads that share that KV
+head, so each key is loaded once for all of them. The cache's layout is known at compile time, so loads are 16 bytes
+wide, and whole tiles need no mask. Scores are in units of log 2.
+"""
+
+# Triton reads annotations as part of its language, and takes none but constexpr.
+# mypy: allow-untyped-defs
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _load(pointers, within_head, PADDED: tl.constexpr):
+    if PADDED:  # noqa: SIM108
+        tile = tl.load(pointers, mask=within_head, other=0.0)
+    else:
+        tile = tl.load(pointers)
+    return tile
+
+
+@triton.jit
+def _absorb(result, total, peak, scores, values, scale):
+    """One step of the running softmax. Every row must see at least one key by the end of its first step."""
+    new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+    weights = tl.math.exp2(scores * scale - new_peak[:, None])
+    decay = tl.math.exp2(peak - new_peak)
+    result = tl.dot(weights.to(values.dtype), values, result * decay[:, None])
+    return result, total * decay + tl.sum(weights, 1), new_peak
+
+
+@triton.jit(do_not_specialize=["table_stride", "split_keys", "splits"])
+def attend(
+    Query,
+    Key,
+    Value,
+    KeyCache,
+    ValueCache,
+    Tables,
+    Starts,
+    Contexts,
+    Output,
+    Parts,
+    table_stride,
+    split_keys,
+    splits,
+    scale,
+    QUERY_STRIDE: tl.constexpr,
+    KEY_STRIDE: tl.constexpr,
+    VALUE_STRIDE: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    HEAD: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    X: tl.constexpr,
+    ROWS: tl.constexpr,
+    KEYS: tl.constexpr,
+    SPLIT: tl.constexpr,
+):
+    """With SPLIT, a program takes `split_keys` of the context, and leaves its share in Parts for `combine`."""
+    sequence = tl.program_id(2)
+    kv_head = tl.program_id(0) % KV_HEADS
+    split = tl.program_id(0) // KV_HEADS
+    first_row = (tl.num_programs(1) - 1 - tl.program_id(1)) * ROWS  # the last rows have most to do, so they go first
+    start = tl.load(Starts + sequence)
+    count = tl.load(Starts + sequence + 1) - start
+    if first_row >= count * GROUP:
+        return
+    context = tl.load(Contexts + sequence)
+
+    rows = first_row + tl.arange(0, ROWS)
+    token = tl.minimum(rows // GROUP, count - 1)  # rows past the end repeat the last token, and aren't stored
+    head = kv_head * GROUP + rows % GROUP
+    dim = tl.arange(0, WIDTH)
+    step = tl.arange(0, KEYS)
+    in_head = dim < HEAD
+    batch_row = (start + token).to(tl.int64)
+    query = _load(
+        Query + (batch_row * QUERY_STRIDE + head * HEAD)[:, None] + dim[None, :], in_head[None, :], WIDTH != HEAD
+    )
+
+    result = tl.zeros([ROWS, WIDTH], tl.float32)
+    total = tl.zeros([ROWS], tl.float32)
+    peak = tl.full([ROWS], float("-inf"), tl.float32)
+
+    table = Tables + sequence * table_stride
+    key_dim = dim // X * (BLOCK * X) + dim % X
+    whole = context // KEYS * KEYS
+    begin = split * split_keys
+    for position in range(begin, tl.minimum(begin + split_keys, whole), KEYS):
+        slot = tl.multiple_of(position, KEYS) + step
+        page = (tl.load(table + slot // BLOCK).to(tl.int64) * KV_HEADS + kv_head) * (HEAD * BLOCK)
+        keys = _load(KeyCache + (page + slot % BLOCK * X)[None, :] + key_dim[:, None], in_head[:, None], WIDTH != HEAD)
+        values = _load(
+            ValueCache + (page + slot % BLOCK)[:, None] + dim[None, :] * BLOCK, in_head[None, :], WIDTH != HEAD
+        )
+        result, total, peak = _absorb(result, total, peak, tl.dot(query, keys), values, scale)
+
+    if split == splits - 1:
+        if whole < context:
+            # Slots past the context may hold NaN, which a weight of zero wouldn't cancel.
+            slot = tl.multiple_of(whole, KEYS) + step
+            used = slot < context
+            page = (tl.load(table + slot // BLOCK, mask=used, other=0).to(tl.int64) * KV_HEADS + kv_head) * (
+                HEAD * BLOCK
+            )
+            keys = _load(
+                KeyCache + (page + slot % BLOCK * X)[None, :] + key_dim[:, None], in_head[:, None], WIDTH != HEAD
+            )
+            values = _load(
+                ValueCache + (page + slot % BLOCK)[:, None] + dim[None, :] * BLOCK, in_head[None, :], WIDTH != HEAD
+            )
+            scores = tl.where(used[None, :], tl.dot(query, keys), float("-inf"))
+            values = tl.where(used[:, None], values, tl.zeros_like(values))
+            result, total, peak = _absorb(result, total, peak, scores, values, scale)
+
+        for position in range(0, tl.minimum((first_row + ROWS - 1) // GROUP + 1, count), KEYS):
+            other = position + step
+            other_row = (start + tl.minimum(other, count - 1)).to(tl.int64)
+            offset = kv_head * HEAD + dim
+            keys = _load(Key + other_row[None, :] * KEY_STRIDE + offset[:, None], in_head[:, None], WIDTH != HEAD)
+            values = _load(Value + other_row[:, None] * VALUE_STRIDE + offset[None, :], in_head[None, :], WIDTH != HEAD)
+            scores = tl.where(other[None, :] <= token[:, None], tl.dot(query, keys), float("-inf"))
+            result, total, peak = _absorb(result, total, peak, scores, values, scale)
+
+    line = batch_row * (KV_HEADS * GROUP) + head
+    real = rows < count * GROUP
+    if SPLIT:
+        part = Parts + (line * splits + split) * (WIDTH + 4)
+        tl.store(part[:, None] + dim[None, :], result, mask=real[:, None])
+        tl.store(part + WIDTH, total, mask=real)
+        tl.store(part + WIDTH + 1, peak, mask=real)
+    else:
+        normalised = (result / total[:, None]).to(Output.dtype.element_ty)
+        tl.store(Output + line[:, None] * HEAD + dim[None, :], normalised, mask=real[:, None] & in_head[None, :])
+
+
+@triton.jit(do_not_specialize=["splits"])
+def combine(Parts, Output, splits, HEAD: tl.constexpr, WIDTH: tl.constexpr, SHARES: tl.constexpr):
+    """Join the shares of one token's head. A share of no keys has a peak of -inf, and so no weight."""
+    line = tl.program_id(0).to(tl.int64)
+    dim = tl.arange(0, WIDTH)
+    first = Parts + line * splits * (WIDTH + 4)
+    peak = tl.load(first + (splits - 1) * (WIDTH + 4) + WIDTH + 1)  # the last share always has keys
+    result = tl.zeros([WIDTH], tl.float32)
+    total = 0.0
+    for begin in range(0, splits, SHARES):
+        split = begin + tl.arange(0, SHARES)
+        part = first + split * (WIDTH + 4)
+        peaks = tl.load(part + WIDTH + 1, mask=split < splits, other=float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(peaks, 0))
+        weights = tl.math.exp2(peaks - new_peak)
+        decay = tl.math.exp2(peak - new_peak)
+        shares = tl.load(part[:, None] + dim[None, :], mask=split[:, None] < splits, other=0.0)
+        result = result * decay + tl.sum(shares * weights[:, None], 0)
+        total = total * decay + tl.sum(tl.load(part + WIDTH, mask=split < splits, other=0.0) * weights, 0)
+        peak = new_peak
+    tl.store(Output + line * HEAD + dim, (result / total).to(Output.dtype.element_ty), mask=dim < HEAD)

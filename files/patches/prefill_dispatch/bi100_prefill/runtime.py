@@ -1,0 +1,110 @@
+"""The runtime folder of docs/engine-protocol.md. Any of it may be missing or unwritable, and serving goes on."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .choice import Verdict
+
+FORMAT = 1
+DIED = Verdict("crashed", "a server died or hung in its first launch; set bi100_probe_again to retry")
+
+
+def start_time(pid: int) -> int | None:
+    """Field 22 of the process's stat, or None if it has ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == b"Z" else int(fields[19])
+
+
+def process_name(pid: int) -> str:
+    return f"{pid}-{start_time(pid)}"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    generation: str | None = None
+    folder: Path | None = None
+
+    @classmethod
+    def from_stamp(cls) -> Runtime:
+        try:
+            stamp = json.loads(Path(__file__).with_name("stamp.json").read_bytes())
+            return cls(stamp["generation"], Path(stamp["runtime_dir"]))
+        except (OSError, ValueError, KeyError, TypeError):
+            return cls()
+
+    def verdict(self, fingerprint: str) -> Verdict | None:
+        if self.folder:
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+                record = json.loads((self.folder / "verdicts" / f"{fingerprint}.json").read_bytes())
+                return Verdict.from_record(record) if record["format"] == FORMAT else None
+        return None
+
+    def mark(self, fingerprint: str) -> None:
+        """Note a first launch, durably: a wedged card may end in a power cut."""
+        if self.folder:
+            with suppress(OSError):
+                self._own_mark(self.folder, fingerprint).touch()
+                descriptor = os.open(self.folder / "marks", os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def unmark(self, fingerprint: str) -> None:
+        if self.folder:
+            with suppress(OSError):
+                self._own_mark(self.folder, fingerprint).unlink()
+
+    def died_in(self, fingerprint: str) -> bool:
+        """Whether a process that is gone left a mark. One that lives is another rank, in its own first launch."""
+        if self.folder:
+            with suppress(OSError):
+                for mark in (self.folder / "marks").glob(f"{fingerprint}.*"):
+                    owner = mark.suffix[1:]
+                    pid = owner.partition("-")[0]
+                    if not pid.isdecimal() or owner != process_name(int(pid)):
+                        return True
+        return False
+
+    @staticmethod
+    def _own_mark(folder: Path, fingerprint: str) -> Path:
+        return folder / "marks" / f"{fingerprint}.{process_name(os.getpid())}"
+
+
+class Evidence:
+    """This worker's record. The file stays open, and each update is a single write."""
+
+    def __init__(self, runtime: Runtime, rank: int, world_size: int) -> None:
+        self._descriptor: int | None = None
+        self._size = 0
+        self._identity: dict[str, Any] = {}
+        if runtime.folder is None:
+            return
+        with suppress(OSError):
+            self._identity = {
+                "format": FORMAT,
+                "pid": os.getpid(),
+                "start": start_time(os.getpid()),
+                "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+                "rank": rank,
+                "world_size": world_size,
+                "generation": runtime.generation,
+            }
+            path = runtime.folder / "evidence" / f"{process_name(os.getpid())}.json"
+            self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+
+    def write(self, **fields: object) -> None:
+        if self._descriptor is not None:
+            record = json.dumps(self._identity | fields).encode().ljust(self._size)  # blanks cover a longer record
+            self._size = len(record)
+            with suppress(OSError):
+                os.pwrite(self._descriptor, record, 0)

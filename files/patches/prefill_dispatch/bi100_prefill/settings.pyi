@@ -1,0 +1,4 @@
+POLICY: str
+KERNELS: list[str]
+FALLBACK: str
+SCRATCH_MIB: int

@@ -1,0 +1,35 @@
+format: 1
+description: Send PagedAttention.forward_prefix to a kernel that the probe has proven, or to a PyTorch fallback
+family: triton_prefill
+package: vllm
+versions: "==0.6.3"
+stamp: vllm/bi100_prefill/stamp.json
+check: vllm.bi100_prefill.probe
+files:
+  - src: bi100_prefill
+    dest: vllm/bi100_prefill
+edits:
+  - file: vllm/attention/ops/paged_attn.py
+    in: PagedAttention.forward_prefix
+    allow_parameters:
+      - query
+      - key
+      - value
+      - kv_cache_dtype
+      - key_cache
+      - value_cache
+      - block_tables
+      - query_start_loc
+      - seq_lens_tensor
+      - context_lens
+      - max_query_len
+      - alibi_slopes
+      - sliding_window
+      - k_scale
+      - v_scale
+      - is_causal_decoder
+  # Sites rewrite the method's body freely, so nothing in it is matched.
+  - file: vllm/attention/ops/paged_attn.py
+    append: |
+      from vllm.bi100_prefill.dispatch import Dispatcher as _Bi100Dispatcher
+      PagedAttention.forward_prefix = staticmethod(_Bi100Dispatcher().forward_prefix)

@@ -1,0 +1,34 @@
+"""Dense causal prefill for heads that the vendor's kernel is claimed to fail on."""
+
+from typing import Any
+
+import torch
+from vllm.attention.backends.abstract import AttentionType
+from vllm.bi100_prefill.batch import Batch, Lengths
+from vllm.bi100_prefill.kernels import safe
+
+WIDEST_DENSE_HEAD = 128
+
+
+def applies(query: torch.Tensor, attn_type: AttentionType) -> bool:
+    return query.shape[-1] > WIDEST_DENSE_HEAD and attn_type == AttentionType.DECODER
+
+
+def attend(impl: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, seq_lens: list[int]) -> torch.Tensor:
+    """Attend as the XFormersImpl `impl` would. There is no context, and during start-up no cache either."""
+    unused = query.new_empty(0, 0, 0, 1)
+    batch = Batch(
+        query,
+        key,
+        value,
+        key_cache=unused,
+        value_cache=unused,
+        block_tables=unused,
+        query_start_loc=unused,
+        seq_lens=unused,
+        context_lens=unused,
+        lengths=Lengths.packed(seq_lens, [0] * len(seq_lens)),
+        alibi_slopes=impl.alibi_slopes,
+        sliding_window=impl.sliding_window or 0,
+    )
+    return safe.run(batch, scale=impl.scale)

@@ -1,0 +1,46 @@
+argument_specs:
+  main:
+    short_description: Serve vLLM's paged prefill with a proven Triton kernel, or with a PyTorch fallback
+    description:
+      - Applies C(prefill_dispatch), C(triton_import), C(triton_tiles), C(prefix_cache_fix) and C(wide_head_prefill)
+        to vLLM 0.6.3.
+      - Until a probe has judged the kernels on the node, the fallback serves.
+    options:
+      bi100_prefill_policy:
+        type: str
+        default: fastest
+        choices: [fastest, triton, fallback]
+        description: >-
+          Which of the kernels that the probe found right will serve. V(fastest) takes the fastest for each class of
+          shape, V(triton) takes a Triton kernel wherever one is right, and V(fallback) never launches one.
+      bi100_prefill_kernels:
+        type: list
+        elements: str
+        default: [safe, fused, triton_release, triton_paged]
+        choices: [safe, fused, triton_release, triton_paged]
+        description: >-
+          The kernels that are probed and compared. Name just one to measure it on a server. V(safe) remains the last
+          resort even when it is left out.
+      bi100_prefill_fallback:
+        type: str
+        default: builtin
+        choices: [builtin, site]
+        description: >-
+          V(site) makes the tree's own C(PagedAttention._forward_prefix_pytorch) the fallback, in place of V(safe) and
+          V(fused). ALiBi, sliding windows and fp8 caches, which it ignores, still go to V(safe).
+      bi100_prefill_scratch_mib:
+        type: int
+        default: 256
+        description: Device memory, in MiB, that one prefill call may use beyond its inputs and its output.
+      bi100_triton_block:
+        type: int
+        default: 64
+        choices: [16, 32, 64, 128, 256]
+        description: >-
+          C(BLOCK) of vLLM's Triton prefill kernel, halved for float32. The probe tries these tiles first, and then a
+          short list of others.
+      bi100_triton_warps:
+        type: int
+        default: 4
+        choices: [1, 2, 4, 8, 16]
+        description: C(NUM_WARPS) of vLLM's Triton prefill kernel.

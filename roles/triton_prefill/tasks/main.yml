@@ -1,0 +1,3 @@
+- name: Apply the prefill patches
+  bi100.fleet.patches:
+    family: triton_prefill
