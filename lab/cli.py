@@ -1,0 +1,89 @@
+"""A local fleet of real vLLM servers. It lives in .lab, or in the folder that BI100_LAB names."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from lab import models
+from lab.cache import ROOT
+from lab.fleet import SHAPES, Lab
+from lab.node import MARKER, Node
+
+MAX_NODES = 200
+
+
+def node_count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MAX_NODES):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {MAX_NODES}")
+    return int(text)
+
+
+def flag(node: Node, name: str) -> str:
+    command = node.vars["bi100_service_command"]
+    return command[command.index(name) + 1]
+
+
+def up(lab: Lab, args: argparse.Namespace) -> None:
+    """Options that are left out keep the values of the lab that is there."""
+    asked = {"model": args.model and str(models.fetch(args.model)), "device": args.device, "tp": args.tp}
+    settings = {name: value for name, value in asked.items() if value}
+    if lab.nodes:
+        first = lab.nodes[0]
+        found = {
+            "model": flag(first, "--model"),
+            "device": first.vars["bi100_env"]["BI100_LAB_DEVICE"],
+            "tp": int(flag(first, "--tensor-parallel-size")),
+        }
+        different = [f"--{name} {found[name]}" for name in settings if settings[name] != found[name]]
+        if args.nodes and args.nodes < len(lab.nodes):
+            different.append(f"--nodes {len(lab.nodes)}")
+        if different:
+            raise RuntimeError(f"the lab in {lab.folder} has {' '.join(different)}. Run `scripts/lab down` first.")
+        settings = found
+    print("==> Installing vLLM on the nodes", flush=True)
+    packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
+    lab.up(args.nodes or len(lab.nodes) or 3, start=False, packages=packages, **settings)
+    print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
+    lab.start()
+    for node in lab.nodes:
+        policy = node.vars["bi100_prefill_policy"]
+        print(f"{node.name}  http://127.0.0.1:{node.port}  {flag(node, '--dtype'):8}  policy {policy}")
+
+
+def down(lab: Lab, _: argparse.Namespace) -> None:
+    message = f"Stopped and removed the lab in {lab.folder}" if lab.nodes else f"There is no lab in {lab.folder}"
+    lab.down()
+    print(message)
+
+
+def execute(lab: Lab, args: argparse.Namespace) -> None:
+    node = lab[args.node]
+    environment = node.environment
+    del environment[MARKER]  # this is no server of the node's
+    environment["PATH"] = os.pathsep.join([str(Path(node.vars["bi100_python"]).parent), os.environ["PATH"]])
+    try:
+        os.execvpe(args.command[0], args.command, environment)
+    except OSError as error:
+        raise RuntimeError(f"cannot run {args.command[0]}: {error.strerror}") from error
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/lab", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("up", help="make the nodes, and start their unpatched servers")
+    command.add_argument("--nodes", type=node_count, metavar="N", help="default: 3")
+    command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
+    command.add_argument("--device", choices=SHAPES, help="default: cpu")
+    command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: 1")
+    command.set_defaults(run=up)
+    commands.add_parser("down", help="stop the servers, and remove the lab").set_defaults(run=down)
+    command = commands.add_parser("exec", help="run a command in a node's engine environment: exec NODE -- COMMAND")
+    command.add_argument("node")
+    command.add_argument("command", nargs="+")
+    command.set_defaults(run=execute)
+    args = parser.parse_args()
+    try:
+        args.run(Lab(os.environ.get("BI100_LAB") or ROOT / ".lab"), args)
+    except (RuntimeError, LookupError, OSError) as error:
+        sys.exit(f"lab: {error}")

@@ -1,0 +1,1 @@
+"""A stand-in for the parts of ixformer that the lab calls. The real one is not public."""

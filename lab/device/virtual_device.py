@@ -1,0 +1,153 @@
+"""Lets vLLM 0.6.3 run its GPU worker without its compiled extensions, on a CPU or on a CUDA card.
+
+Each function below adjusts one module just after it is imported; a vLLM plugin would load too late.
+Nothing is imported early, so a process that doesn't use vLLM pays nothing.
+"""
+
+import functools
+import gc
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+DEVICE = os.environ.get("BI100_LAB_DEVICE", "cpu")
+CARDS = 8
+SEQUENCES_IN_CACHE = 8
+
+Adjustment = Callable[[Any], None]
+_ADJUSTMENTS: dict[str, Adjustment] = {}
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _ADJUSTMENTS else None
+        if spec is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_adjust(module: Any) -> None:
+            execute(module)
+            _ADJUSTMENTS[name](module)
+
+        loader.exec_module = execute_and_adjust
+        return spec
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder)
+    gc.set_threshold(100_000)  # importing vLLM makes a million objects that all stay
+
+
+def _after(name: str) -> Callable[[Adjustment], Adjustment]:
+    return lambda adjustment: _ADJUSTMENTS.setdefault(name, adjustment)
+
+
+@_after("socket")
+def _stay_on_loopback(socket: Any) -> None:
+    """vLLM binds every interface, whatever --host says."""
+    bind = socket.socket.bind
+
+    def bind_loopback(self: Any, address: Any) -> None:
+        everywhere = self.family == socket.AF_INET and address[0] in ("", "0.0.0.0")
+        bind(self, ("127.0.0.1", address[1]) if everywhere else address)
+
+    socket.socket.bind = bind_loopback
+
+
+@_after("torch")
+def _fill_in_torch_2_1(torch: Any) -> None:
+    """vLLM 0.6.3 was released for torch 2.4, and registers shapes for operators that the lab never calls."""
+    if not hasattr(torch.library, "register_fake"):
+        torch.library.register_fake = lambda name: lambda function: function
+
+
+@_after("triton.runtime.cache")
+def _restore_cache_folders(cache: Any) -> None:
+    for kind in ("cache", "dump", "override"):
+        vars(cache).setdefault(f"default_{kind}_dir", functools.partial(os.path.expanduser, f"~/.triton/{kind}"))
+
+
+@_after("vllm.triton_utils.libentry")
+def _launch_kernels_plainly(libentry: Any) -> None:
+    libentry.libentry = lambda: lambda kernel: kernel
+
+
+@_after("vllm._custom_ops")
+def _use_pytorch_cache_ops(ops: Any) -> None:
+    from ixformer import functions
+
+    if not hasattr(ops, "ixformer_functions"):  # the vendor's build calls them by itself
+        ops.reshape_and_cache = functions.reshape_and_cache
+        ops.paged_attention_v1 = functions.paged_attention_v1
+        ops.paged_attention_v2 = lambda out, _sums, _maxima, _parts, *rest: functions.paged_attention_v1(out, *rest)
+
+
+@_after("vllm.model_executor.custom_op")
+def _use_pytorch_layers(custom_op: Any) -> None:
+    custom_op.CustomOp.dispatch_forward = lambda self: self.forward_native
+
+
+@_after("vllm.model_executor.models.registry")
+def _inspect_models_in_process(registry: Any) -> None:
+    """A child process would import everything again, and double the time to start."""
+    registry._run_in_subprocess = lambda function: function()
+
+
+@_after("vllm.config")
+def _select_the_gpu_executor(config: Any) -> None:
+    """Only the exact name "cpu" selects vLLM's CPU backend, which has no paged prefill."""
+    initialise = config.DeviceConfig.__init__
+    config.DeviceConfig.__init__ = lambda self, device="auto": initialise(self, "cpu:0" if DEVICE == "cpu" else DEVICE)
+
+
+@_after("vllm.utils")
+def _describe_the_device(utils: Any) -> None:
+    utils.DeviceMemoryProfiler.current_memory_usage = lambda self: 0
+    if DEVICE == "cpu":
+        utils.is_pin_memory_available = lambda: False
+        utils.cuda_device_count_stateless = lambda: CARDS
+
+
+@_after("vllm.distributed.parallel_state")
+def _communicate_over_gloo(state: Any) -> None:
+    def all_reduce(self: Any, tensor: Any) -> Any:
+        if self.world_size > 1:
+            state.torch.distributed.all_reduce(tensor, group=self.device_group)
+        return tensor
+
+    state.GroupCoordinator.all_reduce = all_reduce
+    initialise = state.GroupCoordinator.__init__
+    gloo = {"torch_distributed_backend": "gloo", "use_pynccl": False, "use_custom_allreduce": False}
+    state.GroupCoordinator.__init__ = lambda self, **options: initialise(self, **options | gloo)
+
+
+@_after("vllm.worker.worker")
+def _run_the_worker_on_gloo(worker: Any) -> None:
+    import tempfile
+    from unittest import mock
+
+    import torch
+
+    def init_device(self: Any) -> None:
+        self.device = torch.device("cpu" if DEVICE == "cpu" else f"cuda:{self.local_rank}")
+        if DEVICE != "cpu":
+            torch.cuda.set_device(self.device)
+        size = self.parallel_config.world_size
+        # The ranks meet in a file, because a TCP store would listen on every interface.
+        meeting = os.path.join(tempfile.gettempdir(), os.environ.get("VLLM_INSTANCE_ID", ""))
+        store = torch.distributed.FileStore(meeting, size) if size > 1 else torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=self.rank, world_size=size)
+        worker.init_worker_distributed_environment(self.parallel_config, self.rank, "unused://", self.local_rank)
+        worker.set_random_seed(self.model_config.seed)
+
+    def determine_num_available_blocks(self: Any) -> tuple[int, int]:
+        with mock.patch("torch.cuda.synchronize"):
+            self.model_runner.profile_run()
+        return SEQUENCES_IN_CACHE * (self.model_config.max_model_len // self.cache_config.block_size + 1), 0
+
+    worker.Worker.init_device = init_device
+    worker.Worker.determine_num_available_blocks = determine_num_available_blocks

@@ -1,0 +1,1 @@
+"""Where xformers keeps its masks."""

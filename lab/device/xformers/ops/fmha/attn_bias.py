@@ -1,0 +1,41 @@
+"""The masks that vLLM builds for a decoder's dense prefill."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+
+class AttentionBias:
+    def materialize(self) -> torch.Tensor:
+        """What to add to the scores."""
+        raise NotImplementedError(f"the stand-in for xformers has no {type(self).__name__}")
+
+
+class BlockDiagonalMask(AttentionBias):
+    """For encoders, which the lab doesn't serve."""
+
+
+@dataclass
+class BlockDiagonalCausalMask(AttentionBias):
+    lengths: list[int]
+    window: int | None = None
+
+    @classmethod
+    def from_seqlens(cls, lengths: list[int]) -> "BlockDiagonalCausalMask":
+        return cls(lengths)
+
+    def make_local_attention(self, window: int) -> "BlockDiagonalCausalMask":
+        return replace(self, window=window)
+
+    def materialize(self) -> torch.Tensor:
+        visible = torch.block_diag(*(torch.ones(n, n).tril().triu(1 - (self.window or n)) for n in self.lengths))
+        return visible.log()
+
+
+@dataclass
+class LowerTriangularMaskWithTensorBias(AttentionBias):
+    bias: torch.Tensor
+
+    def materialize(self) -> torch.Tensor:
+        bias = self.bias[0].flatten(0, -3).float()
+        return bias + torch.ones_like(bias).tril().log()

@@ -1,0 +1,145 @@
+"""A lab: a folder of nodes, and their inventory. Any number of labs can run side by side."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from lab import models, processes
+from lab.node import MARKER, SERVED_NAME, Node, install
+
+# The demo's three endings. Triton's interpreter really gives wrong numbers in bfloat16, and really is slow.
+POLICIES = {"node1": "triton", "node2": "triton"}
+CPU_DTYPES = {"node2": "bfloat16"}
+
+SHAPES = {"cpu": models.Shape(heads=4, kv_heads=2, head_size=64), "cuda": models.Shape(4, 1, 256)}
+LIMITS = {
+    "cpu": ["--max-model-len", "2048", "--max-num-batched-tokens", "64"],
+    "cuda": ["--max-model-len", "40960", "--max-num-batched-tokens", "8192"],
+}
+COMMON_FLAGS = [
+    *("--served-model-name", SERVED_NAME, "--max-num-seqs", "8", "--swap-space", "0"),
+    *("--guided-decoding-backend", "lm-format-enforcer", "--enforce-eager", "--disable-frontend-multiprocessing"),
+]
+CACHE_FLAGS = ("--enable-chunked-prefill", "--enable-prefix-caching")
+
+
+def server_command(python: str, model: str, port: int, dtype: str, device: str, flags: Sequence[str]) -> list[str]:
+    server = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--port", str(port)]
+    return [*server, "--dtype", dtype, *LIMITS[device], *COMMON_FLAGS, *flags]
+
+
+class Lab:
+    """`with Lab(folder).up(nodes=1) as lab:` gives `lab.inventory` and `lab["node1"]`, and removes it all after."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).resolve()
+        self.inventory = self.folder / "inventory.json"
+        hosts = json.loads(self.inventory.read_text())["inference"]["hosts"] if self.inventory.exists() else {}
+        self.nodes = [Node(name, self.folder / name, variables) for name, variables in hosts.items()]
+
+    def __getitem__(self, name: str) -> Node:
+        for node in self.nodes:
+            if node.name == name:
+                return node
+        raise LookupError(f"no node {name} in {self.folder}; it has {', '.join(n.name for n in self.nodes) or 'none'}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    def up(
+        self,
+        nodes: int = 3,
+        *,
+        start: bool = True,
+        model: str | None = None,
+        device: str = "cpu",
+        tp: int = 1,
+        dtype: str | None = None,
+        flags: Sequence[str] = (),
+        cache_flags: Sequence[str] = CACHE_FLAGS,
+        python: str = sys.executable,
+        packages: str = "",
+    ) -> Self:
+        """Make the nodes that are missing, and start the servers that aren't running.
+
+        `flags` come last on the command line, so they override the lab's. With `cache_flags=()`, a server never reads
+        its cache in a prefill, and so answers even unpatched. `packages` is a PYTHONPATH for a `python` that
+        lacks torch and the rest.
+        """
+        weights = models.fetch(model) if model else models.tiny(SHAPES[device])
+        for number in range(len(self.nodes) + 1, nodes + 1):
+            name = f"node{number}"
+            port = processes.free_port([node.port for node in self.nodes])
+            options = ["--tensor-parallel-size", str(tp), *cache_flags, *flags]
+            precision = dtype or (CPU_DTYPES.get(name, "float32") if device == "cpu" else "float16")
+            self._add(name, server_command(python, str(weights), port, precision, device, options), device, packages)
+        if start:
+            self.start()
+        return self
+
+    def start(self) -> None:
+        launched = [(node, node.launch()) for node in self.nodes if not node.pids()]
+        try:
+            for node, server in launched:
+                node.wait(server)
+        except BaseException:
+            for node, _ in launched:
+                node.stop()
+            raise
+
+    def save(self) -> None:
+        """Write the inventory, with any changes made to the nodes' `vars`."""
+        draft = self.inventory.with_suffix(".draft")
+        draft.write_text(json.dumps({"inference": {"hosts": {node.name: node.vars for node in self.nodes}}}, indent=2))
+        draft.replace(self.inventory)
+
+    def down(self) -> None:
+        """Stop whatever runs for the nodes, and remove what the lab made. Other files in its folder stay."""
+        for node in self.nodes:
+            node.stop()
+            with suppress(FileNotFoundError):
+                shutil.rmtree(node.folder)
+        self.nodes = []
+        self.inventory.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def _add(self, name: str, command: list[str], device: str, packages: str) -> None:
+        folder = self.folder / name
+        folder.mkdir(parents=True)
+        try:
+            self.nodes.append(Node(name, folder, _make_node(folder, command, device, packages)))
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
+        self.save()
+
+
+def _make_node(folder: Path, command: list[str], device: str, packages: str) -> dict[str, Any]:
+    home = folder / "home"
+    home.mkdir()
+    environment = {**install(folder, device), MARKER: str(folder), "HOME": str(home), "TMPDIR": str(home)}
+    if packages:
+        environment["PYTHONPATH"] += os.pathsep + packages
+    if device == "cuda":  # Triton needs the driver's library and a C compiler
+        inherited = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CUDA_", "TRITON_")
+        environment |= {name: value for name, value in os.environ.items() if name.startswith(inherited)}
+    return {
+        "ansible_connection": "local",
+        "ansible_python_interpreter": command[0],
+        "bi100_python": command[0],
+        "bi100_env": environment,
+        "bi100_state_dir": str(folder / "state"),
+        "bi100_service_command": command,
+        "bi100_service_dir": str(home),
+        "bi100_service_take_over": True,
+        "bi100_prefill_policy": POLICIES.get(folder.name, "fastest"),
+    }

@@ -1,0 +1,105 @@
+"""One node of the lab: a folder with a CoreX-shaped install, and the server that runs from it."""
+
+import http.client
+import json
+import os
+import subprocess
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lab import processes, trees, virtual
+
+MARKER = "BI100_LAB_NODE"  # in the environment of whatever serves for a node, whoever started it
+SITE = "usr/local/corex/lib64/python3/dist-packages"
+SERVED_NAME = "llm"
+
+
+def install(root: Path, device: str = "cpu") -> dict[str, str]:
+    """Lay out the vendor's vLLM under `root` as CoreX does under /, and return the environment that runs it."""
+    corex = root / "usr/local/corex-3.2.3"
+    (corex / "lib64").mkdir(parents=True)
+    (corex / "lib").symlink_to("lib64")
+    corex.with_name("corex").symlink_to(corex.name)
+    return virtual.install(trees.vendor(root / SITE, bytecode=True), device)
+
+
+@dataclass
+class Node:
+    name: str
+    folder: Path
+    vars: dict[str, Any]  # its host variables; `Lab.save` writes changes to the inventory
+
+    @property
+    def site(self) -> Path:
+        return self.folder / SITE
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "by-hand.log"
+
+    @property
+    def port(self) -> int:
+        command = self.vars["bi100_service_command"]
+        return int(command[command.index("--port") + 1])
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PATH": os.defpath, "LANG": "C.UTF-8", **self.vars["bi100_env"]}
+
+    def pids(self) -> list[int]:
+        return processes.with_variable(MARKER, str(self.folder))
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        """Start the server as an operator would by hand. It outlives this process."""
+        processes.wait_until(lambda: processes.can_bind(self.port), f"port {self.port} of {self.name} to be free", 75)
+        with self.log.open("wb") as log:
+            return subprocess.Popen(
+                self.vars["bi100_service_command"],
+                cwd=self.vars["bi100_service_dir"],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait(self, server: subprocess.Popen[bytes]) -> None:
+        def ready() -> bool:
+            if server.poll() is not None:
+                tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-25:])
+                raise RuntimeError(f"the server of {self.name} exited while starting. The end of {self.log}:\n{tail}")
+            return self.healthy()
+
+        processes.wait_until(ready, f"{self.name} to serve; see {self.log}", 600)
+
+    def start(self) -> None:
+        self.wait(self.launch())
+
+    def stop(self) -> None:
+        processes.kill(self.pids)
+
+    def healthy(self) -> bool:
+        try:
+            return self.request("/health")[0] == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def complete(self, prompt: str | list[int], **options: object) -> dict[str, Any]:
+        """The greedy completion of `prompt`, with log-probabilities. This kills a server that is still unpatched."""
+        body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": 4, "temperature": 0, "logprobs": 1, **options}
+        status, answer = self.request("/v1/completions", body)
+        if status != 200:
+            raise RuntimeError(f"{self.name} answered {status}: {answer!r}")
+        return json.loads(answer)["choices"][0]
+
+    def request(self, path: str, body: object = None) -> tuple[int, bytes]:
+        # The client closes first: a connection that the server closed would bar its port for a minute.
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
+            if body is None:
+                connection.request("GET", path)
+            else:
+                connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, response.read()
