@@ -15,7 +15,12 @@ edits:
     unless: {text: bi100_timer}
   - file: vllm/attention/backends/xformers.py
     append: from vllm.bi100_profile import bi100_timer
-    unless: {in: XFormersImpl.forward, text: bi100_timer(}
+    unless: {in: XFormersImpl.forward, calls: bi100_timer}
+  # A site's import in one branch of the method makes the name local, and unbound in the others.
+  - file: vllm/attention/backends/xformers.py
+    in: XFormersImpl.forward
+    prepend: from vllm.bi100_profile import bi100_timer
+    when: {in: XFormersImpl.forward, statement: from vllm.bi100_profile import bi100_timer}
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: PagedAttention.write_to_paged_cache

@@ -10,6 +10,14 @@ edits:
     in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
     statement: "if prefix_cache_len <= context_len:"
     first_inside: inter_data.prefix_cache_hit = False
+    when:
+      in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
+      statement: "if prefix_cache_len <= context_len:"
+  # A site that has reworded the branch must clear the flag itself. Otherwise this finds no place, and refuses.
+  - file: vllm/worker/model_runner.py
+    in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
+    statement: "if prefix_cache_len <= context_len:"
+    first_inside: inter_data.prefix_cache_hit = False
     unless:
       in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
       statement: inter_data.prefix_cache_hit = False
