@@ -1,0 +1,108 @@
+"""Find the install that serves, by asking the service's interpreter without importing the engine."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import json
+from dataclasses import dataclass
+from typing import Mapping
+
+from .errors import Refusal
+from .machine import Context, Machine
+
+# Runs in the engine's interpreter. The working directory joins the path only after our own imports.
+_ASK = r"""
+import sys
+first = [sys.path.pop(0)] if sys.path[0] == "" else []
+import importlib.util, json, os, re
+request = json.load(sys.stdin)
+path = [request["first"]] * len(first) + sys.path
+
+def metadata(folder, distribution):
+    pattern = re.sub(r"[-_.]", "[-_.]", distribution) + r"(-\d.*)?\.(dist|egg)-info"
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    infos = [os.path.join(folder, name) for name in names if re.fullmatch(pattern, name, re.I)]
+    files = [os.path.join(info, name) for info in infos for name in ("METADATA", "PKG-INFO")]
+    return sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
+
+def editable(file):
+    origin = os.path.join(os.path.dirname(file), "direct_url.json")
+    return os.path.exists(origin) and json.load(open(origin)).get("dir_info", {}).get("editable")
+
+answer = {}
+for package, (distribution, paths) in request["packages"].items():
+    saved, sys.path = sys.path, path
+    spec = importlib.util.find_spec(package)
+    sys.path = saved
+    if not (spec and spec.has_location and spec.submodule_search_locations):
+        continue
+    site = os.path.realpath(os.path.dirname(os.path.dirname(spec.origin)))
+    root = os.path.realpath(os.path.join(site, package))
+    elsewhere = [file for folder in path for file in metadata(folder, distribution)]
+    files = metadata(site, distribution) + list(filter(editable, elsewhere))
+    version = files and re.search(r"^Version: *(\S+)", open(files[0], errors="replace").read(), re.M)
+    new = [name for name in paths if not os.path.exists(os.path.join(site, name))]
+    answer[package] = {
+        "site": site,
+        "root": root,
+        "info": os.path.dirname((files + elsewhere + [""])[0]),
+        "version": version[1] if version else "",
+        "owner": [os.stat(root).st_uid, os.stat(root).st_gid],
+        "escapes": [name for name in new if not os.path.realpath(os.path.join(site, name)).startswith(root + "/")],
+    }
+print("\nBI100", json.dumps(answer))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The engine's Python. `first` is what the service's command puts first on the import path."""
+
+    python: str
+    context: Context
+    first: str = ""
+
+
+@dataclass(frozen=True)
+class Install:
+    package: str
+    site: str  # the folder that holds the package; a patch's paths start here
+    root: str  # the package's real folder, which is the same under all its names
+    info: str
+    version: str
+    owner: tuple[int, int]
+
+
+def locate(
+    machine: Machine, interpreter: Interpreter, packages: Mapping[str, tuple[str, list[str]]]
+) -> dict[str, Install]:
+    """The installed ones among `packages`, which gives each one's distribution and the paths that will be written."""
+    request = {"packages": packages, "first": interpreter.first or interpreter.context.dir}
+    done = machine.run([interpreter.python, "-B", "-c", _ASK], interpreter.context, json.dumps(request).encode())
+    _, marker, answer = done.stdout.rpartition(b"\nBI100 ")
+    if done.returncode or not marker:
+        cause = done.stderr.decode(errors="replace").strip()[-600:] or "no answer"
+        raise Refusal(f"{interpreter.python} can't say where its packages are: {cause}. Check bi100_python.")
+    installs = {}
+    for package, found in json.loads(answer.splitlines()[0]).items():
+        if not found["version"]:
+            raise Refusal(
+                f"The service imports {package} from {found['root']}, which has no package metadata beside it"
+                + (f" and hides the install that {found['info']} describes" if found["info"] else "")
+                + ". Move that folder away, or change bi100_service_dir or bi100_env."
+            )
+        for path in found.pop("escapes"):
+            raise Refusal(f"{path} leads through a link to outside the package {found['root']}.")
+        installs[package] = Install(package=package, **{**found, "owner": tuple(found["owner"])})
+    return installs
+
+
+def recorded_hashes(record: bytes | None) -> dict[str, str]:
+    """What a RECORD file lists, each path with its SHA-256 in hexadecimal, or empty where it gives none."""
+    hashes = {}
+    for row in csv.reader((record or b"").decode(errors="replace").splitlines()):
+        if len(row) > 1:
+            algorithm, _, value = row[1].partition("=")
+            hashes[row[0]] = base64.urlsafe_b64decode(value + "==").hex() if algorithm == "sha256" else ""
+    return hashes

@@ -1,0 +1,115 @@
+"""One install: what its originals are, and what its files should become."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+from typing import Any, Callable, Iterable, Mapping, Sequence
+
+from . import series, wheel
+from .disk import File
+from .errors import Refusal
+from .installs import Install, recorded_hashes
+from .patch import Patch
+from .series import Contents, Status
+from .store import digest
+from .transaction import Files, content
+
+MAX_DIFF_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Paths are relative to `install.site`."""
+
+    install: Install
+    patches: Sequence[Patch]
+    version: str  # once the plan is carried out
+    found: Files
+    originals: Files
+    desired: Contents
+    executable: set[str]
+    statuses: Mapping[str, Status]
+    record: str  # the path of RECORD, once the plan is carried out
+    edited: list[str]  # managed files that someone else changed
+    lost: list[str]  # managed files that are originals again: a reinstall, or a recreated container
+
+    def managed(self) -> list[str]:
+        return sorted(path for path, data in self.desired.items() if data != content(self.originals[path]))
+
+    def changes(self) -> dict[str, File | None]:
+        changes: dict[str, File | None] = {}
+        for path, data in sorted(self.desired.items()):
+            if data != content(self.found[path]):
+                like = self.found[path] or self.originals[path]
+                like = like or File(b"", 0o755 if path in self.executable else 0o644, *self.install.owner)
+                changes[path] = None if data is None else File(data, like.mode, like.uid, like.gid)
+        return changes
+
+
+def plan(
+    install: Install,
+    patches: Sequence[Patch],
+    entry: Mapping[str, Any],
+    read: Callable[[Iterable[str]], Files],
+    saved: Callable[[str], bytes],
+) -> Tree:
+    """`entry` is what the manifest holds for this install, and `saved` gives contents by their hash."""
+    record_path = f"{install.info.rpartition('/')[2]}/RECORD"
+    paths = {record_path, *entry.get("files", ())}.union(*(patch.paths() for patch in patches))
+    found = dict(read(paths))
+    originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
+
+    version, executable = install.version, {a.dest for patch in patches for a in patch.files if a.executable}
+    base: Contents = {}
+    for patch in patches:
+        if patch.wheel:
+            records = [path for path, file in originals.items() if file and path.endswith(".dist-info/RECORD")]
+            if not records:
+                raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
+            installed = [path for record in records for path in recorded_hashes(content(originals[record]))]
+            base, runnable, version = wheel.unpack(saved(patch.wheel), installed)
+            executable |= runnable
+            unmanaged = read(base.keys() - found.keys())
+            found.update(unmanaged)
+            originals.update(unmanaged)
+    if not base and entry.get("wheel") and not lost:
+        version = entry["original_version"]
+
+    base = {**{path: content(file) for path, file in originals.items()}, **base}
+    desired, statuses = series.compute(base, [patch for patch in patches if not patch.wheel], version)
+    statuses.update({patch.name: Status("applied", version) for patch in patches if patch.wheel})
+    record_path = next((p for p, data in desired.items() if data and p.endswith(".dist-info/RECORD")), record_path)
+    return Tree(install, patches, version, found, originals, desired, executable, statuses, record_path, edited, lost)
+
+
+def _originals(
+    install: Install, entry: Mapping[str, Any], found: Files, record: bytes | None, saved: Callable[[str], bytes]
+) -> tuple[dict[str, File | None], list[str], list[str]]:
+    originals, edited, lost = dict(found), [], []
+    reinstalled = (digest(record), install.version) != (entry.get("record"), entry.get("version"))
+    released: dict[str, str] | None = None
+    for path, known in entry.get("files", {}).items():
+        now = digest(content(found[path]))
+        original = known["original"]
+        if now != known["current"] or reinstalled:
+            released = recorded_hashes(record) if released is None else released
+            unlisted = reinstalled and not released.get(path) and (now is None or now != known["current"])
+            theirs = now is None or not released or path in released
+            if now == (original and original[0]) or (now and now == released.get(path)) or (unlisted and theirs):
+                lost.append(path)  # what is there now is the original
+                continue
+            if now != known["current"]:
+                edited.append(path)
+        originals[path] = original and File(saved(original[0]), *original[1:])
+    return originals, edited, lost
+
+
+def diff(path: str, old: bytes | None, new: bytes | None) -> str:
+    names = [f"{side}/{path}" if data is not None else "/dev/null" for side, data in (("a", old), ("b", new))]
+    sides = [old or b"", new or b""]
+    if any(b"\0" in side or len(side) > MAX_DIFF_BYTES for side in sides):
+        return f"Binary or large files {names[0]} and {names[1]} differ\n"
+    before, after = ([line.decode(errors="replace") for line in side.splitlines(True)] for side in sides)
+    lines = difflib.unified_diff(before, after, *names)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

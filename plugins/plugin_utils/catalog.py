@@ -1,0 +1,75 @@
+"""Which patches there are, and which of them a host's settings select."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..module_utils.errors import Refusal
+from ..module_utils.patch import SITE
+from .document import unknown
+from .patch_folder import PatchFolder
+from .specs import ROOT
+
+DEFAULT_PACKAGE = "vllm"
+
+
+def _site(folder: Path) -> list[PatchFolder]:
+    if not folder.is_dir():
+        raise Refusal(f"bi100_patch_dirs names {folder}, which is not a folder on the controller.")
+    return [PatchFolder(path.parent, SITE) for path in sorted(folder.glob("*/patch.yml"))]
+
+
+def available(patch_dirs: Iterable[str]) -> dict[str, PatchFolder]:
+    """Ours, then the site's in order. A site's patch takes the place of ours with the same name."""
+    ours = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
+    theirs: dict[str, PatchFolder] = {}
+    for patch in (patch for folder in patch_dirs for patch in _site(Path(folder))):
+        if theirs.setdefault(patch.name, patch) is not patch:
+            raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
+    return {**{name: patch for name, patch in ours.items() if name not in theirs}, **theirs}
+
+
+def _expand(names: Iterable[str], patches: Mapping[str, PatchFolder]) -> set[str]:
+    """Patch names, where a role's name stands for its family."""
+    families = {patch.family for patch in patches.values()}
+    expanded = set()
+    for name in filter(None, (name.strip() for name in names)):
+        if name not in patches and name not in families:
+            raise Refusal(f"bi100_patches: {unknown('patch', name, {*patches, *families})}")
+        expanded |= {name} if name in patches else {each for each, patch in patches.items() if patch.family == name}
+    return expanded
+
+
+def select(variables: Mapping[str, Any], family: str = "") -> dict[str, Any]:
+    """The data of a `Selection`: for one family, or for the node's whole set."""
+    names = variables["bi100_patches"]
+    absent = variables["bi100_patch_state"] == "absent"
+    whole = {"patches": [], "families": [family] if family else None}
+    if absent and names is None:
+        return whole  # a revert needs no patch files
+    patches = available(variables["bi100_patch_dirs"])
+    scope = _expand([family], patches) if family else set(patches)
+    named = _expand(names or (), patches) & scope
+    if absent:
+        return {"patches": [], "families": [], "remove": sorted(named)}
+
+    defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
+    asked = named | {name for name in scope if patches[name].family == SITE}
+    if family and names is None:
+        asked |= scope - defaults
+    chosen = asked | defaults
+    pending = list(chosen)
+    while pending:
+        patch = patches[pending.pop()]
+        for other in patch.requires:
+            if other not in patches:
+                raise Refusal(f"{patch.name} requires an {unknown('patch', other, patches)}")
+            if other not in chosen:
+                chosen.add(other)
+                pending.append(other)
+    rendered = [
+        {**patch.render(variables), "asked": name in asked} for name, patch in patches.items() if name in chosen
+    ]
+    return {**whole, "patches": rendered}

@@ -1,0 +1,39 @@
+---
+argument_specs:
+  main:
+    short_description: Upgrade a node, and roll it back if it fails
+    description: >-
+      Used alone, it plans the play's hosts and upgrades those that need it at once, so give the play a C(serial).
+      C(site.yml) uses its parts to plan the whole fleet first, and to go in waves.
+    options:
+      bi100_waves:
+        type: list
+        elements: str
+        default: ["1", 25%]
+        description: Sizes of the waves, as counts or as percentages of the fleet. The first is the canary; the last repeats.
+      bi100_min_serving:
+        type: str
+        default: "0"
+        description: How many nodes, or what percentage of the fleet, must keep serving. Those already down or in maintenance don't count as serving.
+      bi100_soak:
+        type: float
+        default: 0
+        description: Seconds for which the canary serves traffic before it is smoked again and the run goes on.
+      bi100_confirm:
+        type: bool
+        default: false
+        description: Ask before the wave after the canary. Any answer but C(yes) halts the run.
+      bi100_skip_refused:
+        type: bool
+        default: false
+        description: Go on without the nodes that the plan refuses or can't reach. The run still exits non-zero.
+      bi100_unlock:
+        type: bool
+        default: false
+        description: Take the rollout lock from whoever holds it.
+      bi100_rollback_to:
+        type: str
+        default: previous
+        description: >-
+          What C(rollback.yml) returns to. C(previous) is what each node served before the last rollout that meant to
+          change it. Otherwise a generation that the node has kept; C(0) is the node as it was found.

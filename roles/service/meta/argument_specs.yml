@@ -1,0 +1,69 @@
+---
+argument_specs:
+  main:
+    short_description: Start, stop or restart the inference server
+    description: Restarts the server only when the generation or the settings that it runs differ from the wanted ones.
+    options:
+      bi100_service_state:
+        type: str
+        choices: [started, stopped, restarted]
+        default: started
+        description: What the role does when it is used alone.
+      bi100_service_manager:
+        type: str
+        choices: [process, systemd, systemd_drop_in, commands, none]
+        default: process
+        description: >-
+          C(process) runs a plain process group. C(systemd) writes a unit. C(systemd_drop_in) adds to the site's own unit.
+          C(commands) calls the site's own start and stop commands. C(none) is for a node without a server.
+      bi100_service_command:
+        type: raw
+        description: >-
+          The server's command, as a list, or as a string that is split as a shell would, but never given to one.
+          Optional with C(systemd_drop_in) and C(commands).
+      bi100_service_env:
+        type: dict
+        default: {}
+        description: Variables to add to C(bi100_env).
+      bi100_service_dir:
+        type: str
+        default: /
+        description: The server's working directory.
+      bi100_service_user:
+        type: str
+        description: The server's user, by default the one that Ansible runs as. Another needs C(become).
+      bi100_service_port:
+        type: int
+        description: The server's port, by default that of C(--port) in the command, else 8000.
+      bi100_service_address:
+        type: str
+        default: 127.0.0.1
+        description: The address at which the node reaches its own server.
+      bi100_service_take_over:
+        type: bool
+        default: false
+        description: Allow stopping a server that someone started by hand on that port.
+      bi100_service_unit:
+        type: str
+        default: bi100-vllm
+        description: The systemd unit's name. Two servers on one host need two names.
+      bi100_service_start_command:
+        type: raw
+        description: With C(commands), starts the server in the background and returns. It gets the service's environment.
+      bi100_service_stop_command:
+        type: raw
+        description: With C(commands), stops the server.
+      bi100_service_log:
+        type: str
+        description: The file that the site's own commands or unit send the server's output to.
+      bi100_api_key:
+        type: str
+        description: The server's API key. It is passed as C(VLLM_API_KEY), and never shown.
+      bi100_load_timeout:
+        type: float
+        default: 900
+        description: Seconds for the server to load its model and answer C(/health).
+      bi100_stop_timeout:
+        type: float
+        default: 60
+        description: Seconds between asking the server to stop and killing it.
