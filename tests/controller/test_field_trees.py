@@ -81,13 +81,11 @@ def timed_calls(source):
 
 
 TREES = [
-    pytest.param("release", [], "\n", id="release"),
     pytest.param("vendor", [], "\n", id="vendor"),
-    pytest.param("vendor", [], "\r\n", id="vendor-CRLF"),
     *(
         pytest.param(build, mix, newline, id=f"{build}-mix{number}-{label}")
         for number, mix in enumerate(field.mixes())
-        for build, newline, label in [("vendor", "\n", "LF"), ("release", "\r\n", "CRLF")]
+        for build, newline, label in [("release", "\n", "LF"), ("vendor", "\r\n", "CRLF")]
     ),
 ]
 
@@ -114,8 +112,8 @@ def test_default_selection_fits_repeats_and_reverts(site, builds, build, changes
     assert list(flags_by_branch(after[field.RUNNER])) == [False, True, True]
     assert sorted(timed_calls(after[field.XFORMERS])) == sorted(TIMERS)
     first_import = next(node for node in ast.parse(after[field.INIT]).body if not isinstance(node, ast.Expr))
-    own_override = field.ENV_OVERRIDE in before
-    assert ast.unparse(first_import) == f"import vllm.{'bi100_compat' if own_override else 'env_override'}"
+    assert ast.unparse(first_import) == "import vllm.bi100_compat"
+    assert after[field.INIT].count(b"env_override") == 1
 
     assert patch(site) == expected
     assert contents(site) == after

@@ -318,7 +318,10 @@ START_UP = [
     Change("start untouched"),
     Change("own override", [OWN_OVERRIDE, rewrite(INIT, FIRST_IMPORT, "import vllm.env_override  # first\n{old}")]),
     Change("own override, relative", [OWN_OVERRIDE, rewrite(INIT, FIRST_IMPORT, "from . import env_override\n{old}")]),
-    Change("own override, late", [OWN_OVERRIDE, rewrite(INIT, FIRST_IMPORT, "{old}\nimport vllm.env_override")]),
+    Change(
+        "own override, late and in a try",
+        [OWN_OVERRIDE, rewrite(INIT, FIRST_IMPORT, "{old}\ntry:\n    import vllm.env_override\nexcept:\n    pass")],
+    ),
     Change("own override, never imported", [OWN_OVERRIDE]),
     Change("own infer script", [add("vllm/patch_ixformer_infer.py", "import ixformer._C\n")]),
     Change("no docstring", [rewrite(INIT, '"""vLLM[^\n]*', "\ufeff# -*- coding: utf-8 -*-")]),
@@ -329,5 +332,5 @@ KINDS = [TRITON_IMPORT, PAGED_ATTENTION, TILES, TIMERS, WIDE_HEADS, PREFIX_CACHE
 
 
 def mixes() -> list[list[Change]]:
-    """Trees with one spelling of every kind each, which together have every spelling."""
+    """Trees with one spelling of every kind each, which together have every spelling. The first is untouched."""
     return [[kind[n % len(kind)] for kind in KINDS] for n in range(max(map(len, KINDS)))]

@@ -14,11 +14,10 @@ files:
     dest: vllm/env_override.py
     keep_existing: true
 edits:
+  # A site's own import stays as it is, in whatever words and in whatever `try`.
   - file: vllm/__init__.py
     prepend: import vllm.env_override
-  # A site's own env_override.py doesn't start the shims, and may import what they mend. So they go before it.
+    unless: {text: env_override}
+  # This lands above it: a site's env_override.py doesn't start the shims, and may import what they mend.
   - file: vllm/__init__.py
     prepend: import vllm.bi100_compat
-    unless:
-      file: vllm/env_override.py
-      statement: import vllm.bi100_compat
