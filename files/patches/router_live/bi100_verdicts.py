@@ -1,0 +1,1 @@
+../flashinfer_kv_indices/bi100_verdicts.py

@@ -1,0 +1,4 @@
+---
+- name: Patch FlashInfer
+  bi100.fleet.patches:
+    family: flashinfer_sparse

@@ -1,0 +1,4 @@
+---
+- name: Patch SGLang
+  bi100.fleet.patches:
+    family: sglang_router

@@ -1,0 +1,8 @@
+"""With a GPU these tests run the compiled kernels and SGLang's CUDA routers; without one, Triton's interpreter."""
+
+import os
+
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
