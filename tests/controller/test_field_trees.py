@@ -2,6 +2,7 @@
 
 import ast
 import logging
+import re
 import shutil
 import sys
 from importlib.machinery import ModuleSpec
@@ -16,9 +17,9 @@ from tests.support.patching import apply
 PATCHES = """prefill_dispatch triton_import triton_tiles prefix_cache_fix wide_head_prefill attention_timers
     env_override triton_stream ixformer_infer ixformer_distributed""".split()  # noqa: SIM905
 TIMERS = {
-    "PagedAttention.write_to_paged_cache": "xformers.kv_write",
-    "self._run_memory_efficient_xformers_forward": "xformers.dense_prefill",
-    "PagedAttention.forward_prefix": "xformers.paged_prefill",
+    "xformers.kv_write": r"PagedAttention.write_to_paged_cache\(",
+    "xformers.dense_prefill": r"self._run_(memory_efficient_xformers_forward|sdpa_fallback)\(",
+    "xformers.paged_prefill": r"PagedAttention.forward_prefix\(",
 }
 
 
@@ -73,11 +74,11 @@ def flags_by_branch(source):
 
 
 def timed_calls(source):
-    """Each call of TIMERS, once for every timer of its name around it."""
+    """The name of each timer that stands around its call."""
     for block in ast.walk(function(source, "forward")):
         if isinstance(block, ast.With):
             header, body = ast.unparse(block.items[0]), ast.unparse(block.body)
-            yield from (call for call, name in TIMERS.items() if repr(name) in header and f"{call}(" in body)
+            yield from (name for name, call in TIMERS.items() if repr(name) in header and re.search(call, body))
 
 
 TREES = [

@@ -283,6 +283,11 @@ WIDE_HEADS = [
         ],
         ("wide_head_prefill",),
     ),
+    Change(
+        "sdpa in place of the dense call",
+        [OWN_SDPA, rewrite(XFORMERS, DENSE, f"out = {SDPA_CALL.format('prefill_meta')}")],
+        ("wide_head_prefill",),
+    ),
 ]
 
 

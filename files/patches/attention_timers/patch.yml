@@ -26,6 +26,19 @@ edits:
     calls: PagedAttention.write_to_paged_cache
     wrap: bi100_timer("xformers.kv_write")
     unless: {in: XFormersImpl.forward, text: xformers.kv_write}
+  # The dense prefill is the release's call, or else the one in its place. With neither, the third refuses.
+  - file: vllm/attention/backends/xformers.py
+    in: XFormersImpl.forward
+    calls: self._run_memory_efficient_xformers_forward
+    wrap: bi100_timer("xformers.dense_prefill")
+    unless: {in: XFormersImpl.forward, text: xformers.dense_prefill}
+    when: {in: XFormersImpl.forward, calls: self._run_memory_efficient_xformers_forward}
+  - file: vllm/attention/backends/xformers.py
+    in: XFormersImpl.forward
+    calls: self._run_sdpa_fallback
+    wrap: bi100_timer("xformers.dense_prefill")
+    unless: {in: XFormersImpl.forward, text: xformers.dense_prefill}
+    when: {in: XFormersImpl.forward, calls: self._run_sdpa_fallback}
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: self._run_memory_efficient_xformers_forward
