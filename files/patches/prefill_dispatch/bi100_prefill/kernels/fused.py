@@ -46,42 +46,35 @@ def _has_causal_kernel(batch: Batch) -> bool:
 
 
 def _attend(group: Group, output: torch.Tensor, tokens: int, masked: bool, blocks_per_read: int) -> None:
-    batch = group.batch
-    keys, values = _dense(group, blocks_per_read)
-    kv_heads = batch.key.shape[1]
+    dense = _dense(group, blocks_per_read)
+    _, size, kv_heads, _, head_size = dense.shape
+    half, _, per_head, per_token, _ = dense.stride()
     for begin in range(0, group.query, tokens):
         end = min(begin + tokens, group.query)
-        # A KV head is a batch entry, whose query heads all see it through a stride of zero.
-        query = group.tokens(batch.query, begin, end).unflatten(2, (kv_heads, -1)).permute(0, 2, 3, 1, 4).flatten(0, 1)
         visible = group.context + end
-        key, value = (
-            dense.flatten(0, 1)[:, None, :visible].expand(-1, query.shape[1], -1, -1) for dense in (keys, values)
-        )
+        # A KV head is a batch entry, whose query heads all see it through a stride of zero.
+        query = group.tokens(group.batch.query, begin, end).flatten(0, 1).transpose(1, 2)
+        shape, strides = (size * kv_heads, query.shape[1], visible, head_size), (per_head, 0, per_token, 1)
+        key, value = dense.as_strided(shape, strides), dense.as_strided(shape, strides, half)
         if visible == end - begin:
             result = scaled_dot_product_attention(query, key, value, is_causal=True)
         else:
             mask = _mask(group, begin, end) if masked else causal_lower_right(end - begin, visible)
             result = scaled_dot_product_attention(query, key, value, mask)
-        group.store(output, begin, end, result.unflatten(0, (group.size, kv_heads)).permute(0, 3, 1, 2, 4))
+        group.store(output, begin, end, result.transpose(1, 2).unflatten(0, (size, kv_heads)))
 
 
-def _dense(group: Group, blocks_per_read: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Keys and values as [size, kv_heads, tokens, head]. The new ones start at the group's longest context."""
+def _dense(group: Group, blocks_per_read: int) -> torch.Tensor:
+    """Keys and values as [2, size, kv_heads, tokens, head]. The new ones start at the group's longest context."""
     batch = group.batch
     _, kv_heads, head_size, block = batch.value_cache.shape
-    new = (
-        group.tokens(batch.key, 0, group.query).transpose(1, 2),
-        group.tokens(batch.value, 0, group.query).transpose(1, 2),
-    )
-    if group.context == 0:
-        return new
     length, cached = group.context + group.query, round_up(group.context, block)
-    keys, values = batch.key.new_empty(2, group.size, kv_heads, round_up(length, block), head_size)
+    dense = batch.key.new_empty(2, group.size, kv_heads, round_up(length, block), head_size)
     for begin in range(0, cached, blocks_per_read * block):
-        end = min(begin + blocks_per_read * block, cached)
-        group.read_cache(begin, keys[:, :, begin:end], values[:, :, begin:end])
-    keys[:, :, group.context : length], values[:, :, group.context : length] = new
-    return keys, values
+        group.read_cache(begin, min(begin + blocks_per_read * block, cached), dense, begin)
+    for index, tensor in enumerate((batch.key, batch.value)):
+        dense[index, :, :, group.context : length, None] = group.tokens(tensor, 0, group.query)
+    return dense
 
 
 def _mask(group: Group, begin: int, end: int) -> torch.Tensor:

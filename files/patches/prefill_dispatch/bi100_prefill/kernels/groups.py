@@ -34,54 +34,63 @@ class Group:
         return torch.minimum(starts[:-1] + steps, starts[1:] - 1)
 
     def tokens(self, tensor: torch.Tensor, begin: int, end: int) -> torch.Tensor:
-        """[size, end - begin, heads, head] of a tensor that has a row for each new token."""
+        """[size, kv_heads, end - begin, heads / kv_heads, head] of a tensor that has a row for each new token."""
         if self.even:
-            rows = tensor[self.start : self.start + self.size * self.query]
-            return rows.unflatten(0, (self.size, self.query))[:, begin:end]
-        return tensor[self._rows[:, begin:end]]
+            return self._by_head(tensor, self.start + begin, end - begin, self.query)
+        return self._by_head(tensor[self._rows[:, begin:end].flatten()], 0, end - begin, end - begin)
+
+    def _by_head(self, tensor: torch.Tensor, first: int, count: int, pitch: int) -> torch.Tensor:
+        """One view in place of a chain of five, because small prefills wait for the host and not for the card."""
+        (_, heads, head_size), (per_token, per_head, per_dim) = tensor.shape, tensor.stride()
+        kv_heads = self.batch.key.shape[1]
+        return tensor.as_strided(
+            (self.size, kv_heads, count, heads // kv_heads, head_size),
+            (pitch * per_token, heads // kv_heads * per_head, per_token, per_head, per_dim),
+            tensor.storage_offset() + first * per_token,
+        )
 
     def store(self, output: torch.Tensor, begin: int, end: int, values: torch.Tensor) -> None:
-        """The reverse of `tokens`, for `values` of [size, end - begin, kv_heads, heads / kv_heads, head]."""
+        """The reverse of `tokens`."""
         if self.even:
-            self.tokens(output, begin, end).view(values.shape).copy_(values)
+            self.tokens(output, begin, end).copy_(values)
             return
         for member, (start, query) in enumerate(
             zip(self.batch.lengths.starts[self.members], self.queries, strict=True)
         ):
             rows = output[start : start + query][begin:end]
-            rows.unflatten(1, values.shape[2:4]).copy_(values[member, : len(rows)])
+            rows.unflatten(1, (values.shape[1], values.shape[3])).copy_(values[member, :, : len(rows)].transpose(0, 1))
 
     def unused(self, begin: int, end: int) -> torch.Tensor:
         """[size, end - begin]: true for the cached positions that lie past a sequence's context."""
         return torch.arange(begin, end, device=self.batch.query.device) >= self.batch.context_lens[self.members, None]
 
-    def read_cache(self, begin: int, keys: torch.Tensor, values: torch.Tensor) -> None:
-        """Fill `keys` and `values`, both [size, kv_heads, whole blocks of tokens, head], from position `begin`.
+    def read_cache(self, begin: int, end: int, dense: torch.Tensor, offset: int = 0) -> None:
+        """Copy the cached positions `begin` to `end`, both on block boundaries, into `dense` from position `offset`.
 
-        Slots past a sequence's end may hold NaN. Those before `self.context` are zeroed; the caller cuts off the rest.
+        `dense` is a contiguous [2, size, kv_heads, tokens, head], keys first. Slots past a sequence's end may hold NaN:
+        those before `self.context` are zeroed, and the caller cuts off the rest.
         """
         batch = self.batch
         _, kv_heads, head_size, block = batch.value_cache.shape
-        end = begin + keys.shape[2]
         table = batch.block_tables[self.members, begin // block : end // block]
         unused = self.unused(begin, end) if self.least_context < min(end, self.context) else None
         if unused is not None:
             table = table.masked_fill(unused[:, ::block], 0)
         blocks = table.flatten()
-        for cache, dense, scale in ((batch.key_cache, keys, batch.k_scale), (batch.value_cache, values, batch.v_scale)):
-            # The value cache is laid out like a key cache whose x is 1.
-            pages = cache.index_select(0, blocks).view(
-                self.size, -1, kv_heads, cache.shape[2], block, head_size // cache.shape[2]
-            )
-            if batch.kv_cache_dtype != "auto":
-                pages = pages.view(FP8_TYPES[batch.kv_cache_dtype])
-            pages = pages.permute(0, 2, 1, 4, 3, 5)
-            dense.view(pages.shape).copy_(pages)
-            del pages
-            if batch.kv_cache_dtype != "auto":
-                dense.mul_(scale)
-            if unused is not None:
-                dense.masked_fill_(unused[:, None, :, None], 0)
+        half, per_sequence, per_head, per_token, _ = dense.stride()
+        fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
+        for index, (cache, scale) in enumerate(((batch.key_cache, batch.k_scale), (batch.value_cache, batch.v_scale))):
+            # `dense` as the cache orders it. The value cache is like a key cache whose x is 1.
+            x = head_size // cache.shape[2]
+            shape = (self.size, (end - begin) // block, kv_heads, head_size // x, block, x)
+            strides = (per_sequence, block * per_token, per_head, x, per_token, 1)
+            pages = dense.as_strided(shape, strides, index * half + offset * per_token)
+            if fp8:
+                pages.copy_(cache.index_select(0, blocks).view(shape).view(fp8)).mul_(scale)
+            else:
+                pages.copy_(cache.index_select(0, blocks).view(shape))
+        if unused is not None:
+            dense[:, :, :, offset : offset + end - begin].masked_fill_(unused[:, None, :, None], 0)
 
 
 def groups(batch: Batch, fits: Callable[[int, int, int], bool]) -> Iterator[Group]:

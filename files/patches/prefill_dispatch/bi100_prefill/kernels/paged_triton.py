@@ -22,6 +22,21 @@ def _load(pointers, within_head, PADDED: tl.constexpr):
 
 
 @triton.jit
+def _cached_keys(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, X: tl.constexpr):
+    """[WIDTH, keys]. A page is one KV head's part of a block."""
+    dim = tl.arange(0, WIDTH)[:, None]
+    offsets = (page * (HEAD * BLOCK) + slot % BLOCK * X)[None, :] + (dim // X * (BLOCK * X) + dim % X)
+    return _load(Cache + offsets, dim < HEAD, WIDTH != HEAD)
+
+
+@triton.jit
+def _cached_values(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """[keys, WIDTH]"""
+    dim = tl.arange(0, WIDTH)[None, :]
+    return _load(Cache + (page * (HEAD * BLOCK) + slot % BLOCK)[:, None] + dim * BLOCK, dim < HEAD, WIDTH != HEAD)
+
+
+@triton.jit
 def _absorb(result, total, peak, scores, values, scale):
     """One step of the running softmax. Every row must see at least one key by the end of its first step."""
     new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
@@ -31,7 +46,33 @@ def _absorb(result, total, peak, scores, values, scale):
     return result, total * decay + tl.sum(weights, 1), new_peak
 
 
-@triton.jit(do_not_specialize=["table_stride", "split_keys", "splits"])
+@triton.jit(do_not_specialize=["table_stride"])
+def pack(
+    KeyCache,
+    Tables,
+    Contexts,
+    Packed,
+    table_stride,
+    HEAD: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    X: tl.constexpr,
+    KEYS: tl.constexpr,
+):
+    """Copy a tile of keys into [sequence, kv_head, token, WIDTH].
+
+    The cache scatters a key in pieces of 16 bytes, and so wastes half of each memory transaction that reads it.
+    """
+    tile, kv_head, sequence = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    if tile < tl.load(Contexts + sequence) // KEYS:
+        slot = tile * KEYS + tl.arange(0, KEYS)
+        page = tl.load(Tables + sequence * table_stride + slot // BLOCK).to(tl.int64) * tl.num_programs(1) + kv_head
+        packed = Packed + (sequence * tl.num_programs(1) + kv_head).to(tl.int64) * tl.num_programs(0) * (KEYS * WIDTH)
+        keys = _cached_keys(KeyCache, page, slot, HEAD, WIDTH, BLOCK, X)
+        tl.store(packed + slot[None, :] * WIDTH + tl.arange(0, WIDTH)[:, None], keys)
+
+
+@triton.jit(do_not_specialize=["table_stride", "packed_tiles", "split_tiles", "splits"])
 def attend(
     Query,
     Key,
@@ -43,8 +84,10 @@ def attend(
     Contexts,
     Output,
     Parts,
+    Packed,
     table_stride,
-    split_keys,
+    packed_tiles,
+    split_tiles,
     splits,
     scale,
     QUERY_STRIDE: tl.constexpr,
@@ -58,9 +101,11 @@ def attend(
     X: tl.constexpr,
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
-    SPLIT: tl.constexpr,
 ):
-    """With SPLIT, a program takes `split_keys` of the context, and leaves its share in Parts for `combine`."""
+    """With several `splits`, a program takes `split_tiles` of the context, and leaves its share in Parts for `combine`.
+
+    No length is a compile-time constant, so the binary that the probe proves is the one that serves every shape.
+    """
     sequence = tl.program_id(2)
     kv_head = tl.program_id(0) % KV_HEADS
     split = tl.program_id(0) // KV_HEADS
@@ -87,32 +132,31 @@ def attend(
     peak = tl.full([ROWS], float("-inf"), tl.float32)
 
     table = Tables + sequence * table_stride
-    key_dim = dim // X * (BLOCK * X) + dim % X
-    whole = context // KEYS * KEYS
-    begin = split * split_keys
-    for position in range(begin, tl.minimum(begin + split_keys, whole), KEYS):
-        slot = tl.multiple_of(position, KEYS) + step
-        page = (tl.load(table + slot // BLOCK).to(tl.int64) * KV_HEADS + kv_head) * (HEAD * BLOCK)
-        keys = _load(KeyCache + (page + slot % BLOCK * X)[None, :] + key_dim[:, None], in_head[:, None], WIDTH != HEAD)
-        values = _load(
-            ValueCache + (page + slot % BLOCK)[:, None] + dim[None, :] * BLOCK, in_head[None, :], WIDTH != HEAD
-        )
+    whole = context // KEYS
+    begin = split * split_tiles
+    end = tl.minimum(begin + split_tiles, whole)
+    packed = Packed + (sequence * KV_HEADS + kv_head).to(tl.int64) * packed_tiles * (KEYS * WIDTH)
+    for tile in range(begin, tl.minimum(end, packed_tiles)):
+        slot = tile * KEYS + step
+        page = tl.load(table + slot // BLOCK).to(tl.int64) * KV_HEADS + kv_head
+        keys = tl.load(packed + slot[None, :] * WIDTH + dim[:, None])
+        values = _cached_values(ValueCache, page, slot, HEAD, WIDTH, BLOCK)
+        result, total, peak = _absorb(result, total, peak, tl.dot(query, keys), values, scale)
+    for tile in range(tl.maximum(begin, packed_tiles), end):
+        slot = tile * KEYS + step
+        page = tl.load(table + slot // BLOCK).to(tl.int64) * KV_HEADS + kv_head
+        keys = _cached_keys(KeyCache, page, slot, HEAD, WIDTH, BLOCK, X)
+        values = _cached_values(ValueCache, page, slot, HEAD, WIDTH, BLOCK)
         result, total, peak = _absorb(result, total, peak, tl.dot(query, keys), values, scale)
 
     if split == splits - 1:
-        if whole < context:
+        if whole * KEYS < context:
             # Slots past the context may hold NaN, which a weight of zero wouldn't cancel.
-            slot = tl.multiple_of(whole, KEYS) + step
+            slot = whole * KEYS + step
             used = slot < context
-            page = (tl.load(table + slot // BLOCK, mask=used, other=0).to(tl.int64) * KV_HEADS + kv_head) * (
-                HEAD * BLOCK
-            )
-            keys = _load(
-                KeyCache + (page + slot % BLOCK * X)[None, :] + key_dim[:, None], in_head[:, None], WIDTH != HEAD
-            )
-            values = _load(
-                ValueCache + (page + slot % BLOCK)[:, None] + dim[None, :] * BLOCK, in_head[None, :], WIDTH != HEAD
-            )
+            page = tl.load(table + tl.minimum(slot // BLOCK, (context - 1) // BLOCK)).to(tl.int64) * KV_HEADS + kv_head
+            keys = _cached_keys(KeyCache, page, slot, HEAD, WIDTH, BLOCK, X)
+            values = _cached_values(ValueCache, page, slot, HEAD, WIDTH, BLOCK)
             scores = tl.where(used[None, :], tl.dot(query, keys), float("-inf"))
             values = tl.where(used[:, None], values, tl.zeros_like(values))
             result, total, peak = _absorb(result, total, peak, scores, values, scale)
@@ -128,7 +172,7 @@ def attend(
 
     line = batch_row * (KV_HEADS * GROUP) + head
     real = rows < count * GROUP
-    if SPLIT:
+    if splits > 1:
         part = Parts + (line * splits + split) * (WIDTH + 4)
         tl.store(part[:, None] + dim[None, :], result, mask=real[:, None])
         tl.store(part + WIDTH, total, mask=real)
