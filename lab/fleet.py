@@ -17,10 +17,8 @@ POLICIES = {"node1": "triton", "node2": "triton"}
 CPU_DTYPES = {"node2": "bfloat16"}
 
 SHAPES = {"cpu": models.Shape(heads=4, kv_heads=2, head_size=64), "cuda": models.Shape(4, 1, 256)}
-LIMITS = {
-    "cpu": ["--max-model-len", "2048", "--max-num-batched-tokens", "64"],
-    "cuda": ["--max-model-len", "40960", "--max-num-batched-tokens", "8192"],
-}
+CONTEXT_TOKENS = {"cpu": 2048, "cuda": 40960}
+CHUNK_TOKENS = {"cpu": 64, "cuda": 8192}
 COMMON_FLAGS = [
     *("--served-model-name", SERVED_NAME, "--max-num-seqs", "8", "--swap-space", "0"),
     *("--guided-decoding-backend", "lm-format-enforcer", "--enforce-eager", "--disable-frontend-multiprocessing"),
@@ -30,7 +28,9 @@ CACHE_FLAGS = ("--enable-chunked-prefill", "--enable-prefix-caching")
 
 def server_command(python: str, model: str, port: int, dtype: str, device: str, flags: Sequence[str]) -> list[str]:
     server = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--port", str(port)]
-    return [*server, "--dtype", dtype, *LIMITS[device], *COMMON_FLAGS, *flags]
+    batch = (CHUNK_TOKENS if "--enable-chunked-prefill" in flags else CONTEXT_TOKENS)[device]
+    limits = ["--max-model-len", str(CONTEXT_TOKENS[device]), "--max-num-batched-tokens", str(batch)]
+    return [*server, "--dtype", dtype, *limits, *COMMON_FLAGS, *flags]
 
 
 class Lab:

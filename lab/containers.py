@@ -1,0 +1,141 @@
+"""Private container engines that hold the lab's image, and a host with systemd as PID 1.
+
+Neither engine has a bridge. A container has `--network=none`, or `--network=host` to be reached on loopback.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lab import image, processes, system
+from lab.ssh import Access
+
+_PODMAN_CONFIG = """\
+[containers]
+netns = "none"
+log_driver = "k8s-file"
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[network]
+network_config_dir = "{folder}/networks"
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+lock_type = "file"
+tmp_dir = "{folder}/tmp"
+"""
+_PODMAN_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/storage"\nrunroot = "{folder}/run"\n'
+
+
+@dataclass
+class Engine:
+    name: str  # the client's program: docker or podman
+    environment: dict[str, str]  # points that client at this engine
+    image_environment: dict[str, str] = field(default_factory=dict)
+
+    def run(self, *arguments: object) -> str:
+        """The output of the client, as in `engine.run("ps", "-a")`."""
+        return system.run(self.name, *arguments, env=self.environment)
+
+    def start(self, name: str, command: Sequence[str], *options: str, tag: str = image.NAME) -> None:
+        """Start a container that can run vLLM, on this machine's loopback."""
+        self.run("run", "--detach", "--name", name, "--network=host", "--volume", image.VOLUME, *options, tag, *command)
+
+
+@dataclass
+class SystemdHost:
+    name: str
+    vars: dict[str, Any]
+    port: int  # of the server in `vars`, which isn't started
+    engine: Engine
+    access: Access
+
+    def run(self, command: str) -> str:
+        """The output of a shell command, run over SSH as root."""
+        return self.access.run(self.vars["ansible_host"], "root", command)
+
+
+def why_not_podman() -> str | None:
+    return image.why_not() or system.lacking("podman", "runc")
+
+
+def why_not_docker() -> str | None:
+    if Path("/sys/class/net/docker0").exists():
+        return "needs a machine without Docker's bridge docker0, which a second dockerd would delete"
+    return image.why_not() or system.lacking("dockerd", "docker", "unshare")
+
+
+def why_not_systemd() -> str | None:
+    return why_not_podman() or system.lacking("ssh", "ssh-keygen")
+
+
+@contextmanager
+def podman() -> Iterator[Engine]:
+    system.require(why_not_podman())
+    with system.scratch() as folder:
+        config, storage = folder / "containers.conf", folder / "storage.conf"
+        config.write_text(_PODMAN_CONFIG.format(folder=folder))
+        storage.write_text(
+            _PODMAN_STORAGE.format(folder=folder) + '[storage.options.overlay]\nskip_mount_home = "true"\n'
+        )
+        engine = Engine("podman", {"CONTAINERS_CONF": str(config), "CONTAINERS_STORAGE_CONF": str(storage)})
+        with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
+            yield engine
+
+
+@contextmanager
+def docker() -> Iterator[Engine]:
+    system.require(why_not_docker())
+    with system.scratch() as folder:
+        socket, config, log = folder / "docker.sock", folder / "daemon.json", folder / "dockerd.log"
+        settings = {
+            "hosts": [f"unix://{socket}"],
+            "data-root": str(folder / "data"),
+            "deprecated-key-path": str(folder / "key.json"),
+            "bridge": "none",
+            **dict.fromkeys(["iptables", "ip-forward", "ip-masq"], False),
+        }
+        config.write_text(json.dumps(settings))
+        # With a /run of its own, it starts its own containerd, and shares no socket or pid file with another dockerd.
+        script = 'mount -t tmpfs tmpfs /run && exec dockerd --config-file "$0"'
+        client = {"DOCKER_HOST": f"unix://{socket}", "DOCKER_CONFIG": str(folder / "client"), "DOCKER_BUILDKIT": "0"}
+        with system.spawn(log, "unshare", "--mount", "sh", "-c", script, config) as daemon:
+            try:
+                processes.wait_until(lambda: system.alive(daemon, log) and socket.exists(), "dockerd to listen")
+                engine = Engine("docker", client)
+                with _stocked(engine, folder, remove=["rm", "--force"]):
+                    yield engine
+            finally:
+                daemon.terminate()
+
+
+@contextmanager
+def _stocked(engine: Engine, folder: Path, remove: list[str]) -> Iterator[None]:
+    """Import the image, and afterwards remove every container of this private engine by its id."""
+    tar, engine.image_environment = image.write_tar(folder)
+    changes = [f'--change=ENV {name}="{value}"' for name, value in engine.image_environment.items()]
+    engine.run("import", *changes, f"--change=ENV PATH=/usr/local/bin:{system.PATH}", tar, image.NAME)
+    tar.unlink()
+    try:
+        yield
+    finally:
+        if ids := engine.run("ps", "--all", "--quiet").split():
+            engine.run(*remove, *ids)
+
+
+@contextmanager
+def systemd_host(name: str = "node1", volumes: Sequence[str] = ()) -> Iterator[SystemdHost]:
+    """The image under podman with systemd as PID 1, reached by SSH as root. `volumes` are as for `--volume`."""
+    with system.scratch() as folder, podman() as engine:
+        access = Access(folder)
+        address, port = access.address(0), processes.free_port([access.port])
+        (folder / "sshd_config").write_text(access.sshd_config(address))
+        mounts = [f"{folder}:{folder}:ro", f"{folder}/sshd_config:/etc/ssh/sshd_config:ro", *volumes]
+        options = ["--systemd=always", f"--hostname={name}", *(f"--volume={mount}" for mount in mounts)]
+        engine.start(name, ["/sbin/init"], *options)
+        processes.wait_until(lambda: processes.accepts(access.port, address), f"sshd of {name}")
+        variables = access.variables(address, "root") | image.variables(engine.image_environment, port)
+        yield SystemdHost(name, variables, port, engine, access)

@@ -1,0 +1,75 @@
+"""A real HAProxy in front of servers on loopback."""
+
+import csv
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import processes, system
+
+_CONFIG = """\
+global
+    stats socket {socket} mode 600 level admin
+    maxconn 256
+    nbthread 1
+defaults
+    mode http
+    timeout connect 5s
+    timeout client 300s
+    timeout server 300s
+    timeout check 30s
+    retries 0
+frontend front
+    bind 127.0.0.1:{port}
+    default_backend {backend}
+backend {backend}
+    balance roundrobin
+    option httpchk GET /health
+    default-server check inter 500ms rise 1 fall 3
+"""
+
+
+@dataclass(frozen=True)
+class Balancer:
+    port: int
+    socket: Path
+    backend: str = "inference"
+
+    def ask(self, command: str) -> str:
+        """The answer of the admin socket."""
+        with socket.socket(socket.AF_UNIX) as admin:
+            admin.connect(str(self.socket))
+            admin.sendall(f"{command}\n".encode())
+            with admin.makefile() as answer:
+                return answer.read()
+
+    def servers(self) -> dict[str, dict[str, str]]:
+        """Each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
+        rows = csv.DictReader(self.ask(f"show stat {self.backend} 4 -1").splitlines())
+        return {row["svname"]: row for row in rows}
+
+
+def why_not() -> str | None:
+    return system.lacking("haproxy")
+
+
+@contextmanager
+def haproxy(ports: Mapping[str, int]) -> Iterator[Balancer]:
+    """Balance over the ports, given by server name. It never retries, so that a failed request shows."""
+    system.require(why_not())
+    with system.scratch() as folder:
+        balancer = Balancer(processes.free_port(ports.values()), folder / "admin.sock")
+        config, log = folder / "haproxy.cfg", folder / "haproxy.log"
+        servers = "".join(f"    server {name} 127.0.0.1:{port}\n" for name, port in ports.items())
+        config.write_text(_CONFIG.format(**vars(balancer)) + servers)
+        with system.spawn(log, "haproxy", "-db", "-f", config) as daemon:
+            try:
+                processes.wait_until(
+                    lambda: system.alive(daemon, log) and balancer.socket.exists() and processes.accepts(balancer.port),
+                    "HAProxy to listen",
+                )
+                yield balancer
+            finally:
+                daemon.kill()

@@ -1,0 +1,67 @@
+"""A likeness of the vendor's image: Debian with systemd and sshd, the vendor's vLLM at the CoreX path, and a model.
+
+torch and vLLM's other dependencies are too big to copy, so containers mount those of the running interpreter.
+"""
+
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lab import models, node, system
+from lab.cache import CACHE, cached
+from lab.fleet import CACHE_FLAGS, SHAPES, server_command
+
+NAME = "localhost/bi100-lab:base"
+PYTHON = "/usr/local/bin/python3"
+MODEL = "/model"
+PACKAGES = "/opt/packages"
+VOLUME = f"{sysconfig.get_path('purelib')}:{PACKAGES}:ro"
+
+
+def why_not() -> str | None:
+    if sys.version_info[:2] != (3, 11):
+        return "needs a .venv on Python 3.11, whose packages Debian 12's Python can load"
+    return system.lacking("debootstrap", "tar", root=True)
+
+
+def debian() -> Path:
+    """The root folder of a small Debian 12, built on first use."""
+
+    def build(root: Path) -> None:
+        include = "--include=python3,systemd,systemd-sysv,dbus,openssh-server,procps"
+        system.run("debootstrap", "--variant=minbase", include, "bookworm", root)
+        for pattern in ("var/cache/apt/archives/*.deb", "var/lib/apt/lists/*_*", "etc/ssh/ssh_host_*"):
+            for path in root.glob(pattern):
+                path.unlink()
+
+    return cached(CACHE / "images/bookworm", build)
+
+
+def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
+    """Write the image's files as a tar in `folder`. Returns that, and the image's environment."""
+    extras, tar = folder / "extras", folder / "image.tar"
+    environment = node.install(extras) | {"PYTHONPATH": f"/{node.SITE}:{PACKAGES}"}
+    shutil.copytree(models.tiny(SHAPES["cpu"]), extras / MODEL[1:])
+    (extras / "usr/local/bin").mkdir()
+    (extras / PYTHON[1:]).symlink_to("/usr/bin/python3")
+    system.run("tar", "-cf", tar, "-C", debian(), "--exclude=./usr/local", ".", "-C", extras, "usr/local", MODEL[1:])
+    shutil.rmtree(extras)
+    return tar, environment
+
+
+def command(port: int, flags: Sequence[str] = CACHE_FLAGS) -> list[str]:
+    """The server's command line inside the image."""
+    return server_command(PYTHON, MODEL, port, "float32", "cpu", flags)
+
+
+def variables(environment: dict[str, str], port: int) -> dict[str, Any]:
+    """The host variables of a node that runs the image's vLLM."""
+    return {
+        "bi100_python": PYTHON,
+        "bi100_env": environment,
+        "bi100_service_command": command(port),
+        "bi100_service_dir": "/",
+    }
