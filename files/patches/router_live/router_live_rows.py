@@ -14,6 +14,8 @@ from sglang.kernels.jit.utils import is_arch_support_pdl
 
 Routes = tuple[torch.Tensor, torch.Tensor]
 
+COPY_TILE = 128
+
 
 @triton.jit
 def source_rows(rows: tl.tensor, in_range: tl.tensor, live: tl.tensor, STRIDE: tl.constexpr) -> tl.tensor:
@@ -26,38 +28,36 @@ def source_rows(rows: tl.tensor, in_range: tl.tensor, live: tl.tensor, STRIDE: t
 
 
 @triton.jit
-def _copy_row(
-    table: tl.tensor, row_stride: tl.tensor, row: tl.tensor, source: tl.tensor, slots: tl.tensor, mask: tl.tensor
-) -> None:
-    tl.store(table + row * row_stride + slots, tl.load(table + source * row_stride + slots, mask=mask), mask=mask)
-
-
-@triton.jit
 def _copy_dead_rows(
     weights: tl.tensor,
     ids: tl.tensor,
     packed: tl.tensor,
     live: tl.tensor,
+    row_count: tl.tensor,
     packed_row_stride: tl.tensor,
     packed_slot_stride: tl.tensor,
     STRIDE: tl.constexpr,
     TOPK: tl.constexpr,
-    SLOTS: tl.constexpr,
+    TILE: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
     if USE_PDL:  # launched while the router still runs, as SGLang's own kernels are
         tl.extra.cuda.gdc_wait()
         tl.extra.cuda.gdc_launch_dependents()
-    row = tl.program_id(0)
-    slots = tl.arange(0, SLOTS)
-    source = source_rows(row, row >= 0, live, STRIDE)
+    cells = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    rows, slots = cells // TOPK, cells % TOPK
+    in_range = rows < row_count
     # A padded row has the id -1, and keeps it.
-    own_ids = tl.load(ids + row * TOPK + slots, mask=slots < TOPK, other=-1)
-    mask = (own_ids >= 0) & (source != row)
-    _copy_row(weights, TOPK, row, source, slots, mask)
-    _copy_row(ids, TOPK, row, source, slots, mask)
+    real = tl.load(ids + cells, mask=in_range, other=-1) >= 0
+    sources = source_rows(rows, in_range, live, STRIDE)
+    dead = real & (sources != rows)
+    source_weights = tl.load(weights + sources * TOPK + slots, mask=dead)
+    source_ids = tl.load(ids + sources * TOPK + slots, mask=dead)
     if packed is not None:
-        _copy_row(packed, packed_row_stride, row, source, slots * packed_slot_stride, mask)
+        column = packed + slots * packed_slot_stride
+        tl.store(column + rows * packed_row_stride, tl.load(column + sources * packed_row_stride, mask=dead), mask=dead)
+    tl.store(weights + cells, source_weights, mask=dead)
+    tl.store(ids + cells, source_ids, mask=dead)
 
 
 class LiveRows:
@@ -103,14 +103,13 @@ class LiveRows:
 
         def route_then_copy(*args: Any, **kwargs: Any) -> Routes:
             weights, ids = router(*args, **kwargs)
-            topk = ids.shape[1]
             packed_strides = (0, 0) if self.packed is None else self.packed.stride()
+            tensors = (weights, ids, self.packed, self.live)
             pdl = is_arch_support_pdl()
-            _copy_dead_rows[(self.rows,)](
-                weights, ids, self.packed, self.live, *packed_strides,
-                self.stride, topk, triton.next_power_of_2(topk), pdl,
-                num_warps=1, **({"launch_pdl": True} if pdl else {}),
-            )  # fmt: skip
+            options = {"launch_pdl": True} if pdl else {}
+            _copy_dead_rows[(triton.cdiv(ids.numel(), COPY_TILE),)](
+                *tensors, self.rows, *packed_strides, self.stride, ids.shape[1], COPY_TILE, pdl, **options
+            )
             return weights, ids
 
         return route_then_copy
