@@ -39,11 +39,12 @@ def kill(find: Callable[[], Collection[int]]) -> None:
 
 
 def wait_until(done: Callable[[], object], what: str, seconds: float = 60) -> None:
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not done():
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds:g} s for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
 
 
 def accepts(port: int, address: str = "127.0.0.1") -> bool:

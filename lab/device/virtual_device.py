@@ -65,6 +65,12 @@ def _fill_in_torch_2_1(torch: Any) -> None:
         torch.library.register_fake = lambda name: lambda function: function
 
 
+@_after("torch._dynamo.config")
+def _accept_a_setting_of_torch_2_2(config: Any) -> None:
+    if not hasattr(config, "accumulated_cache_size_limit"):
+        config._allowed_keys.add("accumulated_cache_size_limit")
+
+
 @_after("triton.runtime.cache")
 def _restore_cache_folders(cache: Any) -> None:
     for kind in ("cache", "dump", "override"):

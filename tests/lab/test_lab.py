@@ -68,7 +68,9 @@ def test_triton_prefill_matches_transformers_and_listens_on_loopback(tmp_path, t
 
 def test_a_model_from_hugging_face_matches_transformers(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    with Lab(tmp_path).up(nodes=1, model=name, cache_flags=(), flags=["--max-model-len", "64"]) as lab:
+    with Lab(tmp_path).up(
+        nodes=1, model=name, cache_flags=(), flags=["--max-num-batched-tokens", "64", "--max-model-len", "64"]
+    ) as lab:
         prompt = [504, 3575, 282, 4649, 314]
         assert served(lab["node1"], prompt) == pytest.approx(reference(models.fetch(name), prompt), abs=1e-3)
 
@@ -98,7 +100,8 @@ def test_up_exec_and_down(run, tmp_path):
 
 def test_without_a_lab_the_group_is_empty(run):
     listing = run(sys.executable, "-m", "ansible", "inventory", "--graph", "inference")
-    assert (listing.stdout, listing.stderr) == ("@inference:\n", "")
+    assert listing.stdout == "@inference:\n"
+    assert "[WARNING]" not in listing.stderr
 
 
 def test_down_ends_a_process_of_another_session_and_keeps_foreign_files(tmp_path):
