@@ -1,5 +1,6 @@
 """Dense causal prefill for heads that the vendor's kernel is claimed to fail on."""
 
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def attend(impl: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tenso
         key_cache=unused,
         value_cache=unused,
         block_tables=unused,
-        query_start_loc=unused,
+        query_start_loc=query.new_tensor([0, *accumulate(seq_lens)], dtype=torch.int32),
         seq_lens=unused,
         context_lens=unused,
         lengths=Lengths.packed(seq_lens, [0] * len(seq_lens)),

@@ -110,7 +110,7 @@ def _paged_tiles(geometry: Geometry) -> list[tuple[int, int, int, int]]:
     """The first fits the 128 KiB of shared memory of a BI-V100."""
     if geometry.head_size > 128:
         return [(64, 32, 4, 2), (128, 64, 8, 2)]
-    return [(64, 64, 4, 2), (128, 64, 8, 3)]
+    return [(64, 64, 4, 2), (128, 64, 8, 5)]
 
 
 def _variants(kernel: Kernel, tiles: list[dict[str, int]]) -> list[Kernel]:

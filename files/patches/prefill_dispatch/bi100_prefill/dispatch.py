@@ -31,8 +31,8 @@ class _Route:
 class Dispatcher:
     """Made when vLLM is imported, so it reads the stamp of the files that this process runs."""
 
-    def __init__(self) -> None:
-        self._runtime = Runtime.from_stamp()
+    def __init__(self, runtime: Runtime | None = None) -> None:
+        self._runtime = runtime or Runtime.from_stamp()
         self._routes: dict[Geometry, _Route] = {}
         self._barred: dict[Kernel, Verdict] = {}
         self._step: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None] = (None, None, None)

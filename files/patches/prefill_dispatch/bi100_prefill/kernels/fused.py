@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -20,7 +22,7 @@ FEWEST_TOKENS = 64  # with less room than this beside the keys, the safe kernel 
 
 def run(batch: Batch) -> torch.Tensor:
     heads, kv_heads, head_size, _, block = batch.geometry[:5]
-    budget = (settings.SCRATCH_MIB << 20) * 9 // 10
+    budget = (settings.SCRATCH_MIB << 20) * 3 // 4  # the rest is for the fused kernel's own partial sums
     key_bytes = 2 * kv_heads * head_size * batch.query.element_size()
     token_bytes = 4 * heads * head_size * batch.query.element_size()
     pair_bytes = MASK_ELEMENTS * kv_heads * batch.query.element_size()
@@ -59,7 +61,7 @@ def _attend(group: Group, output: torch.Tensor, tokens: int, masked: bool, block
         if visible == end - begin:
             result = scaled_dot_product_attention(query, key, value, is_causal=True)
         else:
-            mask = _mask(group, begin, end) if masked else causal_lower_right(end - begin, visible)
+            mask = _mask(group, begin, end) if masked else _causal_bias(end - begin, visible)
             result = scaled_dot_product_attention(query, key, value, mask)
         group.store(output, begin, end, result.transpose(1, 2).unflatten(0, (size, kv_heads)))
 
@@ -75,6 +77,14 @@ def _dense(group: Group, blocks_per_read: int) -> torch.Tensor:
     for index, tensor in enumerate((batch.key, batch.value)):
         dense[index, :, :, group.context : length, None] = group.tokens(tensor, 0, group.query)
     return dense
+
+
+@lru_cache(maxsize=16)
+def _causal_bias(tokens: int, keys: int) -> torch.Tensor:
+    """Given the real sizes, causal_lower_right reserves 8 bytes of host memory for each pair, and never uses them."""
+    bias = causal_lower_right(1, 1)
+    bias.seq_len_q, bias.seq_len_kv = tokens, keys
+    return bias
 
 
 def _mask(group: Group, begin: int, end: int) -> torch.Tensor:

@@ -80,6 +80,7 @@ class _Rows:
         )
         self.kv_heads = self.batch.key.shape[1]
         self.sharing = self.batch.query.shape[1] // self.kv_heads
+        self.by_distance = bool(self.batch.sliding_window) or self.batch.alibi_slopes is not None
         self.query = _matrices(group.tokens(self.batch.query, begin, end))
         self.result = torch.zeros_like(self.query)
         self.log_total = self.query.new_full((*self.query.shape[:2], 1), -torch.inf)
@@ -89,8 +90,8 @@ class _Rows:
         reach = self.begin - window + 1 if window else -group.context  # oldest visible key, from the first new token
         for begin in range(max(0, group.least_context + reach) // self.tile * self.tile, group.context, keys_per_read):
             self._cached_keys(begin, min(begin + keys_per_read, group.context))
-        for begin in range(max(0, reach), self.end, self.tile):
-            self._new_keys(begin, min(begin + self.tile, self.end))
+        for begin in range(max(0, reach), self.end, keys_per_read):
+            self._new_keys(begin, min(begin + keys_per_read, self.end))
         return self._by_token(self.result)
 
     def _cached_keys(self, first: int, last: int) -> None:
@@ -105,23 +106,32 @@ class _Rows:
     def _cached_scores(self, begin: int, keys: torch.Tensor) -> torch.Tensor:
         group, batch, end = self.group, self.batch, begin + keys.shape[1]
         scores = self._scores(self.query, keys)
-        if batch.sliding_window or batch.alibi_slopes is not None:
+        if self.by_distance:
             contexts = batch.context_lens[group.members].view(-1, 1, 1, 1, 1)
             self._weigh_by_distance(scores, self._distance(self.begin, begin, end) + contexts)
         if group.least_context < end:
             self._by_token(scores).masked_fill_(group.unused(begin, end)[:, None, None, None], HIDDEN)
         return scores
 
-    def _new_keys(self, begin: int, end: int) -> None:
-        token = max(begin, self.begin)  # earlier tokens see none of these keys
-        rows = slice((token - self.begin) * self.sharing, None)
-        scores = self._scores(self.query[:, rows], _matrices(self.group.tokens(self.batch.key, begin, end)))
-        distance = self._distance(token, begin, end)
-        self._weigh_by_distance(scores, distance)
-        early = max(0, end - token)  # later tokens see them all
-        self._by_token(scores)[:, :, :early].masked_fill_(distance[:early] < 0, HIDDEN)
-        values = _matrices(self.group.tokens(self.batch.value, begin, end))
-        self._merge(scores, values, self.result[:, rows], self.log_total[:, rows])
+    def _new_keys(self, first: int, last: int) -> None:
+        keys, values = (
+            _matrices(self.group.tokens(tensor, first, last)).split(self.tile, dim=1)
+            for tensor in (self.batch.key, self.batch.value)
+        )
+        for begin, key_tile, value_tile in zip(range(first, last, self.tile), keys, values, strict=True):
+            token = max(begin, self.begin)  # earlier tokens see none of these keys
+            rows = slice((token - self.begin) * self.sharing, None)
+            scores = self._new_scores(token, begin, self.query[:, rows], key_tile)
+            self._merge(scores, value_tile, self.result[:, rows], self.log_total[:, rows])
+
+    def _new_scores(self, token: int, begin: int, query: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+        scores, end = self._scores(query, keys), begin + keys.shape[1]
+        if self.by_distance:
+            self._weigh_by_distance(scores, self._distance(token, begin, end))
+        if token < end:  # tokens from `end` on see all of these keys
+            later = scores.new_ones(end - token, end - begin, dtype=torch.bool).triu_(token - begin + 1)
+            self._by_token(scores)[:, :, : end - token].masked_fill_(later[:, None], HIDDEN)
+        return scores
 
     def _by_token(self, matrices: torch.Tensor) -> torch.Tensor:
         return matrices.view(self.group.size, self.kv_heads, -1, self.sharing, matrices.shape[-1])

@@ -1,0 +1,63 @@
+"""Median time to first token of a running OpenAI-style server on this host, for prompts that it hasn't seen.
+
+The key, if the server wants one, is taken from VLLM_API_KEY.
+"""
+
+from __future__ import annotations
+
+import argparse
+import http.client
+import json
+import os
+import random
+import statistics
+import sys
+import time
+from contextlib import closing
+from typing import Any
+
+TOKEN_IDS = range(10, 200)  # in every vocabulary
+
+
+def ask(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
+    headers = {"Content-Type": "application/json"}
+    if key := os.environ.get("VLLM_API_KEY"):
+        headers["Authorization"] = f"Bearer {key}"
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=3600)) as connection:
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+            response = connection.getresponse()
+            answer = response.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        sys.exit(f"No answer to {path} on port {port}: {error}")
+    if response.status != 200:
+        sys.exit(f"{path} on port {port} answered {response.status}: {answer[:500]}")
+    return json.loads(answer)
+
+
+def first_token_seconds(port: int, model: str, tokens: int) -> float:
+    """The prompt is random, so a prefix cache holds none of it, and the answer is one token long."""
+    body = {"model": model, "prompt": random.choices(TOKEN_IDS, k=tokens), "max_tokens": 1, "temperature": 0}
+    began = time.perf_counter()
+    ask(port, "/v1/completions", body)
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port", type=int)
+    parser.add_argument("--tokens", type=int, default=32768, help="length of a prompt (default: %(default)s)")
+    parser.add_argument("--prompts", type=int, default=5, help="prompts timed, after one more (default: %(default)s)")
+    options = parser.parse_args()
+    if min(options.tokens, options.prompts) < 1:
+        parser.error("--tokens and --prompts must be at least 1")
+    model = ask(options.port, "/v1/models")["data"][0]["id"]
+    _, *times = (first_token_seconds(options.port, model, options.tokens) * 1e3 for _ in range(options.prompts + 1))
+    print(
+        f"{statistics.median(times):.1f} ms to first token: median of {len(times)} prompts of {options.tokens} tokens, "
+        f"from {min(times):.1f} to {max(times):.1f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
