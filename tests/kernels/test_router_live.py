@@ -18,7 +18,8 @@ USUAL = {"experts": WIDE, "topk": 6, "scoring_func": "sqrtsoftplus"}
 ROUTERS = {
     "usual": USUAL | {"stride": 4},
     "everything": USUAL | {"sqrtsoftplus_log1p": True, "token_bias": True, "padding": True, "packed": True},
-    "half": USUAL | {"topk": 2, "dtype": torch.float16, "token_bias": True, "padding": True, "renormalize_epsilon": 1e-20},
+    "half": USUAL
+    | {"topk": 2, "dtype": torch.float16, "token_bias": True, "padding": True, "renormalize_epsilon": 1e-20},
     "sigmoid": {"experts": 48, "topk": 3, "stride": 5, "token_bias": True, "packed": True, "dtype": torch.bfloat16},
     "softmax": {
         "experts": 100,

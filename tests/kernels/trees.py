@@ -22,7 +22,7 @@ from tests.support import patching
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GATE = "sglang.kernels.ops.moe.moe_fused_gate"
 PATCHES = {"flashinfer-python": "flashinfer_kv_indices", "sglang": "router_live"}
-REQUEST = {"format": 1, "model": None, "known": {}, "hung": [], "risky": False, "budget": 120}
+REQUEST: dict[str, Any] = {"format": 1, "model": None, "known": {}, "hung": [], "risky": False, "budget": 120}
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def patched(distribution: str, version: str) -> Iterator[Path]:
     """Make a patched release importable, and forget its modules afterwards."""
     package = distribution.removesuffix("-python")
     with tempfile.TemporaryDirectory() as folder:
-        site = Path(folder, "site")
+        site = Path(folder, "site-packages")  # under any other name, Hypothesis parses every module in it
         environment = extras.add(site, distribution, version)
         if DEVICE.type == "cuda":
             del environment["TRITON_INTERPRET"]

@@ -5,8 +5,9 @@ import os
 from unittest import mock
 
 import torch
+from flashinfer import sparse
 
-from . import sparse, sparse_indices, sparse_patch
+from . import sparse_indices, sparse_patch
 from .bi100_verdicts import Judge, Verdict, WrongResult, emit
 
 HEADS, ROWS = 3, 4
@@ -17,7 +18,8 @@ SIZES = (1, 0, 127, 128, 129, 700, 5)
 def reference(mask: torch.Tensor, sizes: torch.Tensor) -> tuple[list[int], list[int]]:
     """`indptr` and `indices` in plain Python."""
     tokens = itertools.count()
-    indptr, indices = [0], []
+    indptr = [0]
+    indices: list[int] = []
     for head_mask, head_sizes in zip(mask.tolist(), sizes.tolist(), strict=True):
         blocks = [list(itertools.islice(tokens, size)) for size in head_sizes]
         for row in head_mask:

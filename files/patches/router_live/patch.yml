@@ -68,7 +68,7 @@ edits:
     text: moe_route_radix.route_radix(
     replace: live_rows.copying(moe_route_radix.route_radix)(
   - file: *gate
-    versions: ">=0.5.22,<1.0"
+    versions: ">=0.5.23,<1.0"
     text: return _topk_gate_small_m(
     replace: return live_rows.copying(_topk_gate_small_m)(
   - file: *gate

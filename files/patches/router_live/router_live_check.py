@@ -29,7 +29,7 @@ def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[s
     def model(experts: int, topk: int) -> dict[str, Any]:
         return {"scores": normal(ROWS, experts), "bias": normal(experts), "topk": topk}
 
-    extras = {
+    extras: dict[str, Any] = {
         "scoring_func": "sqrtsoftplus",
         "sqrtsoftplus_log1p": True,
         "bias_alt": normal(384),
