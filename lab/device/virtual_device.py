@@ -1,6 +1,6 @@
 """Lets vLLM 0.6.3 run its GPU worker without its compiled extensions, on a CPU or on a CUDA card.
 
-Each function below adjusts one module just after it is imported; a vLLM plugin would load too late.
+Each function below adjusts one module as it is imported; a vLLM plugin would load too late.
 Nothing is imported early, so a process that doesn't use vLLM pays nothing.
 """
 
@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
+from types import SimpleNamespace
 from typing import Any
 
 DEVICE = os.environ.get("BI100_LAB_DEVICE", "cpu")
@@ -17,23 +18,19 @@ CARDS = 8
 SEQUENCES_IN_CACHE = 8
 
 Adjustment = Callable[[Any], None]
-_ADJUSTMENTS: dict[str, Adjustment] = {}
+Importer = Callable[[Any, Adjustment], None]  # takes a module, and the function that runs its code
+_IMPORTERS: dict[str, Importer] = {}
 
 
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _ADJUSTMENTS else None
+        spec = PathFinder.find_spec(name, path) if name in _IMPORTERS else None
         if spec is None:
             return None
         loader: Any = spec.loader
         execute = loader.exec_module
-
-        def execute_and_adjust(module: Any) -> None:
-            execute(module)
-            _ADJUSTMENTS[name](module)
-
-        loader.exec_module = execute_and_adjust
+        loader.exec_module = lambda module: _IMPORTERS[name](module, execute)
         return spec
 
 
@@ -42,8 +39,20 @@ def install() -> None:
     gc.set_threshold(100_000)  # importing vLLM makes a million objects that all stay
 
 
-def _after(name: str) -> Callable[[Adjustment], Adjustment]:
-    return lambda adjustment: _ADJUSTMENTS.setdefault(name, adjustment)
+def _instead(name: str) -> Callable[[Importer], Importer]:
+    return lambda importer: _IMPORTERS.setdefault(name, importer)
+
+
+def _after(name: str) -> Callable[[Adjustment], Importer]:
+    def register(adjust: Adjustment) -> Importer:
+        @_instead(name)
+        def importer(module: Any, execute: Adjustment) -> None:
+            execute(module)
+            adjust(module)
+
+        return importer
+
+    return register
 
 
 @_after("socket")
@@ -65,10 +74,18 @@ def _fill_in_torch_2_1(torch: Any) -> None:
         torch.library.register_fake = lambda name: lambda function: function
 
 
-@_after("torch._dynamo.config")
-def _accept_a_setting_of_torch_2_2(config: Any) -> None:
-    if not hasattr(config, "accumulated_cache_size_limit"):
-        config._allowed_keys.add("accumulated_cache_size_limit")
+@_instead("vllm.worker.model_runner")
+def _import_without_dynamo(model_runner: Any, execute: Adjustment) -> None:
+    """This module sets two limits of torch's compiler, which the lab never runs, and which is slow to import."""
+    import torch
+
+    vars(torch)["_dynamo"] = SimpleNamespace(config=SimpleNamespace())
+    try:
+        execute(model_runner)
+    finally:
+        del vars(torch)["_dynamo"]
+        if "torch._dynamo" in sys.modules:
+            vars(torch)["_dynamo"] = sys.modules["torch._dynamo"]
 
 
 @_after("triton.runtime.cache")
