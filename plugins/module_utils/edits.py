@@ -131,6 +131,10 @@ def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
             syntax.holds(block, edit.code) for block in blocks
         ):
             return source
+    if edit.action == "wrap" and edit.place.every and matches:
+        for at in reversed(range(len(matches))):
+            source = _wrap(source, syntax.statements(_scope(source, edit.place), edit.place)[at], edit.code)
+        return source
     found = _only(matches, [each.statement.lineno for each in matches], edit.place)
     statement = found.statement
     if edit.action == "first_inside":
@@ -194,11 +198,8 @@ def _add_parameter(source: bytes, function: Any, edit: Edit) -> bytes:
     at = _closing_bracket(source, function)
     if not have:
         return source[:at] + new + source[at:]
-    end = max(
-        _offset(source, node.end_lineno, node.end_col_offset)
-        for node in (*have, *spec.defaults, *spec.kw_defaults)
-        if node
-    )
+    parts: list[Any] = [*have, *spec.defaults, *spec.kw_defaults]
+    end = max(_offset(source, part.end_lineno, part.end_col_offset) for part in parts if part)
     comma = re.sub(rb"#.*|\s", b"", source[end:at]).endswith(b",")
     start = source.rfind(b"\n", 0, at) + 1
     if comma and not source[start:at].strip():  # one parameter a line, as formatters write it

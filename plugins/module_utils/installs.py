@@ -48,6 +48,7 @@ for package, (distribution, paths) in request["packages"].items():
         "root": root,
         "info": os.path.dirname((files + elsewhere + [""])[0]),
         "version": version[1] if version else "",
+        "inode": "%d:%d" % (os.stat(root).st_dev, os.stat(root).st_ino),
         "owner": [os.stat(root).st_uid, os.stat(root).st_gid],
         "escapes": [name for name in new if not os.path.realpath(os.path.join(site, name)).startswith(root + "/")],
     }
@@ -71,6 +72,7 @@ class Install:
     root: str  # the package's real folder, which is the same under all its names
     info: str
     version: str
+    inode: str  # tells whether two inventory hosts share the install
     owner: tuple[int, int]
 
 

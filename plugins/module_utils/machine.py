@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pwd
+import signal
 import subprocess
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Mapping, Sequence
@@ -74,6 +76,13 @@ class Machine:
                 "Check bi100_python, bi100_service_command and bi100_service_dir."
             ) from None
 
+    def kill(self, child: subprocess.Popen[bytes]) -> None:
+        """End a spawned program and all that it started. On a wedged card it may outlive this."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(10)
+
     def run(
         self, command: Sequence[str], context: Context, stdin: bytes = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
@@ -82,6 +91,6 @@ class Machine:
         try:
             out, err = child.communicate(stdin, timeout)
         except subprocess.TimeoutExpired:
-            child.kill()
+            self.kill(child)
             raise Refusal(f"{command[0]} gave no answer within {timeout:g} s.") from None
         return subprocess.CompletedProcess(command, child.returncode, out, err)

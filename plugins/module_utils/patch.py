@@ -19,6 +19,7 @@ class Place:
     kind: str = ""
     value: str = ""
     last: bool = False
+    every: bool = False
 
     def __str__(self) -> str:
         what = {
@@ -82,6 +83,10 @@ class Patch:
             **{**_with_places(data, "applies_if", "satisfied_if"), **names, "files": files, "edits": edits},
             source=data,
         )
+
+    def stored(self) -> dict[str, Any]:
+        """Only today's request makes a patch one that was asked for: a stored one may fall out of use."""
+        return {**self.source, "asked": False}
 
     def written_paths(self) -> set[str]:
         paths = {entry.dest for entry in self.files} | {edit.place.file for edit in self.edits}

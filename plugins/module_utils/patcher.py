@@ -56,6 +56,7 @@ class Plan:
     generation: str
     current: str  # the generation that was last committed
     committed: float  # when its files last changed
+    committed_statuses: Mapping[str, Mapping[str, str]]
     interrupted: bool
 
     def active(self) -> list[Patch]:
@@ -114,8 +115,7 @@ class Patcher:
 
     def _patches(self, entry: Mapping[str, Any]) -> list[Patch]:
         stored = json.loads(self.store.get(entry["patches"])) if entry else []
-        # Only today's request makes a patch one that was asked for: an old one may fall out of use with an upgrade.
-        return [Patch.load({**patch, "asked": False}) for patch in stored]
+        return [Patch.load(patch) for patch in stored]
 
     def _locate(self, selection: Selection, entries: Mapping[str, Any]) -> dict[str, Install]:
         packages: dict[str, tuple[str, list[str]]] = {"vllm": ("vllm", [])} if not selection.patches else {}
@@ -167,7 +167,8 @@ class Patcher:
                 raise _drift(each, stored)
         current = _combined(entry.get("generation", ZERO) for _, entry in sorted(entries.items()))
         committed = max((entry.get("committed", 0) for entry in entries.values()), default=0)
-        return Plan(trees, statuses, generation, current, committed, bool(self.store.load("journal")))
+        before = {name: status for entry in entries.values() for name, status in entry.get("statuses", {}).items()}
+        return Plan(trees, statuses, generation, current, committed, before, bool(self.store.load("journal")))
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
         absolute = {path: f"{site}/{path}" for path in paths}
@@ -175,7 +176,11 @@ class Patcher:
         return {path: files[full] for path, full in absolute.items()}
 
     def _saved(self, selection: Selection, key: str) -> bytes:
-        return Path(selection.uploads[key]).read_bytes() if key in selection.uploads else self.store.get(key)
+        if key in selection.uploads:
+            return Path(selection.uploads[key]).read_bytes()
+        if any(patch.wheel == key for patch in selection.patches) and not self.store.has(key):
+            raise Refusal("The node doesn't have the wheel.", upload=key)
+        return self.store.get(key)
 
     def _commit(self, plan: Plan, selection: Selection) -> bool:
         old = self._entries()
@@ -199,7 +204,7 @@ class Patcher:
         return True
 
     def _entry(self, each: Tree, previous: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
-        sources = [{**patch.source, "asked": False} for patch in each.patches]
+        sources = [patch.stored() for patch in each.patches]
         wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
         upgraded = previous.get("wheel") and not each.lost
         return {
@@ -209,8 +214,10 @@ class Patcher:
             "original_version": previous["original_version"] if upgraded else each.install.version,
             "record": digest(each.desired[each.record]),
             "generation": _generation(each),
+            "inputs": each.inputs(),
+            "statuses": {name: asdict(status) for name, status in each.statuses.items()},
             "patches": self.store.put(json.dumps(sources, sort_keys=True).encode()),
-            "wheel": wheel and self.store.put(self._saved(selection, wheel)),
+            "wheel": wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
             "files": {
                 path: {
                     "original": old and [self.store.put(old.data), old.mode, old.uid, old.gid],

@@ -12,7 +12,7 @@ from .errors import Refusal
 from .installs import Install, recorded_hashes
 from .patch import Patch
 from .series import Contents, Status
-from .store import digest
+from .store import digest, fingerprint
 from .transaction import Files, content
 
 MAX_DIFF_BYTES = 1 << 20
@@ -33,6 +33,9 @@ class Tree:
     record: str  # the path of RECORD, once the plan is carried out
     edited: list[str]  # managed files that someone else changed
     lost: list[str]  # managed files that are originals again: a reinstall, or a recreated container
+
+    def inputs(self) -> str:
+        return _inputs(self.patches, self.originals)
 
     def managed(self) -> list[str]:
         return sorted(path for path, data in self.desired.items() if data != content(self.originals[path]))
@@ -60,6 +63,15 @@ def plan(
     found = dict(read(paths))
     originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
 
+    if entry.get("inputs") == _inputs(patches, originals) and entry["version"] == install.version and not edited + lost:
+        # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
+        statuses = {name: Status(**status) for name, status in entry["statuses"].items()}
+        for patch in patches:
+            if statuses[patch.name].state == "not_applicable":
+                series.not_applicable(patch, statuses[patch.name].reason)
+        same = {path: content(file) for path, file in found.items()}
+        return Tree(install, patches, install.version, found, originals, same, set(), statuses, record_path, [], [])
+
     version, executable = install.version, {a.dest for patch in patches for a in patch.files if a.executable}
     base: Contents = {}
     for patch in patches:
@@ -81,6 +93,11 @@ def plan(
     statuses.update({patch.name: Status("applied", version) for patch in patches if patch.wheel})
     record_path = next((p for p, data in desired.items() if data and p.endswith(".dist-info/RECORD")), record_path)
     return Tree(install, patches, version, found, originals, desired, executable, statuses, record_path, edited, lost)
+
+
+def _inputs(patches: Sequence[Patch], originals: Files) -> str:
+    paths = sorted(set().union(*(patch.paths() for patch in patches)))
+    return fingerprint([[patch.stored() for patch in patches], [digest(content(originals[path])) for path in paths]])
 
 
 def _originals(
@@ -111,5 +128,5 @@ def diff(path: str, old: bytes | None, new: bytes | None) -> str:
     if any(b"\0" in side or len(side) > MAX_DIFF_BYTES for side in sides):
         return f"Binary or large files {names[0]} and {names[1]} differ\n"
     before, after = ([line.decode(errors="replace") for line in side.splitlines(True)] for side in sides)
-    lines = difflib.unified_diff(before, after, *names)
+    lines = difflib.unified_diff(before, after, names[0], names[1])
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ class PatchFolder:
         self.requires = fields["requires"].texts() if "requires" in fields else []
 
     def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        readers = {
+        readers: dict[str, Callable[[Value], object]] = {
             "distribution": lambda value: _name(value, r"[\w.-]+"),
             "versions": _versions,
             "conflicts": Value.texts,
@@ -72,8 +72,7 @@ class PatchFolder:
         place: dict[str, Any] = {"file": self._path(fields["file"]) if "file" in fields else file}
         if "in" in fields:
             place["scope"] = _name(fields["in"], r"\w+(\.\w+)*")
-        if "last" in fields:
-            place["last"] = fields["last"].flag()
+        place.update({key: fields[key].flag() for key in ("last", "every") if key in fields})
         for kind in given:
             wanted = fields[kind]
             if not wanted.text().strip():
@@ -91,7 +90,7 @@ class PatchFolder:
         return self._place(value, value.fields(("file", "in", *kinds), [] if file else ["file"]), kinds, file)
 
     def _edit(self, value: Value) -> dict[str, Any]:
-        allowed = ("file", "in", "last", "versions", "when", "unless", *_PLACES, *_PLACED, *_UNPLACED)
+        allowed = ("file", "in", "last", "every", "versions", "when", "unless", *_PLACES, *_PLACED, *_UNPLACED)
         fields = value.fields(allowed, ["file"])
         place = self._place(value, fields, _PLACES, "")
         actions = [action for action in (*_PLACED, *_UNPLACED) if action in fields]
@@ -102,6 +101,8 @@ class PatchFolder:
             raise value.error(
                 f"`{action}` takes no place." if kind else f"`{action}` needs one of {', '.join(_PLACES)}."
             )
+        if "every" in fields and (action != "wrap" or "last" in fields):
+            raise value.error("`every` goes only with `wrap`, and not with `last`.")
         if kind == "text" and action != "replace":
             raise value.error("`text` goes only with `replace`.")
         code = " ".join(fields[action].texts()) if action == "allow_parameters" else fields[action].text()

@@ -24,29 +24,34 @@ edits:
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: PagedAttention.write_to_paged_cache
+    every: true
     wrap: bi100_timer("xformers.kv_write")
     unless: {in: XFormersImpl.forward, text: xformers.kv_write}
   # The dense prefill is the release's call, or else the one in its place. With neither, the third refuses.
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: self._run_memory_efficient_xformers_forward
+    every: true
     wrap: bi100_timer("xformers.dense_prefill")
     unless: {in: XFormersImpl.forward, text: xformers.dense_prefill}
     when: {in: XFormersImpl.forward, calls: self._run_memory_efficient_xformers_forward}
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: self._run_sdpa_fallback
+    every: true
     wrap: bi100_timer("xformers.dense_prefill")
     unless: {in: XFormersImpl.forward, text: xformers.dense_prefill}
     when: {in: XFormersImpl.forward, calls: self._run_sdpa_fallback}
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: self._run_memory_efficient_xformers_forward
+    every: true
     wrap: bi100_timer("xformers.dense_prefill")
     unless: {in: XFormersImpl.forward, text: xformers.dense_prefill}
   - file: vllm/attention/backends/xformers.py
     in: XFormersImpl.forward
     calls: PagedAttention.forward_prefix
+    every: true
     wrap: bi100_timer("xformers.paged_prefill")
     unless: {in: XFormersImpl.forward, text: xformers.paged_prefill}
 environment:

@@ -1,0 +1,28 @@
+"""A small matrix product on each card that the server will use. The node runs this in the engine's interpreter."""
+
+import json
+import sys
+
+import torch
+
+
+def say(event: str, **fields: object) -> None:
+    print("BI100", json.dumps({"event": event, **fields}), flush=True)
+
+
+def main() -> None:
+    wanted = json.load(sys.stdin)["cards"]
+    say("run", card="The card driver")  # on a wedged card, even counting the devices may never return
+    devices = [f"cuda:{index}" for index in range(min(wanted, torch.cuda.device_count()))] or ["cpu"]
+    # Small whole numbers, so that the product is exact in any precision.
+    left, right = torch.randint(-3, 4, (2, 128, 128)).float()
+    for device in devices:
+        say("run", card=f"Card {device}")
+        if not torch.equal((left.to(device) @ right.to(device)).cpu(), left @ right):
+            say("done", passed=False, reason="its matrix product is wrong")
+            return
+    say("done", passed=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+---
+- name: Change files only
+  hosts: inference
+  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  gather_facts: false
+  tasks:
+    - name: Patch, and report whatever happens
+      block:
+        - name: Patch
+          bi100.fleet.patches:
+      always:
+        - name: Write the report # noqa: run-once[task]
+          bi100.fleet.report:
+          run_once: true

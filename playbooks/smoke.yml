@@ -1,0 +1,14 @@
+---
+- name: Smoke the fleet as it runs
+  hosts: inference
+  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  gather_facts: false
+  tasks:
+    - name: Smoke, and report whatever happens
+      block:
+        - name: Smoke
+          bi100.fleet.smoke:
+      always:
+        - name: Write the report # noqa: run-once[task]
+          bi100.fleet.report:
+          run_once: true

@@ -1,0 +1,23 @@
+from ..module_utils.errors import Failure
+from ..plugin_utils.action import NodeAction, Result
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        # After a rollback to a node on which nothing served, HAProxy's check has nothing to pass.
+        result = self.call(should_be_up=self.record.get("prefill", {}).get("reason", "no server") != "no server")
+        serving = set(result.pop("serving_servers", ()))
+        if self.args.get("state", "read") == "read" and self.record.get("locked") and not self.record.get("begun"):
+            self._check_floor(serving, result)
+        return result
+
+    def _check_floor(self, serving: set[str], result: Result) -> None:
+        """Nodes may have gone down since the plan."""
+        schedule = self.ledger.schedule()
+        if schedule.get("floor") and result.get("balancer", {}).get("up"):
+            wave = next(wave for wave in schedule["waves"] if self.host in wave)
+            left = sum(server in serving for name, server in schedule["servers"].items() if name not in wave)
+            if left < schedule["floor"]:
+                raise Failure(
+                    f"This wave would leave {left} nodes serving, under bi100_min_serving ({schedule['floor']})."
+                )

@@ -1,0 +1,5 @@
+from ..plugin_utils.selecting import SelectingAction
+
+
+class ActionModule(SelectingAction):
+    pass

@@ -1,0 +1,25 @@
+from ..module_utils.store import Store, fingerprint
+from ..plugin_utils import hangs
+from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.specs import ROOT
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        """Nodes take turns, until one that is set up like this one has come through without a hang."""
+        like = fingerprint([self.record.get("probe_like", self.host), self.settings["bi100_probe_risky_kernels"]])
+        turns = Store(self.ledger.folder / "probed")
+        with turns.locked():
+            if not turns.load(like):
+                result = self._probe()
+                if result.get("changed") and not result.get("failed"):
+                    turns.save(like, {"node": self.host})
+                return result
+        return self._probe()
+
+    def _probe(self) -> Result:
+        forget = self.settings["bi100_probe_again"] and not self._task.check_mode
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget)
+        result = self.call(hung=hung, card_script=(ROOT / "files/engine/cards.py").read_text())
+        hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), forget)
+        return result

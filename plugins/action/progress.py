@@ -1,0 +1,43 @@
+from ..module_utils.errors import Failure
+from ..plugin_utils import holder
+from ..plugin_utils.action import NodeAction, Result
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        step, record = self.args.get("step"), self.record
+        if step == "lock":
+            return self._lock()
+        if step == "unlock" and not record.get("locked"):
+            return {"skipped": True, "msg": "This run holds no lock here."}
+        if step == "drain" and record.get("locked"):
+            record["begun"] = record["drained"] = True
+        if step == "return" and "error" not in record:
+            self._check_siblings()
+        result = self.call(balancer_now=record.get("balancer", {}).get("states", {}))
+        if not result.get("failed"):
+            if step == "returned":
+                record["drained"] = False
+            if step == "done":
+                record["done"] = self.target() if record.get("remedy") != "return" else ""
+        return result
+
+    def _lock(self) -> Result:
+        if "error" in self.record:
+            return {"skipped": True, "msg": "The plan left this node out."}
+        held = self.record.get("lock")
+        stale = held["run"] if held and (self.settings["bi100_unlock"] or holder.has_ended(held)) else ""
+        pending = self.record.get("plan", {}).get("pending", False)
+        result = self.call(holder=holder.this_run(self.ledger.run), stale=stale, pending=pending)
+        self.record["locked"] = True  # unlocking is harmless where it failed
+        if result.get("failed"):
+            self.ledger.halt(f"{self.host}: {result['msg']}")
+        return result
+
+    def _check_siblings(self) -> None:
+        """Servers that share an install pass or fail together, since a rollback changes the files of both."""
+        wave = next((wave for wave in self.ledger.schedule().get("waves", ()) if self.host in wave), ())
+        for name in wave:
+            other = self.ledger.host(name)
+            if "error" in other and set(other.get("shares", ())) & set(self.record.get("shares", ())):
+                raise Failure(f"{name}, which shares this install, failed.")

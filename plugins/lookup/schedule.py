@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: schedule
+short_description: The hosts and batches of a rollout's plays
+description: Gives a play's C(hosts) and C(serial), which Ansible works out before any of its tasks.
+author: The bi100.fleet maintainers
+options:
+  _terms:
+    description:
+      - C(hosts) is the nodes that need a change, in the order of their waves, and C(serial) the sizes of those waves.
+      - C(whole_fleet) is a C(serial) of one batch. It fails where the play has no host, which Ansible would let pass.
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Roll
+  hosts: "{{ query('bi100.fleet.schedule', 'hosts') }}"
+  serial: "{{ query('bi100.fleet.schedule', 'serial') }}"
+"""
+
+RETURN = r"""
+_list:
+  description: Host names, or batch sizes.
+  type: list
+"""
+
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils.ledger import Ledger
+
+NOBODY = "inference:!inference"
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[Any]:
+        if terms == ["whole_fleet"]:
+            if not variables["ansible_play_hosts_all"] and not context.CLIARGS.get("syntax"):
+                raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")
+            return ["100%"]
+        ledger = Ledger()
+        waves = ledger.schedule().get("waves", []) if ledger.schedule().get("go") else []
+        if terms == ["hosts"]:
+            return [name for wave in waves for name in wave] or [NOBODY]
+        if terms == ["serial"]:
+            return [len(wave) for wave in waves] or [1]
+        raise AnsibleError(f"Unknown term {terms}. The choices are: hosts, serial, whole_fleet.")

@@ -1,0 +1,139 @@
+"""Processes and listening ports, from /proc. Nothing is ever found by its name."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import signal
+import socket
+import struct
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Iterable, Iterator
+
+from .errors import Failure, Refusal
+
+_LISTEN = "0A"
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process id with its start time, which together are never reused within a boot."""
+
+    pid: int
+    start: int
+    parent: int = field(default=0, compare=False)
+
+    def alive(self) -> bool:
+        return find(self.pid) == self
+
+    def started_at(self) -> float:
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start / os.sysconf("SC_CLK_TCK")
+
+    def _read(self, name: str) -> str:
+        try:
+            return os.fsdecode(Path(f"/proc/{self.pid}/{name}").read_bytes())
+        except OSError:  # it has ended, or is another user's
+            return ""
+
+    def command(self) -> list[str]:
+        return self._read("cmdline").split("\0")[:-1]
+
+    def environment(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self._read("environ").split("\0") if "=" in entry)
+
+    def directory(self) -> str:
+        return os.readlink(f"/proc/{self.pid}/cwd")
+
+    def status(self, key: str) -> list[str]:
+        lines = (line.split() for line in self._read("status").splitlines())
+        return next((words[1:] for words in lines if words[:1] == [f"{key}:"]), [])
+
+    def own_pid(self) -> int:
+        """The id by which it knows itself, which differs in a container."""
+        return int((self.status("NSpid") or [str(self.pid)])[-1])
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def find(pid: int) -> Process | None:
+    """The live process with that id. A zombie holds nothing, and doesn't count."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still hold its sockets
+    return None if ended else Process(pid, int(fields[19]), int(fields[1]))
+
+
+def everyone() -> list[Process]:
+    return [process for name in os.listdir("/proc") if name.isdigit() for process in [find(int(name))] if process]
+
+
+def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> set[Process]:
+    """The live ones among `roots`, those with the marker in their environment, and all their descendants."""
+    processes = everyone()
+    members = set(roots).intersection(processes)
+    if marker:
+        members |= {process for process in processes if process.environment().get(marker[0]) == marker[1]}
+    while True:
+        pids = {member.pid for member in members}
+        children = {process for process in processes if process.parent in pids} - members
+        if not children:
+            return members
+        members |= children
+
+
+def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    words = [int(text[at : at + 8], 16) for at in range(0, len(text), 8)]
+    return ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
+
+
+def _listening(address: str, port: int) -> Iterator[list[str]]:
+    wanted = {ipaddress.ip_address(info[4][0]) for info in socket.getaddrinfo(address, port)}
+    for table in Path("/proc/net").glob("tcp*"):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            host, _, number = row[1].partition(":")
+            if row[3] == _LISTEN and int(number, 16) == port:
+                bound = _address(host)
+                if bound.is_unspecified or bound in wanted:
+                    yield row
+
+
+def listener(address: str, port: int) -> Process | None:
+    """The oldest process that listens there."""
+    rows = list(_listening(address, port))
+    sockets = {f"socket:[{row[9]}]" for row in rows}
+    for process in sorted(everyone(), key=lambda each: (each.start, each.pid)) if sockets else ():
+        with contextlib.suppress(OSError):
+            for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
+                with contextlib.suppress(OSError):
+                    if os.readlink(descriptor) in sockets:
+                        return process
+    if rows and any(_listening(address, port)):
+        raise Refusal(f"Port {port} is held by a process of user {rows[0][7]} that we can't see. Set ansible_become.")
+    return None
+
+
+def end(processes: Iterable[Process], timeout: float, first: Process | None = None) -> None:
+    """Ask processes to end, `first` before the rest, and kill those that are left at the deadline."""
+    left = set(processes)
+    for targets, number, wait in (
+        ({first} & left, signal.SIGTERM, timeout),
+        (left, signal.SIGTERM, min(timeout, 5) if first else timeout),
+        (left, signal.SIGKILL, 30),
+    ):
+        alive = [process for process in targets if process and process.alive()]
+        for process in alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+        deadline = time.monotonic() + wait
+        while any(process.alive() for process in alive) and time.monotonic() < deadline:
+            time.sleep(0.05)
+    stuck = sorted(process.pid for process in left if process.alive())
+    if stuck:
+        raise Failure(f"Processes {stuck} outlive SIGKILL, as they do on a wedged card. Reboot the node.", wedged=True)

@@ -1,0 +1,69 @@
+"""The folder that the node shares with the engine: verdicts, first-launch marks and evidence."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any, Iterable, Mapping
+
+from . import disk, procs
+from .errors import Failure
+from .procs import Process
+from .store import Store
+
+
+class Runtime:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._verdicts = Store(folder / "verdicts")
+
+    def prepare(self, uid: int, gid: int) -> None:
+        """Let the service's user write, and drop the evidence of processes that have ended."""
+        for name in ("marks", "evidence"):
+            disk.make_folder(self.folder / name)
+            if (self.folder / name).stat().st_uid != uid:
+                os.chown(self.folder / name, uid, gid)
+        starts = {str(process.start) for process in procs.everyone()}
+        for path in self.folder.glob("evidence/*.json"):
+            if path.stem.rpartition("-")[2] not in starts:
+                path.unlink(missing_ok=True)
+
+    def verdicts(self) -> dict[str, dict[str, Any]]:
+        return {name: self._verdicts.load(name) for name in self._verdicts.names()}
+
+    def keep(self, verdict: Mapping[str, Any]) -> None:
+        if not re.fullmatch(r"[0-9a-f]+", str(verdict.get("fingerprint"))):
+            raise Failure(f"A check gave {verdict.get('fingerprint')!r} as a fingerprint, which isn't hexadecimal.")
+        self._verdicts.save(verdict["fingerprint"], dict(verdict), 0o644)
+
+    def withdraw(self, fingerprint: str) -> None:
+        self._verdicts.remove(fingerprint)
+
+    def forget(self, fingerprints: Iterable[str]) -> None:
+        """Drop these verdicts, and the marks that bar their kernels."""
+        for name in fingerprints:
+            self.withdraw(name)
+            for mark in self.folder.glob(f"marks/{name}.*"):
+                mark.unlink(missing_ok=True)
+
+    def hung(self) -> list[dict[str, str]]:
+        bad = (verdict for verdict in self.verdicts().values() if verdict["verdict"] == "hung")
+        return [{"card": verdict.get("card", ""), "family": verdict.get("family", "")} for verdict in bad]
+
+    def evidence(self, processes: Iterable[Process]) -> list[dict[str, Any]]:
+        """The records of these live processes, by rank. One of an earlier boot or of a reused id has another name."""
+        paths = (self.folder / "evidence" / f"{process.own_pid()}-{process.start}.json" for process in processes)
+        records = (_read(path) for path in paths if path.exists())
+        return sorted((r for r in records if r.get("boot_id") == procs.boot_id()), key=lambda record: record["rank"])
+
+
+def _read(path: Path) -> dict[str, Any]:
+    for _ in range(10):  # the worker may be writing it
+        with contextlib.suppress(ValueError):
+            return dict(json.loads(path.read_bytes()))
+        time.sleep(0.02)
+    return {}

@@ -1,0 +1,71 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: haproxy
+short_description: Drain a server in HAProxy, or put it back
+description:
+  - Talks to C(bi100_haproxy_socket). Delegate it to the host that has the socket.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+options:
+  state:
+    description:
+      - C(read) changes nothing. C(drained) waits for the server's sessions to end, then sets maintenance.
+      - C(restored) sets the states in O(to), and waits for HAProxy's own check where the server should be up.
+    type: str
+    choices: [read, drained, restored]
+    default: read
+  to:
+    description: For each backend, C(ready), C(drain) or C(maint). By default the server becomes ready in all.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Drain this host
+  bi100.fleet.haproxy:
+    state: drained
+  delegate_to: lb1
+"""
+
+RETURN = r"""
+balancer:
+  description: Its C(server) name, its C(states) by backend, and whether it is C(up).
+  returned: success
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.haproxy import HAProxy
+from ..module_utils.node import Node
+from ..module_utils.runner import Result, run
+
+CHECK_TIMEOUT = 120
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    settings, state = node.settings, module.params["state"]
+    name = settings["haproxy_server"] or settings["name"]
+    proxy = HAProxy(settings["haproxy_socket"], name, settings["haproxy_backend"] or "")
+    now = proxy.admin_states()
+    wanted = {
+        "read": now,
+        "drained": dict.fromkeys(now, "maint"),
+        "restored": module.params["to"] or dict.fromkeys(now, "ready"),
+    }[state]
+    if state == "drained" and not module.check_mode:
+        proxy.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
+    if state == "restored" and not module.check_mode:
+        proxy.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
+    serving = proxy.serving()
+    return {
+        "changed": wanted != now,
+        "balancer": {"server": name, "states": proxy.admin_states(), "up": name in serving},
+        "serving_servers": serving,
+    }
+
+
+if __name__ == "__main__":
+    states = ["read", "drained", "restored"]
+    run(step, state={"type": "str", "choices": states, "default": "read"}, to={"type": "dict"})

@@ -1,0 +1,55 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: plan_info
+short_description: Find what a rollout would do to a node
+description:
+  - Finds the install that serves, computes its files, and looks at the running server. It writes nothing.
+  - It fails for a node that a rollout must refuse.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+attributes:
+  diff_mode:
+    description: Shows each file that changes as a unified diff.
+    support: full
+"""
+
+EXAMPLES = r"""
+- name: Plan this node
+  bi100.fleet.plan_info:
+  register: planned
+"""
+
+RETURN = r"""
+plan:
+  description: Whether the node is C(pending) and needs a C(restart), the C(reasons), and what changes.
+  returned: success
+  type: dict
+generation:
+  description: The generation on disk now.
+  returned: success
+  type: str
+serving:
+  description: Whether a server answers C(/health).
+  returned: success
+  type: bool
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.node import Node
+from ..module_utils.runner import Result, run
+from ..module_utils.server import Server
+from ..module_utils.survey import survey
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    server = Server(node, node.selection())
+    result = survey(server)
+    diff = {"diff": {"prepared": server.plan.diff()}} if module._diff and module.check_mode else {}
+    return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
+
+
+if __name__ == "__main__":
+    run(step)

@@ -1,0 +1,49 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: probe
+short_description: Check the cards and try the kernels
+description:
+  - Runs a matrix product on each card, then each applied patch's check, in child processes with deadlines.
+  - It does nothing where the last probe still holds, and refuses a node that is serving.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+"""
+
+EXAMPLES = r"""
+- name: Probe a stopped node
+  bi100.fleet.probe:
+"""
+
+RETURN = r"""
+checks:
+  description: For each patch, whether it C(passed), its C(path) and C(reason), and the verdicts on its C(kernels).
+  returned: success
+  type: dict
+hung:
+  description: The card models and kernel families that have hung on this node.
+  returned: success
+  type: list
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import kernels
+from ..module_utils.node import Node
+from ..module_utils.progress import working
+from ..module_utils.runner import Result, run
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    with working(node, "probe", module.check_mode) as server:
+        needed = server.needs_probe()
+        if needed and not module.check_mode:
+            checks = kernels.probe(server, node.settings["hung"], node.settings["card_script"])
+        else:
+            checks = server.store.load("probe").get("checks", {})
+        return {"changed": needed, "checks": checks, "hung": server.runtime.hung()}
+
+
+if __name__ == "__main__":
+    run(step)

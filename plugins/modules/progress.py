@@ -1,0 +1,63 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: progress
+short_description: Keep a rollout's record on the node
+description:
+  - The roles C(rollout) and C(balancer) call this, so that a run that was cut off can be resumed from the node's state.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+options:
+  step:
+    description:
+      - C(lock) takes the rollout lock and saves what there is to go back to. C(unlock) gives it up.
+      - C(drain) remembers the node's place in the balancer, C(return) recalls it, and C(returned) forgets it.
+      - C(done) keeps what passed smoke as the last good release.
+    type: str
+    choices: [lock, unlock, drain, return, returned, done]
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Take the rollout lock
+  bi100.fleet.progress:
+    step: lock
+"""
+
+RETURN = r"""
+balancer_before:
+  description: The state in each HAProxy backend before the drain.
+  returned: success
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.node import Node
+from ..module_utils.progress import Progress, working
+from ..module_utils.runner import Result, run
+from ..module_utils.server import Server
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    name, settings, progress = module.params["step"], node.settings, Progress(Server(node))
+    if module.check_mode:
+        return {"balancer_before": progress.balancer()}
+    if name == "lock":
+        progress.lock(settings["holder"], settings["stale"], settings["pending"])
+    elif name == "unlock":
+        progress.unlock()
+    else:
+        with working(node, name):
+            if name == "returned":
+                progress.returned()
+            if name == "done":
+                progress.finish()
+            return {"balancer_before": progress.balancer(settings["balancer_now"] if name == "drain" else None)}
+    return {}
+
+
+if __name__ == "__main__":
+    steps = ["lock", "unlock", "drain", "return", "returned", "done"]
+    run(step, step={"type": "str", "choices": steps, "required": True})

@@ -1,0 +1,53 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: service
+short_description: Start or stop the inference server
+description:
+  - Starts the server and waits for C(/health), or ends it with every worker.
+  - A server that runs the committed generation with the wanted settings is left alone.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+options:
+  state:
+    description: C(started) restarts a server that runs other files or settings. C(restarted) always does.
+    type: str
+    choices: [started, stopped, restarted]
+    default: started
+"""
+
+EXAMPLES = r"""
+- name: Stop the server
+  bi100.fleet.service:
+    state: stopped
+"""
+
+RETURN = r"""
+seconds:
+  description: How long it took on the node.
+  returned: always
+  type: float
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import kernels, lifecycle
+from ..module_utils.node import Node
+from ..module_utils.progress import working
+from ..module_utils.runner import Result, run
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    state = module.params["state"]
+    with working(node, "stop" if state == "stopped" else "start", module.check_mode) as server:
+        stopped = state != "started" and lifecycle.stop(server, module.check_mode)
+        if state == "stopped":
+            return {"changed": stopped}
+        if node.release and not module.check_mode:
+            kernels.restore(server, node.release["probe"])
+        return {"changed": lifecycle.start(server, module.check_mode) or stopped}
+
+
+if __name__ == "__main__":
+    run(step, state={"type": "str", "choices": ["started", "stopped", "restarted"], "default": "started"})

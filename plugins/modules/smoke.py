@@ -1,0 +1,58 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: smoke
+short_description: Serve real requests, and find which prefill path ran
+description:
+  - Sends prompts that read the paged cache, checks the answers, and reads the evidence of every rank.
+  - It sends an unpatched server nothing that could kill it, and sends nothing at all in check mode.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+options:
+  gate:
+    description: Also compare with the last good record, and offer the result as the next one, as a rollout does.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Demand Triton
+  bi100.fleet.smoke:
+    settings:
+      expect_path: triton
+"""
+
+RETURN = r"""
+prefill:
+  description: The C(path), C(kernel) and C(reason), and the same with call counts for all C(ranks).
+  returned: success
+  type: dict
+smoke:
+  description: The C(first_token_s) of a fresh prompt, the C(answer) to a fixed one, and the C(timers).
+  returned: success
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import gate
+from ..module_utils.node import Node
+from ..module_utils.progress import Progress, working
+from ..module_utils.runner import Result, run
+from ..module_utils.server import Server
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    if module.check_mode:
+        return {"skipped": True, "msg": "Check mode sends no requests."}
+    if not module.params["gate"]:
+        return gate.verify(Server(node), compare=False)
+    with working(node, "smoke") as server:
+        result = gate.verify(server, compare=True)
+        Progress(server).note("smoke", passed=result["smoke"])
+        return result
+
+
+if __name__ == "__main__":
+    run(step, gate={"type": "bool", "default": False})

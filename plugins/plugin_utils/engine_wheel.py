@@ -1,0 +1,26 @@
+"""`bi100_engine_wheel` as the patch that goes before all others."""
+
+from __future__ import annotations
+
+import hashlib
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..module_utils.errors import Refusal
+from ..module_utils.patch import ENGINE
+
+
+def as_patch(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive, path.open("rb") as stream:
+            folders = Counter(name.partition("/")[0] for name in archive.namelist() if name.endswith(".py"))
+            key = hashlib.file_digest(stream, "sha256").hexdigest()
+    except (OSError, zipfile.BadZipFile) as error:
+        raise Refusal(f"bi100_engine_wheel: {path} is not a wheel on the controller: {error}.") from None
+    if not folders:
+        raise Refusal(f"bi100_engine_wheel: {path} holds no Python package.")
+    package, distribution = folders.most_common(1)[0][0], path.name.partition("-")[0]
+    identity = {"name": f"{package}_wheel", "family": ENGINE, "package": package, "distribution": distribution}
+    return {**identity, "asked": True, "wheel": key}

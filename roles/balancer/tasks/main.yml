@@ -1,0 +1,8 @@
+---
+- name: Take the node out of the balancer
+  ansible.builtin.import_tasks: drain.yml
+  when: bi100_balancer_state == 'drained'
+
+- name: Put the node back
+  ansible.builtin.import_tasks: return.yml
+  when: bi100_balancer_state == 'returned'

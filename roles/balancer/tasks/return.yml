@@ -1,0 +1,22 @@
+---
+- name: Recall where the node stood
+  bi100.fleet.progress:
+    step: return
+  register: __bi100_recalled
+
+- name: Put the node back in HAProxy
+  bi100.fleet.haproxy:
+    state: restored
+    to: "{{ __bi100_recalled.balancer_before }}"
+  delegate_to: "{{ bi100_haproxy_host }}"
+  when:
+    - bi100_haproxy_socket | default('') is truthy
+    - __bi100_recalled.balancer_before is truthy
+
+- name: Put the node back in the site's own balancer
+  ansible.builtin.include_tasks: "{{ bi100_return_tasks | realpath }}"
+  when: bi100_return_tasks | default('') is truthy
+
+- name: Note that the node is back
+  bi100.fleet.progress:
+    step: returned

@@ -1,0 +1,3 @@
+---
+- name: Bring the files to the selected patches
+  bi100.fleet.patches:

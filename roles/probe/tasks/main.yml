@@ -1,0 +1,3 @@
+---
+- name: Check the cards and try the kernels
+  bi100.fleet.probe:

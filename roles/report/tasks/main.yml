@@ -1,0 +1,10 @@
+---
+- name: Write the report # noqa: run-once[task]
+  bi100.fleet.report:
+  run_once: true
+  register: __bi100_report
+
+- name: Fail the hosts that need attention
+  ansible.builtin.fail:
+    msg: "{{ __bi100_report.failures[inventory_hostname] }}"
+  when: inventory_hostname in __bi100_report.failures

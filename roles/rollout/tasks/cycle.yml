@@ -1,0 +1,33 @@
+---
+- name: Take the node out of the balancer
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: drain
+
+- name: Stop the server
+  bi100.fleet.service:
+    state: stopped
+  when: __bi100_restart
+
+- name: Patch
+  bi100.fleet.patches:
+    target: "{{ __bi100_to }}"
+
+- name: Check the cards and try the kernels
+  bi100.fleet.probe:
+  when: __bi100_restart and __bi100_to == 'inventory'
+
+- name: Start the server
+  bi100.fleet.service:
+    state: started
+    target: "{{ __bi100_to }}"
+
+- name: Smoke it
+  bi100.fleet.smoke:
+    gate: true
+    target: "{{ __bi100_to }}"
+
+- name: Return the node to the balancer
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: return

@@ -1,0 +1,14 @@
+---
+# A refused node must not fail here: Ansible ends a run in which all hosts have failed, before any report.
+- name: Look at the node, and change nothing
+  ignore_errors: true # noqa: ignore-errors
+  block:
+    - name: Plan the node
+      bi100.fleet.plan_info:
+        target: "{{ __bi100_target }}"
+      register: __bi100_plan
+
+    - name: Ask the balancer
+      ansible.builtin.import_role:
+        name: bi100.fleet.balancer
+        tasks_from: read

@@ -1,0 +1,3 @@
+---
+- name: Serve real requests, and read which path ran
+  bi100.fleet.smoke:

@@ -1,0 +1,3 @@
+---
+- name: Patch the fleet, prove it, and report
+  ansible.builtin.import_playbook: playbooks/site.yml
