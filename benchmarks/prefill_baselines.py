@@ -7,7 +7,10 @@ from collections.abc import Iterator
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from vllm.bi100_prefill.batch import Batch
-from vllm.bi100_prefill.kernels.fused import causal_lower_right
+from vllm.bi100_prefill.kernels.fused import HAS_CAUSAL_BIAS
+
+if HAS_CAUSAL_BIAS:
+    from torch.nn.attention.bias import causal_lower_right
 
 TILE = 512
 
@@ -50,10 +53,10 @@ def sdpa(batch: Batch) -> torch.Tensor:
             torch.cat([cached, new[rows].transpose(0, 1)], dim=1).repeat_interleave(group, dim=0)[None]
             for cached, new in zip(_gather(batch, table, 0, context), (batch.key, batch.value), strict=True)
         )
-        if causal_lower_right is None:
-            mask = torch.ones(count, context + count, dtype=torch.bool, device=keys.device).tril(context)
+        if HAS_CAUSAL_BIAS:
+            mask: torch.Tensor = causal_lower_right(count, context + count)
         else:
-            mask = causal_lower_right(count, context + count)
+            mask = torch.ones(count, context + count, dtype=torch.bool, device=keys.device).tril(context)
         query = batch.query[rows].transpose(0, 1)[None]
         output[rows] = scaled_dot_product_attention(query, keys, values, mask)[0].transpose(0, 1)
     return output

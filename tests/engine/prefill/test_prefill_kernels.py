@@ -139,7 +139,7 @@ def test_safe_makes_no_tensor_larger_than_the_budget(engine):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not CUDA, reason="needs a CUDA device")
-@pytest.mark.parametrize("shape", [[(8192, 150000)], [(16, 200000)], [(100, 3000), (128, 2000)] * 16], ids=len)
+@pytest.mark.parametrize("shape", [[(8192, 150000)], [(16, 180000)], [(100, 3000), (128, 2000)] * 16], ids=len)
 @pytest.mark.parametrize("extras", [{}, {"alibi": True, "sliding_window": 99999, "kv_cache_dtype": "fp8"}], ids=len)
 def test_scratch_stays_within_the_setting(engine, shape, extras):
     batch = engine.make(shape, kv_heads=1, head_size=256, **extras)

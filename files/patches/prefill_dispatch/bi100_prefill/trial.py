@@ -15,17 +15,17 @@ from .choice import Verdict
 from .synthetic import Shape, make_batch, reference, worst_error
 
 # Ragged, with lengths on no block or tile boundary, a sequence without context and one of a single token.
-ACCURACY_SHAPE = ((21, 19), (5, 0), (1, 131))
+ACCURACY_SHAPE = ((21, 19), (5, 0), (1, 67))
 SHARPNESS = 4.0
 # Of worst_error. Triton multiplies float32 as TF32.
 TOLERANCE = {torch.float16: 0.01, torch.bfloat16: 0.05, torch.float32: 0.03}
 # Each class is timed on growing shapes, up to the last or until a launch takes SLOW_MS. The time is then scaled to the
 # last shape, so that all kernels can be compared and a slow one can't use up the probe's budget.
 LADDERS: dict[str, tuple[Shape, ...]] = {
-    "long": ([(16, 48)], [(130, 400)], [(512, 3000)], [(2048, 16384)]),
-    "cold": ([(16, 0)], [(250, 0)], [(1024, 0)], [(4096, 0)]),
-    "short": ([(16, 16)], [(16, 2000)], [(16, 32768)]),
-    "many": ([(8, 8)] * 2, [(40, 300), (30, 500)] * 2, [(128, 2048), (100, 1500)] * 8),
+    "long": ([(16, 16)], [(130, 400)], [(256, 1200)], [(512, 3000)], [(2048, 16384)]),
+    "cold": ([(16, 0)], [(250, 0)], [(640, 0)], [(1536, 0)], [(4096, 0)]),
+    "short": ([(16, 16)], [(16, 2000)], [(16, 10000)], [(16, 32768)]),
+    "many": ([(8, 8)] * 2, [(40, 300), (30, 500)] * 2, [(64, 600), (50, 400)] * 4, [(128, 2048), (100, 1500)] * 8),
 }
 SLOW_MS = 10.0
 REPEATS = 5

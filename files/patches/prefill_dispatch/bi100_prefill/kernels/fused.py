@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from importlib.util import find_spec
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -11,11 +12,8 @@ from .. import settings
 from ..batch import Batch, OverBudget
 from .groups import Group, groups, round_up
 
-try:
-    from torch.nn.attention.bias import causal_lower_right
-except ImportError:  # before torch 2.3, queries that follow a context need a mask in memory
-    causal_lower_right = None  # type: ignore[assignment]
-
+# Before torch 2.3, queries that follow a context need a mask in memory.
+HAS_CAUSAL_BIAS = find_spec("torch.nn.attention") is not None
 MASK_ELEMENTS = 2  # for a pair of query and key, and each KV head: the mask, and a copy that PyTorch may make
 FEWEST_TOKENS = 64  # with less room than this beside the keys, the safe kernel does better
 
@@ -27,24 +25,20 @@ def run(batch: Batch) -> torch.Tensor:
     token_bytes = 4 * heads * head_size * batch.query.element_size()
     pair_bytes = MASK_ELEMENTS * kv_heads * batch.query.element_size()
 
-    def fits(size: int, query: int, context: int) -> bool:
-        return size * ((context + query) * (key_bytes + query * pair_bytes) + query * token_bytes) <= budget
+    def room(size: int, length: int, masked: bool) -> tuple[int, int]:
+        """Beside the dense keys: for how many new tokens at a time, or for how many blocks on their way in."""
+        spare = budget // size - (length + block) * key_bytes
+        return spare // (token_bytes + masked * length * pair_bytes), max(1, spare // (key_bytes * block // 2))
 
     output = torch.empty_like(batch.query)
-    for group in groups(batch, fits):
-        length = group.context + group.query
-        spare = budget // group.size - (length + block) * key_bytes
-        masked = group.least_context < group.context or not _has_causal_kernel(batch)
-        tokens = spare // (token_bytes + masked * length * pair_bytes)
+    for group in groups(batch, lambda size, query, context: room(size, context + query, True)[0] >= query):
+        # Off the card, the causal bias would build a mask by itself, outside our budget.
+        masked = group.least_context < group.context or not (HAS_CAUSAL_BIAS and batch.query.is_cuda)
+        tokens, blocks = room(group.size, group.context + group.query, masked)
         if tokens < min(group.query, FEWEST_TOKENS):
-            raise OverBudget
-        _attend(group, output, tokens, masked, blocks_per_read=max(1, spare // (key_bytes * block // 2)))
+            raise OverBudget(f"a context of {group.context} tokens doesn't fit in bi100_prefill_scratch_mib")
+        _attend(group, output, tokens, masked, blocks)
     return output
-
-
-def _has_causal_kernel(batch: Batch) -> bool:
-    """Elsewhere causal_lower_right builds a mask by itself, outside our budget."""
-    return causal_lower_right is not None and batch.query.is_cuda
 
 
 def _attend(group: Group, output: torch.Tensor, tokens: int, masked: bool, blocks_per_read: int) -> None:
@@ -82,6 +76,8 @@ def _dense(group: Group, blocks_per_read: int) -> torch.Tensor:
 @lru_cache(maxsize=16)
 def _causal_bias(tokens: int, keys: int) -> torch.Tensor:
     """Given the real sizes, causal_lower_right reserves 8 bytes of host memory for each pair, and never uses them."""
+    from torch.nn.attention.bias import causal_lower_right
+
     bias = causal_lower_right(1, 1)
     bias.seq_len_q, bias.seq_len_kv = tokens, keys
     return bias
