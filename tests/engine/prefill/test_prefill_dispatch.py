@@ -106,6 +106,13 @@ def test_each_class_of_shape_gets_its_fastest_kernel(engine):
     assert "safe serves cold shapes" in record["reason"]
 
 
+def test_a_class_that_nobody_was_timed_on_goes_to_the_winner_of_long_prefills(engine):
+    engine.settings.POLICY = "triton"
+    for kernel, ms in (("triton_release", 9), ("triton_paged", 3)):
+        engine.store({"fingerprint": engine.fingerprint(kernel), "verdict": "ok", "timings": {"long": ms}})
+    assert serve(engine, [(9, 0)])["calls"] == {"triton_paged": 1}
+
+
 @pytest.mark.parametrize("verdict", ["wrong", "error", "crashed", "hung"])
 def test_a_failed_kernel_is_named_and_never_runs(engine, verdict):
     engine.settings.POLICY = "triton"

@@ -80,7 +80,10 @@ def choose(verdicts: Mapping[Kernel, Verdict], barred: Mapping[Kernel, Verdict])
     def time(kernel: Kernel, shape_class: str) -> float:
         return verdicts[kernel].timings.get(shape_class, math.inf)
 
-    kernels = {name: min(rivals, key=lambda kernel: time(kernel, name)) for name in SHAPE_CLASSES}
+    # Where kernels were too slow to be timed on a class, the long prefills decide.
+    kernels = {
+        name: min(rivals, key=lambda kernel: (time(kernel, name), time(kernel, "long"))) for name in SHAPE_CLASSES
+    }
     best = Choice(kernels, "").kernel
     others = [kernel for kernel in rivals if (kernel.family == "triton") != (best.family == "triton")]
     notes = []
