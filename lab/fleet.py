@@ -142,4 +142,6 @@ def _make_node(folder: Path, command: list[str], device: str, packages: str) -> 
         "bi100_service_dir": str(home),
         "bi100_service_take_over": True,
         "bi100_prefill_policy": POLICIES.get(folder.name, "fastest"),
+        # Interpreted Triton is some 50 times slower than the fallback, which shouldn't fail a change of policy.
+        **({"bi100_first_token_ratio": 1000} if device == "cpu" else {}),
     }

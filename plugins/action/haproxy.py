@@ -5,7 +5,7 @@ from ..plugin_utils.action import NodeAction, Result
 class ActionModule(NodeAction):
     def perform(self) -> Result:
         # After a rollback to a node on which nothing served, HAProxy's check has nothing to pass.
-        result = self.call(should_be_up=self.record.get("prefill", {}).get("reason", "no server") != "no server")
+        result = self.call(should_be_up=self.record.get("serving", False))
         serving = set(result.pop("serving_servers", ()))
         if self.args.get("state", "read") == "read" and self.record.get("locked") and not self.record.get("begun"):
             self._check_floor(serving, result)

@@ -10,16 +10,17 @@ class ActionModule(NodeAction):
             return self._lock()
         if step == "unlock" and not record.get("locked"):
             return {"skipped": True, "msg": "This run holds no lock here."}
-        if step == "drain" and record.get("locked"):
-            record["begun"] = record["drained"] = True
-        if step == "return" and "error" not in record:
-            self._check_siblings()
+        if step in ("return", "returned") and record.get("begun"):
+            # A rollout has the answer from its own drain, and `done` forgets it: two round trips fewer.
+            if "error" not in record:
+                self._check_siblings()
+            record["drained"] = step == "return"
+            return {"balancer_before": record["balancer_before"]}
         result = self.call(balancer_now=record.get("balancer", {}).get("states", {}))
-        if not result.get("failed"):
-            if step == "returned":
-                record["drained"] = False
-            if step == "done":
-                record["done"] = self.target() if record.get("remedy") != "return" else ""
+        if step == "drain" and record.get("locked") and not result.get("failed"):
+            record.update(begun=True, drained=True, balancer_before=result["balancer_before"])
+        if step == "done" and not result.get("failed") and record.get("remedy") != "return":
+            record["done"] = self.target()
         return result
 
     def _lock(self) -> Result:

@@ -22,6 +22,7 @@ def verify(server: Server, compare: bool) -> dict[str, Any]:
     result.update(checks=server.store.load("probe").get("checks", {}), prefill=evidence.unknown("no server"), smoke={})
     try:
         process = _process(server)
+        result["serving"] = bool(process)
         if process:
             _send(server, process, result)
         if not server.node.release:
@@ -58,7 +59,7 @@ def _send(server: Server, process: Process, result: dict[str, Any]) -> None:
     position = service.manager.log_position()
     try:
         served = smoke.model()
-        if server.dispatches() and server.running().generation == server.on_disk:
+        if server.dispatches() and server.managed:
             _prefill(server, process, smoke, served, result)
         elif flags.is_vllm() and flags.chunks(served["length"]):
             result["prefill"] = evidence.unknown("unpatched, and sent no request: with chunked prefill one can kill it")

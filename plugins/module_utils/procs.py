@@ -93,9 +93,9 @@ def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
 
 
-def _listening(address: str, port: int) -> Iterator[list[str]]:
+def _listening(address: str, port: int, net: str) -> Iterator[list[str]]:
     wanted = {ipaddress.ip_address(info[4][0]) for info in socket.getaddrinfo(address, port)}
-    for table in Path("/proc/net").glob("tcp*"):
+    for table in Path(net).glob("tcp*"):
         for row in map(str.split, table.read_text().splitlines()[1:]):
             host, _, number = row[1].partition(":")
             if row[3] == _LISTEN and int(number, 16) == port:
@@ -104,9 +104,9 @@ def _listening(address: str, port: int) -> Iterator[list[str]]:
                     yield row
 
 
-def listener(address: str, port: int) -> Process | None:
-    """The oldest process that listens there."""
-    rows = list(_listening(address, port))
+def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
+    """The oldest process that listens there, in the network namespace that `net` shows."""
+    rows = list(_listening(address, port, net))
     sockets = {f"socket:[{row[9]}]" for row in rows}
     for process in sorted(everyone(), key=lambda each: (each.start, each.pid)) if sockets else ():
         with contextlib.suppress(OSError):
@@ -114,7 +114,7 @@ def listener(address: str, port: int) -> Process | None:
                 with contextlib.suppress(OSError):
                     if os.readlink(descriptor) in sockets:
                         return process
-    if rows and any(_listening(address, port)):
+    if rows and any(_listening(address, port, net)):
         raise Refusal(f"Port {port} is held by a process of user {rows[0][7]} that we can't see. Set ansible_become.")
     return None
 

@@ -91,7 +91,7 @@ class Progress:
         if passed is not None:
             server = self.server
             self.server.node.releases.promote(server.node.release or self._release(server.managed, passed))
-        self._update(step=None, passed=None)
+        self._update(step=None, passed=None, balancer=None)
 
     def _release(self, managed: bool, smoke: Mapping[str, Any]) -> Release:
         server = self.server

@@ -21,6 +21,7 @@ from .systemd import DropIn, Unit
 
 MANAGERS = {"process": Manager, "commands": Commands, "systemd": Unit, "systemd_drop_in": DropIn}
 PORT_TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
+_NOTHING_RUNS: dict[str, Any] = {"server": None, "processes": [], "loading": False}
 _CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
 
 
@@ -51,14 +52,17 @@ class Service:
 
     def _record(self) -> dict[str, Any]:
         record = self.store.load("running")
-        return record if record.get("boot_id") == procs.boot_id() else {**record, "processes": [], "loading": False}
+        return record if record.get("boot_id") == procs.boot_id() else {**record, **_NOTHING_RUNS}
 
     def last_launch(self) -> Launch:
         record = self._record()
         return Launch(**record["launch"]) if "launch" in record else self.launch
 
+    def holder(self, port: int) -> Process | None:
+        return procs.listener(self.address, port)
+
     def listener(self) -> Process | None:
-        return procs.listener(self.address, self.launch.port) or procs.listener(self.address, self.last_launch().port)
+        return self.holder(self.launch.port) or self.holder(self.last_launch().port)
 
     def processes(self, server: Process | None) -> set[Process]:
         recorded = [Process(*each) for each in self._record()["processes"]]
@@ -73,7 +77,7 @@ class Service:
             return Running(server, True, True, record["generation"], last.identity())
         if not server:
             return Running()
-        if record["processes"][:1] == [[server.pid, server.start]] and "generation" in record:
+        if record.get("server") == [server.pid, server.start]:
             return Running(server, True, False, record["generation"], last.identity())
         started = server.started_at() + _CLOCK_SLACK
         same = started > record.get("started", started) and (ours or self._started_like(server, last))
@@ -105,7 +109,7 @@ class Service:
         server, last = self.listener(), self._manager(self.last_launch())
         members = self.processes(server)
         if members:  # noted first, for the run that resumes this one and finds only orphans
-            noted = [[each.pid, each.start] for each in sorted(members, key=lambda each: each != server)]
+            noted = [[each.pid, each.start] for each in members]
             self.store.save(
                 "running", {**self._record(), "boot_id": procs.boot_id(), "processes": noted, "loading": False}
             )
@@ -120,25 +124,27 @@ class Service:
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
             self._manager(last).retire()
         record = {"generation": generation, "launch": asdict(self.launch), "boot_id": procs.boot_id()}
-        self.store.save("running", {**record, "started": time.time(), "processes": [], "loading": True})
+        self.store.save("running", {**record, **_NOTHING_RUNS, "started": time.time(), "loading": True})
         self.manager.start()
 
     def wait_until_healthy(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+        started = time.monotonic()
         try:
             while not self.client.healthy():
                 if not self.manager.running():
                     raise Failure("The server exited while starting.")
-                if time.monotonic() > deadline:
+                waited = time.monotonic() - started
+                if waited > timeout:
                     raise Failure(f"The server didn't answer /health within {timeout:g} s (bi100_load_timeout).")
-                time.sleep(min(2, 0.2 + (timeout - deadline + time.monotonic()) / 100))
+                time.sleep(min(2, 0.2 + waited / 100))
         except Failure as failure:
             raise self.with_log(failure) from None
-        server = procs.listener(self.address, self.launch.port)
+        server = self.holder(self.launch.port)
         if not server or not self.manager.owns(server):
             raise Failure(f"Port {self.launch.port} answers, but not for our server: {server and describe(server)}.")
-        members = [[each.pid, each.start] for each in (server, *self.processes(server) - {server})]
-        self.store.save("running", {**self._record(), "processes": members, "loading": False})
+        members = [[each.pid, each.start] for each in self.processes(server)]
+        up = {"server": [server.pid, server.start], "processes": members, "loading": False}
+        self.store.save("running", {**self._record(), **up})
 
     def with_log(self, failure: Failure) -> Failure:
         log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env))
@@ -149,7 +155,7 @@ class Service:
         """vLLM 0.6.3 binds without SO_REUSEADDR, so wait until the same bind works for us."""
         deadline = time.monotonic() + PORT_TIMEOUT
         while True:
-            holder = procs.listener(self.address, self.launch.port)
+            holder = self.holder(self.launch.port)
             if holder:
                 raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
             try:

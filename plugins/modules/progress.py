@@ -45,7 +45,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"balancer_before": progress.balancer()}
     if name == "lock":
-        progress.lock(settings["holder"], settings["stale"], settings["pending"])
+        Progress(Server(node.as_it_runs())).lock(settings["holder"], settings["stale"], settings["pending"])
     elif name == "unlock":
         progress.unlock()
     else:

@@ -47,10 +47,10 @@ def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode sends no requests."}
     if not module.params["gate"]:
-        return gate.verify(Server(node), compare=False)
+        return gate.verify(Server(node.as_it_runs()), compare=False)
     with working(node, "smoke") as server:
         result = gate.verify(server, compare=True)
-        Progress(server).note("smoke", passed=result["smoke"])
+        Progress(server).note("smoke", passed={**result["smoke"], "prefill": result["prefill"]})
         return result
 
 

@@ -19,7 +19,7 @@ from .settings import Settings
 Result = dict[str, Any]
 _ENTERED = (
     *("generation", "patches", "installs", "files", "drift", "lost", "plan", "checks", "prefill", "smoke", "before"),
-    *("balancer", "serving", "resumed", "lock", "shares", "state_dir", "probe_like"),
+    *("balancer", "serving", "resumed", "lock", "shares", "state_dir", "probe_like", "notes"),
 )
 
 
@@ -101,7 +101,8 @@ class NodeAction(Action):
 
     def _enter(self, result: Result, started: float) -> None:
         record = self.record
-        record.update({key: result[key] for key in _ENTERED if key in result and (result[key] or key not in record)})
+        kept = {"checks"} & record.keys() if "error" in record else set()  # they may say why it was rolled back
+        record.update({key: result[key] for key in _ENTERED if key in result and key not in kept})
         record["changed"] = record.get("changed", False) or (bool(result.get("changed")) and self.module == "patches")
         step = {"step": " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))}
         times = {"started": round(started, 3), "finished": round(time.time(), 3), "seconds": result.get("seconds")}

@@ -1,0 +1,137 @@
+"""Run the linters and the tests, a few jobs at a time, and list what was skipped and why."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+from xml.etree import ElementTree
+
+from lab import containers, haproxy
+
+ROOT = Path(__file__).resolve().parent.parent
+NEEDS = {"containers": (containers.why_not_podman, containers.why_not_docker), "balancer": (haproxy.why_not,)}
+OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: list[str]
+    why_not: str | None = None
+
+
+@dataclass
+class Result:
+    counts: Counter[str] = field(default_factory=Counter)
+    skips: Counter[str] = field(default_factory=Counter)
+
+
+def pytest(*paths: str, env: str = "") -> Job:
+    python = f".cache/envs/{env}/bin/python" if env else sys.executable
+    return Job(" ".join(filter(None, (env, *paths))), [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths])
+
+
+def each_file(folder: str) -> list[Job]:
+    return [pytest(str(path.relative_to(ROOT))) for path in sorted((ROOT / folder).glob("test_*.py"))]
+
+
+def scenario(name: str) -> Job:
+    why_not = next(filter(None, (ask() for ask in NEEDS.get(name, ()))), None)
+    return Job(f"molecule {name}", ["molecule", "test", "--scenario-name", name], why_not)
+
+
+def lint() -> list[Job]:
+    return [
+        Job("ansible-lint", ["ansible-lint"]),
+        Job("mypy", ["mypy", "plugins", "files", "lab", "benchmarks", "scripts", "scripts/setup"]),
+        Job("ruff check", ["ruff", "check", ".", "scripts/setup"]),
+        Job("ruff format", ["ruff", "format", "--check", ".", "scripts/setup"]),
+        Job("reference", ["scripts/reference", "--check"]),
+    ]
+
+
+def parts() -> dict[str, list[Job]]:
+    """The slowest first, so that the last jobs are short ones."""
+    scenarios = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
+    return {
+        "containers": [scenario("containers"), pytest("tests/containers")],
+        "rolling": each_file("tests/rolling"),
+        "serving": each_file("tests/serving"),
+        "install": [pytest("tests/install")],
+        "lab": [pytest("tests/lab")],
+        "engine": [pytest("tests/engine"), pytest("tests/kernels")],
+        "unit": [pytest("tests/controller"), pytest("tests/node")],
+        "lint": lint(),
+        "molecule": [scenario(name) for name in scenarios if name != "containers"],
+        "engine310": [pytest("tests/engine", env="engine310")],
+        "node38": [pytest("tests/node", env="node38")],
+    }
+
+
+def run(job: Job) -> Result:
+    if job.why_not:
+        return Result(Counter(skipped=1), Counter([f"{job.name}: {job.why_not}"]))
+    started, result = time.monotonic(), Result()
+    with tempfile.TemporaryDirectory(prefix="bi100-") as folder:
+        junit = Path(folder, "junit.xml")
+        options = [f"--junitxml={junit}", f"--basetemp={folder}/tmp"] if "pytest" in job.command else []
+        env = {**os.environ, "OMP_NUM_THREADS": "1"}
+        del env["PYTHONPATH"]
+        done = subprocess.run([*job.command, *options], cwd=ROOT, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+        for case in ElementTree.parse(junit).iter("testcase") if junit.exists() else ():
+            tags = {child.tag for child in case}
+            result.counts[
+                "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
+            ] += 1
+            result.skips.update(f"{job.name}: {skip.get('message')}" for skip in case.iter("skipped"))
+    if done.returncode and not result.counts["failed"]:
+        result.counts["failed"] += 1
+    if not result.counts:
+        result.counts["passed"] += 1
+    output = done.stdout.decode(errors="replace") if done.returncode else ""
+    print(
+        f"{output}{'FAILED' if done.returncode else 'ok':6} {time.monotonic() - started:4.0f} s  {job.name}", flush=True
+    )
+    return result
+
+
+def main() -> None:
+    known = parts()
+    parser = argparse.ArgumentParser(prog="scripts/test", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(known)}; default: all but the last two")
+    parser.add_argument("--all", action="store_true", help="also node38 and engine310, which need micromamba")
+    parser.add_argument("--no-skips", action="store_true", help="fail on a skip, unless it is for want of a GPU")
+    parser.add_argument("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0)) + 1))
+    args = parser.parse_args()
+    for name in set(args.parts) - known.keys():
+        parser.error(f"unknown part {name!r}; choose from {', '.join(known)}")
+    chosen = [name for name in known if name in args.parts or args.all or not (args.parts or name in OTHER_PYTHONS)]
+    for name in set(chosen) & set(OTHER_PYTHONS):
+        subprocess.run([ROOT / "scripts/setup", name], check=True)
+
+    jobs, started = [job for name in chosen for job in known[name]], time.monotonic()
+    print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
+    with ThreadPoolExecutor(args.jobs) as pool:
+        results = list(pool.map(run, jobs))
+    counts = sum((result.counts for result in results), Counter())
+    skips = sum((result.skips for result in results), Counter())
+    for reason, count in skips.items():
+        print(f"skipped {count}: {reason}")
+    if not (args.parts or args.all):
+        print(f"not run: {' and '.join(OTHER_PYTHONS)}, which need other Pythons; --all runs them")
+    print(f"==> {(time.monotonic() - started) / 60:.1f} minutes")
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    if args.no_skips and any("CUDA" not in reason for reason in skips):
+        sys.exit("Only tests that need a CUDA device may be skipped.")
+    sys.exit(bool(counts["failed"]))
+
+
+if __name__ == "__main__":
+    main()

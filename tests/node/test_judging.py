@@ -1,0 +1,73 @@
+"""How answers and evidence are judged."""
+
+import json
+import os
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils import answers, evidence, procs
+from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils.runtime import Runtime
+
+
+def step(**top):
+    token = max(top, key=top.get)
+    return {"token": token, "logprob": top[token], "top": top}
+
+
+def record(rank=0, cached=5, **more):
+    fields = {"world_size": 1, "generation": "g", "path": "triton", "kernel": "k", "reason": "ok"}
+    return {**fields, "rank": rank, "cached_calls": {"k": cached}, **more}
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("-inf"), -9999.0, 0.5, None])
+def test_status_200_with_impossible_numbers_fails(number):
+    scores = {"tokens": ["a"], "token_logprobs": [number], "top_logprobs": [{"a": number}]}
+    with pytest.raises(Failure, match="can't be right"):
+        answers.parse({"choices": [{"logprobs": scores}]})
+
+
+@pytest.mark.parametrize("completion", [{}, {"choices": []}, {"choices": [{"logprobs": None}]}, "ok"])
+def test_status_200_without_tokens_fails(completion):
+    with pytest.raises(Failure, match="without tokens"):
+        answers.parse(completion)
+
+
+def test_answers_that_part_at_a_near_tie_are_close():
+    one, two = [step(a=-1.0, b=-1.01), step(x=-0.1)], [step(a=-1.02, b=-1.0), step(y=-5.0)]
+    assert answers.distance(one, two) == pytest.approx(0.02)
+    assert answers.distance([step(a=-0.1, b=-3.0)], [step(c=-0.1, d=-4.0)]) == pytest.approx(3.9)
+
+
+def test_the_gate_compares_with_the_last_good_record_of_the_same_model():
+    good = {"basis": "m", "answer": [step(a=-1.0)], "first_token_s": 10}
+    answers.judge({**good, "first_token_s": 19}, good, 0.25, 2)
+    answers.judge({"basis": "another", "answer": [step(b=-9.0)], "first_token_s": 99}, good, 0.25, 2)
+    with pytest.raises(Failure, match="bi100_first_token_ratio"):
+        answers.judge({**good, "first_token_s": 21}, good, 0.25, 2)
+    with pytest.raises(Failure, match="bi100_logprob_tolerance"):
+        answers.judge({**good, "answer": [step(a=-1.3)]}, good, 0.25, 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ranks", "path"),
+    [
+        ([], [record()], 1, "triton"),
+        ([record()], [record()], 1, "unknown"),
+        ([], [record()], 2, "unknown"),
+        ([], [record(world_size=2)], 1, "unknown"),
+        ([], [record(generation="older")], 1, "unknown"),
+        ([], [record(), record(1, path="fallback")], 2, "mixed"),
+    ],
+)
+def test_the_path_needs_fresh_evidence_from_every_rank(before, after, ranks, path):
+    assert evidence.prefill(before, after, ranks, "g")["path"] == path
+
+
+@pytest.mark.parametrize(
+    ("earlier", "boot", "count"), [(0, procs.boot_id(), 1), (1, procs.boot_id(), 0), (0, "old", 0)]
+)
+def test_evidence_of_an_earlier_boot_or_a_reused_process_id_is_ignored(tmp_path, earlier, boot, count):
+    me = procs.find(os.getpid())
+    (tmp_path / "evidence").mkdir()
+    (tmp_path / f"evidence/{me.pid}-{me.start - earlier}.json").write_text(json.dumps(record(boot_id=boot)))
+    assert len(Runtime(tmp_path).evidence([me])) == count

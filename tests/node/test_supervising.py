@@ -1,0 +1,77 @@
+"""Children that hang, die or linger. The check and the cards here are stand-ins: no card can be wedged on purpose."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils import procs
+from ansible_collections.bi100.fleet.plugins.module_utils.child import Deadlines
+from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils.installs import Interpreter
+from ansible_collections.bi100.fleet.plugins.module_utils.machine import Context, Machine
+from ansible_collections.bi100.fleet.plugins.module_utils.probe import Probe
+from ansible_collections.bi100.fleet.plugins.module_utils.runtime import Runtime
+from ansible_collections.bi100.fleet.plugins.module_utils.store import Store
+
+SAY = "import json, os, sys, time\ndef say(event, **more): print('BI100', json.dumps(dict(more, event=event)), flush=True)\n"
+CHECK = """
+print("INFO noise on standard output")
+known = json.load(sys.stdin)["known"]
+kernel = dict(fingerprint="ab", kernel="k", family="triton", card="Stand-in")
+if "ab" not in known:
+    say("begin", **kernel)
+    say("run")
+    {}
+say("verdict", **known.get("ab", dict(kernel, verdict="ok", reason="")))
+say("done", passed=True, path="fallback", reason="")
+"""
+GOOD_CARD, WEDGED_CARD = "say('done', passed=True)", "say('run', card='Card cuda:2'); time.sleep(60)"
+
+
+def probe(folder, launch="pass", card=GOOD_CARD):
+    (folder / "check.py").write_text(SAY + CHECK.format(launch))
+    interpreter = Interpreter(sys.executable, Context(dir=str(folder)))
+    return Probe(Machine(), Store(folder), Runtime(folder / "run"), interpreter, Deadlines(60, 1), SAY + card, 0.5, 4)
+
+
+@pytest.mark.parametrize(("launch", "verdict"), [("pass", "ok"), ("os.abort()", "crashed"), ("time.sleep(60)", "hung")])
+def test_a_verdict_is_kept_whatever_becomes_of_the_child(tmp_path, launch, verdict):
+    runner = probe(tmp_path, launch)
+    assert [kernel["verdict"] for kernel in runner.run("check", {"hung": []}, 60)["kernels"]] == [verdict]
+    assert runner.runtime.verdicts()["ab"]["verdict"] == verdict
+
+
+def test_the_card_is_checked_again_after_a_hang(tmp_path):
+    runner = probe(tmp_path, "time.sleep(60)", WEDGED_CARD)
+    with pytest.raises(Failure, match="Card cuda:2 is wedged") as failure:
+        runner.run("check", {"hung": []}, 60)
+    assert failure.value.details == {"wedged": True}
+    assert runner.runtime.hung() == [{"card": "Stand-in", "family": "triton"}]
+
+
+@pytest.mark.parametrize(("boot", "hangs"), [("an earlier one", 1), (procs.boot_id(), 0)])
+def test_a_kernel_that_took_the_node_down_counts_as_hung(tmp_path, boot, hangs):
+    runner = probe(tmp_path)
+    runner.store.save("trying", {"boot_id": boot, "kernel": {"fingerprint": "ab", "card": "c", "family": "triton"}})
+    runner.settle_reboot()
+    assert len(runner.runtime.hung()) == hangs
+
+
+def test_a_check_that_cannot_start_fails_with_its_last_words(tmp_path):
+    result = probe(tmp_path).run("no_such_check", {"hung": []}, 60)
+    assert not result["passed"]
+    assert "No module named no_such_check" in result["reason"]
+
+
+def test_orphans_are_found_by_their_marker_and_zombies_do_not_count(tmp_path):
+    marker = ("BI100_SERVER", str(tmp_path))
+    env = {**os.environ, marker[0]: marker[1]}
+    with subprocess.Popen(["sh", "-c", "trap '' TERM; sleep 60 & echo"], env=env, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        while procs.find(parent.pid):  # it ends, and stays a zombie until this block does
+            time.sleep(0.01)
+        (orphan,) = procs.family((), marker)
+        procs.end([orphan], 0.1)
+        assert not orphan.alive()
