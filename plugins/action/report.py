@@ -1,7 +1,9 @@
+from pathlib import Path
+
 from ansible.utils.display import Display
 
 from ..module_utils.errors import Refusal
-from ..plugin_utils import report, tables
+from ..plugin_utils import audit, metrics, report, tables
 from ..plugin_utils.action import Action, Result
 
 
@@ -9,13 +11,19 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        found = self.report()
-        Display().display(tables.outcomes(found))
+        auditing = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
+        found = audit.judge(self.report()) if auditing else self.report()
+        Display().display(tables.audit(found) if auditing else tables.outcomes(found))
         try:
             path = report.write(found, self.report_dir())
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the report: {error}. Check bi100_report_dir."}
-        Display().display(f"Report: {path}")
+        Display().display(f"Report: {path}\nPage:   {path.with_suffix('.html')}")
+        try:
+            if auditing and (file := self.read_settings("bi100_metrics_file")["bi100_metrics_file"]):
+                metrics.write(found, Path(file).absolute())
+        except (OSError, Refusal) as error:
+            return {"failed": True, "msg": f"Can't write the metrics: {error}. Check bi100_metrics_file."}
         failures = {each["node"]: f"{each['outcome']}: {each['message']}" for each in found["attention"]}
         if found["halted"] and not failures:
             failures = {

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils import disk
+from ..module_utils.store import Store
+from .page import document
 
 SCHEMA = 1
 _FIELDS = (
     *("generation", "patches", "installs", "plan", "checks", "prefill", "smoke", "before", "balancer", "steps"),
-    *("files", "drift", "lost"),
+    *("files", "drift", "lost", "notes", "findings", "traits"),
 )
 _NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not smoked in this run", "ranks": []}
 
@@ -75,6 +77,7 @@ def build(
         "ok": not attention and not halted,
         "halted": halted,
         "run": run,
+        "audit": False,
         "check_mode": check_mode,
         "started": round(started, 3),
         "finished": round(time.time(), 3),
@@ -83,10 +86,22 @@ def build(
     }
 
 
+def _json(value: object, levels: int, margin: str = "") -> str:
+    """Indent only the outer levels. With `indent`, json.dumps is several times slower, and its text twice as long."""
+    if not (levels and value and isinstance(value, dict)):
+        return json.dumps(value)
+    inner = f"{margin}  "
+    lines = ",\n".join(f"{inner}{json.dumps(key)}: {_json(each, levels - 1, inner)}" for key, each in value.items())
+    return f"{{\n{lines}\n{margin}}}"
+
+
 def write(report: Mapping[str, Any], folder: Path) -> Path:
-    """Returns the kept copy."""
-    data = json.dumps(report, indent=1).encode() + b"\n"
-    kept = folder / f"{report['run']}.json"
-    for path in (kept, folder / "latest.json"):
-        disk.save(path, data, 0o644)
-    return kept
+    """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
+    names = ["audit"] if report["audit"] else [report["run"], "latest"]
+    texts = {"json": _json(report, levels=3), "html": document.render(report)}
+    with Store(folder).locked():
+        for suffix, text in texts.items():
+            data = f"{text}\n".encode(errors="backslashreplace")
+            for name in names:
+                disk.save(folder / f"{name}.{suffix}", data, 0o644)
+    return folder / f"{names[0]}.json"

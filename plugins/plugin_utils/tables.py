@@ -6,70 +6,100 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from . import wording
+from .wording import Node
+
+_WIDEST_CELL = 160
+_OPTIONAL = ("CHECKS",)  # columns that are left out when they are empty
+
+
+def _line(value: object) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value or "-").partition("\n")[0])
+
 
 def _cell(value: object) -> str:
-    line = re.sub(r"[\x00-\x1f\x7f]", " ", str(value or "-").partition("\n")[0])
-    return line if len(line) <= 160 else f"{line[:157]}..."
+    line = _line(value)
+    return line if len(line) <= _WIDEST_CELL else f"{line[: _WIDEST_CELL - 3]}..."
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [header, *([_cell(value) for value in row] for row in rows)]
+def _table(rows: Sequence[Mapping[str, object]]) -> list[str]:
+    header = [name for name in (rows[0] if rows else ()) if name not in _OPTIONAL or any(row[name] for row in rows)]
+    cells = [header, *([_cell(row[name]) for name in header] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
-def _notes(nodes: Mapping[str, Any]) -> list[str]:
-    return sorted({note for node in nodes.values() for note in node.get("plan", {}).get("notes", ())})
+def _paragraphs(*paragraphs: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def _install(install: Mapping[str, str]) -> str:
-    versions = dict.fromkeys((install["was"], install["version"]))
-    return f"{install['path']} {' -> '.join(versions)}"
+def _changes(node: Node) -> str:
+    planned = node.get("plan", {})
+    changed = [
+        f"{'-' if new['state'] == 'absent' else '+'}{patch}"
+        for patch, new in planned.get("patches", {}).items()
+        if (new["state"] == "absent") != (node["patches"].get(patch, new)["state"] == "absent")
+        and new["state"] != "not_applicable"
+    ]
+    why = f"{node['outcome']}: {node['message']}" if node["outcome"] in ("refused", "unreachable") else node["message"]
+    drift = f"replaces hand edits in {', '.join(planned['drift'])}" if planned.get("drift") else ""
+    patches = " ".join(changed) if len(changed) < 4 else f"{len(changed)} patches"
+    return "; ".join(filter(None, (why, patches, drift))) or "none"
+
+
+def _locations(nodes: Mapping[str, Node]) -> list[str]:
+    """Paths are long and mostly alike, so each stands once, under the table."""
+    found = [(each["path"], name) for name, node in nodes.items() for each in node.get("installs", {}).values()]
+    by_path = wording.grouped(found, lambda pair: pair[0])
+    return [_line(f"{wording.some([name for _, name in pairs])}: {path}") for path, pairs in by_path.items()]
 
 
 def plan(report: Mapping[str, Any]) -> str:
-    rows = []
-    for name, node in report["nodes"].items():
-        planned = node.get("plan", {})
-        generations = dict.fromkeys(filter(None, (node["generation"], planned.get("generation"))))
-        changed = [
-            f"{'-' if new['state'] == 'absent' else '+'}{patch}"
-            for patch, new in planned.get("patches", {}).items()
-            if (new["state"] == "absent") != (node["patches"].get(patch, new)["state"] == "absent")
-            and new["state"] != "not_applicable"
-        ]
-        why = (
-            f"{node['outcome']}: {node['message']}"
-            if node["outcome"] in ("refused", "unreachable")
-            else node["message"]
-        )
-        drift = f"replaces hand edits in {', '.join(planned['drift'])}" if planned.get("drift") else ""
-        patches = " ".join(changed) if len(changed) < 4 else f"{len(changed)} patches"
-        rows.append(
-            (
-                *(name, node["wave"], "yes" if planned.get("restart") else "no", " -> ".join(generations)),
-                ", ".join(map(_install, node.get("installs", {}).values())),
-                "; ".join(filter(None, (why, patches, drift))) or "none",
-            )
-        )
-    header = ("NODE", "WAVE", "RESTART", "GENERATION", "INSTALL", "CHANGES")
-    return "\n".join([*_table(header, rows), *_notes(report["nodes"])])
+    rows = [
+        {
+            "NODE": name,
+            "WAVE": node["wave"],
+            "RESTART": "yes" if planned.get("restart") else "no",
+            "GENERATION": " -> ".join(dict.fromkeys(filter(None, (node["generation"], planned.get("generation"))))),
+            "INSTALL": wording.installs(node),
+            "CHANGES": _changes(node),
+        }
+        for name, node in report["nodes"].items()
+        for planned in [node.get("plan", {})]
+    ]
+    return _paragraphs(_table(rows), _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))])
 
 
 def outcomes(report: Mapping[str, Any]) -> str:
-    rows = []
-    for name, node in report["nodes"].items():
-        prefill, seconds = node["prefill"], node.get("smoke", {}).get("first_token_s")
-        smoked = "smoke" in node
-        checks = [
-            f"{patch}: {check['path']}"
-            for patch, check in node.get("checks", {}).items()
-            if patch != "prefill_dispatch"
-        ]
-        reason = node["message"] or "; ".join([prefill["reason"]] * smoked + checks)
-        path = smoked and prefill["path"]
-        rows.append((name, node["outcome"], path, prefill["kernel"], seconds and f"{seconds * 1000:.0f} ms", reason))
-    first = [f"{each['node']}: {_cell(each['message'])}" for each in report["attention"]]
-    halted = [f"Halted: {report['halted']}"] if report["halted"] else []
-    table = _table(("NODE", "OUTCOME", "PATH", "KERNEL", "FIRST TOKEN", "REASON"), rows)
-    return "\n".join([*first, *halted, *[""] * bool(first or halted), *table])
+    rows = [
+        {
+            "NODE": name,
+            "OUTCOME": node["outcome"],
+            "PATH": wording.observed(node) and node["prefill"]["path"],
+            "KERNEL": node["prefill"]["kernel"],
+            "CHECKS": " ".join(f"{patch}={verdict}" for patch, verdict in wording.checks(node).items()),
+            "FIRST TOKEN": seconds and wording.duration(seconds),
+            "REASON": wording.reason(node),
+        }
+        for name, node in report["nodes"].items()
+        for _, seconds in [wording.first_token(node)]
+    ]
+    first = [_line(f"{each['node']}: {each['message']}") for each in report["attention"]]
+    halted = [_line(f"Halted: {report['halted']}")] if report["halted"] else []
+    return _paragraphs(first + halted, _table(rows), [*map(_line, wording.notes(report["nodes"]))])
+
+
+def audit(report: Mapping[str, Any]) -> str:
+    nodes = report["nodes"]
+    found = [_line(f"{name}: {each['message']}") for name, node in nodes.items() for each in node["findings"]]
+    rows = [
+        {
+            "NODE": name,
+            "GENERATION": node["generation"],
+            "PATH": node["prefill"]["path"],
+            "KERNEL": node["prefill"]["kernel"],
+            "FINDINGS": ", ".join(each["kind"] for each in node["findings"]) or "none",
+        }
+        for name, node in nodes.items()
+    ]
+    return _paragraphs(found, _table(rows))

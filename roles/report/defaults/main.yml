@@ -3,3 +3,10 @@
 
 # A folder on the controller. A relative one starts at the current directory.
 bi100_report_dir: reports
+
+# A file on the controller, such as `bi100.prom`, to which `audit.yml` writes Prometheus metrics.
+# bi100_metrics_file:
+
+# `audit.yml` compares the nodes that have the same name here. By default, it compares those that are in the same
+# inventory groups.
+# bi100_audit_group:

@@ -1,6 +1,7 @@
 ---
 - name: Write the report # noqa: run-once[task]
   bi100.fleet.report:
+    audit: "{{ __bi100_audit | default(false) }}"
   run_once: true
   register: __bi100_report
 

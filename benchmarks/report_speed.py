@@ -1,0 +1,46 @@
+"""How long a report takes to build, tabulate and write, as JSON and as a page. The target is 2 s for 1,000 nodes.
+
+Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/report_speed.py
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ansible_collections.bi100.fleet.plugins.plugin_utils import report, tables
+
+from tests.support import reports
+
+TARGET_NODES, TARGET_SECONDS = 1000, 2.0
+REPEATS = 5
+
+
+def measure(size: int, folder: Path) -> float:
+    run, started, records, waves, halted = reports.fleet(size)
+    ledger = {name: json.dumps(record) for name, record in records.items()}
+    times = []
+    for _ in range(REPEATS):
+        begun = time.perf_counter()
+        found = report.build(run, started, {name: json.loads(text) for name, text in ledger.items()}, waves, halted)
+        tables.outcomes(found)
+        report.write(found, folder)
+        times.append(time.perf_counter() - begun)
+    return statistics.median(times)
+
+
+def main() -> None:
+    print("NODES  SECONDS  MS A NODE  JSON MB  PAGE MB")
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (10, 100, TARGET_NODES):
+            seconds = measure(size, Path(folder))
+            data, page = (Path(folder, f"latest.{suffix}").stat().st_size / 1e6 for suffix in ("json", "html"))
+            print(f"{size:5}  {seconds:7.3f}  {seconds / size * 1000:9.2f}  {data:7.2f}  {page:7.2f}")
+    if seconds > TARGET_SECONDS:
+        sys.exit(f"Missed: the target is {TARGET_SECONDS:g} s.")
+
+
+if __name__ == "__main__":
+    main()

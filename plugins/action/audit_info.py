@@ -1,0 +1,14 @@
+from ..module_utils.store import fingerprint
+from ..plugin_utils import catalog
+from ..plugin_utils.action import NodeAction, Result
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        """The `traits` say which other nodes this one can be compared with."""
+        group = self.settings["bi100_audit_group"] or ", ".join(sorted(self.variables["group_names"]))
+        traits = {"group": group, "settings": fingerprint(catalog.select(self.settings))}
+        result = self.call()
+        if not result.get("failed"):
+            self.record.update(findings=result["findings"], traits={**traits, "kernels": result.pop("kernels")})
+        return result

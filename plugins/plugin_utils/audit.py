@@ -1,0 +1,86 @@
+"""An audit's report: each node's own findings, and how it differs from the other nodes of its group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import wording
+from .wording import Node
+
+KINDS = ("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "fell_back", "differs")
+
+
+@dataclass(frozen=True)
+class Aspect:
+    """Something on which the nodes of a group should agree, if they have the same `peers`. None is not compared."""
+
+    name: str
+    value: Callable[[Node], frozenset[str] | None]
+    peers: Callable[[Node], Hashable]
+
+
+def _patches(node: Node) -> frozenset[str]:
+    return frozenset(name for name, patch in node["patches"].items() if patch["state"] != "absent")
+
+
+def _path(node: Node) -> frozenset[str] | None:
+    return frozenset([node["prefill"]["path"]]) if node["prefill"]["ranks"] else None
+
+
+def _versions(node: Node) -> frozenset[str]:
+    return frozenset(f"{package} {each['version']}" for package, each in node["installs"].items())
+
+
+# One difference brings about those below it, so only a node's first is named.
+_ASPECTS = (
+    Aspect("patches", _patches, lambda node: None),
+    Aspect("version", _versions, lambda node: None),
+    Aspect("generation", lambda node: frozenset([node["generation"]]), lambda node: node["traits"]["settings"]),
+    Aspect("prefill path", _path, lambda node: (node["generation"], node["traits"]["kernels"])),
+)
+
+
+def _odd_ones(nodes: Mapping[str, Node], aspect: Aspect) -> Iterator[tuple[str, str]]:
+    """Those outside the largest camp of their peers. Where two camps tie, that is all of them."""
+    values = {name: value for name, node in nodes.items() if (value := aspect.value(node)) is not None}
+    for peers in wording.grouped(values, lambda n: (nodes[n]["traits"]["group"], aspect.peers(nodes[n]))).values():
+        camps = sorted(wording.grouped(peers, values.__getitem__).values(), key=len, reverse=True)
+        tied = len(camps) > 1 and len(camps[0]) == len(camps[1])
+        for camp in camps if tied else camps[1:]:
+            others = camps[1] if camp is camps[0] else camps[0]
+            ours, theirs = values[camp[0]], values[others[0]]
+            sides = {"has": ours - theirs, "lacks": theirs - ours}
+            how = " and ".join(f"{verb} {wording.some(sorted(what))}" for verb, what in sides.items() if what)
+            yield from ((name, f"Differs from {wording.some(others, 2)} in its {aspect.name}: {how}.") for name in camp)
+
+
+def _differences(nodes: Mapping[str, Node]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for aspect in _ASPECTS:
+        found.update(_odd_ones({name: node for name, node in nodes.items() if name not in found}, aspect))
+    return found
+
+
+def judge(report: Mapping[str, Any]) -> dict[str, Any]:
+    """`report` is that of a run of `audit_info`. A node with a finding of its own is no yardstick for the others."""
+    differences = _differences({name: node for name, node in report["nodes"].items() if node.get("findings") == []})
+    nodes = {}
+    for name, node in report["nodes"].items():
+        unreachable = node["outcome"] == "unreachable"
+        unread = {"kind": "unreachable" if unreachable else "error", "message": node["message"] or "It wasn't audited."}
+        findings = node.get("findings", [unread])
+        if name in differences:
+            findings = [{"kind": "differs", "message": differences[name]}]
+        outcome = "unreachable" if unreachable else "failed" if findings else "unchanged"
+        message = " ".join(each["message"] for each in findings)
+        nodes[name] = {**node, "outcome": outcome, "message": message, "findings": findings}
+    urgency = {
+        n: min(KINDS.index(f["kind"]) for f in node["findings"]) for n, node in nodes.items() if node["findings"]
+    }
+    attention = [
+        {"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]}
+        for name in sorted(urgency, key=urgency.__getitem__)
+    ]
+    return {**report, "audit": True, "attention": attention, "ok": not attention, "nodes": nodes}

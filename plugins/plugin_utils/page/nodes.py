@@ -1,0 +1,75 @@
+"""A line for each node, which opens to its ranks and its verdicts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import wording
+from ..wording import Node
+from . import probes
+from .markup import Html, anchor, bar, label, section, table, tag
+
+_HEADER = ("Node", "Outcome", "Path by rank", "Reason", "First token: before, after")
+_FILTER = Html('<input id="filter" type="search" aria-label="Filter nodes" placeholder="Filter by name, path, reason">')
+
+
+def _calls(by_kernel: Mapping[str, int] | None) -> str:
+    return ", ".join(f"{kernel} {calls:,}" for kernel, calls in (by_kernel or {}).items())
+
+
+def _path(node: Node) -> Html:
+    prefill = node["prefill"]
+    ranks = [
+        tag("i.rank", rank["rank"], kind=rank["path"], title=f"{rank['path']}: {rank['reason']}")
+        for rank in prefill["ranks"]
+    ]
+    path = tag("b", prefill["path"], kind=prefill["path"]) if wording.observed(node) else None
+    checks = (label(verdict, f"{patch}: {verdict}") for patch, verdict in wording.checks(node).items())
+    return tag("span.labels", ranks, path, tag("span.hint", prefill["kernel"]), checks)
+
+
+def _first_token(node: Node, longest: float) -> Html:
+    sides = zip(("before", "after"), wording.first_token(node), strict=True)
+    return tag("span.bars", ((tag("span", wording.duration(s)), bar(s / longest, side)) for side, s in sides if s))
+
+
+def _details(node: Node) -> Html:
+    ranks = [
+        (r["rank"], label(r["path"]), r["kernel"], _calls(r["calls"]), _calls(r["cached_calls"]), r["reason"])
+        for r in node["prefill"]["ranks"]
+    ]
+    places = [f"{package} {each['version']} in {each['path']}" for package, each in node.get("installs", {}).items()]
+    generation = [f"generation {node['generation']}"] if node["generation"] else []
+    wave = [f"wave {node['wave']}"] if node["wave"] else []
+    return tag(
+        "div.inside",
+        tag("p.hint", " · ".join(wave + generation + places)),
+        tag("pre", node["message"]) if node["message"] else None,
+        table(("Rank", "Path", "Kernel", "Calls", "On cached context", "Reason"), ranks) if ranks else None,
+        probes.of_node(node),
+    )
+
+
+def _line(name: str, node: Node, longest: float) -> Html:
+    states = [each["kind"] for each in node.get("findings", ())] or [node["outcome"]]
+    summary = tag(
+        "summary.line",
+        tag("b", name),
+        tag("span.labels", map(label, states)),
+        _path(node),
+        tag("span.reason", wording.reason(node).partition("\n")[0]),
+        _first_token(node, longest),
+    )
+    return tag("details.node", summary, _details(node), id=anchor(name))
+
+
+def render(report: Mapping[str, Any]) -> Html:
+    nodes = report["nodes"]
+    urgent = {each["node"]: place for place, each in enumerate(report["attention"])}
+    order = sorted(nodes, key=lambda name: (urgent.get(name, len(urgent)), nodes[name]["prefill"]["path"] != "mixed"))
+    longest = max((seconds or 0 for node in nodes.values() for seconds in wording.first_token(node)), default=0)
+    header = tag("div.line.header", (tag("span", title) for title in _HEADER))
+    lines = (_line(name, nodes[name], longest) for name in order)
+    hint = tag("span", wording.count(len(nodes)), id="shown"), _FILTER
+    return section("nodes", "Prefill paths", hint, tag("div.card.scrolls", header, lines))

@@ -1,0 +1,72 @@
+"""What the terminal's tables and the page say in the same words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+Node = Mapping[str, Any]  # one of a report's `nodes`
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def count(number: int, noun: str = "node") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    if seconds < 59.95:
+        return f"{seconds:.3g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    larger, smaller = (f"{minutes // 60} h", minutes % 60) if minutes >= 60 else (f"{minutes} min", rest)
+    return f"{larger} {smaller} {'min' if minutes >= 60 else 's'}" if smaller else larger
+
+
+def notes(nodes: Mapping[str, Node]) -> list[str]:
+    return sorted({note for n in nodes.values() for part in (n, n.get("plan", {})) for note in part.get("notes", ())})
+
+
+def installs(node: Node) -> str:
+    found = node.get("installs", {}).items()
+    return ", ".join(f"{name} {' -> '.join(dict.fromkeys((each['was'], each['version'])))}" for name, each in found)
+
+
+def observed(node: Node) -> bool:
+    """Whether the run looked for the node's prefill path."""
+    return "smoke" in node or "findings" in node
+
+
+def first_token(node: Node) -> tuple[float | None, float | None]:
+    """Seconds in the last good record, and in this run."""
+    return node.get("before", {}).get("first_token_s"), node.get("smoke", {}).get("first_token_s")
+
+
+def checks(node: Node) -> dict[str, str]:
+    """The verdict of each check. The prefill probe's is left out where a request has shown the path."""
+    return {
+        patch: check["path"] if check["passed"] else "failed"
+        for patch, check in node.get("checks", {}).items()
+        if patch != "prefill_dispatch" or not node["prefill"]["ranks"]
+    }
+
+
+def reason(node: Node) -> str:
+    if node["message"]:
+        return str(node["message"])
+    checked = [node["checks"][patch]["reason"] for patch in checks(node)]
+    telling = observed(node) and (node["prefill"]["ranks"] or not checked or "prefill_dispatch" in node["patches"])
+    return str(node["prefill"]["reason"]) if telling else "; ".join(checked)
