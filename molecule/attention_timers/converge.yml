@@ -1,0 +1,8 @@
+---
+- name: Use the role alone
+  hosts: inference
+  gather_facts: false
+  roles:
+    - role: bi100.fleet.attention_timers
+      vars:
+        bi100_profile: true
