@@ -32,7 +32,6 @@ def probe(server: Server, hung: Sequence[Mapping[str, str]], card_script: str) -
         server.flags().ranks(),
     )
     request = {"model": server.shapes(), "hung": list(hung), "risky": settings["probe_risky_kernels"]}
-    server.prepare_runtime()
     runner.settle_reboot()
     if settings["probe_again"]:
         server.runtime.forget(server.runtime.verdicts())
@@ -53,6 +52,8 @@ def probe(server: Server, hung: Sequence[Mapping[str, str]], card_script: str) -
         used = {kernel["fingerprint"] for check in checks.values() for kernel in check["kernels"]}
         store.save("probe", {"used": sorted(used.union(last.get("used", [])))})
     store.save("probe", {**store.load("probe"), "key": server.probe_key(), "checks": checks})
+    if server.node.contained and (settings["probe_again"] or not settings["locked"]):
+        server.prepare_runtime()  # takes the verdicts into the container, which else the rollout's start does
     return checks
 
 

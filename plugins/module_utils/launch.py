@@ -16,6 +16,7 @@ from .store import fingerprint
 
 KEY = "VLLM_API_KEY"
 MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
+WHOLE, IMAGE = "container", "image"  # the managers of a container that is its server: the site's own, and one of ours
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Launch:
     stop_command: Sequence[str] = field(default=(), repr=False)
     log: str = ""
     found: bool = False  # as we found it: the site's own unit or commands start it, with nothing of ours
+    container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see container_launch
 
     def context(self, **more_env: str) -> Context:
         return Context({**self.env, **more_env}, self.dir, self.user)
@@ -39,7 +41,8 @@ class Launch:
         return self.env.get(KEY) or Flags(self.command).get("--api-key") or ""
 
     def identity(self) -> str:
-        return fingerprint(asdict(self))
+        # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
+        return fingerprint(self.container["id"] if self.manager == WHOLE else asdict(self))
 
     def interpreter(self, python: str) -> Interpreter:
         """Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder."""
@@ -52,23 +55,23 @@ class Launch:
 
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
     """Move vLLM's key from the command, where `ps` and the server's own log would show it, to the environment."""
-    words = list(command)
-    found = position(words, "--api-key") if Flags(words).is_vllm() else None
+    rest = list(command)
+    found = position(rest, "--api-key") if Flags(rest).is_vllm() else None
     if not found:
-        return {"command": words, "env": dict(env)}
-    del words[found[0]]
-    return without_key(words, {KEY: found[1], **env})
+        return {"command": rest, "env": dict(env)}
+    del rest[found[0]]
+    return without_key(rest, {KEY: found[1], **env})
 
 
-def _words(settings: Mapping[str, Any], name: str) -> list[str]:
+def words(settings: Mapping[str, Any], name: str) -> list[str]:
     value = settings[name] or []
     try:
-        words = shlex.split(value.replace("\\\n", "")) if isinstance(value, str) else [*map(_text, value)]
+        listed = shlex.split(value.replace("\\\n", "")) if isinstance(value, str) else [*map(_text, value)]
     except (ValueError, TypeError) as error:
         raise Refusal(f"bi100_{name} is neither a list of words nor a command line: {error}.") from None
-    if any("\0" in word for word in words):
+    if any("\0" in word for word in listed):
         raise Refusal(f"bi100_{name} holds a NUL character.")
-    return words
+    return listed
 
 
 def _text(value: object) -> str:
@@ -85,7 +88,7 @@ def declared(settings: Mapping[str, Any], patch_env: Mapping[str, str] | None = 
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or isinstance(value, (dict, list)) or "\0" in str(value):
             raise Refusal(f"{name!r} in bi100_env or bi100_service_env is not a variable's name with a plain value.")
     env = {name: _text(value) for name, value in given.items() if value is not None}
-    command = _words(settings, "service_command")
+    command = words(settings, "service_command")
     manager = settings["service_manager"]
     return Launch(
         manager=manager,
@@ -94,7 +97,7 @@ def declared(settings: Mapping[str, Any], patch_env: Mapping[str, str] | None = 
         user=settings["service_user"] or "",
         port=settings["service_port"] or Flags(command).number("--port", 8000),
         unit=re.sub(r"\.service$", "", settings["service_unit"]) + ".service" if manager.startswith("systemd") else "",
-        start_command=_words(settings, "service_start_command"),
-        stop_command=_words(settings, "service_stop_command"),
+        start_command=words(settings, "service_start_command"),
+        stop_command=words(settings, "service_stop_command"),
         log=settings["service_log"] or "",
     )

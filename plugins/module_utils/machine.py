@@ -48,6 +48,11 @@ class Machine:
     def tidy(self, paths: Iterable[str]) -> None:
         disk.tidy(paths)
 
+    def environment(self, context: Context) -> Mapping[str, str]:
+        """All that a program would be started with."""
+        user = account(context.user)
+        return {"PATH": _PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
+
     def spawn(self, command: Sequence[str], context: Context, **streams: Any) -> subprocess.Popen[bytes]:
         """Start a program in a session of its own. Nothing of the login's environment reaches it."""
         user = account(context.user)
@@ -60,11 +65,10 @@ class Machine:
             os.setgid(user.pw_gid)
             os.setuid(user.pw_uid)
 
-        env = {"PATH": _PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
         try:
             return subprocess.Popen(
                 command,
-                env=env,
+                env=self.environment(context),
                 cwd=context.dir,
                 start_new_session=True,
                 preexec_fn=become if switch else None,

@@ -9,7 +9,7 @@ from typing import Any, Mapping
 from .errors import Refusal
 from .flags import Flags
 from .launch import Launch
-from .machine import Machine, account
+from .machine import Machine
 
 KEYS = (
     *("heads", "kv_heads", "head_size", "dtype", "block_size", "kv_cache_dtype", "sliding_window"),
@@ -25,12 +25,13 @@ def _read(machine: Machine, path: str) -> bytes:
 
 def read_config(machine: Machine, launch: Launch, flags: Flags) -> dict[str, Any]:
     """From the model's folder, or from Hugging Face's cache where the model is given by name."""
-    name, env = flags.model(), launch.env
-    home = env.get("HF_HOME") or f"{env.get('HOME') or account(launch.user).pw_dir}/.cache/huggingface"
-    cache = f"{env.get('HF_HUB_CACHE') or f'{home}/hub'}/models--{name.replace('/', '--')}"
+    name = flags.model()
     path = os.path.join(launch.dir, name, "config.json")
     data = _read(machine, path) if name else b""
     if name and not data:
+        env = machine.environment(launch.context())
+        home = env.get("HF_HOME") or f"{env.get('HOME')}/.cache/huggingface"
+        cache = f"{env.get('HF_HUB_CACHE') or f'{home}/hub'}/models--{name.replace('/', '--')}"
         revision = flags.get("--revision") or "main"
         revision = _read(machine, f"{cache}/refs/{revision}").decode().strip() or revision
         data = _read(machine, f"{cache}/snapshots/{revision}/config.json")

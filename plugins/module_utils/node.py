@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 from urllib.parse import quote
 
 from . import launch
 from .errors import Refusal
-from .launch import Launch
+from .launch import WHOLE, Launch
 from .machine import Machine
 from .patcher import Patcher, Selection
 from .releases import Release, Releases
 from .store import Store
+
+if TYPE_CHECKING:
+    from .container_node import Contained
 
 
 @dataclass
@@ -26,17 +29,28 @@ class Node:
 
     settings: Mapping[str, Any]
     target: str = "inventory"
+    pinned: Launch | None = None  # takes the place of what the settings declare
+
+    @cached_property
+    def contained(self) -> Contained | None:
+        if self.settings["container"]:
+            from .container_node import Contained  # only here, so that a plain host doesn't compile it
+
+            return Contained(self)
+        if self.settings["container_image"] or self.settings["service_manager"] == WHOLE:
+            raise Refusal("Set bi100_container to the name of the server's container.")
+        return None
 
     @cached_property
     def machine(self) -> Machine:
-        return Machine()
+        return self.contained.machine if self.contained else Machine()
 
     @cached_property
     def store(self) -> Store:
         folder = Path(self.settings["state_dir"]).expanduser()
         if not folder.is_absolute():
             raise Refusal(f"bi100_state_dir must be an absolute path, not {folder}.")
-        return Store(folder)
+        return Store(folder / "containers" / self.contained.name if self.contained else folder)
 
     @cached_property
     def server_store(self) -> Store:
@@ -54,10 +68,25 @@ class Node:
 
     @cached_property
     def declared(self) -> Launch:
-        return launch.declared(self.settings)
+        return self.launch_with({})
+
+    def launch_with(self, patch_env: Mapping[str, str]) -> Launch:
+        if self.contained:
+            return self.pinned or self.contained.declared(patch_env)
+        return launch.declared(self.settings, patch_env)
+
+    @cached_property
+    def kept(self) -> Launch | None:
+        """The launch of the release to return to, if anything served then."""
+        if self.pinned or not self.release.get("launch"):
+            return self.pinned
+        kept = Launch(**self.release["launch"])
+        return self.contained.restored(kept) if self.contained else kept
 
     @cached_property
     def patcher(self) -> Patcher:
+        if self.contained:
+            return self.contained.patcher()
         interpreter = self.declared.interpreter(self.settings["python"])
         return Patcher(self.machine, self.store, interpreter, str(self.store.folder / "runtime"))
 
@@ -65,3 +94,11 @@ class Node:
         if self.release:
             return self.patcher.restoring(self.release["sets"])
         return Selection.load(self.settings["selection"])
+
+    def as_it_runs(self) -> Node:
+        """This node, but on the image of its present container, where the inventory may name another."""
+        running = self.contained and self.contained.running()
+        return replace(self, pinned=running) if running else self
+
+    def notes(self) -> list[str]:
+        return self.contained.notes() if self.contained else []

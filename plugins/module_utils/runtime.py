@@ -12,6 +12,7 @@ from typing import Any, Iterable, Mapping
 
 from . import disk, procs
 from .errors import Failure
+from .machine import account
 from .procs import Process
 from .store import Store
 
@@ -21,16 +22,20 @@ class Runtime:
         self.folder = folder
         self._verdicts = Store(folder / "verdicts")
 
-    def prepare(self, uid: int, gid: int) -> None:
+    def prepare(self, user: str) -> None:
         """Let the service's user write, and drop the evidence of processes that have ended."""
         for name in ("marks", "evidence"):
-            disk.make_folder(self.folder / name)
-            if (self.folder / name).stat().st_uid != uid:
-                os.chown(self.folder / name, uid, gid)
+            self._share(self.folder / name, user)
         starts = {str(process.start) for process in procs.everyone()}
         for path in self.folder.glob("evidence/*.json"):
             if path.stem.rpartition("-")[2] not in starts:
                 path.unlink(missing_ok=True)
+
+    def _share(self, folder: Path, user: str) -> None:
+        owner = account(user)
+        disk.make_folder(folder)
+        if folder.stat().st_uid != owner.pw_uid:
+            os.chown(folder, owner.pw_uid, owner.pw_gid)
 
     def verdicts(self) -> dict[str, dict[str, Any]]:
         return {name: self._verdicts.load(name) for name in self._verdicts.names()}
@@ -56,9 +61,12 @@ class Runtime:
 
     def evidence(self, processes: Iterable[Process]) -> list[dict[str, Any]]:
         """The records of these live processes, by rank. One of an earlier boot or of a reused id has another name."""
-        paths = (self.folder / "evidence" / f"{process.own_pid()}-{process.start}.json" for process in processes)
-        records = (_read(path) for path in paths if path.exists())
+        records = self._records(f"{process.own_pid()}-{process.start}.json" for process in processes)
         return sorted((r for r in records if r.get("boot_id") == procs.boot_id()), key=lambda record: record["rank"])
+
+    def _records(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        paths = (self.folder / "evidence" / name for name in names)
+        return [_read(path) for path in paths if path.exists()]
 
 
 def _read(path: Path) -> dict[str, Any]:

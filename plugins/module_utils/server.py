@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from . import launch, model
+from . import model
 from .flags import Flags
-from .launch import Launch
-from .machine import account
+from .launch import IMAGE, Launch
 from .node import Node
 from .patcher import KEEP, Plan, Selection
 from .runtime import Runtime
@@ -26,7 +25,15 @@ class Server:
     def __init__(self, node: Node, selection: Selection = KEEP) -> None:
         self.node, self.selection, self.settings = node, selection, node.settings
         self.store = node.server_store
-        self.runtime = Runtime(node.store.folder / "runtime")
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        folder = self.node.store.folder / "runtime"
+        if not self.node.contained:
+            return Runtime(folder)
+        from .container_runtime import runtime_of
+
+        return runtime_of(self.node.contained.machine, folder)
 
     @cached_property
     def plan(self) -> Plan:
@@ -35,12 +42,13 @@ class Server:
     @cached_property
     def launch(self) -> Launch:
         if self.node.release:
-            kept = self.node.release["launch"]
-            return Launch(**kept) if kept else replace(self.node.declared, manager="none")
-        patches = self.plan.active()
-        wanted = launch.declared(self.settings, {k: v for patch in patches for k, v in patch.environment.items()})
+            return self.node.kept or replace(self.node.declared, manager="none")
+        patches, wanted = self.plan.active(), self.node.launch_with(self.patch_env())
         no_server = wanted.manager == "process" and not wanted.command and not any(p.package == "vllm" for p in patches)
         return replace(wanted, manager="none") if no_server else wanted
+
+    def patch_env(self) -> dict[str, str]:
+        return {name: value for patch in self.plan.active() for name, value in patch.environment.items()}
 
     @property
     def managed(self) -> bool:
@@ -51,6 +59,10 @@ class Server:
         return self.service_for(self.launch)
 
     def service_for(self, wanted: Launch) -> Service:
+        if self.node.contained:
+            from .container_service import ContainerService
+
+            return ContainerService(self.node.contained, self.store, wanted, self.settings["service_address"])
         return Service(self.node.machine, self.store, wanted, self.settings["service_address"])
 
     @property
@@ -71,6 +83,8 @@ class Server:
         """The wanted command. Where the site's unit or script holds it, the one that ran last."""
         if self.launch.command:
             return Flags(self.launch.command)
+        if self.launch.manager == IMAGE:
+            return Flags(self.launch.container["command"])
         process = self.service.listener()
         return Flags(process.command() if process else self.store.load("seen").get("command", []))
 
@@ -83,7 +97,7 @@ class Server:
     def probe_key(self) -> str:
         """Changes with whatever makes the last probe's results stale."""
         return fingerprint(
-            [self.plan.generation, asdict(self.launch), self.settings["probe_risky_kernels"], self.settings["model"]]
+            [self.plan.generation, self.launch.identity(), self.settings["probe_risky_kernels"], self.settings["model"]]
         )
 
     def needs_probe(self) -> bool:
@@ -91,5 +105,4 @@ class Server:
         return bool(self.checks()) and not self.node.release and stale
 
     def prepare_runtime(self) -> None:
-        user = account(self.launch.user)
-        self.runtime.prepare(user.pw_uid, user.pw_gid)
+        self.runtime.prepare(self.launch.user)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from . import procs
 from .errors import Refusal
+from .launch import WHOLE
+from .patcher import Plan
 from .progress import Progress
 from .server import Server
 from .service import Running
@@ -36,12 +39,14 @@ def survey(server: Server) -> dict[str, Any]:
         reasons.append(f"an earlier rollout stopped at `{progress.step()}`")
     summary = plan.summary()
     before = {name: {"state": "absent", "reason": ""} for name in plan.statuses}
+    now = _plan_as_it_runs(server)
     return {
-        "generation": plan.current,
-        "patches": {**before, **plan.committed_statuses} if reasons else summary["patches"],
+        "generation": now.current,
+        "patches": {**before, **now.committed_statuses} if reasons else summary["patches"],
         "installs": summary.pop("installs"),
         "plan": {
             **summary,
+            "previous_generation": now.current,
             "pending": bool(reasons),
             "restart": restart,
             "reasons": reasons,
@@ -52,10 +57,25 @@ def survey(server: Server) -> dict[str, Any]:
         "resumed": bool(progress.step()),
         "lock": progress.holder(),
         "hung": server.runtime.hung(),
-        "shares": [f"{procs.boot_id()}/{each.install.inode}" for each in plan.trees],
+        "shares": [f"{procs.boot_id()}/{install}" for install in _installs(server)],
         "state_dir": str(server.node.store.folder.resolve()),
         "before": {"first_token_s": server.node.releases.last_good().get("smoke", {}).get("first_token_s")},
     }
+
+
+def _plan_as_it_runs(server: Server) -> Plan:
+    """Differs from the server's own plan where the inventory names a new image."""
+    node = server.node.as_it_runs()
+    if node.pinned and node.pinned.container.get("image") != server.launch.container.get("image"):
+        with contextlib.suppress(Refusal):  # a broken container is a reason to go on
+            return Server(node).plan
+    return server.plan
+
+
+def _installs(server: Server) -> list[str]:
+    if server.node.contained:  # inodes say nothing here: the containers of one image have the same ones
+        return [str(server.node.store.folder)]
+    return [each.install.inode for each in server.plan.trees]
 
 
 def _reasons(server: Server, running: Running, healthy: bool) -> list[str]:
@@ -74,6 +94,8 @@ def _reasons(server: Server, running: Running, healthy: bool) -> list[str]:
         reasons.append("no server runs")
     elif not healthy and not running.loading:
         reasons.append("the server fails /health")
+    elif not reasons and server.launch.container.get("image") != server.service.last_launch().container.get("image"):
+        reasons.append("its image changes")
     elif not reasons and not _serves_wanted(server, running):
         reasons.append("its settings change" if running.generation == plan.generation else "it runs other files")
     if not reasons and server.needs_probe():
@@ -87,9 +109,13 @@ def _serves_wanted(server: Server, running: Running) -> bool:
 
 
 def _notes(server: Server, cards: str) -> list[str]:
+    notes = server.node.notes()
     if not server.settings["probe_risky_kernels"] and "BI-V100" in cards:
-        return ["On a BI-V100, Triton and fused attention are not_tried until bi100_probe_risky_kernels is set."]
-    return []
+        notes.append("On a BI-V100, Triton and fused attention are not_tried until bi100_probe_risky_kernels is set.")
+    if server.launch.manager == WHOLE:
+        unset = (f"{name}={value}" for name, value in server.patch_env().items() if name not in server.launch.env)
+        notes += [f"A patch needs {each}, which only recreating the container can set." for each in unset]
+    return notes
 
 
 def _card_models(server: Server) -> str:

@@ -5,18 +5,24 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ansible.utils.display import Display
+
 from . import catalog, engine_wheel
 from .action import NodeAction, Result
 
 
 class SelectingAction(NodeAction):
+    def selection(self) -> dict[str, Any]:
+        family, wheel = self.args.get("family") or "", self.settings["bi100_engine_wheel"]
+        selection: dict[str, Any] = catalog.select(self.settings, family, Display().warning)
+        if wheel and not family and self.settings["bi100_patch_state"] == "present":
+            selection["patches"].append(engine_wheel.as_patch(Path(wheel)))
+        return selection
+
     def perform(self) -> Result:
         if self.target() != "inventory":
             return self.call()
-        family, wheel = self.args.get("family") or "", self.settings["bi100_engine_wheel"]
-        selection: dict[str, Any] = catalog.select(self.settings, family)
-        if wheel and not family and self.settings["bi100_patch_state"] == "present":
-            selection["patches"].append(engine_wheel.as_patch(Path(wheel)))
+        selection, wheel = self.selection(), self.settings["bi100_engine_wheel"]
         result = self.call(selection=selection)
         if "upload" in result:  # a wheel travels only to a node that lacks it
             folder = self._connection._shell.tmpdir or self._make_tmp_path()

@@ -5,7 +5,8 @@
 bi100_service_state: started
 
 # `process` runs a plain process group. `systemd` writes a unit. `systemd_drop_in` adds to the site's own unit.
-# `commands` calls the site's own start and stop commands. `none` is for a node without a server.
+# `commands` calls the site's own start and stop commands. `container` stops and starts `bi100_container`, which is
+# also the default where the server is that container's own command. `none` is for a node without a server.
 bi100_service_manager: process
 
 # The server's command, as a list, or as a string that is split as a shell would, but never given to one. Optional
@@ -50,3 +51,35 @@ bi100_load_timeout: 900
 
 # Seconds between asking the server to stop and killing it.
 bi100_stop_timeout: 60
+
+# The name of the server's container on this host. The container's own environment then takes the place of
+# `bi100_env`, and its own user and working directory are the defaults.
+# bi100_container:
+
+# `docker` or `podman`, with any path and options of the client. By default, the one that is installed.
+# bi100_container_engine:
+
+# Run `bi100_container` from this image, which must be on the host. Without it, the container is the site's own and is
+# patched in place.
+# bi100_container_image:
+
+# How a container from `bi100_container_image` gets its cards. `privileged` also mounts `/dev`, `runtime` uses the
+# runtime `iluvatar`, and `cdi` the devices `iluvatar.com/gpu`.
+bi100_container_cards: privileged
+
+# The cards to pass with `runtime` or `cdi`.
+bi100_container_card_ids:
+  - all
+
+# Mounts for a container from `bi100_container_image`, each as for `--volume`.
+bi100_container_volumes: []
+
+# The network of a container from `bi100_container_image`.
+bi100_container_network: host
+
+# On a network other than `host`, each as for `--publish`. By default the server's, as `bi100_service_port`.
+bi100_container_ports: []
+
+# More options for creating a container from `bi100_container_image`. The probe's container gets them too.
+bi100_container_options:
+  - --ipc=host

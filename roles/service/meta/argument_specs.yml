@@ -11,11 +11,13 @@ argument_specs:
         description: What the role does when it is used alone.
       bi100_service_manager:
         type: str
-        choices: [process, systemd, systemd_drop_in, commands, none]
+        choices: [process, systemd, systemd_drop_in, commands, container, none]
         default: process
         description: >-
           C(process) runs a plain process group. C(systemd) writes a unit. C(systemd_drop_in) adds to the site's own unit.
-          C(commands) calls the site's own start and stop commands. C(none) is for a node without a server.
+          C(commands) calls the site's own start and stop commands. C(container) stops and starts
+          C(bi100_container), which is also the default where the server is that container's own command. C(none) is for
+          a node without a server.
       bi100_service_command:
         type: raw
         description: >-
@@ -67,3 +69,46 @@ argument_specs:
         type: float
         default: 60
         description: Seconds between asking the server to stop and killing it.
+      bi100_container:
+        type: str
+        description: >-
+          The name of the server's container on this host. The container's own environment then takes the place of
+          C(bi100_env), and its own user and working directory are the defaults.
+      bi100_container_engine:
+        type: raw
+        description: C(docker) or C(podman), with any path and options of the client. By default, the one that is installed.
+      bi100_container_image:
+        type: str
+        description: >-
+          Run C(bi100_container) from this image, which must be on the host. Without it, the container is the site's own
+          and is patched in place.
+      bi100_container_cards:
+        type: str
+        choices: [privileged, runtime, cdi, none]
+        default: privileged
+        description: >-
+          How a container from C(bi100_container_image) gets its cards. C(privileged) also mounts C(/dev), C(runtime) uses
+          the runtime C(iluvatar), and C(cdi) the devices C(iluvatar.com/gpu).
+      bi100_container_card_ids:
+        type: list
+        elements: str
+        default: [all]
+        description: The cards to pass with C(runtime) or C(cdi).
+      bi100_container_volumes:
+        type: list
+        elements: str
+        default: []
+        description: Mounts for a container from C(bi100_container_image), each as for C(--volume).
+      bi100_container_network:
+        type: str
+        default: host
+        description: The network of a container from C(bi100_container_image).
+      bi100_container_ports:
+        type: list
+        elements: str
+        default: []
+        description: On a network other than C(host), each as for C(--publish). By default the server's, as C(bi100_service_port).
+      bi100_container_options:
+        type: raw
+        default: [--ipc=host]
+        description: More options for creating a container from C(bi100_container_image). The probe's container gets them too.

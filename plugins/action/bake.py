@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils import build_context
+from ..plugin_utils.action import Result
+from ..plugin_utils.selecting import SelectingAction
+
+
+class ActionModule(SelectingAction):
+    def perform(self) -> Result:
+        base, tag, context = (self.settings[f"bi100_bake_{name}"] for name in ("base", "tag", "context"))
+        if not base or not (tag or context):
+            raise Refusal("Set bi100_bake_base, and bi100_bake_tag or bi100_bake_context.")
+        first = self.host == self.variables["ansible_play_hosts_all"][0]
+        result = super().perform() if tag else {"skipped": not first, "msg": ""}
+        if context and first and not result.get("failed"):
+            user = self.settings["bi100_bake_user"] or result.get("image", {}).get("user")
+            files = build_context.files(self.settings, self.selection(), user, result.get("generation"))
+            changed = build_context.write(Path(context), files, bool(self._task.check_mode))
+            message = f"{result['msg']} The build context is in {context}.".strip()
+            return {**result, "changed": changed or result.get("changed", False), "msg": message}
+        return result
+
+    def call(self, **more: object) -> Result:
+        """Baking doesn't need the host's container, which may not exist yet."""
+        return super().call(**more, container=None, container_image=None, service_manager="none")

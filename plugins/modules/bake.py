@@ -1,0 +1,55 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: bake
+short_description: Turn a base image into a patched one
+description:
+  - Adds the selected patches to C(bi100_bake_base) as one layer, and names the result C(bi100_bake_tag).
+  - Writes a build context that does the same to C(bi100_bake_context), on the controller.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+attributes:
+  diff_mode:
+    description: Shows each file that differs from the base as a unified diff.
+    support: full
+"""
+
+EXAMPLES = r"""
+- name: Bake the default patches into the vendor's image
+  bi100.fleet.bake:
+    settings:
+      bake_base: corex:3.2.3
+      bake_tag: corex:3.2.3-patched
+"""
+
+RETURN = r"""
+image:
+  description: The image's C(tag), C(id), C(user) and C(labels), and the C(layer_bytes) that were added.
+  returned: with bi100_bake_tag
+  type: dict
+generation:
+  description: The hash of the patched files.
+  returned: with bi100_bake_tag
+  type: str
+patches:
+  description: Each patch with its C(state) and C(reason).
+  returned: with bi100_bake_tag
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.bake import bake
+from ..module_utils.node import Node
+from ..module_utils.runner import Result, run
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    plan, result = bake(node.settings, module.check_mode)
+    diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
+    return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}
+
+
+if __name__ == "__main__":
+    run(step)

@@ -1,0 +1,3 @@
+---
+- name: Bake the image
+  bi100.fleet.bake:
