@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import shutil
 import stat
@@ -36,11 +35,16 @@ def _staged(path: Path) -> Path:
 def _stage(path: Path, data: bytes, mode: int) -> Path:
     staged = _staged(path)
     staged.unlink(missing_ok=True)
-    with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fchmod(stream.fileno(), mode)
-        os.fsync(stream.fileno())
+    descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+    except OSError as error:
+        staged.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
     return staged
 
 
@@ -52,6 +56,7 @@ def make_folder(folder: Path, owner: tuple[int, int] | None = None) -> None:
         folder.chmod(0o755)
         if owner:
             _give(folder, *owner, strict=False)
+        sync_folder(folder.parent)
 
 
 def _give(path: Path, uid: int, gid: int, strict: bool) -> None:
@@ -125,6 +130,7 @@ def tidy(paths: Iterable[str]) -> None:
 
 def _forget_bytecode(path: Path) -> None:
     if path.suffix == ".py":
-        for cached in path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"):
-            with contextlib.suppress(PermissionError):  # the new file's time outdates it as well
-                cached.unlink()
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # the new file's time outdates it as well
+            for name in os.listdir(path.parent / "__pycache__"):
+                if name.startswith(f"{path.stem}."):
+                    (path.parent / "__pycache__" / name).unlink()

@@ -20,6 +20,8 @@ def apply(source: bytes, edit: Edit) -> bytes:
     source = source[len(bom) :]
     if edit.place.kind == "text":
         return bom + _replace_text(source, edit)
+    if edit.action == "append" and not edit.place.scope and _lacks_a_name(source, edit.code):
+        return bom + _append_to_file(source, edit.code)
     scope = _scope(source, edit.place)
     if edit.place.kind:
         return bom + _edit_statement(source, scope, edit)
@@ -36,14 +38,14 @@ def exists(source: bytes | None, place: Place) -> bool:
         return any(arg.arg == place.value for scope in scopes for arg in syntax.parameters(scope))
     if place.kind in ("", "text"):
         return any(_text_pattern(place.value).search(source, *_span(source, scope)) for scope in scopes)
-    return any(syntax.statements(scope, place) for scope in scopes)
+    return any(syntax.statements(source, scope, place) for scope in scopes)
 
 
 def newline(source: bytes) -> bytes:
     return b"\r\n" if source.count(b"\r\n") * 2 > source.count(b"\n") else b"\n"
 
 
-def _only(matches: Sequence[T], lines: list[int], wanted: object) -> T:
+def only(matches: Sequence[T], lines: list[int], wanted: object) -> T:
     if not matches:
         raise Misfit(f"looked for {wanted}, and found none")
     if len(matches) > 1:
@@ -51,9 +53,16 @@ def _only(matches: Sequence[T], lines: list[int], wanted: object) -> T:
     return matches[0]
 
 
+def _lacks_a_name(source: bytes, code: str) -> bool:
+    """If so the file can't hold the code, which spares parsing it."""
+    nodes = ast.walk(syntax.parse(code.encode()))
+    names = (node.name.rpartition(".")[2] for node in nodes if isinstance(node, ast.alias))
+    return any(name.encode() not in source for name in names)
+
+
 def _scope(source: bytes, place: Place) -> Any:
     scopes = syntax.scopes(syntax.parse(source), place.scope)
-    return _only(scopes, [getattr(scope, "lineno", 1) for scope in scopes], f"`{place.scope}`")
+    return only(scopes, [getattr(scope, "lineno", 1) for scope in scopes], f"`{place.scope}`")
 
 
 def _offset(source: bytes, line: int, column: int = 0) -> int:
@@ -80,15 +89,18 @@ def _replace_text(source: bytes, edit: Edit) -> bytes:
     ]
     if done and not matches:
         return source
-    match = _only(matches, [source.count(b"\n", 0, each.start()) + 1 for each in matches[:10]], edit.place)
+    match = only(matches, [source.count(b"\n", 0, each.start()) + 1 for each in matches[:10]], edit.place)
     return source[: match.start()] + edit.code.encode().replace(b"\n", newline(source)) + source[match.end() :]
 
 
-def _indent(source: bytes, statement: Any) -> bytes:
-    """The statement's indentation. It must have its lines to itself."""
+def _indent(source: bytes, statement: Any, last: Any = None) -> bytes:
+    """The statement's indentation. It must have its lines to itself, or to those from it to `last`."""
+    last = last or statement
     lines = source.splitlines()
     before = lines[statement.lineno - 1][: statement.col_offset]
-    after = lines[statement.end_lineno - 1][statement.end_col_offset :].strip(b" \t;")
+    after = lines[last.end_lineno - 1][last.end_col_offset :].strip(b" \t;")
+    if re.match(rb"\s*elif\b", lines[statement.lineno - 1]):
+        raise Misfit(f"line {statement.lineno} is an elif, which only takes first_inside")
     if before.strip() or after[:1] not in (b"", b"#"):
         raise Misfit(f"the statement at line {statement.lineno} shares its line with another")
     return before
@@ -113,17 +125,29 @@ def _put(source: bytes, start: int, stop: int, code: str, indent: bytes) -> byte
     return _splice(source, start, stop, _shift(lines, 1, syntax.parse(code.encode()), indent))
 
 
-def _before(source: bytes, statement: Any, code: str) -> bytes:
-    line = syntax.first_line(statement)
-    return _put(source, line, line, code, _indent(source, statement))
+def _joined(block: list[Any], statement: Any) -> tuple[Any, Any]:
+    """The first and the last of the statements that semicolons join to this one."""
+    first = last = block.index(statement)
+    while first and block[first - 1].end_lineno == block[first].lineno:
+        first -= 1
+    while block[last + 1 :] and block[last].end_lineno == block[last + 1].lineno:
+        last += 1
+    return block[first], block[last]
 
 
-def _after(source: bytes, statement: Any, code: str) -> bytes:
-    return _put(source, statement.end_lineno + 1, statement.end_lineno + 1, code, _indent(source, statement))
+def _before(source: bytes, block: list[Any], statement: Any, code: str) -> bytes:
+    first, last = _joined(block, statement)
+    line = syntax.first_line(first)
+    return _put(source, line, line, code, _indent(source, first, last))
+
+
+def _after(source: bytes, block: list[Any], statement: Any, code: str) -> bytes:
+    first, last = _joined(block, statement)
+    return _put(source, last.end_lineno + 1, last.end_lineno + 1, code, _indent(source, first, last))
 
 
 def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
-    matches = syntax.statements(scope, edit.place)
+    matches = syntax.statements(source, scope, edit.place)
     if edit.action == "replace":
         blocks = [found.block for found in matches] or syntax.blocks(scope)
         replacement = {ast.dump(statement) for statement in syntax.parse(edit.code.encode()).body}
@@ -133,16 +157,15 @@ def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
             return source
     if edit.action == "wrap" and edit.place.every and matches:
         for at in reversed(range(len(matches))):
-            source = _wrap(source, syntax.statements(_scope(source, edit.place), edit.place)[at], edit.code)
+            source = _wrap(source, syntax.statements(source, _scope(source, edit.place), edit.place)[at], edit.code)
         return source
-    found = _only(matches, [each.statement.lineno for each in matches], edit.place)
+    found = only(matches, [each.statement.lineno for each in matches], edit.place)
     statement = found.statement
     if edit.action == "first_inside":
         if not hasattr(statement, "body"):
             raise Misfit(f"{edit.place} opens no block")
-        return source if syntax.holds(statement.body, edit.code) else _before(source, statement.body[0], edit.code)
-    if re.match(rb"\s*elif\b", source.splitlines()[statement.lineno - 1]):
-        raise Misfit(f"{edit.place} is an elif, which only takes first_inside")
+        body = statement.body
+        return source if syntax.holds(body, edit.code) else _before(source, body, body[0], edit.code)
     if edit.action == "wrap":
         return _wrap(source, found, edit.code)
     if edit.action == "replace":
@@ -150,10 +173,11 @@ def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
         return _put(source, *lines, edit.code, _indent(source, statement))
     at = found.block.index(statement)
     if edit.action == "before":
-        return source if syntax.holds(found.block[:at], edit.code) else _before(source, statement, edit.code)
+        done = syntax.holds(found.block[:at], edit.code)
+        return source if done else _before(source, found.block, statement, edit.code)
     # With `last`, the code that an earlier hand put here may itself be the match.
     start = max(0, at + 1 - len(syntax.parse(edit.code.encode()).body)) if edit.place.last else at + 1
-    return source if syntax.holds(found.block[start:], edit.code) else _after(source, statement, edit.code)
+    return source if syntax.holds(found.block[start:], edit.code) else _after(source, found.block, statement, edit.code)
 
 
 def _wrap(source: bytes, found: syntax.Found, expression: str) -> bytes:
@@ -172,10 +196,14 @@ def _wrap(source: bytes, found: syntax.Found, expression: str) -> bytes:
 def _append(source: bytes, scope: Any, edit: Edit) -> bytes:
     if syntax.holds(scope.body, edit.code):
         return source
-    if not isinstance(scope, ast.Module):
-        return _after(source, scope.body[-1], edit.code)
+    if isinstance(scope, ast.Module):
+        return _append_to_file(source, edit.code)
+    return _after(source, scope.body, scope.body[-1], edit.code)
+
+
+def _append_to_file(source: bytes, code: str) -> bytes:
     end = len(source.splitlines()) + 1
-    return _put(source, end, end, edit.code, b"")
+    return _put(source, end, end, code, b"")
 
 
 def _prepend(source: bytes, scope: Any, edit: Edit) -> bytes:
@@ -183,7 +211,7 @@ def _prepend(source: bytes, scope: Any, edit: Edit) -> bytes:
         return source
     body = scope.body[ast.get_docstring(scope) is not None :]
     body = [statement for statement in body if getattr(statement, "module", None) != "__future__"]
-    return _before(source, body[0], edit.code) if body else _append(source, scope, edit)
+    return _before(source, scope.body, body[0], edit.code) if body else _append(source, scope, edit)
 
 
 def _add_parameter(source: bytes, function: Any, edit: Edit) -> bytes:

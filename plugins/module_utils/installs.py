@@ -2,57 +2,61 @@
 
 from __future__ import annotations
 
+import ast
 import base64
 import csv
-import json
 from dataclasses import dataclass
 from typing import Mapping
 
 from .errors import Refusal
 from .machine import Context, Machine
 
-# Runs in the engine's interpreter. The working directory joins the path only after our own imports.
+# Runs in the engine's interpreter, after a line that sets `packages` and `first`. It imports only what Python's own
+# start has loaded, which is quick, and which no file in the service's folder can stand in for.
 _ASK = r"""
-import sys
-first = [sys.path.pop(0)] if sys.path[0] == "" else []
-import importlib.util, json, os, re
-request = json.load(sys.stdin)
-path = [request["first"]] * len(first) + sys.path
+import os, sys
+path = sys.path[:] = [first if folder == "" else folder for folder in sys.path]
+
+def normal(name):
+    return name.lower().replace("-", "_").replace(".", "_")
+
+def describes(name, distribution):
+    stem, _, kind = name.rpartition(".")
+    rest = normal(stem + "-0").partition(normal(distribution) + "_")
+    return kind in ("dist-info", "egg-info") and not rest[0] and rest[2][:1].isdigit()
 
 def metadata(folder, distribution):
-    pattern = re.sub(r"[-_.]", "[-_.]", distribution) + r"(-\d.*)?\.(dist|egg)-info"
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    infos = [os.path.join(folder, name) for name in names if re.fullmatch(pattern, name, re.I)]
+    names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+    infos = [os.path.join(folder, name) for name in names if describes(name, distribution)]
     files = [os.path.join(info, name) for info in infos for name in ("METADATA", "PKG-INFO")]
     return sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
 
 def editable(file):
     origin = os.path.join(os.path.dirname(file), "direct_url.json")
-    return os.path.exists(origin) and json.load(open(origin)).get("dir_info", {}).get("editable")
+    return os.path.exists(origin) and b'"editable":true' in b"".join(open(origin, "rb").read().split())
 
 answer = {}
-for package, (distribution, paths) in request["packages"].items():
-    saved, sys.path = sys.path, path
-    spec = importlib.util.find_spec(package)
-    sys.path = saved
+for package, (distribution, paths) in packages.items():
+    specs = (finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
     if not (spec and spec.has_location and spec.submodule_search_locations):
         continue
     site = os.path.realpath(os.path.dirname(os.path.dirname(spec.origin)))
     root = os.path.realpath(os.path.join(site, package))
     elsewhere = [file for folder in path for file in metadata(folder, distribution)]
     files = metadata(site, distribution) + list(filter(editable, elsewhere))
-    version = files and re.search(r"^Version: *(\S+)", open(files[0], errors="replace").read(), re.M)
+    lines = open(files[0], encoding="latin-1") if files else []
     new = [name for name in paths if not os.path.exists(os.path.join(site, name))]
     answer[package] = {
         "site": site,
         "root": root,
         "info": os.path.dirname((files + elsewhere + [""])[0]),
-        "version": version[1] if version else "",
+        "version": next((line[8:].strip() for line in lines if line.startswith("Version:")), ""),
         "inode": "%d:%d" % (os.stat(root).st_dev, os.stat(root).st_ino),
-        "owner": [os.stat(root).st_uid, os.stat(root).st_gid],
+        "owner": (os.stat(root).st_uid, os.stat(root).st_gid),
         "escapes": [name for name in new if not os.path.realpath(os.path.join(site, name)).startswith(root + "/")],
     }
-print("\nBI100", json.dumps(answer))
+print("\nBI100", ascii(answer))
 """
 
 
@@ -80,14 +84,14 @@ def locate(
     machine: Machine, interpreter: Interpreter, packages: Mapping[str, tuple[str, list[str]]]
 ) -> dict[str, Install]:
     """The installed ones among `packages`, which gives each one's distribution and the paths that will be written."""
-    request = {"packages": packages, "first": interpreter.first or interpreter.context.dir}
-    done = machine.run([interpreter.python, "-B", "-c", _ASK], interpreter.context, json.dumps(request).encode())
+    program = f"packages, first = {(dict(packages), interpreter.first or interpreter.context.dir)!a}{_ASK}"
+    done = machine.run([interpreter.python, "-B", "-"], interpreter.context, program.encode())
     _, marker, answer = done.stdout.rpartition(b"\nBI100 ")
     if done.returncode or not marker:
         cause = done.stderr.decode(errors="replace").strip()[-600:] or "no answer"
         raise Refusal(f"{interpreter.python} can't say where its packages are: {cause}. Check bi100_python.")
     installs = {}
-    for package, found in json.loads(answer.splitlines()[0]).items():
+    for package, found in ast.literal_eval(answer.splitlines()[0].decode()).items():
         if not found["version"]:
             raise Refusal(
                 f"The service imports {package} from {found['root']}, which has no package metadata beside it"
@@ -96,7 +100,7 @@ def locate(
             )
         for path in found.pop("escapes"):
             raise Refusal(f"{path} leads through a link to outside the package {found['root']}.")
-        installs[package] = Install(package=package, **{**found, "owner": tuple(found["owner"])})
+        installs[package] = Install(package=package, **found)
     return installs
 
 

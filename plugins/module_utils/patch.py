@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import base64
 from dataclasses import dataclass, field
-from typing import Any, Mapping
+from typing import Any, Dict, Mapping, NamedTuple, Optional
 
 ENGINE = "engine"  # the family of a wheel, which is laid down like a patch, before all others
 SITE = "site"
 
+Contents = Dict[str, Optional[bytes]]  # by path; None where there is no such file
 
-@dataclass(frozen=True)
-class Place:
+
+class Place(NamedTuple):
     """Somewhere in a file. Without a kind it is the scope itself, and without a scope the whole file."""
 
     file: str
@@ -31,8 +32,7 @@ class Place:
         return " in ".join(filter(None, parts))
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     place: Place
     action: str
     code: str
@@ -41,13 +41,29 @@ class Edit:
     unless: Place | None = None
 
 
-@dataclass(frozen=True)
-class Addition:
+class Addition(NamedTuple):
     """A whole file. Without data, the file is removed."""
 
     dest: str
     data: bytes | None
     keep_existing: bool = False
+    executable: bool = False
+
+
+class Hunk(NamedTuple):
+    """Its line in the diff, and its lines with their signs and ends. They are bytes, carried as Latin-1."""
+
+    line: int
+    lines: list[str]
+
+
+class FileDiff(NamedTuple):
+    """Without `old` the file is new, and without `new` it is deleted."""
+
+    old: str
+    new: str
+    hunks: list[Hunk]
+    copy: bool = False
     executable: bool = False
 
 
@@ -65,6 +81,7 @@ class Patch:
     satisfied_if: Place | None = None
     files: tuple[Addition, ...] = ()
     edits: tuple[Edit, ...] = ()
+    diffs: tuple[FileDiff, ...] = ()
     stamp: str = ""
     check: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -79,17 +96,29 @@ class Patch:
         )
         edits = tuple(Edit(**_with_places(entry, "place", "when", "unless")) for entry in data.get("edits", ()))
         names = {key: tuple(data.get(key, ())) for key in ("requires", "conflicts")}
-        return cls(
-            **{**_with_places(data, "applies_if", "satisfied_if"), **names, "files": files, "edits": edits},
-            source=data,
+        diffs = tuple(
+            FileDiff(**{**entry, "hunks": [Hunk(**hunk) for hunk in entry["hunks"]]}) for entry in data.get("diffs", ())
         )
+        parts = {**names, "files": files, "edits": edits, "diffs": diffs}
+        return cls(**{**_with_places(data, "applies_if", "satisfied_if"), **parts}, source=data)
 
     def stored(self) -> dict[str, Any]:
         """Only today's request makes a patch one that was asked for: a stored one may fall out of use."""
         return {**self.source, "asked": False}
 
+    def edited_paths(self) -> set[str]:
+        diffed = {path for diff in self.diffs for path in (diff.old, diff.new) if path}
+        return diffed | {edit.place.file for edit in self.edits}
+
+    def whole_files(self) -> Contents:
+        """The files that the patch dictates, whatever the tree had."""
+        return {entry.dest: entry.data for entry in self.files if not entry.keep_existing}
+
+    def executables(self) -> set[str]:
+        return {each.dest for each in self.files if each.executable} | {d.new for d in self.diffs if d.executable}
+
     def written_paths(self) -> set[str]:
-        paths = {entry.dest for entry in self.files} | {edit.place.file for edit in self.edits}
+        paths = {entry.dest for entry in self.files} | self.edited_paths()
         return paths | {self.stamp} if self.stamp else paths
 
     def paths(self) -> set[str]:

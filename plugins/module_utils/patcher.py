@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
 
@@ -34,6 +35,7 @@ class Selection:
     families: Sequence[str] | None = None
     remove: Sequence[str] = ()
     exact: bool = False  # keep nothing that is stored
+    unpatched: tuple[str, str] = ("vllm", "vllm")  # the package and distribution to look for if no patch names one
     uploads: Mapping[str, str] = field(default_factory=dict)  # paths of wheels, by hash
 
     @classmethod
@@ -99,7 +101,7 @@ class Patcher:
         with self.store.locked():
             recovered = transaction.recover(self.machine, self.store)
             plan = self._plan(selection, force)
-            return plan, self._commit(plan, selection) or recovered
+            return replace(plan, interrupted=recovered), self._commit(plan, selection) or recovered
 
     def stored(self, plan: Plan) -> list[dict[str, str]]:
         """The committed sets of the plan's installs, in the form that `restoring` takes."""
@@ -118,7 +120,8 @@ class Patcher:
         return [Patch.load(patch) for patch in stored]
 
     def _locate(self, selection: Selection, entries: Mapping[str, Any]) -> dict[str, Install]:
-        packages: dict[str, tuple[str, list[str]]] = {"vllm": ("vllm", [])} if not selection.patches else {}
+        package, distribution = selection.unpatched
+        packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
         packages.update({entry["package"]: (entry["distribution"], []) for entry in entries.values()})
         for patch in selection.patches:
             for path in patch.paths():
@@ -137,6 +140,10 @@ class Patcher:
     def _plan(self, selection: Selection, force: bool) -> Plan:
         entries = self._entries()
         found = self._locate(selection, entries)
+        undone = transaction.undo(self.machine, self.store)
+        if any(".dist-info/" in path for path in undone):
+            was = transaction.interrupted_releases(self.store)
+            found = {package: replace(install, **was.get(install.root, {})) for package, install in found.items()}
         entries = {package: entries.get(install.root, {}) for package, install in found.items()}
         stored = [patch for entry in entries.values() for patch in self._patches(entry)]
         patches = series.ordered([*filter(selection.keeps, stored), *selection.patches])
@@ -145,7 +152,6 @@ class Patcher:
         for patch in patches:
             if patch.package not in found:
                 statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed")
-        undone = transaction.undo(self.machine, self.store)
         trees = [
             tree.plan(
                 install,
@@ -172,7 +178,10 @@ class Patcher:
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
         absolute = {path: f"{site}/{path}" for path in paths}
-        files = {**self.machine.read(absolute.values()), **undone}
+        try:
+            files = {**self.machine.read(absolute.values()), **undone}
+        except (IsADirectoryError, NotADirectoryError) as error:
+            raise Refusal(f"A patch takes {error.filename} for a file: {error.strerror}.") from None
         return {path: files[full] for path, full in absolute.items()}
 
     def _saved(self, selection: Selection, key: str) -> bytes:
@@ -192,26 +201,35 @@ class Patcher:
             before.update({f"{each.install.site}/{path}": each.found[path] for path in changes})
             after.update({f"{each.install.site}/{path}": file for path, file in changes.items()})
             previous = old.get(each.install.root, {})
-            if each.patches or previous:
-                committed = time.time() if changes else previous.get("committed", 0)
-                new[each.install.root] = {**self._entry(each, previous, selection), "committed": committed}
-            for path in each.edited:
-                copy = self.store.folder / "hand-edits" / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()) / path
-                disk.save(copy, content(each.found[path]) or b"")
+            try:
+                if each.patches or previous:
+                    committed = time.time() if changes else previous.get("committed", 0)
+                    new[each.install.root] = {**self._entry(each, previous, selection), "committed": committed}
+                self._save_hand_edits(each)
+            except OSError as error:
+                self.store.collect()
+                raise transaction.cannot_write(error) from None
         if not after and new == old:
             return False
-        transaction.commit(self.machine, self.store, before, after, {"installs": new})
+        releases = {t.install.root: {"info": t.install.info, "version": t.install.version} for t in plan.trees}
+        transaction.commit(self.machine, self.store, before, after, {"installs": new}, releases)
         return True
+
+    def _save_hand_edits(self, each: Tree) -> None:
+        name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
+        for path in each.edited:
+            file = each.found[path]
+            if file:
+                disk.save(self.store.folder / "hand-edits" / name / path, file.data)
 
     def _entry(self, each: Tree, previous: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
         sources = [patch.stored() for patch in each.patches]
         wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
-        upgraded = previous.get("wheel") and not each.lost
         return {
             "package": each.install.package,
             "distribution": each.patches[0].distribution if each.patches else previous["distribution"],
             "version": each.version,
-            "original_version": previous["original_version"] if upgraded else each.install.version,
+            "original_version": each.original_version,
             "record": digest(each.desired[each.record]),
             "generation": _generation(each),
             "inputs": each.inputs(),
@@ -220,11 +238,10 @@ class Patcher:
             "wheel": wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
             "files": {
                 path: {
-                    "original": old and [self.store.put(old.data), old.mode, old.uid, old.gid],
+                    "original": transaction.keep(self.store, each.originals[path]),
                     "current": digest(each.desired[path]),
                 }
                 for path in each.managed()
-                for old in [each.originals[path]]
             },
         }
 

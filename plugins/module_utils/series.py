@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
-from typing import Dict, Iterable, Mapping, Optional
+from typing import Iterable, Mapping, Sequence
 
-from . import edits, syntax, versions
+from . import edits, hunks, syntax, versions
 from .errors import Misfit, Refusal
-from .patch import ENGINE, SITE, Patch, Place
-
-Contents = Dict[str, Optional[bytes]]  # by path; None where there is no such file
+from .patch import ENGINE, SITE, Contents, Patch, Place
 
 
 @dataclass(frozen=True)
@@ -52,23 +49,48 @@ def not_applicable(patch: Patch, reason: str) -> Status:
     return Status("not_applicable", reason)
 
 
-def compute(originals: Contents, patches: Iterable[Patch], version: str) -> tuple[Contents, dict[str, Status]]:
-    tree = dict(originals)
+def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tuple[Contents, dict[str, Status]]:
+    overlays = _overlays(originals, patches, version)
+    ahead = {path: data for files in overlays.values() for path, data in files.items()}
+    tree = {**originals, **ahead}
     statuses: dict[str, Status] = {}
+    history: dict[str, list[tuple[Patch, bytes | None]]] = {}
     for patch in patches:
-        reason = _unusable(patch, tree, version, statuses)
-        if reason:
-            statuses[patch.name] = not_applicable(patch, reason)
-        elif patch.satisfied_if and _holds(patch, tree, patch.satisfied_if):
-            statuses[patch.name] = Status("satisfied", f"the tree has {patch.satisfied_if}")
-        else:
-            before = dict(tree)
-            _apply(patch, tree, version)
-            statuses[patch.name] = Status("applied") if tree != before else Status("satisfied", "the tree has it")
-            for path in patch.written_paths():
-                if path.endswith(".py") and tree[path] != before[path]:
-                    _compile(patch, path, tree[path] or b"")
+        skipped = None if patch.name in overlays else _skipped(patch, tree, version, statuses)
+        before = dict(tree)
+        if not skipped:
+            _add(patch, tree, ahead)
+            added = dict(tree)
+            _edit(patch, tree, version)
+            for path in sorted(path for path in patch.edited_paths() if tree[path] != added[path]):
+                history.setdefault(path, []).append((patch, tree[path]))
+        changed = tree != before or any(ahead[path] != originals[path] for path in overlays.get(patch.name, ()))
+        statuses[patch.name] = skipped or (Status("applied") if changed else Status("satisfied", "the tree has it"))
+    for path, steps in history.items():
+        if path.endswith(".py"):
+            _compile(path, steps)
     return tree, statuses
+
+
+def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> dict[str, Contents]:
+    """By patch, the whole files that would wipe out an earlier patch's edits. They go in ahead of all edits."""
+    overlays = {}
+    edited: set[str] = set()
+    for patch in patches:
+        files = {path: data for path, data in patch.whole_files().items() if path in edited}
+        if files and not _skipped(patch, originals, version, {}):
+            overlays[patch.name] = files
+        edited |= patch.edited_paths()
+    return overlays
+
+
+def _skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> Status | None:
+    reason = _unusable(patch, tree, version, statuses)
+    if reason:
+        return not_applicable(patch, reason)
+    if patch.satisfied_if and _holds(patch, tree, patch.satisfied_if):
+        return Status("satisfied", f"the tree has {patch.satisfied_if}")
+    return None
 
 
 def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> str:
@@ -96,10 +118,18 @@ def _holds(patch: Patch, tree: Contents, condition: Place) -> bool:
         raise _misfit(patch, condition.file, misfit) from None
 
 
-def _apply(patch: Patch, tree: Contents, version: str) -> None:
+def _add(patch: Patch, tree: Contents, ahead: Contents) -> None:
     for addition in patch.files:
-        if not (addition.keep_existing and tree[addition.dest] is not None):
+        if addition.dest not in ahead and not (addition.keep_existing and tree[addition.dest] is not None):
             tree[addition.dest] = addition.data
+
+
+def _edit(patch: Patch, tree: Contents, version: str) -> None:
+    for diff in patch.diffs:
+        try:
+            tree.update(hunks.apply(tree, diff))
+        except Misfit as misfit:
+            raise _misfit(patch, diff.new or diff.old, misfit) from None
     for edit in patch.edits:
         if (
             not versions.within(version, edit.versions)
@@ -117,10 +147,14 @@ def _apply(patch: Patch, tree: Contents, version: str) -> None:
             raise _misfit(patch, path, misfit) from None
 
 
-def _compile(patch: Patch, path: str, source: bytes) -> None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile(source, path, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise _misfit(patch, path, f"with the patch, {syntax.unparsable(error)}") from None
+def _compile(path: str, steps: Sequence[tuple[Patch, bytes | None]]) -> None:
+    """Check what the last patch left. If that is broken, blame the patch after which it never compiled again."""
+    refusal = None
+    for patch, source in reversed(steps):
+        try:
+            syntax.check(source or b"", path)
+            break
+        except Misfit as misfit:
+            refusal = _misfit(patch, path, f"with the patch, {misfit}")
+    if refusal:
+        raise refusal

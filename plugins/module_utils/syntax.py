@@ -25,18 +25,24 @@ class Found(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def parse(source: bytes) -> ast.Module:
+def parse(source: bytes) -> Any:
+    return _compile(source, "<source>", ast.PyCF_ONLY_AST)
+
+
+def check(source: bytes, name: str) -> None:
+    """Compile it, which finds more than parsing does."""
+    _compile(source, name, 0)
+
+
+def _compile(source: bytes, name: str, flags: int) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(source)
+            return compile(source, name, "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise unparsable(error) from None
-
-
-def unparsable(error: BaseException) -> Misfit:
-    python = ".".join(map(str, sys.version_info[:2]))
-    return Misfit(f"it doesn't parse under Python {python} (ansible_python_interpreter): {error}")
+        python = ".".join(map(str, sys.version_info[:2]))
+        cause = f"{error.msg} at line {error.lineno}" if isinstance(error, SyntaxError) else str(error)
+        raise Misfit(f"it doesn't parse under Python {python}: {cause}") from error
 
 
 def _walk(node: Any, ancestors: tuple[Any, ...] = ()) -> Iterator[Found]:
@@ -52,19 +58,19 @@ def blocks(node: Any) -> list[list[Any]]:
     return list({id(found.block): found.block for found in _walk(node)}.values())
 
 
+def _definitions(node: Any) -> Iterator[Any]:
+    """The classes and functions that a scope itself defines, also under an `if` or a `try`."""
+    for child in (child for name in _BLOCKS for child in getattr(node, name, ())):
+        if isinstance(child, (*FUNCTIONS, ast.ClassDef)):
+            yield child
+        else:
+            yield from _definitions(child)
+
+
 def scopes(tree: ast.Module, dotted: str) -> list[Any]:
-    """The classes or functions with that dotted name, also those defined under an `if` or a `try`."""
-    definitions = (*FUNCTIONS, ast.ClassDef)
     found: list[Any] = [tree]
     for name in filter(None, dotted.split(".")):
-        found = [
-            each.statement
-            for scope in found
-            for each in _walk(scope)
-            if isinstance(each.statement, definitions)
-            and each.statement.name == name
-            and not any(isinstance(outer, definitions) for outer in each.ancestors)
-        ]
+        found = [each for scope in found for each in _definitions(scope) if each.name == name]
     return found
 
 
@@ -106,8 +112,8 @@ def pattern(code: str) -> tuple[ast.stmt, bool]:
     return body[0], opens
 
 
-def statements(scope: Any, place: Place) -> list[Found]:
-    everything = list(_walk(scope))
+def statements(source: bytes, scope: Any, place: Place) -> list[Found]:
+    everything = _walk(scope)
     if place.kind == "statement":
         wanted, opens = pattern(place.value)
         key = _outline if opens else ast.dump
@@ -115,7 +121,10 @@ def statements(scope: Any, place: Place) -> list[Found]:
         matches = [found for found in alike if key(found.statement) == key(wanted)]
     else:
         names = _called if place.kind == "calls" else assigned
-        matches = [found for found in everything if place.value in names(found.statement)]
+        word = place.value.rpartition(".")[2].encode()
+        lines = [number for number, line in enumerate(source.splitlines(), 1) if word in line]
+        near = (f for f in everything if any(first_line(f.statement) <= n <= f.statement.end_lineno for n in lines))
+        matches = [found for found in near if place.value in names(found.statement)]
     if place.last and matches:
         return [Found((*matches[-1].ancestors, matches[-1].statement)[0], scope.body, ())]
     return matches
@@ -129,7 +138,7 @@ def parameters(function: Any) -> list[ast.arg]:
 
 
 def first_line(node: Any) -> int:
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
 
 
 def string_lines(node: ast.AST) -> set[int]:

@@ -22,24 +22,38 @@ def content(file: File | None) -> bytes | None:
     return file.data if file else None
 
 
-def commit(machine: Machine, store: Store, before: Files, after: Files, manifest: dict[str, Any]) -> None:
+def keep(store: Store, file: File | None) -> list[Any] | None:
+    """Save a file's contents, and describe it as the journal and the manifest do."""
+    return [store.put(file.data), file.mode, file.uid, file.gid] if file else None
+
+
+def commit(
+    machine: Machine, store: Store, before: Files, after: Files, manifest: dict[str, Any], releases: Mapping[str, Any]
+) -> None:
+    """`releases` says what was installed, which a half-written wheel would hide from `interrupted_releases`."""
     name = os.urandom(8).hex()
-    journal = {
-        path: {"before": old and [store.put(old.data), old.mode, old.uid, old.gid], "after": digest(content(new))}
-        for path, new in after.items()
-        for old in [before[path]]
-    }
-    store.save("journal", {"transaction": name, "files": journal})
     try:
+        files = {path: {"before": keep(store, before[path]), "after": digest(content(after[path]))} for path in after}
+        store.save("journal", {"transaction": name, "files": files, "releases": releases})
         machine.write(after)
         store.save("manifest", {**manifest, "transaction": name})
     except OSError as error:
         with contextlib.suppress(OSError):  # the journal stays, for a run that has room
             recover(machine, store)
-            raise Refusal(f"Can't write: {error}.") from None
+            store.collect()
+            raise cannot_write(error) from None
         raise
     store.remove("journal")
     store.collect()
+
+
+def cannot_write(error: OSError) -> Refusal:
+    hint = " Set ansible_become, or check bi100_state_dir." if isinstance(error, PermissionError) else ""
+    return Refusal(f"Can't write: {error}.{hint}")
+
+
+def interrupted_releases(store: Store) -> Mapping[str, Any]:
+    return dict(store.load("journal").get("releases", {}))
 
 
 def undo(machine: Machine, store: Store) -> dict[str, File | None]:

@@ -6,12 +6,12 @@ import difflib
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Mapping, Sequence
 
-from . import series, wheel
+from . import hunks, series, wheel
 from .disk import File
 from .errors import Refusal
 from .installs import Install, recorded_hashes
-from .patch import Patch
-from .series import Contents, Status
+from .patch import Contents, Patch
+from .series import Status
 from .store import digest, fingerprint
 from .transaction import Files, content
 
@@ -25,6 +25,7 @@ class Tree:
     install: Install
     patches: Sequence[Patch]
     version: str  # once the plan is carried out
+    original_version: str
     found: Files
     originals: Files
     desired: Contents
@@ -38,7 +39,13 @@ class Tree:
         return _inputs(self.patches, self.originals)
 
     def managed(self) -> list[str]:
-        return sorted(path for path, data in self.desired.items() if data != content(self.originals[path]))
+        """Also a whole file that a patch dictates and the tree had already, so that a later hand edit is seen."""
+        dictated = {each for patch in self.patches for each in patch.whole_files().items() if each[1] is not None}
+        return sorted(
+            path
+            for path, data in self.desired.items()
+            if data != content(self.originals[path]) or (data and (path, data) in dictated)
+        )
 
     def changes(self) -> dict[str, File | None]:
         changes: dict[str, File | None] = {}
@@ -58,10 +65,13 @@ def plan(
     saved: Callable[[str], bytes],
 ) -> Tree:
     """`entry` is what the manifest holds for this install, and `saved` gives contents by their hash."""
-    record_path = f"{install.info.rpartition('/')[2]}/RECORD"
+    info = install.info.rpartition("/")[2]
+    record_path = f"{info}/RECORD"
     paths = {record_path, *entry.get("files", ())}.union(*(patch.paths() for patch in patches))
     found = dict(read(paths))
     originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
+    upgraded = f"{info}/METADATA" in entry.get("files", {}).keys() - lost
+    version = original = entry["original_version"] if upgraded else install.version
 
     if entry.get("inputs") == _inputs(patches, originals) and entry["version"] == install.version and not edited + lost:
         # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
@@ -70,9 +80,10 @@ def plan(
             if statuses[patch.name].state == "not_applicable":
                 series.not_applicable(patch, statuses[patch.name].reason)
         same = {path: content(file) for path, file in found.items()}
-        return Tree(install, patches, install.version, found, originals, same, set(), statuses, record_path, [], [])
+        version = install.version
+        return Tree(install, patches, version, original, found, originals, same, set(), statuses, record_path, [], [])
 
-    version, executable = install.version, {a.dest for patch in patches for a in patch.files if a.executable}
+    executable = {path for patch in patches for path in patch.executables()}
     base: Contents = {}
     for patch in patches:
         if patch.wheel:
@@ -85,14 +96,15 @@ def plan(
             unmanaged = read(base.keys() - found.keys())
             found.update(unmanaged)
             originals.update(unmanaged)
-    if not base and entry.get("wheel") and not lost:
-        version = entry["original_version"]
 
     base = {**{path: content(file) for path, file in originals.items()}, **base}
     desired, statuses = series.compute(base, [patch for patch in patches if not patch.wheel], version)
     statuses.update({patch.name: Status("applied", version) for patch in patches if patch.wheel})
     record_path = next((p for p, data in desired.items() if data and p.endswith(".dist-info/RECORD")), record_path)
-    return Tree(install, patches, version, found, originals, desired, executable, statuses, record_path, edited, lost)
+    edited = [path for path in edited if desired[path] != content(found[path])]
+    return Tree(
+        install, patches, version, original, found, originals, desired, executable, statuses, record_path, edited, lost
+    )
 
 
 def _inputs(patches: Sequence[Patch], originals: Files) -> str:
@@ -111,9 +123,15 @@ def _originals(
         original = known["original"]
         if now != known["current"] or reinstalled:
             released = recorded_hashes(record) if released is None else released
-            unlisted = reinstalled and not released.get(path) and (now is None or now != known["current"])
-            theirs = now is None or not released or path in released
-            if now == (original and original[0]) or (now and now == released.get(path)) or (unlisted and theirs):
+            was = original and original[0]
+            # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
+            other = now != known["current"] and (not released or released.get(path, was) != was)
+            back = now == was != known["current"]
+            if (
+                back
+                or (now and now == released.get(path))
+                or (reinstalled and (other or not (now or released.get(path))))
+            ):
                 lost.append(path)  # what is there now is the original
                 continue
             if now != known["current"]:
@@ -127,6 +145,6 @@ def diff(path: str, old: bytes | None, new: bytes | None) -> str:
     sides = [old or b"", new or b""]
     if any(b"\0" in side or len(side) > MAX_DIFF_BYTES for side in sides):
         return f"Binary or large files {names[0]} and {names[1]} differ\n"
-    before, after = ([line.decode(errors="replace") for line in side.splitlines(True)] for side in sides)
+    before, after = ([line.decode(errors="replace") for line in hunks.split(side)] for side in sides)
     lines = difflib.unified_diff(before, after, names[0], names[1])
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -15,9 +15,13 @@ _COMPARE = {
 }
 
 
-def _release(version: str) -> list[int]:
+def release(version: str) -> str:
     found = re.match(r"\d+(\.\d+)*", version)
-    numbers = [int(part) for part in found[0].split(".")] if found else []
+    return found[0] if found else "0"
+
+
+def _numbers(version: str) -> list[int]:
+    numbers = [int(part) for part in release(version).split(".")]
     while numbers and not numbers[-1]:
         numbers.pop()
     return numbers
@@ -35,4 +39,4 @@ def clauses(versions: str) -> list[tuple[str, str]]:
 
 
 def within(version: str, versions: str) -> bool:
-    return all(_COMPARE[op](_release(version), _release(bound)) for op, bound in clauses(versions))
+    return all(_COMPARE[op](_numbers(version), _numbers(bound)) for op, bound in clauses(versions))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import re
 import zipfile
+import zlib
 from typing import Iterable
 
 from .errors import Refusal
-from .series import Contents
+from .patch import Contents
 
 MAX_BYTES = 8 << 30
 
@@ -27,7 +28,7 @@ def unpack(data: bytes, installed: Iterable[str]) -> tuple[Contents, set[str], s
             if sum(entry.file_size for entry in entries) > MAX_BYTES:
                 raise Refusal(f"The wheel unpacks to more than {MAX_BYTES >> 30} GiB.")
             files = {entry.filename: archive.read(entry) for entry in entries}
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error) as error:
         raise Refusal(f"The wheel is damaged: {error}.") from None
     metadata = b"".join(files[path] for path in files if re.fullmatch(r"[^/]+\.dist-info/METADATA", path))
     version = re.search(rb"^Version: *(\S+)", metadata, re.M)

@@ -44,6 +44,10 @@ files:
   type: list
 """
 
+import gc
+
+gc.disable()  # the process is short, and the collector would search its syntax trees again and again
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.node import Node
@@ -53,11 +57,10 @@ from ..module_utils.runner import Result, run
 def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         plan = node.patcher.plan(node.selection(), node.settings["force"])
-        changed = bool(plan.changed_paths()) or plan.interrupted
     else:
-        plan, changed = node.patcher.apply(node.selection(), node.settings["force"])
+        plan, _ = node.patcher.apply(node.selection(), node.settings["force"])
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
-    return {"changed": changed, **plan.summary(), **diff}
+    return {"changed": bool(plan.changed_paths()) or plan.interrupted, **plan.summary(), **diff, "notes": node.notes()}
 
 
 if __name__ == "__main__":

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..module_utils.errors import Refusal
-from ..module_utils.patch import SITE
+from . import patch_dir
 from .document import unknown
+from .patch_dir import AnyPatch
 from .patch_folder import PatchFolder
 from .specs import ROOT
 
 DEFAULT_PACKAGE = "vllm"
 
-
-def _site(folder: Path) -> list[PatchFolder]:
-    if not folder.is_dir():
-        raise Refusal(f"bi100_patch_dirs names {folder}, which is not a folder on the controller.")
-    return [PatchFolder(path.parent, SITE) for path in sorted(folder.glob("*/patch.yml"))]
+# Read on import, which Ansible does once, before it forks a worker for each task and host.
+OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
+DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
 
 
-def available(patch_dirs: Iterable[str]) -> dict[str, PatchFolder]:
-    """Ours, then the site's in order. A site's patch takes the place of ours with the same name."""
-    ours = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
-    theirs: dict[str, PatchFolder] = {}
-    for patch in (patch for folder in patch_dirs for patch in _site(Path(folder))):
+def _ignore(_: str) -> None:
+    pass
+
+
+def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) -> dict[str, AnyPatch]:
+    """Ours, then the site's in order. A site's patch takes the place of ours with the same name, in its role too."""
+    theirs: dict[str, AnyPatch] = {}
+    for patch in (patch for folder in patch_dirs for patch in patch_dir.read(Path(folder), DISTRIBUTIONS, warn)):
         if theirs.setdefault(patch.name, patch) is not patch:
             raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
-    return {**{name: patch for name, patch in ours.items() if name not in theirs}, **theirs}
+        if patch.name in OURS:
+            patch.family = OURS[patch.name].family
+    return {**OURS, **theirs}
 
 
-def _expand(names: Iterable[str], patches: Mapping[str, PatchFolder]) -> set[str]:
+def _expand(names: Iterable[str], patches: Mapping[str, AnyPatch]) -> set[str]:
     """Patch names, where a role's name stands for its family."""
     families = {patch.family for patch in patches.values()}
     expanded = set()
@@ -42,21 +46,21 @@ def _expand(names: Iterable[str], patches: Mapping[str, PatchFolder]) -> set[str
     return expanded
 
 
-def select(variables: Mapping[str, Any], family: str = "") -> dict[str, Any]:
+def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str], None] = _ignore) -> dict[str, Any]:
     """The data of a `Selection`: for one family, or for the node's whole set."""
     names = variables["bi100_patches"]
     absent = variables["bi100_patch_state"] == "absent"
     whole = {"patches": [], "families": [family] if family else None}
     if absent and names is None:
         return whole  # a revert needs no patch files
-    patches = available(variables["bi100_patch_dirs"])
+    patches = available(variables["bi100_patch_dirs"], warn)
     scope = _expand([family], patches) if family else set(patches)
     named = _expand(names or (), patches) & scope
     if absent:
         return {"patches": [], "families": [], "remove": sorted(named)}
 
     defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
-    asked = named | {name for name in scope if patches[name].family == SITE}
+    asked = named | {name for name in scope if patches[name] is not OURS.get(name)}
     if family and names is None:
         asked |= scope - defaults
     chosen = asked | defaults

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..module_utils import syntax, versions
 from ..module_utils.errors import Misfit, Refusal
-from ..module_utils.patch import is_inside
-from . import document, templates
+from ..module_utils.patch import SITE, is_inside
+from . import document, patch_diff, templates
 from .document import Value
 
 FORMAT = "1"
@@ -21,11 +21,12 @@ MAX_FILES = 10_000
 
 _KEYS = (
     *("format", "description", "family", "package", "distribution", "versions", "requires", "conflicts"),
-    *("applies_if", "satisfied_if", "files", "edits", "stamp", "check", "environment"),
+    *("applies_if", "satisfied_if", "files", "diff", "edits", "stamp", "check", "environment"),
 )
 _PLACES = ("calls", "assigns", "statement", "text")
 _PLACED = ("before", "after", "replace", "wrap", "first_inside")
 _UNPLACED = ("prepend", "append", "add_parameter", "allow_parameters")
+_FLAGS = ("keep_existing", "delete", "verbatim")
 _AS_PYTHON = {"wrap": "with {}: pass", "add_parameter": "def f({}): pass"}
 
 
@@ -40,12 +41,13 @@ class PatchFolder:
         if "format" in fields and fields["format"].text() != FORMAT:
             raise fields["format"].error(f"this release reads format {FORMAT}. Upgrade the collection.")
         self.family = family or fields["family"].text()
+        self._foreign = family == SITE
         self.package = _name(fields["package"], r"[A-Za-z_]\w*")
+        self.distribution = _name(fields["distribution"], r"[\w.-]+") if "distribution" in fields else self.package
         self.requires = fields["requires"].texts() if "requires" in fields else []
 
     def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         readers: dict[str, Callable[[Value], object]] = {
-            "distribution": lambda value: _name(value, r"[\w.-]+"),
             "versions": _versions,
             "conflicts": Value.texts,
             "applies_if": self._condition,
@@ -57,8 +59,16 @@ class PatchFolder:
             "environment": lambda value: _environment(value, variables),
         }
         given = {key: read(self._fields[key]) for key, read in readers.items() if key in self._fields}
-        identity = {"name": self.name, "family": self.family, "package": self.package, "distribution": self.package}
-        return {**identity, "requires": self.requires, **given}
+        if "diff" in self._fields:
+            given["diffs"] = self._diffs(self._fields["diff"])
+        identity = ("name", "family", "package", "distribution", "requires")
+        return {**{key: getattr(self, key) for key in identity}, **given}
+
+    def _diffs(self, value: Value) -> list[dict[str, Any]]:
+        package, diffs = patch_diff.read(self._source(value), [self.package])
+        if package != self.package:
+            raise value.error(f"the diff changes {package}, and the patch is for {self.package}.")
+        return diffs
 
     def _path(self, value: Value) -> str:
         if not is_inside(value.text(), self.package):
@@ -120,25 +130,33 @@ class PatchFolder:
     def _files(self, value: Value, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
         additions, size = [], 0
         for item in value:
-            fields = item.fields(("src", "dest", "keep_existing", "delete"), ["dest"])
-            keep, delete = (key in fields and fields[key].flag() for key in ("keep_existing", "delete"))
+            fields = item.fields(("src", "dest", *_FLAGS), ["dest"])
+            keep, delete, verbatim = (key in fields and fields[key].flag() for key in _FLAGS)
             if delete == ("src" in fields):
                 raise item.error("give either `src` or `delete: true`.")
             if delete:
                 additions.append(addition(self._path(fields["dest"]), None))
                 continue
-            for path, dest in self._sources(fields["src"], fields["dest"]):
+            for path, dest in self._sources(fields["src"], fields["dest"], verbatim):
                 size += path.stat().st_size
                 if size > MAX_BYTES or len(additions) >= MAX_FILES:
                     raise item.error(f"a patch holds at most {MAX_FILES} files and {MAX_BYTES >> 20} MiB.")
-                data = templates.render(path, variables) if path.suffix == ".j2" else path.read_bytes()
+                data = templates.render(path, variables) if _is_template(path, verbatim) else path.read_bytes()
+                if self._foreign and dest.endswith(".py"):  # ours have a test suite
+                    _check_python(path, data)
                 additions.append(addition(dest, data, keep_existing=keep, executable=bool(path.stat().st_mode & 0o100)))
         return additions
 
-    def _sources(self, src: Value, dest: Value) -> Iterator[tuple[Path, str]]:
+    def _source(self, src: Value) -> Path:
         source = self.folder / src.text()
-        if not source.exists() or not f"{os.path.normpath(source)}/".startswith(f"{os.path.normpath(self.folder)}/"):
+        if not os.path.exists(source) or not f"{os.path.normpath(source)}/".startswith(
+            f"{os.path.normpath(self.folder)}/"
+        ):
             raise src.error(f"there is no `{src.text()}` in {self.folder}.")
+        return source
+
+    def _sources(self, src: Value, dest: Value, verbatim: bool) -> Iterator[tuple[Path, str]]:
+        source = self._source(src)
         if source.is_file():
             yield source, self._path(dest)
             return
@@ -147,10 +165,22 @@ class PatchFolder:
             if path.is_symlink() and not path.is_file():
                 raise src.error(f"{path} is a link to a folder or to nothing. Put the files themselves there.")
             if path.is_file() and not {"__pycache__", ".git"} & set(relative.parts):
-                target = f"{dest.text().rstrip('/')}/{relative.with_suffix('') if path.suffix == '.j2' else relative}"
+                name = relative.with_suffix("") if _is_template(path, verbatim) else relative
+                target = f"{dest.text().rstrip('/')}/{name}"
                 if not is_inside(target, self.package):
                     raise dest.error(f"`{target}` is outside the package. Paths start with `{self.package}/`.")
                 yield path, target
+
+
+def _is_template(path: Path, verbatim: bool) -> bool:
+    return path.suffix == ".j2" and not verbatim
+
+
+def _check_python(path: Path, source: bytes) -> None:
+    try:
+        syntax.check(source, path.name)
+    except Misfit as misfit:
+        raise Refusal(f"{path}:{getattr(misfit.__cause__, 'lineno', None) or 1}: {misfit}.") from None
 
 
 def _name(value: Value, pattern: str) -> str:

@@ -31,3 +31,17 @@ bi100_force: false
 # A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
 # dependencies aren't installed. It stays until another wheel or a rollback replaces it.
 # bi100_engine_wheel:
+
+# The name of the patch that `capture.yml` writes. By default `captured_` and the time.
+# bi100_capture_name:
+
+# The package whose hand edits `capture.yml` takes.
+bi100_capture_package: vllm
+
+# Patterns of unmanaged files that `capture.yml` leaves out, such as `vllm/*.so`.
+bi100_capture_ignore:
+  - '*.orig'
+  - '*.rej'
+  - '*.bak'
+  - '*.swp'
+  - '*~'

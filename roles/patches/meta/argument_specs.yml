@@ -46,3 +46,15 @@ argument_specs:
         description: >-
           A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
           dependencies aren't installed. It stays until another wheel or a rollback replaces it.
+      bi100_capture_name:
+        type: str
+        description: The name of the patch that C(capture.yml) writes. By default C(captured_) and the time.
+      bi100_capture_package:
+        type: str
+        default: vllm
+        description: The package whose hand edits C(capture.yml) takes.
+      bi100_capture_ignore:
+        type: list
+        elements: str
+        default: ["*.orig", "*.rej", "*.bak", "*.swp", "*~"]
+        description: Patterns of unmanaged files that C(capture.yml) leaves out, such as C(vllm/*.so).

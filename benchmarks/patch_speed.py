@@ -1,0 +1,186 @@
+"""Time playbooks/patch.yml on real SSH hosts, against one ping and against other tools. Needs root and sshd.
+
+Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/patch_speed.py [PART ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import ssh, system, trees
+from lab.cache import CACHE, ROOT, cached
+from tests.support import patching
+
+PYINFRA = "pyinfra==3.5.1"
+SITE = "corex/lib64/python3/dist-packages"
+PLAYBOOK = Path(sys.executable).with_name("ansible-playbook")
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu: float  # of the controller's processes
+    memory: float  # their peak, in MiB
+
+
+@dataclass(frozen=True)
+class Fleet:
+    hosts: Sequence[ssh.SshHost]
+    folder: Path
+
+    def reset(self) -> None:
+        """Give each host the vendor's build and no state. Files are replaced by renames, so hosts can share them."""
+        for host in self.hosts:
+            for name in ("corex", "state"):
+                shutil.rmtree(host.usr_local / name, ignore_errors=True)
+            shutil.copytree(self.folder / "vendor", host.usr_local / SITE, copy_function=os.link)
+
+    def playbook(self, path: Path) -> Command:
+        return [PLAYBOOK, "-i", self.folder / "hosts.json", path]
+
+    def play(self, name: str, tasks: list[dict[str, object]]) -> Command:
+        path = self.folder / f"{name}.yml"
+        path.write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "tasks": tasks}]))
+        return self.playbook(path)
+
+
+@contextmanager
+def fleet_of(count: int) -> Iterator[Fleet]:
+    with system.scratch() as folder, ssh.ssh_hosts(count) as hosts:
+        trees.vendor(folder / "vendor")
+        settings = {"bi100_python": "/usr/bin/python3", "bi100_state_dir": "/usr/local/state"}
+        ssh.write_inventory(folder / "hosts.json", hosts, **settings, bi100_report_dir=str(folder / "reports"))
+        fleet = Fleet(hosts, folder)
+        measure(ping(fleet))  # opens the connections that all Ansible runs then share
+        yield fleet
+
+
+def measure(command: Command, memory: bool = False) -> Cost:
+    started, peak = time.monotonic(), 0.0
+    with open(os.memfd_create("output"), "w+") as output:
+        process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        while not (ended := os.wait4(process.pid, os.WNOHANG if memory else 0))[0]:
+            peak = max(peak, _proportional_mib(process.pid))
+            time.sleep(0.5)
+        if ended[1]:
+            output.seek(0)
+            sys.exit(output.read())
+    return Cost(time.monotonic() - started, ended[2].ru_utime + ended[2].ru_stime, peak)
+
+
+def _proportional_mib(pid: int) -> float:
+    """Of a process and its descendants, with the pages that they share counted once."""
+    with suppress(OSError, IndexError):  # it has just ended
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
+        return own + sum(_proportional_mib(int(child)) for child in children)
+    return 0
+
+
+def ping(fleet: Fleet) -> Command:
+    return fleet.play("ping", [{"ansible.builtin.ping": None}])
+
+
+def ours(fleet: Fleet) -> Command:
+    return fleet.playbook(ROOT / "playbooks/patch.yml")
+
+
+def _workload(fleet: Fleet) -> tuple[list[tuple[str, str]], list[tuple[Path, str]]]:
+    """As many one-line edits as the default patches make, in the same files, and the files that they add."""
+    before, after = fleet.folder / "vendor", trees.vendor(fleet.folder / "patched")
+    plan, _ = patching.patcher(after).apply(patching.selection())
+    added = [path for path in plan.changed_paths() if not (before / path).exists()]
+    edited = [path for path in plan.changed_paths() if path not in added]
+    edits = []
+    for path in edited:
+        hunks = subprocess.run(["diff", "-U0", before / path, after / path], capture_output=True).stdout
+        edits += [(f"/usr/local/{SITE}/{path}", f"# edit {number}") for number in range(hunks.count(b"\n@@"))]
+    shutil.rmtree(f"{after}.state")
+    print(f"  ({len(edits)} edits and {len(added)} files)")
+    return edits, [(after / path, f"/usr/local/{SITE}/{path}") for path in added]
+
+
+def stock(fleet: Fleet) -> Command:
+    edits, files = _workload(fleet)
+    folders = sorted({os.path.dirname(dest) for _, dest in files})
+    return fleet.play(
+        "stock",
+        [
+            *({"ansible.builtin.lineinfile": {"path": path, "line": line}} for path, line in edits),
+            *({"ansible.builtin.file": {"path": folder, "state": "directory"}} for folder in folders),
+            *({"ansible.builtin.copy": {"src": str(source), "dest": dest}} for source, dest in files),
+        ],
+    )
+
+
+def pyinfra(fleet: Fleet) -> Command:
+    def install(folder: Path) -> None:
+        system.run(sys.executable, "-m", "venv", folder)
+        system.run(folder / "bin/python", "-m", "pip", "install", "--quiet", PYINFRA)
+
+    python = cached(CACHE / "envs" / PYINFRA.replace("==", "-"), install) / "bin/python"
+    edits, files = _workload(fleet)
+    operations = [f"files.line({path!r}, {line!r})" for path, line in edits]
+    operations += [f"files.put({str(source)!r}, {dest!r})" for source, dest in files]
+    (fleet.folder / "deploy.py").write_text("\n".join(["from pyinfra.operations import files", *operations]))
+    config = fleet.hosts[0].vars["ansible_ssh_common_args"].removeprefix("-F ")
+    access = {"ssh_user": "root", "ssh_config_file": config, "ssh_strict_host_key_checking": "off"}
+    access["ssh_known_hosts_file"] = str(fleet.folder / "known_hosts")
+    (fleet.folder / "inventory.py").write_text(f"hosts = {[(host.address, access) for host in fleet.hosts]!r}")
+    return [python, "-m", "pyinfra", "-y", fleet.folder / "inventory.py", fleet.folder / "deploy.py"]
+
+
+def compare(fleet: Fleet, method: Callable[[Fleet], Command], rounds: int) -> None:
+    """Each round is a ping, a first run, a run with no change and another ping, so that they share the noise."""
+    print(f"{method.__name__} on {len(fleet.hosts)} hosts, median of {rounds}:")
+    command = method(fleet)
+    costs: dict[str, list[Cost]] = {"ping": [], "first run": [], "no change": []}
+    for _ in range(rounds):
+        fleet.reset()
+        for name in (*costs, "ping"):
+            costs[name].append(measure(ping(fleet) if name == "ping" else command))
+    seconds = {name: statistics.median(cost.seconds for cost in each) for name, each in costs.items()}
+    for name, each in costs.items():
+        cpu = statistics.median(cost.cpu for cost in each)
+        print(f"  {name:10} {seconds[name]:7.2f} s {seconds[name] / seconds['ping']:6.2f} x ping {cpu:7.2f} s of CPU")
+
+
+def scale(counts: Sequence[int]) -> None:
+    print("A first run of patch.yml:")
+    for count in counts:
+        with fleet_of(count) as fleet:
+            fleet.reset()
+            cost = measure(ours(fleet), memory=True)
+        print(f"  {count:4} hosts {cost.seconds:7.2f} s {cost.cpu:7.2f} s of CPU {cost.memory:6.0f} MiB")
+
+
+def main() -> None:
+    methods = {method.__name__: method for method in (ours, stock, pyinfra)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=[*methods, "scale"], default=[*methods, "scale"])
+    parser.add_argument("--hosts", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=5, help="of patch.yml; the other tools run once")
+    parser.add_argument("--scale", type=int, nargs="+", default=[10, 30, 100], metavar="HOSTS")
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        if name == "scale":
+            scale(arguments.scale)
+        else:
+            with fleet_of(arguments.hosts) as fleet:
+                compare(fleet, methods[name], arguments.rounds if name == "ours" else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+---
+- name: Turn one node's hand edits into a patch
+  hosts: inference
+  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  gather_facts: false
+  tasks:
+    - name: Capture
+      bi100.fleet.capture:
+      register: __bi100_capture
+
+    - name: Say what was captured
+      ansible.builtin.debug:
+        msg: "{{ [__bi100_capture.msg] + __bi100_capture.captured }}"
