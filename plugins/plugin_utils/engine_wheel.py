@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import mmap
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -14,9 +15,10 @@ from ..module_utils.patch import ENGINE
 
 def as_patch(path: Path) -> dict[str, Any]:
     try:
-        with zipfile.ZipFile(path) as archive, path.open("rb") as stream:
+        with zipfile.ZipFile(path) as archive:
             folders = Counter(name.partition("/")[0] for name in archive.namelist() if name.endswith(".py"))
-            key = hashlib.file_digest(stream, "sha256").hexdigest()
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            key = hashlib.sha256(data).hexdigest()
     except (OSError, zipfile.BadZipFile) as error:
         raise Refusal(f"bi100_engine_wheel: {path} is not a wheel on the controller: {error}.") from None
     if not folders:

@@ -23,7 +23,7 @@ _NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not smoked in this ru
 def _outcome(record: Mapping[str, Any], check_mode: bool) -> tuple[str, str]:
     error, pending = record.get("error"), record.get("plan", {}).get("pending")
     if error:
-        after = f" The rollback failed too: {record['rollback_error']}" if "rollback_error" in record else ""
+        after = f"\nThe rollback failed too: {record['rollback_error']}" if "rollback_error" in record else ""
         stranded = "The node is out of service. " if record.get("drained") else ""
         refused = error["kind"] == "refusal" and not record.get("begun")
         outcome = "unreachable" if error["kind"] == "unreachable" else "refused" if refused else "failed"

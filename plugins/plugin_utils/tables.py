@@ -84,7 +84,7 @@ def outcomes(report: Mapping[str, Any]) -> str:
         for name, node in report["nodes"].items()
         for _, seconds in [wording.first_token(node)]
     ]
-    first = [_line(f"{each['node']}: {each['message']}") for each in report["attention"]]
+    first = [_line(f"{each['node']}: {wording.gist(each['message'])}") for each in report["attention"]]
     halted = [_line(f"Halted: {report['halted']}")] if report["halted"] else []
     return _paragraphs(first + halted, _table(rows), [*map(_line, wording.notes(report["nodes"]))])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -36,6 +37,12 @@ def duration(seconds: float) -> str:
     return f"{larger} {smaller} {'min' if minutes >= 60 else 's'}" if smaller else larger
 
 
+def gist(message: str) -> str:
+    """One line: that of a failure and that of its rollback, each with the last line of any log that follows."""
+    parts = (part.strip().splitlines() for part in re.split(r"\n(?=The rollback failed)", message) if part.strip())
+    return " ".join(f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts)
+
+
 def notes(nodes: Mapping[str, Node]) -> list[str]:
     return sorted({note for n in nodes.values() for part in (n, n.get("plan", {})) for note in part.get("notes", ())})
 
@@ -56,17 +63,17 @@ def first_token(node: Node) -> tuple[float | None, float | None]:
 
 
 def checks(node: Node) -> dict[str, str]:
-    """The verdict of each check. The prefill probe's is left out where a request has shown the path."""
+    """The verdict of each check. The prefill probe's is left out where requests, or a failure, say more."""
     return {
         patch: check["path"] if check["passed"] else "failed"
         for patch, check in node.get("checks", {}).items()
-        if patch != "prefill_dispatch" or not node["prefill"]["ranks"]
+        if patch != "prefill_dispatch" or not (node["prefill"]["ranks"] or node["message"])
     }
 
 
 def reason(node: Node) -> str:
     if node["message"]:
-        return str(node["message"])
+        return gist(node["message"])
     checked = [node["checks"][patch]["reason"] for patch in checks(node)]
-    telling = observed(node) and (node["prefill"]["ranks"] or not checked or "prefill_dispatch" in node["patches"])
+    telling = observed(node) and ("prefill_dispatch" in node["patches"] or not checked)
     return str(node["prefill"]["reason"]) if telling else "; ".join(checked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from html import escape
 from urllib.parse import quote
@@ -34,12 +35,18 @@ def section(name: str, title: str, hint: object, *children: object) -> Html:
     return tag("section", tag("div.heading", tag("h2", title), tag("div.hint", hint)), children, id=name)
 
 
-def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Html:
+@functools.cache
+def _head(header: tuple[str, ...]) -> Html:
+    return tag("thead", tag("tr", (tag("th", name) for name in header)))
+
+
+def table(header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> Html:
     body = ("<tr><td>" + "<td>".join(map(_text, row)) for row in rows)
-    return tag("table", tag("thead", tag("tr", (tag("th", name) for name in header))), Html("".join(body)))
+    return tag("table", _head(header), Html("".join(body)))
 
 
-def label(state: str, text: object = None, **attributes: str) -> Html:
+@functools.cache
+def label(state: str, text: str | None = None, **attributes: str) -> Html:
     """An outcome, path or verdict, in its colour."""
     return tag("span.label", state.replace("_", " ") if text is None else text, kind=state, **attributes)
 

@@ -58,7 +58,7 @@ def _line(name: str, node: Node, longest: float) -> Html:
         tag("b", name),
         tag("span.labels", map(label, states)),
         _path(node),
-        tag("span.reason", wording.reason(node).partition("\n")[0]),
+        tag("span.reason", wording.reason(node)),
         _first_token(node, longest),
     )
     return tag("details.node", summary, _details(node), id=anchor(name))

@@ -28,8 +28,8 @@ def headline(report: Mapping[str, Any]) -> str:
 
 
 def _alert(state: str, names: list[str], message: str) -> Html:
-    first, _, rest = message.partition("\n")
-    more = tag("details", tag("summary", "Details"), tag("pre", rest)) if rest else None
+    first = wording.gist(message)
+    more = tag("details", tag("summary", "In full"), tag("pre", message)) if first != message else None
     return tag("div.alert", label(state), tag("div", links(names) if names else None, tag("p", first), more))
 
 

@@ -13,11 +13,16 @@ from .markup import Html, anchor, section, tag
 _ALL_LANES = 16
 _FAILED_LANES = 3  # in one wave
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
-_PHASES = {
-    **dict.fromkeys(("progress drain", "haproxy drained", "idle"), "drain"),
-    **{"service stopped": "stop", "patches": "patch", "probe": "probe", "service started": "start", "smoke": "smoke"},
-    **dict.fromkeys(("progress return", "haproxy restored", "progress returned"), "return"),
+_STEPS = {
+    "drain": ("progress drain", "haproxy drained", "idle"),
+    "stop": ("service stopped",),
+    "patch": ("patches",),
+    "probe": ("probe",),
+    "start": ("service started",),
+    "smoke": ("smoke",),
+    "return": ("progress return", "haproxy restored", "progress returned"),
 }
+_PHASES = {step: phase for phase, steps in _STEPS.items() for step in steps}
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,6 @@ def render(report: Mapping[str, Any]) -> Html | None:
             body = [_lane(name, lanes[name], whole) for name in shown]
         rows.append(tag("div.wave", tag("div", tag("b", f"Wave {number} "), tag("span.hint", size)), tag("div", body)))
     used = {span.phase for spans in lanes.values() for span in spans}
-    legend = (
-        tag("span", phase, kind=phase) for phase in dict.fromkeys([*_PHASES.values(), "rollback"]) if phase in used
-    )
+    legend = (tag("span", phase, kind=phase) for phase in (*_STEPS, "rollback") if phase in used)
     which = "each wave's failures and slowest node" if len(lanes) > _ALL_LANES else None
     return section("waves", "Waves", (which, tag("div.legend", legend)), tag("div.card.scrolls", rows))
