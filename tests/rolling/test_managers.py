@@ -1,0 +1,155 @@
+"""Rollouts under systemd and under the site's own commands, with hooks, other users, shared installs and wheels."""
+
+import json
+import shlex
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from lab import containers, image, processes, releases, ssh, system
+from lab.fleet import Lab
+from lab.node import MARKER
+from tests.support.fleet import QUICK, UNPROBED, add_flags, configure, contents, count_starts, starts
+from tests.support.playbook import play
+
+AWKWARD = "a \"b\" 'c' $HOME %h \\n `d`\nsecond line; {{ 1 }}"
+
+
+def unsafe(folder, **variables):
+    """A file of extra variables whose text Ansible doesn't take for a template."""
+    path = folder / "unsafe.yml"
+    path.write_text("".join(f"{name}: !unsafe {json.dumps(value)}\n" for name, value in variables.items()))
+    return f"@{path}"
+
+
+@pytest.mark.skipif(bool(containers.why_not_systemd()), reason=str(containers.why_not_systemd()))
+def test_systemd_with_a_drop_in_then_a_rollback_then_our_own_unit(tmp_path):
+    with containers.systemd_host() as host:
+        command = image.command(host.port, ())
+        lines = [f'Environment="{name}={value}"' for name, value in host.vars["bi100_env"].items()]
+        unit = "\n".join(["[Service]", *lines, f"ExecStart={shlex.join(command)}", ""])
+        host.run(f"printf %s {shlex.quote(unit)} > /etc/systemd/system/site.service && systemctl start site")
+        processes.wait_until(lambda: processes.accepts(host.port), "the site's own unit", 300)
+
+        def seen(unit, name):
+            return host.run(f"cat /proc/$(systemctl show --value -p MainPID {unit})/{name}").split("\0")
+
+        drop_in = {"bi100_service_manager": "systemd_drop_in", "bi100_service_unit": "site"}
+        own = {"bi100_service_command": None, "bi100_service_port": host.port, "bi100_api_key": "sk-lab-90ce"}
+        inventory = ssh.write_inventory(tmp_path / "hosts.json", [host], **UNPROBED, **drop_in, **own)
+        assert play("site", inventory).passed().outcomes == {"node1": "upgraded"}
+        assert "VLLM_API_KEY=sk-lab-90ce" in seen("site", "environ")
+        assert "sk-lab-90ce" not in host.run("systemctl cat site; systemctl show site")
+
+        assert play("rollback", inventory).passed().nodes["node1"]["generation"] == "0"
+        assert host.run("systemctl cat site").strip().endswith(unit.strip())
+        host.run("systemctl stop site; useradd --create-home serve")
+
+        awkward = unsafe(
+            tmp_path,
+            bi100_service_env={"AWKWARD": AWKWARD},
+            bi100_service_command=[*image.command(host.port), "--response-role", AWKWARD],
+        )
+        ssh.write_inventory(inventory, [host], **QUICK, bi100_service_manager="systemd", bi100_service_user="serve")
+        assert play("site", inventory, "-e", awkward).passed().nodes["node1"]["prefill"]["path"] == "fallback"
+        assert AWKWARD in seen("bi100-vllm", "cmdline")
+        assert f"AWKWARD={AWKWARD}" in seen("bi100-vllm", "environ")
+        assert "USER=serve" in seen("bi100-vllm", "environ")
+        assert host.run("systemctl is-enabled bi100-vllm").strip() == "enabled"
+
+        run = play(
+            "site",
+            inventory,
+            bi100_service_command=["/usr/bin/python3", "-c", "exit('no model')", "--port", host.port],
+            **UNPROBED,
+        ).failed()
+        assert run.outcomes == {"node1": "rolled_back"}
+        assert "exited while starting" in run.nodes["node1"]["message"]
+        assert "no model" in run.nodes["node1"]["message"]
+        assert AWKWARD in seen("bi100-vllm", "cmdline")
+
+
+@pytest.mark.skipif(bool(ssh.why_not()), reason=str(ssh.why_not()))
+def test_the_sites_own_commands_and_hooks_with_another_service_user():
+    with system.scratch() as folder:
+        folder.chmod(0o755)
+        python = {"python": "/usr/bin/python3", "packages": sysconfig.get_path("purelib")}
+        with Lab(folder / "lab").up(1, start=False, **python) as lab, ssh.ssh_hosts(lab, "deploy", ["serve"]):
+            node, trace = lab["node1"], folder / "trace"
+            home = Path(node.vars["bi100_service_dir"])
+            home.chmod(0o777)
+            start = f"nohup {shlex.join(node.vars['bi100_service_command'])} > server.log 2>&1 & echo $! > pid"
+            for hook in ("drain", "return"):
+                task = {"ansible.builtin.shell": f"echo {hook} {{{{ inventory_hostname }}}} >> {trace}"}
+                (folder / f"{hook}.yml").write_text(json.dumps([task]))
+            configure(
+                lab,
+                **QUICK,
+                ansible_become=True,
+                bi100_service_user="serve",
+                bi100_service_manager="commands",
+                bi100_service_start_command=["/bin/sh", "-c", start],
+                bi100_service_stop_command="/bin/sh -c 'kill $(cat pid)'",
+                bi100_service_log=str(home / "server.log"),
+                bi100_drain_tasks=str(folder / "drain.yml"),
+                bi100_return_tasks=str(folder / "return.yml"),
+            )
+            assert play("site", lab.inventory).passed().nodes["node1"]["prefill"]["path"] == "fallback"
+            assert trace.read_text() == "drain node1\nreturn node1\n"
+            assert Path(f"/proc/{(home / 'pid').read_text().strip()}").stat().st_uid >= ssh.FIRST_UID
+
+            pids = node.pids()
+            assert play("site", lab.inventory).passed().outcomes == {"node1": "unchanged"}
+            assert node.pids() == pids
+
+
+def test_two_servers_that_share_an_install_go_together_and_fail_together(tmp_path):
+    with Lab(tmp_path).up(3, start=False, dtype="float32", cache_flags=()) as lab:
+        first, third = lab["node1"], lab["node3"]
+        third.vars["bi100_env"] = {**first.vars["bi100_env"], MARKER: str(third.folder)}
+        configure(lab, **UNPROBED)
+        assert "share an install" in play("plan", lab.inventory).failed().nodes["node3"]["message"]
+
+        third.vars["bi100_state_dir"] = first.vars["bi100_state_dir"]
+        add_flags(third, "--no-such-flag")
+        lab.save()
+        before = contents(first.site)
+        run = play("site", lab.inventory).failed()
+        assert run.report["waves"] == [["node1", "node3"], ["node2"]]
+        assert run.outcomes == {"node1": "rolled_back", "node2": "not_reached", "node3": "rolled_back"}
+        assert contents(first.site) == before
+
+
+def test_a_wheel_is_installed_and_patched_with_one_restart_and_rolled_back(tmp_path):
+    with Lab(tmp_path).up(1, start=False) as lab:
+        node = lab["node1"]
+        count_starts(node)
+        configure(lab, **QUICK)
+        play("patch", lab.inventory).passed()
+        old = contents(node.site)
+        node.start()
+
+        run = play("site", lab.inventory, bi100_engine_wheel=releases.wheel("vllm", "0.6.3.post1")).passed()
+        upgraded = run.nodes["node1"]
+        assert (upgraded["installs"]["vllm"]["version"], upgraded["prefill"]["path"]) == ("0.6.3.post1", "fallback")
+        assert b"0.6.3.post1" in node.request("/version")[1]
+        assert starts(node) == 2
+
+        assert play("rollback", lab.inventory).passed().nodes["node1"]["prefill"]["path"] == "fallback"
+        assert contents(node.site) == old
+        assert b"post1" not in node.request("/version")[1]
+
+
+def test_a_process_older_than_its_files_is_restarted_and_an_unconfirmed_canary_halts(tmp_path):
+    with Lab(tmp_path).up(2, start=False, dtype="float32", cache_flags=()) as lab:
+        configure(lab, **UNPROBED)
+        lab["node1"].start()
+        old = lab["node1"].pids()
+        play("patch", lab.inventory).passed()
+        assert "older than its files" in play("smoke", lab.inventory, "--limit", "node1").failed().output
+
+        run = play("site", lab.inventory, bi100_confirm=True).failed()  # nobody is there to answer
+        assert run.outcomes == {"node1": "upgraded", "node2": "not_reached"}
+        assert "Nobody confirmed" in run.report["halted"]
+        assert not set(lab["node1"].pids()) & set(old)
