@@ -1,11 +1,15 @@
 """Private container engines that hold the lab's image, and a host with systemd as PID 1.
 
-Neither engine has a bridge. A container has `--network=none`, or `--network=host` to be reached on loopback.
+Neither engine has a bridge. A container has `--network=none`, or `--network=host` to be reached on loopback. To publish
+ports, start the engine in a `private_network`, and make a bridge there.
 """
 
+import ctypes
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,6 +44,14 @@ class Engine:
         """The output of the client, as in `engine.run("ps", "-a")`."""
         return system.run(self.name, *arguments, env=self.environment)
 
+    def client(self, folder: Path) -> Path:
+        """Write a client that needs no environment, as for `bi100_container_engine`."""
+        path = folder / self.name
+        settings = (f"{name}={value}" for name, value in {**self.environment, "PATH": system.PATH}.items())
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, self.name])} "$@"\n')
+        path.chmod(0o755)
+        return path
+
     def start(self, name: str, command: Sequence[str], *options: str, tag: str = image.NAME) -> None:
         """Start a container that can run vLLM, on this machine's loopback."""
         self.run("run", "--detach", "--name", name, "--network=host", "--volume", image.VOLUME, *options, tag, *command)
@@ -68,8 +80,39 @@ def why_not_docker() -> str | None:
     return image.why_not() or system.lacking("dockerd", "docker", "unshare")
 
 
+def why_not() -> str | None:
+    """For what needs both engines."""
+    return why_not_podman() or why_not_docker()
+
+
 def why_not_systemd() -> str | None:
     return why_not_podman() or system.lacking("ssh", "ssh-keygen")
+
+
+@contextmanager
+def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """A network namespace with only loopback. Gives a context manager that moves this thread into it."""
+    name = f"bi100-{os.urandom(4).hex()}"
+
+    def join(namespace: int) -> None:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
+            raise OSError(ctypes.get_errno(), "setns failed")
+
+    @contextmanager
+    def entered() -> Iterator[None]:
+        with open("/proc/thread-self/ns/net") as outside, open(f"/run/netns/{name}") as inside:
+            join(inside.fileno())
+            try:
+                yield
+            finally:
+                join(outside.fileno())
+
+    system.run("ip", "netns", "add", name)
+    try:
+        system.run("ip", "-netns", name, "link", "set", "lo", "up")
+        yield entered
+    finally:
+        system.run("ip", "netns", "delete", name)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Any
 from lab import models, node, system
 from lab.cache import CACHE, cached
 from lab.fleet import CACHE_FLAGS, SHAPES, server_command
+from lab.releases import unpack
 
 NAME = "localhost/bi100-lab:base"
 PYTHON = "/usr/local/bin/python3"
@@ -55,6 +56,11 @@ def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
 def command(port: int, flags: Sequence[str] = CACHE_FLAGS) -> list[str]:
     """The server's command line inside the image."""
     return server_command(PYTHON, MODEL, port, "float32", "cpu", flags)
+
+
+def connection_collections() -> Path:
+    """A collections path with community.docker and containers.podman, whose connections some tests go through."""
+    return unpack("ansible", "12.3.0")
 
 
 def variables(environment: dict[str, str], port: int) -> dict[str, Any]:

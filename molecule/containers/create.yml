@@ -1,0 +1,11 @@
+---
+- name: Start both engines, with a serving container in each
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Run engines.py
+      ansible.builtin.command:
+        argv: ["{{ ansible_playbook_python }}", "{{ playbook_dir }}/engines.py", up]
+      environment:
+        PYTHONPATH: "{{ lookup('env', 'MOLECULE_PROJECT_DIRECTORY') }}"
+      changed_when: true

@@ -1,0 +1,25 @@
+---
+# A private Docker and a private podman, each with the lab's real vLLM. engines.py says what the hosts are.
+prerun: false
+ansible:
+  cfg:
+    defaults:
+      callback_result_format: yaml
+    connection:
+      pipelining: true
+  env:
+    ANSIBLE_COLLECTIONS_PATH: ${MOLECULE_PROJECT_DIRECTORY}/collections
+    BI100_LAB: ${MOLECULE_EPHEMERAL_DIRECTORY}/lab
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/inventory/lab
+scenario:
+  test_sequence:
+    - destroy
+    - create
+    - converge
+    - verify
+    - side_effect crash_loop.yml
+    - side_effect images.yml
+    - destroy

@@ -1,0 +1,134 @@
+"""Real Docker and podman, in a network namespace of their own."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils import lifecycle
+from ansible_collections.bi100.fleet.plugins.module_utils.client import Client
+from ansible_collections.bi100.fleet.plugins.module_utils.node import Node
+from ansible_collections.bi100.fleet.plugins.module_utils.server import Server
+from ansible_collections.bi100.fleet.plugins.module_utils.survey import survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils import catalog, specs
+
+from lab import containers, image, models, processes, system, trees
+from lab.fleet import SHAPES
+
+STAND_IN = "/srv/vllm/entrypoints/stand_in.py"
+STAND_IN_VOLUME = f"{Path(__file__).with_name('stand_in_server.py')}:{STAND_IN}:ro"
+
+
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    if reason := containers.why_not() or system.lacking("ip"):
+        pytest.skip(reason)
+    # What must be downloaded, while there is still a way out.
+    image.debian(), image.connection_collections(), models.tiny(SHAPES["cpu"])
+    trees.vendor(tmp_path_factory.mktemp("tree"))
+    with containers.private_network() as entered:
+        yield entered
+
+
+@pytest.fixture(scope="session", params=["docker", "podman"])
+def engine(request, network):
+    held = getattr(containers, request.param)()
+    with network():
+        started = held.__enter__()
+    yield started
+    with network():
+        held.__exit__(None, None, None)
+
+
+@dataclass
+class Host:
+    """The node's code, in this process, on the container `server`."""
+
+    engine: containers.Engine
+    folder: Path
+    settings: dict = field(default_factory=dict)
+    port: int = 8000
+    site = "/usr/local/corex-3.2.3/lib64/python3/dist-packages"
+
+    def stand_in(self, *flags):
+        return [image.PYTHON, STAND_IN, "--port", str(self.port), *flags]
+
+    def create(self, command=("sleep", "600"), *options, tag=image.NAME, network="host"):
+        options = [f"--network={network}", f"--volume={STAND_IN_VOLUME}", "--stop-timeout=0", *options]
+        self.engine.run("run", "--detach", "--name=server", *options, tag, *command)
+
+    def remove(self, *ids):
+        self.engine.run("rm", "--force", *(["--time=0"] if self.engine.name == "podman" else []), *ids)
+
+    def inspect(self, name="server", kind="container"):
+        return json.loads(self.engine.run(kind, "inspect", name))[0]
+
+    def names(self):
+        return sorted(self.engine.run("ps", "--all", "--format={{.Names}}").split())
+
+    def images(self):
+        return set(self.engine.run("images", "--quiet", "--no-trunc").split())
+
+    def shell(self, script):
+        return self.engine.run("exec", "--user=0", "server", "sh", "-c", script).strip()
+
+    def variables(self, **more):
+        return {f"bi100_{name}": value for name, value in {**self.settings, **more}.items()}
+
+    def inventory(self, **more):
+        host = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable, **self.variables(), **more}
+        (self.folder / "hosts.json").write_text(json.dumps({"inference": {"hosts": {"node1": host}}}))
+        return self.folder / "hosts.json"
+
+    def node(self, target="inventory", **more):
+        variables = specs.DEFAULTS | self.variables(**more)
+        settings = {name.removeprefix("bi100_"): value for name, value in variables.items()}
+        run = {"name": "node1", "run": "run", "locked": True, "selection": catalog.select(variables)}
+        return Node(settings | run, target)
+
+    def plan(self, **more):
+        node = self.node(**more)
+        return survey(Server(node, node.selection()))
+
+    def patch(self, **more):
+        node = self.node(**more)
+        return node.patcher.apply(node.selection())[0]
+
+    def stop(self, **more):
+        return lifecycle.stop(Server(self.node(**more)), check_mode=False)
+
+    def start(self, **more):
+        return lifecycle.start(Server(self.node(**more)), check_mode=False)
+
+    def served(self):
+        """The stand-in's environment, once it answers."""
+        client = Client("127.0.0.1", self.port)
+        processes.wait_until(client.healthy, "the stand-in")
+        return client.json("/")
+
+
+@pytest.fixture
+def host(engine, network):
+    with network(), system.scratch() as folder:
+        settings = {
+            "container": "server",
+            "container_engine": str(engine.client(folder)),
+            "container_cards": "none",
+            "container_volumes": [STAND_IN_VOLUME],
+            "state_dir": str(folder / "state"),
+            "patches": ["triton_tiles"],  # one edit and one new file, with no check to run
+            "stop_timeout": 2,
+        }
+        made = Host(engine, folder, settings, processes.free_port())
+        yield made
+        if ids := engine.run("ps", "--all", "--quiet").split():
+            made.remove(*ids)
+
+
+@pytest.fixture
+def bridge(host):
+    host.engine.run("network", "create", "private")
+    yield "private"
+    host.remove("server")
+    host.engine.run("network", "rm", *(["--force"] if host.engine.name == "podman" else []), "private")

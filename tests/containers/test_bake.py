@@ -1,0 +1,62 @@
+"""Baking an image, and writing a build context."""
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils.bake import bake
+from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
+
+from lab import image
+from tests.support.playbook import play
+
+BASE, BAKED = "localhost/site:base", "localhost/site:baked"
+KEPT = ("Entrypoint", "Cmd", "Env", "User", "WorkingDir")
+
+
+def build(host, folder, tag, dockerfile=None):
+    if dockerfile:
+        folder.mkdir()
+        (folder / "Dockerfile").write_text(dockerfile)
+    host.engine.run("build", "--network=none", "--tag", tag, folder)
+
+
+def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
+    own = 'USER nobody\nWORKDIR /tmp\nENTRYPOINT ["nice"]\nCMD ["sleep", "600"]\n'
+    build(host, host.folder / "base", BASE, f"FROM {image.NAME}\n{own}")
+    host.settings.update(bake_base=BASE, bake_tag=BAKED, bake_context=str(host.folder / "context"), patches=None)
+    assert "changed=1" in play("bake", host.inventory()).passed().output
+    base, baked = host.inspect(BASE, "image"), host.inspect(BAKED, "image")
+    assert baked["RootFS"]["Layers"][:-1] == base["RootFS"]["Layers"]
+    assert baked["Size"] - base["Size"] < 2 << 20
+    assert [baked["Config"][key] for key in KEPT] == [base["Config"][key] for key in KEPT]
+    labels = baked["Config"]["Labels"]
+    assert "prefill_dispatch" in labels["bi100.fleet.patches"].split(",")
+
+    assert "changed=0" in play("bake", host.inventory()).passed().output
+    assert host.inspect(BAKED, "image")["Id"] == baked["Id"]
+
+    build(host, host.folder / "context", "localhost/site:built")
+    assert host.inspect("localhost/site:built", "image")["Config"]["User"] == "nobody"
+    for tag in (BAKED, "localhost/site:built"):
+        node = host.node(container_image=tag)
+        assert node.patcher.plan(node.selection()).current == labels["bi100.fleet.generation"]
+
+
+def test_a_baked_image_carries_its_originals(host):
+    bake(host.node(bake_base=image.NAME, bake_tag="localhost/site:tiles").settings, check_mode=False)
+    again = host.node(bake_base="localhost/site:tiles", bake_tag="localhost/site:other", patches=["triton_import"])
+    plan, _ = bake(again.settings, check_mode=False)
+    assert plan.statuses["triton_tiles"].state == "absent"
+    host.create(tag="localhost/site:other")
+    assert host.shell(f"grep -rl bi100_tiles {host.site}/vllm; find {host.site}/vllm -name 'bi100_tiles*'") == ""
+    assert host.patch(patch_state="absent", patches=None).changed_paths() == ["vllm/triton_utils/importing.py"]
+    assert host.shell(f"grep -c '^HAS_TRITON = False' {host.site}/vllm/triton_utils/importing.py") == "1"
+
+
+def test_a_refused_patch_leaves_no_image(host):
+    (host.folder / "patches/misfit").mkdir(parents=True)
+    (host.folder / "patches/misfit/patch.yml").write_text(
+        "package: vllm\nedits: [{file: vllm/__init__.py, calls: absent, before: pass}]"
+    )
+    before, patch_dirs = host.images(), [str(host.folder / "patches")]
+    with pytest.raises(Refusal, match="misfit"):
+        bake(host.node(bake_base=image.NAME, bake_tag="localhost/site:no", patch_dirs=patch_dirs).settings, False)
+    assert (host.images(), host.names()) == (before, [])
