@@ -50,7 +50,7 @@ class Fleet:
     def playbook(self, path: Path) -> Command:
         return [PLAYBOOK, "-i", self.folder / "hosts.json", path]
 
-    def play(self, name: str, tasks: list[dict[str, object]]) -> Command:
+    def play(self, name: str, tasks: Sequence[object]) -> Command:
         path = self.folder / f"{name}.yml"
         path.write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "tasks": tasks}]))
         return self.playbook(path)

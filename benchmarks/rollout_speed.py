@@ -40,7 +40,7 @@ def roll(folder: Path, nodes: int, waves: str) -> None:
             "bi100_report_dir": str(folder),
             "bi100_waves": waves,
         }
-        command = [Path(sys.executable).with_name("ansible-playbook"), "-i", lab.inventory, "site.yml"]
+        command = [str(Path(sys.executable).with_name("ansible-playbook")), "-i", str(lab.inventory), "site.yml"]
         with load(balancer.port, pause=1) as tally:
             started = time.monotonic()
             subprocess.run([*command, "-e", json.dumps(settings)], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)

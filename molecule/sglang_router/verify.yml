@@ -6,4 +6,4 @@
     patch: router_live
   tasks:
     - name: Run its check
-      ansible.builtin.import_tasks: ../default/verify_check.yml
+      ansible.builtin.import_tasks: ../default/tasks/verify_check.yml

@@ -12,7 +12,7 @@ class ActionModule(SelectingAction):
         if not base or not (tag or context):
             raise Refusal("Set bi100_bake_base, and bi100_bake_tag or bi100_bake_context.")
         first = self.host == self.variables["ansible_play_hosts_all"][0]
-        result = super().perform() if tag else {"skipped": not first, "msg": ""}
+        result: Result = super().perform() if tag else {"skipped": not first, "msg": ""}
         if context and first and not result.get("failed"):
             user = self.settings["bi100_bake_user"] or result.get("image", {}).get("user")
             files = build_context.files(self.settings, self.selection(), user, result.get("generation"))

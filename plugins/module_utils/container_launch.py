@@ -62,7 +62,11 @@ def from_settings(settings: Mapping[str, Any], found: Inspection, patch_env: Map
 def whole(settings: Mapping[str, Any], container: Inspection, remembered: Mapping[str, Any]) -> Launch:
     """The server is the container's own command. `remembered` is this launch when it was last stopped."""
     given = from_settings(settings, container)
-    configured = {"command": own_command(container), "env": {**environment(container), **given.env}, "dir": given.dir}
+    configured: dict[str, Any] = {
+        "command": own_command(container),
+        "env": {**environment(container), **given.env},
+        "dir": given.dir,
+    }
     same = remembered.get("container", {}).get("id") == container["Id"]
     seen = _as_started(container) or (remembered if same else configured)
     found = without_key(seen["command"], seen["env"])

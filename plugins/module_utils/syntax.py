@@ -97,7 +97,8 @@ def _called(statement: ast.AST) -> set[str]:
 
 
 def _outline(statement: ast.AST) -> tuple[object, ...]:
-    return type(statement), getattr(statement, "name", None), [ast.dump(part) for part in _header(statement)]
+    line = [part for part in _header(statement) if part not in getattr(statement, "decorator_list", ())]
+    return type(statement), getattr(statement, "name", None), [ast.dump(part) for part in line]
 
 
 def pattern(code: str) -> tuple[ast.stmt, bool]:

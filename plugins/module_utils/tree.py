@@ -39,12 +39,12 @@ class Tree:
         return _inputs(self.patches, self.originals)
 
     def managed(self) -> list[str]:
-        """Also a whole file that a patch dictates and the tree had already, so that a later hand edit is seen."""
-        dictated = {each for patch in self.patches for each in patch.whole_files().items() if each[1] is not None}
+        """Also a file that a patch dictates or deletes, where the tree was so already: same bytes, same generation."""
+        dictated = {each for patch in self.patches for each in patch.whole_files().items()}
         return sorted(
             path
             for path, data in self.desired.items()
-            if data != content(self.originals[path]) or (data and (path, data) in dictated)
+            if data != content(self.originals[path]) or (path, data) in dictated
         )
 
     def changes(self) -> dict[str, File | None]:

@@ -60,6 +60,8 @@ TOOLS = {
 def diffs(tmp_path_factory):
     made = {}
     for tool, command in TOOLS.items():
+        if not shutil.which(tool.split()[0]):
+            continue
         folder = tmp_path_factory.mktemp("tool")
         write(folder / "a", OLD)
         write(folder / "b", NEW)
@@ -81,6 +83,8 @@ def compute(tmp_path):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_diff_applies_is_then_satisfied_and_reverts(tmp_path, diffs, compute, tool):
+    if tool not in diffs:
+        pytest.skip(f"needs {tool.split()[0]}")
     toy = Toy(tmp_path / "node", OLD)
     before = toy.contents()
     write(toy.patches, {"fix.patch": diffs[tool]})
@@ -106,7 +110,11 @@ def test_diff_as_an_editor_saves_it(diffs, compute, save):
 
 def test_added_lines_take_the_line_ends_of_the_target(diffs, compute):
     def swapped(files):
-        return {**files, LONG: files[LONG].replace(b"\n", b"\r\n"), "vllm/windows.py": files["vllm/windows.py"].replace(b"\r", b"")}
+        return {
+            **files,
+            LONG: files[LONG].replace(b"\n", b"\r\n"),
+            "vllm/windows.py": files["vllm/windows.py"].replace(b"\r", b""),
+        }
 
     assert compute(diffs["git diff"], swapped(OLD)) == (swapped(NEW), "applied")
     assert compute(diffs["git diff"], swapped(NEW)) == (swapped(NEW), "satisfied")
@@ -116,13 +124,16 @@ def test_hunks_may_move(diffs, compute):
     def moved(files):
         return {**files, LONG: lines("top", 100) + files[LONG].replace(b"a_12 =", b"\n\na_12 =") + b"import ours\n"}
 
-    assert compute(diffs["quilt"], moved(OLD)) == (moved(NEW), "applied")
+    assert compute(diffs["diff -ruN"], moved(OLD)) == (moved(NEW), "applied")
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({LONG: OLD[LONG].replace(b"a_2 = 2", b"a_2 =  2")}, r"long.py: .* hunk at line \d+ of the diff, and found none"),
+        (
+            {LONG: OLD[LONG].replace(b"a_2 = 2", b"a_2 =  2")},
+            r"long.py: .* hunk at line \d+ of the diff, and found none",
+        ),
         ({LONG: OLD[LONG] * 2}, "long.py: .* found 2, at lines 3, 33"),
         ({LONG: None}, "long.py: there is no such file"),
         ({"vllm/gone.py": b"mine = 1\n"}, "gone.py: the diff deletes it, but it has other contents"),

@@ -46,7 +46,12 @@ def test_overlay_with_binary_files_and_templates(tmp_path):
     files = {"tree/lib/k.so": binary, "tree/util.py.j2": "NAME = {{ bi100_name }}\n", "tree/__pycache__/x.pyc": ""}
     write(toy.patches / "model", {**files, "chat/t.j2": "{{ messages }}", "patch.yml": document})
     toy.apply(name="q")
-    assert toy.contents() == {**before, "vllm/lib/k.so": binary, UTIL: b"NAME = 'q'\n", "vllm/chat/t.j2": b"{{ messages }}"}
+    assert toy.contents() == {
+        **before,
+        "vllm/lib/k.so": binary,
+        UTIL: b"NAME = 'q'\n",
+        "vllm/chat/t.j2": b"{{ messages }}",
+    }
     toy.revert()
     assert toy.contents() == before
 
@@ -127,7 +132,9 @@ def test_broken_file_of_a_patch_is_refused_with_its_line(tmp_path, name, text):
     assert refusal(tmp_path, {"p/patch.yml": document, f"p/{name}": text}).startswith(f"{tmp_path}/p/{name}:2: ")
 
 
-@pytest.mark.parametrize(("name", "remedy"), [("patch.yaml", "Rename patch.yaml"), ("Patch.YML", "Rename"), ("a.py", "Write")])
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("patch.yaml", "Rename patch.yaml"), ("Patch.YML", "Rename"), ("a.py", "Write")]
+)
 def test_folder_without_patch_yml_is_not_ignored(tmp_path, name, remedy):
     assert f"{tmp_path}/p/patch.yml:1: there is no such file. {remedy}" in refusal(tmp_path, {f"p/{name}": PATCH})
 

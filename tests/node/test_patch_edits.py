@@ -134,7 +134,12 @@ def test_edit_without_one_place_is_refused(compute, edit, source, message):
 
 @pytest.mark.parametrize(
     ("version", "wanted", "fits"),
-    [("0.6.3.post1", "==0.6.3", True), ("0.10", ">0.9", True), ("1.0.0", "!=1", False), ("0.6.4", ">=0.6,<0.6.4", False)],
+    [
+        ("0.6.3.post1", "==0.6.3", True),
+        ("0.10", ">0.9", True),
+        ("1.0.0", "!=1", False),
+        ("0.6.4", ">=0.6,<0.6.4", False),
+    ],
 )
 def test_version_ranges(version, wanted, fits):
     assert versions.within(version, wanted) == fits

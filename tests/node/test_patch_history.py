@@ -66,7 +66,11 @@ def patched(version, files):
 
 def test_wheel_and_patches_go_in_together(upgraded):
     assert upgraded.contents() == patched("2.0", NEWER)
-    assert upgraded.plan.summary()["installs"]["vllm"] == {"path": f"{upgraded.site}/vllm", "version": "2.0", "was": "1.0"}
+    assert upgraded.plan.summary()["installs"]["vllm"] == {
+        "path": f"{upgraded.site}/vllm",
+        "version": "2.0",
+        "was": "1.0",
+    }
 
 
 def test_wheel_rerun_writes_nothing_and_needs_no_upload(upgraded):

@@ -15,7 +15,9 @@ from ansible_collections.bi100.fleet.plugins.module_utils.probe import Probe
 from ansible_collections.bi100.fleet.plugins.module_utils.runtime import Runtime
 from ansible_collections.bi100.fleet.plugins.module_utils.store import Store
 
-SAY = "import json, os, sys, time\ndef say(event, **more): print('BI100', json.dumps(dict(more, event=event)), flush=True)\n"
+SAY = """import json, os, sys, time
+def say(event, **more): print("BI100", json.dumps(dict(more, event=event)), flush=True)
+"""
 CHECK = """
 print("INFO noise on standard output")
 known = json.load(sys.stdin)["known"]

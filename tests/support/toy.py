@@ -124,8 +124,8 @@ class Toy:
 
     def pip_install(self, path):
         options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--force-reinstall"]
-        prefix = self.folder / "prefix"  # pip uninstalls only from what it takes for its own environment
-        if not prefix.exists():
+        prefix = self.folder  # pip uninstalls only what really lies inside its environment
+        if not (prefix / "bin").exists():
             subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
             (packages,) = prefix.glob("lib/*/site-packages")
             packages.rmdir()

@@ -1,0 +1,3 @@
+---
+- name: Make the node
+  ansible.builtin.import_playbook: ../default/create.yml
