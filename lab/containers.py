@@ -177,8 +177,8 @@ def systemd_host(name: str = "node1", volumes: Sequence[str] = ()) -> Iterator[S
         address, port = access.address(0), processes.free_port([access.port])
         (folder / "sshd_config").write_text(access.sshd_config(address))
         mounts = [f"{folder}:{folder}:ro", f"{folder}/sshd_config:/etc/ssh/sshd_config:ro", *volumes]
-        options = ["--systemd=always", f"--hostname={name}", *(f"--volume={mount}" for mount in mounts)]
-        engine.start(name, ["/sbin/init"], *options)
+        like_a_host = ["--systemd=always", f"--hostname={name}", "--cap-add=SYS_PTRACE"]
+        engine.start(name, ["/sbin/init"], *like_a_host, *(f"--volume={mount}" for mount in mounts))
         processes.wait_until(lambda: processes.accepts(access.port, address), f"sshd of {name}")
         variables = access.variables(address, "root") | image.variables(engine.image_environment, port)
         yield SystemdHost(name, variables, port, engine, access)

@@ -38,7 +38,8 @@ def events(
                 if event["event"] in ("done", "hung"):
                     return
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 2000))
-            last_words = " | ".join(stderr.read().decode(errors="replace").strip().splitlines()[-3:])
+            lines = (line.strip(" ^~") for line in stderr.read().decode(errors="replace").splitlines())
+            last_words = " | ".join([*filter(None, lines)][-3:])
             yield {"event": "crashed", "reason": f"{_exit(child)}. {last_words}".strip()}
         finally:
             machine.kill(child)

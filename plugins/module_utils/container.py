@@ -201,10 +201,12 @@ class Container(Image):
             self._unpack(container_files.archive(members, int(time.time()), root), root)
 
     def _unpack(self, archive: bytes, root: str) -> None:
-        try:
-            self.engine.call("cp", "--archive=false", "-", f"{self.id}:{root}", input=archive)
-        except Failure as failure:
-            raise OSError(str(failure)) from None
+        """podman enters a container that it takes for running, which fails if that one crashes meanwhile."""
+        for _ in range(10 if self.found.get("RestartCount") else 1):
+            done = self.engine.attempt("cp", "--archive=false", "-", f"{self.id}:{root}", input=archive)
+            if not done.returncode:
+                return
+        raise OSError(f"`{self.engine.name} cp` failed: {last_words(done).rstrip('.')}")
 
     def make_folders(self, modes: Mapping[str, int]) -> None:
         """Each gets a file, without which removing the last other one would remove the folder."""

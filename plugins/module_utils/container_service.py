@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import procs
 from .container_engine import is_running, labels, published
+from .container_launch import names_engine
 from .container_managers import Exec, FromImage, SiteCommands, Whole, holds, runs_itself
 from .container_node import LAUNCH_LABEL, Contained
 from .errors import Refusal
@@ -94,7 +95,10 @@ class ContainerService(Service):
                 f"{self.launch.port} of the host. Check bi100_service_port and bi100_service_address."
             )
         chosen = self.contained.settings["service_manager"] == WHOLE or self.contained.node.pinned
-        if server and manager == WHOLE and not chosen and not runs_itself(container, server):
+        # Without its command, we don't know the port of such a server either.
+        inside = (each for each in procs.everyone() if names_engine(each.command()) and holds(container, each))
+        servers = [server] if server else list(inside) if is_running(container) else []
+        if servers and manager == WHOLE and not chosen and not any(runs_itself(container, each) for each in servers):
             raise Refusal(
                 f"The server in the container {self.name} was started by hand, so restarting the container wouldn't "
                 "bring it back. Set bi100_service_command."

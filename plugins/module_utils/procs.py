@@ -115,7 +115,8 @@ def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
                     if os.readlink(descriptor) in sockets:
                         return process
     if rows and any(_listening(address, port, net)):
-        raise Refusal(f"Port {port} is held by a process of user {rows[0][7]} that we can't see. Set ansible_become.")
+        remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
+        raise Refusal(f"Port {port} is held by a process of user {rows[0][7]} that we can't see. {remedy}")
     return None
 
 

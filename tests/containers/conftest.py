@@ -1,5 +1,6 @@
 """Real Docker and podman, in a network namespace of their own."""
 
+import gc
 import json
 import sys
 from dataclasses import dataclass, field
@@ -122,13 +123,14 @@ def host(engine, network):
         }
         made = Host(engine, folder, settings, processes.free_port())
         yield made
+        gc.collect()  # removes the snapshots, as the end of a module does
         if ids := engine.run("ps", "--all", "--quiet").split():
             made.remove(*ids)
 
 
 @pytest.fixture
 def bridge(host):
-    host.engine.run("network", "create", "private")
-    yield "private"
+    host.engine.run("network", "create", "lab")
+    yield "lab"
     host.remove("server")
-    host.engine.run("network", "rm", *(["--force"] if host.engine.name == "podman" else []), "private")
+    host.engine.run("network", "rm", *(["--force"] if host.engine.name == "podman" else []), "lab")

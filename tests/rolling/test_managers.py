@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sysconfig
 from pathlib import Path
 
@@ -130,7 +131,9 @@ def test_a_wheel_is_installed_and_patched_with_one_restart_and_rolled_back(tmp_p
         old = contents(node.site)
         node.start()
 
-        run = play("site", lab.inventory, bi100_engine_wheel=releases.wheel("vllm", "0.6.3.post1")).passed()
+        # The release without its compiled libraries, which need another torch.
+        wheel = shutil.make_archive(tmp_path / "vllm-0.6.3.post1", "zip", releases.unpack("vllm", "0.6.3.post1"))
+        run = play("site", lab.inventory, bi100_engine_wheel=wheel).passed()
         upgraded = run.nodes["node1"]
         assert (upgraded["installs"]["vllm"]["version"], upgraded["prefill"]["path"]) == ("0.6.3.post1", "fallback")
         assert b"0.6.3.post1" in node.request("/version")[1]

@@ -118,6 +118,5 @@ def test_a_server_started_by_hand_whose_completions_fail(lab):
     add_flags(node, "--guided-decoding-backend", "outlines")  # not installed: every request gets 500
     node.start()
     node.vars["bi100_service_command"] = command
-    run = play("smoke", lab.inventory).failed()
-    assert "status 500" in run.nodes["node1"]["message"]
     assert node.healthy()
+    assert "status 500" in play("smoke", lab.inventory).failed().nodes["node1"]["message"]
