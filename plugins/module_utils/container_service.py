@@ -7,9 +7,8 @@ import os
 import socket
 import time
 from dataclasses import asdict, replace
-from pathlib import Path
 
-from . import procs
+from . import ports, procs
 from .container_engine import is_running, labels, published
 from .container_launch import names_engine
 from .container_managers import Exec, FromImage, SiteCommands, Whole, holds, runs_itself
@@ -18,7 +17,7 @@ from .errors import Refusal
 from .launch import IMAGE, WHOLE, Launch
 from .machine import Machine
 from .managers import Manager
-from .service import PORT_TIMEOUT, Running, Service, describe
+from .service import Running, Service, describe
 from .store import Store
 
 _MANAGERS = {WHOLE: Whole, IMAGE: FromImage, "commands": SiteCommands}
@@ -51,23 +50,20 @@ class ContainerService(Service):
         """On the host, a published port is held by the engine's proxy, or by no process at all."""
         network, inner = self._own_network(), published(self.contained.container()).get(port)
         if network and (inner or not self._on_loopback()):
-            return procs.listener(self.address, inner or port, network)
+            return ports.listener(self.address, inner or port, network)
         return super().holder(port)
 
     def _on_loopback(self) -> bool:
         return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback
 
     def _wait_for_port(self) -> None:
-        network, ports = self._own_network(), published(self.contained.container())
-        if not network:
-            return super()._wait_for_port() if self.launch.port not in ports else None
-        # The container went on running, so its closed connections may still keep the port.
-        local, deadline = f":{ports.get(self.launch.port, self.launch.port):04X}", time.monotonic() + PORT_TIMEOUT
-        while time.monotonic() < deadline:
-            if not any(row.split()[1].endswith(local) for row in Path(network, "tcp").read_text().splitlines()):
-                break
+        network, inner = self._own_network(), published(self.contained.container()).get(self.launch.port)
+        if not network and not inner:
+            super()._wait_for_port()
+        # A container that went on running has closed connections of its own, which we can only wait out.
+        deadline = time.monotonic() + ports.TIMEOUT
+        while network and any(ports.sockets(inner or self.launch.port, network)) and time.monotonic() < deadline:
             time.sleep(0.25)
-        return None
 
     def found_launch(self, server: procs.Process) -> Launch:
         container = self.contained.container()

@@ -1,21 +1,16 @@
-"""Processes and listening ports, from /proc. Nothing is ever found by its name."""
+"""Processes, from /proc. Nothing is ever found by its name."""
 
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import os
 import signal
-import socket
-import struct
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Iterable
 
-from .errors import Failure, Refusal
-
-_LISTEN = "0A"
+from .errors import Failure
 
 
 @dataclass(frozen=True)
@@ -86,38 +81,6 @@ def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> s
         if not children:
             return members
         members |= children
-
-
-def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    words = [int(text[at : at + 8], 16) for at in range(0, len(text), 8)]
-    return ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))
-
-
-def _listening(address: str, port: int, net: str) -> Iterator[list[str]]:
-    wanted = {ipaddress.ip_address(info[4][0]) for info in socket.getaddrinfo(address, port)}
-    for table in Path(net).glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            host, _, number = row[1].partition(":")
-            if row[3] == _LISTEN and int(number, 16) == port:
-                bound = _address(host)
-                if bound.is_unspecified or bound in wanted:
-                    yield row
-
-
-def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
-    """The oldest process that listens there, in the network namespace that `net` shows."""
-    rows = list(_listening(address, port, net))
-    sockets = {f"socket:[{row[9]}]" for row in rows}
-    for process in sorted(everyone(), key=lambda each: (each.start, each.pid)) if sockets else ():
-        with contextlib.suppress(OSError):
-            for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(descriptor) in sockets:
-                        return process
-    if rows and any(_listening(address, port, net)):
-        remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
-        raise Refusal(f"Port {port} is held by a process of user {rows[0][7]} that we can't see. {remedy}")
-    return None
 
 
 def end(processes: Iterable[Process], timeout: float, first: Process | None = None) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import shlex
-import socket
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from . import procs, redact
+from . import ports, procs, redact
 from .client import Client
 from .errors import Failure, Refusal
 from .launch import MARKER, Launch, without_key
@@ -20,7 +18,6 @@ from .store import Store
 from .systemd import DropIn, Unit
 
 MANAGERS = {"process": Manager, "commands": Commands, "systemd": Unit, "systemd_drop_in": DropIn}
-PORT_TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
 _NOTHING_RUNS: dict[str, Any] = {"server": None, "processes": [], "loading": False}
 _CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
 
@@ -59,7 +56,7 @@ class Service:
         return Launch(**record["launch"]) if "launch" in record else self.launch
 
     def holder(self, port: int) -> Process | None:
-        return procs.listener(self.address, port)
+        return ports.listener(self.address, port)
 
     def listener(self) -> Process | None:
         return self.holder(self.launch.port) or self.holder(self.last_launch().port)
@@ -152,20 +149,10 @@ class Service:
         return Failure(f"{failure} The end of its log:\n{tail}" if tail else str(failure), **failure.details)
 
     def _wait_for_port(self) -> None:
-        """vLLM 0.6.3 binds without SO_REUSEADDR, so wait until the same bind works for us."""
-        deadline = time.monotonic() + PORT_TIMEOUT
-        while True:
-            holder = self.holder(self.launch.port)
-            if holder:
-                raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
-            try:
-                with socket.socket() as trial:
-                    trial.bind((self.address, self.launch.port))
-                return
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
-                    raise Failure(f"Port {self.launch.port} can't be bound: {error}.") from None
-            time.sleep(0.25)
+        holder = self.holder(self.launch.port)
+        if holder:
+            raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
+        ports.free(self.address, self.launch.port)
 
 
 def describe(process: Process) -> str:

@@ -45,7 +45,7 @@ def test_another_process_on_the_port_is_named_and_left_alone(lab, playbook):
     assert f"held by process {os.getpid()}" in run.nodes["node1"]["message"]
 
 
-def test_a_server_started_by_hand_is_replaced_only_when_told_and_the_port_is_waited_for(lab, tmp_path):
+def test_a_server_started_by_hand_is_replaced_only_when_told_and_gets_its_port_back(lab, tmp_path):
     node, service = lab["node1"], role_playbook(tmp_path, "service")
     node.start()
     by_hand = node.pids()
