@@ -1,3 +1,6 @@
+import time
+
+from ..module_utils import haproxy
 from ..module_utils.errors import Failure
 from ..plugin_utils.action import NodeAction, Result
 
@@ -10,6 +13,15 @@ class ActionModule(NodeAction):
         if self.args.get("state", "read") == "read" and self.record.get("locked") and not self.record.get("begun"):
             self._check_floor(serving, result)
         return result
+
+    def call(self, **more: object) -> Result:
+        """A socket on the controller needs no module, which saves three of a wave's eleven round trips."""
+        if self._connection.transport != "local" or self._connection.become:
+            return super().call(**more)
+        given = self.validate_argument_spec({**haproxy.OPTIONS, "settings": {"type": "dict"}, "target": {}})[1]
+        settings, started = {**self.settings.for_node(), "name": self.host, **more}, time.monotonic()
+        result = haproxy.bring(settings, given["state"], given["to"], bool(self._task.check_mode))
+        return {**result, "seconds": round(time.monotonic() - started, 3)}
 
     def _check_floor(self, serving: set[str], result: Result) -> None:
         """Nodes may have gone down since the plan."""

@@ -7,10 +7,15 @@ import re
 import socket
 import time
 from dataclasses import dataclass
-from typing import Mapping
+from typing import Any, Mapping
 
 from .errors import Failure, Refusal
 
+OPTIONS = {
+    "state": {"type": "str", "choices": ["read", "drained", "restored"], "default": "read"},
+    "to": {"type": "dict"},
+}
+CHECK_TIMEOUT = 120
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
 
 
@@ -96,6 +101,24 @@ class HAProxy:
     def _up(self, states: Mapping[str, str]) -> bool:
         rows = (row for row in self._stats() if row["svname"] == self.server and states.get(row["pxname"]) == "ready")
         return not any(row["status"].startswith("DOWN") for row in rows)
+
+
+def bring(settings: Mapping[str, Any], state: str, to: Mapping[str, str] | None, check_mode: bool) -> dict[str, Any]:
+    """The work of the module `haproxy`, and its result."""
+    name = settings["haproxy_server"] or settings["name"]
+    proxy = HAProxy(settings["haproxy_socket"], name, settings["haproxy_backend"] or "")
+    now = proxy.admin_states()
+    wanted = {"read": now, "drained": dict.fromkeys(now, "maint"), "restored": to or dict.fromkeys(now, "ready")}[state]
+    if state == "drained" and not check_mode:
+        proxy.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
+    if state == "restored" and not check_mode:
+        proxy.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
+    serving = proxy.serving()
+    return {
+        "changed": wanted != now,
+        "balancer": {"server": name, "states": proxy.admin_states(), "up": name in serving},
+        "serving_servers": serving,
+    }
 
 
 def still_open(count: int, timeout: float) -> str:

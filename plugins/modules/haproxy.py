@@ -37,35 +37,14 @@ balancer:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.haproxy import HAProxy
+from ..module_utils import haproxy
 from ..module_utils.node import Node
 from ..module_utils.runner import Result, run
 
-CHECK_TIMEOUT = 120
-
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    settings, state = node.settings, module.params["state"]
-    name = settings["haproxy_server"] or settings["name"]
-    proxy = HAProxy(settings["haproxy_socket"], name, settings["haproxy_backend"] or "")
-    now = proxy.admin_states()
-    wanted = {
-        "read": now,
-        "drained": dict.fromkeys(now, "maint"),
-        "restored": module.params["to"] or dict.fromkeys(now, "ready"),
-    }[state]
-    if state == "drained" and not module.check_mode:
-        proxy.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
-    if state == "restored" and not module.check_mode:
-        proxy.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
-    serving = proxy.serving()
-    return {
-        "changed": wanted != now,
-        "balancer": {"server": name, "states": proxy.admin_states(), "up": name in serving},
-        "serving_servers": serving,
-    }
+    return haproxy.bring(node.settings, module.params["state"], module.params["to"], module.check_mode)
 
 
 if __name__ == "__main__":
-    states = ["read", "drained", "restored"]
-    run(step, state={"type": "str", "choices": states, "default": "read"}, to={"type": "dict"})
+    run(step, **haproxy.OPTIONS)
