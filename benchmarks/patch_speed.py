@@ -22,7 +22,7 @@ from lab import ssh, system, trees
 from lab.cache import CACHE, ROOT, cached
 from tests.support import patching
 
-PYINFRA = "pyinfra==3.5.1"
+PYINFRA = "pyinfra==3.10.0"
 SITE = "corex/lib64/python3/dist-packages"
 PLAYBOOK = Path(sys.executable).with_name("ansible-playbook")
 Command = Sequence[str | Path]
