@@ -5,18 +5,24 @@ import os
 import sys
 from pathlib import Path
 
-from lab import models
+from lab import extras, models
 from lab.cache import ROOT
 from lab.fleet import SHAPES, Lab
 from lab.node import MARKER, Node
 
 MAX_NODES = 200
+EXTRAS = "also install flashinfer-python or sglang"
 
 
 def node_count(text: str) -> int:
     if not (text.isdecimal() and 1 <= int(text) <= MAX_NODES):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {MAX_NODES}")
     return int(text)
+
+
+def release(text: str) -> tuple[str, str]:
+    distribution, version = text.split("==")
+    return distribution, version
 
 
 def flag(node: Node, name: str) -> str:
@@ -44,6 +50,10 @@ def up(lab: Lab, args: argparse.Namespace) -> None:
     print("==> Installing vLLM on the nodes", flush=True)
     packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
     lab.up(args.nodes or len(lab.nodes) or 3, start=False, packages=packages, **settings)
+    for node in lab.nodes:
+        for release in args.add:
+            node.vars["bi100_env"] |= extras.add(node.site, *release)
+    lab.save()
     print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
     lab.start()
     for node in lab.nodes:
@@ -76,6 +86,7 @@ def main() -> None:
     command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
     command.add_argument("--device", choices=SHAPES, help="default: cpu")
     command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: 1")
+    command.add_argument("--add", type=release, action="append", default=[], metavar="NAME==VERSION", help=EXTRAS)
     command.set_defaults(run=up)
     commands.add_parser("down", help="stop the servers, and remove the lab").set_defaults(run=down)
     command = commands.add_parser("exec", help="run a command in a node's engine environment: exec NODE -- COMMAND")
@@ -85,5 +96,5 @@ def main() -> None:
     args = parser.parse_args()
     try:
         args.run(Lab(os.environ.get("BI100_LAB") or ROOT / ".lab"), args)
-    except (RuntimeError, LookupError, OSError) as error:
+    except (RuntimeError, LookupError, OSError, ValueError) as error:
         sys.exit(f"lab: {error}")

@@ -21,8 +21,10 @@ def add(site_dir: Path | str, distribution: str, version: str) -> dict[str, str]
     packages = {"flashinfer-python": "flashinfer", "sglang": "sglang"}
     if distribution not in packages:
         raise ValueError(f"The lab has no {distribution!r}; choose from {', '.join(packages)}.")
-    release = releases.unpack(distribution, version)
     package = Path(site_dir, packages[distribution])
+    if package.exists():
+        raise ValueError(f"{site_dir} has {distribution} already.")
+    release = releases.unpack(distribution, version)
     _copy(release, Path(site_dir))
 
     shutil.copy(STAND_INS / f"for_{package.name}.py", package / "_lab_stand_ins.py")

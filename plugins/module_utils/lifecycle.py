@@ -7,8 +7,10 @@ from .server import Server
 
 
 def stop(server: Server, check_mode: bool) -> bool:
-    # The declared launch needs no plan, so a server can be stopped whatever state its files are in.
-    service = server.service_for(server.node.declared)
+    # The declared launch needs no plan, so a server can be stopped whatever state its files are in. Without a command,
+    # only the plan tells whether the server is ours to stop.
+    declared = server.node.declared
+    service = server.service if declared.manager == "process" and not declared.command else server.service_for(declared)
     if service.launch.manager == "none" and service.last_launch().manager == "none":
         return False
     running = service.observe("", 0)

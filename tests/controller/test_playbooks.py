@@ -1,4 +1,4 @@
-"""patch.yml and capture.yml, as a user runs them."""
+"""The playbooks that need no server, as a user runs them."""
 
 import pytest
 
@@ -59,3 +59,13 @@ def test_hand_edits_of_one_node_go_to_the_fleet_and_come_out_again(lab, tmp_path
 
     play("patch", lab.inventory, "--limit", "node2", bi100_patch_state="absent").passed()
     assert contents(second) == found
+
+
+def test_the_plan_says_that_risky_kernels_wait_on_a_bi_v100(lab, tmp_path):
+    stand_in = tmp_path / "ixsmi"
+    stand_in.write_text("#!/bin/sh\necho Iluvatar BI-V100\necho Iluvatar BI-V100\n")
+    stand_in.chmod(0o755)
+    lab["node1"].vars["bi100_env"]["PATH"] = str(tmp_path)
+    lab.save()
+    notes = [node["plan"]["notes"] for node in play("plan", lab.inventory).passed().nodes.values()]
+    assert ["bi100_probe_risky_kernels" in "".join(each) for each in notes] == [True, False]
