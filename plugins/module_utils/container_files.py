@@ -33,7 +33,7 @@ def serve(paths=(), patterns=(), changes=None, staged=(), leftovers=(), tombston
     if log:
         size = os.path.getsize(log) if os.path.exists(log) else 0
         with open(log if size else os.devnull, "rb") as stream:
-            stream.seek(max(position, size + min(position, 0)))
+            stream.seek(max(0, size + position) if position < 0 else position)
             return {"size": size, "text": stream.read(4 << 20).decode(errors="replace")}
     tidy(staged)
     write({path: None for path, file in read(leftovers).items() if file and file.data == tombstone.encode()})

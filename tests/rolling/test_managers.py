@@ -127,6 +127,7 @@ def test_a_wheel_is_installed_and_patched_with_one_restart_and_rolled_back(tmp_p
         node = lab["node1"]
         count_starts(node)
         configure(lab, **QUICK)
+        shutil.copytree(releases.unpack("compressed-tensors", "0.6.0"), node.site, dirs_exist_ok=True)  # post1 needs it
         play("patch", lab.inventory).passed()
         old = contents(node.site)
         node.start()
