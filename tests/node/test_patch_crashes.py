@@ -35,7 +35,8 @@ def fork(*steps):
     except Refusal as refusal:
         os._exit(REFUSED if "Can't write" in str(refusal) else 1)
     except BaseException:
-        traceback.print_exc()
+        traceback.print_exc()  # which a full disk fails too
+    finally:
         os._exit(1)
 
 
