@@ -9,4 +9,4 @@ argument_specs:
       bi100_flashinfer_always_on:
         type: bool
         default: false
-        description: Use the fast expansion in every C(plan()), and not only inside C(flashinfer_patch_enabled()).
+        description: Use the fast expansion in every C(plan), and not only inside C(flashinfer_patch_enabled).
