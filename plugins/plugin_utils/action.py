@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import time
 from collections.abc import Collection
@@ -25,6 +26,7 @@ _ENTERED = (
 
 class Action(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        gc.disable()  # this worker ends with its task, and packing a module makes many syntax trees to search
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
         self.args = dict(self._task.args)
