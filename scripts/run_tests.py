@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 from lab import containers, haproxy
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDS = {"containers": (containers.why_not_podman, containers.why_not_docker), "balancer": (haproxy.why_not,)}
+NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not}
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
 
 
@@ -43,7 +43,7 @@ def each_file(folder: str) -> list[Job]:
 
 
 def scenario(name: str) -> Job:
-    why_not = next(filter(None, (ask() for ask in NEEDS.get(name, ()))), None)
+    why_not = NEEDS[name]() if name in NEEDS else None
     return Job(f"molecule {name}", ["molecule", "test", "--scenario-name", name], why_not)
 
 

@@ -4,7 +4,7 @@ from ansible.utils.display import Display
 
 from ..module_utils.errors import Refusal
 from ..module_utils.progress import held_message
-from ..plugin_utils import holder, report, tables, waves
+from ..plugin_utils import holder, report, tables, waves, wording
 from ..plugin_utils.action import Action, Result, note_failure
 from ..plugin_utils.ledger import Record
 
@@ -62,7 +62,7 @@ class ActionModule(Action):
         settings = self.read_settings("bi100_skip_refused", "bi100_unlock")
         refused = [name for name, record in records.items() if "error" in record]
         if refused and work and not settings["bi100_skip_refused"]:
-            names = ", ".join(refused[:10]) + (f" and {len(refused) - 10} more" if refused[10:] else "")
+            names = wording.some(refused, 10)
             raise Refusal(f"The plan failed for {names}. Mend that, or set bi100_skip_refused=true.")
         for held in filter(None, (record.get("lock") for record in records.values())):
             if work and not (settings["bi100_unlock"] or holder.has_ended(held)):

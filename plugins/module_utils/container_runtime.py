@@ -7,11 +7,11 @@ import json
 from pathlib import Path
 from typing import Any, Iterable
 
-from . import disk, procs
+from . import disk
 from .container import Container, Image
 from .container_files import RUNTIME, STATE
 from .disk import File
-from .runtime import Runtime
+from .runtime import Runtime, of_ended_processes
 
 _SHARED = 0o1777  # the host doesn't know the container's users
 
@@ -37,14 +37,14 @@ class Inside(Runtime):
     def prepare(self, user: str) -> None:
         wanted = {f"{RUNTIME}/verdicts/{path.name}": path.read_bytes() for path in self.folder.glob("verdicts/*.json")}
         found = self.machine.read(wanted, [f"{RUNTIME}/{name}/*" for name in ("verdicts", "marks", "evidence")])
-        starts = {str(process.start) for process in procs.everyone()}
+        ended = of_ended_processes(map(Path, found))
         changes: dict[str, File | None] = {}
         for name, file in found.items():
             path = Path(name)
             stale = {
                 "verdicts": name not in wanted,
                 "marks": path.stem in self._forgotten,
-                "evidence": path.stem.rpartition("-")[2] not in starts,
+                "evidence": path in ended,
             }
             if file and stale[path.parent.name]:
                 changes[name] = None

@@ -9,7 +9,7 @@ import time
 from dataclasses import asdict, replace
 
 from . import ports, procs
-from .container_engine import is_running, labels, published
+from .container_engine import Inspection, is_running, labels, published
 from .container_launch import names_engine
 from .container_managers import Exec, FromImage, SiteCommands, Whole, holds, runs_itself
 from .container_node import LAUNCH_LABEL, Contained
@@ -91,10 +91,7 @@ class ContainerService(Service):
                 f"{self.launch.port} of the host. Check bi100_service_port and bi100_service_address."
             )
         chosen = self.contained.settings["service_manager"] == WHOLE or self.contained.node.pinned
-        # Without its command, we don't know the port of such a server either.
-        inside = (each for each in procs.everyone() if names_engine(each.command()) and holds(container, each))
-        servers = [server] if server else list(inside) if is_running(container) else []
-        if servers and manager == WHOLE and not chosen and not any(runs_itself(container, each) for each in servers):
+        if manager == WHOLE and not chosen and _started_by_hand(container, server):
             raise Refusal(
                 f"The server in the container {self.name} was started by hand, so restarting the container wouldn't "
                 "bring it back. Set bi100_service_command."
@@ -108,3 +105,11 @@ class ContainerService(Service):
             self.manager.check()
             self.store.save("stopped", asdict(self.launch))
         return super().stop(timeout)
+
+
+def _started_by_hand(container: Inspection, listener: procs.Process | None) -> bool:
+    """Without its command we don't know such a server's port, so it may not be the listener."""
+    servers = [listener] if listener else []
+    if not listener and is_running(container):
+        servers = [each for each in procs.everyone() if names_engine(each.command()) and holds(container, each)]
+    return bool(servers) and not any(runs_itself(container, each) for each in servers)

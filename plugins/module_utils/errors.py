@@ -21,3 +21,8 @@ class SettingsError(Failure):
 
 class Misfit(Exception):
     """An edit has no single place in a file."""
+
+
+def explain(error: OSError) -> str:
+    hint = " Set ansible_become, or check bi100_state_dir." if isinstance(error, PermissionError) else ""
+    return f"{error}.{hint}"

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict
 from ansible.module_utils.basic import AnsibleModule
 
 from . import redact
-from .errors import Failure, Refusal, SettingsError
+from .errors import Failure, Refusal, SettingsError, explain
 from .flags import Flags
 from .node import Node
 
@@ -37,7 +37,6 @@ def run(step: Callable[[Node, AnsibleModule], Result], /, **options: Any) -> Non
         kind = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
         result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
     except OSError as error:
-        hint = " Set ansible_become, or check bi100_state_dir." if isinstance(error, PermissionError) else ""
-        result = {"failed": True, "kind": "failure", "msg": f"{error}.{hint}"}
+        result = {"failed": True, "kind": "failure", "msg": explain(error)}
     result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, secrets)
     (module.fail_json if result.get("failed") else module.exit_json)(**result)

@@ -26,10 +26,8 @@ class Runtime:
         """Let the service's user write, and drop the evidence of processes that have ended."""
         for name in ("marks", "evidence"):
             self._share(self.folder / name, user)
-        starts = {str(process.start) for process in procs.everyone()}
-        for path in self.folder.glob("evidence/*.json"):
-            if path.stem.rpartition("-")[2] not in starts:
-                path.unlink(missing_ok=True)
+        for path in of_ended_processes(self.folder.glob("evidence/*.json")):
+            path.unlink(missing_ok=True)
 
     def _share(self, folder: Path, user: str) -> None:
         owner = account(user)
@@ -67,6 +65,12 @@ class Runtime:
     def _records(self, names: Iterable[str]) -> list[dict[str, Any]]:
         paths = (self.folder / "evidence" / name for name in names)
         return [_read(path) for path in paths if path.exists()]
+
+
+def of_ended_processes(evidence: Iterable[Path]) -> set[Path]:
+    """Judged by the start time in a record's name, which unlike its process id is the same in a container."""
+    starts = {str(process.start) for process in procs.everyone()}
+    return {path for path in evidence if path.stem.rpartition("-")[2] not in starts}
 
 
 def _read(path: Path) -> dict[str, Any]:

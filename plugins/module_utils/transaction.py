@@ -11,7 +11,7 @@ import os
 from typing import Any, Mapping, Optional
 
 from .disk import File
-from .errors import Refusal
+from .errors import Refusal, explain
 from .machine import Machine
 from .store import Store, digest
 
@@ -48,8 +48,7 @@ def commit(
 
 
 def cannot_write(error: OSError) -> Refusal:
-    hint = " Set ansible_become, or check bi100_state_dir." if isinstance(error, PermissionError) else ""
-    return Refusal(f"Can't write: {error}.{hint}")
+    return Refusal(f"Can't write: {explain(error)}")
 
 
 def interrupted_releases(store: Store) -> Mapping[str, Any]:

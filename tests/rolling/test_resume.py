@@ -48,7 +48,7 @@ def lab(balanced):
     with balanced(1) as lab:
         add_flags(lab["node1"], *CACHE_FLAGS)
         count_starts(lab["node1"])
-        configure(lab, **QUICK)
+        configure(lab, **QUICK, bi100_haproxy_host="node1")  # the other tests open the socket on the controller
         yield lab
 
 
