@@ -11,7 +11,7 @@ from typing import Any, Sequence
 
 from . import procs
 from .container import Container
-from .container_engine import Inspection, is_running, labels
+from .container_engine import Inspection, is_running, labels, last_words
 from .container_files import RUNTIME
 from .container_launch import names_engine, own_command
 from .container_node import LAUNCH_LABEL, Contained
@@ -21,6 +21,7 @@ from .machine import Machine
 from .managers import LOG_BYTES, Commands, Manager
 
 _SERVER_LABEL = "bi100.fleet.server"
+_STOP_GRACE = 120  # seconds for the engine, beyond those that the server gets
 # Sends a command's output to a file in the container, where there may be no shell.
 _LOGGED = """
 import os, sys
@@ -102,13 +103,25 @@ class Whole(InContainer):
         self._wake()
 
     def stop(self, timeout: float) -> None:
+        """Between two runs of a crash loop podman's `stop` starts the next run, and then succeeds or fails.
+
+        That run may be over by the time we look, so only an unchanged count of restarts shows that a stop has held.
+        """
+        deadline = time.monotonic() + timeout + _STOP_GRACE
         self.engine.forget()
-        while self.contained.container():
-            restarts = self.contained.container().get("RestartCount")
-            self.engine.call("stop", "-t", str(int(timeout)), self.name, timeout=timeout + 120)
-            time.sleep(0.5 if restarts else 0)  # podman ignores a stop that falls between two runs of a crash loop
-            if not self.contained.container()["State"]["Running"]:
-                return
+        while before := self.contained.container():
+            done = self.engine.attempt("stop", "-t", str(int(timeout)), self.name, timeout=timeout + _STOP_GRACE)
+            self.engine.forget()
+            after = self.contained.container()
+            if after and after["RestartCount"] == before["RestartCount"]:
+                if done.returncode:
+                    raise Failure(f"`{self.engine.name} stop` failed: {last_words(done)}")
+                if not after["State"]["Running"]:
+                    return
+            if time.monotonic() > deadline:
+                raise Failure(f"The container {self.name} starts again after every stop. Check what restarts it.")
+            self.engine.attempt("init", self.name)  # podman's alone: between two runs, it calls off the next
+            self.engine.forget()
 
     def running(self) -> bool:
         self.engine.forget()

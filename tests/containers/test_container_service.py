@@ -8,7 +8,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure,
 from ansible_collections.bi100.fleet.plugins.module_utils.progress import Progress
 from ansible_collections.bi100.fleet.plugins.module_utils.server import Server
 
-from lab import image
+from lab import image, processes
 from tests.support.playbook import play
 
 
@@ -45,6 +45,16 @@ def test_a_server_started_by_exec_is_replaced_while_its_container_goes_on(host):
     assert host.start(service_manager="commands", **commands)
     assert host.served()["BY"] == "script"
     assert host.inspect()["State"]["StartedAt"] == started
+
+
+def test_a_stop_ends_a_crash_loop_wherever_in_it_the_stop_falls(host):
+    host.create(["sh", "-c", "echo the cause; exit 1"], "--restart=always")
+    for _ in range(5):
+        processes.wait_until(lambda: host.inspect()["RestartCount"], "a crash loop")
+        host.stop()
+        assert host.inspect()["State"]["Status"] in ("exited", "created")  # podman's `stopped` awaits a restart
+        assert "the cause" in host.engine.run("logs", "server")
+        host.engine.run("start", "server")
 
 
 def test_a_container_that_stopping_would_remove_is_refused(host):
