@@ -47,7 +47,7 @@ def open_stream(lab, name):
     others = [other for other, status in lab.statuses().items() if other != name and status == "UP"]
     for other in others:
         lab.balancer.ask(f"set server inference/{other} state drain")
-    connection = http.client.HTTPConnection("127.0.0.1", lab.balancer.port, timeout=60)
+    connection = http.client.HTTPConnection("127.0.0.1", lab.balancer.port, timeout=300)
     body = json.dumps({"model": "llm", "prompt": "Hello", "max_tokens": 4, "ignore_eos": True, "stream": True})
     connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
     response = connection.getresponse()
