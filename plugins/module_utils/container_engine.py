@@ -56,8 +56,11 @@ class Engine:
         self.forget()
         done = self.attempt(*words, **options)
         if done.returncode:
-            raise Failure(f"`{self.name} {words[0]}` failed: {last_words(done)}")
+            raise self.failure(words[0], done)
         return str(done.stdout.decode(errors="replace").strip())
+
+    def failure(self, verb: str, done: subprocess.CompletedProcess) -> Failure:
+        return Failure(f"`{self.name} {verb}` failed: {last_words(done)}")
 
     def forget(self) -> None:
         self._inspected.clear()

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 
 from . import procs
 from .container import Container
-from .container_engine import Inspection, is_running, labels, last_words
+from .container_engine import Inspection, is_running, labels
 from .container_files import RUNTIME
 from .container_launch import names_engine, own_command
 from .container_node import LAUNCH_LABEL, Contained
@@ -115,7 +115,7 @@ class Whole(InContainer):
             after = self.contained.container()
             if after and after["RestartCount"] == before["RestartCount"]:
                 if done.returncode:
-                    raise Failure(f"`{self.engine.name} stop` failed: {last_words(done)}")
+                    raise self.engine.failure("stop", done)
                 if not after["State"]["Running"]:
                     return
             if time.monotonic() > deadline:
