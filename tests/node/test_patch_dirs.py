@@ -84,6 +84,7 @@ MISTAKES = [
     ("p/patch.yml", PATCH + "format: 2\n", 2, "reads format 1"),
     ("p/patch.yml", PATCH + "versions: 0.6.3\n", 2, "followed by a release number"),
     ("p/patch.yml", PATCH + "edits: " + "[" * 99, 2, "nested more than"),
+    ("p/patch.yml", PATCH + "edits: " + "[" * 99999, 2, " nest"),  # a newer libyaml refuses it first, in its own words
     ("p/patch.yml", EDIT + "  before: x\n", 3, "`before` needs one of"),
     ("p/patch.yml", EDIT + "  append: x = (\n", 4, "not valid Python"),
     ("p/patch.yml", EDIT + "  append: x\n  prepend: x\n", 3, "exactly one of"),
