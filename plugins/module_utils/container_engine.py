@@ -17,6 +17,7 @@ from .errors import Failure, Refusal
 Inspection = Dict[str, Any]
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
 _MISSING = re.compile(r"no such (container|image|object)|image not known", re.I)
+_JUST_EXITED = re.compile(r"/proc/\d+/cgroup: no such process")
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -68,8 +69,11 @@ class Engine:
     def inspect(self, kind: str, name: str) -> Inspection:
         """Of a `container` or an `image`. Empty where there is none."""
         if (kind, name) not in self._inspected:
-            done = self.attempt(kind, "inspect", checked_name(kind, name), timeout=60)
-            cause = last_words(done)
+            for _ in range(3):  # podman fails if the container's process ends while it reads that one's cgroup
+                done = self.attempt(kind, "inspect", checked_name(kind, name), timeout=60)
+                cause = last_words(done)
+                if not (done.returncode and _JUST_EXITED.search(cause)):
+                    break
             if done.returncode and not _MISSING.search(cause):
                 hint = "Set ansible_become." if "permission denied" in cause.lower() else "Check that it runs."
                 raise Refusal(f"{self.name} can't be reached: {cause} {hint}")

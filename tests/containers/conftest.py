@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils import lifecycle
 from ansible_collections.bi100.fleet.plugins.module_utils.client import Client
+from ansible_collections.bi100.fleet.plugins.module_utils.container_engine import Engine
 from ansible_collections.bi100.fleet.plugins.module_utils.node import Node
 from ansible_collections.bi100.fleet.plugins.module_utils.server import Server
 from ansible_collections.bi100.fleet.plugins.module_utils.survey import survey
@@ -64,6 +65,10 @@ class Host:
 
     def inspect(self, name="server", kind="container"):
         return json.loads(self.engine.run(kind, "inspect", name))[0]
+
+    def restarts(self):
+        """Through the node's code, since podman's own `inspect` can fail during a crash loop."""
+        return Engine([self.settings["container_engine"]]).require("container", "server")["RestartCount"]
 
     def names(self):
         return sorted(self.engine.run("ps", "--all", "--format={{.Names}}").split())

@@ -37,7 +37,7 @@ def test_a_revert_works_on_a_crash_looping_container_and_converges(host):
     host.patch()
     host.shell("touch /crash")
     host.engine.run("restart", "-t", "0", "server")
-    processes.wait_until(lambda: host.inspect()["RestartCount"] > 1, "a crash loop")
+    processes.wait_until(lambda: host.restarts() > 1, "a crash loop")
     assert host.patch(patch_state="absent", patches=None).generation == "0"
     host.stop()
     assert not host.inspect()["State"]["Running"]

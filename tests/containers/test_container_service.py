@@ -50,7 +50,7 @@ def test_a_server_started_by_exec_is_replaced_while_its_container_goes_on(host):
 def test_a_stop_ends_a_crash_loop_wherever_in_it_the_stop_falls(host):
     host.create(["sh", "-c", "echo the cause; exit 1"], "--restart=always")
     for _ in range(5):
-        processes.wait_until(lambda: host.inspect()["RestartCount"], "a crash loop")
+        processes.wait_until(host.restarts, "a crash loop")
         host.stop()
         assert host.inspect()["State"]["Status"] in ("exited", "created")  # podman's `stopped` awaits a restart
         assert "the cause" in host.engine.run("logs", "server")
