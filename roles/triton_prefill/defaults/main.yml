@@ -26,3 +26,7 @@ bi100_triton_block: 64
 
 # `NUM_WARPS` of vLLM's Triton prefill kernel.
 bi100_triton_warps: 4
+
+# A decode step whose longest sequence has more tokens than this leaves the vendor's kernel, which is said to hang
+# above 32,768, and goes to a kernel of `long_decode`.
+bi100_decode_limit: 32768

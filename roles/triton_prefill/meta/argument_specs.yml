@@ -44,3 +44,9 @@ argument_specs:
         default: 4
         choices: [1, 2, 4, 8, 16]
         description: C(NUM_WARPS) of vLLM's Triton prefill kernel.
+      bi100_decode_limit:
+        type: int
+        default: 32768
+        description: >-
+          A decode step whose longest sequence has more tokens than this leaves the vendor's kernel, which is said to
+          hang above 32,768, and goes to a kernel of C(long_decode).
