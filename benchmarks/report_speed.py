@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ansible_collections.bi100.fleet.plugins.plugin_utils import report, tables
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, tables
 
 from tests.support import reports
 

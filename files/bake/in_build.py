@@ -5,12 +5,11 @@ import os
 import pkgutil
 import sys
 
-from bi100.container_files import RUNTIME, STATE
-from bi100.errors import Failure
-from bi100.installs import Interpreter
-from bi100.machine import Context, Machine
-from bi100.patcher import Patcher, Selection
-from bi100.store import Store
+from bi100._base.errors import Failure
+from bi100._base.machine import Context, Interpreter, Machine
+from bi100._base.names import RUNTIME, STATE
+from bi100._base.store import Store
+from bi100._patching.patcher import Patcher, Selection
 
 
 def main() -> None:

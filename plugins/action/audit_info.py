@@ -1,6 +1,6 @@
-from ..module_utils.store import fingerprint
-from ..plugin_utils import catalog
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils._base.store import fingerprint
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._patches import catalog
 
 
 class ActionModule(NodeAction):

@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import build_context
-from ..plugin_utils.action import Result
-from ..plugin_utils.selecting import SelectingAction
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions.action import Result
+from ..plugin_utils._actions.selecting import SelectingAction
+from ..plugin_utils._patches import build_context
 
 
 class ActionModule(SelectingAction):

@@ -2,9 +2,9 @@ import re
 import shutil
 from pathlib import Path
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import captured, catalog
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._patches import captured, catalog
 
 
 class ActionModule(NodeAction):

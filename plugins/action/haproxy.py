@@ -1,8 +1,8 @@
 import time
 
-from ..module_utils import haproxy
-from ..module_utils.errors import Failure
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils._balancers import haproxy
+from ..module_utils._base.errors import Failure
+from ..plugin_utils._actions.action import NodeAction, Result
 
 
 class ActionModule(NodeAction):

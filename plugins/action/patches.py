@@ -1,4 +1,4 @@
-from ..plugin_utils.selecting import SelectingAction
+from ..plugin_utils._actions.selecting import SelectingAction
 
 
 class ActionModule(SelectingAction):

@@ -1,6 +1,6 @@
-from ..plugin_utils import hangs
-from ..plugin_utils.action import Result
-from ..plugin_utils.selecting import SelectingAction
+from ..plugin_utils._actions.action import Result
+from ..plugin_utils._actions.selecting import SelectingAction
+from ..plugin_utils._rollout import hangs
 
 
 class ActionModule(SelectingAction):

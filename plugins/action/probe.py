@@ -1,7 +1,7 @@
-from ..module_utils.store import Store, fingerprint
-from ..plugin_utils import hangs
-from ..plugin_utils.action import NodeAction, Result
-from ..plugin_utils.specs import ROOT
+from ..module_utils._base.store import Store, fingerprint
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._inputs.specs import ROOT
+from ..plugin_utils._rollout import hangs
 
 
 class ActionModule(NodeAction):

@@ -1,6 +1,6 @@
-from ..module_utils.errors import Failure
-from ..plugin_utils import holder
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils._base.errors import Failure
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._rollout import holder
 
 
 class ActionModule(NodeAction):

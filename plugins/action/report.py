@@ -2,9 +2,9 @@ from pathlib import Path
 
 from ansible.utils.display import Display
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import audit, metrics, report, tables
-from ..plugin_utils.action import Action, Result
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._reporting import audit, metrics, report, tables
 
 
 class ActionModule(Action):

@@ -2,11 +2,12 @@
 
 from ansible.utils.display import Display
 
-from ..module_utils.errors import Refusal
-from ..module_utils.progress import held_message
-from ..plugin_utils import holder, report, tables, waves, wording
-from ..plugin_utils.action import Action, Result, note_failure
-from ..plugin_utils.ledger import Record
+from ..module_utils._base.errors import Refusal
+from ..module_utils._base.names import held_message
+from ..plugin_utils._actions.action import Action, Result, note_failure
+from ..plugin_utils._reporting import report, tables, wording
+from ..plugin_utils._rollout import holder, waves
+from ..plugin_utils._rollout.ledger import Record
 
 
 class ActionModule(Action):

@@ -31,7 +31,7 @@ from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.ledger import Ledger
+from ..plugin_utils._rollout.ledger import Ledger
 
 NOBODY = "inference:!inference"
 

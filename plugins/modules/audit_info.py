@@ -34,9 +34,9 @@ generation:
   type: str
 """
 
-from ..module_utils.audit import audit
-from ..module_utils.runner import run
-from ..module_utils.server import Server
+from ..module_utils._steps.audit import audit
+from ..module_utils._steps.entry import run
+from ..module_utils._steps.server import Server
 
 if __name__ == "__main__":
     run(lambda node, _: audit(Server(node.as_it_runs())))

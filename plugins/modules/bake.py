@@ -40,9 +40,9 @@ patches:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.bake import bake
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
+from ..module_utils._places.container.bake import bake
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

@@ -31,9 +31,9 @@ path:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import capture
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
+from ..module_utils._patching import capture
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

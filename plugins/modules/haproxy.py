@@ -37,9 +37,9 @@ balancer:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import haproxy
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
+from ..module_utils._balancers import haproxy
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

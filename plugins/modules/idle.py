@@ -32,12 +32,12 @@ import time
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.client import Client
-from ..module_utils.errors import Failure
-from ..module_utils.haproxy import still_open
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
-from ..module_utils.server import Server
+from ..module_utils._balancers.haproxy import still_open
+from ..module_utils._base.errors import Failure
+from ..module_utils._serving.client import Client
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

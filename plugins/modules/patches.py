@@ -50,8 +50,8 @@ gc.disable()  # the process is short, and the collector would search its syntax 
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

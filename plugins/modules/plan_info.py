@@ -38,10 +38,10 @@ serving:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.node import Node
-from ..module_utils.runner import Result, run
-from ..module_utils.server import Server
-from ..module_utils.survey import survey
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.plan import survey
+from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

@@ -29,17 +29,17 @@ hung:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import kernels
-from ..module_utils.node import Node
-from ..module_utils.progress import working
-from ..module_utils.runner import Result, run
+from ..module_utils._steps import probe
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.progress import working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
     with working(node, "probe", module.check_mode) as server:
         needed = server.needs_probe()
         if needed and not module.check_mode:
-            checks = kernels.probe(server, node.settings["hung"], node.settings["card_script"])
+            checks = probe.probe(server, node.settings["hung"], node.settings["card_script"])
         else:
             checks = server.store.load("probe").get("checks", {})
         return {"changed": needed, "checks": checks, "hung": server.runtime.hung()}

@@ -34,10 +34,10 @@ balancer_before:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.node import Node
-from ..module_utils.progress import Progress, working
-from ..module_utils.runner import Result, run
-from ..module_utils.server import Server
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.progress import Progress, working
+from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

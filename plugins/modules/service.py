@@ -32,21 +32,21 @@ seconds:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import kernels, lifecycle
-from ..module_utils.node import Node
-from ..module_utils.progress import working
-from ..module_utils.runner import Result, run
+from ..module_utils._steps import probe, service
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.progress import working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
     state = module.params["state"]
     with working(node, "stop" if state == "stopped" else "start", module.check_mode) as server:
-        stopped = state != "started" and lifecycle.stop(server, module.check_mode)
+        stopped = state != "started" and service.stop(server, module.check_mode)
         if state == "stopped":
             return {"changed": stopped}
         if node.release and not module.check_mode:
-            kernels.restore(server, node.release["probe"])
-        return {"changed": lifecycle.start(server, module.check_mode) or stopped}
+            probe.restore(server, node.release["probe"])
+        return {"changed": service.start(server, module.check_mode) or stopped}
 
 
 if __name__ == "__main__":

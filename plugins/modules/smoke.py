@@ -36,20 +36,20 @@ smoke:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import gate
-from ..module_utils.node import Node
-from ..module_utils.progress import Progress, working
-from ..module_utils.runner import Result, run
-from ..module_utils.server import Server
+from ..module_utils._steps import smoke
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.progress import Progress, working
+from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode sends no requests."}
     if not module.params["gate"]:
-        return gate.verify(Server(node.as_it_runs()), compare=False)
+        return smoke.verify(Server(node.as_it_runs()), compare=False)
     with working(node, "smoke") as server:
-        result = gate.verify(server, compare=True)
+        result = smoke.verify(server, compare=True)
         Progress(server).note("smoke", passed={**result["smoke"], "prefill": result["prefill"]})
         return result
 

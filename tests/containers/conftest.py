@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import lifecycle
-from ansible_collections.bi100.fleet.plugins.module_utils.client import Client
-from ansible_collections.bi100.fleet.plugins.module_utils.container_engine import Engine
-from ansible_collections.bi100.fleet.plugins.module_utils.node import Node
-from ansible_collections.bi100.fleet.plugins.module_utils.server import Server
-from ansible_collections.bi100.fleet.plugins.module_utils.survey import survey
-from ansible_collections.bi100.fleet.plugins.plugin_utils import catalog, specs
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import Engine
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import service
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.node import Node
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.plan import survey
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.server import Server
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 
 from lab import containers, image, models, processes, system, trees
 from lab.fleet import SHAPES
@@ -102,10 +103,10 @@ class Host:
         return node.patcher.apply(node.selection())[0]
 
     def stop(self, **more):
-        return lifecycle.stop(Server(self.node(**more)), check_mode=False)
+        return service.stop(Server(self.node(**more)), check_mode=False)
 
     def start(self, **more):
-        return lifecycle.start(Server(self.node(**more)), check_mode=False)
+        return service.start(Server(self.node(**more)), check_mode=False)
 
     def served(self):
         """The stand-in's environment, once it answers."""

@@ -1,8 +1,8 @@
 """Baking an image, and writing a build context."""
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils.bake import bake
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.bake import bake
 
 from lab import image
 from tests.support.playbook import play

@@ -4,9 +4,10 @@ import gc
 import json
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import child, procs
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.machine import Context
+from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Context
+from ansible_collections.bi100.fleet.plugins.module_utils._probing import child
 
 from lab import image, processes, ssh
 from tests.support.playbook import play

@@ -3,10 +3,10 @@
 import shlex
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import container_launch
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure, Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.progress import Progress
-from ansible_collections.bi100.fleet.plugins.module_utils.server import Server
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container import launches
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Progress
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.server import Server
 
 from lab import image, processes
 from tests.support.playbook import play
@@ -97,7 +97,7 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
 def test_each_way_of_passing_the_cards(host, way, cards, options):
     more = {"container_image": image.NAME, "container_volumes": [], "container_options": []}
     settings = host.node(container_cards=way, container_card_ids=cards, **more).settings
-    assert container_launch.from_image(settings, {}, {}).container["options"] == options
+    assert launches.from_image(settings, {}, {}).container["options"] == options
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)

@@ -1,7 +1,7 @@
 """How an audit compares nodes, and what it writes."""
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils import audit, metrics, report
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import audit, metrics, report
 from prometheus_client.parser import text_string_to_metric_families
 
 DRIFT = {"kind": "drift", "message": "Edited."}

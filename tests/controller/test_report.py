@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils import report, tables, wording
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, tables, wording
 
 from tests.support import reports
 

@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.plugin_utils.waves import Member, divide, floor
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.waves import Member, divide, floor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

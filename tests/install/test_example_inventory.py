@@ -4,9 +4,10 @@ import json
 import re
 
 import yaml
-from ansible_collections.bi100.fleet.plugins.module_utils import launch
-from ansible_collections.bi100.fleet.plugins.module_utils.flags import Flags
-from ansible_collections.bi100.fleet.plugins.plugin_utils import specs, waves
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.flags import Flags
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import waves
 
 from tests.support.playbook import ROOT, play
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 
 from lab import extras
 from tests.kernels import trees

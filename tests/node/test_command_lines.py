@@ -1,8 +1,11 @@
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import launch, model, redact, systemd
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.flags import Flags
-from ansible_collections.bi100.fleet.plugins.plugin_utils import specs
+from ansible_collections.bi100.fleet.plugins.module_utils._base import redact
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import shapes as model
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.flags import Flags
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers import systemd
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 SERVER = "python3 -m vllm.entrypoints.openai.api_server"
 QWEN = {"num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "torch_dtype": "bfloat16"}

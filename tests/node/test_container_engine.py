@@ -1,8 +1,8 @@
 """An engine's answers that can't be had on demand, from a stand-in for its client."""
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils.container_engine import Engine
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import Engine
 
 EXITED = "Error: read /proc/4459/cgroup: no such process"  # as podman 4.3 printed it
 

@@ -4,9 +4,10 @@ import json
 import os
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import answers, evidence, procs
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils.runtime import Runtime
+from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, evidence
+from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
 
 
 def step(**top):

@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import transaction
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.patcher import KEEP, Selection
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching import transaction
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.patcher import KEEP, Selection
 
 from tests.support.toy import CORE, FILES, UTIL, Toy, contents, release, set_limit, with_wheel
 

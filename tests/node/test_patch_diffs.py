@@ -6,10 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import capture, series
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.patch import Patch
-from ansible_collections.bi100.fleet.plugins.plugin_utils.patch_diff import PatchDiff
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching import capture, series
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.diff import PatchDiff
 
 from tests.support.toy import Toy, contents, release, write
 

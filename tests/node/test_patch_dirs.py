@@ -1,9 +1,9 @@
 """What a folder of a site's patches may hold, and how each mistake in it is refused with file and line."""
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import series
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.plugin_utils import catalog
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching import series
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 
 from tests.support import patching
 from tests.support.toy import UTIL, Toy, write

@@ -2,10 +2,10 @@
 
 import pytest
 import yaml
-from ansible_collections.bi100.fleet.plugins.module_utils import series, versions
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.patch import Patch
-from ansible_collections.bi100.fleet.plugins.plugin_utils.patch_folder import PatchFolder
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching import series, versions
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.folder import PatchFolder
 
 FILE = "vllm/a.py"
 

@@ -7,9 +7,9 @@ import stat
 from dataclasses import replace
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.patch import Addition
-from ansible_collections.bi100.fleet.plugins.module_utils.patcher import KEEP, Selection
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.patcher import KEEP, Selection
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Addition
 
 from tests.support import patching
 from tests.support.toy import CORE, FILES, UTIL, Toy, contents, release, set_limit, stamps, write

@@ -4,8 +4,8 @@ import os
 import socket
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import ports
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports
 
 
 @pytest.fixture

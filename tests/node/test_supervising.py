@@ -6,14 +6,13 @@ import sys
 import time
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils import procs
-from ansible_collections.bi100.fleet.plugins.module_utils.child import Deadlines
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils.installs import Interpreter
-from ansible_collections.bi100.fleet.plugins.module_utils.machine import Context, Machine
-from ansible_collections.bi100.fleet.plugins.module_utils.probe import Probe
-from ansible_collections.bi100.fleet.plugins.module_utils.runtime import Runtime
-from ansible_collections.bi100.fleet.plugins.module_utils.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Context, Interpreter, Machine
+from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._probing.child import Deadlines
+from ansible_collections.bi100.fleet.plugins.module_utils._probing.probe import Probe
+from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
 
 SAY = """import json, os, sys, time
 def say(event, **more): print("BI100", json.dumps(dict(more, event=event)), flush=True)

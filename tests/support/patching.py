@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.bi100.fleet.plugins.module_utils.installs import Interpreter
-from ansible_collections.bi100.fleet.plugins.module_utils.machine import Context, Machine
-from ansible_collections.bi100.fleet.plugins.module_utils.patcher import Patcher, Selection
-from ansible_collections.bi100.fleet.plugins.module_utils.store import Store
-from ansible_collections.bi100.fleet.plugins.plugin_utils import catalog, specs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Context, Interpreter, Machine
+from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.patcher import Patcher, Selection
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 
 
 def patcher(site_dir: Path | str, state_dir: Path | str | None = None, cwd: Path | str = "/") -> Patcher:

@@ -5,7 +5,7 @@ import json
 import random
 from pathlib import Path
 
-from ansible_collections.bi100.fleet.plugins.plugin_utils import report
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report
 
 LOG = "The server exited while starting. The end of its log:\nINFO Loading model weights\nRuntimeError: out of memory"
 

@@ -10,9 +10,9 @@ import zipfile
 from dataclasses import replace
 
 import yaml
-from ansible_collections.bi100.fleet.plugins.module_utils.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils.patch import Patch
-from ansible_collections.bi100.fleet.plugins.plugin_utils import engine_wheel
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import engine_wheel
 
 from tests.support import patching
 

@@ -1,0 +1,25 @@
+"""Names and words on which the controller and the node must agree."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Mapping
+
+from .errors import Refusal
+
+STATE = "/var/lib/bi100"  # in a container or an image
+RUNTIME = f"{STATE}/runtime"
+_NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
+
+
+def checked_name(kind: str, name: str) -> str:
+    if not re.fullmatch(_NAMES[kind], name):
+        raise Refusal(f"{name!r} is not a valid name for a {kind}.")
+    return name
+
+
+def held_message(holder: Mapping[str, Any]) -> str:
+    return (
+        f"Rollout {holder['run']} holds the lock: {holder['user']} on {holder['controller']}, process {holder['pid']}. "
+        "Wait for it, or if it has ended, run again with -e bi100_unlock=true."
+    )

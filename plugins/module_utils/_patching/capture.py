@@ -1,0 +1,130 @@
+"""What was changed by hand in an install: in its managed files, and in those that RECORD doesn't vouch for."""
+
+from __future__ import annotations
+
+import base64
+import difflib
+import json
+from fnmatch import fnmatch
+from typing import Any, Iterator, Sequence
+
+from .._base.errors import Misfit, Refusal
+from .._base.store import digest
+from . import hunks
+from .installs import recorded_hashes
+from .patcher import Patcher, Selection
+from .records import SITE, Contents, FileDiff, Hunk
+from .transaction import content
+from .tree import Tree
+
+MAX_BYTES = 64 << 20
+
+# Runs in the engine's interpreter, which sees the install wherever that is.
+_LIST = r"""
+import sys
+sys.path.pop(0)
+import hashlib, json, os
+site, package = sys.argv[1:]
+files = {}
+for folder, folders, names in os.walk(os.path.join(site, package)):
+    folders[:] = set(folders) - {"__pycache__", ".git"}
+    for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+        with open(path, "rb") as stream:
+            files[os.path.relpath(path, site)] = hashlib.sha256(stream.read()).hexdigest()
+print("\nBI100", json.dumps(files))
+"""
+
+
+def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequence[str]) -> dict[str, Any]:
+    """The parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`."""
+    plan = patcher.plan(Selection(families=(), unpatched=(package, distribution)), force=True)
+    tree = next((each for each in plan.trees if each.install.package == package), None)
+    if tree is None:
+        raise Refusal(f"{patcher.interpreter.python} can't import {package}. Check bi100_capture_package.")
+    if plan.interrupted or tree.lost:
+        raise Refusal("The node's patches were interrupted or lost. Run patch.yml first.")
+    whole = _unreleased(patcher, tree, ignore)
+    diffs = {}
+    for path in tree.edited:
+        old, new = tree.desired[path], content(tree.found[path])
+        if old and new and b"\0" not in old + new:
+            diffs[path] = b"".join(unified(path, old, new))
+        else:
+            whole[path] = new
+    if sum(len(data or b"") for data in whole.values()) > MAX_BYTES:
+        largest = max(whole, key=lambda path: len(whole[path] or b""))
+        raise Refusal(
+            f"The changed files hold more than {MAX_BYTES >> 20} MiB, and {largest} is the largest. "
+            "Leave some out with bi100_capture_ignore."
+        )
+    paths = {*whole, *diffs}
+    found = patcher.machine.read(f"{tree.install.site}/{path}" for path in whole)
+    return {
+        "distribution": distribution,
+        "version": tree.version,
+        "paths": sorted(paths),
+        "files": {path: None if data is None else base64.b64encode(data).decode() for path, data in whole.items()},
+        "executable": [path for path, file in zip(whole, found.values()) if file and file.mode & 0o100],
+        "diff": base64.b64encode(b"".join(diffs.values())).decode(),
+        "requires": _requires(tree, paths),
+    }
+
+
+def _unreleased(patcher: Patcher, tree: Tree, ignore: Sequence[str]) -> Contents:
+    """Whole files, since RECORD has only hashes. Of a managed file, the original: the patches go on top again."""
+    site, package = tree.install.site, tree.install.package
+    released = recorded_hashes(tree.desired[tree.record])
+    if not released:
+        raise Refusal(f"{tree.install.info} has no RECORD, so nothing tells which files were changed.")
+    python, context = patcher.interpreter.python, patcher.interpreter.context
+    done = patcher.machine.run([python, "-B", "-c", _LIST, site, package], context, timeout=300)
+    if done.returncode:
+        raise Refusal(f"Can't list {tree.install.root}: {done.stderr.decode(errors='replace').strip()[-600:]}")
+    present = json.loads(done.stdout.rpartition(b"\nBI100 ")[2].splitlines()[0])
+
+    active = [patch for patch in tree.patches if tree.statuses[patch.name].state != "not_applicable"]
+    wheeled = any(patch.wheel for patch in active)  # then a managed file's original is the earlier release's
+    settled = {path for patch in active for path in (patch.stamp, *patch.whole_files())}
+    managed = set(tree.managed())
+    originals = {path: content(tree.originals[path]) for path in managed}
+    hashes = {**dict.fromkeys(released), **present, **{path: digest(data) for path, data in originals.items()}}
+    changed = sorted(
+        path
+        for path, found in hashes.items()
+        if path.startswith(f"{package}/")
+        and released.get(path) not in (found, "")
+        and path not in settled
+        and not (wheeled and path in managed)
+        and not any(fnmatch(path, pattern) for pattern in ("*.pyc", *ignore))
+    )
+    files = patcher.machine.read(f"{site}/{path}" for path in changed)
+    return {path: originals.get(path, content(files[f"{site}/{path}"])) for path in changed}
+
+
+def _requires(tree: Tree, paths: set[str]) -> list[str]:
+    """The patches that wrote those files, and the site's earlier ones, so that the site's order holds."""
+    active = [p for p in tree.patches if tree.statuses[p.name].state != "not_applicable" and not p.wheel]
+    under = [at for at, patch in enumerate(active) if patch.written_paths() & paths]
+    last = max(under, default=-1)
+    return [patch.name for at, patch in enumerate(active) if at in under or (patch.family == SITE and at < last)]
+
+
+def unified(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
+    """A diff with as much context as it takes for each hunk to have one place."""
+    context = 3
+    while True:
+        lines = difflib.diff_bytes(difflib.unified_diff, hunks.split(old), hunks.split(new), n=context)
+        body = list(lines)[2:]
+        starts = [at for at, line in enumerate(body) if line.startswith(b"@@")]
+        spans = zip(starts, [*starts[1:], len(body)])
+        found = [Hunk(0, [line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans]
+        try:
+            if hunks.apply({path: old}, FileDiff(path, path, found)) == {path: new}:
+                break
+        except Misfit:
+            pass
+        if context > len(old):
+            raise Refusal(f"No diff can describe the edit to {path}. Put the whole file in a patch folder.")
+        context *= 4
+    yield f"--- a/{path}\n+++ b/{path}\n".encode()
+    yield from (line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in body)

@@ -1,0 +1,105 @@
+"""Find the install that serves, by asking the service's interpreter without importing the engine."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import csv
+from dataclasses import dataclass
+from typing import Mapping
+
+from .._base.errors import Refusal
+from .._base.machine import Interpreter, Machine
+
+# Runs in the engine's interpreter, after a line that sets `packages` and `first`. It imports only what Python's own
+# start has loaded, which is quick, and which no file in the service's folder can stand in for.
+_ASK = r"""
+import os, sys
+path = sys.path[:] = [first if folder == "" else folder for folder in sys.path]
+
+def normal(name):
+    return name.lower().replace("-", "_").replace(".", "_")
+
+def describes(name, distribution):
+    stem, _, kind = name.rpartition(".")
+    rest = normal(stem + "-0").partition(normal(distribution) + "_")
+    return kind in ("dist-info", "egg-info") and not rest[0] and rest[2][:1].isdigit()
+
+def metadata(folder, distribution):
+    names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+    infos = [os.path.join(folder, name) for name in names if describes(name, distribution)]
+    files = [os.path.join(info, name) for info in infos for name in ("METADATA", "PKG-INFO")]
+    return sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
+
+def editable(file):
+    origin = os.path.join(os.path.dirname(file), "direct_url.json")
+    return os.path.exists(origin) and b'"editable":true' in b"".join(open(origin, "rb").read().split())
+
+answer = {}
+for package, (distribution, paths) in packages.items():
+    specs = (finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
+    if not (spec and spec.has_location and spec.submodule_search_locations):
+        continue
+    site = os.path.realpath(os.path.dirname(os.path.dirname(spec.origin)))
+    root = os.path.realpath(os.path.join(site, package))
+    elsewhere = [file for folder in path for file in metadata(folder, distribution)]
+    files = metadata(site, distribution) + list(filter(editable, elsewhere))
+    lines = open(files[0], encoding="latin-1") if files else []
+    new = [name for name in paths if not os.path.exists(os.path.join(site, name))]
+    answer[package] = {
+        "site": site,
+        "root": root,
+        "info": os.path.dirname((files + elsewhere + [""])[0]),
+        "version": next((line[8:].strip() for line in lines if line.startswith("Version:")), ""),
+        "inode": "%d:%d" % (os.stat(root).st_dev, os.stat(root).st_ino),
+        "owner": (os.stat(root).st_uid, os.stat(root).st_gid),
+        "escapes": [name for name in new if not os.path.realpath(os.path.join(site, name)).startswith(root + "/")],
+    }
+print("\nBI100", ascii(answer))
+"""
+
+
+@dataclass(frozen=True)
+class Install:
+    package: str
+    site: str  # the folder that holds the package; a patch's paths start here
+    root: str  # the package's real folder, which is the same under all its names
+    info: str
+    version: str
+    inode: str  # tells whether two inventory hosts share the install
+    owner: tuple[int, int]
+
+
+def locate(
+    machine: Machine, interpreter: Interpreter, packages: Mapping[str, tuple[str, list[str]]]
+) -> dict[str, Install]:
+    """The installed ones among `packages`, which gives each one's distribution and the paths that will be written."""
+    program = f"packages, first = {(dict(packages), interpreter.first or interpreter.context.dir)!a}{_ASK}"
+    done = machine.run([interpreter.python, "-B", "-"], interpreter.context, program.encode())
+    _, marker, answer = done.stdout.rpartition(b"\nBI100 ")
+    if done.returncode or not marker:
+        cause = done.stderr.decode(errors="replace").strip()[-600:] or "no answer"
+        raise Refusal(f"{interpreter.python} can't say where its packages are: {cause}. Check bi100_python.")
+    installs = {}
+    for package, found in ast.literal_eval(answer.splitlines()[0].decode()).items():
+        if not found["version"]:
+            raise Refusal(
+                f"The service imports {package} from {found['root']}, which has no package metadata beside it"
+                + (f" and hides the install that {found['info']} describes" if found["info"] else "")
+                + ". Move that folder away, or change bi100_service_dir or bi100_env."
+            )
+        for path in found.pop("escapes"):
+            raise Refusal(f"{path} leads through a link to outside the package {found['root']}.")
+        installs[package] = Install(package=package, **found)
+    return installs
+
+
+def recorded_hashes(record: bytes | None) -> dict[str, str]:
+    """What a RECORD file lists, each path with its SHA-256 in hexadecimal, or empty where it gives none."""
+    hashes = {}
+    for row in csv.reader((record or b"").decode(errors="replace").splitlines()):
+        if len(row) > 1:
+            algorithm, _, value = row[1].partition("=")
+            hashes[row[0]] = base64.urlsafe_b64decode(value + "==").hex() if algorithm == "sha256" else ""
+    return hashes

@@ -1,0 +1,273 @@
+"""Bring every install that an interpreter imports to a selection of patches, in one transaction."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Iterable, Mapping, Sequence
+
+from .._base import disk
+from .._base.errors import Refusal
+from .._base.machine import Interpreter, Machine
+from .._base.store import Store, digest, fingerprint
+from . import installs, series, transaction, tree
+from .installs import Install
+from .records import ENGINE, Patch, is_inside
+from .series import Status
+from .transaction import Files, content
+from .tree import Tree
+
+ZERO = "0"  # the generation of files as we found them
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A change to the set that the node stores.
+
+    `patches` take the place of the stored `families`. None stands for all but a wheel's, which only another wheel or a
+    rollback replaces. `remove` drops stored patches by name.
+    """
+
+    patches: Sequence[Patch] = ()
+    families: Sequence[str] | None = None
+    remove: Sequence[str] = ()
+    exact: bool = False  # keep nothing that is stored
+    unpatched: tuple[str, str] = ("vllm", "vllm")  # the package and distribution to look for if no patch names one
+    uploads: Mapping[str, str] = field(default_factory=dict)  # paths of wheels, by hash
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Selection:
+        return cls(**{**data, "patches": [Patch.load(patch) for patch in data["patches"]]})
+
+    def keeps(self, patch: Patch) -> bool:
+        if self.exact or patch.name in self.remove or any(patch.name == new.name for new in self.patches):
+            return False
+        return patch.family == ENGINE if self.families is None else patch.family not in self.families
+
+
+KEEP = Selection(families=())
+
+
+@dataclass(frozen=True)
+class Plan:
+    trees: Sequence[Tree]
+    statuses: Mapping[str, Status]
+    generation: str
+    current: str  # the generation that was last committed
+    committed: float  # when its files last changed
+    committed_statuses: Mapping[str, Mapping[str, str]]
+    interrupted: bool
+
+    def active(self) -> list[Patch]:
+        patches = (patch for each in self.trees for patch in each.patches)
+        return [patch for patch in patches if self.statuses[patch.name].state in ("applied", "satisfied")]
+
+    def changed_paths(self) -> list[str]:
+        return [path for each in self.trees for path in each.changes()]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "generation": self.generation,
+            "previous_generation": self.current,
+            "patches": {name: asdict(status) for name, status in sorted(self.statuses.items())},
+            "installs": {
+                each.install.package: {"path": each.install.root, "version": each.version, "was": each.install.version}
+                for each in self.trees
+            },
+            "files": self.changed_paths(),
+            "drift": [path for each in self.trees for path in each.edited],
+            "lost": [path for each in self.trees for path in each.lost],
+        }
+
+    def diff(self) -> str:
+        changes = ((each, path) for each in self.trees for path in each.changes())
+        return "".join(tree.diff(path, content(each.found[path]), each.desired[path]) for each, path in changes)
+
+
+class Patcher:
+    def __init__(self, machine: Machine, store: Store, interpreter: Interpreter, runtime_dir: str) -> None:
+        self.machine, self.store, self.interpreter, self.runtime_dir = machine, store, interpreter, runtime_dir
+
+    def plan(self, selection: Selection, force: bool = False) -> Plan:
+        """What `apply` would do. Writes nothing."""
+        with self.store.locked(write=False):
+            return self._plan(selection, force)
+
+    def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
+        """The plan that was carried out, and whether anything was written."""
+        with self.store.locked():
+            recovered = transaction.recover(self.machine, self.store)
+            plan = self._plan(selection, force)
+            return replace(plan, interrupted=recovered), self._commit(plan, selection) or recovered
+
+    def stored(self, plan: Plan) -> list[dict[str, str]]:
+        """The committed sets of the plan's installs, in the form that `restoring` takes."""
+        entries = self._entries()
+        found = (entries.get(each.install.root) for each in plan.trees)
+        return [{"patches": entry["patches"], "wheel": entry["wheel"]} for entry in found if entry]
+
+    def restoring(self, sets: Iterable[Mapping[str, str]]) -> Selection:
+        return Selection([patch for entry in sets for patch in self._patches(entry)], exact=True)
+
+    def _entries(self) -> dict[str, Any]:
+        return dict(self.store.load("manifest").get("installs", {}))
+
+    def _patches(self, entry: Mapping[str, Any]) -> list[Patch]:
+        stored = json.loads(self.store.get(entry["patches"])) if entry else []
+        return [Patch.load(patch) for patch in stored]
+
+    def _locate(self, selection: Selection, entries: Mapping[str, Any]) -> dict[str, Install]:
+        package, distribution = selection.unpatched
+        packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
+        packages.update({entry["package"]: (entry["distribution"], []) for entry in entries.values()})
+        for patch in selection.patches:
+            for path in patch.paths():
+                if not is_inside(path, patch.package):
+                    raise Refusal(f"{patch.name} names {path}, which is outside the package {patch.package}.")
+            packages.setdefault(patch.package, (patch.distribution, []))[1].extend(patch.written_paths())
+        found = installs.locate(self.machine, self.interpreter, packages)
+        wanted = sorted({patch.package for patch in selection.patches}) or sorted(packages)
+        if not found.keys() & wanted and (selection.patches or entries):
+            raise Refusal(
+                f"{self.interpreter.python} can't import {' or '.join(wanted)} with the service's environment. "
+                "Check bi100_python, and PYTHONPATH in bi100_env."
+            )
+        return found
+
+    def _plan(self, selection: Selection, force: bool) -> Plan:
+        entries = self._entries()
+        found = self._locate(selection, entries)
+        undone = transaction.undo(self.machine, self.store)
+        if any(".dist-info/" in path for path in undone):
+            was = transaction.interrupted_releases(self.store)
+            found = {package: replace(install, **was.get(install.root, {})) for package, install in found.items()}
+        entries = {package: entries.get(install.root, {}) for package, install in found.items()}
+        stored = [patch for entry in entries.values() for patch in self._patches(entry)]
+        patches = series.ordered([*filter(selection.keeps, stored), *selection.patches])
+
+        statuses = {name: Status("absent") for name in (*selection.remove, *(patch.name for patch in stored))}
+        for patch in patches:
+            if patch.package not in found:
+                statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed")
+        trees = [
+            tree.plan(
+                install,
+                [patch for patch in patches if patch.package == package],
+                entries[package],
+                functools.partial(self._read, install.site, undone),
+                functools.partial(self._saved, selection),
+            )
+            for package, install in sorted(found.items())
+        ]
+        for each in trees:
+            statuses.update(each.statuses)
+        generation = _combined(_generation(each) for each in trees)
+        stamp = json.dumps({"generation": generation, "runtime_dir": self.runtime_dir}).encode() + b"\n"
+        for each in trees:
+            stamped = (p for p in each.patches if p.stamp and statuses[p.name].state == "applied")
+            each.desired.update({patch.stamp: stamp for patch in stamped})
+            if each.edited and not force:
+                raise _drift(each, stored)
+        current = _combined(entry.get("generation", ZERO) for _, entry in sorted(entries.items()))
+        committed = max((entry.get("committed", 0) for entry in entries.values()), default=0)
+        before = {name: status for entry in entries.values() for name, status in entry.get("statuses", {}).items()}
+        return Plan(trees, statuses, generation, current, committed, before, bool(self.store.load("journal")))
+
+    def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
+        absolute = {path: f"{site}/{path}" for path in paths}
+        try:
+            files = {**self.machine.read(absolute.values()), **undone}
+        except (IsADirectoryError, NotADirectoryError) as error:
+            raise Refusal(f"A patch takes {error.filename} for a file: {error.strerror}.") from None
+        return {path: files[full] for path, full in absolute.items()}
+
+    def _saved(self, selection: Selection, key: str) -> bytes:
+        if key in selection.uploads:
+            return Path(selection.uploads[key]).read_bytes()
+        if any(patch.wheel == key for patch in selection.patches) and not self.store.has(key):
+            raise Refusal("The node doesn't have the wheel.", upload=key)
+        return self.store.get(key)
+
+    def _commit(self, plan: Plan, selection: Selection) -> bool:
+        old = self._entries()
+        new = dict(old)
+        before: dict[str, disk.File | None] = {}
+        after: dict[str, disk.File | None] = {}
+        for each in plan.trees:
+            changes = each.changes()
+            before.update({f"{each.install.site}/{path}": each.found[path] for path in changes})
+            after.update({f"{each.install.site}/{path}": file for path, file in changes.items()})
+            previous = old.get(each.install.root, {})
+            try:
+                if each.patches or previous:
+                    committed = time.time() if changes else previous.get("committed", 0)
+                    new[each.install.root] = {**self._entry(each, previous, selection), "committed": committed}
+                self._save_hand_edits(each)
+            except OSError as error:
+                self.store.collect()
+                raise transaction.cannot_write(error) from None
+        if not after and new == old:
+            return False
+        releases = {t.install.root: {"info": t.install.info, "version": t.install.version} for t in plan.trees}
+        transaction.commit(self.machine, self.store, before, after, {"installs": new}, releases)
+        return True
+
+    def _save_hand_edits(self, each: Tree) -> None:
+        name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
+        for path in each.edited:
+            file = each.found[path]
+            if file:
+                disk.save(self.store.folder / "hand-edits" / name / path, file.data)
+
+    def _entry(self, each: Tree, previous: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
+        sources = [patch.stored() for patch in each.patches]
+        wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
+        return {
+            "package": each.install.package,
+            "distribution": each.patches[0].distribution if each.patches else previous["distribution"],
+            "version": each.version,
+            "original_version": each.original_version,
+            "record": digest(each.desired[each.record]),
+            "generation": _generation(each),
+            "inputs": each.inputs(),
+            "statuses": {name: asdict(status) for name, status in each.statuses.items()},
+            "patches": self.store.put(json.dumps(sources, sort_keys=True).encode()),
+            "wheel": wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
+            "files": {
+                path: {
+                    "original": transaction.keep(self.store, each.originals[path]),
+                    "current": digest(each.desired[path]),
+                }
+                for path in each.managed()
+            },
+        }
+
+
+def _generation(each: Tree) -> str:
+    stamps = {patch.stamp for patch in each.patches}
+    files = [(path, digest(each.desired[path])) for path in each.managed() if path not in stamps]
+    return fingerprint([each.version, files]) if files else ZERO
+
+
+def _combined(generations: Iterable[str]) -> str:
+    patched = [generation for generation in generations if generation != ZERO]
+    return fingerprint(patched) if len(patched) > 1 else next(iter(patched), ZERO)
+
+
+def _drift(each: Tree, stored: Sequence[Patch]) -> Refusal:
+    touched = {patch.name: sorted(patch.written_paths().intersection(each.edited)) for patch in stored}
+    changes = "".join(tree.diff(path, each.desired[path], content(each.found[path])) for path in each.edited)
+    return Refusal(
+        f"Someone edited {', '.join(each.edited)} in {each.install.site} by hand. Keep the edit as a patch with "
+        f"capture.yml, or set bi100_force=true to save that copy and replace it.\n{changes[:20000]}",
+        patches={
+            name: {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
+            for name, paths in touched.items()
+            if paths
+        },
+        drift=each.edited,
+    )

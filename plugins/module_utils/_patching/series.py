@@ -1,0 +1,160 @@
+"""Desired bytes = the originals + the selected patches, in order. Nothing here touches a disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterable, Mapping, Sequence
+
+from .._base.errors import Misfit, Refusal
+from . import edits, hunks, syntax, versions
+from .records import ENGINE, SITE, Contents, Patch, Place
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str
+    reason: str = ""
+
+
+def ordered(patches: Iterable[Patch]) -> list[Patch]:
+    """A wheel, our patches by name, then the site's as it listed them; each after what it requires."""
+    ranked = sorted(patches, key=lambda p: (p.family != ENGINE, p.family == SITE, "" if p.family == SITE else p.name))
+    by_name = {patch.name: patch for patch in ranked}
+    done: dict[str, Patch] = {}
+
+    def visit(patch: Patch, chain: tuple[str, ...]) -> None:
+        if patch.name in chain:
+            raise Refusal(f"Patches require each other: {' -> '.join((*chain, patch.name))}.")
+        for other in patch.conflicts:
+            if other in by_name:
+                raise Refusal(f"{patch.name} conflicts with {other}. Select only one of them.")
+        for other in patch.requires:
+            if other not in by_name:
+                raise Refusal(f"{patch.name} requires {other}. Keep both, or remove both.")
+            if other not in done:
+                visit(by_name[other], (*chain, patch.name))
+        done.setdefault(patch.name, patch)
+
+    for patch in ranked:
+        visit(patch, ())
+    return list(done.values())
+
+
+def not_applicable(patch: Patch, reason: str) -> Status:
+    if patch.asked:
+        raise Refusal(
+            f"{patch.name} was asked for, but {reason}. Leave it out of the selection.",
+            patches={patch.name: {"state": "not_applicable", "reason": reason}},
+        )
+    return Status("not_applicable", reason)
+
+
+def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tuple[Contents, dict[str, Status]]:
+    overlays = _overlays(originals, patches, version)
+    ahead = {path: data for files in overlays.values() for path, data in files.items()}
+    tree = {**originals, **ahead}
+    statuses: dict[str, Status] = {}
+    history: dict[str, list[tuple[Patch, bytes | None]]] = {}
+    for patch in patches:
+        skipped = None if patch.name in overlays else _skipped(patch, tree, version, statuses)
+        before = dict(tree)
+        if not skipped:
+            _add(patch, tree, ahead)
+            added = dict(tree)
+            _edit(patch, tree, version)
+            for path in sorted(path for path in patch.edited_paths() if tree[path] != added[path]):
+                history.setdefault(path, []).append((patch, tree[path]))
+        changed = tree != before or any(ahead[path] != originals[path] for path in overlays.get(patch.name, ()))
+        statuses[patch.name] = skipped or (Status("applied") if changed else Status("satisfied", "the tree has it"))
+    for path, steps in history.items():
+        if path.endswith(".py"):
+            _compile(path, steps)
+    return tree, statuses
+
+
+def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> dict[str, Contents]:
+    """By patch, the whole files that would wipe out an earlier patch's edits. They go in ahead of all edits."""
+    overlays = {}
+    edited: set[str] = set()
+    for patch in patches:
+        files = {path: data for path, data in patch.whole_files().items() if path in edited}
+        if files and not _skipped(patch, originals, version, {}):
+            overlays[patch.name] = files
+        edited |= patch.edited_paths()
+    return overlays
+
+
+def _skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> Status | None:
+    reason = _unusable(patch, tree, version, statuses)
+    if reason:
+        return not_applicable(patch, reason)
+    if patch.satisfied_if and _holds(patch, tree, patch.satisfied_if):
+        return Status("satisfied", f"the tree has {patch.satisfied_if}")
+    return None
+
+
+def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> str:
+    if not versions.within(version, patch.versions):
+        return f"it supports {patch.distribution} {patch.versions}, and this is {version}"
+    for other in patch.requires:
+        if other in statuses and statuses[other].state == "not_applicable":
+            return f"it requires {other}, which doesn't apply"
+    if patch.applies_if and not _holds(patch, tree, patch.applies_if):
+        return f"the tree lacks {patch.applies_if}"
+    return ""
+
+
+def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
+    return Refusal(
+        f"{patch.name} does not fit {path}: {cause}. Leave the patch out of the selection, or adapt a copy of it.",
+        patches={patch.name: {"state": "drifted", "reason": f"{path}: {cause}"}},
+    )
+
+
+def _holds(patch: Patch, tree: Contents, condition: Place) -> bool:
+    try:
+        return edits.exists(tree[condition.file], condition)
+    except Misfit as misfit:
+        raise _misfit(patch, condition.file, misfit) from None
+
+
+def _add(patch: Patch, tree: Contents, ahead: Contents) -> None:
+    for addition in patch.files:
+        if addition.dest not in ahead and not (addition.keep_existing and tree[addition.dest] is not None):
+            tree[addition.dest] = addition.data
+
+
+def _edit(patch: Patch, tree: Contents, version: str) -> None:
+    for diff in patch.diffs:
+        try:
+            tree.update(hunks.apply(tree, diff))
+        except Misfit as misfit:
+            raise _misfit(patch, diff.new or diff.old, misfit) from None
+    for edit in patch.edits:
+        if (
+            not versions.within(version, edit.versions)
+            or (edit.when and not _holds(patch, tree, edit.when))
+            or (edit.unless and _holds(patch, tree, edit.unless))
+        ):
+            continue
+        path = edit.place.file
+        source = tree[path]
+        if source is None:
+            raise _misfit(patch, path, "there is no such file")
+        try:
+            tree[path] = edits.apply(source, edit)
+        except Misfit as misfit:
+            raise _misfit(patch, path, misfit) from None
+
+
+def _compile(path: str, steps: Sequence[tuple[Patch, bytes | None]]) -> None:
+    """Check what the last patch left. If that is broken, blame the patch after which it never compiled again."""
+    refusal = None
+    for patch, source in reversed(steps):
+        try:
+            syntax.check(source or b"", path)
+            break
+        except Misfit as misfit:
+            refusal = _misfit(patch, path, f"with the patch, {misfit}")
+    if refusal:
+        raise refusal

@@ -1,0 +1,150 @@
+"""One install: what its originals are, and what its files should become."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+from typing import Any, Callable, Iterable, Mapping, Sequence
+
+from .._base.disk import File
+from .._base.errors import Refusal
+from .._base.store import digest, fingerprint
+from . import hunks, series, wheel
+from .installs import Install, recorded_hashes
+from .records import Contents, Patch
+from .series import Status
+from .transaction import Files, content
+
+MAX_DIFF_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Paths are relative to `install.site`."""
+
+    install: Install
+    patches: Sequence[Patch]
+    version: str  # once the plan is carried out
+    original_version: str
+    found: Files
+    originals: Files
+    desired: Contents
+    executable: set[str]
+    statuses: Mapping[str, Status]
+    record: str  # the path of RECORD, once the plan is carried out
+    edited: list[str]  # managed files that someone else changed
+    lost: list[str]  # managed files that are originals again: a reinstall, or a recreated container
+
+    def inputs(self) -> str:
+        return _inputs(self.patches, self.originals)
+
+    def managed(self) -> list[str]:
+        """Also a file that a patch dictates or deletes, where the tree was so already: same bytes, same generation."""
+        dictated = {each for patch in self.patches for each in patch.whole_files().items()}
+        return sorted(
+            path
+            for path, data in self.desired.items()
+            if data != content(self.originals[path]) or (path, data) in dictated
+        )
+
+    def changes(self) -> dict[str, File | None]:
+        changes: dict[str, File | None] = {}
+        for path, data in sorted(self.desired.items()):
+            if data != content(self.found[path]):
+                like = self.found[path] or self.originals[path]
+                like = like or File(b"", 0o755 if path in self.executable else 0o644, *self.install.owner)
+                changes[path] = None if data is None else File(data, like.mode, like.uid, like.gid)
+        return changes
+
+
+def plan(
+    install: Install,
+    patches: Sequence[Patch],
+    entry: Mapping[str, Any],
+    read: Callable[[Iterable[str]], Files],
+    saved: Callable[[str], bytes],
+) -> Tree:
+    """`entry` is what the manifest holds for this install, and `saved` gives contents by their hash."""
+    info = install.info.rpartition("/")[2]
+    record_path = f"{info}/RECORD"
+    paths = {record_path, *entry.get("files", ())}.union(*(patch.paths() for patch in patches))
+    found = dict(read(paths))
+    originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
+    upgraded = f"{info}/METADATA" in entry.get("files", {}).keys() - lost
+    version = original = entry["original_version"] if upgraded else install.version
+
+    if entry.get("inputs") == _inputs(patches, originals) and entry["version"] == install.version and not edited + lost:
+        # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
+        statuses = {name: Status(**status) for name, status in entry["statuses"].items()}
+        for patch in patches:
+            if statuses[patch.name].state == "not_applicable":
+                series.not_applicable(patch, statuses[patch.name].reason)
+        same = {path: content(file) for path, file in found.items()}
+        version = install.version
+        return Tree(install, patches, version, original, found, originals, same, set(), statuses, record_path, [], [])
+
+    executable = {path for patch in patches for path in patch.executables()}
+    base: Contents = {}
+    for patch in patches:
+        if patch.wheel:
+            records = [path for path, file in originals.items() if file and path.endswith(".dist-info/RECORD")]
+            if not records:
+                raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
+            installed = [path for record in records for path in recorded_hashes(content(originals[record]))]
+            base, runnable, version = wheel.unpack(saved(patch.wheel), installed)
+            executable |= runnable
+            unmanaged = read(base.keys() - found.keys())
+            found.update(unmanaged)
+            originals.update(unmanaged)
+
+    base = {**{path: content(file) for path, file in originals.items()}, **base}
+    desired, statuses = series.compute(base, [patch for patch in patches if not patch.wheel], version)
+    statuses.update({patch.name: Status("applied", version) for patch in patches if patch.wheel})
+    record_path = next((p for p, data in desired.items() if data and p.endswith(".dist-info/RECORD")), record_path)
+    edited = [path for path in edited if desired[path] != content(found[path])]
+    return Tree(
+        install, patches, version, original, found, originals, desired, executable, statuses, record_path, edited, lost
+    )
+
+
+def _inputs(patches: Sequence[Patch], originals: Files) -> str:
+    paths = sorted(set().union(*(patch.paths() for patch in patches)))
+    return fingerprint([[patch.stored() for patch in patches], [digest(content(originals[path])) for path in paths]])
+
+
+def _originals(
+    install: Install, entry: Mapping[str, Any], found: Files, record: bytes | None, saved: Callable[[str], bytes]
+) -> tuple[dict[str, File | None], list[str], list[str]]:
+    originals, edited, lost = dict(found), [], []
+    reinstalled = (digest(record), install.version) != (entry.get("record"), entry.get("version"))
+    released: dict[str, str] | None = None
+    for path, known in entry.get("files", {}).items():
+        now = digest(content(found[path]))
+        original = known["original"]
+        if now != known["current"] or reinstalled:
+            released = recorded_hashes(record) if released is None else released
+            was = original and original[0]
+            # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
+            other = now != known["current"] and (not released or released.get(path, was) != was)
+            back = now == was != known["current"]
+            if (
+                back
+                or (now and now == released.get(path))
+                or (reinstalled and (other or not (now or released.get(path))))
+            ):
+                lost.append(path)  # what is there now is the original
+                continue
+            if now != known["current"]:
+                edited.append(path)
+        originals[path] = original and File(saved(original[0]), *original[1:])
+    return originals, edited, lost
+
+
+def diff(path: str, old: bytes | None, new: bytes | None) -> str:
+    names = [f"{side}/{path}" if data is not None else "/dev/null" for side, data in (("a", old), ("b", new))]
+    sides = [old or b"", new or b""]
+    if any(b"\0" in side or len(side) > MAX_DIFF_BYTES for side in sides):
+        return f"Binary or large files {names[0]} and {names[1]} differ\n"
+    before, after = ([line.decode(errors="replace") for line in hunks.split(side)] for side in sides)
+    lines = difflib.unified_diff(before, after, names[0], names[1])
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -1,0 +1,99 @@
+"""Turn a base image into a patched one, by adding one layer. Nothing runs during the build, and nothing is pulled."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Mapping
+
+from ..._base.disk import File
+from ..._base.errors import Refusal
+from ..._base.names import RUNTIME, STATE, checked_name
+from ..._base.store import FORMAT, digest, fingerprint
+from ..._patching.patcher import Patcher, Plan, Selection
+from ..._serving import launch
+from . import files as container_files
+from . import launches
+from .engine import Engine, labels
+from .machines import Image
+from .patcher import CarriedStore
+
+INPUT = "bi100.fleet.input"
+_REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:]]"
+
+
+class Draft(Image):
+    """An image that collects what is written to it."""
+
+    changes: Mapping[str, File | None] = {}
+
+    def write(self, changes: Mapping[str, File | None]) -> None:
+        self.changes = {**self.changes, **changes}
+
+
+def bake(settings: Mapping[str, Any], check_mode: bool) -> tuple[Plan, dict[str, Any]]:
+    engine, base = Engine(launch.words(settings, "container_engine")), settings["bake_base"]
+    tag, found = checked_name("image", settings["bake_tag"]), engine.require("image", base)
+    if base == tag:
+        raise Refusal(f"bi100_bake_tag and bi100_bake_base are both {tag}. Choose another tag, to keep the base.")
+    draft = Draft(engine, found, f"The image {base}", settings["python"])
+    served = launches.from_settings(settings, found)
+    interpreter = replace(served, command=served.command or launches.own_command(found)).interpreter(draft.python)
+    with tempfile.TemporaryDirectory(prefix="bi100-") as name:
+        folder = Path(name)
+        store = CarriedStore(folder / "state", draft)
+        plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(
+            Selection.load(settings["selection"]), settings["force"]
+        )
+        layer, gone = _layer(draft, _state(store))
+        marks = {
+            "bi100.fleet.base": draft.id,
+            "bi100.fleet.generation": plan.generation,
+            "bi100.fleet.patches": ",".join(sorted(patch.name for patch in plan.active())),
+        }
+        marks[INPUT] = fingerprint([marks, digest(layer), gone])
+        changed = labels(engine.inspect("image", tag)).get(INPUT) != marks[INPUT]
+        user = found["Config"].get("User") or ""
+        if changed and not check_mode:
+            (folder / "layer.tar").write_bytes(layer)
+            (folder / ".dockerignore").write_text("state\n")
+            (folder / "Dockerfile").write_text(_dockerfile(base, marks, _removal(draft.python, gone, user)))
+            # podman would otherwise drop the base's health check, which its default format can't hold.
+            own = ["--format=docker", "--layers=false"] if "podman" in engine.call("--version") else ["--force-rm"]
+            engine.call("build", *own, "--network=none", f"--tag={tag}", name)
+    image = {"tag": tag, "id": engine.inspect("image", tag).get("Id"), "user": user, "labels": marks}
+    return plan, {"changed": changed, "image": {**image, "layer_bytes": len(layer)}}
+
+
+def _state(store: CarriedStore) -> dict[str, File | None]:
+    """The manifest, without what differs from one bake to the next, and the originals that it names."""
+    installs = {root: {**entry, "committed": 0} for root, entry in store.load("manifest").get("installs", {}).items()}
+    manifest = json.dumps({"format": FORMAT, "installs": installs}, indent=1, sort_keys=True).encode()
+    contents = {f"objects/{path.name}": path.read_bytes() for path in store.folder.glob("objects/*")}
+    return {
+        f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in {**contents, "manifest.json": manifest}.items()
+    }
+
+
+def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[bytes, list[str]]:
+    """The archive, and the paths to remove."""
+    changes = {**draft.changes, **state}
+    sights = draft.sights(changes)
+    files = [(sights[path], file) for path, file in changes.items() if file and file != sights[path].file]
+    now = max(sight.mtime for sight in sights.values()) + 1
+    return container_files.archive(files, now), sorted(path for path, file in changes.items() if not file)
+
+
+def _removal(python: str, paths: list[str], user: str) -> list[str]:
+    """A layer made from an archive can't remove files, as a new wheel or a base that is itself baked may need."""
+    if not paths:
+        return []
+    run = f"RUN {json.dumps([python, '-I', '-B', '-c', _REMOVE, *paths])}"
+    return ["USER 0", run, f"USER {user}"] if user else [run]
+
+
+def _dockerfile(base: str, marks: Mapping[str, str], removal: list[str]) -> str:
+    label = " ".join(f"{name}={json.dumps(value)}" for name, value in marks.items())
+    return "\n".join([f"FROM {base}", *removal, "ADD layer.tar /", f"LABEL {label}", ""])

@@ -1,0 +1,127 @@
+"""A container's server as a `Launch`: found in the container, or declared by the settings."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from typing import Any, Mapping, Sequence
+
+from ..._base import procs
+from ..._base.errors import Refusal
+from ..._serving import launch
+from ..._serving.flags import Flags
+from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
+from .engine import Inspection, environment, is_running, published
+
+_OURS = r"-[dp].*|--(detach|entrypoint|name|net|network|publish|restart|rm)(=.*)?"
+
+
+def names_engine(command: Sequence[str]) -> bool:
+    return Flags(command).is_vllm() or any(word.startswith("sglang.") for word in command)
+
+
+def own_command(found: Inspection) -> list[str]:
+    """What a container or an image runs, looking through a shell's `-c`."""
+    config = found.get("Config", {})
+    words = (
+        [found["Path"], *found["Args"]]
+        if "Path" in found
+        else (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
+    )
+    try:
+        return shlex.split(words[-1].replace("\\\n", "")) if words[-2:-1] in (["-c"], ["-lc"], ["-ec"]) else words
+    except ValueError:
+        return words
+
+
+def _as_started(container: Inspection) -> dict[str, Any]:
+    """The live server's command, environment and folder, which an entrypoint script may have set. Else nothing."""
+    first = procs.find(container["State"]["Pid"]) if is_running(container) else None
+    for process in sorted(procs.family([first]) if first else (), key=lambda each: (each.start, each.pid)):
+        command, env = process.command(), process.environment()
+        if env and names_engine(command) and os.path.basename(command[0]).startswith("python"):
+            named = {name: value for name, value in env.items() if name.isidentifier()}
+            return {"command": command, "env": named, "dir": process.directory()}
+    return {}
+
+
+def _port(settings: Mapping[str, Any], command: Sequence[str], container: Inspection) -> int:
+    inner = Flags(command).number("--port", 8000)
+    outer = [port for port, each in published(container).items() if each == inner]
+    return int(settings["service_port"] or next(iter(outer), inner))
+
+
+def from_settings(settings: Mapping[str, Any], found: Inspection, patch_env: Mapping[str, str] | None = None) -> Launch:
+    """The container's own environment takes the place of bi100_env, and its own folder that of the default."""
+    given = launch.declared({**settings, "env": {}}, patch_env)
+    folder = given.dir if given.dir != "/" else found.get("Config", {}).get("WorkingDir") or "/"
+    return replace(given, dir=folder, container={"name": settings["container"]})
+
+
+def whole(settings: Mapping[str, Any], container: Inspection, remembered: Mapping[str, Any]) -> Launch:
+    """The server is the container's own command. `remembered` is this launch when it was last stopped."""
+    given = from_settings(settings, container)
+    configured: dict[str, Any] = {
+        "command": own_command(container),
+        "env": {**environment(container), **given.env},
+        "dir": given.dir,
+    }
+    same = remembered.get("container", {}).get("id") == container["Id"]
+    seen = _as_started(container) or (remembered if same else configured)
+    found = without_key(seen["command"], seen["env"])
+    if settings["api_key"]:
+        found["env"][launch.KEY] = settings["api_key"]
+    restart = container["HostConfig"]["RestartPolicy"]["Name"]
+    where = {**given.container, "id": container["Id"], "restart": restart}
+    port = _port(settings, found["command"], container)
+    return Launch(WHOLE, **found, dir=seen["dir"], user=given.user, port=port, container=where)
+
+
+def in_place(
+    settings: Mapping[str, Any], container: Inspection, remembered: Mapping[str, Any], patch_env: Mapping[str, str]
+) -> Launch:
+    given = from_settings(settings, container, patch_env)
+    if given.manager.startswith("systemd"):
+        raise Refusal(
+            "A container's server can't have the manager systemd. Leave bi100_service_manager out, or reach a "
+            "container that runs systemd as a host."
+        )
+    own_server = not given.command or names_engine(own_command(container))
+    if given.manager == WHOLE or (given.manager == "process" and own_server):
+        return whole(settings, container, remembered)
+    return replace(given, port=_port(settings, given.command, container))
+
+
+def _cards(way: str, cards: Sequence[str]) -> list[str]:
+    return {
+        "privileged": ["--privileged", "--volume=/dev:/dev"],
+        "runtime": ["--runtime=iluvatar", f"--env=IX_VISIBLE_DEVICES={','.join(cards)}"],
+        "cdi": [f"--device=iluvatar.com/gpu={card}" for card in cards],
+        "none": [],
+    }[way]
+
+
+def from_image(settings: Mapping[str, Any], image: Inspection, patch_env: Mapping[str, str]) -> Launch:
+    """`image` is empty where it is missing, which must not keep its container from being stopped."""
+    given, extra = from_settings(settings, image, patch_env), launch.words(settings, "container_options")
+    if given.manager not in ("process", WHOLE):
+        raise Refusal(f"With bi100_container_image, leave out bi100_service_manager, which is {given.manager}.")
+    for word in (word for word in extra if re.fullmatch(_OURS, word)):
+        raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
+    way, cards = settings["container_cards"], settings["container_card_ids"]
+    if way == "privileged" and cards != ["all"]:
+        raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")
+    command = without_key(given.command or own_command(image), {})["command"]
+    inner = Flags(command).number("--port", 8000)
+    port, network = settings["service_port"] or inner, settings["container_network"]
+    ports = settings["container_ports"] or [f"{port}:{inner}"]
+    where = {
+        **given.container,
+        "image": image.get("Id", settings["container_image"]),
+        "command": command,
+        "options": [*_cards(way, cards), *(f"--volume={each}" for each in settings["container_volumes"]), *extra],
+        "network": [f"--network={network}", *(f"--publish={each}" for each in ports if network != "host")],
+    }
+    return replace(given, manager=IMAGE, port=port, container=where)

@@ -1,0 +1,86 @@
+"""Patching where the files are a container's or an image's, and the state is on the host."""
+
+from __future__ import annotations
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..._base.errors import Refusal
+from ..._base.machine import Interpreter
+from ..._base.names import RUNTIME, STATE
+from ..._base.store import FORMAT, Store, digest
+from ..._patching.patcher import KEEP, Patcher, Plan, Selection
+from .machines import Container, Image
+
+
+class CarriedStore(Store):
+    """Starts from the manifest and the originals that a baked image carries, until this machine has its own."""
+
+    def __init__(self, folder: Path, machine: Image) -> None:
+        super().__init__(folder)
+        self.machine = machine
+
+    @cached_property
+    def _carried(self) -> dict[str, bytes]:
+        files = self.machine.read([f"{STATE}/manifest.json"], [f"{STATE}/objects/*"])
+        return {path.rpartition("/")[2]: file.data for path, file in files.items() if file}
+
+    def load(self, name: str) -> dict[str, Any]:
+        own = super().load(name)
+        if name != "manifest" or own.get("machine") == self.machine.id or "manifest.json" not in self._carried:
+            return own
+        try:
+            carried = dict(json.loads(self._carried["manifest.json"]))
+        except (ValueError, TypeError):
+            carried = {}
+        if carried.pop("format", None) != FORMAT:
+            raise Refusal(f"{self.machine.title} has a {STATE}/manifest.json that this release can't read. Bake again.")
+        return carried
+
+    def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
+        super().save(name, {**document, "machine": self.machine.id} if name == "manifest" else document, mode)
+
+    def get(self, key: str) -> bytes:
+        carried = None if self.has(key) else self._carried.get(key)
+        return carried if carried is not None and digest(carried) == key else super().get(key)
+
+
+class InPlace(Patcher):
+    machine: Container
+
+    def __init__(self, machine: Container, folder: Path, interpreter: Interpreter) -> None:
+        super().__init__(machine, CarriedStore(folder, machine), interpreter, RUNTIME)
+
+    def plan(self, selection: Selection, force: bool = False) -> Plan:
+        plan = super().plan(selection, force)
+        sights = self.machine.sights(f"{each.install.site}/{path}" for each in plan.trees for path in each.changes())
+        self.machine.check_writable(sight.real for sight in sights.values())
+        return plan
+
+    def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
+        fixed = self.machine.found["HostConfig"]["ReadonlyRootfs"] or not self.store.folder.exists()
+        if fixed:
+            self.plan(selection, force)  # so that a refusal leaves nothing, not even a folder
+        self.machine.sweep()
+        return super().apply(selection, force)
+
+
+class Baked(Patcher):
+    """An image's patches are those that it was baked with, whatever is selected."""
+
+    machine: Image
+
+    def __init__(self, machine: Image, folder: Path, interpreter: Interpreter) -> None:
+        super().__init__(machine, CarriedStore(folder / "image", machine), interpreter, RUNTIME)
+
+    def plan(self, selection: Selection, force: bool = False) -> Plan:
+        plan = super().plan(KEEP, force=True)
+        if plan.changed_paths():
+            paths = ", ".join(plan.changed_paths()[:10])
+            raise Refusal(f"{self.machine.title} was changed after it was baked, in {paths}. Bake it again.")
+        return plan
+
+    def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
+        return self.plan(selection), False

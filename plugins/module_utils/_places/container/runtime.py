@@ -1,0 +1,70 @@
+"""The runtime folder of a container's server. The host always keeps the verdicts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any, Iterable
+
+from ..._base import disk
+from ..._base.disk import File
+from ..._base.names import RUNTIME, STATE
+from ..._probing.verdicts import Runtime, of_ended_processes
+from .machines import Container, Image
+
+_SHARED = 0o1777  # the host doesn't know the container's users
+
+
+class Mounted(Runtime):
+    """Mounted from the host, into the containers that we create."""
+
+    def _share(self, folder: Path, user: str) -> None:
+        disk.make_folder(self.folder)
+        self.folder.parent.chmod(0o700)  # keeps the host's own users out, but not a mount
+        disk.make_folder(folder)
+        folder.chmod(_SHARED)
+
+
+class Inside(Runtime):
+    """In a container that is patched in place, which has no mount for it."""
+
+    def __init__(self, folder: Path, machine: Container) -> None:
+        super().__init__(folder)
+        self.machine = machine
+        self._forgotten: set[str] = set()
+
+    def prepare(self, user: str) -> None:
+        wanted = {f"{RUNTIME}/verdicts/{path.name}": path.read_bytes() for path in self.folder.glob("verdicts/*.json")}
+        found = self.machine.read(wanted, [f"{RUNTIME}/{name}/*" for name in ("verdicts", "marks", "evidence")])
+        ended = of_ended_processes(map(Path, found))
+        changes: dict[str, File | None] = {}
+        for name, file in found.items():
+            path = Path(name)
+            stale = {
+                "verdicts": name not in wanted,
+                "marks": path.stem in self._forgotten,
+                "evidence": path in ended,
+            }
+            if file and stale[path.parent.name]:
+                changes[name] = None
+            elif name in wanted and (not file or file.data != wanted[name]):
+                changes[name] = File(wanted[name], 0o644, 0, 0)
+        self.machine.write(changes)
+        shared = [f"{RUNTIME}/{name}" for name in ("marks", "evidence", "logs")]
+        self.machine.make_folders({STATE: 0o755, RUNTIME: 0o755, **dict.fromkeys(shared, _SHARED)})
+
+    def forget(self, fingerprints: Iterable[str]) -> None:
+        self._forgotten.update(fingerprints)
+        super().forget(self._forgotten)
+
+    def _records(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        paths = [f"{RUNTIME}/evidence/{name}" for name in names]
+        for _ in range(10):  # a worker may be writing its own
+            with contextlib.suppress(ValueError):
+                return [dict(json.loads(file.data)) for file in self.machine.read(paths).values() if file]
+        return []
+
+
+def runtime_of(machine: Image, folder: Path) -> Runtime:
+    return Inside(folder, machine) if isinstance(machine, Container) else Mounted(folder)

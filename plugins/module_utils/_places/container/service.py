@@ -1,0 +1,116 @@
+"""The server on one port, where that server is in a container."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+import time
+from dataclasses import asdict, replace
+
+from ..._base import procs
+from ..._base.errors import Refusal
+from ..._base.machine import Machine
+from ..._base.store import Store
+from ..._serving import ports
+from ..._serving.launch import IMAGE, WHOLE, Launch
+from ..._serving.managers.process import Manager
+from ..._serving.service import Running, Service, describe
+from .engine import Inspection, is_running, labels, published
+from .launches import names_engine
+from .managers import Exec, FromImage, SiteCommands, Whole, holds, runs_itself
+from .place import LAUNCH_LABEL, Contained
+
+_MANAGERS = {WHOLE: Whole, IMAGE: FromImage, "commands": SiteCommands}
+
+
+class ContainerService(Service):
+    def __init__(self, contained: Contained, store: Store, launch: Launch, address: str) -> None:
+        self.contained, self.name = contained, contained.name
+        super().__init__(Machine(), store, launch, address)
+
+    def _manager(self, launch: Launch) -> Manager:
+        return _MANAGERS.get(launch.manager, Exec)(self.contained, launch, self.store.folder)
+
+    def _own_network(self) -> str:
+        """The container's folder in /proc, if it runs with a network of its own."""
+        container = self.contained.container()
+        if not is_running(container):
+            return ""
+        folder = f"/proc/{container['State']['Pid']}"
+        try:
+            return f"{folder}/net" if os.readlink(f"{folder}/ns/net") != os.readlink("/proc/self/ns/net") else ""
+        except PermissionError:
+            raise Refusal(
+                f"Only root can see the processes of the container {self.name}. Set ansible_become."
+            ) from None
+        except OSError:  # it has just ended
+            return ""
+
+    def holder(self, port: int) -> procs.Process | None:
+        """On the host, a published port is held by the engine's proxy, or by no process at all."""
+        network, inner = self._own_network(), published(self.contained.container()).get(port)
+        if network and (inner or not self._on_loopback()):
+            return ports.listener(self.address, inner or port, network)
+        return super().holder(port)
+
+    def _on_loopback(self) -> bool:
+        return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback
+
+    def _wait_for_port(self) -> None:
+        network, inner = self._own_network(), published(self.contained.container()).get(self.launch.port)
+        if not network and not inner:
+            super()._wait_for_port()
+        # A container that went on running has closed connections of its own, which we can only wait out.
+        deadline = time.monotonic() + ports.TIMEOUT
+        while network and any(ports.sockets(inner or self.launch.port, network)) and time.monotonic() < deadline:
+            time.sleep(0.25)
+
+    def found_launch(self, server: procs.Process) -> Launch:
+        container = self.contained.container()
+        if self.launch.manager in (WHOLE, IMAGE) and runs_itself(container, server):
+            return self.launch
+        return replace(super().found_launch(server), container={**self.launch.container, "id": container["Id"]})
+
+    def check_may_stop(self, running: Running, take_over: bool) -> None:
+        container, server, manager = self.contained.container(), running.process, self.launch.manager
+        if server and not (container and holds(container, server)):
+            raise Refusal(
+                f"Port {self.launch.port} is held by process {server.pid} ({describe(server)}), which is not in the "
+                f"container {self.name}. Stop it, or choose another port."
+            )
+        if manager == IMAGE:
+            if container and LAUNCH_LABEL not in labels(container) and not take_over:
+                raise Refusal(
+                    f"We didn't create the container {self.name}. Set bi100_service_take_over=true to stop it, and "
+                    "keep it under another name."
+                )
+            return
+        if self._own_network() and self.launch.port not in published(container) and self._on_loopback():
+            raise Refusal(
+                f"The container {self.name} has a network of its own, and publishes nothing on port "
+                f"{self.launch.port} of the host. Check bi100_service_port and bi100_service_address."
+            )
+        chosen = self.contained.settings["service_manager"] == WHOLE or self.contained.node.pinned
+        if manager == WHOLE and not chosen and _started_by_hand(container, server):
+            raise Refusal(
+                f"The server in the container {self.name} was started by hand, so restarting the container wouldn't "
+                "bring it back. Set bi100_service_command."
+            )
+        if server and manager != WHOLE and server.pid == container["State"]["Pid"]:
+            raise Refusal(f"The server is the first process of {self.name}. Set bi100_service_manager=container.")
+        super().check_may_stop(running, take_over)
+
+    def stop(self, timeout: float) -> bool:
+        if self.launch.manager == WHOLE:
+            self.manager.check()
+            self.store.save("stopped", asdict(self.launch))
+        return super().stop(timeout)
+
+
+def _started_by_hand(container: Inspection, listener: procs.Process | None) -> bool:
+    """Without its command we don't know such a server's port, so it may not be the listener."""
+    servers = [listener] if listener else []
+    if not listener and is_running(container):
+        servers = [each for each in procs.everyone() if names_engine(each.command()) and holds(container, each)]
+    return bool(servers) and not any(runs_itself(container, each) for each in servers)

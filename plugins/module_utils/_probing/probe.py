@@ -1,0 +1,96 @@
+"""Check the cards and try kernels, each in a child process, and keep the verdicts."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Mapping, Sequence
+
+from .._base import procs
+from .._base.errors import Failure
+from .._base.machine import Interpreter, Machine
+from .._base.store import Store
+from . import child
+from .child import Deadlines
+from .verdicts import Runtime
+
+_PASSING = ("not_tried", "unavailable")  # true of this run only, so never kept
+
+
+@dataclass(frozen=True)
+class Probe:
+    machine: Machine
+    store: Store
+    runtime: Runtime
+    interpreter: Interpreter
+    deadlines: Deadlines
+    card_script: str
+    card_timeout: float
+    cards: int
+
+    def _events(self, arguments: Sequence[str], request: Mapping[str, Any], deadlines: Deadlines) -> Any:
+        command = [self.interpreter.python, *arguments]
+        return child.events(self.machine, command, self.interpreter.context, request, deadlines)
+
+    def check_cards(self) -> None:
+        """A wedged card is still listed by its driver. Only arithmetic with a deadline tells."""
+        card = ""
+        deadlines = replace(self.deadlines, run=self.card_timeout)
+        for event in self._events(["-c", self.card_script], {"cards": self.cards}, deadlines):
+            card = event.get("card", card)
+            if card and (event["event"] == "hung" or event.get("passed") is False):
+                self.store.save("wedged", {"boot_id": procs.boot_id(), "card": card})
+                raise Failure(
+                    f"{card} is wedged: {event['reason']}. The node stays out of service until it is rebooted.",
+                    wedged=True,
+                )
+            if event["event"] in ("hung", "crashed"):
+                raise Failure(f"The card check failed: {event['reason']}")
+
+    def settle_reboot(self) -> None:
+        """A kernel that was running when the node went down took the node with it."""
+        trying = self.store.load("trying")
+        if trying and trying["boot_id"] != procs.boot_id():
+            self.runtime.keep({**trying["kernel"], "verdict": "hung", "reason": "the node went down during its probe"})
+        self.store.remove("trying")
+
+    def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
+        """Run one check to its end, starting it again after each kernel that takes it down."""
+        deadline = time.monotonic() + budget
+        lost: set[str] = set()
+        while True:
+            known = self.runtime.verdicts()
+            hung = [*request["hung"], *self.runtime.hung()]
+            asked = {**request, "known": known, "hung": hung, "budget": max(0, deadline - time.monotonic())}
+            last, trying, verdicts = self._attempt(module, asked)
+            if last["event"] == "done":
+                return {**{key: last.get(key) for key in ("passed", "path", "reason")}, "kernels": verdicts}
+            if not trying or trying["fingerprint"] in lost:
+                return {
+                    "passed": False,
+                    "path": None,
+                    "reason": f"{last['event']}: {last['reason']}",
+                    "kernels": verdicts,
+                }
+            lost.add(trying["fingerprint"])
+            self.runtime.keep({**trying, "verdict": last["event"], "reason": last["reason"]})
+            self.store.remove("trying")
+            if last["event"] == "hung":
+                self.check_cards()
+
+    def _attempt(self, module: str, request: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:
+        """The child's last event, the kernel that it had begun and not finished, and its verdicts."""
+        trying: dict[str, Any] = {}
+        verdicts = []
+        for event in self._events(["-m", module], request, self.deadlines):
+            fields = {key: value for key, value in event.items() if key not in ("event", "format")}
+            if event["event"] == "begin":
+                trying = fields
+                self.store.save("trying", {"boot_id": procs.boot_id(), "kernel": trying})
+            elif event["event"] == "verdict":
+                trying = {}
+                verdicts.append(fields)
+                if fields["verdict"] not in _PASSING and fields != request["known"].get(fields["fingerprint"]):
+                    self.runtime.keep(fields)
+                self.store.remove("trying")
+        return event, trying, verdicts

@@ -1,0 +1,133 @@
+"""A server under systemd: a unit of ours, or a drop-in for the site's own."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Mapping
+
+from ..._base import disk, procs
+from ..._base.errors import Failure, Refusal
+from ..launch import Launch
+from .process import Manager
+
+UNITS = Path("/etc/systemd/system")
+HEADER = "# Written by bi100.fleet, which replaces it at each start."
+
+
+def _word(text: str) -> str:
+    """One argument of ExecStart, safe from splitting, specifiers and variables (systemd.service(5))."""
+    escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", text)
+    return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
+
+
+def _value(text: str) -> str:
+    """A setting that systemd takes to the end of the line, with no quoting."""
+    if re.search(r"[\x00-\x1f]|[\\\s]$", text):
+        raise Refusal(f"A systemd unit can't hold the path or name {text!r}.")
+    return text.replace("%", "%%")
+
+
+def environment_file(env: Mapping[str, str]) -> str:
+    quoted = {name: re.sub(r'["\\`$]', r"\\\g<0>", value) for name, value in env.items()}
+    return "".join(f'{name}="{value}"\n' for name, value in quoted.items())
+
+
+def service_section(launch: Launch, env_path: Path) -> list[str]:
+    lines = ["[Service]", f"EnvironmentFile={_value(str(env_path))}"]
+    if launch.command:
+        # systemd looks a bare name up on a path of its own.
+        program = shutil.which(launch.command[0], path=launch.env.get("PATH")) or launch.command[0]
+        words = [str(Path(launch.dir, program) if "/" in program else program), *launch.command[1:]]
+        lines += ["ExecStart=", f"ExecStart={' '.join(map(_word, words))}", f"WorkingDirectory={_value(launch.dir)}"]
+    return [*lines, f"User={_value(launch.user)}"] if launch.user else lines
+
+
+def _call(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise Failure(f"{' '.join(command)} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+class Unit(Manager):
+    def _show(self, name: str) -> str:
+        return _call("systemctl", "show", "--value", "--property", name, "--", self.launch.unit).strip()
+
+    def check(self) -> None:
+        if not Path("/run/systemd/system").is_dir():
+            raise Refusal("systemd doesn't run on this node. Choose another bi100_service_manager.")
+        if not re.fullmatch(r"\w[\w:.@-]*", self.launch.unit):
+            raise Refusal(f"bi100_service_unit {self.launch.unit!r} is not a unit's name.")
+        service_section(self.launch, self.folder)
+        self._check_unit()
+
+    def _check_unit(self) -> None:
+        super().check()
+        fragment = self._show("FragmentPath")
+        if fragment and HEADER not in Path(fragment).read_text(errors="replace"):
+            raise Refusal(f"{fragment} is the site's own. Use bi100_service_manager=systemd_drop_in, or another name.")
+
+    def owns(self, server: procs.Process) -> bool:
+        groups = Path(f"/proc/{server.pid}/cgroup").read_text()
+        return bool(re.search(rf"/{re.escape(self.launch.unit)}(/|$)", groups, re.M))
+
+    def _install(self, section: list[str]) -> None:
+        lines = [
+            *(HEADER, "[Unit]", "Description=Inference server", "After=network.target", ""),
+            *(*section, "Type=exec", "Restart=always", "RestartSec=5", "KillMode=mixed", "LimitNOFILE=65536", ""),
+            *("[Install]", "WantedBy=multi-user.target", ""),
+        ]
+        disk.save(UNITS / self.launch.unit, "\n".join(lines).encode(), 0o644)
+        _call("systemctl", "enable", "--", self.launch.unit)
+
+    def start(self) -> None:
+        env_path = self.folder / "environment"  # only root reads it, unlike the unit
+        disk.save(env_path, environment_file({**self.launch.env, **dict([self.marker])}).encode())
+        self._install(service_section(self.launch, env_path))
+        _call("systemctl", "daemon-reload")
+        subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
+        _call("systemctl", "start", "--no-block", "--", self.launch.unit)
+
+    def stop(self, timeout: float) -> None:
+        if self._show("LoadState") == "loaded":
+            _call("systemctl", "stop", "--", self.launch.unit)
+
+    def retire(self) -> None:
+        subprocess.run(["systemctl", "disable", "--", self.launch.unit], capture_output=True)
+
+    def running(self) -> bool:
+        if self._show("Job"):
+            return True
+        starting = self._show("ActiveState") in ("active", "activating") and self._show("SubState") != "auto-restart"
+        return starting and self._show("NRestarts") in ("", "0")
+
+    def log_position(self) -> str:
+        return super().log_position() if self.launch.log else f"{time.time():.6f}"
+
+    def log(self, position: str = "") -> str:
+        if self.launch.log:
+            return super().log(position)
+        since = f"--since=@{position}" if position else "--lines=200"
+        return _call("journalctl", "--output=cat", "--no-pager", since, f"--unit={self.launch.unit}")
+
+
+class DropIn(Unit):
+    def _check_unit(self) -> None:
+        if self._show("LoadState") != "loaded":
+            raise Refusal(f"systemd has no unit {self.launch.unit}. Set bi100_service_unit to the site's own.")
+
+    def _path(self) -> Path:
+        return UNITS / f"{self.launch.unit}.d" / "50-bi100.conf"
+
+    def _install(self, section: list[str]) -> None:
+        if self.launch.found:
+            self.retire()
+        else:
+            disk.save(self._path(), "\n".join([HEADER, *section, ""]).encode(), 0o644)
+
+    def retire(self) -> None:
+        disk.write({str(self._path()): None})

@@ -1,0 +1,97 @@
+"""Whether a node still is what the last rollout left. Reads only, and asks the server for nothing but /health."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Mapping
+
+from .._base.store import fingerprint
+from .._gate import evidence
+from .._patching.patcher import Plan
+from .._serving.managers.process import is_engine
+from .._serving.service import Running
+from .progress import Progress
+from .server import UNSETTLED, Server
+
+
+def audit(server: Server) -> dict[str, Any]:
+    summary, probe = server.plan.summary(), server.store.load("probe")
+    running = _running(server)
+    records = server.runtime.evidence(server.service.processes(running.process)) if running.process else []
+    silence = "no evidence of a prefill since it started" if running.process else "no server"
+    prefill = evidence.summary(records) if records else evidence.unknown(silence)
+    good = server.node.releases.last_good()
+    # Kernels that were chosen afresh since, by the role `probe` alone, aren't held against that smoke.
+    smoked = good.get("smoke", {}).get("prefill", {}) if good.get("probe", {}).get("key") == probe.get("key") else {}
+    findings = [*_files(summary), *_work(server), *_service(server, running), *_fallbacks(smoked, prefill)]
+    checks = probe.get("checks", {})
+    return {
+        "generation": server.plan.current,
+        "patches": _patches(server.plan),
+        **{key: summary[key] for key in ("installs", "drift", "lost")},
+        "checks": checks,
+        "prefill": prefill,
+        "findings": [{"kind": kind, "message": message} for kind, message in findings],
+        "kernels": fingerprint(sorted(each["fingerprint"] for check in checks.values() for each in check["kernels"])),
+    }
+
+
+def _running(server: Server) -> Running:
+    running = server.running() if server.managed or server.settings["service_port"] else Running()
+    return Running() if running.process and not (running.ours or is_engine(running.process)) else running
+
+
+def _patches(plan: Plan) -> dict[str, Mapping[str, str]]:
+    """As committed, except for those whose files have changed since."""
+    statuses = dict(plan.committed_statuses)
+    for each in plan.trees:
+        for patch in each.patches:
+            if patch.written_paths().intersection(each.lost):
+                statuses[patch.name] = {"state": "absent", "reason": "lost"}
+            if patch.written_paths().intersection(each.edited):
+                statuses[patch.name] = {"state": "drifted", "reason": "edited by hand"}
+    return statuses
+
+
+def _listed(paths: list[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more files" if paths[3:] else "")
+
+
+def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if summary["drift"]:
+        yield "drift", f"Someone edited {_listed(summary['drift'])} by hand. plan.yml shows the difference."
+    if summary["lost"]:
+        yield "lost", f"The patches of {_listed(summary['lost'])} are gone, as after a reinstall. Run site.yml."
+
+
+def _work(server: Server) -> Iterator[tuple[str, str]]:
+    step = Progress(server).step()
+    if server.plan.interrupted:
+        yield "unfinished", "A transaction was interrupted. Run site.yml."
+    elif step:
+        yield "unfinished", f"A rollout stands at `{step}`. If it has ended, run site.yml to resume."
+
+
+def _service(server: Server, running: Running) -> Iterator[tuple[str, str]]:
+    """A node on which we never started a server needs none: patch.yml may be all that the site uses."""
+    if not running.process:
+        good = server.node.releases.last_good()
+        if server.managed and (good["launch"] if good else server.store.load("running")):
+            state = "is still loading" if running.loading else "doesn't run"
+            yield "not_serving", f"The server of port {server.launch.port} {state}."
+        return
+    if not server.service.client.healthy():
+        yield "not_serving", f"Process {running.process.pid} fails /health."
+    if running.generation not in (server.plan.current, UNSETTLED):
+        yield "stale_process", f"Process {running.process.pid} is older than its files. Run site.yml to restart it."
+
+
+def _fallbacks(smoked: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Ranks that have left Triton, or a fused kernel for the last resort."""
+    then = {rank["rank"]: rank for rank in smoked.get("ranks", ())}
+    fallen = [
+        f"rank {rank['rank']} from {then[rank['rank']]['kernel']} to {rank['kernel']} ({rank['reason']})"
+        for rank in now["ranks"]
+        if rank["path"] == "fallback" and rank["kernel"] != then.get(rank["rank"], rank)["kernel"]
+    ]
+    if fallen:
+        yield "fell_back", f"Since its smoke it has fallen back: {'; '.join(fallen)}."

@@ -1,0 +1,42 @@
+"""What all our modules share: settings in, and a result without secrets out."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import Any, Callable, Dict
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .._base import redact
+from .._base.errors import Failure, Refusal, SettingsError, explain
+from .._serving.flags import Flags
+from .node import Node
+
+Result = Dict[str, Any]
+
+
+def run(step: Callable[[Node, AnsibleModule], Result], /, **options: Any) -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "settings": {"type": "json", "no_log": True},
+            "target": {"type": "str", "choices": ["inventory", "last_good", "rollback"], "default": "inventory"},
+            **options,
+        },
+        supports_check_mode=True,
+    )
+    node = Node(json.loads(module.params["settings"]), module.params["target"])
+    module.no_log_values.clear()  # we mask by ourselves, and searching each result for so long a value is slow
+    module.params["settings"] = redact.MASK
+    secrets = [node.settings["api_key"], *redact.secrets_in({**node.settings["env"], **node.settings["service_env"]})]
+    started = time.monotonic()
+    try:
+        secrets += [node.declared.key(), Flags(node.declared.command).get("--api-key")]
+        result = step(node, module)
+    except Failure as failure:
+        kind = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
+        result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
+    except OSError as error:
+        result = {"failed": True, "kind": "failure", "msg": explain(error)}
+    result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, secrets)
+    (module.fail_json if result.get("failed") else module.exit_json)(**result)

@@ -1,0 +1,125 @@
+"""What our action plugins share: read the host's settings, call the module once, and enter the result in the ledger."""
+
+from __future__ import annotations
+
+import gc
+import json
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+
+from ...module_utils._base.errors import Failure, Refusal
+from .._inputs.settings import Settings
+from .._reporting import report
+from .._rollout.ledger import Ledger, Record
+
+Result = dict[str, Any]
+_ENTERED = (
+    *("generation", "patches", "installs", "files", "drift", "lost", "plan", "checks", "prefill", "smoke", "before"),
+    *("balancer", "serving", "resumed", "lock", "shares", "state_dir", "probe_like", "notes"),
+)
+
+
+class Action(ActionBase):
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        gc.disable()  # this worker ends with its task, and packing a module makes many syntax trees to search
+        self.variables = task_vars or {}
+        self.host = str(self.variables["inventory_hostname"])
+        self.args = dict(self._task.args)
+        self.ledger = Ledger()
+        self.record: Record = self.ledger.host(self.host)
+        return self.act()
+
+    def act(self) -> Result:
+        raise NotImplementedError
+
+    def read_settings(self, *only: str) -> Settings:
+        """With `only`, just those settings, so that a mistake in another can't keep them from being read."""
+        variables = {name: self.variables[name] for name in only if name in self.variables} if only else self.variables
+        overrides = self.args.get("settings") or {}
+        if not isinstance(overrides, dict):
+            raise Refusal("`settings` must be a mapping.")
+        return Settings(self._templar, variables, overrides)
+
+    def report(self, begun: Collection[str] = ()) -> dict[str, Any]:
+        """The report so far, as if the upgrades of the hosts in `begun` had started."""
+        hosts = self.ledger.schedule().get("hosts") or self.variables["ansible_play_hosts_all"]
+        return report.build(
+            self.ledger.run,
+            self.ledger.started,
+            {str(name): self.ledger.host(name) | ({"begun": True} if name in begun else {}) for name in hosts},
+            self.ledger.schedule().get("waves", ()),
+            self.ledger.halted(),
+            bool(self._task.check_mode),
+        )
+
+    def report_dir(self) -> Path:
+        return Path(self.read_settings("bi100_report_dir")["bi100_report_dir"]).absolute()
+
+
+class NodeAction(Action):
+    """Runs the module of the task's name."""
+
+    def act(self) -> Result:
+        started = time.time()
+        self.module = self._task.resolved_action.rpartition(".")[2]
+        try:
+            self.settings = self.read_settings()
+            result = self.perform()
+        except Failure as failure:
+            kind = "refusal" if isinstance(failure, Refusal) else "failure"
+            result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
+        except AnsibleConnectionFailure as error:
+            # Ansible would drop the host and go on, without `rescue` or `always`.
+            result = {"failed": True, "kind": "unreachable", "msg": f"Can't be reached: {error}".strip()}
+        except OSError as error:
+            result = {"failed": True, "kind": "refusal", "msg": f"On the controller: {error}."}
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+        result.pop("invocation", None)
+        if result.get("kind") == "refusal" and not self.record.get("begun"):
+            first, newline, rest = result["msg"].partition("\n")
+            result["msg"] = f"{first} Nothing was changed.{newline}{rest}"
+        self._enter(result, started)
+        return result
+
+    def perform(self) -> Result:
+        return self.call()
+
+    def call(self, **more: object) -> Result:
+        """`more` joins the settings."""
+        run = {"name": self.host, "run": self.ledger.run, "locked": self.record.get("locked", False)}
+        # As one string, which Ansible neither walks through nor logs.
+        settings = json.dumps({**self.settings.for_node(), **run, **more})
+        arguments = {**self.args, "settings": settings}
+        return dict(self._execute_module(f"bi100.fleet.{self.module}", arguments, task_vars=self.variables))
+
+    def target(self) -> str:
+        return str(self.args.get("target", "inventory"))
+
+    def _enter(self, result: Result, started: float) -> None:
+        record = self.record
+        kept = {"checks"} & record.keys() if "error" in record else set()  # they may say why it was rolled back
+        record.update({key: result[key] for key in _ENTERED if key in result and key not in kept})
+        record["changed"] = record.get("changed", False) or (bool(result.get("changed")) and self.module == "patches")
+        step = {"step": " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))}
+        times = {"started": round(started, 3), "finished": round(time.time(), 3), "seconds": result.get("seconds")}
+        record["steps"] = [*record.get("steps", ()), {**step, "target": self.target(), **times}]
+        if result.get("failed"):
+            note_failure(record, result)
+        self.ledger.save_host(self.host, record)
+
+
+def note_failure(record: Record, result: Result) -> None:
+    """The first failure is the cause. One after it belongs to the rollback."""
+    message = str(result.get("msg", "A task failed."))
+    if result.get("module_stderr"):
+        message += f" {result['module_stderr'].strip()[-600:]}"
+    if "error" not in record:
+        record["error"] = {"kind": result.get("kind", "failure"), "message": message}
+    elif record.get("remedy") == "roll_back" and not record.get("done"):
+        record.setdefault("rollback_error", message)

@@ -1,0 +1,78 @@
+"""A host's `bi100_` variables, checked against the roles' argument specs."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ansible.errors import AnsibleError
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.utils.display import Display
+
+from ...module_utils._base import redact
+from ...module_utils._base.errors import Refusal
+from .specs import OPTIONS, PREFIX
+from .yaml_file import unknown
+
+_SPEC = {
+    name: {key: value for key, value in option.items() if key != "description"} for name, option in OPTIONS.items()
+}
+
+
+def _plain(value: Any) -> Any:
+    """Without Ansible's tags, so that nothing takes it for a template again."""
+    return json.loads(json.dumps(value, default=str))
+
+
+class Settings(Mapping[str, Any]):
+    """The checked settings. For a patch's templates, it also gives any other variable of the host."""
+
+    def __init__(self, templar: Any, variables: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+        self._templar, self._variables = templar, variables
+        given = {name: self._resolve(name) for name in OPTIONS if name in variables}
+        for name, value in overrides.items():
+            name = PREFIX + name.removeprefix(PREFIX)
+            if name not in OPTIONS:
+                raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
+            given[name] = _plain(value)
+        for name in variables:
+            if name.lower().startswith(PREFIX) and name not in OPTIONS:
+                for meant in difflib.get_close_matches(name.lower(), OPTIONS, 1, 0.9):
+                    Display().warning(f"{name} is not a setting, and has no effect. Did you mean {meant}?")
+        for name, value in given.items():
+            if OPTIONS[name]["type"] == "list" and isinstance(value, str):  # as `-e name=a,b` or `-e name=[a,b]` give
+                given[name] = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
+        result = ArgumentSpecValidator(_SPEC).validate(
+            {name: value for name, value in given.items() if value is not None}
+        )
+        if result.error_messages:
+            raise Refusal(redact.text("; ".join(result.error_messages)) + ".")
+        self._values: dict[str, Any] = result.validated_parameters
+        for name, value in self._values.items():
+            if OPTIONS[name]["type"] in ("int", "float") and value is not None and not 0 <= value < 1e9:
+                raise Refusal(f"{name} must be a number from 0 up, not {value}.")
+
+    def _resolve(self, name: str) -> Any:
+        try:
+            return _plain(self._templar.resolve_variable_expression(name))
+        except AnsibleError as error:
+            raise Refusal(f"{name}: {error}") from None
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self._values[name] if name in self._values else self._resolve(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values or name in self._variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def for_node(self) -> dict[str, Any]:
+        return {name.removeprefix(PREFIX): value for name, value in self._values.items()}

@@ -1,0 +1,89 @@
+"""A YAML file that people write, read so that every complaint can name its line."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...module_utils._base.errors import Refusal
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    hint = f" Did you mean `{close[0]}`?" if close else ""
+    return f"unknown {kind} `{name}`.{hint} The choices are: {', '.join(sorted(known))}."
+
+
+class Value:
+    """A node of the document. Scalars stay text until their reader says what they are, so `1.10` keeps its zero."""
+
+    def __init__(self, path: Path, node: Any) -> None:
+        self.path, self.node = path, node
+
+    def error(self, message: str) -> Refusal:
+        return Refusal(f"{self.path}:{self.node.start_mark.line + 1}: {message}")
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode):
+            raise self.error("expected text, not a list or a mapping. Code with `: ` or brackets needs quotes.")
+        return str(self.node.value)
+
+    def flag(self) -> bool:
+        if self.text().lower() not in _BOOLEANS:
+            raise self.error(f"expected true or false, not `{self.text()}`.")
+        return _BOOLEANS[self.text().lower()]
+
+    def __iter__(self) -> Iterator[Value]:
+        if not isinstance(self.node, yaml.SequenceNode) and self.node.value:
+            raise self.error("expected a list.")
+        return (Value(self.path, item) for item in self.node.value)
+
+    def texts(self) -> list[str]:
+        return [item.text() for item in self]
+
+    def fields(self, allowed: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, Value]:
+        if not isinstance(self.node, yaml.MappingNode):
+            raise self.error("expected a mapping of keys to values.")
+        fields = {}
+        for key_node, node in self.node.value:
+            key = Value(self.path, key_node)
+            if allowed is not None and key.text() not in allowed:
+                raise key.error(unknown("key", key.text(), allowed))
+            if key.text() in fields:
+                raise key.error(f"`{key.text()}` is given twice.")
+            fields[key.text()] = Value(self.path, node)
+        for name in required:
+            if name not in fields:
+                raise self.error(f"`{name}` is missing.")
+        return fields
+
+
+def load(path: Path) -> Value:
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
+    data = path.read_bytes()
+    try:
+        depth = 0
+        for event in yaml.parse(data, _LOADER):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise Value(path, event).error(f"nested more than {MAX_DEPTH} deep.")
+        node = yaml.compose(data, _LOADER)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Refusal(f"{path}:{line}: not valid YAML: {error.problem} {error.context or ''}".rstrip() + ".") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise Refusal(f"{path}:{line}: {error.reason}. Save the file as UTF-8.") from None
+    if node is None:
+        raise Refusal(f"{path}:1: the file is empty.")
+    return Value(path, node)

@@ -1,0 +1,79 @@
+"""Which patches there are, and which of them a host's settings select."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.errors import Refusal
+from .._inputs.specs import ROOT
+from .._inputs.yaml_file import unknown
+from . import discovery
+from .discovery import AnyPatch
+from .folder import PatchFolder
+
+DEFAULT_PACKAGE = "vllm"
+
+# Read on import, which Ansible does once, before it forks a worker for each task and host.
+OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
+DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
+
+
+def _ignore(_: str) -> None:
+    pass
+
+
+def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) -> dict[str, AnyPatch]:
+    """Ours, then the site's in order. A site's patch takes the place of ours with the same name, in its role too."""
+    theirs: dict[str, AnyPatch] = {}
+    for patch in (patch for folder in patch_dirs for patch in discovery.read(Path(folder), DISTRIBUTIONS, warn)):
+        if theirs.setdefault(patch.name, patch) is not patch:
+            raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
+        if patch.name in OURS:
+            patch.family = OURS[patch.name].family
+    return {**OURS, **theirs}
+
+
+def _expand(names: Iterable[str], patches: Mapping[str, AnyPatch]) -> set[str]:
+    """Patch names, where a role's name stands for its family."""
+    families = {patch.family for patch in patches.values()}
+    expanded = set()
+    for name in filter(None, (name.strip() for name in names)):
+        if name not in patches and name not in families:
+            raise Refusal(f"bi100_patches: {unknown('patch', name, {*patches, *families})}")
+        expanded |= {name} if name in patches else {each for each, patch in patches.items() if patch.family == name}
+    return expanded
+
+
+def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str], None] = _ignore) -> dict[str, Any]:
+    """The data of a `Selection`: for one family, or for the node's whole set."""
+    names = variables["bi100_patches"]
+    absent = variables["bi100_patch_state"] == "absent"
+    whole = {"patches": [], "families": [family] if family else None}
+    if absent and names is None:
+        return whole  # a revert needs no patch files
+    patches = available(variables["bi100_patch_dirs"], warn)
+    scope = _expand([family], patches) if family else set(patches)
+    named = _expand(names or (), patches) & scope
+    if absent:
+        return {"patches": [], "families": [], "remove": sorted(named)}
+
+    defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
+    asked = named | {name for name in scope if patches[name] is not OURS.get(name)}
+    if family and names is None:
+        asked |= scope - defaults
+    chosen = asked | defaults
+    pending = list(chosen)
+    while pending:
+        patch = patches[pending.pop()]
+        for other in patch.requires:
+            if other not in patches:
+                raise Refusal(f"{patch.name} requires an {unknown('patch', other, patches)}")
+            if other not in chosen:
+                chosen.add(other)
+                pending.append(other)
+    rendered = [
+        {**patch.render(variables), "asked": name in asked} for name, patch in patches.items() if name in chosen
+    ]
+    return {**whole, "patches": rendered}

@@ -1,0 +1,72 @@
+"""A folder of a site's own patches: patch folders, diffs, and perhaps a `series` that orders them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Union
+
+from ...module_utils._base.errors import Refusal
+from ...module_utils._patching.records import SITE
+from .._inputs.yaml_file import unknown
+from .diff import PatchDiff
+from .folder import PatchFolder
+
+AnyPatch = Union[PatchFolder, PatchDiff]  # noqa: UP007 (the node tests load this file on Python 3.8)
+MAX_SERIES_BYTES = 1 << 20
+
+_DIFFS = (".patch", ".diff")
+
+
+def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], None]) -> list[AnyPatch]:
+    """What `series` lists and then the other patch folders, or without one, everything by name."""
+    if not folder.is_dir():
+        raise Refusal(f"bi100_patch_dirs names {folder}, which is not a folder on the controller.")
+    if (folder / "patch.yml").exists():
+        return [PatchFolder(folder.absolute(), SITE)]
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__pycache__")))
+    series = next((path for path in entries if path.name.lower() in ("series", "series.txt")), None)
+    listed = dict(_series(series)) if series else {}
+    for path in entries:
+        if any(path == each or path in each.parents for each in listed):
+            continue
+        if path.is_dir() or (path.suffix.lower() in _DIFFS and not series):
+            listed[path] = None
+        elif series and path.suffix.lower() in _DIFFS:
+            if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
+                warn(f"{path} is left out, because {series} doesn't list it.")
+        elif path.suffix.lower() in (".yml", ".yaml", ".py") or {*_DIFFS} & {*path.suffixes}:
+            warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
+    return [_folder(path) if path.is_dir() else PatchDiff(path, distributions, strip) for path, strip in listed.items()]
+
+
+def _folder(path: Path) -> PatchFolder:
+    if not (path / "patch.yml").is_file():
+        near = [each.name for each in sorted(path.iterdir()) if re.search(r"\.ya?ml", each.name, re.I)]
+        remedy = f"Rename {near[0]}" if near else "Write one"
+        raise Refusal(f"{path}/patch.yml:1: there is no such file. {remedy}, or move the folder out of {path.parent}.")
+    return PatchFolder(path, SITE)
+
+
+def _series(path: Path) -> Iterator[tuple[Path, int | None]]:
+    """As quilt's: on each line a patch and perhaps its `-pN`, and comments after `#`."""
+    if path.stat().st_size > MAX_SERIES_BYTES:
+        raise Refusal(f"{path}:1: the file is larger than {MAX_SERIES_BYTES >> 20} MiB.")
+    seen = set()
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
+        name, *options = re.split(r"\s+(?=-\w+(?:\s|$))", re.sub(r"(^|\s)#.*", "", line).strip())
+        if not name:
+            continue
+        if "\ufffd" in name or "\0" in name:
+            raise Refusal(f"{path}:{number}: not UTF-8. Save the file as UTF-8.")
+        patch = path.parent / name
+        if len(name) > 255 or not patch.exists():
+            known = [each.name for each in path.parent.iterdir() if each != path]
+            raise Refusal(f"{path}:{number}: {unknown('patch', name[:255], known)}")
+        if patch in seen:
+            raise Refusal(f"{path}:{number}: `{name}` is listed twice.")
+        if options and not re.fullmatch(r"-p[0-9]{1,2}", " ".join(options)):
+            raise Refusal(f"{path}:{number}: the only option is -pN, not `{' '.join(options)}`.")
+        seen.add(patch)
+        yield patch, int(options[0][2:]) if options else None

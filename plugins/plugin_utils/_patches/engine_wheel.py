@@ -1,0 +1,28 @@
+"""`bi100_engine_wheel` as the patch that goes before all others."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.errors import Refusal
+from ...module_utils._patching.records import ENGINE
+
+
+def as_patch(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            folders = Counter(name.partition("/")[0] for name in archive.namelist() if name.endswith(".py"))
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            key = hashlib.sha256(data).hexdigest()
+    except (OSError, zipfile.BadZipFile) as error:
+        raise Refusal(f"bi100_engine_wheel: {path} is not a wheel on the controller: {error}.") from None
+    if not folders:
+        raise Refusal(f"bi100_engine_wheel: {path} holds no Python package.")
+    package, distribution = folders.most_common(1)[0][0], path.name.partition("-")[0]
+    identity = {"name": f"{package}_wheel", "family": ENGINE, "package": package, "distribution": distribution}
+    return {**identity, "asked": True, "wheel": key}
