@@ -64,6 +64,12 @@ def test_copy_of_our_patch_takes_its_place_in_its_role(tmp_path):
     ]
 
 
+def test_naming_a_role_does_not_insist_on_a_patch_that_is_for_some_builds_only():
+    by_role = {patch.name: patch.asked for patch in patching.selection("triton_prefill").patches}
+    assert (by_role["triton_tiles"], by_role["triton_import"]) == (False, True)
+    assert all(patch.asked for patch in patching.selection("triton_tiles").patches)
+
+
 @pytest.mark.parametrize(
     ("b", "message"), [("requires: [a]", "require each other: a -> b -> a"), ("conflicts: [a]", "b conflicts with a")]
 )

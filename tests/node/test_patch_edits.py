@@ -61,6 +61,8 @@ EDITS = {
         "def f(\n    a,  # )\n    b=1,\n): 0\n",
     ),
     "when": ("append: x, when: {in: f, parameter: a}", "def f(a): 0\n", "def f(a): 0\nx\n"),
+    "when all": ("append: x, when: [{text: a}, {text: b}], unless: [{text: c}]", "a, b\n", "a, b\nx\n"),
+    "calls only": ("append: x, when: {in: f, calls_only: [a.b, c]}", "def f(): a.b()\n", "def f(): a.b()\nx\n"),
     "versions": ("append: x, versions: '>=1,<1.1'", "", "x\n"),
 }
 
@@ -95,6 +97,9 @@ def test_edit_is_applied_and_then_satisfied(compute, name, newline):
         ("in: f, allow_parameters: [a, b]", "def f(a): 0\n"),
         ("append: x, when: {calls: f}", "g(f)\n"),
         ("append: x, unless: {text: note}", "# note\n"),
+        ("append: x, when: [{text: a}, {text: b}]", "a\n"),
+        ("append: x, unless: [{text: a}, {text: b}]", "b\n"),
+        ("append: x, when: {in: f, calls_only: [a.b]}", "def f():\n  if c:\n    return a.b(own())\n"),
         ("append: x, versions: '>1'", ""),
     ],
 )
@@ -110,6 +115,9 @@ def test_conditions_of_the_whole_patch(compute):
     condition = {"file": FILE, "in": "f"}
     assert compute("append: x", "", applies_if=condition) == ("", "not_applicable")
     assert compute("append: x", "def f(): 0\n", satisfied_if=condition) == ("def f(): 0\n", "satisfied")
+    both = [{"file": FILE, "in": "g"}, condition]
+    assert compute("append: x", "def f(): 0\n", applies_if=both)[1] == "not_applicable"
+    assert compute("append: x", "def f(): 0\n", satisfied_if=both)[1] == "satisfied"
 
 
 @pytest.mark.parametrize(

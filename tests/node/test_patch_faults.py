@@ -41,6 +41,15 @@ def test_second_run_writes_nothing(toy):
     assert stamps(toy.folder) == before
 
 
+def test_notes_see_the_tree_beneath_the_patch_and_are_said_on_every_run(toy):
+    notes = [{"say": f"Was {n}.", "when": {"file": CORE, "statement": f"LIMIT = {n}"}} for n in (1, 2)]
+    toy.add("limit", set_limit(2), notes=[*notes, {"say": "No name.", "unless": {"file": UTIL, "assigns": "NAME"}}])
+    for selection in (toy.selection(), toy.selection(), KEEP):
+        plan, _ = toy.patcher.apply(selection)
+        assert plan.notes() == ["limit: Was 1."]
+        assert plan.summary()["patches"] == {"limit": {"state": "applied", "reason": ""}}
+
+
 def test_plan_writes_nothing_and_predicts_the_run(toy):
     before = stamps(toy.folder)
     plan = toy.patcher.plan(toy.selection())

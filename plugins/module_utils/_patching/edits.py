@@ -36,6 +36,8 @@ def exists(source: bytes | None, place: Place) -> bool:
     scopes = syntax.scopes(syntax.parse(source), place.scope)
     if place.kind == "parameter":
         return any(arg.arg == place.value for scope in scopes for arg in syntax.parameters(scope))
+    if place.kind == "calls_only":
+        return any(syntax.calls(scope) <= set(place.value.split()) for scope in scopes)
     if place.kind in ("", "text"):
         return any(_text_pattern(place.value).search(source, *_span(source, scope)) for scope in scopes)
     return any(syntax.statements(source, scope, place) for scope in scopes)

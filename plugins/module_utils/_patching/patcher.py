@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
 
@@ -69,11 +69,15 @@ class Plan:
     def changed_paths(self) -> list[str]:
         return [path for each in self.trees for path in each.changes()]
 
+    def notes(self) -> list[str]:
+        """What the patches have to tell about this tree."""
+        return [f"{name}: {note}" for name, status in sorted(self.statuses.items()) for note in status.notes]
+
     def summary(self) -> dict[str, Any]:
         return {
             "generation": self.generation,
             "previous_generation": self.current,
-            "patches": {name: asdict(status) for name, status in sorted(self.statuses.items())},
+            "patches": {name: replace(each, notes=()).dump() for name, each in sorted(self.statuses.items())},
             "installs": {
                 each.install.package: {"path": each.install.root, "version": each.version, "was": each.install.version}
                 for each in self.trees
@@ -174,7 +178,8 @@ class Patcher:
                 raise _drift(each, stored)
         current = _combined(entry.get("generation", ZERO) for _, entry in sorted(entries.items()))
         committed = max((entry.get("committed", 0) for entry in entries.values()), default=0)
-        before = {name: status for entry in entries.values() for name, status in entry.get("statuses", {}).items()}
+        said = (each for entry in entries.values() for each in entry.get("statuses", {}).items())
+        before = {name: {"state": status["state"], "reason": status["reason"]} for name, status in said}
         return Plan(trees, statuses, generation, current, committed, before, bool(self.store.load("journal")))
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
@@ -234,7 +239,7 @@ class Patcher:
             "record": digest(each.desired[each.record]),
             "generation": _generation(each),
             "inputs": each.inputs(),
-            "statuses": {name: asdict(status) for name, status in each.statuses.items()},
+            "statuses": {name: status.dump() for name, status in each.statuses.items()},
             "patches": self.store.put(json.dumps(sources, sort_keys=True).encode()),
             "wheel": wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
             "files": {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from dataclasses import dataclass, field
-from typing import Any, Dict, Mapping, NamedTuple, Optional
+from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
 ENGINE = "engine"  # the family of a wheel, which is laid down like a patch, before all others
 SITE = "site"
@@ -27,9 +27,13 @@ class Place(NamedTuple):
             "calls": "a statement that calls",
             "assigns": "a statement that assigns",
             "statement": "the statement",
+            "calls_only": "no calls but",
         }.get(self.kind, f"the {self.kind}")
         parts = [f"{what} `{self.value.strip()}`" if self.kind else "", self.scope or ("" if self.kind else self.file)]
         return " in ".join(filter(None, parts))
+
+
+Conditions = Tuple[Place, ...]
 
 
 class Edit(NamedTuple):
@@ -37,8 +41,16 @@ class Edit(NamedTuple):
     action: str
     code: str
     versions: str = ""
-    when: Place | None = None
-    unless: Place | None = None
+    when: Conditions = ()
+    unless: Conditions = ()
+
+
+class Note(NamedTuple):
+    """Something to tell the operator, where all of `when` and none of `unless` hold."""
+
+    say: str
+    when: Conditions = ()
+    unless: Conditions = ()
 
 
 class Addition(NamedTuple):
@@ -77,8 +89,9 @@ class Patch:
     asked: bool = False  # by name, so that it is refused where a default patch would be not_applicable
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
-    applies_if: Place | None = None
-    satisfied_if: Place | None = None
+    applies_if: Conditions = ()  # all
+    satisfied_if: Conditions = ()  # any
+    notes: tuple[Note, ...] = ()
     files: tuple[Addition, ...] = ()
     edits: tuple[Edit, ...] = ()
     diffs: tuple[FileDiff, ...] = ()
@@ -94,13 +107,16 @@ class Patch:
             Addition(**{**entry, "data": None if entry["data"] is None else base64.b64decode(entry["data"])})
             for entry in data.get("files", ())
         )
-        edits = tuple(Edit(**_with_places(entry, "place", "when", "unless")) for entry in data.get("edits", ()))
+        edits = tuple(
+            Edit(**{**_with_conditions(each), "place": Place(**each["place"])}) for each in data.get("edits", ())
+        )
+        notes = tuple(Note(**_with_conditions(each)) for each in data.get("notes", ()))
         names = {key: tuple(data.get(key, ())) for key in ("requires", "conflicts")}
         diffs = tuple(
             FileDiff(**{**entry, "hunks": [Hunk(**hunk) for hunk in entry["hunks"]]}) for entry in data.get("diffs", ())
         )
-        parts = {**names, "files": files, "edits": edits, "diffs": diffs}
-        return cls(**{**_with_places(data, "applies_if", "satisfied_if"), **parts}, source=data)
+        parts = {**names, "files": files, "edits": edits, "diffs": diffs, "notes": notes}
+        return cls(**{**_with_conditions(data), **parts}, source=data)
 
     def stored(self) -> dict[str, Any]:
         """Only today's request makes a patch one that was asked for: a stored one may fall out of use."""
@@ -123,12 +139,17 @@ class Patch:
 
     def paths(self) -> set[str]:
         """Every file that the patch reads or writes, relative to the folder that holds the package."""
-        conditions = [self.applies_if, self.satisfied_if, *(c for e in self.edits for c in (e.when, e.unless))]
-        return self.written_paths() | {condition.file for condition in conditions if condition}
+        guards = [*(edit.when + edit.unless for edit in self.edits), *(note.when + note.unless for note in self.notes)]
+        return self.written_paths() | {
+            place.file for each in (self.applies_if, self.satisfied_if, *guards) for place in each
+        }
 
 
-def _with_places(data: Mapping[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: Place(**value) if key in keys and value else value for key, value in data.items()}
+def _with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
+    """One condition is stored as it is, and several as a list."""
+    given = {key: data[key] for key in ("when", "unless", "applies_if", "satisfied_if") if key in data}
+    lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
+    return {**data, **{key: tuple(Place(**each) for each in value) for key, value in lists.items()}}
 
 
 def is_inside(path: str, package: str) -> bool:

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Iterable, Mapping, Sequence
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Iterable, Mapping, Sequence
 
 from .._base.errors import Misfit, Refusal
 from . import edits, hunks, syntax, versions
-from .records import ENGINE, SITE, Contents, Patch, Place
+from .records import ENGINE, SITE, Contents, Edit, Note, Patch, Place
 
 
 @dataclass(frozen=True)
 class Status:
     state: str
     reason: str = ""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Status:
+        return cls(data["state"], data["reason"], tuple(data.get("notes", ())))
+
+    def dump(self) -> dict[str, Any]:
+        return {"state": self.state, "reason": self.reason, **({"notes": list(self.notes)} if self.notes else {})}
 
 
 def ordered(patches: Iterable[Patch]) -> list[Patch]:
@@ -65,7 +74,9 @@ def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tupl
             for path in sorted(path for path in patch.edited_paths() if tree[path] != added[path]):
                 history.setdefault(path, []).append((patch, tree[path]))
         changed = tree != before or any(ahead[path] != originals[path] for path in overlays.get(patch.name, ()))
-        statuses[patch.name] = skipped or (Status("applied") if changed else Status("satisfied", "the tree has it"))
+        status = skipped or (Status("applied") if changed else Status("satisfied", "the tree has it"))
+        notes = (note.say for note in patch.notes if status.state != "not_applicable" and _due(patch, before, note))
+        statuses[patch.name] = replace(status, notes=tuple(notes))
     for path, steps in history.items():
         if path.endswith(".py"):
             _compile(path, steps)
@@ -88,9 +99,8 @@ def _skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, 
     reason = _unusable(patch, tree, version, statuses)
     if reason:
         return not_applicable(patch, reason)
-    if patch.satisfied_if and _holds(patch, tree, patch.satisfied_if):
-        return Status("satisfied", f"the tree has {patch.satisfied_if}")
-    return None
+    had = (condition for condition in patch.satisfied_if if _holds(patch, tree, condition))
+    return next((Status("satisfied", f"the tree has {condition}") for condition in had), None)
 
 
 def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> str:
@@ -99,9 +109,7 @@ def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str,
     for other in patch.requires:
         if other in statuses and statuses[other].state == "not_applicable":
             return f"it requires {other}, which doesn't apply"
-    if patch.applies_if and not _holds(patch, tree, patch.applies_if):
-        return f"the tree lacks {patch.applies_if}"
-    return ""
+    return next((f"the tree lacks {each}" for each in patch.applies_if if not _holds(patch, tree, each)), "")
 
 
 def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
@@ -118,6 +126,11 @@ def _holds(patch: Patch, tree: Contents, condition: Place) -> bool:
         raise _misfit(patch, condition.file, misfit) from None
 
 
+def _due(patch: Patch, tree: Contents, guarded: Edit | Note) -> bool:
+    holds = functools.partial(_holds, patch, tree)
+    return all(map(holds, guarded.when)) and not any(map(holds, guarded.unless))
+
+
 def _add(patch: Patch, tree: Contents, ahead: Contents) -> None:
     for addition in patch.files:
         if addition.dest not in ahead and not (addition.keep_existing and tree[addition.dest] is not None):
@@ -131,11 +144,7 @@ def _edit(patch: Patch, tree: Contents, version: str) -> None:
         except Misfit as misfit:
             raise _misfit(patch, diff.new or diff.old, misfit) from None
     for edit in patch.edits:
-        if (
-            not versions.within(version, edit.versions)
-            or (edit.when and not _holds(patch, tree, edit.when))
-            or (edit.unless and _holds(patch, tree, edit.unless))
-        ):
+        if not versions.within(version, edit.versions) or not _due(patch, tree, edit):
             continue
         path = edit.place.file
         source = tree[path]

@@ -96,6 +96,10 @@ def _called(statement: ast.AST) -> set[str]:
     return {_dotted(node.func) for part in _header(statement) for node in ast.walk(part) if isinstance(node, ast.Call)}
 
 
+def calls(scope: Any) -> set[str]:
+    return {name for found in _walk(scope) for name in _called(found.statement)}
+
+
 def _outline(statement: ast.AST) -> tuple[object, ...]:
     line = [part for part in _header(statement) if part not in getattr(statement, "decorator_list", ())]
     return type(statement), getattr(statement, "name", None), [ast.dump(part) for part in line]

@@ -75,7 +75,7 @@ def plan(
 
     if entry.get("inputs") == _inputs(patches, originals) and entry["version"] == install.version and not edited + lost:
         # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
-        statuses = {name: Status(**status) for name, status in entry["statuses"].items()}
+        statuses = {name: Status.load(status) for name, status in entry["statuses"].items()}
         for patch in patches:
             if statuses[patch.name].state == "not_applicable":
                 series.not_applicable(patch, statuses[patch.name].reason)

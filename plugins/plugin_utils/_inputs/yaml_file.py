@@ -42,8 +42,11 @@ class Value:
             raise self.error(f"expected true or false, not `{self.text()}`.")
         return _BOOLEANS[self.text().lower()]
 
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
     def __iter__(self) -> Iterator[Value]:
-        if not isinstance(self.node, yaml.SequenceNode) and self.node.value:
+        if not self.is_list() and self.node.value:
             raise self.error("expected a list.")
         return (Value(self.path, item) for item in self.node.value)
 

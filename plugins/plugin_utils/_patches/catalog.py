@@ -18,6 +18,8 @@ DEFAULT_PACKAGE = "vllm"
 # Read on import, which Ansible does once, before it forks a worker for each task and host.
 OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
 DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
+# For some builds only, so that naming their role doesn't insist on them.
+_CONDITIONAL = {name for name, patch in OURS.items() if patch.conditional and patch.package == DEFAULT_PACKAGE}
 
 
 def _ignore(_: str) -> None:
@@ -60,7 +62,8 @@ def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str],
         return {"patches": [], "families": [], "remove": sorted(named)}
 
     defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
-    asked = named | {name for name in scope if patches[name] is not OURS.get(name)}
+    defaults |= (named & _CONDITIONAL) - {name.strip() for name in names or ()}
+    asked = (named - defaults) | {name for name in scope if patches[name] is not OURS.get(name)}
     if family and names is None:
         asked |= scope - defaults
     chosen = asked | defaults

@@ -22,7 +22,7 @@ MAX_FILES = 10_000
 
 _KEYS = (
     *("format", "description", "family", "package", "distribution", "versions", "requires", "conflicts"),
-    *("applies_if", "satisfied_if", "files", "diff", "edits", "stamp", "check", "environment"),
+    *("applies_if", "satisfied_if", "files", "diff", "edits", "stamp", "check", "environment", "notes"),
 )
 _PLACES = ("calls", "assigns", "statement", "text")
 _PLACED = ("before", "after", "replace", "wrap", "first_inside")
@@ -46,6 +46,7 @@ class PatchFolder:
         self.package = _name(fields["package"], r"[A-Za-z_]\w*")
         self.distribution = _name(fields["distribution"], r"[\w.-]+") if "distribution" in fields else self.package
         self.requires = fields["requires"].texts() if "requires" in fields else []
+        self.conditional = "applies_if" in fields
 
     def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         readers: dict[str, Callable[[Value], object]] = {
@@ -55,6 +56,7 @@ class PatchFolder:
             "satisfied_if": self._condition,
             "files": lambda value: self._files(value, variables),
             "edits": lambda value: [self._edit(item) for item in value],
+            "notes": lambda value: [self._note(item) for item in value],
             "stamp": self._path,
             "check": lambda value: _name(value, r"\w+(\.\w+)+"),
             "environment": lambda value: _environment(value, variables),
@@ -86,6 +88,8 @@ class PatchFolder:
         place.update({key: fields[key].flag() for key in ("last", "every") if key in fields})
         for kind in given:
             wanted = fields[kind]
+            if kind == "calls_only":
+                return {**place, "kind": kind, "value": " ".join(_name(each, r"[\w.]+") for each in wanted)}
             if not wanted.text().strip():
                 raise wanted.error(f"`{kind}` is empty.")
             if kind == "statement":
@@ -96,9 +100,20 @@ class PatchFolder:
             place.update(kind=kind, value=wanted.text() if kind in ("text", "statement") else _name(wanted, r"[\w.]+"))
         return place
 
-    def _condition(self, value: Value, file: str = "") -> dict[str, Any]:
-        kinds = (*_PLACES, "parameter")
-        return self._place(value, value.fields(("file", "in", *kinds), [] if file else ["file"]), kinds, file)
+    def _condition(self, value: Value, file: str = "") -> object:
+        kinds = (*_PLACES, "parameter", "calls_only")
+
+        def one(item: Value) -> dict[str, Any]:
+            return self._place(item, item.fields(("file", "in", *kinds), [] if file else ["file"]), kinds, file)
+
+        return [one(item) for item in value] if value.is_list() else one(value)
+
+    def _guards(self, fields: Mapping[str, Value], file: str = "") -> dict[str, object]:
+        return {key: self._condition(fields[key], file) for key in ("when", "unless") if key in fields}
+
+    def _note(self, value: Value) -> dict[str, Any]:
+        fields = value.fields(("say", "when", "unless"), ["say"])
+        return {"say": fields["say"].text().strip(), **self._guards(fields)}
 
     def _edit(self, value: Value) -> dict[str, Any]:
         allowed = ("file", "in", "last", "every", "versions", "when", "unless", *_PLACES, *_PLACED, *_UNPLACED)
@@ -124,8 +139,7 @@ class PatchFolder:
                 syntax.parse(_AS_PYTHON.get(action, "{}").format(code.rstrip()).encode())
             except Misfit as misfit:
                 raise fields[action].error(f"`{action}` is not valid Python: {misfit}.") from None
-        edit = {"place": place, "action": action, "code": code}
-        edit.update({key: self._condition(fields[key], place["file"]) for key in ("when", "unless") if key in fields})
+        edit = {"place": place, "action": action, "code": code, **self._guards(fields, place["file"])}
         return {**edit, "versions": _versions(fields["versions"])} if "versions" in fields else edit
 
     def _files(self, value: Value, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
