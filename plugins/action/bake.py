@@ -20,7 +20,3 @@ class ActionModule(SelectingAction):
             message = f"{result['msg']} The build context is in {context}.".strip()
             return {**result, "changed": changed or result.get("changed", False), "msg": message}
         return result
-
-    def call(self, **more: object) -> Result:
-        """Baking doesn't need the host's container, which may not exist yet."""
-        return super().call(**more, container=None, container_image=None, service_manager="none")

@@ -36,7 +36,6 @@ generation:
 
 from ..module_utils._steps.audit import audit
 from ..module_utils._steps.entry import run
-from ..module_utils._steps.server import Server
 
 if __name__ == "__main__":
-    run(lambda node, _: audit(Server(node.as_it_runs())))
+    run(lambda node, _: audit(node.as_it_runs()))

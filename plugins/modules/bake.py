@@ -40,13 +40,15 @@ patches:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._places.container.bake import bake
+from ..module_utils._places.container.bake import BakeSettings, bake
+from ..module_utils._serving.settings import ServiceSettings
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    plan, result = bake(node.settings, module.check_mode)
+    read = node.settings.read
+    plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
     return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}
 

@@ -29,6 +29,9 @@ path:
   type: str
 """
 
+from dataclasses import dataclass
+from typing import Sequence
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._patching import capture
@@ -36,12 +39,18 @@ from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 
 
+@dataclass(frozen=True)
+class Capturing:
+    capture_package: str
+    capture_ignore: Sequence[str]
+    distribution: str = ""  # not in the second call, which has the patch that the action has made of the first
+
+
 def step(node: Node, module: AnsibleModule) -> Result:
-    settings = node.settings
-    if "selection" in settings:  # the second call, with the patch that the action has made of the first
+    asked = node.settings.read(Capturing)
+    if not asked.distribution:
         return node.patcher.apply(node.selection())[0].summary()
-    package, distribution = settings["capture_package"], settings["distribution"]
-    return {"found": capture.hand_edits(node.patcher, package, distribution, settings["capture_ignore"])}
+    return {"found": capture.hand_edits(node.patcher, asked.capture_package, asked.distribution, asked.capture_ignore)}
 
 
 if __name__ == "__main__":

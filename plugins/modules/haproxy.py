@@ -43,7 +43,7 @@ from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    return haproxy.bring(node.settings, module.params["state"], module.params["to"], module.check_mode)
+    return haproxy.bring(node.settings._values, module.params["state"], module.params["to"], module.check_mode)
 
 
 if __name__ == "__main__":

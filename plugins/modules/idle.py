@@ -29,6 +29,7 @@ open_requests:
 """
 
 import time
+from dataclasses import dataclass
 
 from ansible.module_utils.basic import AnsibleModule
 
@@ -37,18 +38,24 @@ from ..module_utils._base.errors import Failure
 from ..module_utils._serving.client import Client
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.server import Server
+
+
+@dataclass(frozen=True)
+class DrainSettings:
+    drain_timeout: float
+    drain_policy: str
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    service, timeout = Server(node).service_for(node.declared), node.settings["drain_timeout"]
+    service, drain = node.place.service(node.declared), node.settings.read(DrainSettings)
+    timeout = drain.drain_timeout
     if module.check_mode or not service.listener():
         return {"open_requests": None}
     client = Client(service.address, service.last_launch().port)
     deadline = time.monotonic() + timeout - module.params["spent"]
     while (count := client.open_requests()) and time.monotonic() < deadline:
         time.sleep(0.25)
-    if count and node.settings["drain_policy"] == "halt":
+    if count and drain.drain_policy == "halt":
         raise Failure(still_open(count, timeout))
     return {"open_requests": count}
 

@@ -51,16 +51,22 @@ gc.disable()  # the process is short, and the collector would search its syntax 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node
+from ..module_utils._steps.node import Node, TargetSettings
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
+    force = node.settings.read(TargetSettings).force
     if module.check_mode:
-        plan = node.patcher.plan(node.selection(), node.settings["force"])
+        plan = node.patcher.plan(node.selection(), force)
     else:
-        plan, _ = node.patcher.apply(node.selection(), node.settings["force"])
+        plan, _ = node.patcher.apply(node.selection(), force)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
-    return {"changed": bool(plan.changed_paths()) or plan.interrupted, **plan.summary(), **diff, "notes": node.notes()}
+    return {
+        "changed": bool(plan.changed_paths()) or plan.interrupted,
+        **plan.summary(),
+        **diff,
+        "notes": [*node.place.notes(), *plan.notes()],
+    }
 
 
 if __name__ == "__main__":

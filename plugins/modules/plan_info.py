@@ -36,18 +36,19 @@ serving:
   type: bool
 """
 
+from dataclasses import replace
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.plan import survey
-from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    server = Server(node, node.selection())
-    result = survey(server)
-    diff = {"diff": {"prepared": server.plan.diff()}} if module._diff and module.check_mode else {}
+    node = replace(node, planning=True)
+    result = survey(node)
+    diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}
     return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
 
 

@@ -29,6 +29,7 @@ hung:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._probing.records import ProbeRecord
 from ..module_utils._steps import probe
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
@@ -36,13 +37,10 @@ from ..module_utils._steps.progress import working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    with working(node, "probe", module.check_mode) as server:
-        needed = server.needs_probe()
-        if needed and not module.check_mode:
-            checks = probe.probe(server, node.settings["hung"], node.settings["card_script"])
-        else:
-            checks = server.store.load("probe").get("checks", {})
-        return {"changed": needed, "checks": checks, "hung": server.runtime.hung()}
+    with working(node, "probe", module.check_mode):
+        needed = node.needs_probe()
+        record = probe.probe(node) if needed and not module.check_mode else ProbeRecord.read(node.store)
+        return {"changed": needed, "checks": record.checks, "hung": node.runtime.hung()}
 
 
 if __name__ == "__main__":

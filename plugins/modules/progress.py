@@ -36,16 +36,15 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.progress import Progress, working
-from ..module_utils._steps.server import Server
+from ..module_utils._steps.progress import Draining, Locking, Progress, working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    name, settings, progress = module.params["step"], node.settings, Progress(Server(node))
+    name, progress = module.params["step"], Progress(node)
     if module.check_mode:
         return {"balancer_before": progress.balancer()}
     if name == "lock":
-        Progress(Server(node.as_it_runs())).lock(settings["holder"], settings["stale"], settings["pending"])
+        Progress(node.as_it_runs()).lock(node.settings.read(Locking))
     elif name == "unlock":
         progress.unlock()
     else:
@@ -54,7 +53,8 @@ def step(node: Node, module: AnsibleModule) -> Result:
                 progress.returned()
             if name == "done":
                 progress.finish()
-            return {"balancer_before": progress.balancer(settings["balancer_now"] if name == "drain" else None)}
+            now = node.settings.read(Draining).balancer_now if name == "drain" else None
+            return {"balancer_before": progress.balancer(now)}
     return {}
 
 

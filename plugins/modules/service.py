@@ -40,13 +40,13 @@ from ..module_utils._steps.progress import working
 
 def step(node: Node, module: AnsibleModule) -> Result:
     state = module.params["state"]
-    with working(node, "stop" if state == "stopped" else "start", module.check_mode) as server:
-        stopped = state != "started" and service.stop(server, module.check_mode)
+    with working(node, "stop" if state == "stopped" else "start", module.check_mode):
+        stopped = state != "started" and service.stop(node, module.check_mode)
         if state == "stopped":
             return {"changed": stopped}
         if node.release and not module.check_mode:
-            probe.restore(server, node.release["probe"])
-        return {"changed": service.start(server, module.check_mode) or stopped}
+            probe.restore(node, node.release)
+        return {"changed": service.start(node, module.check_mode) or stopped}
 
 
 if __name__ == "__main__":

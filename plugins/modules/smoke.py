@@ -40,17 +40,16 @@ from ..module_utils._steps import smoke
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import Progress, working
-from ..module_utils._steps.server import Server
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode sends no requests."}
     if not module.params["gate"]:
-        return smoke.verify(Server(node.as_it_runs()), compare=False)
-    with working(node, "smoke") as server:
-        result = smoke.verify(server, compare=True)
-        Progress(server).note("smoke", passed={**result["smoke"], "prefill": result["prefill"]})
+        return smoke.verify(node.as_it_runs(), compare=False)
+    with working(node, "smoke"):
+        result = smoke.verify(node, compare=True)
+        Progress(node).note("smoke", passed={**result["smoke"], "prefill": result["prefill"]})
         return result
 
 

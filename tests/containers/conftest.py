@@ -3,16 +3,16 @@
 import gc
 import json
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
 from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import Engine
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import service
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.node import Node
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.plan import survey
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.server import Server
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 
@@ -92,21 +92,20 @@ class Host:
         variables = specs.DEFAULTS | self.variables(**more)
         settings = {name.removeprefix("bi100_"): value for name, value in variables.items()}
         run = {"name": "node1", "run": "run", "locked": True, "selection": catalog.select(variables)}
-        return Node(settings | run, target)
+        return Node(Settings(settings | run), target)
 
     def plan(self, **more):
-        node = self.node(**more)
-        return survey(Server(node, node.selection()))
+        return survey(replace(self.node(**more), planning=True))
 
     def patch(self, **more):
         node = self.node(**more)
         return node.patcher.apply(node.selection())[0]
 
     def stop(self, **more):
-        return service.stop(Server(self.node(**more)), check_mode=False)
+        return service.stop(self.node(**more), check_mode=False)
 
     def start(self, **more):
-        return service.start(Server(self.node(**more)), check_mode=False)
+        return service.start(self.node(**more), check_mode=False)
 
     def served(self):
         """The stand-in's environment, once it answers."""

@@ -2,13 +2,18 @@
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils._places.container.bake import bake
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.bake import BakeSettings, bake
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings import ServiceSettings
 
 from lab import image
 from tests.support.playbook import play
 
 BASE, BAKED = "localhost/site:base", "localhost/site:baked"
 KEPT = ("Entrypoint", "Cmd", "Env", "User", "WorkingDir")
+
+
+def baked_by(node):
+    return bake(node.settings.read(BakeSettings), node.settings.read(ServiceSettings), node.selection(), False)
 
 
 def build(host, folder, tag, dockerfile=None):
@@ -41,9 +46,9 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
 
 
 def test_a_baked_image_carries_its_originals(host):
-    bake(host.node(bake_base=image.NAME, bake_tag="localhost/site:tiles").settings, check_mode=False)
+    baked_by(host.node(bake_base=image.NAME, bake_tag="localhost/site:tiles"))
     again = host.node(bake_base="localhost/site:tiles", bake_tag="localhost/site:other", patches=["triton_import"])
-    plan, _ = bake(again.settings, check_mode=False)
+    plan, _ = baked_by(again)
     assert plan.statuses["triton_tiles"].state == "absent"
     host.create(tag="localhost/site:other")
     assert host.shell(f"grep -rl bi100_tiles {host.site}/vllm; find {host.site}/vllm -name 'bi100_tiles*'") == ""
@@ -58,5 +63,5 @@ def test_a_refused_patch_leaves_no_image(host):
     )
     before, patch_dirs = host.images(), [str(host.folder / "patches")]
     with pytest.raises(Refusal, match="misfit"):
-        bake(host.node(bake_base=image.NAME, bake_tag="localhost/site:no", patch_dirs=patch_dirs).settings, False)
+        baked_by(host.node(bake_base=image.NAME, bake_tag="localhost/site:no", patch_dirs=patch_dirs))
     assert (host.images(), host.names()) == (before, [])

@@ -4,9 +4,7 @@ import shlex
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils._places.container import launches
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Progress
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.server import Server
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Locking, Progress
 
 from lab import image, processes
 from tests.support.playbook import play
@@ -73,7 +71,7 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
     with pytest.raises(Refusal, match="didn't create the container"):
         host.plan()
     host.settings["service_take_over"] = True
-    Progress(Server(host.node().as_it_runs())).lock({"run": "run"}, "", pending=True)
+    Progress(host.node().as_it_runs()).lock(Locking({"run": "run"}, "", pending=True))
     for whose in ("first", "second", "third"):
         assert host.start(service_env={"WHOSE": whose})
         assert host.served()["WHOSE"] == whose
@@ -96,8 +94,8 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
 )
 def test_each_way_of_passing_the_cards(host, way, cards, options):
     more = {"container_image": image.NAME, "container_volumes": [], "container_options": []}
-    settings = host.node(container_cards=way, container_card_ids=cards, **more).settings
-    assert launches.from_image(settings, {}, {}).container["options"] == options
+    launch = host.node(container_cards=way, container_card_ids=cards, **more).declared
+    assert launch.container["options"] == options
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)

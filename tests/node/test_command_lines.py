@@ -1,10 +1,12 @@
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import redact
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import fill
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import shapes as model
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.flags import Flags
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers import systemd
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings import ServiceSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 SERVER = "python3 -m vllm.entrypoints.openai.api_server"
@@ -13,7 +15,7 @@ QWEN = {"num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "t
 
 def declared(**settings):
     defaults = {name[len(specs.PREFIX) :]: value for name, value in specs.DEFAULTS.items()}
-    return launch.declared({**defaults, **settings})
+    return launch.declared(fill(ServiceSettings, {**defaults, **settings}))
 
 
 def flags(text):

@@ -41,7 +41,7 @@ def probe(folder, launch="pass", card=GOOD_CARD):
 def test_a_verdict_is_kept_whatever_becomes_of_the_child(tmp_path, launch, verdict):
     runner = probe(tmp_path, launch)
     assert [kernel["verdict"] for kernel in runner.run("check", {"hung": []}, 60)["kernels"]] == [verdict]
-    assert runner.runtime.verdicts()["ab"]["verdict"] == verdict
+    assert runner.runtime.verdicts()["ab"].verdict == verdict
 
 
 def test_the_card_is_checked_again_after_a_hang(tmp_path):

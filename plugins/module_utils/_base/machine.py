@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import pwd
 import signal
@@ -43,6 +44,19 @@ def account(user: str) -> pwd.struct_passwd:
             raise Refusal(f"There is no user `{user}` on this node. Check bi100_service_user.") from None
         uid = int(user or os.getuid())
         return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", ""))
+
+
+def last_words(done: subprocess.CompletedProcess) -> str:
+    text = (done.stderr or done.stdout or b"").decode(errors="replace").strip()
+    return f"{text[-800:].rstrip('.') or f'exit status {done.returncode}'}."
+
+
+def answer(done: subprocess.CompletedProcess[bytes], failure: str, advice: str = "") -> Any:
+    """The JSON that a program of ours printed last, after `BI100 `. Libraries may print before and after it."""
+    _, marker, rest = done.stdout.rpartition(b"\nBI100 ")
+    if done.returncode or not marker:
+        raise Refusal(f"{failure}: {last_words(done)} {advice}".rstrip())
+    return json.loads(rest.partition(b"\n")[0])
 
 
 class Machine:

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
-from typing import Any, Iterator, Mapping, Sequence
+from typing import IO, Any, Iterator, Mapping, Sequence, cast
 
 from .._base.machine import Context, Machine
 
@@ -46,18 +46,18 @@ def events(
 
 
 def _follow(child: subprocess.Popen[bytes], deadlines: Deadlines) -> Iterator[dict[str, Any]]:
-    assert child.stdout
+    output = cast("IO[bytes]", child.stdout)
     phase, since, pending = "compile", time.monotonic(), b""
     while True:
         limit = getattr(deadlines, phase)
         if time.monotonic() > since + limit:
             yield {"event": "hung", "reason": f"no result within the {limit:g} s to {phase}"}
-        if not select.select([child.stdout], [], [], 0.2)[0]:
+        if not select.select([output], [], [], 0.2)[0]:
             if child.poll() is None:  # the pipe alone can't tell: a process that the child started may hold it
                 continue
-            if not select.select([child.stdout], [], [], 0)[0]:
+            if not select.select([output], [], [], 0)[0]:
                 return
-        data = os.read(child.stdout.fileno(), 1 << 16)
+        data = os.read(output.fileno(), 1 << 16)
         if not data:
             return
         *lines, pending = (pending[-(1 << 20) :] + data).split(b"\n")

@@ -12,6 +12,7 @@ from .._base.machine import Interpreter, Machine
 from .._base.store import Store
 from . import child
 from .child import Deadlines
+from .records import Verdict
 from .verdicts import Runtime
 
 _PASSING = ("not_tried", "unavailable")  # true of this run only, so never kept
@@ -51,7 +52,9 @@ class Probe:
         """A kernel that was running when the node went down took the node with it."""
         trying = self.store.load("trying")
         if trying and trying["boot_id"] != procs.boot_id():
-            self.runtime.keep({**trying["kernel"], "verdict": "hung", "reason": "the node went down during its probe"})
+            self.runtime.keep(
+                Verdict({**trying["kernel"], "verdict": "hung", "reason": "the node went down during its probe"})
+            )
         self.store.remove("trying")
 
     def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class Probe:
         deadline = time.monotonic() + budget
         lost: set[str] = set()
         while True:
-            known = self.runtime.verdicts()
+            known = {name: each.fields for name, each in self.runtime.verdicts().items()}
             hung = [*request["hung"], *self.runtime.hung()]
             asked = {**request, "known": known, "hung": hung, "budget": max(0, deadline - time.monotonic())}
             last, trying, verdicts = self._attempt(module, asked)
@@ -73,7 +76,7 @@ class Probe:
                     "kernels": verdicts,
                 }
             lost.add(trying["fingerprint"])
-            self.runtime.keep({**trying, "verdict": last["event"], "reason": last["reason"]})
+            self.runtime.keep(Verdict({**trying, "verdict": last["event"], "reason": last["reason"]}))
             self.store.remove("trying")
             if last["event"] == "hung":
                 self.check_cards()
@@ -91,6 +94,6 @@ class Probe:
                 trying = {}
                 verdicts.append(fields)
                 if fields["verdict"] not in _PASSING and fields != request["known"].get(fields["fingerprint"]):
-                    self.runtime.keep(fields)
+                    self.runtime.keep(Verdict(fields))
                 self.store.remove("trying")
         return event, trying, verdicts

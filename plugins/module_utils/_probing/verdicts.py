@@ -8,13 +8,14 @@ import os
 import re
 import time
 from pathlib import Path
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable
 
 from .._base import disk, procs
 from .._base.errors import Failure
 from .._base.machine import account
 from .._base.procs import Process
 from .._base.store import Store
+from .records import Verdict
 
 
 class Runtime:
@@ -29,19 +30,22 @@ class Runtime:
         for path in of_ended_processes(self.folder.glob("evidence/*.json")):
             path.unlink(missing_ok=True)
 
+    def publish(self, user: str) -> None:
+        """Take the verdicts to the engine, where it doesn't see this folder."""
+
     def _share(self, folder: Path, user: str) -> None:
         owner = account(user)
         disk.make_folder(folder)
         if folder.stat().st_uid != owner.pw_uid:
             os.chown(folder, owner.pw_uid, owner.pw_gid)
 
-    def verdicts(self) -> dict[str, dict[str, Any]]:
-        return {name: self._verdicts.load(name) for name in self._verdicts.names()}
+    def verdicts(self) -> dict[str, Verdict]:
+        return {name: Verdict(self._verdicts.load(name)) for name in self._verdicts.names()}
 
-    def keep(self, verdict: Mapping[str, Any]) -> None:
-        if not re.fullmatch(r"[0-9a-f]+", str(verdict.get("fingerprint"))):
-            raise Failure(f"A check gave {verdict.get('fingerprint')!r} as a fingerprint, which isn't hexadecimal.")
-        self._verdicts.save(verdict["fingerprint"], dict(verdict), 0o644)
+    def keep(self, verdict: Verdict) -> None:
+        if not re.fullmatch(r"[0-9a-f]+", verdict.fingerprint):
+            raise Failure(f"A check gave {verdict.fingerprint!r} as a fingerprint, which isn't hexadecimal.")
+        self._verdicts.save(verdict.fingerprint, dict(verdict.fields), 0o644)
 
     def withdraw(self, fingerprint: str) -> None:
         self._verdicts.remove(fingerprint)
@@ -54,7 +58,7 @@ class Runtime:
                 mark.unlink(missing_ok=True)
 
     def hung(self) -> list[dict[str, str]]:
-        bad = (verdict for verdict in self.verdicts().values() if verdict["verdict"] == "hung")
+        bad = (each.fields for each in self.verdicts().values() if each.verdict == "hung")
         return [{"card": verdict.get("card", ""), "family": verdict.get("family", "")} for verdict in bad]
 
     def evidence(self, processes: Iterable[Process]) -> list[dict[str, Any]]:

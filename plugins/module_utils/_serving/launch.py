@@ -4,34 +4,60 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
 from .._base.errors import Refusal
 from .._base.machine import Context, Interpreter
+from .._base.settings import fill
 from .._base.store import fingerprint
 from .flags import Flags, position
+from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
 MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
 WHOLE, IMAGE = "container", "image"  # the managers of a container that is its server: the site's own, and one of ours
+# Nodes and containers' labels hold hashes of these fields. Any later one counts only where it is set.
+_ALWAYS_STORED = (
+    *("manager", "command", "env", "dir", "user", "port", "unit"),
+    *("start_command", "stop_command", "log", "found", "container"),
+)
 
 
 @dataclass(frozen=True)
 class Launch:
     manager: str = "process"
-    command: Sequence[str] = field(default=(), repr=False)
+    command: Sequence[str] = field(default_factory=list, repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     dir: str = "/"
     user: str = ""
     port: int = 8000
     unit: str = ""
-    start_command: Sequence[str] = field(default=(), repr=False)
-    stop_command: Sequence[str] = field(default=(), repr=False)
+    start_command: Sequence[str] = field(default_factory=list, repr=False)
+    stop_command: Sequence[str] = field(default_factory=list, repr=False)
     log: str = ""
     found: bool = False  # as we found it: the site's own unit or commands start it, with nothing of ours
-    container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see container_launch
+    container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see _places/container/launches
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Launch:
+        return fill(cls, data)
+
+    def dump(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in _ALWAYS_STORED or value}
+
+    @property
+    def managed(self) -> bool:
+        return self.manager != "none"
+
+    @property
+    def blank(self) -> bool:
+        """The settings say nothing of a server."""
+        return self.manager == "process" and not self.command
+
+    @property
+    def image(self) -> str | None:
+        return self.container.get("image")
 
     def context(self, **more_env: str) -> Context:
         return Context({**self.env, **more_env}, self.dir, self.user)
@@ -41,7 +67,7 @@ class Launch:
 
     def identity(self) -> str:
         # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
-        return fingerprint(self.container["id"] if self.manager == WHOLE else asdict(self))
+        return fingerprint(self.container["id"] if self.manager == WHOLE else self.dump())
 
     def interpreter(self, python: str) -> Interpreter:
         """Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder."""
@@ -62,41 +88,23 @@ def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any
     return without_key(rest, {KEY: found[1], **env})
 
 
-def words(settings: Mapping[str, Any], name: str) -> list[str]:
-    value = settings[name] or []
-    try:
-        listed = shlex.split(value.replace("\\\n", "")) if isinstance(value, str) else [*map(_text, value)]
-    except (ValueError, TypeError) as error:
-        raise Refusal(f"bi100_{name} is neither a list of words nor a command line: {error}.") from None
-    if any("\0" in word for word in listed):
-        raise Refusal(f"bi100_{name} holds a NUL character.")
-    return listed
-
-
-def _text(value: object) -> str:
-    if isinstance(value, (dict, list)):
-        raise TypeError("it holds a list or a mapping where text belongs")
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def declared(settings: Mapping[str, Any], patch_env: Mapping[str, str] | None = None) -> Launch:
-    given = {**settings["env"], **(patch_env or {}), **settings["service_env"]}
-    if settings["api_key"]:
-        given[KEY] = settings["api_key"]
+def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None) -> Launch:
+    given = {**settings.env, **(patch_env or {}), **settings.service_env}
+    if settings.api_key:
+        given[KEY] = settings.api_key
     for name, value in given.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or isinstance(value, (dict, list)) or "\0" in str(value):
             raise Refusal(f"{name!r} in bi100_env or bi100_service_env is not a variable's name with a plain value.")
-    env = {name: _text(value) for name, value in given.items() if value is not None}
-    command = words(settings, "service_command")
-    manager = settings["service_manager"]
+    env = {name: text(value) for name, value in given.items() if value is not None}
+    command, manager = words(settings.service_command, "service_command"), settings.service_manager
     return Launch(
         manager=manager,
         **without_key(command, env),
-        dir=settings["service_dir"],
-        user=settings["service_user"] or "",
-        port=settings["service_port"] or Flags(command).number("--port", 8000),
-        unit=re.sub(r"\.service$", "", settings["service_unit"]) + ".service" if manager.startswith("systemd") else "",
-        start_command=words(settings, "service_start_command"),
-        stop_command=words(settings, "service_stop_command"),
-        log=settings["service_log"] or "",
+        dir=settings.service_dir,
+        user=settings.service_user or "",
+        port=settings.service_port or Flags(command).number("--port", 8000),
+        unit=re.sub(r"\.service$", "", settings.service_unit) + ".service" if manager.startswith("systemd") else "",
+        start_command=words(settings.service_start_command, "service_start_command"),
+        stop_command=words(settings.service_stop_command, "service_stop_command"),
+        log=settings.service_log or "",
     )

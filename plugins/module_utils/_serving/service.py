@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import shlex
 import time
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Callable, Collection
 
 from .._base import procs, redact
 from .._base.errors import Failure, Refusal
-from .._base.machine import Machine
 from .._base.procs import Process
+from .._base.settings import fill
 from .._base.store import Store
 from . import ports
 from .client import Client
-from .launch import MARKER, Launch, without_key
-from .managers.process import Commands, Manager, is_engine
-from .managers.systemd import DropIn, Unit
+from .launch import Launch
+from .managers.manager import Manager, is_engine
 
-MANAGERS = {"process": Manager, "commands": Commands, "systemd": Unit, "systemd_drop_in": DropIn}
-_NOTHING_RUNS: dict[str, Any] = {"server": None, "processes": [], "loading": False}
 _CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
 
 
@@ -37,24 +34,49 @@ class Running:
         return (self.generation, self.launch) == (generation, launch.identity())
 
 
-class Service:
-    """`launch` is the wanted one. The record holds the last one that we started."""
+@dataclass(frozen=True)
+class RunningRecord:
+    """The last start that we made. Processes are given by id and start time."""
 
-    def __init__(self, machine: Machine, store: Store, launch: Launch, address: str) -> None:
-        self.machine, self.store, self.launch, self.address = machine, store, launch, address
-        self.manager = self._manager(launch)
+    generation: str | None = None
+    launch: Launch | None = None
+    started: float | None = None
+    loading: bool = False
+    server: Process | None = None
+    processes: Collection[Process] = ()
+
+    @classmethod
+    def read(cls, store: Store) -> RunningRecord:
+        data = store.load("running")
+        live = data if data.get("boot_id") == procs.boot_id() else {}
+        parts = {
+            "launch": data.get("launch") and Launch.load(data["launch"]),
+            "loading": live.get("loading", False),
+            "server": live.get("server") and Process(*live["server"]),
+            "processes": tuple(Process(*each) for each in live.get("processes", ())),
+        }
+        return fill(cls, {**data, **parts})
+
+    def write(self, store: Store) -> None:
+        start = {**vars(self), "launch": self.launch.dump()} if self.launch else {"loading": False}
+        server = self.server and [self.server.pid, self.server.start]
+        processes = [[each.pid, each.start] for each in self.processes]
+        store.save("running", {**start, "boot_id": procs.boot_id(), "server": server, "processes": processes})
+
+
+class Service:
+    """`launch` is the wanted one, and `manager_of` gives any launch's manager."""
+
+    def __init__(self, manager_of: Callable[[Launch], Manager], store: Store, launch: Launch, address: str) -> None:
+        self._manager, self.store, self.launch, self.address = manager_of, store, launch, address
+        self.manager = manager_of(launch)
         self.client = Client(address, launch.port, launch.key())
 
-    def _manager(self, launch: Launch) -> Manager:
-        return MANAGERS.get(launch.manager, Manager)(self.machine, launch, self.store.folder)
-
-    def _record(self) -> dict[str, Any]:
-        record = self.store.load("running")
-        return record if record.get("boot_id") == procs.boot_id() else {**record, **_NOTHING_RUNS}
+    def _record(self) -> RunningRecord:
+        return RunningRecord.read(self.store)
 
     def last_launch(self) -> Launch:
-        record = self._record()
-        return Launch(**record["launch"]) if "launch" in record else self.launch
+        return self._record().launch or self.launch
 
     def holder(self, port: int) -> Process | None:
         return ports.listener(self.address, port)
@@ -63,7 +85,7 @@ class Service:
         return self.holder(self.launch.port) or self.holder(self.last_launch().port)
 
     def processes(self, server: Process | None) -> set[Process]:
-        recorded = [Process(*each) for each in self._record()["processes"]]
+        recorded = self._record().processes
         return procs.family([*recorded, server] if server else recorded, self.manager.marker)
 
     def observe(self, on_disk: str, committed: float) -> Running:
@@ -71,27 +93,19 @@ class Service:
         record, server, last = self._record(), self.listener(), self.last_launch()
         manager = self._manager(last)
         ours = bool(server) and any(each.owns(server) for each in (manager, self.manager) if server)
-        if record["loading"] and (ours or (not server and manager.running())):
-            return Running(server, True, True, record["generation"], last.identity())
+        if record.loading and (ours or (not server and manager.running())):
+            return Running(server, True, True, record.generation, last.identity())
         if not server:
             return Running()
-        if record.get("server") == [server.pid, server.start]:
-            return Running(server, True, False, record["generation"], last.identity())
+        if record.server == server:
+            return Running(server, True, False, record.generation, last.identity())
         started = server.started_at() + _CLOCK_SLACK
-        same = started > record.get("started", started) and (ours or self._started_like(server, last))
+        same = started > (record.started or started) and (ours or self._started_like(server, last))
         return Running(server, ours, False, on_disk if started > committed else None, last.identity() if same else None)
 
     def _started_like(self, server: Process, launch: Launch) -> bool:
-        found = self.found_launch(server)
+        found = self.manager.found_launch(server)
         return (found.command, found.dir) == (launch.command, launch.dir) and launch.env.items() <= found.env.items()
-
-    def found_launch(self, server: Process) -> Launch:
-        """How to bring back a server that we didn't start."""
-        env = {name: value for name, value in server.environment().items() if name != MARKER}
-        seen = without_key(server.command(), env)
-        if self.launch.manager in ("systemd_drop_in", "commands") and self.manager.owns(server):
-            return replace(self.launch, **seen, found=True)
-        return Launch(**seen, dir=server.directory(), user=server.status("Uid")[0], port=self.launch.port, found=True)
 
     def check_may_stop(self, running: Running, take_over: bool) -> None:
         server = running.process
@@ -107,10 +121,7 @@ class Service:
         server, last = self.listener(), self._manager(self.last_launch())
         members = self.processes(server)
         if members:  # noted first, for the run that resumes this one and finds only orphans
-            noted = [[each.pid, each.start] for each in members]
-            self.store.save(
-                "running", {**self._record(), "boot_id": procs.boot_id(), "processes": noted, "loading": False}
-            )
+            replace(self._record(), processes=members, loading=False).write(self.store)
         for manager in {type(each): each for each in (self.manager, last)}.values():
             manager.stop(timeout)
         procs.end(members | self.processes(None), timeout, server)
@@ -121,8 +132,7 @@ class Service:
         last = self.last_launch()
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
             self._manager(last).retire()
-        record = {"generation": generation, "launch": asdict(self.launch), "boot_id": procs.boot_id()}
-        self.store.save("running", {**record, **_NOTHING_RUNS, "started": time.time(), "loading": True})
+        RunningRecord(generation, self.launch, time.time(), loading=True).write(self.store)
         self.manager.start()
 
     def wait_until_healthy(self, timeout: float) -> None:
@@ -140,9 +150,7 @@ class Service:
         server = self.holder(self.launch.port)
         if not server or not self.manager.owns(server):
             raise Failure(f"Port {self.launch.port} answers, but not for our server: {server and describe(server)}.")
-        members = [[each.pid, each.start] for each in self.processes(server)]
-        up = {"server": [server.pid, server.start], "processes": members, "loading": False}
-        self.store.save("running", {**self._record(), **up})
+        replace(self._record(), server=server, processes=self.processes(server), loading=False).write(self.store)
 
     def with_log(self, failure: Failure) -> Failure:
         log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env))

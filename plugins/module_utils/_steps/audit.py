@@ -7,36 +7,36 @@ from typing import Any, Iterator, Mapping
 from .._base.store import fingerprint
 from .._gate import evidence
 from .._patching.patcher import Plan
-from .._serving.managers.process import is_engine
-from .._serving.service import Running
+from .._probing.records import ProbeRecord
+from .._serving.managers.manager import is_engine
+from .._serving.service import Running, RunningRecord
+from .node import UNSETTLED, Node
 from .progress import Progress
-from .server import UNSETTLED, Server
 
 
-def audit(server: Server) -> dict[str, Any]:
-    summary, probe = server.plan.summary(), server.store.load("probe")
-    running = _running(server)
-    records = server.runtime.evidence(server.service.processes(running.process)) if running.process else []
+def audit(node: Node) -> dict[str, Any]:
+    summary, probe = node.plan.summary(), ProbeRecord.read(node.store)
+    running = _running(node)
+    records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
     silence = "no evidence of a prefill since it started" if running.process else "no server"
     prefill = evidence.summary(records) if records else evidence.unknown(silence)
-    good = server.node.releases.last_good()
+    good = node.releases.last_good
     # Kernels that were chosen afresh since, by the role `probe` alone, aren't held against that smoke.
-    smoked = good.get("smoke", {}).get("prefill", {}) if good.get("probe", {}).get("key") == probe.get("key") else {}
-    findings = [*_files(summary), *_work(server), *_service(server, running), *_fallbacks(smoked, prefill)]
-    checks = probe.get("checks", {})
+    smoked = good.smoke.get("prefill", {}) if good and good.probe.get("key", "") == probe.key else {}
+    findings = [*_files(summary), *_work(node), *_service(node, running), *_fallbacks(smoked, prefill)]
     return {
-        "generation": server.plan.current,
-        "patches": _patches(server.plan),
+        "generation": node.plan.current,
+        "patches": _patches(node.plan),
         **{key: summary[key] for key in ("installs", "drift", "lost")},
-        "checks": checks,
+        "checks": probe.checks,
         "prefill": prefill,
         "findings": [{"kind": kind, "message": message} for kind, message in findings],
-        "kernels": fingerprint(sorted(each["fingerprint"] for check in checks.values() for each in check["kernels"])),
+        "kernels": fingerprint(sorted(probe.verdicts())),
     }
 
 
-def _running(server: Server) -> Running:
-    running = server.running() if server.managed or server.settings["service_port"] else Running()
+def _running(node: Node) -> Running:
+    running = node.running() if node.launch.managed or node.place.settings.service_port else Running()
     return Running() if running.process and not (running.ours or is_engine(running.process)) else running
 
 
@@ -63,25 +63,25 @@ def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "lost", f"The patches of {_listed(summary['lost'])} are gone, as after a reinstall. Run site.yml."
 
 
-def _work(server: Server) -> Iterator[tuple[str, str]]:
-    step = Progress(server).step()
-    if server.plan.interrupted:
+def _work(node: Node) -> Iterator[tuple[str, str]]:
+    step = Progress(node).step()
+    if node.plan.interrupted:
         yield "unfinished", "A transaction was interrupted. Run site.yml."
     elif step:
         yield "unfinished", f"A rollout stands at `{step}`. If it has ended, run site.yml to resume."
 
 
-def _service(server: Server, running: Running) -> Iterator[tuple[str, str]]:
+def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
     """A node on which we never started a server needs none: patch.yml may be all that the site uses."""
     if not running.process:
-        good = server.node.releases.last_good()
-        if server.managed and (good["launch"] if good else server.store.load("running")):
+        good = node.releases.last_good
+        if node.launch.managed and (good or RunningRecord.read(node.store)).launch:
             state = "is still loading" if running.loading else "doesn't run"
-            yield "not_serving", f"The server of port {server.launch.port} {state}."
+            yield "not_serving", f"The server of port {node.launch.port} {state}."
         return
-    if not server.service.client.healthy():
+    if not node.service.client.healthy():
         yield "not_serving", f"Process {running.process.pid} fails /health."
-    if running.generation not in (server.plan.current, UNSETTLED):
+    if running.generation not in (node.plan.current, UNSETTLED):
         yield "stale_process", f"Process {running.process.pid} is older than its files. Run site.yml to restart it."
 
 

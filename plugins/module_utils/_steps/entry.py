@@ -10,7 +10,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .._base import redact
 from .._base.errors import Failure, Refusal, SettingsError, explain
-from .._serving.flags import Flags
+from .._base.settings import Settings
 from .node import Node
 
 Result = Dict[str, Any]
@@ -25,18 +25,16 @@ def run(step: Callable[[Node, AnsibleModule], Result], /, **options: Any) -> Non
         },
         supports_check_mode=True,
     )
-    node = Node(json.loads(module.params["settings"]), module.params["target"])
+    node = Node(Settings(json.loads(module.params["settings"])), module.params["target"])
     module.no_log_values.clear()  # we mask by ourselves, and searching each result for so long a value is slow
     module.params["settings"] = redact.MASK
-    secrets = [node.settings["api_key"], *redact.secrets_in({**node.settings["env"], **node.settings["service_env"]})]
     started = time.monotonic()
     try:
-        secrets += [node.declared.key(), Flags(node.declared.command).get("--api-key")]
         result = step(node, module)
     except Failure as failure:
         kind = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
         result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
     except OSError as error:
         result = {"failed": True, "kind": "failure", "msg": explain(error)}
-    result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, secrets)
+    result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, node.secrets())
     (module.fail_json if result.get("failed") else module.exit_json)(**result)

@@ -2,70 +2,78 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
 from .._base.errors import Failure, Refusal
 from .._base.machine import Interpreter
+from .._base.settings import fill
 from .._probing.child import Deadlines
 from .._probing.probe import Probe
+from .._probing.records import ProbeRecord, ProbeSettings
+from .._serving.releases import Release
 from .._serving.service import describe
-from .server import Server
+from .node import Node
 
 
-def probe(server: Server, hung: Sequence[Mapping[str, str]], card_script: str) -> dict[str, Any]:
-    """Run every applied patch's check, and return each one's result."""
-    settings, store = server.settings, server.store
-    process = server.service.listener() if server.managed else None
+@dataclass(frozen=True)
+class Probing:
+    hung: Sequence[Mapping[str, str]]  # anywhere in the fleet
+    card_script: str
+
+
+def probe(node: Node) -> ProbeRecord:
+    """Run every applied patch's check."""
+    settings, sent, store = node.settings.read(ProbeSettings), node.settings.read(Probing), node.store
+    process = node.service.listener() if node.launch.managed else None
     if process:
         raise Refusal(
             f"A probe could hang the cards of a serving node. Stop process {process.pid} ({describe(process)})."
         )
-    marked = server.launch.context(**dict([server.service.manager.marker]))  # so that the next stop ends a stray child
     runner = Probe(
-        server.node.machine,
+        node.place.machine,
         store,
-        server.runtime,
-        Interpreter(settings["python"], marked),
-        Deadlines(settings["compile_timeout"], settings["run_timeout"]),
-        card_script,
-        settings["card_timeout"],
-        server.flags().ranks(),
+        node.runtime,
+        Interpreter(node.place.settings.python, node.service.manager.marked()),  # so that a stop ends a stray child
+        Deadlines(settings.compile_timeout, settings.run_timeout),
+        sent.card_script,
+        settings.card_timeout,
+        node.flags().ranks(),
     )
-    request = {"model": server.shapes(), "hung": list(hung), "risky": settings["probe_risky_kernels"]}
+    request = {"model": node.shapes(), "hung": list(sent.hung), "risky": settings.probe_risky_kernels}
     runner.settle_reboot()
-    if settings["probe_again"]:
-        server.runtime.forget(server.runtime.verdicts())
-    last = store.load("probe")
-    store.save("probe", {"used": last.get("used", [])})
+    if settings.probe_again:
+        node.runtime.forget(node.runtime.verdicts())
+    record = ProbeRecord(used=ProbeRecord.read(store).used)
+    record.write(store)
     store.remove("wedged")
     checks: dict[str, Any] = {}
     try:
         runner.check_cards()
-        for name, module in server.checks().items():
-            checks[name] = runner.run(module, request, settings["probe_budget"])
+        for name, module in node.checks().items():
+            checks[name] = runner.run(module, request, settings.probe_budget)
             if not checks[name]["passed"]:
                 raise Failure(f"The check of {name} failed: {checks[name]['reason']}")
+        record = replace(record, key=node.probe_key(), checks=checks)
     except Failure as failure:
-        failure.details.update(checks=checks, hung=server.runtime.hung())
+        failure.details.update(checks=checks, hung=node.runtime.hung())
         raise
     finally:
-        used = {kernel["fingerprint"] for check in checks.values() for kernel in check["kernels"]}
-        store.save("probe", {"used": sorted(used.union(last.get("used", [])))})
-    store.save("probe", {**store.load("probe"), "key": server.probe_key(), "checks": checks})
-    if server.node.contained and (settings["probe_again"] or not settings["locked"]):
-        server.prepare_runtime()  # takes the verdicts into the container, which else the rollout's start does
-    return checks
+        record = replace(record, used=sorted({*record.used, *ProbeRecord(checks=checks).verdicts()}))
+        record.write(store)
+    if settings.probe_again or not node.call.locked:
+        node.runtime.publish(node.launch.user)  # which else the rollout's start does
+    return record
 
 
-def restore(server: Server, kept: Mapping[str, Any]) -> None:
+def restore(node: Node, release: Release) -> None:
     """Put back the verdicts that a release served with. What has gone badly since stays known."""
-    now = server.runtime.verdicts()
-    then = {kernel["fingerprint"]: kernel for check in kept.get("checks", {}).values() for kernel in check["kernels"]}
-    used = server.store.load("probe").get("used", [])
+    kept, used = fill(ProbeRecord, release.probe), ProbeRecord.read(node.store).used
+    now, then = node.runtime.verdicts(), kept.verdicts()
     for name in {*used, *then}:
-        if now.get(name, {}).get("verdict", "ok") == "ok" and now.get(name) != then.get(name):
-            if then.get(name, {}).get("verdict") == "ok":
-                server.runtime.keep(then[name])
+        if (name not in now or now[name].verdict == "ok") and now.get(name) != then.get(name):
+            if name in then and then[name].verdict == "ok":
+                node.runtime.keep(then[name])
             elif name in now:
-                server.runtime.withdraw(name)
-    server.store.save("probe", {**kept, "used": used})
+                node.runtime.withdraw(name)
+    replace(kept, used=used).write(node.store)

@@ -4,52 +4,73 @@ from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Iterator, Mapping
 
 from .._base.errors import Refusal
 from .._base.names import held_message
+from .._base.settings import fill
 from .._base.store import Store
 from .._patching.patcher import ZERO
-from .node import Node
-from .releases import Release
-from .server import UNSETTLED, Server
+from .._probing.records import ProbeRecord
+from .._serving.launch import Launch
+from .._serving.releases import Release, Releases
+from .node import UNSETTLED, Node
+
+
+@dataclass(frozen=True)
+class RolloutRecord:
+    step: str | None = None
+    passed: Mapping[str, Any] | None = None  # the smoke record, once the gate has passed
+    balancer: Mapping[str, str] | None = None  # the node's states before the rollout's drain
+    balancer_by_hand: Mapping[str, str] | None = None  # and before an operator's
+
+
+@dataclass(frozen=True)
+class Locking:
+    holder: Mapping[str, Any]
+    stale: str  # a run whose lock may be taken
+    pending: bool
+
+
+@dataclass(frozen=True)
+class Draining:
+    balancer_now: Mapping[str, str]
 
 
 class Progress:
-    def __init__(self, server: Server) -> None:
-        self.server, self.store = server, server.store
+    def __init__(self, node: Node) -> None:
+        self.node, self.store = node, node.store
         # Apart from the steps' record and their file lock, behind which a second rollout would wait without a word.
-        self.locks = Store(server.store.folder / "lock")
+        self.locks = Store(node.store.folder / "lock")
 
     def holder(self) -> dict[str, Any]:
         return self.locks.load("holder")
 
     def step(self) -> str:
         """Where an unfinished rollout stands."""
-        return self._load().get("step") or ""
+        return self._record().step or ""
 
-    def _load(self) -> dict[str, Any]:
-        return self.store.load("rollout")
+    def _record(self) -> RolloutRecord:
+        return fill(RolloutRecord, self.store.load("rollout"))
 
-    def _update(self, **fields: object) -> None:
-        self.store.save("rollout", {**self._load(), **fields})
+    def _update(self, **fields: Any) -> None:
+        self.store.save("rollout", asdict(replace(self._record(), **fields)))
 
     def _ours(self) -> bool:
-        return bool(self.holder().get("run") == self.server.settings["run"])
+        return bool(self.holder().get("run") == self.node.call.run)
 
-    def lock(self, holder: Mapping[str, Any], stale: str, pending: bool) -> None:
-        """`stale` is a run whose lock may be taken. Before anything changes, note what there is to go back to."""
+    def lock(self, asked: Locking) -> None:
+        """Before anything changes, note what there is to go back to."""
         with self.locks.locked():
             held = self.holder()
-            if held and held["run"] not in (holder["run"], stale):
+            if held and held["run"] not in (asked.holder["run"], asked.stale):
                 raise Refusal(held_message(held))
-            self.locks.save("holder", dict(holder))
-        releases = self.server.node.releases
-        if pending and not releases.last_good():
-            releases.begin(*self._as_found())
-        if pending and not self.server.node.release and not self.step():
-            releases.mark_undo()
+            self.locks.save("holder", dict(asked.holder))
+        if asked.pending:
+            releases = self.node.releases if self.node.releases.good else self._as_found()
+            fresh = not self.node.release and not self.step()
+            replace(releases, undo=releases.last_good if fresh else releases.undo).write(self.store)
 
     def unlock(self) -> None:
         if self._ours():
@@ -58,7 +79,7 @@ class Progress:
     def check_lock(self) -> None:
         """Stop a rollout whose lock was taken from it."""
         held = self.holder()
-        if self.server.settings["locked"] and held and not self._ours():
+        if self.node.call.locked and held and not self._ours():
             raise Refusal(held_message(held), locked_out=True)
 
     def note(self, step: str, **fields: object) -> None:
@@ -71,9 +92,9 @@ class Progress:
 
     def balancer(self, now: Mapping[str, str] | None = None) -> Mapping[str, str] | None:
         """Where the node stood before its drain. Only the first sight counts: a resumed run finds it drained."""
-        if now is not None and self._load().get(self._memory()) is None:
+        if now is not None and getattr(self._record(), self._memory()) is None:
             self._update(**{self._memory(): now})
-        return self._load().get(self._memory())
+        return getattr(self._record(), self._memory())
 
     def returned(self) -> None:
         if self.balancer() is not None:
@@ -81,43 +102,34 @@ class Progress:
 
     def finish(self) -> None:
         """What passed smoke becomes the last good release."""
-        passed = self._load().get("passed")
+        passed, node = self._record().passed, self.node
         if passed is not None:
-            server = self.server
-            self.server.node.releases.promote(server.node.release or self._release(server.managed, passed))
+            release = node.release or self._release(node.launch if node.launch.managed else None, passed)
+            node.releases.promoted(release).write(self.store)
         self._update(step=None, passed=None, balancer=None)
 
-    def _release(self, managed: bool, smoke: Mapping[str, Any]) -> Release:
-        server = self.server
-        return {
-            "generation": server.plan.current,
-            "sets": server.node.patcher.stored(server.plan),
-            "launch": asdict(server.launch) if managed else None,
-            "probe": self.store.load("probe"),
-            "smoke": smoke,
-            "time": time.time(),
-        }
+    def _release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:
+        plan, probe = self.node.plan, ProbeRecord.read(self.store).dump()
+        return Release(plan.current, launch, self.node.patcher.stored(plan), probe, smoke, time.time())
 
-    def _as_found(self) -> tuple[Release, Release]:
+    def _as_found(self) -> Releases:
         """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
-        server = self.server
-        running = server.running()
-        now = self._release(False, {})
-        if running.process and server.node.declared.manager != "none":
-            recorded = running.launch and server.service.last_launch()
-            now["launch"] = asdict(recorded or server.service.found_launch(running.process))
-        zero = {**now, "generation": ZERO, "sets": [], "probe": {}}
-        patched = running.generation == server.on_disk != UNSETTLED if running.process else True
-        return zero, now if patched else zero
+        node, running, launch = self.node, self.node.running(), None
+        if running.process and node.declared.managed:
+            service = node.service
+            launch = service.last_launch() if running.launch else service.manager.found_launch(running.process)
+        now = self._release(launch, {})
+        zero = replace(now, generation=ZERO, sets=[], probe={})
+        patched = running.generation == node.on_disk != UNSETTLED if running.process else True
+        return Releases(zero, [now if patched else zero])
 
 
 @contextlib.contextmanager
-def working(node: Node, step: str, check_mode: bool = False) -> Iterator[Server]:
+def working(node: Node, step: str, check_mode: bool = False) -> Iterator[None]:
     """One step on a server. It waits for a step that a killed controller left running."""
-    server = Server(node)
-    with node.server_store.locked(write=not check_mode):
+    with node.store.locked(write=not check_mode):
         if not check_mode:
-            progress = Progress(server)
+            progress = Progress(node)
             progress.check_lock()
             progress.note(step, **({"passed": None} if step == "stop" else {}))
-        yield server
+        yield

@@ -2,51 +2,63 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from .._base.errors import Failure, SettingsError
 from .._base.procs import Process
 from .._gate import answers, evidence
 from .._gate.requests import Smoke
+from .._probing.records import ProbeRecord
 from .._serving import shapes
 from .._serving.flags import Flags
 from .._serving.service import describe
-from .server import UNSETTLED, Server
+from .node import UNSETTLED, Node
 
 
-def verify(server: Server, compare: bool) -> dict[str, Any]:
+@dataclass(frozen=True)
+class GateSettings:
+    expect_path: str
+    request_timeout: float
+    compile_timeout: float
+    logprob_tolerance: float
+    first_token_ratio: float
+
+
+def verify(node: Node, compare: bool) -> dict[str, Any]:
     """`compare` also holds the answers against the last good record, as a rollout does."""
-    if server.on_disk == UNSETTLED:
-        paths = ", ".join(path for each in server.plan.trees for path in (*each.edited, *each.lost))
-        raise Failure(f"The files are not those of generation {server.plan.current}: {paths}. Run plan.yml.")
-    result = {key: server.plan.summary()[key] for key in ("generation", "patches", "installs")}
-    result.update(checks=server.store.load("probe").get("checks", {}), prefill=evidence.unknown("no server"), smoke={})
+    if node.on_disk == UNSETTLED:
+        paths = ", ".join(path for each in node.plan.trees for path in (*each.edited, *each.lost))
+        raise Failure(f"The files are not those of generation {node.plan.current}: {paths}. Run plan.yml.")
+    result = {key: node.plan.summary()[key] for key in ("generation", "patches", "installs")}
+    result.update(checks=ProbeRecord.read(node.store).checks, prefill=evidence.unknown("no server"), smoke={})
     try:
-        process = _process(server)
+        process = _process(node)
         result["serving"] = bool(process)
         if process:
-            _send(server, process, result)
-        if not server.node.release:
-            _expect(server, result["prefill"])
-        if compare and not server.node.release:
-            limits = server.settings["logprob_tolerance"], server.settings["first_token_ratio"]
-            answers.judge(result["smoke"], server.node.releases.last_good().get("smoke", {}), *limits)
+            _send(node, process, result)
+        if not node.release:
+            _expect(node, result["prefill"])
+        if compare and not node.release:
+            settings, good = node.settings.read(GateSettings), node.releases.last_good
+            limits = settings.logprob_tolerance, settings.first_token_ratio
+            answers.judge(result["smoke"], dict(good.smoke) if good else {}, *limits)
     except Failure as failure:
         failure.details.update(result)
         raise
     return result
 
 
-def _process(server: Server) -> Process | None:
+def _process(node: Node) -> Process | None:
     """The server, if there should be one. It must run the files that are on disk."""
-    if not server.managed and not (server.settings["service_port"] and not server.node.release):
+    if not node.launch.managed and not (node.place.settings.service_port and not node.release):
         return None
-    running = server.running()
+    running = node.running()
     if not running.process:
-        raise Failure(f"Nothing listens on port {server.launch.port}.")
-    if server.managed:
-        server.service.check_may_stop(running, take_over=True)
-        if running.generation != server.on_disk:
+        raise Failure(f"Nothing listens on port {node.launch.port}.")
+    if node.launch.managed:
+        node.service.check_may_stop(running, take_over=True)
+        if running.generation != node.on_disk:
             raise Failure(
                 f"Process {running.process.pid} ({describe(running.process)}) is older than its files, so no request "
                 "was sent. Run site.yml to restart it."
@@ -54,14 +66,14 @@ def _process(server: Server) -> Process | None:
     return running.process
 
 
-def _send(server: Server, process: Process, result: dict[str, Any]) -> None:
-    service, flags = server.service, Flags(process.command())
-    smoke = Smoke(service.client, flags, server.settings["request_timeout"])
+def _send(node: Node, process: Process, result: dict[str, Any]) -> None:
+    service, flags = node.service, Flags(process.command())
+    smoke = Smoke(service.client, flags, node.settings.read(GateSettings).request_timeout)
     position = service.manager.log_position()
     try:
         served = smoke.model()
-        if server.dispatches() and server.managed:
-            _prefill(server, process, smoke, served, result)
+        if node.dispatches() and node.launch.managed:
+            _prefill(node, process, smoke, served, result)
         elif flags.is_vllm() and flags.chunks(served["length"]):
             result["prefill"] = evidence.unknown("unpatched, and sent no request: with chunked prefill one can kill it")
         else:
@@ -75,22 +87,22 @@ def _send(server: Server, process: Process, result: dict[str, Any]) -> None:
     result["smoke"]["timers"] = evidence.timers(service.manager.log(position))
 
 
-def _prefill(server: Server, process: Process, smoke: Smoke, served: dict[str, Any], result: dict[str, Any]) -> None:
-    flags, workers, settings = smoke.flags, server.service.processes(process), server.settings
-    before = server.runtime.evidence(workers)
-    config = shapes.read_config(server.node.machine, server.launch, flags)
-    result["smoke"] = smoke.full(served, config, settings["logprob_tolerance"], settings["compile_timeout"])
-    after = server.runtime.evidence(workers)
-    result["prefill"] = evidence.prefill(before, after, flags.ranks(), server.on_disk)
+def _prefill(node: Node, process: Process, smoke: Smoke, served: dict[str, Any], result: dict[str, Any]) -> None:
+    flags, workers, settings = smoke.flags, node.service.processes(process), node.settings.read(GateSettings)
+    before = node.runtime.evidence(workers)
+    config = shapes.read_config(node.place.machine, node.launch, flags)
+    result["smoke"] = smoke.full(served, config, settings.logprob_tolerance, settings.compile_timeout)
+    after = node.runtime.evidence(workers)
+    result["prefill"] = evidence.prefill(before, after, flags.ranks(), node.on_disk)
     if result["prefill"]["path"] == "unknown" and not (flags.caches_prefixes() or flags.chunks(served["length"])):
         result["prefill"]["reason"] = (
             "no request reaches forward_prefix without --enable-chunked-prefill or --enable-prefix-caching"
         )
 
 
-def _expect(server: Server, prefill: dict[str, Any]) -> None:
-    expected = server.settings["expect_path"]
-    if prefill["path"] == "unknown" and server.dispatches() and server.managed:
+def _expect(node: Node, prefill: dict[str, Any]) -> None:
+    expected = node.settings.read(GateSettings).expect_path
+    if prefill["path"] == "unknown" and node.dispatches() and node.launch.managed:
         raise Failure(f"The prefill path is unknown: {prefill['reason']}.")
     if expected not in ("any", prefill["path"]):
         raise Failure(f"bi100_expect_path is {expected}, but the path is {prefill['path']}: {prefill['reason']}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -13,10 +13,10 @@ from ..._base.errors import Refusal
 from ..._base.names import RUNTIME, STATE, checked_name
 from ..._base.store import FORMAT, digest, fingerprint
 from ..._patching.patcher import Patcher, Plan, Selection
-from ..._serving import launch
-from . import files as container_files
+from ..._serving.settings import ServiceSettings, words
 from . import launches
 from .engine import Engine, labels
+from .files import archive
 from .machines import Image
 from .patcher import CarriedStore
 
@@ -33,20 +33,28 @@ class Draft(Image):
         self.changes = {**self.changes, **changes}
 
 
-def bake(settings: Mapping[str, Any], check_mode: bool) -> tuple[Plan, dict[str, Any]]:
-    engine, base = Engine(launch.words(settings, "container_engine")), settings["bake_base"]
-    tag, found = checked_name("image", settings["bake_tag"]), engine.require("image", base)
+@dataclass(frozen=True)
+class BakeSettings:
+    bake_base: str
+    bake_tag: str
+    container_engine: object
+    force: bool
+
+
+def bake(
+    settings: BakeSettings, service: ServiceSettings, selection: Selection, check_mode: bool
+) -> tuple[Plan, dict[str, Any]]:
+    engine, base = Engine(words(settings.container_engine, "container_engine")), settings.bake_base
+    tag, found = checked_name("image", settings.bake_tag), engine.require("image", base)
     if base == tag:
         raise Refusal(f"bi100_bake_tag and bi100_bake_base are both {tag}. Choose another tag, to keep the base.")
-    draft = Draft(engine, found, f"The image {base}", settings["python"])
-    served = launches.from_settings(settings, found)
+    draft = Draft(engine, found, f"The image {base}", service.python)
+    served = launches.from_settings(service, "", found)
     interpreter = replace(served, command=served.command or launches.own_command(found)).interpreter(draft.python)
     with tempfile.TemporaryDirectory(prefix="bi100-") as name:
         folder = Path(name)
         store = CarriedStore(folder / "state", draft)
-        plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(
-            Selection.load(settings["selection"]), settings["force"]
-        )
+        plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
         layer, gone = _layer(draft, _state(store))
         marks = {
             "bi100.fleet.base": draft.id,
@@ -83,7 +91,7 @@ def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[bytes, list[
     sights = draft.sights(changes)
     files = [(sights[path], file) for path, file in changes.items() if file and file != sights[path].file]
     now = max(sight.mtime for sight in sights.values()) + 1
-    return container_files.archive(files, now), sorted(path for path, file in changes.items() if not file)
+    return archive(files, now), sorted(path for path, file in changes.items() if not file)
 
 
 def _removal(python: str, paths: list[str], user: str) -> list[str]:

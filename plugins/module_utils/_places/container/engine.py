@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Dict, Mapping, Sequence
 
 from ..._base.errors import Failure, Refusal
+from ..._base.machine import last_words
 from ..._base.names import checked_name
 
 Inspection = Dict[str, Any]
@@ -92,11 +93,6 @@ class Engine:
         os.close(descriptor)
         Path(path).write_bytes(os.fsencode("".join(f"{k}={v}\n" for k, v in env.items() if k not in by_name)))
         return [f"--env-file={path}", *(f"--env={name}" for name in by_name)], {**os.environ, **by_name}
-
-
-def last_words(done: subprocess.CompletedProcess) -> str:
-    text = (done.stderr or done.stdout or b"").decode(errors="replace").strip()
-    return f"{text[-800:].rstrip('.') or f'exit status {done.returncode}'}."
 
 
 def is_running(container: Inspection) -> bool:

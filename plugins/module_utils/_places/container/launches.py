@@ -5,17 +5,32 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
 from ..._base import procs
 from ..._base.errors import Refusal
+from ..._base.store import Store
 from ..._serving import launch
 from ..._serving.flags import Flags
 from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
+from ..._serving.settings import ServiceSettings, words
 from .engine import Inspection, environment, is_running, published
 
 _OURS = r"-[dp].*|--(detach|entrypoint|name|net|network|publish|restart|rm)(=.*)?"
+
+
+@dataclass(frozen=True)
+class ContainerSettings:
+    container: str
+    container_engine: object
+    container_image: str | None
+    container_cards: str
+    container_card_ids: Sequence[str]
+    container_volumes: Sequence[str]
+    container_network: str
+    container_ports: Sequence[str]
+    container_options: object
 
 
 def names_engine(command: Sequence[str]) -> bool:
@@ -25,15 +40,15 @@ def names_engine(command: Sequence[str]) -> bool:
 def own_command(found: Inspection) -> list[str]:
     """What a container or an image runs, looking through a shell's `-c`."""
     config = found.get("Config", {})
-    words = (
+    given = (
         [found["Path"], *found["Args"]]
         if "Path" in found
         else (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
     )
     try:
-        return shlex.split(words[-1].replace("\\\n", "")) if words[-2:-1] in (["-c"], ["-lc"], ["-ec"]) else words
+        return shlex.split(given[-1].replace("\\\n", "")) if given[-2:-1] in (["-c"], ["-lc"], ["-ec"]) else given
     except ValueError:
-        return words
+        return given
 
 
 def _as_started(container: Inspection) -> dict[str, Any]:
@@ -47,22 +62,24 @@ def _as_started(container: Inspection) -> dict[str, Any]:
     return {}
 
 
-def _port(settings: Mapping[str, Any], command: Sequence[str], container: Inspection) -> int:
+def _port(settings: ServiceSettings, command: Sequence[str], container: Inspection) -> int:
     inner = Flags(command).number("--port", 8000)
     outer = [port for port, each in published(container).items() if each == inner]
-    return int(settings["service_port"] or next(iter(outer), inner))
+    return int(settings.service_port or next(iter(outer), inner))
 
 
-def from_settings(settings: Mapping[str, Any], found: Inspection, patch_env: Mapping[str, str] | None = None) -> Launch:
+def from_settings(
+    settings: ServiceSettings, name: str, found: Inspection, patch_env: Mapping[str, str] | None = None
+) -> Launch:
     """The container's own environment takes the place of bi100_env, and its own folder that of the default."""
-    given = launch.declared({**settings, "env": {}}, patch_env)
+    given = launch.declared(replace(settings, env={}), patch_env)
     folder = given.dir if given.dir != "/" else found.get("Config", {}).get("WorkingDir") or "/"
-    return replace(given, dir=folder, container={"name": settings["container"]})
+    return replace(given, dir=folder, container={"name": name})
 
 
-def whole(settings: Mapping[str, Any], container: Inspection, remembered: Mapping[str, Any]) -> Launch:
-    """The server is the container's own command. `remembered` is this launch when it was last stopped."""
-    given = from_settings(settings, container)
+def whole(settings: ServiceSettings, name: str, container: Inspection, store: Store) -> Launch:
+    """The server is the container's own command. The store remembers this launch from its last stop."""
+    given, remembered = from_settings(settings, name, container), store.load("stopped")
     configured: dict[str, Any] = {
         "command": own_command(container),
         "env": {**environment(container), **given.env},
@@ -71,8 +88,8 @@ def whole(settings: Mapping[str, Any], container: Inspection, remembered: Mappin
     same = remembered.get("container", {}).get("id") == container["Id"]
     seen = _as_started(container) or (remembered if same else configured)
     found = without_key(seen["command"], seen["env"])
-    if settings["api_key"]:
-        found["env"][launch.KEY] = settings["api_key"]
+    if settings.api_key:
+        found["env"][launch.KEY] = settings.api_key
     restart = container["HostConfig"]["RestartPolicy"]["Name"]
     where = {**given.container, "id": container["Id"], "restart": restart}
     port = _port(settings, found["command"], container)
@@ -80,9 +97,9 @@ def whole(settings: Mapping[str, Any], container: Inspection, remembered: Mappin
 
 
 def in_place(
-    settings: Mapping[str, Any], container: Inspection, remembered: Mapping[str, Any], patch_env: Mapping[str, str]
+    settings: ServiceSettings, name: str, container: Inspection, store: Store, patch_env: Mapping[str, str]
 ) -> Launch:
-    given = from_settings(settings, container, patch_env)
+    given = from_settings(settings, name, container, patch_env)
     if given.manager.startswith("systemd"):
         raise Refusal(
             "A container's server can't have the manager systemd. Leave bi100_service_manager out, or reach a "
@@ -90,7 +107,7 @@ def in_place(
         )
     own_server = not given.command or names_engine(own_command(container))
     if given.manager == WHOLE or (given.manager == "process" and own_server):
-        return whole(settings, container, remembered)
+        return whole(settings, name, container, store)
     return replace(given, port=_port(settings, given.command, container))
 
 
@@ -103,25 +120,28 @@ def _cards(way: str, cards: Sequence[str]) -> list[str]:
     }[way]
 
 
-def from_image(settings: Mapping[str, Any], image: Inspection, patch_env: Mapping[str, str]) -> Launch:
+def from_image(
+    settings: ServiceSettings, where: ContainerSettings, image: Inspection, patch_env: Mapping[str, str]
+) -> Launch:
     """`image` is empty where it is missing, which must not keep its container from being stopped."""
-    given, extra = from_settings(settings, image, patch_env), launch.words(settings, "container_options")
+    given = from_settings(settings, where.container, image, patch_env)
+    extra = words(where.container_options, "container_options")
     if given.manager not in ("process", WHOLE):
         raise Refusal(f"With bi100_container_image, leave out bi100_service_manager, which is {given.manager}.")
     for word in (word for word in extra if re.fullmatch(_OURS, word)):
         raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
-    way, cards = settings["container_cards"], settings["container_card_ids"]
+    way, cards = where.container_cards, where.container_card_ids
     if way == "privileged" and cards != ["all"]:
         raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")
     command = without_key(given.command or own_command(image), {})["command"]
     inner = Flags(command).number("--port", 8000)
-    port, network = settings["service_port"] or inner, settings["container_network"]
-    ports = settings["container_ports"] or [f"{port}:{inner}"]
-    where = {
+    port, network = settings.service_port or inner, where.container_network
+    ports = where.container_ports or [f"{port}:{inner}"]
+    made = {
         **given.container,
-        "image": image.get("Id", settings["container_image"]),
+        "image": image.get("Id", where.container_image),
         "command": command,
-        "options": [*_cards(way, cards), *(f"--volume={each}" for each in settings["container_volumes"]), *extra],
+        "options": [*_cards(way, cards), *(f"--volume={each}" for each in where.container_volumes), *extra],
         "network": [f"--network={network}", *(f"--publish={each}" for each in ports if network != "host")],
     }
-    return replace(given, manager=IMAGE, port=port, container=where)
+    return replace(given, manager=IMAGE, port=port, container=made)

@@ -13,10 +13,10 @@ from typing import Any, Iterable, Mapping, Sequence
 from ..._base import procs
 from ..._base.disk import File
 from ..._base.errors import Failure, Refusal
-from ..._base.machine import Context, Machine
+from ..._base.machine import Context, Machine, answer, last_words
 from ..._base.store import Store
 from . import files
-from .engine import Engine, Inspection, is_running, last_words, options_like
+from .engine import Engine, Inspection, is_running, options_like
 from .files import TOMBSTONE, Sight
 
 _CHILD = "BI100_CHILD"  # in the environment of what we run, because ending the engine's client doesn't end that
@@ -83,13 +83,10 @@ class Image(Machine):
 
     def _answer(self, script: str, context: Context, request: Mapping[str, Any]) -> Any:
         done = self.run([self.python, "-I", "-B", "-c", script], context, json.dumps(request).encode(), timeout=600)
-        _, marker, line = done.stdout.rpartition(b"\nBI100 ")
-        if not marker or done.returncode:
-            raise Refusal(f"{self.title} can't run {self.python}: {last_words(done)}")
-        answer = json.loads(line)
-        if "error" in answer:
-            raise OSError(*answer["error"])
-        return answer["result"]
+        said = answer(done, f"{self.title} can't run {self.python}")
+        if "error" in said:
+            raise OSError(*said["error"])
+        return said["result"]
 
     def ask(self, **request: object) -> Any:
         """The options are those of `serve` in container_files."""
@@ -117,6 +114,9 @@ class Image(Machine):
 
     def tidy(self, paths: Iterable[str]) -> None:
         """Nothing is ever staged in an image."""
+
+    def check_writable(self, paths: Iterable[str]) -> None:
+        """What a container of ours writes is mounted from the host."""
 
 
 class Container(Image):

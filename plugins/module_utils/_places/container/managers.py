@@ -6,20 +6,24 @@ import contextlib
 import os
 import subprocess
 import time
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Callable, Mapping, Sequence, cast
 
 from ..._base import procs
 from ..._base.errors import Failure, Refusal
 from ..._base.machine import Machine
 from ..._base.names import RUNTIME
-from ..._serving.launch import Launch
-from ..._serving.managers.process import LOG_BYTES, Commands, Manager
-from .engine import Inspection, is_running, labels
+from ..._base.store import Store
+from ..._serving.launch import IMAGE, WHOLE, Launch
+from ..._serving.managers.commands import Commands
+from ..._serving.managers.manager import LOG_BYTES, Manager, Unmanaged
+from ..._serving.releases import Releases
+from .engine import Engine, Inspection, is_running, labels
 from .launches import names_engine, own_command
-from .machines import Container
-from .place import LAUNCH_LABEL, Contained
+from .machines import Container, Image
 
+LAUNCH_LABEL = "bi100.fleet.launch"
 _SERVER_LABEL = "bi100.fleet.server"
 _STOP_GRACE = 120  # seconds for the engine, beyond those that the server gets
 # Sends a command's output to a file in the container, where there may be no shell.
@@ -49,17 +53,35 @@ def runs_itself(container: Inspection, server: procs.Process) -> bool:
     return False
 
 
-class InContainer(Manager):
-    def __init__(self, contained: Contained, launch: Launch, folder: Path) -> None:
-        self.contained, self.engine, self.name = contained, contained.engine, contained.name
+@dataclass(frozen=True)
+class Slot:
+    """A container's name on an engine. `machine` is what should run under that name, which may be missing."""
+
+    engine: Engine
+    name: str
+    runtime: Path
+    machine: Callable[[], Image]
+
+    def container(self) -> Inspection:
+        """The one that has the name now, or nothing."""
+        return self.engine.inspect("container", self.name)
+
+
+class Contained(Manager):
+    def __init__(self, slot: Slot, launch: Launch, folder: Path) -> None:
+        self.slot, self.engine, self.name = slot, slot.engine, slot.name
         super().__init__(Machine(), launch, folder)  # the host: a missing image must not keep a server from stopping
 
+    def found_launch(self, server: procs.Process) -> Launch:
+        where = {**self.launch.container, "id": self.slot.container()["Id"]}
+        return replace(super().found_launch(server), container=where)
+
     def _inside(self, server: procs.Process) -> bool:
-        return is_running(self.contained.container()) and holds(self.contained.container(), server)
+        return is_running(self.slot.container()) and holds(self.slot.container(), server)
 
     def _park(self) -> str:
         """Free the name, and keep the container that had it. Returns its id."""
-        container = self.contained.container()
+        container = self.slot.container()
         if container:
             self.engine.call(
                 "rename", container["Id"], self._parked(labels(container).get(LAUNCH_LABEL) or container["Id"])
@@ -73,9 +95,8 @@ class InContainer(Manager):
 
     def _wake(self) -> Container:
         """Start the site's own container, first giving it back its name if one of ours has taken that."""
-        machine = self.contained.machine
-        assert isinstance(machine, Container)
-        if self.contained.container().get("Id") != machine.id:
+        machine = cast(Container, self.slot.machine())
+        if self.slot.container().get("Id") != machine.id:
             self._park()
             self.engine.call("rename", machine.id, self.name)
             if self.launch.container.get("restart") == "always":
@@ -87,14 +108,16 @@ class InContainer(Manager):
         return machine
 
 
-class Whole(InContainer):
+class Whole(Contained):
     """The server is the container's own command."""
 
     def check(self) -> None:
-        if self.contained.container().get("HostConfig", {}).get("AutoRemove"):
+        if self.slot.container().get("HostConfig", {}).get("AutoRemove"):
             raise Refusal(f"The container {self.name} was run with --rm, so stopping it would remove it. Recreate it.")
-        if isinstance(self.contained.machine, Container):
-            self.contained.machine.check_writable([f"{RUNTIME}/verdicts"])
+        self.slot.machine().check_writable([f"{RUNTIME}/verdicts"])
+
+    def found_launch(self, server: procs.Process) -> Launch:
+        return self.launch if runs_itself(self.slot.container(), server) else super().found_launch(server)
 
     def owns(self, server: procs.Process) -> bool:
         return self._inside(server)
@@ -109,10 +132,10 @@ class Whole(InContainer):
         """
         deadline = time.monotonic() + timeout + _STOP_GRACE
         self.engine.forget()
-        while before := self.contained.container():
+        while before := self.slot.container():
             done = self.engine.attempt("stop", "-t", str(int(timeout)), self.name, timeout=timeout + _STOP_GRACE)
             self.engine.forget()
-            after = self.contained.container()
+            after = self.slot.container()
             if after and after["RestartCount"] == before["RestartCount"]:
                 if done.returncode:
                     raise self.engine.failure("stop", done)
@@ -125,7 +148,7 @@ class Whole(InContainer):
 
     def running(self) -> bool:
         self.engine.forget()
-        return is_running(self.contained.container()) and not self.contained.container().get("RestartCount")
+        return is_running(self.slot.container()) and not self.slot.container().get("RestartCount")
 
     def log_position(self) -> str:
         return f"{time.time():.6f}"
@@ -137,15 +160,15 @@ class Whole(InContainer):
         )
 
 
-class FromImage(Whole):
+class Created(Whole):
     """A container of ours. The one before it is kept, stopped and renamed, so that a rollback only starts it again."""
 
     def owns(self, server: procs.Process) -> bool:
-        return self._inside(server) and LAUNCH_LABEL in labels(self.contained.container())
+        return self._inside(server) and LAUNCH_LABEL in labels(self.slot.container())
 
     def start(self) -> None:
         identity = self.launch.identity()
-        if labels(self.contained.container()).get(LAUNCH_LABEL) != identity:
+        if labels(self.slot.container()).get(LAUNCH_LABEL) != identity:
             if not self.engine.inspect("container", self._parked(identity)):
                 self._create(identity)
             previous = self._park()
@@ -155,11 +178,11 @@ class FromImage(Whole):
 
     def _create(self, identity: str) -> None:
         where, command = self.launch.container, self.launch.command
-        options, env = self.contained.machine.as_options(self.launch.context())
+        options, env = self.slot.machine().as_options(self.launch.context())
         ours = [
             *(f"--name={self._parked(identity)}", "--restart=unless-stopped"),
             *(f"--label={LAUNCH_LABEL}={identity}", f"--label={_SERVER_LABEL}={self.name}"),
-            f"--volume={self.contained.node.store.folder / 'runtime'}:{RUNTIME}:z",
+            f"--volume={self.slot.runtime}:{RUNTIME}:z",
             *(f"--entrypoint={program}" for program in command[:1]),
         ]
         self.engine.call(
@@ -168,33 +191,33 @@ class FromImage(Whole):
 
     def _prune(self, previous: str, identity: str) -> None:
         """Remove our older containers, but never the last that passed smoke. Their images stay."""
-        good = self.contained.node.releases.last_good().get("launch")
-        kept = {identity, good and Launch(**good).identity()}
+        good = Releases.read(Store(self.folder)).last_good
+        kept = {identity, good and good.launch and good.launch.identity()}
         ours = self.engine.call("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={_SERVER_LABEL}={self.name}")
         for each in ours.split():
             if each != previous and labels(self.engine.inspect("container", each)).get(LAUNCH_LABEL) not in kept:
                 self.engine.attempt("rm", each)
 
 
-class Exec(InContainer):
+class Exec(Contained):
     """The server's command, run by `exec` in a container that goes on without it."""
 
     def _log(self) -> str:
         return f"{RUNTIME}/logs/{self.folder.name}.log"
 
     def _logged(self, command: Sequence[str]) -> list[str]:
-        return [self.contained.machine.python, "-I", "-c", _LOGGED, self._log(), *command]
+        return [self.slot.machine().python, "-I", "-c", _LOGGED, self._log(), *command]
 
     def start(self) -> None:
         machine = self._wake()
-        options, env = machine.as_options(self.launch.context(**dict([self.marker])))
+        options, env = machine.as_options(self.marked())
         self.engine.call("exec", "--detach", *options, machine.id, *self._logged(self.launch.command), env=env)
         deadline = time.monotonic() + 5  # the client may return before the process exists
         while not self.running() and time.monotonic() < deadline:
             time.sleep(0.1)
 
     def _read_log(self, position: int) -> Any:
-        return self.contained.machine.ask(log=self.launch.log or self._log(), position=position)
+        return self.slot.machine().ask(log=self.launch.log or self._log(), position=position)
 
     def log_position(self) -> str:
         return str(self._read_log(-1)["size"])
@@ -208,9 +231,22 @@ class SiteCommands(Exec, Commands):
 
     def start(self) -> None:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        context = self.launch.context(**dict([self.marker]))
+        context = self.marked()
         self._starter = self._wake().spawn(self._logged(self.launch.start_command), context, **quiet)
 
     def stop(self, timeout: float) -> None:
-        if is_running(self.contained.container()):
-            self.contained.machine.run(self.launch.stop_command, self.launch.context(), timeout=timeout)
+        if is_running(self.slot.container()):
+            self.slot.machine().run(self.launch.stop_command, self.launch.context(), timeout=timeout)
+
+
+class LeftAlone(Unmanaged, Exec):
+    """A server that the site runs, whose log is in the container."""
+
+
+KINDS: Mapping[str, type[Contained]] = {
+    WHOLE: Whole,
+    IMAGE: Created,
+    "process": Exec,
+    "commands": SiteCommands,
+    "none": LeftAlone,
+}

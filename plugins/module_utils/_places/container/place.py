@@ -1,90 +1,98 @@
-"""A node whose engine is in a container: which container or image a step works on, and how."""
+"""A server in a container: the site's own, which is patched in place, or one of ours from a baked image."""
 
 from __future__ import annotations
 
 import os
 from functools import cached_property
-from typing import Any, Mapping
+from pathlib import Path
+from typing import Mapping
 
 from ..._base.errors import Refusal
 from ..._base.names import checked_name
-from ..._patching.patcher import Patcher
-from ..._serving import launch
+from ..._base.settings import Settings
+from ..._patching.patcher import Patcher, Plan
+from ..._probing.verdicts import Runtime
 from ..._serving.launch import IMAGE, WHOLE, Launch
-from ..._steps.node import Node
+from ..._serving.service import RunningRecord, Service
+from ..._serving.settings import words
+from ..place import Place
 from . import launches
-from .engine import Engine, Inspection, labels
+from .engine import Engine, labels
+from .launches import ContainerSettings
 from .machines import Container, Image
+from .managers import LAUNCH_LABEL, Slot
 from .patcher import Baked, InPlace
+from .runtime import Inside, Mounted
+from .service import ContainerService
 
-LAUNCH_LABEL = "bi100.fleet.launch"
 
+class InContainer(Place):
+    """`kept` is the launch to work on, where that isn't the declared one."""
 
-class Contained:
-    def __init__(self, node: Node) -> None:
-        self.node, self.settings = node, node.settings
-        self.name = checked_name("container", node.settings["container"])
-        self.engine = Engine(launch.words(node.settings, "container_engine"))
+    def __init__(self, settings: Settings, folder: Path, kept: Launch | None = None) -> None:
+        self.given, self.where, self.kept = (settings, folder), settings.read(ContainerSettings), kept
+        self.name = checked_name("container", self.where.container)
+        self.engine = Engine(words(self.where.container_engine, "container_engine"))
+        super().__init__(settings, folder / "containers" / self.name)
 
-    def container(self) -> Inspection:
-        """The one that has the name now, or nothing."""
-        return self.engine.inspect("container", self.name)
+    @property
+    def wanted(self) -> Launch:
+        return self.kept or self.declared
+
+    @cached_property
+    def machine(self) -> Container:
+        where = self.wanted.container
+        found = "id" in where and self.engine.inspect("container", where["id"])
+        found = found or self.engine.require("container", self.name)
+        return Container(self.engine, found, self.settings.python, self.store)
+
+    def launch(self, patch_env: Mapping[str, str]) -> Launch:
+        if self.where.container_image:
+            image = self.engine.inspect("image", self.where.container_image)
+            return launches.from_image(self.settings, self.where, image, patch_env)
+        container = self.engine.require("container", self.name)
+        return launches.in_place(self.settings, self.name, container, self.server_store, patch_env)
 
     def _whole(self) -> Launch:
-        container = self.engine.require("container", self.name)
-        return launches.whole(self.settings, container, self.node.server_store.load("stopped"))
-
-    def declared(self, patch_env: Mapping[str, str]) -> Launch:
-        if self.settings["container_image"]:
-            image = self.engine.inspect("image", self.settings["container_image"])
-            return launches.from_image(self.settings, image, patch_env)
-        container = self.engine.require("container", self.name)
-        return launches.in_place(self.settings, container, self.node.server_store.load("stopped"), patch_env)
+        return launches.whole(self.settings, self.name, self.engine.require("container", self.name), self.server_store)
 
     def restored(self, kept: Launch) -> Launch:
-        """A kept launch, unless it is that of a container which has been recreated since."""
         gone = kept.manager == WHOLE and not self.engine.inspect("container", kept.container["id"])
-        if gone and self.settings["container_image"]:
+        if gone and self.where.container_image:
             raise Refusal(f"The container that served then, {kept.container['id'][:12]}, has been removed.")
         return self._whole() if gone else kept
 
-    def running(self) -> Launch | None:
-        """The launch of the container that has the name, where the inventory may name another image."""
-        if not (self.settings["container_image"] and self.container()):
+    def of(self, launch: Launch) -> Place:
+        return (FromImage if launch.manager == IMAGE else InContainer)(*self.given, launch)
+
+    def as_it_runs(self) -> Launch | None:
+        container = self.where.container_image and self.engine.inspect("container", self.name)
+        if not container:
             return None
-        recorded = self.node.server_store.load("running").get("launch")
-        ours = recorded and Launch(**recorded).identity() == labels(self.container()).get(LAUNCH_LABEL)
-        return Launch(**recorded) if recorded and ours else self._whole()
-
-    @cached_property
-    def _wanted(self) -> Launch:
-        return self.node.kept or self.node.declared
-
-    @cached_property
-    def machine(self) -> Image:
-        where, python = self._wanted.container, self.settings["python"]
-        if self._wanted.manager == IMAGE:
-            image = self.engine.require("image", where["image"])
-            _check_volumes(where)
-            title = f"The image {next(iter(image['RepoTags'] or ()), where['image'])}"
-            return Image(self.engine, image, title, python, where["options"])
-        found = "id" in where and self.engine.inspect("container", where["id"])
-        return Container(self.engine, found or self.engine.require("container", self.name), python, self.node.store)
+        recorded = RunningRecord.read(self.server_store).launch
+        return recorded if recorded and recorded.identity() == labels(container).get(LAUNCH_LABEL) else self._whole()
 
     def patcher(self) -> Patcher:
-        interpreter, folder = self._wanted.interpreter(self.settings["python"]), self.node.store.folder
-        if isinstance(self.machine, Container):
-            return InPlace(self.machine, folder, interpreter)
-        return Baked(self.machine, folder, interpreter)
+        return InPlace(self.machine, self.store.folder, self.wanted.interpreter(self.settings.python))
+
+    def runtime(self) -> Runtime:
+        return Inside(self.store.folder / "runtime", self.machine)
+
+    def service(self, launch: Launch) -> Service:
+        slot = Slot(self.engine, self.name, self.store.folder / "runtime", lambda: self.machine)
+        # Unless it was chosen, or is only where we come from, the manager `container` is our guess.
+        guessed = self.settings.service_manager != WHOLE and not self.where.container_image
+        return ContainerService(slot, self.server_store, launch, self.settings.service_address, guessed)
+
+    def install_ids(self, plan: Plan) -> list[str]:
+        return [str(self.store.folder)]  # inodes say nothing here: the containers of one image have the same ones
 
     def notes(self) -> list[str]:
-        if self._wanted.manager == IMAGE:
-            return [f"{self.machine.title} has the patches that it was baked with, whatever the inventory selects."]
         notes = [
             f"Patches in the container {self.name} are not durable: recreating it loses them, until the next run. "
             "bake.yml makes an image that keeps them."
         ]
-        if self._wanted.manager == WHOLE and (self.settings["service_command"] or self.settings["service_env"]):
+        if self.wanted.manager == WHOLE and (self.settings.service_command or self.settings.service_env):
             notes.append(
                 f"The container {self.name} starts its server itself, without bi100_service_command and "
                 "bi100_service_env. To change those, set bi100_container_image."
@@ -92,9 +100,23 @@ class Contained:
         return notes
 
 
-def _check_volumes(where: Mapping[str, Any]) -> None:
-    """Docker would make the missing folder, and start the server without its model."""
-    for option in where["options"]:
-        source = option[len("--volume=") :].partition(":")[0]
-        if option.startswith("--volume=/") and ":" in option and not os.path.exists(source):
-            raise Refusal(f"bi100_container_volumes names {source}, which this host doesn't have.")
+class FromImage(InContainer):
+    @cached_property
+    def machine(self) -> Image:  # type: ignore[override]
+        where = self.wanted.container
+        image = self.engine.require("image", where["image"])
+        for option in where["options"]:  # Docker would make a missing folder, and start the server without its model
+            source = option[len("--volume=") :].partition(":")[0]
+            if option.startswith("--volume=/") and ":" in option and not os.path.exists(source):
+                raise Refusal(f"bi100_container_volumes names {source}, which this host doesn't have.")
+        title = f"The image {next(iter(image['RepoTags'] or ()), where['image'])}"
+        return Image(self.engine, image, title, self.settings.python, where["options"])
+
+    def patcher(self) -> Patcher:
+        return Baked(self.machine, self.store.folder, self.wanted.interpreter(self.settings.python))
+
+    def runtime(self) -> Runtime:
+        return Mounted(self.store.folder / "runtime")
+
+    def notes(self) -> list[str]:
+        return [f"{self.machine.title} has the patches that it was baked with, whatever the inventory selects."]

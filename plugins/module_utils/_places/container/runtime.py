@@ -11,7 +11,7 @@ from ..._base import disk
 from ..._base.disk import File
 from ..._base.names import RUNTIME, STATE
 from ..._probing.verdicts import Runtime, of_ended_processes
-from .machines import Container, Image
+from .machines import Container
 
 _SHARED = 0o1777  # the host doesn't know the container's users
 
@@ -54,6 +54,8 @@ class Inside(Runtime):
         shared = [f"{RUNTIME}/{name}" for name in ("marks", "evidence", "logs")]
         self.machine.make_folders({STATE: 0o755, RUNTIME: 0o755, **dict.fromkeys(shared, _SHARED)})
 
+    publish = prepare
+
     def forget(self, fingerprints: Iterable[str]) -> None:
         self._forgotten.update(fingerprints)
         super().forget(self._forgotten)
@@ -64,7 +66,3 @@ class Inside(Runtime):
             with contextlib.suppress(ValueError):
                 return [dict(json.loads(file.data)) for file in self.machine.read(paths).values() if file]
         return []
-
-
-def runtime_of(machine: Image, folder: Path) -> Runtime:
-    return Inside(folder, machine) if isinstance(machine, Container) else Mounted(folder)

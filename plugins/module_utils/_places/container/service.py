@@ -6,35 +6,31 @@ import ipaddress
 import os
 import socket
 import time
-from dataclasses import asdict, replace
 
 from ..._base import procs
 from ..._base.errors import Refusal
-from ..._base.machine import Machine
 from ..._base.store import Store
 from ..._serving import ports
 from ..._serving.launch import IMAGE, WHOLE, Launch
-from ..._serving.managers.process import Manager
+from ..._serving.managers import kinds
 from ..._serving.service import Running, Service, describe
 from .engine import Inspection, is_running, labels, published
 from .launches import names_engine
-from .managers import Exec, FromImage, SiteCommands, Whole, holds, runs_itself
-from .place import LAUNCH_LABEL, Contained
-
-_MANAGERS = {WHOLE: Whole, IMAGE: FromImage, "commands": SiteCommands}
+from .managers import KINDS, LAUNCH_LABEL, Slot, holds, runs_itself
 
 
 class ContainerService(Service):
-    def __init__(self, contained: Contained, store: Store, launch: Launch, address: str) -> None:
-        self.contained, self.name = contained, contained.name
-        super().__init__(Machine(), store, launch, address)
+    """`guessed` is true where nobody has said that the server is the container's own command."""
 
-    def _manager(self, launch: Launch) -> Manager:
-        return _MANAGERS.get(launch.manager, Exec)(self.contained, launch, self.store.folder)
+    def __init__(self, slot: Slot, store: Store, launch: Launch, address: str, guessed: bool) -> None:
+        self.slot, self.name, self.guessed = slot, slot.name, guessed
+        super().__init__(
+            lambda each: kinds.named(each.manager, KINDS)(slot, each, store.folder), store, launch, address
+        )
 
     def _own_network(self) -> str:
         """The container's folder in /proc, if it runs with a network of its own."""
-        container = self.contained.container()
+        container = self.slot.container()
         if not is_running(container):
             return ""
         folder = f"/proc/{container['State']['Pid']}"
@@ -49,7 +45,7 @@ class ContainerService(Service):
 
     def holder(self, port: int) -> procs.Process | None:
         """On the host, a published port is held by the engine's proxy, or by no process at all."""
-        network, inner = self._own_network(), published(self.contained.container()).get(port)
+        network, inner = self._own_network(), published(self.slot.container()).get(port)
         if network and (inner or not self._on_loopback()):
             return ports.listener(self.address, inner or port, network)
         return super().holder(port)
@@ -58,7 +54,7 @@ class ContainerService(Service):
         return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback
 
     def _wait_for_port(self) -> None:
-        network, inner = self._own_network(), published(self.contained.container()).get(self.launch.port)
+        network, inner = self._own_network(), published(self.slot.container()).get(self.launch.port)
         if not network and not inner:
             super()._wait_for_port()
         # A container that went on running has closed connections of its own, which we can only wait out.
@@ -66,14 +62,8 @@ class ContainerService(Service):
         while network and any(ports.sockets(inner or self.launch.port, network)) and time.monotonic() < deadline:
             time.sleep(0.25)
 
-    def found_launch(self, server: procs.Process) -> Launch:
-        container = self.contained.container()
-        if self.launch.manager in (WHOLE, IMAGE) and runs_itself(container, server):
-            return self.launch
-        return replace(super().found_launch(server), container={**self.launch.container, "id": container["Id"]})
-
     def check_may_stop(self, running: Running, take_over: bool) -> None:
-        container, server, manager = self.contained.container(), running.process, self.launch.manager
+        container, server, manager = self.slot.container(), running.process, self.launch.manager
         if server and not (container and holds(container, server)):
             raise Refusal(
                 f"Port {self.launch.port} is held by process {server.pid} ({describe(server)}), which is not in the "
@@ -91,8 +81,7 @@ class ContainerService(Service):
                 f"The container {self.name} has a network of its own, and publishes nothing on port "
                 f"{self.launch.port} of the host. Check bi100_service_port and bi100_service_address."
             )
-        chosen = self.contained.settings["service_manager"] == WHOLE or self.contained.node.pinned
-        if manager == WHOLE and not chosen and _started_by_hand(container, server):
+        if manager == WHOLE and self.guessed and _started_by_hand(container, server):
             raise Refusal(
                 f"The server in the container {self.name} was started by hand, so restarting the container wouldn't "
                 "bring it back. Set bi100_service_command."
@@ -104,7 +93,7 @@ class ContainerService(Service):
     def stop(self, timeout: float) -> bool:
         if self.launch.manager == WHOLE:
             self.manager.check()
-            self.store.save("stopped", asdict(self.launch))
+            self.store.save("stopped", self.launch.dump())
         return super().stop(timeout)
 
 

@@ -12,7 +12,7 @@ from typing import Mapping
 from ..._base import disk, procs
 from ..._base.errors import Failure, Refusal
 from ..launch import Launch
-from .process import Manager
+from .manager import Manager
 
 UNITS = Path("/etc/systemd/system")
 HEADER = "# Written by bi100.fleet, which replaces it at each start."
@@ -86,7 +86,7 @@ class Unit(Manager):
 
     def start(self) -> None:
         env_path = self.folder / "environment"  # only root reads it, unlike the unit
-        disk.save(env_path, environment_file({**self.launch.env, **dict([self.marker])}).encode())
+        disk.save(env_path, environment_file(self.marked().env).encode())
         self._install(service_section(self.launch, env_path))
         _call("systemctl", "daemon-reload")
         subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
@@ -116,6 +116,8 @@ class Unit(Manager):
 
 
 class DropIn(Unit):
+    the_sites_own = True
+
     def _check_unit(self) -> None:
         if self._show("LoadState") != "loaded":
             raise Refusal(f"systemd has no unit {self.launch.unit}. Set bi100_service_unit to the site's own.")

@@ -1,0 +1,33 @@
+"""What the controller sends a module: the `bi100_` variables without that prefix, and what the action adds to them."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Mapping, TypeVar
+
+Record = TypeVar("Record")
+
+
+def fill(record: type[Record], values: Mapping[str, Any]) -> Record:
+    """A dataclass from those of the values that it has fields for."""
+    names = (each.name for each in dataclasses.fields(record))  # type: ignore[arg-type]
+    return record(**{name: values[name] for name in names if name in values})
+
+
+class Settings:
+    """Each part reads its own record. A test holds those named `...Settings` against the roles' argument specs."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def read(self, record: type[Record]) -> Record:
+        return fill(record, self._values)
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """What every action adds: the inventory's name for the host, the run, and whether that holds the host's lock."""
+
+    name: str
+    run: str
+    locked: bool

@@ -1,0 +1,66 @@
+"""Where a server runs. The steps act through this, and never ask which kind they have."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Mapping
+from urllib.parse import quote
+
+from .._base.machine import Machine
+from .._base.settings import Call, Settings
+from .._base.store import Store
+from .._patching.patcher import Patcher, Plan
+from .._probing.verdicts import Runtime
+from .._serving.launch import Launch
+from .._serving.service import Service
+from .._serving.settings import ServiceSettings
+
+
+class Place(ABC):
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self.settings, self.store = settings.read(ServiceSettings), Store(folder)
+        # Servers that share an install share its manifest, and each has this folder to itself.
+        self.server_store = Store(folder / "servers" / quote(settings.read(Call).name, safe=""))
+
+    @cached_property
+    def declared(self) -> Launch:
+        """It needs no plan, so a server can be found and stopped whatever state its files are in."""
+        return self.launch({})
+
+    @property
+    @abstractmethod
+    def machine(self) -> Machine: ...
+
+    @abstractmethod
+    def launch(self, patch_env: Mapping[str, str]) -> Launch:
+        """As the settings have it."""
+
+    @abstractmethod
+    def patcher(self) -> Patcher: ...
+
+    @abstractmethod
+    def runtime(self) -> Runtime: ...
+
+    @abstractmethod
+    def service(self, launch: Launch) -> Service: ...
+
+    @abstractmethod
+    def install_ids(self, plan: Plan) -> list[str]:
+        """Equal for two hosts of one machine that patch the same files."""
+
+    def restored(self, kept: Launch) -> Launch:
+        """What an earlier release's launch is today."""
+        return kept
+
+    def of(self, launch: Launch) -> Place:
+        """Where such a launch runs."""
+        return self
+
+    def as_it_runs(self) -> Launch | None:
+        """The present launch, where that may be in another place than the settings name."""
+        return None
+
+    def notes(self) -> list[str]:
+        return []

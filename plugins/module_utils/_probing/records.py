@@ -1,0 +1,68 @@
+"""What probing is told, and what it keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Mapping, Sequence
+
+from .._base import procs
+from .._base.settings import fill
+from .._base.store import Store, fingerprint
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    probe_risky_kernels: bool
+    probe_again: bool
+    probe_budget: float
+    model: Mapping[str, Any]
+    compile_timeout: float
+    run_timeout: float
+    card_timeout: float
+
+    def key(self, generation: str, launch: str) -> str:
+        """Changes with whatever makes a probe's results stale. Nodes store it, so the same input keeps its hash."""
+        return fingerprint([generation, launch, self.probe_risky_kernels, self.model])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A check may add any fields of its own, so they are all kept as it sent them."""
+
+    fields: Mapping[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        return str(self.fields.get("fingerprint"))
+
+    @property
+    def verdict(self) -> str:
+        return str(self.fields["verdict"])
+
+
+@dataclass(frozen=True)
+class ProbeRecord:
+    """The last probe. `checks` are as the report shows them, and `used` has the fingerprints of all probes so far."""
+
+    key: str = ""
+    checks: Mapping[str, Any] = field(default_factory=dict)
+    used: Sequence[str] = ()
+
+    @classmethod
+    def read(cls, store: Store) -> ProbeRecord:
+        return fill(cls, store.load("probe"))
+
+    def dump(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if self.key or value}
+
+    def write(self, store: Store) -> None:
+        store.save("probe", self.dump())
+
+    def verdicts(self) -> dict[str, Verdict]:
+        return {each["fingerprint"]: Verdict(each) for check in self.checks.values() for each in check["kernels"]}
+
+
+def wedged_card(store: Store) -> str:
+    """The card that a check has found wedged since the last boot, if any."""
+    found = store.load("wedged")
+    return found["card"] if found.get("boot_id") == procs.boot_id() else ""

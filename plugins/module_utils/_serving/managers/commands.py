@@ -1,0 +1,41 @@
+"""The site's own start and stop commands."""
+
+from __future__ import annotations
+
+import subprocess
+
+from ..._base import procs
+from ..._base.errors import Failure, Refusal
+from .manager import is_engine
+from .process import Spawned
+
+
+class Commands(Spawned):
+    passes_env, the_sites_own = False, True
+    _starter: subprocess.Popen[bytes] | None = None
+    _left_a_server = False
+
+    def check(self) -> None:
+        if not (self.launch.start_command and self.launch.stop_command):
+            raise Refusal("The manager `commands` needs bi100_service_start_command and bi100_service_stop_command.")
+
+    def owns(self, server: procs.Process) -> bool:
+        return super().owns(server) or is_engine(server)
+
+    def start(self) -> None:
+        self._starter = self._spawn(self.launch.start_command)
+
+    def stop(self, timeout: float) -> None:
+        # Its status is no guide: many a stop script fails when nothing runs. What it leaves is ended afterwards.
+        self.machine.run(self.launch.stop_command, self.launch.context(), timeout=timeout)
+
+    def running(self) -> bool:
+        if not self._starter:
+            return super().running()
+        status = self._starter.poll()
+        if status:
+            raise Failure(f"bi100_service_start_command exited with status {status}.")
+        marked = super().running()
+        self._left_a_server |= marked and status == 0
+        # A server that some other supervisor starts for the command has no marker, and only the deadline tells.
+        return marked or not self._left_a_server

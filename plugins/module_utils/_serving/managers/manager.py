@@ -1,0 +1,84 @@
+"""What starts and stops a server."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..._base import procs
+from ..._base.errors import Refusal
+from ..._base.machine import Context, Machine
+from ..launch import MARKER, Launch, without_key
+
+LOG_BYTES = 4 << 20
+
+
+class Manager(ABC):
+    """`folder` is the server's own, in the node's state."""
+
+    passes_env = True  # so that a server which it starts has our API key
+    the_sites_own = False  # it starts the server that we found, too
+
+    def __init__(self, machine: Machine, launch: Launch, folder: Path) -> None:
+        self.machine, self.launch, self.folder = machine, launch, folder
+        self.marker = (MARKER, str(folder))
+        self.log_path = Path(launch.log or folder / "server.log")
+
+    def check(self) -> None:
+        """Refuse settings with which `start` could not work."""
+        if not self.launch.command:
+            raise Refusal("Set bi100_service_command, or bi100_service_manager=none on a node without a server.")
+
+    def owns(self, server: procs.Process) -> bool:
+        return server.environment().get(MARKER) == self.marker[1]
+
+    def marked(self) -> Context:
+        return self.launch.context(**dict([self.marker]))
+
+    def found_launch(self, server: procs.Process) -> Launch:
+        """How to bring back a server that we didn't start."""
+        if self.the_sites_own and self.owns(server):
+            return replace(self.launch, **as_started(server), found=True)
+        user = server.status("Uid")[0]
+        return Launch(**as_started(server), dir=server.directory(), user=user, port=self.launch.port, found=True)
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    def stop(self, timeout: float) -> None:  # noqa: B027
+        """Ask the supervisor to stop. Whatever is left is ended by its process id."""
+
+    def retire(self) -> None:  # noqa: B027
+        """Make sure that it won't start the server again, now that another manager does."""
+
+    def running(self) -> bool:
+        """Whether a server that doesn't listen yet may still come up."""
+        return bool(procs.family((), self.marker))
+
+    def log_position(self) -> str:
+        return str(self.log_path.stat().st_size if self.log_path.exists() else 0)
+
+    def log(self, position: str = "") -> str:
+        if not self.log_path.exists():
+            return ""
+        with self.log_path.open("rb") as stream:
+            stream.seek(max(int(position or 0), self.log_path.stat().st_size - LOG_BYTES))
+            return stream.read().decode(errors="replace")
+
+
+class Unmanaged(Manager):
+    def start(self) -> None:
+        raise Refusal("bi100_service_manager is none, so nothing can start a server.")
+
+
+def as_started(server: procs.Process) -> dict[str, Any]:
+    return without_key(
+        server.command(), {name: value for name, value in server.environment().items() if name != MARKER}
+    )
+
+
+def is_engine(process: procs.Process) -> bool:
+    """A guard against stopping something else that holds the port."""
+    return any(name in word for word in process.command() for name in ("vllm", "sglang"))

@@ -1,0 +1,47 @@
+"""The settings that say how a server is run."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from typing import Any, Mapping
+
+from .._base.errors import Refusal
+
+
+@dataclass(frozen=True, repr=False)
+class ServiceSettings:
+    python: str
+    env: Mapping[str, Any]
+    api_key: str | None
+    service_manager: str
+    service_command: object
+    service_env: Mapping[str, Any]
+    service_dir: str
+    service_user: str | None
+    service_port: int | None
+    service_address: str
+    service_take_over: bool
+    service_unit: str
+    service_start_command: object
+    service_stop_command: object
+    service_log: str | None
+    load_timeout: float
+    stop_timeout: float
+
+
+def words(value: Any, name: str) -> list[str]:
+    """The setting of that name, which is a list or a command line."""
+    try:
+        listed = shlex.split(value.replace("\\\n", "")) if isinstance(value, str) else [*map(text, value or ())]
+    except (ValueError, TypeError) as error:
+        raise Refusal(f"bi100_{name} is neither a list of words nor a command line: {error}.") from None
+    if any("\0" in word for word in listed):
+        raise Refusal(f"bi100_{name} holds a NUL character.")
+    return listed
+
+
+def text(value: object) -> str:
+    if isinstance(value, (dict, list)):
+        raise TypeError("it holds a list or a mapping where text belongs")
+    return str(value).lower() if isinstance(value, bool) else str(value)
