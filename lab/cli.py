@@ -5,10 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from lab import extras, models
+from lab import extras, models, trees
 from lab.cache import ROOT
 from lab.fleet import SHAPES, Lab
-from lab.node import MARKER, Node
+from lab.node import BIN, MARKER, Node
 
 MAX_NODES = 200
 EXTRAS = "also install flashinfer-python or sglang"
@@ -32,16 +32,23 @@ def flag(node: Node, name: str) -> str:
 
 def up(lab: Lab, args: argparse.Namespace) -> None:
     """Options that are left out keep the values of the lab that is there."""
-    asked = {"model": args.model and str(models.fetch(args.model)), "device": args.device, "tp": args.tp}
+    asked = {
+        "tree": args.tree and str(trees.find(args.tree)),
+        "model": args.model and str(models.fetch(args.model)),
+        "device": args.device,
+        "tp": args.tp,
+    }
     settings = {name: value for name, value in asked.items() if value}
     if lab.nodes:
         first = lab.nodes[0]
         found = {
+            "tree": first.vars.get("lab_tree"),
             "model": flag(first, "--model"),
             "device": first.vars["bi100_env"]["BI100_LAB_DEVICE"],
             "tp": int(flag(first, "--tensor-parallel-size")),
         }
-        different = [f"--{name} {found[name]}" for name in settings if settings[name] != found[name]]
+        changed = (name for name in settings if settings[name] != found[name])
+        different = [f"--{name} {found[name]}" if found[name] else f"no --{name}" for name in changed]
         if args.nodes and args.nodes < len(lab.nodes):
             different.append(f"--nodes {len(lab.nodes)}")
         if different:
@@ -71,7 +78,9 @@ def execute(lab: Lab, args: argparse.Namespace) -> None:
     node = lab[args.node]
     environment = node.environment
     del environment[MARKER]  # this is no server of the node's
-    environment["PATH"] = os.pathsep.join([str(Path(node.vars["bi100_python"]).parent), os.environ["PATH"]])
+    environment["PATH"] = os.pathsep.join(
+        [str(node.folder / BIN), str(Path(node.vars["bi100_python"]).parent), os.environ["PATH"]]
+    )
     try:
         os.execvpe(args.command[0], args.command, environment)
     except OSError as error:
@@ -83,6 +92,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("up", help="make the nodes, and start their unpatched servers")
     command.add_argument("--nodes", type=node_count, metavar="N", help="default: 3")
+    command.add_argument("--tree", metavar="DIR", help="a node's vllm folder; default: a likeness of the vendor's")
     command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
     command.add_argument("--device", choices=SHAPES, help="default: cpu")
     command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: 1")

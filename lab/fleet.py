@@ -4,13 +4,14 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from lab import models, processes
-from lab.node import MARKER, SERVED_NAME, Node, install
+from lab import models, processes, trees
+from lab.node import BIN, MARKER, SERVED_NAME, Node, add_script, install
 
 # The demo's three endings. Triton's interpreter really gives wrong numbers in bfloat16, and really is slow.
 POLICIES = {"node1": "triton", "node2": "triton"}
@@ -67,20 +68,25 @@ class Lab:
         cache_flags: Sequence[str] = CACHE_FLAGS,
         python: str = sys.executable,
         packages: str = "",
+        tree: Path | str | None = None,
+        decode_limit: int | None = None,
     ) -> Self:
         """Make the nodes that are missing, and start the servers that aren't running.
 
         `flags` come last on the command line, so they override the lab's. With `cache_flags=()`, a server never reads
         its cache in a prefill, and so answers even unpatched. `packages` is a PYTHONPATH for a `python` that
-        lacks torch and the rest.
+        lacks torch and the rest. `tree` is a real vLLM to serve in place of the likeness. `decode_limit` is where the
+        device's decode kernel fails, and also the nodes' `bi100_decode_limit`.
         """
+        package = trees.find(tree) if tree and nodes > len(self.nodes) else None
+        make = partial(_make_node, device=device, packages=packages, tree=package, decode_limit=decode_limit)
         weights = models.fetch(model) if model else models.tiny(SHAPES[device])
         for number in range(len(self.nodes) + 1, nodes + 1):
             name = f"node{number}"
             port = processes.free_port([node.port for node in self.nodes])
             options = ["--tensor-parallel-size", str(tp), *cache_flags, *flags]
             precision = dtype or (CPU_DTYPES.get(name, "float32") if device == "cpu" else "float16")
-            self._add(name, server_command(python, str(weights), port, precision, device, options), device, packages)
+            self._add(name, server_command(python, str(weights), port, precision, device, options), make)
         if start:
             self.start()
         return self
@@ -112,29 +118,35 @@ class Lab:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def _add(self, name: str, command: list[str], device: str, packages: str) -> None:
+    def _add(self, name: str, command: list[str], make: Callable[[Path, list[str]], dict[str, Any]]) -> None:
         folder = self.folder / name
         folder.mkdir(parents=True)
         try:
-            self.nodes.append(Node(name, folder, _make_node(folder, command, device, packages)))
+            self.nodes.append(Node(name, folder, make(folder, command)))
         except BaseException:
             shutil.rmtree(folder)
             raise
         self.save()
 
 
-def _make_node(folder: Path, command: list[str], device: str, packages: str) -> dict[str, Any]:
+def _make_node(
+    folder: Path, command: list[str], device: str, packages: str, tree: Path | None, decode_limit: int | None
+) -> dict[str, Any]:
     home = folder / "home"
     home.mkdir()
-    environment = {**install(folder, device), MARKER: str(folder), "HOME": str(home), "TMPDIR": str(home)}
+    environment = install(folder, device, tree, decode_limit)
+    environment |= {MARKER: str(folder), "HOME": str(home), "TMPDIR": str(home)}
     if packages:
         environment["PYTHONPATH"] += os.pathsep + packages
     if device == "cuda":  # Triton needs the driver's library and a C compiler
         inherited = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CUDA_", "TRITON_")
         environment |= {name: value for name, value in os.environ.items() if name.startswith(inherited)}
+    add_script(folder, command[0])
+    environment["PATH"] = os.pathsep.join([str(folder / BIN), environment.get("PATH", os.defpath)])
     return {
         "ansible_connection": "local",
         "ansible_python_interpreter": command[0],
+        "lab_tree": str(tree or ""),
         "bi100_python": command[0],
         "bi100_env": environment,
         "bi100_state_dir": str(folder / "state"),
@@ -142,6 +154,7 @@ def _make_node(folder: Path, command: list[str], device: str, packages: str) -> 
         "bi100_service_dir": str(home),
         "bi100_service_take_over": True,
         "bi100_prefill_policy": POLICIES.get(folder.name, "fastest"),
+        "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
         # Interpreted Triton is some 50 times slower than the fallback, which shouldn't fail a change of policy.
         **({"bi100_first_token_ratio": 1000} if device == "cpu" else {}),
     }

@@ -69,5 +69,6 @@ def variables(environment: dict[str, str], port: int) -> dict[str, Any]:
         "bi100_python": PYTHON,
         "bi100_env": environment,
         "bi100_service_command": command(port),
+        "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
         "bi100_service_dir": "/",
     }

@@ -13,16 +13,26 @@ from lab import processes, trees, virtual
 
 MARKER = "BI100_LAB_NODE"  # in the environment of whatever serves for a node, whoever started it
 SITE = "usr/local/corex/lib64/python3/dist-packages"
+BIN = "usr/local/corex/bin"
 SERVED_NAME = "llm"
 
 
-def install(root: Path, device: str = "cpu") -> dict[str, str]:
-    """Lay out the vendor's vLLM under `root` as CoreX does under /, and return the environment that runs it."""
+def install(root: Path, device: str = "cpu", tree: Path | None = None, limit: int | None = None) -> dict[str, str]:
+    """Lay out `tree` or the likeness under `root` as CoreX does under /, and return the environment that runs it."""
     corex = root / "usr/local/corex-3.2.3"
     (corex / "lib64").mkdir(parents=True)
     (corex / "lib").symlink_to("lib64")
     corex.with_name("corex").symlink_to(corex.name)
-    return virtual.install(trees.vendor(root / SITE, bytecode=True), device)
+    site = trees.real(root / SITE, tree) if tree else trees.vendor(root / SITE, bytecode=True)
+    return virtual.install(site, device, limit)
+
+
+def add_script(root: Path, python: str) -> None:
+    """The `vllm` command, as pip would write it for `python`."""
+    script = root / BIN / "vllm"
+    script.parent.mkdir()
+    script.write_text(f'#!{python}\nfrom vllm.scripts import main\n\nif __name__ == "__main__":\n    main()\n')
+    script.chmod(0o755)
 
 
 @dataclass
@@ -93,6 +103,12 @@ class Node:
         if status != 200:
             raise RuntimeError(f"{self.name} answered {status}: {answer!r}")
         return json.loads(answer)["choices"][0]
+
+    def streamed_usage(self, prompt: str | list[int], max_tokens: int) -> dict[str, int]:
+        """The token counts that end a streamed completion."""
+        body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": max_tokens, "ignore_eos": True}
+        _, events = self.request("/v1/completions", {**body, "stream": True, "stream_options": {"include_usage": True}})
+        return json.loads(events.split(b"data: ")[-2])["usage"]
 
     def request(self, path: str, body: object = None) -> tuple[int, bytes]:
         # The client closes first: a connection that the server closed would bar its port for a minute.

@@ -1,4 +1,4 @@
-"""Private vLLM 0.6.3 installs: the release, and a likeness of the vendor's build derived from it."""
+"""Private vLLM 0.6.3 installs: the release, a likeness of the vendor's build, and copies of a real tree."""
 
 from __future__ import annotations
 
@@ -9,41 +9,15 @@ import hashlib
 import re
 import shutil
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
+from lab import likeness
 from lab.cache import CACHE, cached
 from lab.releases import unpack
 
 VERSION = "0.6.3"
 VENDOR_VERSION = f"{VERSION}+corex.3.2.3"
-
-# What the vendor changed: by file, a regular expression that matches once, and its replacement.
-_VENDOR_EDITS = {
-    "triton_utils/importing.py": [(r"HAS_TRITON = find_spec[^\n]*", "HAS_TRITON = False")],
-    "triton_utils/__init__.py": [
-        (r"if HAS_TRITON:\n\n    (from .*?)    (from .*?)    (__all__)", r"\1\2\3"),
-    ],
-    "attention/ops/paged_attn.py": [
-        (r"use_v1 = \(.*?\)\)\n", "use_v1 = True\n"),
-        (r"(ops\.paged_attention_v1\(.*?alibi_slopes,\n).*?( {12}\))", r"\1\2"),
-    ],
-    "attention/backends/xformers.py": [
-        (r"from xformers import", "from ixformer.contrib.xformers import"),
-        (r"from xformers\.ops", "from ixformer.contrib.xformers.ops"),
-        (
-            r"(self\.num_queries_per_kv = [^\n]*\n)",
-            r"\1        self.head_mapping = torch.arange(num_heads) // self.num_queries_per_kv  \n",
-        ),
-        (r"(self\.kv_cache_dtype,\s+)self\.num_kv_heads,", r"\1self.head_mapping,"),
-        (r"(original_query = query)\n.*?( {8}# Set attention bias)", r"\1 \n        \n\2"),
-        (r"\n\Z", ""),
-    ],
-    "_custom_ops.py": [
-        (r"(import torch\.library\n)", r"\1from ixformer import functions as ixformer_functions\n"),
-        (r"def paged_attention_v1\(.*?\n\n\n", "paged_attention_v1 = ixformer_functions.paged_attention_v1\n\n\n"),
-        (r"torch\.ops\._C_cache_ops\.reshape_and_cache\(", "ixformer_functions.reshape_and_cache("),
-    ],
-}
 
 
 def release(dest: Path, bytecode: bool = False) -> Path:
@@ -53,8 +27,51 @@ def release(dest: Path, bytecode: bool = False) -> Path:
 
 def vendor(dest: Path, bytecode: bool = False) -> Path:
     """The same for the vendor's build. Importing it needs the stand-ins of `lab.virtual.install`."""
-    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
+    recipe = hashlib.sha256(Path(__file__).read_bytes() + Path(likeness.__file__).read_bytes()).hexdigest()[:12]
     return _copy(cached(CACHE / "trees" / f"vendor-{recipe}", _derive_vendor), dest, bytecode)
+
+
+def find(folder: Path | str) -> Path:
+    """The `vllm` package that is `folder` or lies in it. Anything but vLLM 0.6.3 is refused."""
+    given = Path(folder).resolve()
+    package = given / "vllm" if (given / "vllm").is_dir() else given
+    if not given.is_dir():
+        raise ValueError(f"{given} is not a folder. Give a copy of a node's vllm folder.")
+    for name in ("__init__.py", "_custom_ops.py", "entrypoints/openai/api_server.py", "attention/ops/paged_attn.py"):
+        if not (package / name).is_file():
+            raise ValueError(f"{given} is not vLLM {VERSION}: there is no {package / name}.")
+    _version(package)
+    return package
+
+
+def real(dest: Path, folder: Path | str) -> Path:
+    """Copy the package that `find` finds into the site folder `dest`, as pip would have installed it."""
+    package = find(folder)
+    version = _version(package)
+    shutil.copytree(package, dest / "vllm", ignore=shutil.ignore_patterns("__pycache__"))
+    metadata = dest / f"vllm-{version}.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
+    _write_record(dest, metadata / "RECORD")
+    return dest
+
+
+def _version(package: Path) -> str:
+    """What pip would say. The package's own word comes first, since the metadata beside it may be another's."""
+    sources = b"\n".join(path.read_bytes() for path in sorted(package.glob("*version.py")))
+    own = [found.decode() for found in re.findall(rb"(?m)^\W*__version__ *=[^\n'\"]*['\"](\d[\w.+]*)", sources)]
+    installed = [each.version for each in distributions(name="vllm", path=[str(package.parent)])]
+    if not own + installed:
+        raise ValueError(
+            f"{package} doesn't say that it is vLLM {VERSION}: its version.py names no version. "
+            "Copy the node's vllm-*.dist-info folder beside it."
+        )
+    version = [*own, *installed][0]
+    if not re.fullmatch(rf"{re.escape(VERSION)}(\.post\d+)?(\+.*)?", version):
+        raise ValueError(f"{package} is vLLM {version}, and the lab runs only {VERSION}.")
+    # The vendor's suffix is in the metadata only.
+    vendors = version == VERSION and b"ixformer" in (package / "_custom_ops.py").read_bytes()
+    return next((each for each in installed if each.startswith(version)), VENDOR_VERSION if vendors else version)
 
 
 def _copy(source: Path, dest: Path, bytecode: bool) -> Path:
@@ -72,19 +89,11 @@ def _copy(source: Path, dest: Path, bytecode: bool) -> Path:
 
 def _derive_vendor(site: Path) -> None:
     release(site)
-    for name, edits in _VENDOR_EDITS.items():
-        for pattern, replacement in edits:
-            _substitute(site / "vllm" / name, pattern, replacement)
+    likeness.derive(site / "vllm")
     metadata = (site / f"vllm-{VERSION}.dist-info").rename(site / f"vllm-{VENDOR_VERSION}.dist-info")
-    _substitute(metadata / "METADATA", rf"\nVersion: {VERSION}\n", f"\nVersion: {VENDOR_VERSION}\n")
+    text = (metadata / "METADATA").read_bytes()
+    (metadata / "METADATA").write_bytes(text.replace(VERSION.encode(), VENDOR_VERSION.encode(), 1))
     _write_record(site, metadata / "RECORD")
-
-
-def _substitute(path: Path, pattern: str, replacement: str) -> None:
-    text, count = re.subn(pattern, replacement, path.read_text(encoding="utf-8"), flags=re.DOTALL)
-    if count != 1:
-        raise ValueError(f"{pattern!r} matches {path} {count} times")
-    path.write_text(text, encoding="utf-8")
 
 
 def _write_record(site: Path, record: Path) -> None:

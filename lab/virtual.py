@@ -5,14 +5,18 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+# The longest sequence that the stand-in for ixformer decodes. On a CPU, it must be within a server's 2,048 tokens.
+DECODE_LIMITS = {"cpu": 1792, "cuda": 32768}
 
-def install(site: Path, device: str = "cpu") -> dict[str, str]:
+
+def install(site: Path, device: str = "cpu", decode_limit: int | None = None) -> dict[str, str]:
     """Add the device and its stand-ins beside the vLLM in `site`, and return the environment that runs it."""
     source = Path(__file__).with_name("device")
     shutil.copytree(source, site, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
     return {
         "PYTHONPATH": str(site),
         "BI100_LAB_DEVICE": device,
+        "BI100_LAB_DECODE_LIMIT": str(decode_limit or DECODE_LIMITS[device]),
         **({"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
         "VLLM_ATTENTION_BACKEND": "XFORMERS",
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 DEVICE = os.environ.get("BI100_LAB_DEVICE", "cpu")
@@ -99,19 +99,40 @@ def _launch_kernels_plainly(libentry: Any) -> None:
     libentry.libentry = lambda: lambda kernel: kernel
 
 
-@_after("vllm._custom_ops")
-def _use_pytorch_cache_ops(ops: Any) -> None:
-    from ixformer import functions
+@_instead("vllm")
+def _hide_compiled_extensions(vllm: Any, execute: Adjustment) -> None:
+    """A tree from a node may have them, built for another torch."""
+    hidden: Any = dict.fromkeys(("vllm._C", "vllm._core_C", "vllm._moe_C"))
+    sys.modules.update(hidden)
+    execute(vllm)
 
-    if not hasattr(ops, "ixformer_functions"):  # the vendor's build calls them by itself
-        ops.reshape_and_cache = functions.reshape_and_cache
-        ops.paged_attention_v1 = functions.paged_attention_v1
-        ops.paged_attention_v2 = lambda out, _sums, _maxima, _parts, *rest: functions.paged_attention_v1(out, *rest)
+
+@_instead("vllm.platforms.cuda")
+def _be_cuda_without_nvml(cuda: Any, execute: Adjustment) -> None:
+    """The vendor's build takes every machine for a CUDA one, and imports NVML's bindings without using them."""
+    if "pynvml" not in sys.modules and not PathFinder.find_spec("pynvml"):
+        sys.modules["pynvml"] = ModuleType("pynvml")
+        sys.modules["pynvml"].__file__ = ""
+    execute(cuda)
+    if DEVICE == "cpu":
+        cuda.device_id_to_physical_device_id = lambda device_id: device_id
+
+
+@_after("vllm._custom_ops")
+def _stand_in_for_compiled_operators(ops: Any) -> None:
+    """Only for the release. The vendor's build calls ixformer, and must fail where that lacks a name."""
+    if not hasattr(ops, "ixf_F"):
+        import release_operators
+
+        vars(ops).update({name: getattr(release_operators, name) for name in release_operators.__all__})
 
 
 @_after("vllm.model_executor.custom_op")
-def _use_pytorch_layers(custom_op: Any) -> None:
-    custom_op.CustomOp.dispatch_forward = lambda self: self.forward_native
+def _use_pytorch_layers_in_the_release(custom_op: Any) -> None:
+    from vllm import _custom_ops
+
+    if not hasattr(_custom_ops, "ixf_F"):
+        custom_op.CustomOp.dispatch_forward = lambda self: self.forward_native
 
 
 @_after("vllm.model_executor.models.registry")
@@ -130,6 +151,7 @@ def _select_the_gpu_executor(config: Any) -> None:
 @_after("vllm.utils")
 def _describe_the_device(utils: Any) -> None:
     utils.DeviceMemoryProfiler.current_memory_usage = lambda self: 0
+    utils.supports_custom_op = lambda: False  # as on the vendor's torch 2.1
     if DEVICE == "cpu":
         utils.is_pin_memory_available = lambda: False
         utils.cuda_device_count_stateless = lambda: CARDS
@@ -137,12 +159,14 @@ def _describe_the_device(utils: Any) -> None:
 
 @_after("vllm.distributed.parallel_state")
 def _communicate_over_gloo(state: Any) -> None:
-    def all_reduce(self: Any, tensor: Any) -> Any:
-        if self.world_size > 1:
-            state.torch.distributed.all_reduce(tensor, group=self.device_group)
-        return tensor
+    class OnCard(state.torch.Tensor):
+        """vLLM leaves a CPU's tensor to Intel's extension, and never reaches the branch that a card takes."""
 
-    state.GroupCoordinator.all_reduce = all_reduce
+        is_cpu = False
+        __torch_function__ = state.torch._C._disabled_torch_function_impl
+
+    reduce = state.GroupCoordinator._all_reduce_in_place
+    state.GroupCoordinator._all_reduce_in_place = lambda self, tensor: reduce(self, tensor.as_subclass(OnCard))
     initialise = state.GroupCoordinator.__init__
     gloo = {"torch_distributed_backend": "gloo", "use_pynccl": False, "use_custom_allreduce": False}
     state.GroupCoordinator.__init__ = lambda self, **options: initialise(self, **options | gloo)
@@ -170,7 +194,8 @@ def _run_the_worker_on_gloo(worker: Any) -> None:
     def determine_num_available_blocks(self: Any) -> tuple[int, int]:
         with mock.patch("torch.cuda.synchronize"):
             self.model_runner.profile_run()
-        return SEQUENCES_IN_CACHE * (self.model_config.max_model_len // self.cache_config.block_size + 1), 0
+        blocks = SEQUENCES_IN_CACHE * (self.model_config.max_model_len // self.cache_config.block_size + 1)
+        return blocks, min(blocks, int(self.cache_config.swap_space_bytes // self.get_cache_block_size_bytes()))
 
     worker.Worker.init_device = init_device
     worker.Worker.determine_num_available_blocks = determine_num_available_blocks

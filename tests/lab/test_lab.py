@@ -5,33 +5,21 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
-from lab import models
+from lab import models, processes
 from lab.cache import ROOT
 from lab.fleet import SHAPES, Lab
+from tests.support.answers import reference
 
 PROMPT = [3 + (7 * index * index + index) % 90 for index in range(150)]  # three chunks
 
 
 def enable_triton(node):
     (node.site / "vllm/triton_utils/importing.py").write_text("HAS_TRITON = True\n")
-
-
-def reference(model, prompt, steps=4):
-    """The log-probabilities of the greedy continuation, by `transformers`."""
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    network = AutoModelForCausalLM.from_pretrained(model, torch_dtype=torch.float32)
-    tokens, logprobs = list(prompt), []
-    for _ in range(steps):
-        best = network(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).max(-1)
-        tokens.append(best.indices.item())
-        logprobs.append(best.values.item())
-    return logprobs
 
 
 def served(node, prompt):
@@ -54,15 +42,32 @@ def test_the_tiny_model_depends_on_distant_context():
     assert reference(model, other_first_block) != pytest.approx(reference(model, PROMPT), abs=0.1)
 
 
-@pytest.mark.parametrize("tp", [1, 2])
-def test_triton_prefill_matches_transformers_and_listens_on_loopback(tmp_path, tp):
-    with Lab(tmp_path).up(nodes=1, start=False, tp=tp) as lab:
+def test_one_rank_matches_transformers_and_miscounts_a_stream(tmp_path):
+    with Lab(tmp_path).up(nodes=1, start=False) as lab:
         node = lab["node1"]
         enable_triton(node)
         lab.start()
         assert served(node, PROMPT) == pytest.approx(reference(models.tiny(SHAPES["cpu"]), PROMPT), abs=1e-3)
+        assert node.streamed_usage([5] * 300, 4)["completion_tokens"] == 1204
+    assert not node.pids()
+
+
+def test_two_ranks_listen_on_loopback_and_hang_on_a_second_chunk(tmp_path):
+    with Lab(tmp_path).up(nodes=1, start=False, tp=2) as lab:
+        node = lab["node1"]
+        enable_triton(node)
+        lab.start()
+        assert served(node, PROMPT[:60]) == pytest.approx(reference(models.tiny(SHAPES["cpu"]), PROMPT[:60]), abs=1e-3)
         sockets = [socket for pid in node.pids() for socket in psutil.Process(pid).net_connections()]
         assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+        with closing(http.client.HTTPConnection("127.0.0.1", node.port)) as unanswered:
+            body = json.dumps({"model": "llm", "prompt": PROMPT[::-1]})
+            unanswered.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
+            fault = "TypeError: 'NoneType' object is not iterable"
+            processes.wait_until(lambda: fault in node.log.read_text(), "rank 1 to raise", 300)
+            assert "in _apply_logits_processors" in node.log.read_text()
+            assert node.healthy()
     assert not node.pids()
 
 
@@ -82,6 +87,8 @@ def test_up_exec_and_down(run, tmp_path):
     assert run("scripts/lab", "up").returncode == 0
     assert node.pids() == pids
     assert "scripts/lab down" in run("scripts/lab", "up", "--tp", "2").stderr
+    assert "has no --tree" in run("scripts/lab", "up", "--tree", node.site).stderr
+    assert f"{tmp_path} is not vLLM 0.6.3" in run("scripts/lab", "up", "--tree", tmp_path).stderr
 
     inventory = json.loads(run(sys.executable, "-m", "ansible", "inventory", "--list").stdout)
     assert inventory["inference"]["hosts"] == ["node1"]

@@ -1,1 +1,3 @@
-"""A stand-in for the parts of ixformer that the lab calls. The real one is not public."""
+"""A stand-in for the part of ixformer 0.4.0 that vLLM's dense models call. It has no name that the real one lacks."""
+
+from .functions import *  # noqa: F403

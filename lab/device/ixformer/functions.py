@@ -1,44 +1,103 @@
-"""vLLM's two compiled operators on the paged cache, in PyTorch.
+"""ixformer's operators in PyTorch, with the names and parameters that operators have listed from a BI-V100."""
 
-Keys are [blocks, kv_heads, head / x, block, x], and values [blocks, kv_heads, head, block].
-"""
+import os
 
+import paged_cache
 import torch
 from torch import Tensor
 
+__all__ = [
+    "fused_add_rms_norm",
+    "gelu_and_mul",
+    "linear",
+    "rms_norm",
+    "silu_and_mul",
+    "vllm_cache_ops_reshape_and_cache",
+    "vllm_copy_cache",
+    "vllm_rotary_embedding_neox",
+    "vllm_single_query_cached_kv_attention",
+    "vllm_swap_blocks",
+]
 
-def reshape_and_cache(
-    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slots: Tensor, cache_dtype: str, *_scales: float
+
+def _into(output: Tensor | None, result: Tensor) -> Tensor:
+    return result if output is None else output.copy_(result)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, output: Tensor | None = None) -> Tensor:
+    return _into(output, torch.nn.functional.linear(input, weight, bias))
+
+
+def silu_and_mul(input: Tensor, output: Tensor | None = None) -> Tensor:
+    gate, up = input.chunk(2, -1)
+    return _into(output, torch.nn.functional.silu(gate) * up)
+
+
+def gelu_and_mul(input: Tensor, output: Tensor | None = None) -> Tensor:
+    gate, up = input.chunk(2, -1)
+    return _into(output, torch.nn.functional.gelu(gate) * up)
+
+
+def rms_norm(input: Tensor, weight: Tensor, output: Tensor | None = None, eps: float = 1e-6) -> Tensor:
+    wide = input.float()
+    return _into(output, (wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()).to(input.dtype) * weight)
+
+
+def fused_add_rms_norm(input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-5) -> None:
+    rms_norm(residual.add_(input), weight, input, eps)
+
+
+def vllm_rotary_embedding_neox(
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool = True
 ) -> None:
-    if cache_dtype != "auto":
-        raise NotImplementedError(f"the virtual device has no {cache_dtype} cache")
+    cos, sin = cos_sin_cache[positions].unsqueeze(-2).chunk(2, -1)
+    for tensor in (query, key):
+        turned = tensor.view(*positions.shape, -1, head_size)[..., : cos_sin_cache.shape[-1]]
+        x, y = turned.chunk(2, -1) if is_neox_style else (turned[..., ::2], turned[..., 1::2])
+        x[:], y[:] = x * cos - y * sin, y * cos + x * sin
+
+
+def vllm_cache_ops_reshape_and_cache(
+    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_mapping: Tensor
+) -> None:
+    if key_cache.dtype != key.dtype:
+        raise NotImplementedError(f"the virtual device has no cache of {key_cache.dtype} for keys of {key.dtype}")
     _, kv_heads, groups, block_size, x = key_cache.shape
-    used = slots >= 0
-    blocks, offsets = slots[used] // block_size, slots[used] % block_size
+    used = slot_mapping >= 0
+    slots = slot_mapping[used].long()
+    blocks, offsets = slots // block_size, slots % block_size
     key_cache[blocks, :, :, offsets] = key[used].reshape(-1, kv_heads, groups, x)
     value_cache[blocks, :, :, offsets] = value[used]
 
 
-def paged_attention_v1(
-    out: Tensor,
+def vllm_single_query_cached_kv_attention(
+    output: Tensor,
     query: Tensor,
     key_cache: Tensor,
     value_cache: Tensor,
-    _kv_heads_or_mapping: object,
+    head_mapping: Tensor,
     scale: float,
     block_tables: Tensor,
-    lengths: Tensor,
+    context_lens: Tensor,
     block_size: int,
-    _max_length: int,
-    alibi_slopes: Tensor | None,
-    *_release_only: object,
+    max_context_len: int,
+    alibi_slopes: Tensor | None = None,
 ) -> None:
-    _, kv_heads, head_size, _ = value_cache.shape
-    for row, length in enumerate(lengths.tolist()):
-        blocks = block_tables[row, : -(-length // block_size)].long()
-        keys = key_cache[blocks].permute(1, 0, 3, 2, 4).reshape(kv_heads, -1, head_size)[:, :length].float()
-        values = value_cache[blocks].permute(1, 0, 3, 2).reshape(kv_heads, -1, head_size)[:, :length].float()
-        scores = query[row].reshape(kv_heads, -1, head_size).float() @ keys.transpose(1, 2) * scale
-        if alibi_slopes is not None:
-            scores += alibi_slopes.to(out.device).view(kv_heads, -1, 1) * torch.arange(1 - length, 1, device=out.device)
-        out[row] = (scores.softmax(-1) @ values).flatten(0, 1)
+    """V1 decode. Where the card is said to hang, this raises."""
+    if not isinstance(head_mapping, Tensor):
+        raise TypeError(f"head_mapping must be a tensor with the KV head of each query head, not {head_mapping!r}")
+    longest, limit = max(max_context_len, *context_lens.tolist()), int(os.environ["BI100_LAB_DECODE_LIMIT"])
+    if longest > limit:
+        raise RuntimeError(f"V1 decode of {longest} tokens would hang: the virtual device's limit is {limit}")
+    paged_cache.decode(output, query, key_cache, value_cache, scale, block_tables, context_lens, alibi_slopes)
+
+
+def vllm_copy_cache(key_caches: list[Tensor], value_caches: list[Tensor], block_mapping: dict[int, list[int]]) -> None:
+    for cache in (*key_caches, *value_caches):
+        for source, destinations in block_mapping.items():
+            cache[destinations] = cache[source].clone()
+
+
+def vllm_swap_blocks(src: Tensor, dst: Tensor, mapping: dict[int, int]) -> None:
+    for source, destination in mapping.items():
+        dst[destination].copy_(src[source])

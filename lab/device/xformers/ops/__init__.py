@@ -1,12 +1,21 @@
 """The one operator of xformers that vLLM calls."""
 
+from __future__ import annotations
+
 import torch
 
+from . import fmha
 from .fmha.attn_bias import AttentionBias
 
 
 def memory_efficient_attention_forward(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_bias: AttentionBias, p: float, scale: float
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_bias: AttentionBias,
+    p: float,
+    scale: float,
+    op: fmha.flash.FwOp | None = None,
 ) -> torch.Tensor:
     """Takes [1, tokens, heads, size], where the heads may be in two dimensions and the keys may have fewer."""
     q, k, v = (tensor[0].flatten(1, -2).transpose(0, 1).float() for tensor in (query, key, value))

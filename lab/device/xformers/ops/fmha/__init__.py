@@ -1,1 +1,3 @@
-"""Where xformers keeps its masks."""
+"""Where xformers keeps its masks and kernels."""
+
+from . import flash  # noqa: F401

@@ -1,0 +1,12 @@
+"""ixformer's all-reduce, over torch's."""
+
+from typing import Any as _Any
+
+import torch.distributed as _torch
+
+_distributed = None  # the native module, which the vendor's vLLM imports and never calls
+
+
+def all_reduce(tensor: _Any, op: _Any = _torch.ReduceOp.SUM, group: _Any = None, async_op: bool = False) -> None:
+    """Nobody waits for the real one, which is ordered by the card's stream. So this one always finishes first."""
+    _torch.all_reduce(tensor, op, group)
