@@ -21,3 +21,6 @@ edits:
   # This lands above it: a site's env_override.py doesn't start the shims, and may import what they mend.
   - file: vllm/__init__.py
     prepend: import vllm.bi100_compat
+environment:
+  - when: bi100_custom_ipc
+    set: {ENABLE_CUSTOM_IPC: "1"}
