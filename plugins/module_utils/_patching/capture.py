@@ -14,8 +14,7 @@ from . import hunks
 from .installs import recorded_hashes
 from .patcher import Patcher, Selection
 from .records import SITE, Contents, FileDiff, Hunk
-from .transaction import content
-from .tree import Tree
+from .tree import Tree, content
 
 MAX_BYTES = 64 << 20
 

@@ -14,14 +14,14 @@ from .._base import disk
 from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store, digest, fingerprint
-from . import installs, series, transaction, tree
+from . import installs, manifest, series, transaction, tree
 from .installs import Install
+from .manifest import ZERO as ZERO
+from .manifest import ManifestEntry
 from .records import ENGINE, Patch, is_inside
 from .series import Status
-from .transaction import Files, content
-from .tree import Tree
-
-ZERO = "0"  # the generation of files as we found them
+from .transaction import Journal
+from .tree import Files, Tree, content
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Plan:
         return {
             "generation": self.generation,
             "previous_generation": self.current,
-            "patches": {name: replace(each, notes=()).dump() for name, each in sorted(self.statuses.items())},
+            "patches": _reported(self.statuses),
             "installs": {
                 each.install.package: {"path": each.install.root, "version": each.version, "was": each.install.version}
                 for each in self.trees
@@ -110,24 +110,20 @@ class Patcher:
 
     def stored(self, plan: Plan) -> list[dict[str, str]]:
         """The committed sets of the plan's installs, in the form that `restoring` takes."""
-        entries = self._entries()
+        entries = manifest.entries(self.store)
         found = (entries.get(each.install.root) for each in plan.trees)
-        return [{"patches": entry["patches"], "wheel": entry["wheel"]} for entry in found if entry]
+        return [{"patches": entry.patches, "wheel": entry.wheel} for entry in found if entry]
 
     def restoring(self, sets: Iterable[Mapping[str, str]]) -> Selection:
-        return Selection([patch for entry in sets for patch in self._patches(entry)], exact=True)
+        return Selection([patch for each in sets for patch in self._patches(each["patches"])], exact=True)
 
-    def _entries(self) -> dict[str, Any]:
-        return dict(self.store.load("manifest").get("installs", {}))
+    def _patches(self, key: str) -> list[Patch]:
+        return [Patch.load(patch) for patch in json.loads(self.store.get(key))] if key else []
 
-    def _patches(self, entry: Mapping[str, Any]) -> list[Patch]:
-        stored = json.loads(self.store.get(entry["patches"])) if entry else []
-        return [Patch.load(patch) for patch in stored]
-
-    def _locate(self, selection: Selection, entries: Mapping[str, Any]) -> dict[str, Install]:
+    def _locate(self, selection: Selection, entries: Mapping[str, ManifestEntry]) -> dict[str, Install]:
         package, distribution = selection.unpatched
         packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
-        packages.update({entry["package"]: (entry["distribution"], []) for entry in entries.values()})
+        packages.update({entry.package: (entry.distribution, []) for entry in entries.values()})
         for patch in selection.patches:
             for path in patch.paths():
                 if not is_inside(path, patch.package):
@@ -143,14 +139,15 @@ class Patcher:
         return found
 
     def _plan(self, selection: Selection, force: bool) -> Plan:
-        entries = self._entries()
+        entries, journal = manifest.entries(self.store), Journal.load(self.store.load("journal"))
         found = self._locate(selection, entries)
-        undone = transaction.undo(self.machine, self.store)
+        undone = transaction.undo(self.machine, self.store, journal)
         if any(".dist-info/" in path for path in undone):
-            was = transaction.interrupted_releases(self.store)
-            found = {package: replace(install, **was.get(install.root, {})) for package, install in found.items()}
-        entries = {package: entries.get(install.root, {}) for package, install in found.items()}
-        stored = [patch for entry in entries.values() for patch in self._patches(entry)]
+            found = {
+                name: Install(**{**vars(each), **journal.releases.get(each.root, {})}) for name, each in found.items()
+            }
+        entries = {package: entries.get(install.root, ManifestEntry()) for package, install in found.items()}
+        stored = [patch for entry in entries.values() for patch in self._patches(entry.patches)]
         patches = series.ordered([*filter(selection.keeps, stored), *selection.patches])
 
         statuses = {name: Status("absent") for name in (*selection.remove, *(patch.name for patch in stored))}
@@ -169,18 +166,17 @@ class Patcher:
         ]
         for each in trees:
             statuses.update(each.statuses)
-        generation = _combined(_generation(each) for each in trees)
+        generation = _combined(each.generation() for each in trees)
         stamp = json.dumps({"generation": generation, "runtime_dir": self.runtime_dir}).encode() + b"\n"
         for each in trees:
             stamped = (p for p in each.patches if p.stamp and statuses[p.name].state == "applied")
             each.desired.update({patch.stamp: stamp for patch in stamped})
             if each.edited and not force:
                 raise _drift(each, stored)
-        current = _combined(entry.get("generation", ZERO) for _, entry in sorted(entries.items()))
-        committed = max((entry.get("committed", 0) for entry in entries.values()), default=0)
-        said = (each for entry in entries.values() for each in entry.get("statuses", {}).items())
-        before = {name: {"state": status["state"], "reason": status["reason"]} for name, status in said}
-        return Plan(trees, statuses, generation, current, committed, before, bool(self.store.load("journal")))
+        current = _combined(entry.generation for _, entry in sorted(entries.items()))
+        committed = max((entry.committed for entry in entries.values()), default=0)
+        before = {name: status for entry in entries.values() for name, status in entry.statuses.items()}
+        return Plan(trees, statuses, generation, current, committed, _reported(before), bool(journal.transaction))
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
         absolute = {path: f"{site}/{path}" for path in paths}
@@ -198,27 +194,19 @@ class Patcher:
         return self.store.get(key)
 
     def _commit(self, plan: Plan, selection: Selection) -> bool:
-        old = self._entries()
+        old = manifest.entries(self.store)
         new = dict(old)
-        before: dict[str, disk.File | None] = {}
-        after: dict[str, disk.File | None] = {}
-        for each in plan.trees:
-            changes = each.changes()
-            before.update({f"{each.install.site}/{path}": each.found[path] for path in changes})
-            after.update({f"{each.install.site}/{path}": file for path, file in changes.items()})
-            previous = old.get(each.install.root, {})
-            try:
-                if each.patches or previous:
-                    committed = time.time() if changes else previous.get("committed", 0)
-                    new[each.install.root] = {**self._entry(each, previous, selection), "committed": committed}
+        try:
+            for each in plan.trees:
+                if each.patches or each.install.root in old:
+                    new[each.install.root] = self._entry(each, old.get(each.install.root, ManifestEntry()), selection)
                 self._save_hand_edits(each)
-            except OSError as error:
-                self.store.collect()
-                raise transaction.cannot_write(error) from None
-        if not after and new == old:
+        except OSError as error:
+            self.store.collect()
+            raise transaction.cannot_write(error) from None
+        if new == old and not plan.changed_paths():
             return False
-        releases = {t.install.root: {"info": t.install.info, "version": t.install.version} for t in plan.trees}
-        transaction.commit(self.machine, self.store, before, after, {"installs": new}, releases)
+        transaction.commit(self.machine, self.store, plan.trees, new)
         return True
 
     def _save_hand_edits(self, each: Tree) -> None:
@@ -228,34 +216,28 @@ class Patcher:
             if file:
                 disk.save(self.store.folder / "hand-edits" / name / path, file.data)
 
-    def _entry(self, each: Tree, previous: Mapping[str, Any], selection: Selection) -> dict[str, Any]:
-        sources = [patch.stored() for patch in each.patches]
+    def _entry(self, each: Tree, previous: ManifestEntry, selection: Selection) -> ManifestEntry:
         wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
-        return {
-            "package": each.install.package,
-            "distribution": each.patches[0].distribution if each.patches else previous["distribution"],
-            "version": each.version,
-            "original_version": each.original_version,
-            "record": digest(each.desired[each.record]),
-            "generation": _generation(each),
-            "inputs": each.inputs(),
-            "statuses": {name: status.dump() for name, status in each.statuses.items()},
-            "patches": self.store.put(json.dumps(sources, sort_keys=True).encode()),
-            "wheel": wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
-            "files": {
-                path: {
-                    "original": transaction.keep(self.store, each.originals[path]),
-                    "current": digest(each.desired[path]),
-                }
-                for path in each.managed()
+        return ManifestEntry(
+            package=each.install.package,
+            distribution=each.patches[0].distribution if each.patches else previous.distribution,
+            version=each.version,
+            original_version=each.original_version,
+            record=digest(each.desired[each.record]),
+            generation=each.generation(),
+            inputs=each.inputs(),
+            patches=self.store.put(json.dumps([patch.stored() for patch in each.patches], sort_keys=True).encode()),
+            wheel=wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
+            committed=time.time() if each.changes() else previous.committed,
+            statuses=each.statuses,
+            files={
+                p: (transaction.keep(self.store, each.originals[p]), digest(each.desired[p])) for p in each.managed()
             },
-        }
+        )
 
 
-def _generation(each: Tree) -> str:
-    stamps = {patch.stamp for patch in each.patches}
-    files = [(path, digest(each.desired[path])) for path in each.managed() if path not in stamps]
-    return fingerprint([each.version, files]) if files else ZERO
+def _reported(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:
+    return {name: {"state": each.state, "reason": each.reason} for name, each in sorted(statuses.items())}
 
 
 def _combined(generations: Iterable[str]) -> str:

@@ -8,35 +8,47 @@ from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any, Mapping, Optional
+from dataclasses import dataclass
+from typing import Any, Mapping, Sequence
 
 from .._base.disk import File
 from .._base.errors import Refusal, explain
 from .._base.machine import Machine
 from .._base.store import Store, digest
-
-Files = Mapping[str, Optional[File]]
-
-
-def content(file: File | None) -> bytes | None:
-    return file.data if file else None
+from . import manifest
+from .manifest import ManifestEntry, Saved
+from .tree import Tree, content
 
 
-def keep(store: Store, file: File | None) -> list[Any] | None:
-    """Save a file's contents, and describe it as the journal and the manifest do."""
-    return [store.put(file.data), file.mode, file.uid, file.gid] if file else None
+@dataclass(frozen=True)
+class Journal:
+    transaction: str
+    files: Mapping[str, tuple[Saved | None, str | None]]  # each one as it was, and the hash that it gets
+    releases: Mapping[str, Mapping[str, str]]  # each root's `info` and `version`, which a half-written wheel would hide
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Journal:
+        files = {path: (manifest.saved(each["before"]), each["after"]) for path, each in data.get("files", {}).items()}
+        return cls(data.get("transaction", ""), files, data.get("releases", {}))
+
+    def dump(self) -> dict[str, Any]:
+        return {**vars(self), "files": {path: {"before": was, "after": key} for path, (was, key) in self.files.items()}}
 
 
-def commit(
-    machine: Machine, store: Store, before: Files, after: Files, manifest: dict[str, Any], releases: Mapping[str, Any]
-) -> None:
-    """`releases` says what was installed, which a half-written wheel would hide from `interrupted_releases`."""
+def keep(store: Store, file: File | None) -> Saved | None:
+    return Saved(store.put(file.data), file.mode, file.uid, file.gid) if file else None
+
+
+def commit(machine: Machine, store: Store, trees: Sequence[Tree], entries: Mapping[str, ManifestEntry]) -> None:
     name = os.urandom(8).hex()
+    before = {f"{each.install.site}/{path}": file for each in trees for path, file in each.found.items()}
+    after = {f"{each.install.site}/{path}": file for each in trees for path, file in each.changes().items()}
+    releases = {each.install.root: {"info": each.install.info, "version": each.install.version} for each in trees}
     try:
-        files = {path: {"before": keep(store, before[path]), "after": digest(content(after[path]))} for path in after}
-        store.save("journal", {"transaction": name, "files": files, "releases": releases})
+        files = {path: (keep(store, before[path]), digest(content(after[path]))) for path in after}
+        store.save("journal", Journal(name, files, releases).dump())
         machine.write(after)
-        store.save("manifest", {**manifest, "transaction": name})
+        store.save("manifest", {**manifest.dump(entries), "transaction": name})
     except OSError as error:
         with contextlib.suppress(OSError):  # the journal stays, for a run that has room
             recover(machine, store)
@@ -51,27 +63,22 @@ def cannot_write(error: OSError) -> Refusal:
     return Refusal(f"Can't write: {explain(error)}")
 
 
-def interrupted_releases(store: Store) -> Mapping[str, Any]:
-    return dict(store.load("journal").get("releases", {}))
-
-
-def undo(machine: Machine, store: Store) -> dict[str, File | None]:
+def undo(machine: Machine, store: Store, journal: Journal) -> dict[str, File | None]:
     """The files that an interrupted transaction replaced, as they were before it."""
-    journal = store.load("journal")
-    if not journal or journal["transaction"] == store.load("manifest").get("transaction"):
+    if not journal.files or journal.transaction == store.load("manifest").get("transaction"):
         return {}
-    now = machine.read(journal["files"])
+    now = machine.read(journal.files)
     return {
-        path: entry["before"] and File(store.get(entry["before"][0]), *entry["before"][1:])
-        for path, entry in journal["files"].items()
-        if digest(content(now[path])) == entry["after"]  # anything else is untouched, or was reinstalled since
+        path: was and File(store.get(was.key), was.mode, was.uid, was.gid)
+        for path, (was, key) in journal.files.items()
+        if digest(content(now[path])) == key  # anything else is untouched, or was reinstalled since
     }
 
 
 def recover(machine: Machine, store: Store) -> bool:
-    journal = store.load("journal")
-    if journal:
-        machine.tidy(journal["files"])
-        machine.write(undo(machine, store))
+    journal = Journal.load(store.load("journal"))
+    if journal.transaction:
+        machine.tidy(journal.files)
+        machine.write(undo(machine, store, journal))
         store.remove("journal")
-    return bool(journal)
+    return bool(journal.transaction)

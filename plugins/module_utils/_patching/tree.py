@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import difflib
 from dataclasses import dataclass
-from typing import Any, Callable, Iterable, Mapping, Sequence
+from typing import Callable, Iterable, Mapping, Optional, Sequence
 
 from .._base.disk import File
 from .._base.errors import Refusal
 from .._base.store import digest, fingerprint
 from . import hunks, series, wheel
 from .installs import Install, recorded_hashes
+from .manifest import ZERO, ManifestEntry
 from .records import Contents, Patch
 from .series import Status
-from .transaction import Files, content
 
 MAX_DIFF_BYTES = 1 << 20
+
+Files = Mapping[str, Optional[File]]
+
+
+def content(file: File | None) -> bytes | None:
+    return file.data if file else None
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class Tree:
             if data != content(self.originals[path]) or (path, data) in dictated
         )
 
+    def generation(self) -> str:
+        stamps = {patch.stamp for patch in self.patches}
+        files = [(path, digest(self.desired[path])) for path in self.managed() if path not in stamps]
+        return fingerprint([self.version, files]) if files else ZERO
+
     def changes(self) -> dict[str, File | None]:
         changes: dict[str, File | None] = {}
         for path, data in sorted(self.desired.items()):
@@ -60,22 +71,22 @@ class Tree:
 def plan(
     install: Install,
     patches: Sequence[Patch],
-    entry: Mapping[str, Any],
+    entry: ManifestEntry,
     read: Callable[[Iterable[str]], Files],
     saved: Callable[[str], bytes],
 ) -> Tree:
     """`entry` is what the manifest holds for this install, and `saved` gives contents by their hash."""
     info = install.info.rpartition("/")[2]
     record_path = f"{info}/RECORD"
-    paths = {record_path, *entry.get("files", ())}.union(*(patch.paths() for patch in patches))
+    paths = {record_path, *entry.files}.union(*(patch.paths() for patch in patches))
     found = dict(read(paths))
     originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
-    upgraded = f"{info}/METADATA" in entry.get("files", {}).keys() - lost
-    version = original = entry["original_version"] if upgraded else install.version
+    upgraded = f"{info}/METADATA" in entry.files.keys() - lost
+    version = original = entry.original_version if upgraded else install.version
 
-    if entry.get("inputs") == _inputs(patches, originals) and entry["version"] == install.version and not edited + lost:
+    if entry.inputs == _inputs(patches, originals) and entry.version == install.version and not edited + lost:
         # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
-        statuses = {name: Status.load(status) for name, status in entry["statuses"].items()}
+        statuses = dict(entry.statuses)
         for patch in patches:
             if statuses[patch.name].state == "not_applicable":
                 series.not_applicable(patch, statuses[patch.name].reason)
@@ -113,30 +124,26 @@ def _inputs(patches: Sequence[Patch], originals: Files) -> str:
 
 
 def _originals(
-    install: Install, entry: Mapping[str, Any], found: Files, record: bytes | None, saved: Callable[[str], bytes]
+    install: Install, entry: ManifestEntry, found: Files, record: bytes | None, saved: Callable[[str], bytes]
 ) -> tuple[dict[str, File | None], list[str], list[str]]:
     originals, edited, lost = dict(found), [], []
-    reinstalled = (digest(record), install.version) != (entry.get("record"), entry.get("version"))
+    reinstalled = (digest(record), install.version) != (entry.record, entry.version)
     released: dict[str, str] | None = None
-    for path, known in entry.get("files", {}).items():
+    for path, (original, current) in entry.files.items():
         now = digest(content(found[path]))
-        original = known["original"]
-        if now != known["current"] or reinstalled:
+        if now != current or reinstalled:
             released = recorded_hashes(record) if released is None else released
-            was = original and original[0]
+            was = original and original.key
             # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
-            other = now != known["current"] and (not released or released.get(path, was) != was)
-            back = now == was != known["current"]
-            if (
-                back
-                or (now and now == released.get(path))
-                or (reinstalled and (other or not (now or released.get(path))))
-            ):
+            other = now != current and (not released or released.get(path, was) != was)
+            back = now == was != current
+            theirs = released.get(path)
+            if back or (now and now == theirs) or (reinstalled and (other or not (now or theirs))):
                 lost.append(path)  # what is there now is the original
                 continue
-            if now != known["current"]:
+            if now != current:
                 edited.append(path)
-        originals[path] = original and File(saved(original[0]), *original[1:])
+        originals[path] = original and File(saved(original.key), original.mode, original.uid, original.gid)
     return originals, edited, lost
 
 
