@@ -3,7 +3,7 @@
 Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/report_speed.py
 """
 
-import json
+import pickle
 import statistics
 import sys
 import tempfile
@@ -19,12 +19,12 @@ REPEATS = 5
 
 
 def measure(size: int, folder: Path) -> float:
-    run, started, records, waves, halted = reports.fleet(size)
-    ledger = {name: json.dumps(record) for name, record in records.items()}
+    run, started, hosts, waves, halted = reports.fleet(size)
+    ledger = list(map(pickle.dumps, hosts))
     times = []
     for _ in range(REPEATS):
         begun = time.perf_counter()
-        found = report.build(run, started, {name: json.loads(text) for name, text in ledger.items()}, waves, halted)
+        found = report.build(run, started, list(map(pickle.loads, ledger)), waves, halted)
         tables.outcomes(found)
         report.write(found, folder)
         times.append(time.perf_counter() - begun)

@@ -1,10 +1,9 @@
 ---
 requires_ansible: ">=2.19.0"
 plugin_routing:
+  action:
+    haproxy:
+      redirect: bi100.fleet.balancer
   modules:
-    idle:
-      action_plugin: bi100.fleet.node
-    service:
-      action_plugin: bi100.fleet.node
-    smoke:
-      action_plugin: bi100.fleet.node
+    haproxy:
+      redirect: bi100.fleet.balancer

@@ -10,5 +10,5 @@ class ActionModule(NodeAction):
         traits = {"group": group, "settings": fingerprint(catalog.select(self.settings))}
         result = self.call()
         if not result.get("failed"):
-            self.record.update(findings=result["findings"], traits={**traits, "kernels": result.pop("kernels")})
+            result["traits"] = {**traits, "kernels": result.pop("kernels")}
         return result

@@ -7,7 +7,7 @@ from ..plugin_utils._rollout import hangs
 class ActionModule(NodeAction):
     def perform(self) -> Result:
         """Nodes take turns, until one that is set up like this one has come through without a hang."""
-        like = fingerprint([self.record.get("probe_like", self.host), self.settings["bi100_probe_risky_kernels"]])
+        like = fingerprint([self.record.survey.probe_like or self.host, self.settings["bi100_probe_risky_kernels"]])
         turns = Store(self.ledger.folder / "probed")
         with turns.locked():
             if not turns.load(like):

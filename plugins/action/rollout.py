@@ -1,13 +1,14 @@
 """The decisions of a rollout that need more than one node's view."""
 
+from dataclasses import replace
+
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..module_utils._base.names import held_message
-from ..plugin_utils._actions.action import Action, Result, note_failure
-from ..plugin_utils._reporting import report, tables, wording
-from ..plugin_utils._rollout import holder, waves
-from ..plugin_utils._rollout.ledger import Record
+from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._reporting import report, tables
+from ..plugin_utils._rollout import holder, policy, waves
+from ..plugin_utils._rollout.state import Error, HostRun, Phase, Schedule
 
 
 class ActionModule(Action):
@@ -20,73 +21,46 @@ class ActionModule(Action):
         return choices[self.args["decide"]]()
 
     def _waves(self) -> Result:
-        records = {str(name): self.ledger.host(name) for name in self.variables["ansible_play_hosts_all"]}
-        schedule: Record = {"hosts": list(records), "waves": []}
-        halt = ""
+        hosts = policy.with_clashes([self.ledger.host(str(name)) for name in self.variables["ansible_play_hosts_all"]])
+        for host in filter(lambda host: host.error, hosts):
+            self.ledger.save_host(host)
+        ended = [host.name for host in hosts if host.survey.lock and holder.has_ended(host.survey.lock)]
+        schedule, halt = Schedule(tuple(host.name for host in hosts)), ""
         try:
-            schedule.update(self._divide(records))
-            self._check_start(records, bool(schedule["waves"]))
+            schedule = self._divide(schedule, hosts)
+            settings = self.read_settings("bi100_skip_refused", "bi100_unlock")
+            if schedule.waves:
+                stale = schedule.hosts if settings["bi100_unlock"] else ended
+                policy.check_start(hosts, settings["bi100_skip_refused"], stale)
         except Refusal as refusal:
-            halt = str(refusal)
-        work = bool(schedule["waves"]) or any(holder.has_ended(r["lock"]) for r in records.values() if r.get("lock"))
-        schedule["go"] = (
-            work and not halt and not self._task.check_mode
-        )  # with no waves, only to clear a dead run's lock
-        self.ledger.save_schedule(schedule)
-        if halt:
-            self.ledger.halt(f"{halt} No node was drained.")
+            halt = f"{refusal} No node was drained."
+        go = bool(schedule.waves or ended) and not halt and not self._task.check_mode  # `ended`: to clear those locks
+        self.ledger.begin(replace(schedule, go=go), halt)
         Display().display(tables.plan(self.report()))
-        return {"go": schedule["go"]}
+        return {"go": go}
 
-    def _divide(self, records: dict[str, Record]) -> Record:
-        for group in waves.sharing([waves.member(name, record) for name, record in records.items()]):
-            self._check_sharing({member.name: records[member.name] for member in group})
+    def _divide(self, schedule: Schedule, hosts: list[HostRun]) -> Schedule:
         settings = self.read_settings("bi100_waves", "bi100_min_serving", "bi100_soak", "bi100_confirm")
-        floor = waves.floor(settings["bi100_min_serving"], len(records))
-        members = [waves.member(name, record) for name, record in records.items()]
-        return {
-            "waves": waves.divide(members, settings["bi100_waves"], floor),
-            "floor": floor,
-            "servers": {name: record["balancer"]["server"] for name, record in records.items() if "balancer" in record},
-            "soak": settings["bi100_soak"],
-            "confirm": settings["bi100_confirm"],
-        }
-
-    def _check_sharing(self, group: dict[str, Record]) -> None:
-        if len({(record.get("state_dir"), record.get("plan", {}).get("generation")) for record in group.values()}) > 1:
-            message = f"{' and '.join(group)} share an install, so they need the same patches and bi100_state_dir."
-            for name, record in group.items():
-                note_failure(record, {"kind": "refusal", "msg": message})
-                self.ledger.save_host(name, record)
-
-    def _check_start(self, records: dict[str, Record], work: bool) -> None:
-        settings = self.read_settings("bi100_skip_refused", "bi100_unlock")
-        refused = [name for name, record in records.items() if "error" in record]
-        if refused and work and not settings["bi100_skip_refused"]:
-            names = wording.some(refused, 10)
-            raise Refusal(f"The plan failed for {names}. Mend that, or set bi100_skip_refused=true.")
-        for held in filter(None, (record.get("lock") for record in records.values())):
-            if work and not (settings["bi100_unlock"] or holder.has_ended(held)):
-                raise Refusal(held_message(held))
+        floor = waves.floor(settings["bi100_min_serving"], len(hosts))
+        return replace(
+            schedule,
+            waves=tuple(map(tuple, waves.divide(list(map(waves.member, hosts)), settings["bi100_waves"], floor))),
+            floor=floor,
+            servers={host.name: host.standing.server for host in hosts if host.standing},
+            soak=settings["bi100_soak"],
+            confirm=settings["bi100_confirm"],
+        )
 
     def _wave(self) -> Result:
         schedule = self.ledger.schedule()
-        number = next(at for at, wave in enumerate(schedule["waves"]) if self.host in wave)
-        for name in schedule["waves"][number - 1] if number else ():
-            if not self.ledger.host(name).get("done"):  # as when Ansible lost it in a site's own hook
+        number = schedule.number(self.host)
+        for name in schedule.waves[number - 1] if number else ():
+            if self.ledger.host(name).phase is not Phase.DONE:  # as when Ansible lost it in a site's own hook
                 self.ledger.halt(f"{name} didn't finish its upgrade.")
-        self._checkpoint(schedule["waves"][number])
         go = not self.ledger.halted()
-        return {
-            "go": go,
-            "confirm": go and number == 1 and schedule["confirm"],
-            "soak": 0 if number else schedule["soak"],
-        }
-
-    def _checkpoint(self, wave: list[str]) -> None:
-        """The report that is left if this wave never ends: the controller is killed, or Ansible loses all its hosts."""
-        so_far = self.report(begun=[] if self.ledger.halted() else wave)
-        report.write(so_far, self.report_dir())
+        # The report that is left if this wave never ends: the controller is killed, or Ansible loses all its hosts.
+        report.write(self.report(begun=schedule.wave(self.host) if go else ()), self.report_dir())
+        return {"go": go, "confirm": go and number == 1 and schedule.confirm, "soak": 0 if number else schedule.soak}
 
     def _confirmed(self) -> Result:
         if str(self.args.get("answer", "")).strip().lower() not in ("yes", "y"):
@@ -94,19 +68,8 @@ class ActionModule(Action):
         return {"go": not self.ledger.halted()}
 
     def _failure(self) -> Result:
-        record, failure = self.record, self.args.get("failure", {})
-        note_failure(record, failure)
-        if "remedy" not in record:
-            record["remedy"] = _remedy(record, failure)
-        self.ledger.save_host(self.host, record)
+        host = self.record.failing(Error.of(self.args.get("failure", {})))
+        remedy = policy.remedy(host)
+        self.ledger.save_host(replace(host, remedy=remedy))
         self.ledger.halt(f"{self.host} failed.")
-        return {"remedy": record["remedy"]}
-
-
-def _remedy(record: Record, failure: Result) -> str:
-    hopeless = record["error"]["kind"] in ("unreachable", "settings") or failure.get("wedged")
-    if hopeless or failure.get("locked_out") or not record.get("begun"):
-        return "leave"
-    if any(step["step"].startswith(("service", "patches")) for step in record["steps"]):
-        return "roll_back"
-    return "leave" if record.get("resumed") else "return"  # only the drain failed
+        return {"remedy": remedy.value}

@@ -42,8 +42,8 @@ class LookupModule(LookupBase):
             if not variables["ansible_play_hosts_all"] and not context.CLIARGS.get("syntax"):
                 raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")
             return ["100%"]
-        ledger = Ledger()
-        waves = ledger.schedule().get("waves", []) if ledger.schedule().get("go") else []
+        schedule = Ledger().schedule()
+        waves = schedule.waves if schedule.go else ()
         if terms == ["hosts"]:
             return [name for wave in waves for name in wave] or [NOBODY]
         if terms == ["serial"]:

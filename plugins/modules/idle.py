@@ -33,7 +33,7 @@ from dataclasses import dataclass
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._balancers.haproxy import still_open
+from ..module_utils._balancers.base import still_open
 from ..module_utils._base.errors import Failure
 from ..module_utils._serving.client import Client
 from ..module_utils._steps.entry import Result, run

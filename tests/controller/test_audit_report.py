@@ -2,6 +2,7 @@
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import audit, metrics, report
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun
 from prometheus_client.parser import text_string_to_metric_families
 
 DRIFT = {"kind": "drift", "message": "Edited."}
@@ -24,7 +25,8 @@ def node(patches=("one", "two"), version="0.6.3", generation="g", path="triton",
 
 
 def judge(**records):
-    return audit.judge(report.build("run", 0, records))
+    hosts = [HostRun(name, shown=each, error=each.pop("error", None)) for name, each in records.items()]
+    return audit.judge(report.build("run", 0, hosts))
 
 
 def messages(found):
@@ -67,7 +69,7 @@ def test_damaged_nodes_do_not_outvote_a_sound_one():
 
 
 def test_a_node_that_was_not_read_is_a_finding():
-    found = judge(a=node(findings=[DRIFT]), b={"error": {"kind": "unreachable", "message": "No route."}}, c={})
+    found = judge(a=node(findings=[DRIFT]), b={"error": Error("unreachable", "No route.")}, c={})
     assert [found["nodes"][name]["findings"][0]["kind"] for name in messages(found)] == [
         "unreachable",
         "error",
@@ -76,7 +78,7 @@ def test_a_node_that_was_not_read_is_a_finding():
 
 
 def test_audits_replace_each_other_and_nothing_else(tmp_path):
-    report.write(report.build("rollout", 0, {}), tmp_path)
+    report.write(report.build("rollout", 0, []), tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     for run in ("first", "second"):
         report.write({**judge(a=node()), "run": run}, tmp_path)

@@ -44,6 +44,13 @@ def test_a_lab_run_shows_its_paths_timings_and_waves_and_loads_nothing_else(show
     assert page.seen("Log.entryAdded") + page.seen("Runtime.exceptionThrown") == []
 
 
+def test_a_node_opens_to_its_decode_ranks_its_checks_and_its_timers(show):
+    page = show(reports.gated())
+    page.js("document.querySelector('#node-node2 > summary').click()")
+    node2 = page.texts("#node-node2")[0]
+    assert all(text in node2 for text in ("blocks 8", "1 failed", "5 times slower", "As before", "3 calls"))
+
+
 def test_500_nodes_lead_with_their_trouble_and_fit_a_few_screens(show):
     page = show(reports.large(500, failures=True))
     assert page.texts("h1") == ["14 of 500 nodes need attention"]

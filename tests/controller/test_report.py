@@ -4,48 +4,31 @@ import json
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, tables, wording
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase
 
 from tests.support import reports
 
-PENDING = {"plan": {"pending": True, "reasons": ["2 files change"]}}
-
 
 def error(kind, message="It broke."):
-    return {"error": {"kind": kind, "message": message}}
+    return {"error": Error(kind, message)}
 
 
-def build(check_mode=False, **records):
-    return report.build("run", 0, records, check_mode=check_mode)
+def build(check_mode=False, **hosts):
+    return report.build("run", 0, [HostRun(name, **fields) for name, fields in hosts.items()], check_mode=check_mode)
 
 
-@pytest.mark.parametrize(
-    ("record", "outcome"),
-    [
-        ({}, "not_reached"),
-        ({"changed": False}, "unchanged"),
-        ({"changed": True}, "upgraded"),
-        (PENDING, "not_reached"),
-        ({**PENDING, "begun": True}, "failed"),
-        ({**PENDING, "begun": True, "done": "inventory"}, "upgraded"),
-        ({**PENDING, "begun": True, "done": "rollback"}, "rolled_back"),
-        (error("refusal"), "refused"),
-        ({**error("refusal"), "begun": True}, "failed"),
-        ({**error("failure"), "begun": True, "done": "last_good"}, "rolled_back"),
-        (error("unreachable"), "unreachable"),
-    ],
-)
-def test_each_record_has_its_outcome_and_the_public_fields(record, outcome):
-    node = build(a=record)["nodes"]["a"]
-    assert (node["outcome"], node["generation"], node["patches"]) == (outcome, None, {})
+def test_a_node_that_nothing_looked_at_has_the_public_fields():
+    node = build(a={})["nodes"]["a"]
+    assert (node["outcome"], node["generation"], node["patches"]) == ("not_reached", None, {})
     assert (node["prefill"]["path"], node["prefill"]["ranks"]) == ("unknown", [])
 
 
 def test_check_mode_upgrades_nothing():
-    assert build(check_mode=True, a={"changed": True})["nodes"]["a"]["outcome"] == "not_reached"
+    assert build(check_mode=True, a={"patched": True, "shown": {"files": []}})["nodes"]["a"]["outcome"] == "not_reached"
 
 
 def test_a_node_left_out_of_service_comes_first_with_both_causes():
-    stranded = {**error("failure", reports.LOG), "rollback_error": "Card 2 is wedged.", "begun": True, "drained": True}
+    stranded = {**error("failure", reports.LOG), "rollback_error": "Card 2 is wedged.", "phase": Phase.CHANGING}
     found = build(a=error("refusal"), b=error("unreachable"), c=stranded)
     assert [each["node"] for each in found["attention"]] == ["c", "b", "a"]
     first = tables.outcomes(found).splitlines()[0]
@@ -64,7 +47,7 @@ def test_a_kept_report_of_format_1_is_written_as_it_is_and_rendered(tmp_path):
 
 def test_a_report_has_every_field_of_format_1():
     kept = reports.kept()
-    fresh = build(node1=kept["nodes"]["node1"])
+    fresh = report.build("run", 0, [reports.host("node1", kept["nodes"]["node1"])])
     assert fresh["schema"] == kept["schema"]
     assert fresh.keys() >= kept.keys()
     assert fresh["nodes"]["node1"].keys() >= kept["nodes"]["node1"].keys()
@@ -82,7 +65,7 @@ def test_the_plan_names_a_shared_install_path_once():
 
 @pytest.mark.parametrize("table", [tables.plan, tables.outcomes])
 def test_each_note_is_shown_once(table):
-    noted = {"plan": {"notes": ["Triton is not tried."]}, "notes": ["This isn't durable."]}
+    noted = {"shown": {"plan": {"notes": ["Triton is not tried."]}, "notes": ["This isn't durable."]}}
     text = table(build(a=noted, b=noted))
     assert (text.count("Triton is not tried."), text.count("This isn't durable.")) == (1, 1)
 
@@ -96,6 +79,18 @@ def test_the_verdicts_of_other_checks_stand_beside_the_prefill_path():
     )
     cells = tables.outcomes(kept).splitlines()[2].split()
     assert cells[2:6] == ["fallback", "fused", "router_live=triton", "kv_indices=failed"]
+
+
+def test_the_table_shows_decode_paths_checks_and_timers():
+    lines = [" ".join(line.split()) for line in tables.outcomes(reports.gated()).splitlines()]
+    assert lines[2].startswith("node2 upgraded fallback fused fallback blocks")
+    assert lines[5:9] == [
+        "chat passed node1, node2 It answered.",
+        "speed not_judged node1 There is no baseline.",
+        "speed failed node2 It is 5 times slower.",
+        "rollback: speed passed node2 As before.",
+    ]
+    assert lines[-1] == "node2 prefill 3 calls 1.5 s"
 
 
 def test_a_message_cannot_steer_the_terminal():

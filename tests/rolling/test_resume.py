@@ -20,7 +20,7 @@ STEPS = [
     "Check the cards and try the kernels",
     "Start the server",
     "Smoke it",
-    "Put the node back in HAProxy",
+    "Put the node back in the balancer",
     "Keep the release as the last good one",
     "Give up the rollout lock",
 ]

@@ -6,24 +6,20 @@ import csv
 import re
 import socket
 import time
-from dataclasses import dataclass
 from typing import Any, Mapping
 
 from .._base.errors import Failure, Refusal
+from .base import Balancer, Standing, States, still_open
 
-OPTIONS = {
-    "state": {"type": "str", "choices": ["read", "drained", "restored"], "default": "read"},
-    "to": {"type": "dict"},
-}
-CHECK_TIMEOUT = 120
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
 
 
-@dataclass(frozen=True)
-class HAProxy:
-    address: str
-    server: str
-    backend: str = ""
+class HAProxy(Balancer):
+    name, switch = "haproxy", "haproxy_socket"
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.address, self.backend = settings["haproxy_socket"], settings["haproxy_backend"] or ""
+        self.server = settings["haproxy_server"] or settings["name"]
 
     def _ask(self, command: str) -> str:
         host, _, port = self.address.rpartition(":")
@@ -40,7 +36,7 @@ class HAProxy:
         except OSError as error:
             raise Refusal(f"HAProxy's socket {self.address}: {error}. Check bi100_haproxy_socket and _host.") from None
 
-    def _stats(self) -> list[dict[str, str]]:
+    def stats(self) -> list[dict[str, str]]:
         rows = csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines())
         return [row for row in rows if self.backend in ("", row.get("pxname"))]
 
@@ -60,23 +56,33 @@ class HAProxy:
             for backend, bits in flags.items()
         }
 
+    def read(self) -> Standing:
+        states = self.admin_states()
+        return Standing(self.server, states, self.server in self.serving(), "ready" not in states.values())
+
+    def wanted(self, drained: bool) -> States:
+        return dict.fromkeys(self.admin_states(), "maint" if drained else "ready")
+
     def serving(self) -> list[str]:
-        """All the servers that get traffic."""
-        return sorted({row["svname"] for row in self._stats() if row["status"].startswith(("UP", "no check"))})
+        return sorted({row["svname"] for row in self.stats() if row["status"].startswith(("UP", "no check"))})
 
     def sessions(self) -> int:
-        return sum(int(row["scur"]) + int(row["qcur"]) for row in self._stats() if row["svname"] == self.server)
+        return sum(int(row["scur"]) + int(row["qcur"]) for row in self.stats() if row["svname"] == self.server)
 
-    def set(self, states: Mapping[str, str]) -> bool:
+    def set(self, states: States) -> None:
         now = self.admin_states()
-        changes = {backend: state for backend, state in states.items() if now.get(backend, state) != state}
-        for backend, state in changes.items():
-            complaint = self._ask(f"set server {backend}/{self.server} state {state}")
-            if complaint:
-                raise Failure(f"HAProxy refused to set {backend}/{self.server} to {state}: {complaint}")
-        return bool(changes)
+        for backend, state in states.items():
+            if now.get(backend, state) != state:
+                self._set(f"{backend}/{self.server}", f"state {state}")
 
-    def drain(self, timeout: float, cut: bool) -> bool:
+    def set_weight(self, backend: str, server: str, weight: int) -> None:
+        self._set(f"{backend}/{server}", f"weight {weight}")
+
+    def _set(self, server: str, what: str) -> None:
+        if complaint := self._ask(f"set server {server} {what}"):
+            raise Failure(f"HAProxy refused to set {server} to {what}: {complaint}")
+
+    def drain(self, timeout: float, cut: bool) -> None:
         """Let the open sessions end, then stop the health checks too: each would hold the port against a restart."""
         states = self.admin_states()
         self.set({backend: "drain" for backend, state in states.items() if state == "ready"})
@@ -87,42 +93,16 @@ class HAProxy:
             raise Failure(still_open(self.sessions(), timeout))
         for backend in states if cut else ():
             self._ask(f"shutdown sessions server {backend}/{self.server}")
-        return self.set(dict.fromkeys(states, "maint"))
+        self.set(dict.fromkeys(states, "maint"))
 
-    def restore(self, states: Mapping[str, str], timeout: float) -> bool:
-        changed = self.set(states)
+    def restore(self, states: States, timeout: float) -> None:
+        self.set(states)
         deadline = time.monotonic() + timeout
         while timeout and "ready" in states.values() and not self._up(states):
             if time.monotonic() > deadline:
                 raise Failure(f"HAProxy's own check hasn't passed {self.server} within {timeout:g} s.")
             time.sleep(0.1)
-        return changed
 
-    def _up(self, states: Mapping[str, str]) -> bool:
-        rows = (row for row in self._stats() if row["svname"] == self.server and states.get(row["pxname"]) == "ready")
+    def _up(self, states: States) -> bool:
+        rows = (row for row in self.stats() if row["svname"] == self.server and states.get(row["pxname"]) == "ready")
         return not any(row["status"].startswith("DOWN") for row in rows)
-
-
-def bring(settings: Mapping[str, Any], state: str, to: Mapping[str, str] | None, check_mode: bool) -> dict[str, Any]:
-    """The work of the module `haproxy`, and its result."""
-    name = settings["haproxy_server"] or settings["name"]
-    proxy = HAProxy(settings["haproxy_socket"], name, settings["haproxy_backend"] or "")
-    now = proxy.admin_states()
-    wanted = {"read": now, "drained": dict.fromkeys(now, "maint"), "restored": to or dict.fromkeys(now, "ready")}[state]
-    if state == "drained" and not check_mode:
-        proxy.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
-    if state == "restored" and not check_mode:
-        proxy.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
-    serving = proxy.serving()
-    return {
-        "changed": wanted != now,
-        "balancer": {"server": name, "states": proxy.admin_states(), "up": name in serving},
-        "serving_servers": serving,
-    }
-
-
-def still_open(count: int, timeout: float) -> str:
-    return (
-        f"{count} requests are still open after {timeout:g} s. The server was not stopped. "
-        "Raise bi100_drain_timeout, or set bi100_drain_policy=cut."
-    )

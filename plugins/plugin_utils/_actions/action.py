@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +13,21 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._base.errors import Failure, Refusal
-from .._inputs.settings import Settings
+from .._inputs.settings import Settings, plain
 from .._reporting import report
-from .._rollout.ledger import Ledger, Record
+from .._rollout.ledger import Ledger
+from .._rollout.state import Phase
 
 Result = dict[str, Any]
-_ENTERED = (
-    *("generation", "patches", "installs", "files", "drift", "lost", "plan", "checks", "prefill", "smoke", "before"),
-    *("balancer", "serving", "resumed", "lock", "shares", "state_dir", "probe_like", "notes"),
-)
 
 
 class Action(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
-        gc.disable()  # this worker ends with its task, and packing a module makes many syntax trees to search
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
         self.args = dict(self._task.args)
         self.ledger = Ledger()
-        self.record: Record = self.ledger.host(self.host)
+        self.record = self.ledger.host(self.host)
         return self.act()
 
     def act(self) -> Result:
@@ -47,15 +43,11 @@ class Action(ActionBase):
 
     def report(self, begun: Collection[str] = ()) -> dict[str, Any]:
         """The report so far, as if the upgrades of the hosts in `begun` had started."""
-        hosts = self.ledger.schedule().get("hosts") or self.variables["ansible_play_hosts_all"]
-        return report.build(
-            self.ledger.run,
-            self.ledger.started,
-            {str(name): self.ledger.host(name) | ({"begun": True} if name in begun else {}) for name in hosts},
-            self.ledger.schedule().get("waves", ()),
-            self.ledger.halted(),
-            bool(self._task.check_mode),
-        )
+        ledger, schedule = self.ledger, self.ledger.schedule()
+        hosts = (ledger.host(str(name)) for name in schedule.hosts or self.variables["ansible_play_hosts_all"])
+        ahead = [replace(host, phase=Phase.DRAINED) if host.name in begun else host for host in hosts]
+        check_mode = bool(self._task.check_mode)
+        return report.build(ledger.run, ledger.started, ahead, schedule.waves, ledger.halted(), check_mode)
 
     def report_dir(self) -> Path:
         return Path(self.read_settings("bi100_report_dir")["bi100_report_dir"]).absolute()
@@ -67,6 +59,7 @@ class NodeAction(Action):
     def act(self) -> Result:
         started = time.time()
         self.module = self._task.resolved_action.rpartition(".")[2]
+        self.step = " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))
         try:
             self.settings = self.read_settings()
             result = self.perform()
@@ -81,10 +74,11 @@ class NodeAction(Action):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
         result.pop("invocation", None)
-        if result.get("kind") == "refusal" and not self.record.get("begun"):
+        if result.get("kind") == "refusal" and not self.record.begun:
             first, newline, rest = result["msg"].partition("\n")
             result["msg"] = f"{first} Nothing was changed.{newline}{rest}"
-        self._enter(result, started)
+        times = {"started": round(started, 3), "finished": round(time.time(), 3)}
+        self.ledger.save_host(self.record.after(self.step, self.target(), plain(result), times))
         return result
 
     def perform(self) -> Result:
@@ -92,7 +86,7 @@ class NodeAction(Action):
 
     def call(self, **more: object) -> Result:
         """`more` joins the settings."""
-        run = {"name": self.host, "run": self.ledger.run, "locked": self.record.get("locked", False)}
+        run = {"name": self.host, "run": self.ledger.run, "locked": self.record.phase >= Phase.LOCKED}
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         arguments = {**self.args, "settings": settings}
@@ -100,26 +94,3 @@ class NodeAction(Action):
 
     def target(self) -> str:
         return str(self.args.get("target", "inventory"))
-
-    def _enter(self, result: Result, started: float) -> None:
-        record = self.record
-        kept = {"checks"} & record.keys() if "error" in record else set()  # they may say why it was rolled back
-        record.update({key: result[key] for key in _ENTERED if key in result and key not in kept})
-        record["changed"] = record.get("changed", False) or (bool(result.get("changed")) and self.module == "patches")
-        step = {"step": " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))}
-        times = {"started": round(started, 3), "finished": round(time.time(), 3), "seconds": result.get("seconds")}
-        record["steps"] = [*record.get("steps", ()), {**step, "target": self.target(), **times}]
-        if result.get("failed"):
-            note_failure(record, result)
-        self.ledger.save_host(self.host, record)
-
-
-def note_failure(record: Record, result: Result) -> None:
-    """The first failure is the cause. One after it belongs to the rollback."""
-    message = str(result.get("msg", "A task failed."))
-    if result.get("module_stderr"):
-        message += f" {result['module_stderr'].strip()[-600:]}"
-    if "error" not in record:
-        record["error"] = {"kind": result.get("kind", "failure"), "message": message}
-    elif record.get("remedy") == "roll_back" and not record.get("done"):
-        record.setdefault("rollback_error", message)

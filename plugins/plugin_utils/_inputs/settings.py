@@ -21,7 +21,7 @@ _SPEC = {
 }
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Without Ansible's tags, so that nothing takes it for a template again."""
     return json.loads(json.dumps(value, default=str))
 
@@ -36,13 +36,18 @@ class Settings(Mapping[str, Any]):
             name = PREFIX + name.removeprefix(PREFIX)
             if name not in OPTIONS:
                 raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
-            given[name] = _plain(value)
+            given[name] = plain(value)
         for name in variables:
             if name.lower().startswith(PREFIX) and name not in OPTIONS:
                 for meant in difflib.get_close_matches(name.lower(), OPTIONS, 1, 0.9):
                     Display().warning(f"{name} is not a setting, and has no effect. Did you mean {meant}?")
         for name, value in given.items():
             if OPTIONS[name]["type"] == "list" and isinstance(value, str):  # as `-e name=a,b` or `-e name=[a,b]` give
+                if name in ("bi100_patches", "bi100_patch_dirs") and not value.strip(" ,"):
+                    raise Refusal(
+                        f"{name} is empty, as from a variable that is not set. Name what you want, write [] for none, "
+                        "or remove patches with bi100_patch_state=absent."
+                    )
                 given[name] = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
         result = ArgumentSpecValidator(_SPEC).validate(
             {name: value for name, value in given.items() if value is not None}
@@ -56,7 +61,7 @@ class Settings(Mapping[str, Any]):
 
     def _resolve(self, name: str) -> Any:
         try:
-            return _plain(self._templar.resolve_variable_expression(name))
+            return plain(self._templar.resolve_variable_expression(name))
         except AnsibleError as error:
             raise Refusal(f"{name}: {error}") from None
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._rollout.policy import some
+from .._rollout.state import NodeReport
 from . import wording
-from .wording import Node
 
 KINDS = ("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "fell_back", "differs")
 
@@ -17,19 +18,19 @@ class Aspect:
     """Something on which the nodes of a group should agree, if they have the same `peers`. None is not compared."""
 
     name: str
-    value: Callable[[Node], frozenset[str] | None]
-    peers: Callable[[Node], Hashable]
+    value: Callable[[NodeReport], frozenset[str] | None]
+    peers: Callable[[NodeReport], Hashable]
 
 
-def _patches(node: Node) -> frozenset[str]:
+def _patches(node: NodeReport) -> frozenset[str]:
     return frozenset(name for name, patch in node["patches"].items() if patch["state"] != "absent")
 
 
-def _path(node: Node) -> frozenset[str] | None:
+def _path(node: NodeReport) -> frozenset[str] | None:
     return frozenset([node["prefill"]["path"]]) if node["prefill"]["ranks"] else None
 
 
-def _versions(node: Node) -> frozenset[str]:
+def _versions(node: NodeReport) -> frozenset[str]:
     return frozenset(f"{package} {each['version']}" for package, each in node["installs"].items())
 
 
@@ -37,12 +38,12 @@ def _versions(node: Node) -> frozenset[str]:
 _ASPECTS = (
     Aspect("patches", _patches, lambda node: None),
     Aspect("version", _versions, lambda node: None),
-    Aspect("generation", lambda node: frozenset([node["generation"]]), lambda node: node["traits"]["settings"]),
+    Aspect("generation", lambda node: frozenset([str(node["generation"])]), lambda node: node["traits"]["settings"]),
     Aspect("prefill path", _path, lambda node: (node["generation"], node["traits"]["kernels"])),
 )
 
 
-def _odd_ones(nodes: Mapping[str, Node], aspect: Aspect) -> Iterator[tuple[str, str]]:
+def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple[str, str]]:
     """Those outside the largest camp of their peers. Where two camps tie, that is all of them."""
     values = {name: value for name, node in nodes.items() if (value := aspect.value(node)) is not None}
     for peers in wording.grouped(values, lambda n: (nodes[n]["traits"]["group"], aspect.peers(nodes[n]))).values():
@@ -52,11 +53,11 @@ def _odd_ones(nodes: Mapping[str, Node], aspect: Aspect) -> Iterator[tuple[str, 
             others = camps[1] if camp is camps[0] else camps[0]
             ours, theirs = values[camp[0]], values[others[0]]
             sides = {"has": ours - theirs, "lacks": theirs - ours}
-            how = " and ".join(f"{verb} {wording.some(sorted(what))}" for verb, what in sides.items() if what)
-            yield from ((name, f"Differs from {wording.some(others, 2)} in its {aspect.name}: {how}.") for name in camp)
+            how = " and ".join(f"{verb} {some(sorted(what))}" for verb, what in sides.items() if what)
+            yield from ((name, f"Differs from {some(others, 2)} in its {aspect.name}: {how}.") for name in camp)
 
 
-def _differences(nodes: Mapping[str, Node]) -> dict[str, str]:
+def _differences(nodes: Mapping[str, NodeReport]) -> dict[str, str]:
     found: dict[str, str] = {}
     for aspect in _ASPECTS:
         found.update(_odd_ones({name: node for name, node in nodes.items() if name not in found}, aspect))

@@ -6,11 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._rollout.policy import some
+from .._rollout.state import NodeReport
 from . import wording
-from .wording import Node
 
 _WIDEST_CELL = 160
-_OPTIONAL = ("CHECKS",)  # columns that are left out when they are empty
+_OPTIONAL = ("DECODE", "CHECKS")  # columns that are left out when they are empty
 
 
 def _line(value: object) -> str:
@@ -33,7 +34,7 @@ def _paragraphs(*paragraphs: Sequence[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def _changes(node: Node) -> str:
+def _changes(node: NodeReport) -> str:
     planned = node.get("plan", {})
     changed = [
         f"{'-' if new['state'] == 'absent' else '+'}{patch}"
@@ -47,11 +48,11 @@ def _changes(node: Node) -> str:
     return "; ".join(filter(None, (why, patches, drift))) or "none"
 
 
-def _locations(nodes: Mapping[str, Node]) -> list[str]:
+def _locations(nodes: Mapping[str, NodeReport]) -> list[str]:
     """Paths are long and mostly alike, so each stands once, under the table."""
     found = [(each["path"], name) for name, node in nodes.items() for each in node.get("installs", {}).values()]
     by_path = wording.grouped(found, lambda pair: pair[0])
-    return [_line(f"{wording.some([name for _, name in pairs])}: {path}") for path, pairs in by_path.items()]
+    return [_line(f"{some([name for _, name in pairs])}: {path}") for path, pairs in by_path.items()]
 
 
 def plan(report: Mapping[str, Any]) -> str:
@@ -70,6 +71,24 @@ def plan(report: Mapping[str, Any]) -> str:
     return _paragraphs(_table(rows), _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))])
 
 
+def _gate(nodes: Mapping[str, NodeReport]) -> list[str]:
+    """Nodes on which a check passed share a row, with the first one's reason. The others share one by their reason."""
+    found = [(name, *check) for name, node in nodes.items() for check in wording.gate(node)]
+    alike = wording.grouped(found, lambda row: row[1:3] if row[2] == "passed" else row[1:]).values()
+    return _table(
+        [
+            {"CHECK": check, "OUTCOME": outcome, "NODES": some([row[0] for row in rows], 3), "WHY": why}
+            for rows in alike
+            for _, check, outcome, why in rows[:1]
+        ]
+    )
+
+
+def _timers(nodes: Mapping[str, NodeReport]) -> list[str]:
+    rows = ((name, *timer) for name, node in nodes.items() for timer in wording.timers(node))
+    return _table([dict(zip(("NODE", "TIMER", "CALLS", "TOTAL"), row, strict=True)) for row in rows])
+
+
 def outcomes(report: Mapping[str, Any]) -> str:
     rows = [
         {
@@ -77,6 +96,7 @@ def outcomes(report: Mapping[str, Any]) -> str:
             "OUTCOME": node["outcome"],
             "PATH": wording.observed(node) and node["prefill"]["path"],
             "KERNEL": node["prefill"]["kernel"],
+            "DECODE": (decode := wording.decode(node)) and f"{decode['path']} {decode['kernel']}",
             "CHECKS": " ".join(f"{patch}={verdict}" for patch, verdict in wording.checks(node).items()),
             "FIRST TOKEN": seconds and wording.duration(seconds),
             "REASON": wording.reason(node),
@@ -86,7 +106,8 @@ def outcomes(report: Mapping[str, Any]) -> str:
     ]
     first = [_line(f"{each['node']}: {wording.gist(each['message'])}") for each in report["attention"]]
     halted = [_line(f"Halted: {report['halted']}")] if report["halted"] else []
-    return _paragraphs(first + halted, _table(rows), [*map(_line, wording.notes(report["nodes"]))])
+    nodes = report["nodes"]
+    return _paragraphs(first + halted, _table(rows), _gate(nodes), _timers(nodes), [*map(_line, wording.notes(nodes))])
 
 
 def audit(report: Mapping[str, Any]) -> str:
@@ -98,6 +119,7 @@ def audit(report: Mapping[str, Any]) -> str:
             "GENERATION": node["generation"],
             "PATH": node["prefill"]["path"],
             "KERNEL": node["prefill"]["kernel"],
+            "DECODE": (decode := wording.decode(node)) and f"{decode['path']} {decode['kernel']}",
             "FINDINGS": ", ".join(each["kind"] for each in node["findings"]) or "none",
         }
         for name, node in nodes.items()

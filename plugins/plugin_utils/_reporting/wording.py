@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
-Node = Mapping[str, Any]  # one of a report's `nodes`
+from .._rollout.state import Json, NodeReport
+
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -21,10 +22,6 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def count(number: int, noun: str = "node") -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def some(names: Sequence[str], shown: int = 5) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
 
 
 def duration(seconds: float) -> str:
@@ -43,26 +40,26 @@ def gist(message: str) -> str:
     return " ".join(f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts)
 
 
-def notes(nodes: Mapping[str, Node]) -> list[str]:
-    return sorted({note for n in nodes.values() for part in (n, n.get("plan", {})) for note in part.get("notes", ())})
+def notes(nodes: Mapping[str, NodeReport]) -> list[str]:
+    return sorted({note for n in nodes.values() for note in (*n.get("notes", ()), *n.get("plan", {}).get("notes", ()))})
 
 
-def installs(node: Node) -> str:
+def installs(node: NodeReport) -> str:
     found = node.get("installs", {}).items()
     return ", ".join(f"{name} {' -> '.join(dict.fromkeys((each['was'], each['version'])))}" for name, each in found)
 
 
-def observed(node: Node) -> bool:
+def observed(node: NodeReport) -> bool:
     """Whether the run looked for the node's prefill path."""
     return "smoke" in node or "findings" in node
 
 
-def first_token(node: Node) -> tuple[float | None, float | None]:
+def first_token(node: NodeReport) -> tuple[float | None, float | None]:
     """Seconds in the last good record, and in this run."""
     return node.get("before", {}).get("first_token_s"), node.get("smoke", {}).get("first_token_s")
 
 
-def checks(node: Node) -> dict[str, str]:
+def checks(node: NodeReport) -> dict[str, str]:
     """The verdict of each check. The prefill probe's is left out where requests, or a failure, say more."""
     return {
         patch: check["path"] if check["passed"] else "failed"
@@ -71,7 +68,24 @@ def checks(node: Node) -> dict[str, str]:
     }
 
 
-def reason(node: Node) -> str:
+def decode(node: NodeReport) -> Json | None:
+    """The decode path, where the ranks recorded one."""
+    return node["decode"] if node.get("decode", {}).get("ranks") else None
+
+
+def gate(node: NodeReport) -> list[tuple[str, str, str]]:
+    """Each check's name, outcome and reason: those of the wanted release, then those of its rollback."""
+    sides = (("", node.get("gate", ())), ("rollback: ", node.get("rollback_gate", ())))
+    return [(side + each["name"], each["outcome"], each["reason"]) for side, found in sides for each in found]
+
+
+def timers(node: NodeReport) -> list[tuple[str, str, str]]:
+    """Each attention timer's name, calls and total."""
+    found = node.get("smoke", {}).get("timers", {}).items()
+    return [(name, count(each["count"], "call"), duration(each["total_ms"] / 1000)) for name, each in found]
+
+
+def reason(node: NodeReport) -> str:
     if node["message"]:
         return gist(node["message"])
     checked = [node["checks"][patch]["reason"] for patch in checks(node)]

@@ -6,22 +6,28 @@ import getpass
 import multiprocessing
 import os
 import socket
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 
-def this_run(run: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Holder:
+    run: str
+    user: str
+    controller: str
+    pid: int
+
+
+def this_run(run: str) -> Holder:
     playbook = multiprocessing.parent_process()  # an action runs in a worker
-    pid = playbook.pid if playbook else os.getpid()
-    return {"run": run, "user": getpass.getuser(), "controller": socket.gethostname(), "pid": pid}
+    return Holder(run, getpass.getuser(), socket.gethostname(), (playbook and playbook.pid) or os.getpid())
 
 
-def has_ended(holder: Mapping[str, Any]) -> bool:
+def has_ended(holder: Holder) -> bool:
     """True only for a process of this controller that is gone. Of another controller's we can't know."""
-    if holder["controller"] != socket.gethostname():
+    if holder.controller != socket.gethostname():
         return False
     try:
-        os.kill(holder["pid"], 0)
+        os.kill(holder.pid, 0)
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False

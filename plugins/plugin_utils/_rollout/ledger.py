@@ -1,22 +1,24 @@
 """What one run has found so far, shared between Ansible's workers.
 
 Facts can't do this: a failed task sets none, and a fact cache would carry them into the next run. The folder lies in
-Ansible's own temporary one, so it lasts exactly as long as the run.
+Ansible's own temporary one, which only its user can open, and lasts exactly as long as the run.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 import time
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 from urllib.parse import quote
 
 from ansible import constants
 
-Record = dict[str, Any]
+from .state import HostRun, Json, Schedule
+
+Entry = TypeVar("Entry")
 
 
 class Ledger:
@@ -33,32 +35,38 @@ class Ledger:
             time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime(self.started)) + f"{int(self.started * 1e6) % 65536:04x}"
         )
 
-    def _read(self, name: str) -> Record:
-        path = self.folder / f"{name}.json"
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    def _read(self, name: str, blank: Entry) -> Entry:
+        path = self.folder / quote(name, safe="")
+        return cast(Entry, pickle.loads(path.read_bytes())) if path.exists() else blank
 
-    def _write(self, name: str, record: Record) -> None:
+    def _write(self, name: str, entry: object) -> None:
         draft = self.folder / f"{os.getpid()}.draft"
-        draft.write_text(json.dumps(record))
-        draft.replace(self.folder / f"{name}.json")
+        draft.write_bytes(pickle.dumps(entry))
+        draft.replace(self.folder / quote(name, safe=""))
 
-    def host(self, name: str) -> Record:
-        return self._read(f"host-{quote(name, safe='')}")
+    def host(self, name: str) -> HostRun:
+        return self._read(f"host-{name}", HostRun(name))
 
-    def save_host(self, name: str, record: Record) -> None:
-        self._write(f"host-{quote(name, safe='')}", record)
+    def save_host(self, host: HostRun) -> None:
+        self._write(f"host-{host.name}", host)
 
-    def schedule(self) -> Record:
-        """The fleet's `hosts`, its `waves`, and its `floor`."""
-        return self._read("schedule")
+    def kept(self, host: str, topic: str) -> Json:
+        """What an action has put aside for later ones. It isn't reported."""
+        return self._read(f"kept-{topic}-{host}", {})
 
-    def save_schedule(self, schedule: Record) -> None:
+    def keep(self, host: str, topic: str, value: Json) -> None:
+        self._write(f"kept-{topic}-{host}", value)
+
+    def schedule(self) -> Schedule:
+        return self._read("schedule", Schedule())
+
+    def begin(self, schedule: Schedule, halt: str) -> None:
         self._write("schedule", schedule)
-        self._write("halt", {})
+        self._write("halt", halt)
 
     def halted(self) -> str:
-        return str(self._read("halt").get("reason", ""))
+        return self._read("halt", "")
 
     def halt(self, reason: str) -> None:
         if not self.halted():
-            self._write("halt", {"reason": reason})
+            self._write("halt", reason)

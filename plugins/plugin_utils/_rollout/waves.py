@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...module_utils._base.errors import Refusal
+from .state import HostRun
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,13 @@ def divide(members: Sequence[Member], sizes: Sequence[str], min_serving: int) ->
     return waves
 
 
-def member(name: str, record: Mapping) -> Member:
-    """From a host's record in the ledger."""
-    balancer = record.get("balancer", {})
+def member(host: HostRun) -> Member:
+    survey, standing = host.survey, host.standing
     return Member(
-        name,
-        pending=record.get("plan", {}).get("pending", False) and "error" not in record,
-        serving=record.get("serving", False) and balancer.get("up", True),
-        parked="ready" not in balancer.get("states", {"": "ready"}).values() and not record.get("resumed"),
-        resumed=record.get("resumed", False),
-        shares=record.get("shares", ()),
+        host.name,
+        pending=survey.pending and not host.error,
+        serving=host.serving and (not standing or standing.up),
+        parked=bool(standing and standing.parked) and not survey.resumed,
+        resumed=survey.resumed,
+        shares=survey.shares,
     )

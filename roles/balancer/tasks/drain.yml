@@ -6,11 +6,11 @@
   bi100.fleet.progress:
     step: drain
 
-- name: Drain the node in HAProxy
-  bi100.fleet.haproxy:
+- name: Drain the node in the balancer
+  bi100.fleet.balancer:
     state: drained
-  delegate_to: "{{ bi100_haproxy_host }}"
-  when: bi100_haproxy_socket | default('') is truthy
+  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
+  when: __bi100_balancer_hosts is truthy
   register: __bi100_drained
 
 - name: Drain the node in the site's own balancer

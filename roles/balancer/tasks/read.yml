@@ -1,5 +1,5 @@
 ---
-- name: Read the node's state in HAProxy
-  bi100.fleet.haproxy:
-  delegate_to: "{{ bi100_haproxy_host }}"
-  when: bi100_haproxy_socket | default('') is truthy
+- name: Read the node's state in the balancer
+  bi100.fleet.balancer:
+  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
+  when: __bi100_balancer_hosts is truthy

@@ -4,13 +4,13 @@
     step: return
   register: __bi100_recalled
 
-- name: Put the node back in HAProxy
-  bi100.fleet.haproxy:
+- name: Put the node back in the balancer
+  bi100.fleet.balancer:
     state: restored
     to: "{{ __bi100_recalled.balancer_before }}"
-  delegate_to: "{{ bi100_haproxy_host }}"
+  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
   when:
-    - bi100_haproxy_socket | default('') is truthy
+    - __bi100_balancer_hosts is truthy
     - __bi100_recalled.balancer_before is truthy
 
 - name: Put the node back in the site's own balancer

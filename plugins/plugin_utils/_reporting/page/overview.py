@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Any
 
+from ..._rollout.policy import some
+from ..._rollout.state import NodeReport
 from .. import wording
-from ..wording import Node
 from .markup import Html, label, links, section, table, tag
 
 
@@ -52,7 +53,7 @@ def _shares(title: str, states: Iterable[str]) -> Html | None:
     return tag("div.card", tag("h3", title), stack, tag("div.legend", legend)) if counts else None
 
 
-def _first_token(nodes: Iterable[Node]) -> Html | None:
+def _first_token(nodes: Iterable[NodeReport]) -> Html | None:
     timed = [pair for pair in map(wording.first_token, nodes) if pair[1]]
     compared = [pair for pair in timed if pair[0]]
     if not timed:
@@ -67,10 +68,11 @@ def totals(report: Mapping[str, Any]) -> Html:
     nodes = report["nodes"].values()
     outcomes = _shares("Outcome", (node["outcome"] for node in nodes))
     paths = _shares("Prefill path", (node["prefill"]["path"] for node in nodes if wording.observed(node)))
-    return tag("section", outcomes, paths, _first_token(nodes), id="totals")
+    decodes = _shares("Decode path", (path["path"] for path in map(wording.decode, nodes) if path))
+    return tag("section", outcomes, paths, decodes, _first_token(nodes), id="totals")
 
 
-def _patch_set(node: Node) -> tuple[str, tuple[tuple[str, str, str], ...]]:
+def _patch_set(node: NodeReport) -> tuple[str, tuple[tuple[str, str, str], ...]]:
     patches = tuple(sorted((name, each["state"], each["reason"]) for name, each in node["patches"].items()))
     return wording.installs(node), patches
 
@@ -85,7 +87,7 @@ def patches(report: Mapping[str, Any]) -> Html | None:
     rows = [
         (
             (tag("b", wording.count(len(names))), links(names)),
-            (engine, tag("div.hint.code", wording.some(sorted({nodes[name]["generation"] for name in names}), 3))),
+            (engine, tag("div.hint.code", some(sorted({nodes[name]["generation"] for name in names}), 3))),
             tag("div.labels", [_patch(*each) for each in found] or "none"),
         )
         for (engine, found), names in sorted(groups.items(), key=lambda group: -len(group[1]))

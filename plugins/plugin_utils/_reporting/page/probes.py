@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Any
 
+from ..._rollout.state import NodeReport
 from .. import wording
-from ..wording import Node
 from .markup import Html, bar, label, section, table, tag
 
 Verdict = Mapping[str, Any]
 
 
-def _verdicts(nodes: Iterable[Node]) -> list[Verdict]:
+def _verdicts(nodes: Iterable[NodeReport]) -> list[Verdict]:
     return [kernel for node in nodes for check in node.get("checks", {}).values() for kernel in check["kernels"]]
 
 
@@ -22,7 +22,7 @@ def _timings(verdict: Verdict) -> Mapping[str, float]:
     return verdict.get("timings") or {}
 
 
-def of_node(node: Node) -> Html | None:
+def of_node(node: NodeReport) -> Html | None:
     rows = [
         (
             each["kernel"],

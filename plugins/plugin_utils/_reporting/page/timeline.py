@@ -6,23 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..._rollout.policy import some
+from ..._rollout.state import STEPS, NodeReport
 from .. import wording
-from ..wording import Node
 from .markup import Html, anchor, section, tag
 
 _ALL_LANES = 16
 _FAILED_LANES = 3  # in one wave
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
-_STEPS = {
-    "drain": ("progress drain", "haproxy drained", "idle"),
-    "stop": ("service stopped",),
-    "patch": ("patches",),
-    "probe": ("probe",),
-    "start": ("service started",),
-    "smoke": ("smoke",),
-    "return": ("progress return", "haproxy restored", "progress returned"),
-}
-_PHASES = {step: phase for phase, steps in _STEPS.items() for step in steps}
+_PHASES = {name: step.lane for name, step in STEPS.items() if step.lane}
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,7 @@ class Span:
     end: float
 
 
-def _spans(node: Node) -> list[Span]:
+def _spans(node: NodeReport) -> list[Span]:
     spans: list[Span] = []
     for step in node.get("steps", ()):
         if step["step"] in _PHASES:
@@ -79,7 +71,7 @@ def render(report: Mapping[str, Any]) -> Html | None:
     rows = [_axis(whole)] if lanes else []
     for number, wave in enumerate(report["waves"], 1):
         shown = [name for name in wave if name in lanes]
-        size, body = wording.count(len(wave)), [tag("div.hint", f"Not started: {wording.some(wave)}")]
+        size, body = wording.count(len(wave)), [tag("div.hint", f"Not started: {some(wave)}")]
         if shown:
             extent = _extent([lanes[name] for name in shown])
             size += f" · {wording.duration(extent.end - extent.start)}"
@@ -89,6 +81,8 @@ def render(report: Mapping[str, Any]) -> Html | None:
             body = [_lane(name, lanes[name], whole) for name in shown]
         rows.append(tag("div.wave", tag("div", tag("b", f"Wave {number} "), tag("span.hint", size)), tag("div", body)))
     used = {span.phase for spans in lanes.values() for span in spans}
-    legend = (tag("span", phase, kind=phase) for phase in (*_STEPS, "rollback") if phase in used)
+    legend = (
+        tag("span", phase, kind=phase) for phase in (*dict.fromkeys(_PHASES.values()), "rollback") if phase in used
+    )
     which = "each wave's failures and slowest node" if len(lanes) > _ALL_LANES else None
     return section("waves", "Waves", (which, tag("div.legend", legend)), tag("div.card.scrolls", rows))

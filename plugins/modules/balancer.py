@@ -1,0 +1,64 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: balancer
+short_description: Drain a server in its load balancer, or put it back
+description:
+  - Talks to C(bi100_haproxy_socket). Delegate it to the host that has the socket.
+  - C(bi100.fleet.haproxy) is another name for this module.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+options:
+  state:
+    description:
+      - C(read) changes nothing. C(drained) waits for the server's sessions to end, then sets maintenance.
+      - C(restored) sets the states in O(to), and waits for HAProxy's own check where the server should be up.
+    type: str
+    choices: [read, drained, restored]
+    default: read
+  to:
+    description: For each backend, C(ready), C(drain) or C(maint). By default the server becomes ready in all.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Drain this host
+  bi100.fleet.balancer:
+    state: drained
+  delegate_to: lb1
+"""
+
+RETURN = r"""
+balancer:
+  description: Its C(server) name, its C(states) by backend, whether it is C(up), and whether it is C(parked).
+  returned: success
+  type: dict
+"""
+
+from dataclasses import asdict
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._balancers import kinds
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+
+CHECK_TIMEOUT = 120
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    settings, state = node.settings, module.params["state"]
+    balancer = kinds.chosen(settings)(settings)
+    now = wanted = balancer.read().states
+    if state != "read":
+        wanted = (state == "restored" and module.params["to"]) or balancer.wanted(drained=state == "drained")
+    if state == "drained" and not module.check_mode:
+        balancer.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
+    if state == "restored" and not module.check_mode:
+        balancer.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
+    return {"changed": wanted != now, "balancer": asdict(balancer.read()), "serving_servers": balancer.serving()}
+
+
+if __name__ == "__main__":
+    run(step, state={"type": "str", "choices": ["read", "drained", "restored"], "default": "read"}, to={"type": "dict"})

@@ -1,0 +1,200 @@
+"""What a run knows: of each host, and of the order in which they go."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, StrEnum
+from typing import Any, TypedDict, cast
+
+from ...module_utils._balancers.base import Standing, States
+from ...module_utils._balancers.kinds import KINDS
+from .holder import Holder
+
+Json = dict[str, Any]
+
+
+class Phase(IntEnum):
+    """A rollback goes through DRAINED, CHANGING and RETURNED once more."""
+
+    PLANNED = 0
+    LOCKED = 1
+    DRAINED = 2
+    CHANGING = 3
+    RETURNED = 4
+    DONE = 5
+
+
+class Remedy(StrEnum):
+    ROLL_BACK = "roll_back"
+    RETURN = "return"
+    LEAVE = "leave"
+
+
+@dataclass(frozen=True)
+class Step:
+    lane: str = ""  # its colour on the page's timeline
+    enters: Phase | None = None
+    needs: Phase = Phase.DRAINED  # before which it moves no host, as in a role that is used alone
+    once_tried: bool = False  # a failed attempt may have done half of it
+
+
+STEPS = {
+    "progress lock": Step(enters=Phase.LOCKED, needs=Phase.PLANNED, once_tried=True),
+    "progress drain": Step("drain", Phase.DRAINED, needs=Phase.LOCKED),
+    **{f"{kind.name} drained": Step("drain") for kind in KINDS},
+    "idle": Step("drain"),
+    "service stopped": Step("stop", Phase.CHANGING, once_tried=True),
+    "patches": Step("patch", Phase.CHANGING, once_tried=True),
+    "probe": Step("probe"),
+    "service started": Step("start", Phase.CHANGING, once_tried=True),
+    "smoke": Step("smoke"),
+    "progress return": Step("return"),
+    **{f"{kind.name} restored": Step("return") for kind in KINDS},
+    "progress returned": Step("return", Phase.RETURNED),
+    "progress done": Step(enters=Phase.DONE, needs=Phase.LOCKED),
+}
+
+
+class NodeReport(TypedDict, total=False):
+    """A node in the report's JSON. A module's result is entered under the keys that it shares with this."""
+
+    outcome: str
+    message: str
+    wave: int | None
+    generation: str | None
+    patches: Json
+    prefill: Json
+    decode: Json
+    installs: Json
+    plan: Json
+    checks: Json
+    gate: list[Json]
+    rollback_gate: list[Json]
+    smoke: Json
+    before: Json
+    balancer: Json
+    steps: list[Json]
+    files: list[str]
+    drift: list[str]
+    lost: list[str]
+    notes: list[str]
+    findings: list[Json]
+    traits: Json
+
+
+@dataclass(frozen=True)
+class Error:
+    kind: str  # refusal, settings, unreachable or failure
+    message: str
+    final: bool = False  # the node can't be worked on any more: a card is wedged, or the lock was taken
+
+    @classmethod
+    def of(cls, result: Mapping[str, Any]) -> Error:
+        message = f"{result.get('msg', 'A task failed.')} {result.get('module_stderr', '').strip()[-600:]}".strip()
+        return cls(str(result.get("kind", "failure")), message, bool(result.get("wedged") or result.get("locked_out")))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the plan found on a node."""
+
+    pending: bool = False
+    reasons: tuple[str, ...] = ()
+    generation: str = ""  # the wanted one
+    resumed: bool = False
+    lock: Holder | None = None
+    shares: tuple[str, ...] = ()  # its installs
+    state_dir: str = ""
+    probe_like: str = ""
+    engine_answers: object = None  # only the node reads them
+
+    @classmethod
+    def of(cls, result: Mapping[str, Any]) -> Survey:
+        plan, lock = result["plan"], Holder(**result["lock"]) if result["lock"] else None
+        same = {key: result[key] for key in ("resumed", "state_dir", "probe_like")}
+        same["engine_answers"] = result.get("engine_answers")
+        reasons, shares = tuple(plan["reasons"]), tuple(result["shares"])
+        return cls(plan["pending"], reasons, plan["generation"], lock=lock, shares=shares, **same)
+
+
+@dataclass(frozen=True)
+class HostRun:
+    name: str
+    phase: Phase = Phase.PLANNED
+    survey: Survey = field(default_factory=Survey)
+    serving: bool = False
+    standing: Standing | None = None
+    stood: States | None = None  # in the balancer, before its drain
+    patched: bool = False
+    reached: str = ""  # the target at which it is done
+    error: Error | None = None
+    remedy: Remedy | None = None
+    rollback_error: str = ""
+    shown: NodeReport = field(default_factory=lambda: NodeReport())
+
+    @property
+    def begun(self) -> bool:
+        return self.phase >= Phase.DRAINED
+
+    @property
+    def out_of_service(self) -> bool:
+        return self.phase in (Phase.DRAINED, Phase.CHANGING)
+
+    def failing(self, error: Error) -> HostRun:
+        """The first failure is the cause. One after it belongs to the rollback."""
+        if not self.error:
+            return replace(self, error=error)
+        if self.remedy is Remedy.ROLL_BACK and self.phase is not Phase.DONE and not self.rollback_error:
+            return replace(self, rollback_error=error.message)
+        return self
+
+    def after(self, name: str, target: str, result: Mapping[str, Any], times: Mapping[str, float]) -> HostRun:
+        """The host once the step `name` has given this result."""
+        step, failed = STEPS.get(name, Step()), result.get("failed")
+        moves = self.phase >= step.needs and (step.once_tried or not failed) and not result.get("skipped")
+        entered = step.enters if moves else None
+        timed = {"step": name, "target": target, **times, "seconds": result.get("seconds")}
+        host = replace(
+            self,
+            phase=entered or self.phase,
+            survey=Survey.of(result) if "plan" in result else self.survey,
+            serving=result.get("serving", self.serving),
+            standing=Standing(**result["balancer"]) if "balancer" in result else self.standing,
+            stood=result["balancer_before"] if entered is Phase.DRAINED else self.stood,
+            patched=self.patched or (name == "patches" and bool(result.get("changed"))),
+            reached=target if entered is Phase.DONE else self.reached,
+            shown=self._showing({**result, "steps": [*self.shown.get("steps", ()), timed]}),
+        )
+        return host.failing(Error.of(result)) if failed else host
+
+    def _showing(self, result: Mapping[str, Any]) -> NodeReport:
+        """A rollback leaves the failed release's verdicts alone, since they say why it was rolled back."""
+        new = {key: value for key, value in result.items() if key in NodeReport.__annotations__}
+        if self.error and "checks" in self.shown:
+            new.pop("checks", None)
+        if self.error and "gate" in new:
+            new["rollback_gate"] = new.pop("gate")
+        return cast(NodeReport, {**self.shown, **new})
+
+
+@dataclass(frozen=True)
+class Schedule:
+    hosts: tuple[str, ...] = ()
+    waves: tuple[tuple[str, ...], ...] = ()
+    go: bool = False
+    floor: int = 0
+    servers: Mapping[str, str] = field(default_factory=dict)  # each host's name in its balancer
+    soak: float = 0
+    confirm: bool = False
+
+    def number(self, host: str) -> int | None:
+        """Of the host's wave, from 0."""
+        return next((at for at, wave in enumerate(self.waves) if host in wave), None)
+
+    def wave(self, host: str) -> tuple[str, ...]:
+        return next((wave for wave in self.waves if host in wave), ())
+
+    def is_canary(self, host: str) -> bool:
+        """Without waves, as when the role is used alone, no node goes ahead of another."""
+        return not self.waves or self.number(host) == 0

@@ -1,0 +1,2 @@
+---
+__bi100_balancer_hosts: "{{ query('bi100.fleet.balancer_host') }}"
