@@ -36,27 +36,34 @@ balancer:
   type: dict
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._balancers import kinds
+from ..module_utils._balancers.base import DrainSettings
+from ..module_utils._balancers.kinds import KINDS
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 
 CHECK_TIMEOUT = 120
 
 
+@dataclass(frozen=True)
+class Asked:
+    kind: str
+    should_be_up: bool
+
+
 def step(node: Node, module: AnsibleModule) -> Result:
-    settings, state = node.settings, module.params["state"]
-    balancer = kinds.chosen(settings)(settings)
+    asked, drain, state = node.settings.read(Asked), node.settings.read(DrainSettings), module.params["state"]
+    balancer = next(kind for kind in KINDS if kind.name == asked.kind)(node.settings)
     now = wanted = balancer.read().states
     if state != "read":
         wanted = (state == "restored" and module.params["to"]) or balancer.wanted(drained=state == "drained")
     if state == "drained" and not module.check_mode:
-        balancer.drain(settings["drain_timeout"], cut=settings["drain_policy"] == "cut")
+        balancer.drain(drain.drain_timeout, cut=drain.drain_policy == "cut")
     if state == "restored" and not module.check_mode:
-        balancer.restore(wanted, CHECK_TIMEOUT if settings["should_be_up"] else 0)
+        balancer.restore(wanted, CHECK_TIMEOUT if asked.should_be_up else 0)
     return {"changed": wanted != now, "balancer": asdict(balancer.read()), "serving_servers": balancer.serving()}
 
 

@@ -29,21 +29,14 @@ open_requests:
 """
 
 import time
-from dataclasses import dataclass
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._balancers.base import still_open
+from ..module_utils._balancers.base import DrainSettings, still_open
 from ..module_utils._base.errors import Failure
 from ..module_utils._serving.client import Client
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-
-
-@dataclass(frozen=True)
-class DrainSettings:
-    drain_timeout: float
-    drain_policy: str
 
 
 def step(node: Node, module: AnsibleModule) -> Result:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Mapping
+from typing import ClassVar, Mapping
+
+from .._base.settings import Settings
 
 States = Mapping[str, str]  # by pool, in the balancer's own words, which only it reads
 
@@ -19,6 +21,12 @@ class Standing:
     parked: bool  # it would get none even if it were healthy
 
 
+@dataclass(frozen=True)
+class DrainSettings:
+    drain_timeout: float
+    drain_policy: str
+
+
 class Balancer(ABC):
     """One server's place in one balancer. It is driven from the host that `bi100_<name>_host` names."""
 
@@ -26,7 +34,7 @@ class Balancer(ABC):
     switch: ClassVar[str]  # the setting that turns it on
 
     @abstractmethod
-    def __init__(self, settings: Mapping[str, Any]) -> None: ...
+    def __init__(self, settings: Settings) -> None: ...
 
     @abstractmethod
     def read(self) -> Standing: ...

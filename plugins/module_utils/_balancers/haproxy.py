@@ -6,20 +6,29 @@ import csv
 import re
 import socket
 import time
-from typing import Any, Mapping
+from dataclasses import dataclass
 
 from .._base.errors import Failure, Refusal
+from .._base.settings import Call, Settings
 from .base import Balancer, Standing, States, still_open
 
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
 
 
+@dataclass(frozen=True)
+class HAProxySettings:
+    haproxy_socket: str
+    haproxy_backend: str | None
+    haproxy_server: str | None
+
+
 class HAProxy(Balancer):
     name, switch = "haproxy", "haproxy_socket"
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        self.address, self.backend = settings["haproxy_socket"], settings["haproxy_backend"] or ""
-        self.server = settings["haproxy_server"] or settings["name"]
+    def __init__(self, settings: Settings) -> None:
+        given = settings.read(HAProxySettings)
+        self.address, self.backend = given.haproxy_socket, given.haproxy_backend or ""
+        self.server = given.haproxy_server or settings.read(Call).name
 
     def _ask(self, command: str) -> str:
         host, _, port = self.address.rpartition(":")
