@@ -19,7 +19,7 @@ NODE = {
 CONTROLLER = {
     "_inputs": "_base",
     "_patches": "_base _inputs _patching",
-    "_rollout": "_base", "_balancers",
+    "_rollout": "_base _balancers",
     "_reporting": "_base _rollout",
     "_actions": "_base _inputs _patches _rollout _reporting _balancers",
 }
