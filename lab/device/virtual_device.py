@@ -88,6 +88,21 @@ def _import_without_dynamo(model_runner: Any, execute: Adjustment) -> None:
             vars(torch)["_dynamo"] = sys.modules["torch._dynamo"]
 
 
+@_instead("openai")
+@_instead("openai.types")
+def _import_on_first_use(package: Any, execute: Adjustment) -> None:
+    """The server wants only openai.types.chat, and these two would import 500 other modules."""
+
+    def look_up(name: str) -> Any:
+        if name.startswith("__") or PathFinder.find_spec(name, package.__path__):
+            raise AttributeError(name)
+        del package.__getattr__
+        execute(package)
+        return getattr(package, name)
+
+    package.__getattr__ = look_up
+
+
 @_after("triton.runtime.cache")
 def _restore_cache_folders(cache: Any) -> None:
     for kind in ("cache", "dump", "override"):
