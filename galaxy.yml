@@ -1,7 +1,7 @@
 ---
 namespace: bi100
 name: fleet
-version: 0.1.0
+version: 0.2.0
 readme: README.md
 authors:
   - The bi100.fleet maintainers
@@ -13,7 +13,7 @@ tags:
   - linux
   - vllm
   - gpu
-repository: ""
+repository: https://git.example.org/bi100/fleet # a placeholder; see CONTRIBUTING.md
 dependencies: {}
 build_ignore:
   - .*
@@ -21,6 +21,7 @@ build_ignore:
   - "*/__pycache__"
   - ansible.cfg
   - benchmarks
+  - changelogs/.plugin-cache.yaml
   - collections
   - inventory/lab
   - lab

@@ -60,16 +60,24 @@ def lint() -> list[Job]:
 def parts() -> dict[str, list[Job]]:
     """The slowest first, so that the last jobs are short ones."""
     scenarios = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
-    return {
+    named = {
         "containers": [scenario("containers"), pytest("tests/containers")],
         "rolling": each_file("tests/rolling"),
         "serving": each_file("tests/serving"),
+        "released": each_file("tests/released"),
         "install": [pytest("tests/install")],
         "lab": [pytest("tests/lab")],
         "engine": [pytest("tests/engine"), pytest("tests/kernels")],
         "unit": [pytest("tests/controller"), pytest("tests/node")],
         "lint": lint(),
         "molecule": [scenario(name) for name in scenarios if name != "containers"],
+    }
+    # Any other folder of tests is a part of its own name, so that none is forgotten.
+    folders = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("tests/*/**/test_*.py")}
+    others = sorted(folders - named.keys() - {"kernels", "controller", "node"})
+    return {
+        **named,
+        **{name: [pytest(f"tests/{name}")] for name in others},
         "engine310": [pytest("tests/engine", env="engine310")],
         "node38": [pytest("tests/node", env="node38")],
     }

@@ -1,36 +1,24 @@
 """The collection as users get it, run outside the checkout and without its ansible.cfg."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 import tarfile
 
 import pytest
 
 from lab.fleet import Lab
 from tests.support.fleet import QUICK, configure
+from tests.support.installing import build_tarball, install, run
 from tests.support.playbook import BIN, ROOT
 
 NEWEST = ROOT / ".cache/envs/newest/bin"
 needs_newest = pytest.mark.skipif(not NEWEST.exists(), reason="needs `scripts/setup newest`")
 
 
-def run(tools, folder, *command):
-    """A command of the environment `tools`, for a user whose home is `folder`."""
-    env = {"PATH": f"{tools}:{os.defpath}", "HOME": str(folder), "LANG": "C.UTF-8"}
-    done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert not re.search(r"\[(DEPRECATION )?WARNING\]", done.stdout + done.stderr), done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("build")
-    log = run(BIN, folder, "ansible-galaxy", "collection", "build", "-vvv", ROOT)
-    return next(folder.glob("bi100-fleet-*.tar.gz")), log
+    return build_tarball(tmp_path_factory.mktemp("build"))
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +39,6 @@ def lab(tmp_path_factory):
         yield made
 
 
-def install(tools, folder, source):
-    run(tools, folder, "ansible-galaxy", "collection", "install", "--no-deps", source)
-
-
 def check_report(folder):
     node = json.loads((folder / "reports/latest.json").read_text())["nodes"]["node1"]
     assert node["patches"]["prefill_dispatch"]["state"] == "applied"
@@ -67,19 +51,9 @@ def test_the_tarball_holds_the_product_alone(build):
     tarball, log = build
     with tarfile.open(tarball) as archive:
         names = archive.getnames()
-    assert {name.partition("/")[0] for name in names} - {"README.md"} == {
-        *(
-            "MANIFEST.json",
-            "FILES.json",
-            "LICENSE",
-            "docs",
-            "files",
-            "inventory",
-            "meta",
-            "playbooks",
-            "plugins",
-            "roles",
-        )
+    assert {name.partition("/")[0] for name in names} == {
+        *("MANIFEST.json", "FILES.json", "LICENSE", "README.md", "CHANGELOG.rst", "CONTRIBUTING.md"),
+        *("changelogs", "docs", "files", "inventory", "meta", "playbooks", "plugins", "roles"),
     }
     assert not [name for name in names if name.startswith("inventory/lab")]
     skipped = re.findall(rf"Skipping '{re.escape(str(ROOT))}/(\.[^']*)'", log)

@@ -1,0 +1,13 @@
+---
+title: bi100.fleet
+changes_file: changelog.yaml
+changes_format: combined
+changelog_nice_yaml: true
+changelog_sort: version
+keep_fragments: false
+mention_ancestor: false
+notesdir: fragments
+output:
+  - file: CHANGELOG.rst
+    format: rst
+use_fqcn: true
