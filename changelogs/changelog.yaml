@@ -19,8 +19,11 @@ releases:
       minor_changes:
         - The Python code under ``plugins/module_utils`` and ``plugins/plugin_utils``
           has moved into private packages. ``docs/installing.md`` lists what is public.
+        - The module ``bi100.fleet.haproxy`` is now ``bi100.fleet.balancer``. The
+          old name still works.
       release_summary: Playbooks, settings and patches written for 0.1.0 keep working,
         and the state and reports that it stored open as they are.
     fragments:
+      - balancer.yml
       - packages.yml
     release_date: '2026-12-26'
