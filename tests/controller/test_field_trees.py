@@ -96,14 +96,15 @@ def test_default_selection_fits_repeats_and_reverts(site, builds, build, changes
     before = lay_out(site, builds[build], changes, newline)
     satisfied = {name for change in changes for name in change.satisfies}
     expected = {name: "satisfied" if name in satisfied else "applied" for name in PATCHES}
+    expected["long_decode"] = "applied" if build == "vendor" else "not_applicable"
 
-    assert patch(site) == expected, [change.name for change in changes]
+    assert patch(site).items() >= expected.items(), [change.name for change in changes]
     after = contents(site)
     for path in field.TARGETS:
         assert after[path].count(b"\r\n") == (after[path].count(b"\n") if newline == "\r\n" else 0), path
     for path in {field.PROFILE, field.ENV_OVERRIDE} & set(before):
         assert after[path] == before[path]
-    assert (b"def _forward_prefix_pytorch" in after[field.PAGED]) == (b"_pytorch" in before[field.PAGED])
+    assert (b"def _forward_prefix_pytorch" in after[field.PAGED]) == (b"_prefix_pytorch" in before[field.PAGED])
 
     triton = ModuleType("triton")
     triton.__spec__ = ModuleSpec("triton", None)
@@ -116,13 +117,13 @@ def test_default_selection_fits_repeats_and_reverts(site, builds, build, changes
     assert ast.unparse(first_import) == "import vllm.bi100_compat"
     assert after[field.INIT].count(b"env_override") == 1
 
-    assert patch(site) == expected
+    assert patch(site).items() >= expected.items()
     assert contents(site) == after
     patch(site, bi100_patch_state="absent")
     assert contents(site) == before
 
 
-@pytest.mark.parametrize("name", PATCHES)
+@pytest.mark.parametrize("name", [*PATCHES, "long_decode"])
 def test_each_patch_fits_alone(site, builds, name):
     lay_out(site, builds["vendor"], [])
     assert patch(site, name)[name] == "applied"

@@ -20,7 +20,8 @@ PAGED = "vllm/attention/ops/paged_attn.py"
 PREFILL = "vllm/attention/ops/prefix_prefill.py"
 XFORMERS = "vllm/attention/backends/xformers.py"
 RUNNER = "vllm/worker/model_runner.py"
-TARGETS = (INIT, IMPORTING, PAGED, PREFILL, XFORMERS, RUNNER)
+OPS = "vllm/_custom_ops.py"
+TARGETS = (INIT, IMPORTING, PAGED, PREFILL, XFORMERS, RUNNER, OPS)
 
 Sources = Dict[str, str]
 Step = Callable[[Sources], None]
@@ -134,6 +135,11 @@ if PagedAttention._triton_prefill_ok is not False:
         PagedAttention._triton_prefill_ok = False
 {OWN_CALL}"""
 TRITON_FLAG = rewrite(PAGED, "class PagedAttention:", "{old}\n    _triton_prefill_ok = None")
+OWN_DECODE = rewrite(
+    PAGED,
+    r"if blocksparse_vert_stride is not None[^\n]*",
+    "if seq_lens.max().item() > 32768:\n    return PagedAttention._forward_decode_pytorch(query, seq_lens)\n{old}",
+)
 
 PAGED_ATTENTION = [
     Change("paged untouched"),
@@ -142,6 +148,7 @@ PAGED_ATTENTION = [
     Change("causal, own fallback", [*CAUSAL, prefix_body(f'"""No Triton."""\n{OWN_CALL}'), OWN_FALLBACK]),
     Change("triton tried", [prefix_body(TRIED), OWN_FALLBACK, TRITON_FLAG]),
     Change("causal, triton tried", [*CAUSAL, prefix_body(TRIED), OWN_FALLBACK, TRITON_FLAG]),
+    Change("own long decode", [OWN_DECODE]),
     Change(
         "inline fallback",
         [

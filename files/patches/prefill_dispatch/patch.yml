@@ -28,8 +28,17 @@ edits:
       - k_scale
       - v_scale
       - is_causal_decoder
-  # Sites rewrite the method's body freely, so nothing in it is matched.
+  # Sites rewrite the method's body freely, so nothing in it is matched. It is kept whole, as the kernel `site`.
   - file: vllm/attention/ops/paged_attn.py
     append: |
       from vllm.bi100_prefill.dispatch import Dispatcher as _Bi100Dispatcher
+      PagedAttention._bi100_forward_prefix = staticmethod(PagedAttention.forward_prefix)
       PagedAttention.forward_prefix = staticmethod(_Bi100Dispatcher().forward_prefix)
+notes:
+  - say: >-
+      the site has a forward_prefix of its own. It is kept as the kernel `site`, and competes with ours unless
+      bi100_prefill_kernels leaves it out
+    unless:
+      file: vllm/attention/ops/paged_attn.py
+      in: PagedAttention.forward_prefix
+      calls_only: [torch.empty_like, context_attention_fwd]

@@ -6,18 +6,21 @@
 bi100_prefill_policy: fastest
 
 # The kernels that are probed and compared. Name just one to measure it on a server. `safe` remains the last resort
-# even when it is left out.
+# even when it is left out. `site` is the tree's own `forward_prefix`, where it has one. `half` and `triton_paged`
+# also allow the decode kernels of their kind.
 bi100_prefill_kernels:
   - safe
+  - half
+  - site
   - fused
   - triton_release
   - triton_paged
 
-# `site` makes the tree's own `PagedAttention._forward_prefix_pytorch` the fallback, in place of `safe` and `fused`.
-# ALiBi, sliding windows and fp8 caches, which it ignores, still go to `safe`.
+# `site` makes the tree's own prefill the fallback, in place of `safe`, `half` and `fused`, even where they are
+# faster. ALiBi, sliding windows and fp8 caches still go to `safe`.
 bi100_prefill_fallback: builtin
 
-# Device memory, in MiB, that one prefill call may use beyond its inputs and its output.
+# Device memory, in MiB, that one attention call may use beyond its inputs and its output.
 bi100_prefill_scratch_mib: 256
 
 # `BLOCK` of vLLM's Triton prefill kernel, halved for float32. The probe tries these tiles first, and then a short

@@ -2,9 +2,9 @@ argument_specs:
   main:
     short_description: Serve vLLM's paged prefill with a proven Triton kernel, or with a PyTorch fallback
     description:
-      - Applies C(prefill_dispatch), C(triton_import), C(triton_tiles), C(prefix_cache_fix) and C(wide_head_prefill)
-        to vLLM 0.6.3.
-      - Until a probe has judged the kernels on the node, the fallback serves.
+      - Applies C(prefill_dispatch), C(long_decode), C(triton_import), C(triton_tiles), C(prefix_cache_fix) and
+        C(wide_head_prefill) to vLLM 0.6.3.
+      - Until a probe has judged the kernels on the node, the site's own functions serve, or else the fallback.
     options:
       bi100_prefill_policy:
         type: str
@@ -16,22 +16,23 @@ argument_specs:
       bi100_prefill_kernels:
         type: list
         elements: str
-        default: [safe, fused, triton_release, triton_paged]
-        choices: [safe, fused, triton_release, triton_paged]
+        default: [safe, half, site, fused, triton_release, triton_paged]
+        choices: [safe, half, site, fused, triton_release, triton_paged]
         description: >-
           The kernels that are probed and compared. Name just one to measure it on a server. V(safe) remains the last
-          resort even when it is left out.
+          resort even when it is left out. V(site) is the tree's own C(forward_prefix), where it has one. V(half) and
+          V(triton_paged) also allow the decode kernels of their kind.
       bi100_prefill_fallback:
         type: str
         default: builtin
         choices: [builtin, site]
         description: >-
-          V(site) makes the tree's own C(PagedAttention._forward_prefix_pytorch) the fallback, in place of V(safe) and
-          V(fused). ALiBi, sliding windows and fp8 caches, which it ignores, still go to V(safe).
+          V(site) makes the tree's own prefill the fallback, in place of V(safe), V(half) and V(fused), even where they
+          are faster. ALiBi, sliding windows and fp8 caches still go to V(safe).
       bi100_prefill_scratch_mib:
         type: int
         default: 256
-        description: Device memory, in MiB, that one prefill call may use beyond its inputs and its output.
+        description: Device memory, in MiB, that one attention call may use beyond its inputs and its output.
       bi100_triton_block:
         type: int
         default: 64

@@ -1,4 +1,4 @@
-"""Compile triton_paged as its launcher calls it, with Triton 2.3.1 and no GPU, and print its shared memory."""
+"""Compile our kernels as their launchers call them, with Triton 2.3.1 and no GPU, and print their shared memory."""
 
 import inspect
 import json
@@ -9,8 +9,8 @@ import triton
 from triton.compiler import ASTSource, AttrsDescriptor
 from triton.compiler.backends.cuda import CUDABackend
 from vllm.bi100_prefill.catalog import candidates
-from vllm.bi100_prefill.kernels import paged
-from vllm.bi100_prefill.synthetic import Geometry, make_batch
+from vllm.bi100_prefill.kernels import decode_split, paged
+from vllm.bi100_prefill.synthetic import Geometry, make_batch, make_step
 
 CAPABILITY = 80  # for 70, stock Triton 2.3.1 compiles neither this kernel nor the release's
 shared = {}
@@ -39,7 +39,7 @@ class Compiler:
         for stage in stages.values():
             code = stage(code, metadata)
         assert code.startswith(b"\x7fELF")
-        shared[kernel.__name__] = metadata["shared"]
+        shared[f"{kernel.fn.__module__.rpartition('.')[2]}.{kernel.__name__}"] = metadata["shared"]
 
 
 assert triton.__version__ == "2.3.1"
@@ -47,4 +47,6 @@ geometry = Geometry(4, 1, 256, torch.float16, 16)
 (first,) = (kernel for kernel in candidates(geometry) if kernel.name == "triton_paged")
 with mock.patch.multiple(paged, PACKING_ROWS=1, **{n: Compiler(vars(paged)[n]) for n in ("pack", "attend", "combine")}):
     first.run(make_batch(geometry, [(2, 300)], torch.device("cpu")))
+with mock.patch.multiple(decode_split, **{n: Compiler(vars(decode_split)[n]) for n in ("attend", "combine")}):
+    decode_split.run(make_step(geometry, [(1, 300)], torch.device("cpu")))
 print(json.dumps(shared))

@@ -1,10 +1,13 @@
 """The installed patches, in this process. Without a GPU, Triton kernels run under Triton's interpreter."""
 
 import importlib
+import io
 import json
 import os
 import shutil
 import sys
+from contextlib import redirect_stdout
+from unittest import mock
 
 import pytest
 import torch
@@ -25,12 +28,15 @@ RELEASE_FILES = [
 # Stand-ins for the rest of vLLM, which takes seconds to import. HAS_TRITON is as in the vendor's build.
 STAND_INS = {
     "vllm/__init__.py": "",
-    "vllm/_custom_ops.py": "",
+    "vllm/_custom_ops.py": "def paged_attention_v1(output, *rest):\n    output.fill_(7)  # not ixformer's",
     "vllm/triton_utils.py": "HAS_TRITON = False",
     "vllm/logger.py": "from logging import getLogger as init_logger",
     "vllm/platforms.py": "class current_platform:\n    has_device_capability = lambda capability: True",
 }
-PATCHES = ("prefill_dispatch", "triton_tiles", "wide_head_prefill")
+PATCHES = ("prefill_dispatch", "long_decode", "triton_tiles", "wide_head_prefill")
+MODEL = {"heads": 4, "kv_heads": 2, "head_size": 64, "dtype": "float16", "block_size": 16, "kv_cache_dtype": "auto"}
+LIMITS = {"sliding_window": None, "max_batched_tokens": 16, "max_model_len": 128}
+REQUEST = {"format": 1, "model": MODEL | LIMITS, "known": {}, "hung": [], "risky": False, "budget": 120}
 
 
 def forget_vllm():
@@ -84,6 +90,15 @@ class Engine:
     def make(self, shape=((9, 20),), sharpness=1.0, **changes):
         return self.synthetic.make_batch(self.geometry(**changes), shape, self.device, sharpness)
 
+    def step(self, lengths=(50,), sharpness=1.0, **changes):
+        shape = [(1, length - 1) for length in lengths]
+        return self.synthetic.make_step(self.geometry(**changes), shape, self.device, sharpness)
+
+    def decode(self, step):
+        """Call forward_decode as xformers.py does."""
+        forward = self.module("attention.ops.paged_attn").PagedAttention.forward_decode
+        return forward(*step[:5], max(step.lengths), step.kv_cache_dtype, step.head_mapping, step.scale, *step[9:])
+
     def error(self, output, batch):
         return self.synthetic.worst_error(output, self.synthetic.reference(batch))
 
@@ -102,13 +117,28 @@ class Engine:
         )
 
     def fingerprint(self, name):
-        (kernel,) = (kernel for kernel in self.catalog.candidates(self.geometry()) if kernel.name == name)
+        candidates = self.catalog.decode_candidates if name.startswith("decode") else self.catalog.candidates
+        (kernel,) = (kernel for kernel in candidates(self.geometry()) if kernel.name == name)
         return kernel.fingerprint(self.geometry(), self.card.identify(self.device))
 
     def store(self, record):
         """Keep a verdict, as the node does."""
         path = self.runtime_dir / "verdicts" / f"{record['fingerprint']}.json"
         path.write_text(json.dumps({"format": 1, **record}))
+
+    def probe_events(self, module="probe", model=(), **changes):
+        """Run a check in this process, and keep its verdicts."""
+        request = REQUEST | {"model": None if model is None else REQUEST["model"] | dict(model)} | changes
+        with mock.patch("sys.stdin", io.StringIO(json.dumps(request))), redirect_stdout(io.StringIO()) as output:
+            getattr(self, module).main()
+        events = [json.loads(line[6:]) for line in output.getvalue().splitlines() if line.startswith("BI100 ")]
+        for event in events:
+            if event["event"] == "verdict" and event["verdict"] not in ("not_tried", "unavailable"):
+                self.store(event)
+        return events
+
+    def known(self):
+        return {path.stem: json.loads(path.read_text()) for path in (self.runtime_dir / "verdicts").iterdir()}
 
     def evidence(self):
         (path,) = (self.runtime_dir / "evidence").iterdir()
@@ -126,6 +156,7 @@ def installs(tmp_path_factory):
         (plain / name).write_text(
             STAND_INS[name] if name in STAND_INS else (unpack("vllm", "0.6.3") / name).read_text()
         )
+    Engine(plain).edit("attention/ops/paged_attn.py", "        if use_v1:", "        use_v1 = True\n        if use_v1:")
     apply(shutil.copytree(plain, patched), *PATCHES)
     return plain, patched
 

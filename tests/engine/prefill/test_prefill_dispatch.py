@@ -53,6 +53,7 @@ def on_triton(engine, caplog):
 def test_without_a_verdict_the_fallback_serves(engine):
     record = serve(engine)
     assert "triton_release: not_tried (no verdict for 4/2 heads of size 64" in record.pop("reason")
+    assert record.pop("fingerprints")["safe"] == engine.fingerprint("safe")
     assert record == {
         "format": 1,
         "pid": os.getpid(),
@@ -65,6 +66,7 @@ def test_without_a_verdict_the_fallback_serves(engine):
         "kernel": "safe",
         "calls": {"safe": 1},
         "cached_calls": {"safe": 1},
+        "geometry": "4/2 heads of size 64, blocks of 16, float16",
     }
 
 

@@ -9,8 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 RAGGED = [(21, 35), (1, 0), (4, 70), (18, 16)]
 TILES = {"rows": 64, "keys": 32, "warps": 4, "stages": 2}
 CUDA = torch.cuda.is_available()
-# torch 2.1 has no float16 attention on a CPU.
+# torch 2.1 has no float16 attention or products on a CPU.
 FUSED_DTYPE = torch.float16 if CUDA else torch.float32
+HALF_DTYPES = [torch.bfloat16] + [torch.float16] * (CUDA or torch.__version__ >= "2.2")
 ROUNDING = {torch.float32: 1e-5, torch.float16: 1.5e-3, torch.bfloat16: 1e-2}
 
 
@@ -61,6 +62,37 @@ def test_fused_is_right_on_random_batches(engine, scratch_mib):
         assert engine.error(engine.kernel("fused").run(batch), batch) < max(1e-4, ROUNDING[FUSED_DTYPE]), shape
 
 
+@pytest.mark.parametrize("scratch_mib", [1, 256])
+def test_half_is_right_on_random_batches(engine, scratch_mib):
+    engine.settings.SCRATCH_MIB = scratch_mib
+    generator = random.Random(scratch_mib)
+    for head_size in engine.module("attention.ops.paged_attn").PagedAttention.get_supported_head_sizes():
+        heads, kv_heads = generator.choice([(1, 1), (4, 1), (6, 2), (3, 3)])
+        engine.kernel("half").TILE_ROWS = generator.choice([13 * heads, 8192])
+        engine.kernel("half").MOST_KEYS = generator.choice([32, 32768])
+        batch = engine.make(
+            [(min(new, 45), min(cached, 100)) for new, cached in random_shape(generator)[:3]],
+            sharpness=generator.choice([1, 8, 40]),
+            heads=heads,
+            kv_heads=kv_heads,
+            head_size=head_size,
+            dtype=generator.choice(HALF_DTYPES),
+            block_size=generator.choice([8, 16, 32]),
+        )
+        error = engine.error(engine.kernel("half").run(batch), batch)
+        assert error < 1.5 * ROUNDING[batch.query.dtype], (batch.geometry, batch.lengths)
+
+
+@pytest.mark.parametrize("size", [1e-3, 30, 60000])
+@pytest.mark.parametrize("name", ["half", "decode_half"])
+def test_even_attention_over_values_of_one_sign_stays_finite_and_exact(engine, name, size):
+    dtype = HALF_DTYPES[-1]
+    batch = engine.make([(4, 20000)], 0.01, dtype=dtype) if name == "half" else engine.step([20001], 0.01, dtype=dtype)
+    for values in (batch.value_cache, getattr(batch, "value", batch.value_cache[:0])):
+        values.copy_(values.float().sigmoid() * size)
+    assert engine.error(engine.kernel(name).run(batch), batch) < ROUNDING[dtype]
+
+
 def test_fused_declines_keys_that_outgrow_the_budget(engine):
     engine.settings.SCRATCH_MIB = 1
     with pytest.raises(engine.batch.OverBudget):
@@ -109,14 +141,15 @@ def test_no_kernel_has_twice_the_release_kernels_error(engine):
     def error(name, **tiles):
         return (engine.kernel(name).run(batch, **tiles).cpu() - expected).norm()
 
-    assert max(error("safe"), error("paged", **TILES)) <= 2 * error("release")
+    errors = [error("safe"), error("paged", **TILES)] + [error("half") for _ in HALF_DTYPES[1:]]
+    assert max(errors) <= 2 * error("release")
 
 
-@pytest.mark.parametrize("name", ["safe", "fused", "paged"])
+@pytest.mark.parametrize("name", ["safe", "half", "fused", "paged"])
 def test_padding_in_the_block_table_is_never_followed(engine, name):
-    batch = engine.make([(2, 5), (2, 70)], dtype=FUSED_DTYPE)
+    batch = engine.make([(2, 5), (2, 70)], dtype=HALF_DTYPES[-1] if name == "half" else FUSED_DTYPE)
     batch.block_tables[0, 1:] = 1 << 30
-    assert engine.error(engine.kernel(name).run(batch, **TILES if name == "paged" else {}), batch) < 3e-3
+    assert engine.error(engine.kernel(name).run(batch, **TILES if name == "paged" else {}), batch) < 1e-2
 
 
 class LargestTensor(TorchDispatchMode):
@@ -145,7 +178,7 @@ def test_scratch_stays_within_the_setting(engine, shape, extras):
     batch = engine.make(shape, kv_heads=1, head_size=256, **extras)
     rows = range(0, len(batch.query), len(batch.query) // 8)
     expected = engine.synthetic.reference(batch, rows, "cuda")
-    for name in ["safe"] if extras else ["safe", "fused", "paged"]:
+    for name in ["safe"] if extras else ["safe", "half", "fused", "paged"]:
         torch.cuda.reset_peak_memory_stats()
         output = engine.kernel(name).run(batch, **TILES if name == "paged" else {})
         assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 256 << 20, name

@@ -16,4 +16,4 @@ def test_triton_2_3_1_compiles_the_first_tiles_within_128_kib(engine):
     done = subprocess.run(command, env={"PYTHONPATH": f"{folder}:{engine.site}"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     shared = json.loads(done.stdout)
-    assert shared.keys() == {"pack", "attend", "combine"} and max(shared.values()) <= 128 << 10
+    assert len(shared) == 5 and max(shared.values()) <= 128 << 10

@@ -35,7 +35,7 @@ def launched(events):
 @pytest.fixture
 def probe(engine, monkeypatch, capsys):
     """The probe in this process, timing one small shape."""
-    monkeypatch.setattr(engine.trial, "LADDERS", {"long": ([(4, 20)],)})
+    monkeypatch.setattr(engine.shapes, "prefill_ladders", lambda limits: {"long": [[(4, 20)]]})
     engine.settings.KERNELS = ["safe", "triton_release"]
     engine.catalog.RELEASE_TILES = ((32, 4),)
 
@@ -66,6 +66,7 @@ def test_the_dispatcher_follows_the_real_child(unpatched):
     unpatched.forward(unpatched.make())
     evidence = unpatched.evidence()
     assert evidence["path"] == "triton"
+    assert evidence["fingerprints"] == {name: record["fingerprint"] for name, record in verdicts(events).items()}
     assert events[-1] == {"event": "done", "passed": True} | {
         key: evidence[key] for key in ("path", "kernel", "reason")
     }
@@ -83,7 +84,7 @@ def test_wrong_numbers_are_caught(engine, probe, fill):
 def test_a_kernel_that_is_wrong_only_on_a_timed_shape_is_caught(engine, probe):
     safe = engine.kernel("safe").run
     engine.kernel("release").run = lambda batch, **tiles: safe(batch) * (1 if len(batch.seq_lens) > 1 else 2)
-    assert "against the safe kernel" in verdicts(probe())["triton_release"]["reason"]
+    assert "against float32 on 4 new tokens" in verdicts(probe())["triton_release"]["reason"]
 
 
 def test_after_an_error_other_tiles_are_tried(engine, probe):
@@ -124,7 +125,7 @@ def test_a_spent_budget_leaves_only_the_safe_kernel(probe):
 def test_a_bi_v100_needs_consent(engine, probe):
     engine.settings.KERNELS.append("fused")
     replace_release_kernel(engine, None)
-    engine.probe.identify = engine.dispatch.identify = lambda device: engine.card.Card("Iluvatar BI-V100", "3.2.1")
+    engine.probe.identify = engine.router.identify = lambda device: engine.card.Card("Iluvatar BI-V100", "3.2.1")
     events = probe()
     assert launched(events) == ["safe"]
     assert "triton_release: not_tried (set bi100_probe_risky_kernels" in events[-1]["reason"]

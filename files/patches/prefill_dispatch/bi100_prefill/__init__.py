@@ -1,1 +1,1 @@
-"""Paged prefill for vLLM 0.6.3: kernels, a probe that judges them, and a dispatcher that obeys it."""
+"""Paged prefill and long decode for vLLM 0.6.3: kernels, a probe that judges them, and a dispatcher that obeys it."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 
 FP8_TYPES = {"fp8": torch.float8_e4m3fn, "fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
-SHAPE_CLASSES = ("long", "cold", "short", "many")
 
 
 class OverBudget(Exception):
@@ -93,6 +92,11 @@ class Batch(NamedTuple):
     sliding_window: int = 0
     k_scale: float = 1.0
     v_scale: float = 1.0
+    is_causal_decoder: bool | None = True  # only a site's own kernel reads it; None where the caller left it out
+
+    @property
+    def shape_class(self) -> str:
+        return self.lengths.shape_class
 
     @property
     def geometry(self) -> Geometry:
@@ -106,4 +110,34 @@ class Batch(NamedTuple):
             self.kv_cache_dtype,
             self.sliding_window,
             self.alibi_slopes is not None,
+        )
+
+
+class Step(NamedTuple):
+    """A decode step: one query for each sequence, whose own key and value are in the cache already."""
+
+    query: torch.Tensor  # [sequences, heads, head]
+    key_cache: torch.Tensor
+    value_cache: torch.Tensor
+    block_tables: torch.Tensor
+    seq_lens: torch.Tensor
+    lengths: Sequence[int]  # seq_lens, on the host
+    head_mapping: torch.Tensor | int  # only a site's own kernel reads it
+    scale: float
+    kv_cache_dtype: str = "auto"
+    alibi_slopes: torch.Tensor | None = None
+    k_scale: float = 1.0
+    v_scale: float = 1.0
+
+    @property
+    def shape_class(self) -> str:
+        return "decode"
+
+    @property
+    def geometry(self) -> Geometry:
+        """A sliding window shortens the block table, so decode never sees one."""
+        _, kv_heads, head_size, block = self.value_cache.shape
+        alibi = self.alibi_slopes is not None
+        return Geometry(
+            self.query.shape[1], kv_heads, head_size, self.query.dtype, block, self.kv_cache_dtype, 0, alibi
         )

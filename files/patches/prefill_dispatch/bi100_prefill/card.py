@@ -28,6 +28,11 @@ def identify(device: torch.device) -> Card:
     return Card(torch.cuda.get_device_name(device), _driver_version())
 
 
+@cache
+def processors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 16
+
+
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

@@ -6,13 +6,25 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from .choice import Verdict
 
 FORMAT = 1
 DIED = Verdict("crashed", "a server died or hung in its first launch; set bi100_probe_again to retry")
+NO_PREFILL = {
+    "path": "unknown",
+    "kernel": "",
+    "reason": "no prefill has read the paged cache",
+    "calls": {},
+    "cached_calls": {},
+    "fingerprints": {},
+    "geometry": "",
+}
 
 
 def start_time(pid: int) -> int | None:
@@ -34,12 +46,21 @@ class Runtime:
     folder: Path | None = None
 
     @classmethod
+    @cache
     def from_stamp(cls) -> Runtime:
+        """Read once, when vLLM is imported, so that it names the files that this process runs."""
         try:
             stamp = json.loads(Path(__file__).with_name("stamp.json").read_bytes())
             return cls(stamp["generation"], Path(stamp["runtime_dir"]))
         except (OSError, ValueError, KeyError, TypeError):
             return cls()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Opened on first use, which is in the worker, once it has its rank."""
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Evidence(self, torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return Evidence(self, 0, 1)
 
     def verdict(self, fingerprint: str) -> Verdict | None:
         if self.folder:
@@ -86,11 +107,11 @@ class Evidence:
     def __init__(self, runtime: Runtime, rank: int, world_size: int) -> None:
         self._descriptor: int | None = None
         self._size = 0
-        self._identity: dict[str, Any] = {}
+        self._record: dict[str, Any] = {}
         if runtime.folder is None:
             return
         with suppress(OSError):
-            self._identity = {
+            self._record = {
                 "format": FORMAT,
                 "pid": os.getpid(),
                 "start": start_time(os.getpid()),
@@ -98,13 +119,16 @@ class Evidence:
                 "rank": rank,
                 "world_size": world_size,
                 "generation": runtime.generation,
+                **NO_PREFILL,
             }
             path = runtime.folder / "evidence" / f"{process_name(os.getpid())}.json"
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
 
     def write(self, **fields: object) -> None:
+        """Fields that aren't given stay as they were."""
         if self._descriptor is not None:
-            record = json.dumps(self._identity | fields).encode().ljust(self._size)  # blanks cover a longer record
+            self._record.update(fields)
+            record = json.dumps(self._record).encode().ljust(self._size)  # blanks cover a longer record
             self._size = len(record)
             with suppress(OSError):
                 os.pwrite(self._descriptor, record, 0)

@@ -2,3 +2,4 @@ POLICY: str
 KERNELS: list[str]
 FALLBACK: str
 SCRATCH_MIB: int
+DECODE_LIMIT: int

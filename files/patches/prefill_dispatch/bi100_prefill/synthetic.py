@@ -7,9 +7,8 @@ from itertools import accumulate
 
 import torch
 
-from .batch import FP8_TYPES, Batch, Geometry, Lengths
-
-Shape = Sequence[tuple[int, int]]  # new and cached tokens of each sequence
+from .batch import FP8_TYPES, Batch, Geometry, Lengths, Step
+from .shapes import Shape
 
 
 def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Batch:
@@ -58,32 +57,63 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
     )
 
 
-def reference(batch: Batch, rows: Sequence[int] | None = None, device: str = "cpu") -> torch.Tensor:
+def make_step(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Step:
+    """The same for decode, where each sequence has one new token, and the cache holds that too."""
+    lengths = [context + 1 for _, context in shape]
+    batch = make_batch(geometry, [(1, length) for length in lengths], device, sharpness, seed)
+    return Step(
+        batch.query,
+        batch.key_cache,
+        batch.value_cache,
+        batch.block_tables,
+        batch.context_lens,
+        lengths,
+        torch.arange(geometry.heads, dtype=torch.int32) // (geometry.heads // geometry.kv_heads),
+        geometry.head_size**-0.5,
+        batch.kv_cache_dtype,
+        batch.alibi_slopes,
+        batch.k_scale,
+        batch.v_scale,
+    )
+
+
+def reference(
+    batch: Batch | Step,
+    rows: Sequence[int] | None = None,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float64,
+) -> torch.Tensor:
     """Attention by its definition, for the ascending `rows` of the query. Not every card has float64."""
-    heads, kv_heads, head_size, _, block = batch.geometry[:5]
+    heads, kv_heads, head_size, _, block, _, window, _ = batch.geometry
     wanted = torch.as_tensor(range(len(batch.query)) if rows is None else rows, device=device)
     fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
+    if isinstance(batch, Step):
+        lengths, scale = Lengths.packed([1] * len(batch.lengths), batch.lengths), batch.scale
+    else:
+        lengths, scale = batch.lengths, head_size**-0.5
 
-    def tokens(cache: torch.Tensor, table: torch.Tensor, context: int, scale: float, new: torch.Tensor) -> torch.Tensor:
+    def cached(cache: torch.Tensor, table: torch.Tensor, context: int, factor: float) -> torch.Tensor:
         positions = torch.arange(context, device=table.device)
-        cached = cache[table.long()[positions // block], :, :, positions % block].to(device).flatten(2)
-        cached = cached.view(fp8).float().double() * scale if fp8 else cached.double()
-        return torch.cat([cached, new.to(device).double()]).repeat_interleave(heads // kv_heads, dim=1)
+        tokens = cache[table.long()[positions // block], :, :, positions % block].to(device).flatten(2)
+        return tokens.view(fp8).float().to(dtype) * factor if fp8 else tokens.to(dtype)
 
     outputs = []
-    lengths = batch.lengths
     for table, start, count, context in zip(
         batch.block_tables, lengths.starts, lengths.queries, lengths.contexts, strict=True
     ):
-        keys = tokens(batch.key_cache, table, context, batch.k_scale, batch.key[start : start + count])
-        values = tokens(batch.value_cache, table, context, batch.v_scale, batch.value[start : start + count])
+        keys = cached(batch.key_cache, table, context, batch.k_scale)
+        values = cached(batch.value_cache, table, context, batch.v_scale)
+        if isinstance(batch, Batch):
+            keys = torch.cat([keys, batch.key[start : start + count].to(device, dtype)])
+            values = torch.cat([values, batch.value[start : start + count].to(device, dtype)])
         own = wanted[(wanted >= start) & (wanted < start + count)]
-        scores = torch.einsum("qhd,khd->hqk", batch.query.to(device)[own].double(), keys) / head_size**0.5
-        distance = (own - start + context)[:, None] - torch.arange(context + count, device=device)
+        query = batch.query.to(device)[own].to(dtype).view(len(own), kv_heads, heads // kv_heads, head_size)
+        scores = torch.einsum("qgsd,kgd->gsqk", query, keys) * scale
+        distance = (own - start + len(keys) - count)[:, None] - torch.arange(len(keys), device=device)
         if batch.alibi_slopes is not None:
-            scores -= batch.alibi_slopes.to(device).double()[:, None, None] * distance
-        scores.masked_fill_((distance < 0) | (distance >= (batch.sliding_window or context + count)), -torch.inf)
-        outputs.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), values))
+            scores -= batch.alibi_slopes.to(device, dtype).view(kv_heads, -1, 1, 1) * distance
+        scores.masked_fill_((distance < 0) | (distance >= (window or len(keys))), -torch.inf)
+        outputs.append(torch.einsum("gsqk,kgd->qgsd", scores.softmax(-1), values).flatten(1, 2))
     return torch.cat(outputs)
 
 

@@ -67,8 +67,8 @@ class Group:
     def read_cache(self, begin: int, end: int, dense: torch.Tensor, offset: int = 0) -> None:
         """Copy the cached positions `begin` to `end`, both on block boundaries, into `dense` from position `offset`.
 
-        `dense` is a contiguous [2, size, kv_heads, tokens, head], keys first. Slots past a sequence's end may hold NaN:
-        those before `self.context` are zeroed, and the caller cuts off the rest.
+        `dense` is a contiguous [2, size, kv_heads, tokens, head or more], keys first. Slots past a sequence's end may
+        hold NaN: those before `self.context` are zeroed, and the caller cuts off the rest.
         """
         batch = self.batch
         _, kv_heads, head_size, block = batch.value_cache.shape

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 
 import torch
 
 from .. import settings
 from ..batch import Batch
+from ..card import processors
 from .groups import round_up
 from .paged_triton import attend, combine, pack
 
@@ -30,7 +30,7 @@ def run(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Te
     # With too few programs to fill the card, each takes a share of the context.
     programs = kv_heads * sum(-(-count * group // rows) for count in lengths.queries)
     part_size = tokens * heads * (width + 4)
-    most = min(_processors(query.device) // programs, budget // 4 // (4 * part_size))
+    most = min(processors(query.device) // programs, budget // 4 // (4 * part_size))
     split_keys = round_up(max(FEWEST_KEYS, -(-lengths.max_context // max(1, most))), keys)
     splits = max(1, -(-lengths.max_context // split_keys))
 
@@ -84,8 +84,3 @@ def run(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Te
 def _with_dense_heads(tensor: torch.Tensor) -> torch.Tensor:
     """A slice of the QKV projection already is."""
     return tensor if tensor.stride()[1:] == (tensor.shape[2], 1) else tensor.contiguous()
-
-
-@cache
-def _processors(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 16

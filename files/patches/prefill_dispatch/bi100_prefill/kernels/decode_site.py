@@ -1,0 +1,36 @@
+"""The forward_decode that a site has written into its own paged_attn.py."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import vllm._custom_ops as ops
+
+from .. import own
+from ..batch import Step
+
+_forward: Any = own.forward_decode()
+
+
+def run(step: Step) -> torch.Tensor:
+    """Where the site's threshold lies above bi100_decode_limit, its function would launch the kernel that hangs."""
+    longest = max(step.lengths)
+
+    def refuse(*_arguments: object, **_keywords: object) -> None:
+        raise RuntimeError(f"it leaves {longest} tokens to the vendor's kernel, which is above bi100_decode_limit")
+
+    vendors, ops.paged_attention_v1 = ops.paged_attention_v1, refuse
+    try:
+        return _forward(
+            *step[:5],
+            longest,
+            step.kv_cache_dtype,
+            step.head_mapping,
+            step.scale,
+            step.alibi_slopes,
+            step.k_scale,
+            step.v_scale,
+        )
+    finally:
+        ops.paged_attention_v1 = vendors

@@ -1,0 +1,64 @@
+"""Our Triton decode: split each sequence over the card, and launch decode_triton.py."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from .. import settings
+from ..batch import Step
+from ..card import processors
+from .decode_triton import attend, combine
+
+COMBINED_DIMS = 32
+
+
+def run(step: Step, keys: int = 64, warps: int = 4, stages: int = 2, waves: int = 2) -> torch.Tensor:
+    query, tables = step.query, step.block_tables.contiguous()
+    count, heads, head_size = query.shape
+    _, kv_heads, _, block, x = step.key_cache.shape
+    if query.stride()[1:] != (head_size, 1):
+        query = query.contiguous()
+    if query.dtype == torch.float32:  # the same shared memory
+        keys //= 2
+    width, part_size = _power_of_two(head_size), count * heads * (head_size + 2)
+
+    # Each program takes the same number of tiles, so a long sequence among short ones still fills the card.
+    longest = -(-max(step.lengths) // keys)
+    even_share = -(-kv_heads * sum(step.lengths) // (keys * waves * processors(query.device)))
+    tiles = max(even_share, -(-longest * 8 * part_size // (settings.SCRATCH_MIB << 20)))
+    splits = -(-longest // tiles)
+
+    parts = query.new_empty(splits * part_size, dtype=torch.float32)
+    attend[splits, kv_heads, count](
+        query,
+        step.key_cache,
+        step.value_cache,
+        tables,
+        step.seq_lens,
+        parts,
+        query.stride(0),
+        tables.shape[1],
+        tiles,
+        step.scale * math.log2(math.e),
+        GROUP=heads // kv_heads,
+        ROWS=_power_of_two(heads // kv_heads),
+        HEAD=head_size,
+        WIDTH=width,
+        BLOCK=block,
+        X=x,
+        KEYS=keys,
+        num_warps=warps,
+        num_stages=stages,
+    )
+    output = query.new_empty(query.shape)
+    combine[count * heads, -(-head_size // COMBINED_DIMS)](
+        parts, output, splits, HEAD=head_size, DIMS=COMBINED_DIMS, SHARES=256
+    )
+    return output
+
+
+def _power_of_two(size: int) -> int:
+    """Triton multiplies nothing smaller than 16."""
+    return max(16, 1 << (size - 1).bit_length())

@@ -1,0 +1,95 @@
+"""The shapes that kernels are timed on: those that this server will meet, and smaller ones that lead up to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import settings
+
+Shape = Sequence[tuple[int, int]]  # new and cached tokens of each sequence
+Ladders = dict[str, list[Shape]]
+
+MOST_NEW_TOKENS = 16384
+MOST_TOKENS = 262144
+GROWTH = 6  # of the work, from one shape of a ladder to the next
+LEAST_PAIRS = 30000
+
+
+class Limits(NamedTuple):
+    max_batched_tokens: int = 2048
+    max_model_len: int = 18432
+
+    @property
+    def length(self) -> int:
+        return max(64, min(self.max_model_len, MOST_TOKENS))
+
+    @property
+    def chunk(self) -> int:
+        """Without chunked prefill a step may hold a whole prompt, and then there would be no room for a context."""
+        return max(16, min(self.max_batched_tokens, self.length // 2, MOST_NEW_TOKENS))
+
+    @property
+    def decodes_long(self) -> bool:
+        return self.max_model_len > settings.DECODE_LIMIT
+
+
+def pairs(shape: Shape) -> float:
+    """Of query and key: the measure of a shape's work."""
+    return sum(query * (context + query / 2) for query, context in shape)
+
+
+def prefill_ladders(limits: Limits) -> Ladders:
+    chunk, length = limits.chunk, limits.length
+    each = max(2, min(128, chunk // 16))
+    context = min(2048, length - each)
+    return {
+        "long": _up_to([(chunk, _in_blocks(length - chunk))]),
+        "cold": _up_to([(chunk, 0)]),
+        "short": _up_to([(16, _in_blocks(length - 16))]),
+        "many": _up_to([(each, context), (each * 3 // 4, context * 3 // 4)] * 8),
+    }
+
+
+def decode_ladders(limits: Limits) -> Ladders:
+    """Only lengths above the limit reach these kernels. Where none can, one short length will do."""
+    if not limits.decodes_long:
+        return {"decode": [[(1, min(limits.length, 512) - 2)]]}
+    lengths = [max(limits.length, settings.DECODE_LIMIT + 1)]
+    while lengths[0] > 2 * settings.DECODE_LIMIT:
+        lengths.insert(0, max(lengths[0] // GROWTH, settings.DECODE_LIMIT + 1))
+    return {"decode": [[(1, length - 1)] for length in lengths]}
+
+
+def benchmark_shapes(limits: Limits, decode: bool) -> dict[str, Shape]:
+    """By label: the server's chunk over growing contexts and its other classes of shape, or its decode lengths."""
+    if decode:
+        return {f"decode at {shape[0][1] + 1:,}": shape for shape in decode_ladders(limits)["decode"]}
+    largest = {name: ladder[-1] for name, ladder in prefill_ladders(limits).items()}
+    ((chunk, longest),) = largest["long"]
+    contexts = sorted({0, min(chunk, longest), _in_blocks(longest // 2), longest})
+    shapes = [*([(chunk, context)] for context in contexts), largest["short"], largest["many"]]
+    return {
+        f"{f'{len(shape)} x ' * (len(shape) > 1)}{shape[0][0]:,} new + {shape[0][1]:,} cached": shape
+        for shape in shapes
+    }
+
+
+def _in_blocks(context: int) -> int:
+    """A context that a chunk or the prefix cache left ends on a block, and a site's fast kernel may take no other."""
+    return context // 32 * 32
+
+
+def _up_to(largest: Shape) -> list[Shape]:
+    """Contexts shrink first, so that a slow card still gets to the server's own chunk size."""
+    ladder = [largest]
+    while pairs(ladder[0]) > GROWTH * LEAST_PAIRS:
+        ladder.insert(0, [_smaller(query, context) for query, context in ladder[0]])
+    smallest: Shape = [(min(query, 16), min(context, 16)) for query, context in largest[:2]]
+    return ladder if smallest == ladder[0] else [smallest, *ladder]
+
+
+def _smaller(query: int, context: int) -> tuple[int, int]:
+    if context > 2 * query:
+        return query, max(query, _in_blocks(context // GROWTH))
+    return int(query / GROWTH**0.5), _in_blocks(int(context / GROWTH**0.5))
