@@ -1,6 +1,8 @@
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..module_utils._base.errors import Refusal
 from ..plugin_utils._actions.action import NodeAction, Result
@@ -13,9 +15,18 @@ class ActionModule(NodeAction):
         read = self.call(distribution=catalog.DISTRIBUTIONS.get(package, package))
         if read.get("failed"):
             return read
-        found = read["found"]
+        others = read["found"]["others"]
+        result = self._keep(folder, package, read["found"])
+        notes = [
+            f"{name} was edited too, in {', '.join(paths[:3])}{' and more' if paths[3:] else ''}. "
+            f"Capture it with bi100_capture_package={name}."
+            for name, paths in others.items()
+        ]
+        return {**result, "others": others, "msg": " ".join([result["msg"], *notes])}
+
+    def _keep(self, folder: Path, package: str, found: Mapping[str, Any]) -> Result:
         if not found["paths"]:
-            return {"changed": False, "captured": [], "msg": f"{self.host} has no hand edits."}
+            return {"changed": False, "captured": [], "msg": f"{self.host} has no hand edits in {package}."}
         result = {"changed": True, "captured": found["paths"], "path": str(folder)}
         if self._task.check_mode:
             return {**result, "msg": f"Would write {folder}."}

@@ -23,6 +23,10 @@ captured:
   description: The files that were changed by hand.
   returned: success
   type: list
+others:
+  description: The files that were edited in other packages, by package. They aren't captured.
+  returned: success
+  type: dict
 path:
   description: The patch's folder on the controller.
   returned: changed

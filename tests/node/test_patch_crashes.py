@@ -125,6 +125,16 @@ def test_sigkill_at_every_write_step(change):
     assert outcomes == sorted(outcomes) and outcomes.count(0) > 30 and outcomes.count(1) > 1
 
 
+def test_sigkill_in_a_first_run_is_not_taken_for_a_lost_manifest(tmp_path):
+    for number in itertools.count():
+        toy = Toy(tmp_path / str(number))
+        toy.add("limit", set_limit(2))
+        if wait(fork(signal_at(step_number(number, {"os.rename"})), toy.apply)) == DONE:
+            break
+        assert toy.apply() == {"limit": "applied"}
+    assert number > 4
+
+
 def test_sigkill_at_every_write_step_of_the_recovery(change):
     assert wait(fork(signal_at(the_commit), change.run)) == KILLED
     assert change.toy.contents() == change.new
@@ -188,6 +198,8 @@ def obey_file_modes():
 @pytest.mark.parametrize("folder", ["site/vllm", "site/vllm/old", "state"])
 def test_read_only_tree(change, folder):
     (change.toy.folder / folder).chmod(0o555)
+    assert wait(fork(obey_file_modes, lambda: change.toy.patcher.plan(change.selection))) == REFUSED
+    assert wait(fork(obey_file_modes, lambda: change.toy.patcher.plan(KEEP))) == DONE
     assert wait(fork(obey_file_modes, change.run)) == REFUSED
     assert change.toy.contents() == change.old
     assert not change.toy.patcher.plan(KEEP).interrupted

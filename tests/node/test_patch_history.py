@@ -18,6 +18,7 @@ def random_patches(toy, seed):
     """Patches that share files in every way, each present or not, in one of two editions."""
     choose = random.Random(seed)
     n = choose.randrange(2, 4)
+    toy.add("nothing")
     patches = {
         "a": ([set_limit(n)], {}),
         "b": ([{"file": CORE, "in": "step", "calls": "scale", "wrap": f"timer({n})"}], {}),
@@ -139,7 +140,7 @@ def test_state_that_is_newer_or_damaged_is_refused(format_1):
     document = json.loads(manifest.read_bytes())
     original = document["installs"][f"{format_1.site}/vllm"]["files"][CORE]["original"][0]
     write(format_1.state, {f"objects/{original}": "other"})
-    assert f"{original} is missing or damaged" in format_1.refusal()
+    assert f"{original} is missing or damaged" in format_1.refusal(patch_dirs=[])
     manifest.write_text(json.dumps({**document, "format": 2}))
     assert "has format 2, and this release reads 1" in format_1.refusal()
     manifest.write_text("{")

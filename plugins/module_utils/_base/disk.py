@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -82,6 +83,22 @@ def read(paths: Iterable[str]) -> dict[str, File | None]:
         except FileNotFoundError:
             files[path] = None
     return files
+
+
+def _may_write(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=True)
+
+
+def check_writable(paths: Iterable[str]) -> None:
+    """Raise the error that `write` would meet with these paths, as far as looking can tell."""
+    for path in (Path(name).resolve() for name in paths):
+        folder = next(each for each in path.parents if each.exists())
+        if os.statvfs(path if path.exists() else folder).f_flag & os.ST_RDONLY:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
+        # Root may write any file but an immutable one. Others can't give a new file its old owner.
+        foreign = path.exists() and (path.stat().st_uid != os.geteuid() if os.geteuid() else not _may_write(path))
+        if foreign or not _may_write(folder):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(path))
 
 
 def write(changes: Mapping[str, File | None]) -> None:

@@ -53,8 +53,14 @@ class Store:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.json"))
 
+    def _read(self, key: str) -> bytes | None:
+        path = self.folder / "objects" / key
+        data = path.read_bytes() if path.exists() else None
+        return data if digest(data) == key else None
+
     def has(self, key: str) -> bool:
-        return (self.folder / "objects" / key).exists()
+        """A damaged copy doesn't count, so that `put` mends it."""
+        return self._read(key) is not None
 
     def put(self, data: bytes) -> str:
         key = str(digest(data))
@@ -63,10 +69,12 @@ class Store:
         return key
 
     def get(self, key: str) -> bytes:
-        path = self.folder / "objects" / key
-        data = path.read_bytes() if path.exists() else b""
-        if digest(data) != key:
-            raise Refusal(f"The saved copy {path} is missing or damaged. Restore it, or reinstall the package.")
+        data = self._read(key)
+        if data is None:
+            raise Refusal(
+                f"The saved copy {self.folder / 'objects' / key} is missing or damaged. Restore it from a backup, or "
+                "delete the package's folder, reinstall the package and run patch.yml."
+            )
         return data
 
     def collect(self) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import difflib
-import json
 from fnmatch import fnmatch
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from .._base.errors import Misfit, Refusal
+from .._base.machine import answer
 from .._base.store import digest
 from . import hunks
 from .installs import recorded_hashes
@@ -18,31 +18,65 @@ from .tree import Tree, content
 
 MAX_BYTES = 64 << 20
 
-# Runs in the engine's interpreter, which sees the install wherever that is.
+# Runs in the engine's interpreter, which sees the install wherever that is. It gives the hash of each file in the
+# package, and the files of all other packages that no RECORD vouches for. Of a large one it compares only the size.
 _LIST = r"""
 import sys
 sys.path.pop(0)
-import hashlib, json, os
+import base64, csv, glob, hashlib, json, os
 site, package = sys.argv[1:]
-files = {}
-for folder, folders, names in os.walk(os.path.join(site, package)):
-    folders[:] = set(folders) - {"__pycache__", ".git"}
-    for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
-        with open(path, "rb") as stream:
-            files[os.path.relpath(path, site)] = hashlib.sha256(stream.read()).hexdigest()
-print("\nBI100", json.dumps(files))
+
+def walk(top):
+    for folder, folders, names in os.walk(top):
+        folders[:] = set(folders) - {"__pycache__", ".git"}
+        yield from filter(os.path.isfile, (os.path.join(folder, name) for name in names))
+
+def sha256(path):
+    found = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for chunk in iter(lambda: stream.read(1 << 20), b""):
+            found.update(chunk)
+    return found
+
+def unvouched(path, rows):
+    if not rows:
+        return path.endswith(".py")
+    if os.path.getsize(path) > 1 << 20:
+        return not any(size in ("", str(os.path.getsize(path))) for _, size in rows)
+    found = "sha256=" + base64.urlsafe_b64encode(sha256(path).digest()).decode().rstrip("=")
+    return not any(each == found or not each.startswith("sha256=") for each, _ in rows)
+
+others = []
+for folder in sorted({os.path.realpath(each) for each in [site, *sys.path]}):
+    listed = {}
+    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+        for row in csv.reader(open(record, encoding="utf-8", errors="replace")):
+            if len(row) == 3:
+                listed.setdefault(row[0], []).append(row[1:])
+    for top in {name.partition("/")[0] for name in listed if "/" in name} - {package}:
+        for path in walk(os.path.join(folder, top)) if top.isidentifier() else ():
+            if os.access(path, os.R_OK) and unvouched(path, listed.get(os.path.relpath(path, folder))):
+                others.append(os.path.relpath(path, folder))
+files = {os.path.relpath(path, site): sha256(path).hexdigest() for path in walk(os.path.join(site, package))}
+print("\nBI100", json.dumps([files, others]))
 """
 
 
 def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequence[str]) -> dict[str, Any]:
-    """The parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`."""
+    """The parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`.
+
+    `others` has the files that were edited in other packages, by package.
+    """
     plan = patcher.plan(Selection(families=(), unpatched=(package, distribution)), force=True)
     tree = next((each for each in plan.trees if each.install.package == package), None)
     if tree is None:
         raise Refusal(f"{patcher.interpreter.python} can't import {package}. Check bi100_capture_package.")
     if plan.interrupted or tree.lost:
         raise Refusal("The node's patches were interrupted or lost. Run patch.yml first.")
-    whole = _unreleased(patcher, tree, ignore)
+    python, context = patcher.interpreter.python, patcher.interpreter.context
+    done = patcher.machine.run([python, "-B", "-c", _LIST, tree.install.site, package], context, timeout=600)
+    present, unvouched = answer(done, f"Can't list {tree.install.root}")
+    whole = _unreleased(patcher, tree, present, ignore)
     diffs = {}
     for path in tree.edited:
         old, new = tree.desired[path], content(tree.found[path])
@@ -66,20 +100,25 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
         "executable": [path for path, file in zip(whole, found.values()) if file and file.mode & 0o100],
         "diff": base64.b64encode(b"".join(diffs.values())).decode(),
         "requires": _requires(tree, paths),
+        "others": _others(plan.trees, package, unvouched, ignore),
     }
 
 
-def _unreleased(patcher: Patcher, tree: Tree, ignore: Sequence[str]) -> Contents:
+def _others(trees: Sequence[Tree], package: str, paths: Sequence[str], ignore: Sequence[str]) -> dict[str, list[str]]:
+    patched = {path for each in trees for path in each.managed()}
+    others: dict[str, list[str]] = {}
+    for path in sorted({*paths} - patched | {path for each in trees for path in each.edited}):
+        if not path.startswith(f"{package}/") and not any(fnmatch(path, pattern) for pattern in ignore):
+            others.setdefault(path.partition("/")[0], []).append(path)
+    return others
+
+
+def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore: Sequence[str]) -> Contents:
     """Whole files, since RECORD has only hashes. Of a managed file, the original: the patches go on top again."""
     site, package = tree.install.site, tree.install.package
     released = recorded_hashes(tree.desired[tree.record])
     if not released:
         raise Refusal(f"{tree.install.info} has no RECORD, so nothing tells which files were changed.")
-    python, context = patcher.interpreter.python, patcher.interpreter.context
-    done = patcher.machine.run([python, "-B", "-c", _LIST, site, package], context, timeout=300)
-    if done.returncode:
-        raise Refusal(f"Can't list {tree.install.root}: {done.stderr.decode(errors='replace').strip()[-600:]}")
-    present = json.loads(done.stdout.rpartition(b"\nBI100 ")[2].splitlines()[0])
 
     active = [patch for patch in tree.patches if tree.statuses[patch.name].state != "not_applicable"]
     wheeled = any(patch.wheel for patch in active)  # then a managed file's original is the earlier release's

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import base64
 import csv
 from dataclasses import dataclass
 from typing import Mapping
 
 from .._base.errors import Refusal
-from .._base.machine import Interpreter, Machine
+from .._base.machine import Interpreter, Machine, answer
 
-# Runs in the engine's interpreter, after a line that sets `packages` and `first`. It imports only what Python's own
-# start has loaded, which is quick, and which no file in the service's folder can stand in for.
+# Runs in the engine's interpreter, after a line that sets `packages` and `first`. It imports only from the standard
+# library's folder, so that no file in the service's folder can stand in for a module.
 _ASK = r"""
 import os, sys
 path = sys.path[:] = [first if folder == "" else folder for folder in sys.path]
@@ -31,6 +30,13 @@ def metadata(folder, distribution):
     files = [os.path.join(info, name) for info in infos for name in ("METADATA", "PKG-INFO")]
     return sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
 
+def owners(site, package):
+    records = [os.path.join(site, name, "RECORD") for name in os.listdir(site) if name.endswith(".dist-info")]
+    row = b"\n%s/__init__.py," % package.encode()
+    owning = [record for record in filter(os.path.isfile, records) if row in b"\n" + open(record, "rb").read()]
+    files = [os.path.join(os.path.dirname(record), "METADATA") for record in owning]
+    return sorted(filter(os.path.isfile, files), key=os.path.getmtime, reverse=True)
+
 def editable(file):
     origin = os.path.join(os.path.dirname(file), "direct_url.json")
     return os.path.exists(origin) and b'"editable":true' in b"".join(open(origin, "rb").read().split())
@@ -44,7 +50,7 @@ for package, (distribution, paths) in packages.items():
     site = os.path.realpath(os.path.dirname(os.path.dirname(spec.origin)))
     root = os.path.realpath(os.path.join(site, package))
     elsewhere = [file for folder in path for file in metadata(folder, distribution)]
-    files = metadata(site, distribution) + list(filter(editable, elsewhere))
+    files = metadata(site, distribution) + list(filter(editable, elsewhere)) or owners(site, package)
     lines = open(files[0], encoding="latin-1") if files else []
     new = [name for name in paths if not os.path.exists(os.path.join(site, name))]
     answer[package] = {
@@ -56,7 +62,10 @@ for package, (distribution, paths) in packages.items():
         "owner": (os.stat(root).st_uid, os.stat(root).st_gid),
         "escapes": [name for name in new if not os.path.realpath(os.path.join(site, name)).startswith(root + "/")],
     }
-print("\nBI100", ascii(answer))
+library = os.path.dirname(os.__file__)
+sys.path[:] = [library, os.path.join(library, "lib-dynload")]
+import json
+print("\nBI100", json.dumps(answer))
 """
 
 
@@ -77,21 +86,22 @@ def locate(
     """The installed ones among `packages`, which gives each one's distribution and the paths that will be written."""
     program = f"packages, first = {(dict(packages), interpreter.first or interpreter.context.dir)!a}{_ASK}"
     done = machine.run([interpreter.python, "-B", "-"], interpreter.context, program.encode())
-    _, marker, answer = done.stdout.rpartition(b"\nBI100 ")
-    if done.returncode or not marker:
-        cause = done.stderr.decode(errors="replace").strip()[-600:] or "no answer"
-        raise Refusal(f"{interpreter.python} can't say where its packages are: {cause}. Check bi100_python.")
+    said = answer(done, f"{interpreter.python} can't say where its packages are", "Check bi100_python.")
     installs = {}
-    for package, found in ast.literal_eval(answer.splitlines()[0].decode()).items():
+    for package, found in said.items():
         if not found["version"]:
             raise Refusal(
                 f"The service imports {package} from {found['root']}, which has no package metadata beside it"
-                + (f" and hides the install that {found['info']} describes" if found["info"] else "")
-                + ". Move that folder away, or change bi100_service_dir or bi100_env."
+                + (
+                    f" and hides the install that {found['info']} describes. Move that folder away, or change "
+                    "bi100_service_dir or bi100_env."
+                    if found["info"]
+                    else ". Install the package with pip, or copy its .dist-info folder beside it."
+                )
             )
         for path in found.pop("escapes"):
             raise Refusal(f"{path} leads through a link to outside the package {found['root']}.")
-        installs[package] = Install(package=package, **found)
+        installs[package] = Install(package=package, **{**found, "owner": tuple(found["owner"])})
     return installs
 
 

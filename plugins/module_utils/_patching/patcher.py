@@ -8,17 +8,18 @@ import os
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from .._base import disk
 from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store, digest, fingerprint
-from . import installs, manifest, series, transaction, tree
+from . import installs, manifest, refusals, series, transaction, tree
+from .faults import Fault
 from .installs import Install
 from .manifest import ZERO as ZERO
 from .manifest import ManifestEntry
-from .records import ENGINE, Patch, is_inside
+from .records import ENGINE, SITE, Patch, is_inside, wheel_patch
 from .series import Status
 from .transaction import Journal
 from .tree import Files, Tree, content
@@ -38,10 +39,13 @@ class Selection:
     exact: bool = False  # keep nothing that is stored
     unpatched: tuple[str, str] = ("vllm", "vllm")  # the package and distribution to look for if no patch names one
     uploads: Mapping[str, str] = field(default_factory=dict)  # paths of wheels, by hash
+    faults: Sequence[Fault] = ()  # to look for in the result
+    empty_dirs: Sequence[str] = ()  # of bi100_patch_dirs, which may have lost their patches by accident
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Selection:
-        return cls(**{**data, "patches": [Patch.load(patch) for patch in data["patches"]]})
+        patches, faults = map(Patch.load, data["patches"]), map(Fault.load, data.get("faults", ()))
+        return cls(**{**data, "patches": list(patches), "faults": list(faults)})
 
     def keeps(self, patch: Patch) -> bool:
         if self.exact or patch.name in self.remove or any(patch.name == new.name for new in self.patches):
@@ -61,6 +65,7 @@ class Plan:
     committed: float  # when its files last changed
     committed_statuses: Mapping[str, Mapping[str, str]]
     interrupted: bool
+    unmended: Sequence[Fault] = ()
 
     def active(self) -> list[Patch]:
         patches = (patch for each in self.trees for patch in each.patches)
@@ -72,6 +77,10 @@ class Plan:
     def notes(self) -> list[str]:
         """What the patches have to tell about this tree."""
         return [f"{name}: {note}" for name, status in sorted(self.statuses.items()) for note in status.notes]
+
+    def faults(self, features: Collection[str]) -> list[str]:
+        """Why a server with these of `faults.FEATURES` would die on the planned files, and what to do about it."""
+        return [str(fault) for fault in self.unmended if set(fault.features) <= set(features)]
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -99,7 +108,10 @@ class Patcher:
     def plan(self, selection: Selection, force: bool = False) -> Plan:
         """What `apply` would do. Writes nothing."""
         with self.store.locked(write=False):
-            return self._plan(selection, force)
+            plan = self._plan(selection, force)
+        if selection is not KEEP:  # which only looks
+            self._check_writable([f"{each.install.site}/{path}" for each in plan.trees for path in each.changes()])
+        return replace(plan, unmended=self._unmended(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
         """The plan that was carried out, and whether anything was written."""
@@ -120,6 +132,30 @@ class Patcher:
     def _patches(self, key: str) -> list[Patch]:
         return [Patch.load(patch) for patch in json.loads(self.store.get(key))] if key else []
 
+    def _committed(self, entry: ManifestEntry, selection: Selection) -> list[Patch]:
+        """Where the stored set is damaged, a selection that replaces it all mends it."""
+        try:
+            return self._patches(entry.patches)
+        except Refusal:
+            if selection.families is not None:
+                raise Refusal(f"The set of patches in {self.store.folder} is damaged. Run patch.yml.") from None
+            return [Patch.load(wheel_patch(entry.package, entry.distribution, entry.wheel))] if entry.wheel else []
+
+    def _check_writable(self, paths: Sequence[str]) -> None:
+        try:
+            disk.check_writable([*paths, str(self.store.folder / "manifest.json")] if paths else ())
+        except OSError as error:
+            raise transaction.cannot_write(error) from None
+
+    def _unmended(self, plan: Plan, faults: Sequence[Fault]) -> list[Fault]:
+        active, found = {patch.name for patch in plan.active()}, []
+        for each in plan.trees:
+            open_ = [fault for fault in faults if fault.package == each.install.package and fault.patch not in active]
+            others = self._read(each.install.site, {}, {path for fault in open_ for path in fault.paths()})
+            files = {**{path: content(file) for path, file in others.items()}, **each.desired}
+            found += [fault for fault in open_ if fault.is_in(files, each.version)]
+        return found
+
     def _locate(self, selection: Selection, entries: Mapping[str, ManifestEntry]) -> dict[str, Install]:
         package, distribution = selection.unpatched
         packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
@@ -139,6 +175,7 @@ class Patcher:
         return found
 
     def _plan(self, selection: Selection, force: bool) -> Plan:
+        refusals.check_manifest(self.store)
         entries, journal = manifest.entries(self.store), Journal.load(self.store.load("journal"))
         found = self._locate(selection, entries)
         undone = transaction.undo(self.machine, self.store, journal)
@@ -147,8 +184,14 @@ class Patcher:
                 name: Install(**{**vars(each), **journal.releases.get(each.root, {})}) for name, each in found.items()
             }
         entries = {package: entries.get(install.root, ManifestEntry()) for package, install in found.items()}
-        stored = [patch for entry in entries.values() for patch in self._patches(entry.patches)]
+        stored = [patch for entry in entries.values() for patch in self._committed(entry, selection)]
         patches = series.ordered([*filter(selection.keeps, stored), *selection.patches])
+        going = {patch.name for patch in stored if patch.family == SITE} - {patch.name for patch in patches}
+        if going and selection.empty_dirs:
+            raise Refusal(
+                f"{selection.empty_dirs[0]} holds no patches, and this node would lose {', '.join(sorted(going))}. "
+                "If you mean that, take the folder out of bi100_patch_dirs."
+            )
 
         statuses = {name: Status("absent") for name in (*selection.remove, *(patch.name for patch in stored))}
         for patch in patches:
@@ -161,10 +204,12 @@ class Patcher:
                 entries[package],
                 functools.partial(self._read, install.site, undone),
                 functools.partial(self._saved, selection),
+                refusals.STAMPS.get(package, ()),
             )
             for package, install in sorted(found.items())
         ]
         for each in trees:
+            refusals.check_stamps(each, entries[each.install.package], self.store)
             statuses.update(each.statuses)
         generation = _combined(each.generation() for each in trees)
         stamp = json.dumps({"generation": generation, "runtime_dir": self.runtime_dir}).encode() + b"\n"
@@ -172,7 +217,7 @@ class Patcher:
             stamped = (p for p in each.patches if p.stamp and statuses[p.name].state == "applied")
             each.desired.update({patch.stamp: stamp for patch in stamped})
             if each.edited and not force:
-                raise _drift(each, stored)
+                raise refusals.drift(each, stored)
         current = _combined(entry.generation for _, entry in sorted(entries.items()))
         committed = max((entry.committed for entry in entries.values()), default=0)
         before = {name: status for entry in entries.values() for name, status in entry.statuses.items()}
@@ -199,6 +244,7 @@ class Patcher:
         try:
             for each in plan.trees:
                 if each.patches or each.install.root in old:
+                    transaction.begin(self.store)
                     new[each.install.root] = self._entry(each, old.get(each.install.root, ManifestEntry()), selection)
                 self._save_hand_edits(each)
         except OSError as error:
@@ -243,18 +289,3 @@ def _reported(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:
 def _combined(generations: Iterable[str]) -> str:
     patched = [generation for generation in generations if generation != ZERO]
     return fingerprint(patched) if len(patched) > 1 else next(iter(patched), ZERO)
-
-
-def _drift(each: Tree, stored: Sequence[Patch]) -> Refusal:
-    touched = {patch.name: sorted(patch.written_paths().intersection(each.edited)) for patch in stored}
-    changes = "".join(tree.diff(path, each.desired[path], content(each.found[path])) for path in each.edited)
-    return Refusal(
-        f"Someone edited {', '.join(each.edited)} in {each.install.site} by hand. Keep the edit as a patch with "
-        f"capture.yml, or set bi100_force=true to save that copy and replace it.\n{changes[:20000]}",
-        patches={
-            name: {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
-            for name, paths in touched.items()
-            if paths
-        },
-        drift=each.edited,
-    )

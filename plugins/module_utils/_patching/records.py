@@ -87,6 +87,7 @@ class Patch:
     distribution: str
     versions: str = ""
     asked: bool = False  # by name, so that it is refused where a default patch would be not_applicable
+    origin: str = ""  # where a site's patch lies on the controller
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     applies_if: Conditions = ()  # all
@@ -108,19 +109,19 @@ class Patch:
             for entry in data.get("files", ())
         )
         edits = tuple(
-            Edit(**{**_with_conditions(each), "place": Place(**each["place"])}) for each in data.get("edits", ())
+            Edit(**{**with_conditions(each), "place": Place(**each["place"])}) for each in data.get("edits", ())
         )
-        notes = tuple(Note(**_with_conditions(each)) for each in data.get("notes", ()))
+        notes = tuple(Note(**with_conditions(each)) for each in data.get("notes", ()))
         names = {key: tuple(data.get(key, ())) for key in ("requires", "conflicts")}
         diffs = tuple(
             FileDiff(**{**entry, "hunks": [Hunk(**hunk) for hunk in entry["hunks"]]}) for entry in data.get("diffs", ())
         )
         parts = {**names, "files": files, "edits": edits, "diffs": diffs, "notes": notes}
-        return cls(**{**_with_conditions(data), **parts}, source=data)
+        return cls(**{**with_conditions(data), **parts}, source=data)
 
     def stored(self) -> dict[str, Any]:
         """Only today's request makes a patch one that was asked for: a stored one may fall out of use."""
-        return {**self.source, "asked": False}
+        return {**{key: value for key, value in self.source.items() if key != "origin"}, "asked": False}
 
     def edited_paths(self) -> set[str]:
         diffed = {path for diff in self.diffs for path in (diff.old, diff.new) if path}
@@ -145,7 +146,12 @@ class Patch:
         }
 
 
-def _with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
+def wheel_patch(package: str, distribution: str, key: str) -> dict[str, Any]:
+    identity = {"name": f"{package}_wheel", "family": ENGINE, "package": package, "distribution": distribution}
+    return {**identity, "asked": True, "wheel": key}
+
+
+def with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
     """One condition is stored as it is, and several as a list."""
     given = {key: data[key] for key in ("when", "unless", "applies_if", "satisfied_if") if key in data}
     lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}

@@ -49,10 +49,24 @@ def ordered(patches: Iterable[Patch]) -> list[Patch]:
     return list(done.values())
 
 
+def _way_out(patch: Patch, unusable: bool = False) -> str:
+    if not patch.origin and patch.family == SITE:  # one that the node stores, and that this run doesn't bring
+        return "Run patch.yml, which replaces the node's whole set."
+    if not patch.origin:
+        return "Set bi100_patches without it and those that require it, or put an adapted copy in bi100_patch_dirs."
+    if not unusable:
+        remedy = f"Adapt {patch.origin}"
+    elif patch.origin.endswith("/patch.yml"):
+        remedy = f"Set `optional: true` in {patch.origin}"
+    else:
+        remedy = f"If {patch.origin} was made inside a package, say so in a series file, as `NAME -d vllm`"
+    return f"{remedy}, or give this node a bi100_patch_dirs without it."
+
+
 def not_applicable(patch: Patch, reason: str) -> Status:
     if patch.asked:
         raise Refusal(
-            f"{patch.name} was asked for, but {reason}. Leave it out of the selection.",
+            f"{patch.name} was asked for, but {reason}. {_way_out(patch, unusable=True)}",
             patches={patch.name: {"state": "not_applicable", "reason": reason}},
         )
     return Status("not_applicable", reason)
@@ -114,7 +128,7 @@ def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str,
 
 def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
     return Refusal(
-        f"{patch.name} does not fit {path}: {cause}. Leave the patch out of the selection, or adapt a copy of it.",
+        f"{patch.name} does not fit {path}: {cause}. {_way_out(patch)}",
         patches={patch.name: {"state": "drifted", "reason": f"{path}: {cause}"}},
     )
 

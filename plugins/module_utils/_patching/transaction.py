@@ -39,6 +39,12 @@ def keep(store: Store, file: File | None) -> Saved | None:
     return Saved(store.put(file.data), file.mode, file.uid, file.gid) if file else None
 
 
+def begin(store: Store) -> None:
+    """Before anything is saved, so that originals without a manifest always mean that it was lost."""
+    if not store.load("manifest"):
+        store.save("manifest", manifest.dump({}))
+
+
 def commit(machine: Machine, store: Store, trees: Sequence[Tree], entries: Mapping[str, ManifestEntry]) -> None:
     name = os.urandom(8).hex()
     before = {f"{each.install.site}/{path}": file for each in trees for path, file in each.found.items()}
@@ -80,5 +86,6 @@ def recover(machine: Machine, store: Store) -> bool:
     if journal.transaction:
         machine.tidy(journal.files)
         machine.write(undo(machine, store, journal))
+        begin(store)
         store.remove("journal")
     return bool(journal.transaction)

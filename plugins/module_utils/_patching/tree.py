@@ -74,11 +74,12 @@ def plan(
     entry: ManifestEntry,
     read: Callable[[Iterable[str]], Files],
     saved: Callable[[str], bytes],
+    watched: Iterable[str],
 ) -> Tree:
-    """`entry` is what the manifest holds for this install, and `saved` gives contents by their hash."""
+    """`saved` gives contents by their hash. The `watched` files are in the tree even if no patch names them."""
     info = install.info.rpartition("/")[2]
     record_path = f"{info}/RECORD"
-    paths = {record_path, *entry.files}.union(*(patch.paths() for patch in patches))
+    paths = {record_path, *entry.files, *watched}.union(*(patch.paths() for patch in patches))
     found = dict(read(paths))
     originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
     upgraded = f"{info}/METADATA" in entry.files.keys() - lost
@@ -131,19 +132,27 @@ def _originals(
     released: dict[str, str] | None = None
     for path, (original, current) in entry.files.items():
         now = digest(content(found[path]))
+        was, theirs = original and original.key, None
         if now != current or reinstalled:
             released = recorded_hashes(record) if released is None else released
-            was = original and original.key
+            theirs = released.get(path)
             # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
             other = now != current and (not released or released.get(path, was) != was)
             back = now == was != current
-            theirs = released.get(path)
             if back or (now and now == theirs) or (reinstalled and (other or not (now or theirs))):
                 lost.append(path)  # what is there now is the original
                 continue
-            if now != current:
-                edited.append(path)
-        originals[path] = original and File(saved(original.key), original.mode, original.uid, original.gid)
+        try:
+            file = found[path]
+            data = original and (file.data if file and now == was else saved(original.key))
+        except Refusal:
+            if now or theirs:
+                raise
+            lost.append(path)  # a site's own file, of which a reinstall can't bring the original back
+            continue
+        if now != current:
+            edited.append(path)
+        originals[path] = original and File(data or b"", original.mode, original.uid, original.gid)
     return originals, edited, lost
 
 

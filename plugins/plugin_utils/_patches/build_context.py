@@ -43,7 +43,17 @@ def files(
     uploads = {patch["wheel"]: f"{STATE}/{_WHEEL}" for patch in selection["patches"] if patch.get("wheel")}
     # Only what decides which install is imported: the rest may be secret.
     env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
-    request = {"selection": {**selection, "uploads": uploads}, "env": env, "force": settings["bi100_force"]}
+    patches = [{**patch, "origin": patch["name"]} if "origin" in patch else patch for patch in selection["patches"]]
+    request = {
+        "selection": {
+            "patches": patches,
+            "families": selection["families"],
+            "remove": selection.get("remove", []),
+            "uploads": uploads,
+        },
+        "env": env,
+        "force": settings["bi100_force"],
+    }
     copied = {_PROGRAM: _program(request)}
     if uploads:
         copied[_WHEEL] = Path(settings["bi100_engine_wheel"]).read_bytes()

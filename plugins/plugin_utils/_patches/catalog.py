@@ -20,6 +20,7 @@ OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob(
 DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
 # For some builds only, so that naming their role doesn't insist on them.
 _CONDITIONAL = {name for name, patch in OURS.items() if patch.conditional and patch.package == DEFAULT_PACKAGE}
+_FAULTS = [fault for patch in OURS.values() for fault in patch.faults]
 
 
 def _ignore(_: str) -> None:
@@ -28,8 +29,19 @@ def _ignore(_: str) -> None:
 
 def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) -> dict[str, AnyPatch]:
     """Ours, then the site's in order. A site's patch takes the place of ours with the same name, in its role too."""
+    return _joined(_read(patch_dirs, warn).values())
+
+
+def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, list[AnyPatch]]:
+    folders = [str(folder) for folder in patch_dirs]
+    if not all(map(str.strip, folders)):
+        raise Refusal("bi100_patch_dirs has an empty name, as from a variable that isn't set.")
+    return {folder: discovery.read(Path(folder), DISTRIBUTIONS, warn) for folder in folders}
+
+
+def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
     theirs: dict[str, AnyPatch] = {}
-    for patch in (patch for folder in patch_dirs for patch in discovery.read(Path(folder), DISTRIBUTIONS, warn)):
+    for patch in (patch for folder in folders for patch in folder):
         if theirs.setdefault(patch.name, patch) is not patch:
             raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
         if patch.name in OURS:
@@ -55,7 +67,10 @@ def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str],
     whole = {"patches": [], "families": [family] if family else None}
     if absent and names is None:
         return whole  # a revert needs no patch files
-    patches = available(variables["bi100_patch_dirs"], warn)
+    if names and not any(map(str.strip, names)):
+        raise Refusal("bi100_patches has only an empty name, as from a variable that isn't set.")
+    folders = _read(variables["bi100_patch_dirs"], warn)
+    patches = _joined(folders.values())
     scope = _expand([family], patches) if family else set(patches)
     named = _expand(names or (), patches) & scope
     if absent:
@@ -63,10 +78,9 @@ def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str],
 
     defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
     defaults |= (named & _CONDITIONAL) - {name.strip() for name in names or ()}
-    asked = (named - defaults) | {name for name in scope if patches[name] is not OURS.get(name)}
-    if family and names is None:
-        asked |= scope - defaults
-    chosen = asked | defaults
+    theirs = {name for name, patch in patches.items() if patch is not OURS.get(name)}
+    chosen = defaults | named | (scope if family and names is None else scope & theirs)
+    asked = {name for name in chosen if (not patches[name].optional if name in theirs else name not in defaults)}
     pending = list(chosen)
     while pending:
         patch = patches[pending.pop()]
@@ -77,6 +91,9 @@ def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str],
                 chosen.add(other)
                 pending.append(other)
     rendered = [
-        {**patch.render(variables), "asked": name in asked} for name, patch in patches.items() if name in chosen
+        {**patch.render(variables), "asked": name in asked, **({"origin": patch.origin} if name in theirs else {})}
+        for name, patch in patches.items()
+        if name in chosen
     ]
-    return {**whole, "patches": rendered}
+    empty = [folder for folder, found in folders.items() if not found]
+    return {**whole, "patches": rendered, "faults": _FAULTS, "empty_dirs": empty}

@@ -18,9 +18,11 @@ class PatchDiff:
 
     family = SITE
     requires: tuple[str, ...] = ()
+    optional = False
 
     def __init__(self, path: Path, distributions: Mapping[str, str], strip: int | None = None) -> None:
         self.name = path.stem if path.suffix.lower() in (".patch", ".diff") else path.name
+        self.origin = str(path)
         self.package, self._diffs = read(path, distributions, strip)
         self.distribution = distributions.get(self.package, self.package)
 

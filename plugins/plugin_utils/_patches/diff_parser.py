@@ -11,6 +11,7 @@ from pathlib import Path
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching import hunks
 from ...module_utils._patching.records import Hunk
+from . import pointers
 
 MAX_BYTES = 64 << 20
 
@@ -37,6 +38,7 @@ class Section:
 
 
 def read(path: Path) -> list[Section]:
+    pointers.check(path)
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
     return _Reader(path, re.sub(b"^" + codecs.BOM_UTF8, b"", path.read_bytes())).sections()

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
-from ...module_utils._patching.records import ENGINE
+from ...module_utils._patching.records import wheel_patch
+from . import pointers
 
 
 def as_patch(path: Path) -> dict[str, Any]:
     try:
+        pointers.check(path)
         with zipfile.ZipFile(path) as archive:
             folders = Counter(name.partition("/")[0] for name in archive.namelist() if name.endswith(".py"))
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -23,6 +25,4 @@ def as_patch(path: Path) -> dict[str, Any]:
         raise Refusal(f"bi100_engine_wheel: {path} is not a wheel on the controller: {error}.") from None
     if not folders:
         raise Refusal(f"bi100_engine_wheel: {path} holds no Python package.")
-    package, distribution = folders.most_common(1)[0][0], path.name.partition("-")[0]
-    identity = {"name": f"{package}_wheel", "family": ENGINE, "package": package, "distribution": distribution}
-    return {**identity, "asked": True, "wheel": key}
+    return wheel_patch(folders.most_common(1)[0][0], path.name.partition("-")[0], key)

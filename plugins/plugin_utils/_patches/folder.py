@@ -11,10 +11,11 @@ from typing import Any
 
 from ...module_utils._base.errors import Misfit, Refusal
 from ...module_utils._patching import syntax, versions
+from ...module_utils._patching.faults import FEATURES
 from ...module_utils._patching.records import SITE, is_inside
 from .._inputs import templates, yaml_file
-from .._inputs.yaml_file import Value
-from . import diff
+from .._inputs.yaml_file import Value, unknown
+from . import diff, pointers
 
 FORMAT = "1"
 MAX_BYTES = 64 << 20
@@ -22,7 +23,19 @@ MAX_FILES = 10_000
 
 _KEYS = (
     *("format", "description", "family", "package", "distribution", "versions", "requires", "conflicts"),
-    *("applies_if", "satisfied_if", "files", "diff", "edits", "stamp", "check", "environment", "notes"),
+    *(
+        "applies_if",
+        "satisfied_if",
+        "files",
+        "diff",
+        "edits",
+        "stamp",
+        "check",
+        "environment",
+        "notes",
+        "mends",
+        "optional",
+    ),
 )
 _PLACES = ("calls", "assigns", "statement", "text")
 _PLACED = ("before", "after", "replace", "wrap", "first_inside")
@@ -47,6 +60,9 @@ class PatchFolder:
         self.distribution = _name(fields["distribution"], r"[\w.-]+") if "distribution" in fields else self.package
         self.requires = fields["requires"].texts() if "requires" in fields else []
         self.conditional = "applies_if" in fields
+        self.optional = "optional" in fields and fields["optional"].flag()
+        self.origin = str(folder / "patch.yml")
+        self.faults = [self._fault(item) for item in fields.get("mends", ())]
 
     def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         readers: dict[str, Callable[[Value], object]] = {
@@ -115,6 +131,20 @@ class PatchFolder:
         fields = value.fields(("say", "when", "unless"), ["say"])
         return {"say": fields["say"].text().strip(), **self._guards(fields)}
 
+    def _fault(self, value: Value) -> dict[str, Any]:
+        fields = value.fields(("fault", "with", "when", "unless"), ["fault"])
+        for feature in fields.get("with", ()):
+            if feature.text() not in FEATURES:
+                raise feature.error(unknown("feature", feature.text(), FEATURES))
+        return {
+            "patch": self.name,
+            "package": self.package,
+            "versions": _versions(self._fields["versions"]) if "versions" in self._fields else "",
+            "say": f"{fields['fault'].text().strip().rstrip('.')}.",
+            "features": [feature.text() for feature in fields.get("with", ())],
+            **self._guards(fields),
+        }
+
     def _edit(self, value: Value) -> dict[str, Any]:
         allowed = ("file", "in", "last", "every", "versions", "when", "unless", *_PLACES, *_PLACED, *_UNPLACED)
         fields = value.fields(allowed, ["file"])
@@ -156,6 +186,7 @@ class PatchFolder:
                 size += path.stat().st_size
                 if size > MAX_BYTES or len(additions) >= MAX_FILES:
                     raise item.error(f"a patch holds at most {MAX_FILES} files and {MAX_BYTES >> 20} MiB.")
+                pointers.check(path)
                 data = templates.render(path, variables) if _is_template(path, verbatim) else path.read_bytes()
                 if self._foreign and dest.endswith(".py"):  # ours have a test suite
                     _check_python(path, data)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 from ..._base.errors import Refusal
 from ..._base.machine import Interpreter
@@ -53,11 +54,8 @@ class InPlace(Patcher):
     def __init__(self, machine: Container, folder: Path, interpreter: Interpreter) -> None:
         super().__init__(machine, CarriedStore(folder, machine), interpreter, RUNTIME)
 
-    def plan(self, selection: Selection, force: bool = False) -> Plan:
-        plan = super().plan(selection, force)
-        sights = self.machine.sights(f"{each.install.site}/{path}" for each in plan.trees for path in each.changes())
-        self.machine.check_writable(sight.real for sight in sights.values())
-        return plan
+    def _check_writable(self, paths: Sequence[str]) -> None:
+        self.machine.check_writable(sight.real for sight in self.machine.sights(paths).values())
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
         fixed = self.machine.found["HostConfig"]["ReadonlyRootfs"] or not self.store.folder.exists()
@@ -80,7 +78,7 @@ class Baked(Patcher):
         if plan.changed_paths():
             paths = ", ".join(plan.changed_paths()[:10])
             raise Refusal(f"{self.machine.title} was changed after it was baked, in {paths}. Bake it again.")
-        return plan
+        return replace(plan, unmended=self._unmended(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
         return self.plan(selection), False

@@ -1,0 +1,24 @@
+"""A checkout without its large files has a few lines of text in the place of each."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...module_utils._base.errors import Refusal
+
+_REMEDIES = {
+    b"version https://git-lfs.github.com/spec/": ("Git LFS", "git lfs pull"),
+    b"/annex/objects/": ("git-annex", "git annex get"),
+}
+
+
+def is_one(start: bytes) -> bool:
+    return start.startswith(tuple(_REMEDIES))
+
+
+def check(path: Path) -> None:
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    for prefix, (tool, command) in _REMEDIES.items():
+        if start.startswith(prefix):
+            raise Refusal(f"{path}:1: a {tool} pointer, not the file itself. Run `{command}` in that checkout.")
