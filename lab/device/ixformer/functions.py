@@ -2,9 +2,9 @@
 
 import os
 
-import paged_cache
-import torch
+from paged_cache import decode as _decode
 from torch import Tensor
+from torch.nn import functional as _torch
 
 __all__ = [
     "fused_add_rms_norm",
@@ -25,17 +25,17 @@ def _into(output: Tensor | None, result: Tensor) -> Tensor:
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, output: Tensor | None = None) -> Tensor:
-    return _into(output, torch.nn.functional.linear(input, weight, bias))
+    return _into(output, _torch.linear(input, weight, bias))
 
 
 def silu_and_mul(input: Tensor, output: Tensor | None = None) -> Tensor:
     gate, up = input.chunk(2, -1)
-    return _into(output, torch.nn.functional.silu(gate) * up)
+    return _into(output, _torch.silu(gate) * up)
 
 
 def gelu_and_mul(input: Tensor, output: Tensor | None = None) -> Tensor:
     gate, up = input.chunk(2, -1)
-    return _into(output, torch.nn.functional.gelu(gate) * up)
+    return _into(output, _torch.gelu(gate) * up)
 
 
 def rms_norm(input: Tensor, weight: Tensor, output: Tensor | None = None, eps: float = 1e-6) -> Tensor:
@@ -89,7 +89,7 @@ def vllm_single_query_cached_kv_attention(
     longest, limit = max(max_context_len, *context_lens.tolist()), int(os.environ["BI100_LAB_DECODE_LIMIT"])
     if longest > limit:
         raise RuntimeError(f"V1 decode of {longest} tokens would hang: the virtual device's limit is {limit}")
-    paged_cache.decode(output, query, key_cache, value_cache, scale, block_tables, context_lens, alibi_slopes)
+    _decode(output, query, key_cache, value_cache, scale, block_tables, context_lens, alibi_slopes)
 
 
 def vllm_copy_cache(key_caches: list[Tensor], value_caches: list[Tensor], block_mapping: dict[int, list[int]]) -> None:
