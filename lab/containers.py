@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +128,9 @@ def podman() -> Iterator[Engine]:
         engine = Engine("podman", {"CONTAINERS_CONF": str(config), "CONTAINERS_STORAGE_CONF": str(storage)})
         with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
             yield engine
+        # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
+        in_use = partial(processes.matching, lambda process: bytes(folder) in (process / "cmdline").read_bytes())
+        processes.wait_until(lambda: not in_use(), "podman to finish cleaning up")
 
 
 @contextmanager

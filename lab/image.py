@@ -44,7 +44,8 @@ def debian() -> Path:
 def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
     """Write the image's files as a tar in `folder`. Returns that, and the image's environment."""
     extras, tar = folder / "extras", folder / "image.tar"
-    environment = node.install(extras) | {"PYTHONPATH": f"/{node.SITE}:{PACKAGES}"}
+    # The card's decode limit, so that a container needs no bi100_decode_limit.
+    environment = node.install(extras, limit=32768) | {"PYTHONPATH": f"/{node.SITE}:{PACKAGES}"}
     shutil.copytree(models.tiny(SHAPES["cpu"]), extras / MODEL[1:])
     (extras / "usr/local/bin").mkdir()
     (extras / PYTHON[1:]).symlink_to("/usr/bin/python3")
@@ -69,6 +70,5 @@ def variables(environment: dict[str, str], port: int) -> dict[str, Any]:
         "bi100_python": PYTHON,
         "bi100_env": environment,
         "bi100_service_command": command(port),
-        "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
         "bi100_service_dir": "/",
     }

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-# The longest sequence that the stand-in for ixformer decodes. On a CPU, it must be within a server's 2,048 tokens.
-DECODE_LIMITS = {"cpu": 1792, "cuda": 32768}
+# The longest sequence that the stand-in for ixformer decodes. A canary's gate goes past it, so on a CPU it is short.
+DECODE_LIMITS = {"cpu": 320, "cuda": 32768}
 
 
 def install(site: Path, device: str = "cpu", decode_limit: int | None = None) -> dict[str, str]:
