@@ -21,3 +21,14 @@ edits:
     unless:
       in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
       statement: inter_data.prefix_cache_hit = False
+mends:
+  - fault: a partial cache hit with a tail of several chunks crashes the server
+    with: [chunked_prefill, prefix_caching]
+    when:
+      file: vllm/worker/model_runner.py
+      in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
+      statement: "if prefix_cache_len <= context_len:"
+    unless:
+      file: vllm/worker/model_runner.py
+      in: ModelInputForGPUBuilder._compute_for_prefix_cache_hit
+      statement: inter_data.prefix_cache_hit = False

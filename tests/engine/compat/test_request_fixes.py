@@ -75,6 +75,21 @@ def test_a_sites_own_fix_is_known_and_half_of_one_is_not(tmp_path, vendor, name,
     assert apply(lay_out(tmp_path / "site", vendor, *steps, newline="\r\n"), name) == {name: state}
 
 
+@pytest.mark.parametrize(
+    ("steps", "features", "missing"),
+    [
+        ([], {"chunked_prefill", "several_ranks"}, ["empty_logits"]),
+        ([guard("sampling_metadata.seq_groups is None")], {"chunked_prefill", "several_ranks"}, []),
+        ([], {"chunked_prefill", "prefix_caching"}, ["prefix_cache_fix"]),
+        ([field.passed_prefix(field.CLEAR)], {"chunked_prefill", "prefix_caching"}, []),
+        ([], {"prefix_caching", "several_ranks"}, []),
+    ],
+)
+def test_a_selection_that_leaves_a_fatal_fault_is_told_which(tmp_path, vendor, steps, features, missing):
+    faults = patcher(lay_out(tmp_path / "site", vendor, *steps)).plan(selection("prefill_dispatch")).faults(features)
+    assert [name for name in ("empty_logits", "prefix_cache_fix") if name in " ".join(faults)] == missing
+
+
 def test_a_swap_of_many_blocks_may_send_one_to_two_places(tmp_path, vendor):
     import torch
 
