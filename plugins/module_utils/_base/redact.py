@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Mapping, Sequence
+from urllib.parse import unquote
 
 MASK = "********"
-_SECRET_NAME = re.compile(r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD)(_|$)", re.I)
-_KEY_IN_TEXT = re.compile(r"""(--api[-_]key[= ]+|\bapi_key=)('[^']*'|"[^"]*"|[^\s,)]+)""")
-_TEXT_FIELDS = ("msg", "reason", "prepared", "message")
+_WORDS = "KEY|APIKEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?"
+_SECRET_NAME = re.compile(rf"(^|_)({_WORDS})(_|$)|PASSWORD|_PWD$|_AUTH$", re.I)
+_SECRET_FLAG = re.compile(rf"--(?:[\w-]{{0,40}}[-_])?(?:{_WORDS})", re.I)
+# In free text only names that end in such a word count, and few in small letters: diffs have `key=` and `eos_token=`.
+_NAME = (
+    rf"(?:[A-Z0-9_]{{0,60}}(?:_(?:{_WORDS}|PWD)|PASSWORD)"
+    r"|(?i:(?:api|hf|auth|access|secret)_(?:key|token)|(?:\w{0,40}_)?(?:password|passwd|secret)))"
+)
+_VALUE = r"""('[^'\n]*'|"[^"\n]*"|[^\s,)]+)"""
+_IN_ADDRESS = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,200})(?=@)")
+_IN_TEXT = (
+    re.compile(rf"""({_SECRET_FLAG.pattern}(?:=| +|['"], ))(?!-){_VALUE}""", re.I),
+    re.compile(rf"""(\b{_NAME}(?:=|['"]: )){_VALUE}"""),
+    re.compile(r"(\bBearer )([\w.~+/=-]+)"),
+    _IN_ADDRESS,
+)
+_TEXT_FIELDS = ("msg", "reason", "prepared", "message", "module_stderr")
 
 
-def secrets_in(env: Mapping[str, Any]) -> list[str]:
-    values = (str(value) for name, value in env.items() if _SECRET_NAME.search(name))
-    return [value for value in values if len(value) > 3]
+def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
+    """Values to mask wherever they turn up, as when a server prints one without its name."""
+    found = [str(value).strip() for name, value in env.items() if _SECRET_NAME.search(name)]
+    words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    found += [value for flag, value in zip(words, words[1:]) if _SECRET_FLAG.fullmatch(flag) and value[:1] != "-"]
+    passwords = [match[2] for each in (*env.values(), *words) for match in _IN_ADDRESS.finditer(str(each))]
+    return [value for value in (*found, *passwords, *map(unquote, passwords)) if len(value) > 3]
 
 
 def text(message: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         message = message.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
-    return _KEY_IN_TEXT.sub(rf"\1{MASK}", message)
+    for pattern in _IN_TEXT:
+        message = pattern.sub(rf"\1{MASK}", message)
+    return message
 
 
 def result(value: Any, secrets: list[str], key: str = "") -> Any:
