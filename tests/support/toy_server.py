@@ -1,6 +1,6 @@
 """A stand-in for vLLM's server, installed in the toy package. It starts in a moment, and answers the same to all.
 
-TOY_RELEASE is what /release tells. With TOY_BAD it refuses completions, and TOY_ADDRESS is where it listens.
+TOY_RELEASE is what /release tells. With TOY_BAD it refuses completions, and with TOY_DEAF the checks of HAProxy.
 /hold is a request in a long first step: it stays open, unseen by the gauges, for as long as the file `hold` exists.
 """
 
@@ -18,7 +18,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         while self.path == "/hold" and os.path.exists("hold"):
             time.sleep(0.05)
         texts = {"/release": os.environ.get("TOY_RELEASE", ""), "/metrics": "vllm:num_requests_running 0.0\n"}
-        self.answer(200, texts.get(self.path, json.dumps({"data": [{"id": "toy", "max_model_len": 4096}]})))
+        status = 503 if os.environ.get("TOY_DEAF") and self.request_version == "HTTP/1.0" else 200
+        self.answer(status, texts.get(self.path, json.dumps({"data": [{"id": "toy", "max_model_len": 4096}]})))
+        if self.path == "/exit":
+            os._exit(0)
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
@@ -37,5 +40,4 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 http.server.ThreadingHTTPServer.handle_error = lambda *_: None  # clients hang up with a reset
-address = os.environ.get("TOY_ADDRESS", "127.0.0.1")
-http.server.ThreadingHTTPServer((address, int(sys.argv[2])), Handler).serve_forever()
+http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()

@@ -1,0 +1,50 @@
+"""Wait until a drained server has no request open."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .._balancers.base import DrainSettings, still_open
+from .._base.errors import Failure
+from .._serving import connections
+from .._serving.client import Client
+from .._serving.flags import Flags
+from .node import Node
+
+_LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is an idle one
+
+
+def wait(node: Node, spent: float, by_connections: bool) -> int | None:
+    """Returns how many requests were left, or None where nothing tells."""
+    service, settings = node.place.service(node.declared), node.settings.read(DrainSettings)
+    server, port, started = service.listener(), service.last_launch().port, time.monotonic()
+    if not server:
+        return None
+    client, inner = Client(service.address, port), Flags(server.command()).get("--port") or "8000"
+
+    def exchanges() -> set[connections.Exchange]:
+        net = f"/proc/{server.pid}/net"  # in a container, the server's port may be published as another
+        own = {port, int(inner)} if inner.isdigit() and _contained(server.pid) else {port}
+        return {each for port in own for each in connections.exchanges(port, net)} if by_connections else set()
+
+    # Twice, for a request that was still arriving at the first look.
+    for _ in range(2):
+        waiting = exchanges()
+        while True:
+            gauged = client.open_requests()
+            waiting &= exchanges() if gauged is None or time.monotonic() - started < _LONGEST_STEP else set()
+            count = max(gauged or 0, len(waiting))
+            if not count:
+                break
+            if time.monotonic() - started + spent >= settings.drain_timeout:
+                if settings.drain_policy == "halt":
+                    raise Failure(still_open(count, settings.drain_timeout))
+                return count
+            time.sleep(0.25)
+    return gauged
+
+
+def _contained(pid: int) -> bool:
+    """The folder of a process that has just ended is gone."""
+    return os.path.realpath(f"/proc/{pid}/ns/net").rpartition("/")[2] != os.readlink("/proc/self/ns/net")
