@@ -2,6 +2,7 @@
 - name: Audit the fleet, and change nothing
   hosts: inference
   serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Look at each node # noqa: ignore-errors

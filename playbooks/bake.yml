@@ -2,6 +2,7 @@
 - name: Bake a patched image
   hosts: inference
   serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Bake

@@ -2,6 +2,7 @@
 - name: Change files only
   hosts: inference
   serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Patch, and report whatever happens

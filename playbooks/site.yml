@@ -2,6 +2,7 @@
 - name: Plan the whole fleet
   hosts: inference
   serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Plan each node
@@ -17,6 +18,7 @@
 - name: Roll in waves
   hosts: "{{ query('bi100.fleet.schedule', 'hosts') }}"
   serial: "{{ query('bi100.fleet.schedule', 'serial') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Upgrade one wave
@@ -26,6 +28,7 @@
 
 - name: Report
   hosts: inference
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Finish the rollout

@@ -2,6 +2,7 @@
 - name: Smoke the fleet as it runs
   hosts: inference
   serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  strategy: linear
   gather_facts: false
   tasks:
     - name: Smoke, and report whatever happens

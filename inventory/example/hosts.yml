@@ -13,7 +13,7 @@ all:
 # or else set bi100_haproxy_server for each.
 inference:
   hosts:
-    gpu-01: # the first node that needs a change is the canary
+    gpu-01: # the first node that needs a change and gets traffic is the canary
       ansible_host: 192.0.2.11
     gpu-02:
       ansible_host: 192.0.2.12

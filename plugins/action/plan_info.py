@@ -1,23 +1,38 @@
+from dataclasses import replace
+
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions import task_files
 from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._rollout import hangs
 from ..plugin_utils._rollout.state import HostRun
+from ..plugin_utils._rollout.undo import Undoing
 
 
 class ActionModule(SelectingAction):
     def act(self) -> Result:
-        self.record = HostRun(self.host)  # a plan is the start of a host's story
+        self.seen, self.record = self.record, HostRun(self.host, wishes=self.read_wishes())  # its story starts here
         return super().act()
 
     def perform(self) -> Result:
+        task_files.check_hooks(self)
+        undoing = self.ledger.undoing() if self.target() == "rollback" else Undoing()
+        if undoing.refusal:
+            raise Refusal(undoing.refusal)
+        self.record = replace(self.record, spared=self.host in undoing.spared)
+        if self.record.spared and not self.seen.past.touched:
+            return {"serving": self.seen.serving}
         result = super().perform()
         self.ledger.keep(self.host, "gate", result.pop("for_gate", {}))
         found = [] if self.settings["bi100_probe_again"] else result.get("hung", [])
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, found, forget=False)
-        if "plan" in result and not self.settings["bi100_probe_again"]:
-            result["plan"]["notes"] += [
+        if "plan" in result:
+            result["plan"]["notes"] += undoing.note() + [
                 f"{each['family']} kernels hung the {each['card']} of {each['node']}, and aren't probed on such cards "
                 "until bi100_probe_again is set."
                 for each in hung
+                if not self.settings["bi100_probe_again"]
             ]
+            if self.record.spared and not result["resumed"]:
+                result["plan"].update(pending=False, restart=False, reasons=[])
         return result

@@ -1,3 +1,5 @@
+from ..module_utils._base.past import Stamp
+from ..plugin_utils._actions import task_files
 from ..plugin_utils._actions.action import NodeAction, Result
 from ..plugin_utils._rollout import holder, policy
 from ..plugin_utils._rollout.state import Phase
@@ -14,6 +16,8 @@ class ActionModule(NodeAction):
             # A rollout has the answer from its own drain, and `done` forgets it: two round trips fewer.
             policy.check_siblings(host, map(self.ledger.host, self.ledger.schedule().wave(self.host)))
             return {"balancer_before": host.stood}
+        if step == "drain" and host.phase < Phase.LOCKED:  # no plan has looked
+            task_files.check(self, "bi100_drain_tasks")
         return self.call(balancer_now=host.standing.states if host.standing else {})
 
     def _lock(self) -> Result:
@@ -23,7 +27,10 @@ class ActionModule(NodeAction):
         held = survey.lock
         stale = held.run if held and (self.settings["bi100_unlock"] or holder.has_ended(held)) else ""
         ours = vars(holder.this_run(self.ledger.run))
-        result = self.call(holder=ours, stale=stale, pending=survey.pending, engine_answers=survey.engine_answers)
+        stamp = vars(Stamp(self.ledger.schedule().rollout or self.ledger.run, self.ledger.started, survey.wanted))
+        result = self.call(
+            holder=ours, stale=stale, stamp=stamp, pending=survey.pending, engine_answers=survey.engine_answers
+        )
         if result.get("failed"):
             self.ledger.halt(f"{self.host}: {result['msg']}")
         return result

@@ -5,6 +5,7 @@ from ansible.utils.display import Display
 from ..module_utils._base.errors import Refusal
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._reporting import audit, metrics, report, tables
+from ..plugin_utils._rollout.state import some
 
 
 class ActionModule(Action):
@@ -12,6 +13,10 @@ class ActionModule(Action):
 
     def act(self) -> Result:
         auditing = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
+        schedule = self.ledger.schedule()
+        missed = [name for wave in schedule.waves for name in wave if not self.ledger.host(name).begun]
+        if schedule.go and missed:
+            self.ledger.halt(f"The run never came to {some(missed)}.")
         found = audit.judge(self.report()) if auditing else self.report()
         Display().display(tables.audit(found) if auditing else tables.outcomes(found))
         try:

@@ -1,55 +1,95 @@
 """The decisions of a rollout that need more than one node's view."""
 
+import contextlib
 from dataclasses import replace
 
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions import inventory
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._reporting import report, tables
-from ..plugin_utils._rollout import holder, policy, waves
-from ..plugin_utils._rollout.state import Error, HostRun, Phase, Schedule
+from ..plugin_utils._rollout import floors, holder, policy, undo
+from ..plugin_utils._rollout.state import Error, HostRun, Phase, Schedule, some
+from ..plugin_utils._rollout.waves import Member
+
+FLOOR = "bi100_min_serving"
 
 
 class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        choices = {"waves": self._waves, "wave": self._wave, "confirmed": self._confirmed, "failure": self._failure}
-        spec = {"decide": {"choices": list(choices), "required": True}, "answer": {}, "failure": {"type": "dict"}}
+        names = ("undo", "outside", "waves", "wave", "confirmed", "failure", "look")
+        spec = {"decide": {"choices": names, "required": True}, "answer": {}, "failure": {"type": "dict"}}
         self.validate_argument_spec(spec)
-        return choices[self.args["decide"]]()
+        return dict(getattr(self, f"_{self.args['decide']}")())
+
+    def _hosts(self) -> list[HostRun]:
+        return [self.ledger.host(str(name)) for name in self.variables["ansible_play_hosts_all"]]
+
+    def _undo(self) -> Result:
+        hosts = [host for host in self._hosts() if host.wishes.rollback_to == "previous"]
+        try:
+            undoing = undo.choose({host.name: host.past for host in hosts if not host.error})
+            unread = [host.name for host in hosts if host.error]
+            since = undoing.rollout.time if undoing.rollout else 0
+            if unread and undoing.rollout and (later := report.changed_since(self.report_dir(), since, unread)):
+                raise Refusal(
+                    f"The last rollout changed only {some(later)}, which can't be read. To undo the one before it on "
+                    "the other nodes, name them with --limit."
+                )
+        except Refusal as refusal:
+            undoing = undo.Undoing(refusal=str(refusal))
+        self.ledger.save_undoing(undoing)
+        return {}
+
+    def _floors(self, hosts: list[HostRun]) -> tuple[tuple[floors.Floor, ...], list[HostRun]]:
+        """The floors that bear on the hosts that need a change, and the hosts outside the run that they count."""
+        pending = {host.name for host in hosts if host.survey.pending}
+        values = {host.name: host.wishes.min_serving for host in hosts}
+        fleet = {*values, *map(str, self.variables["groups"].get("inference", ()))}
+        groups = inventory.groups_that_set(FLOOR, self._task, self._loader, fleet) if pending else []
+        if not pending or not floors.of(values, groups):
+            return (), []
+        outside = [self.ledger.host(name) for name in sorted(fleet - values.keys())]
+        for at, host in enumerate(outside):
+            wishes, given = self.read_wishes(host.name), FLOOR in self.variables["hostvars"][host.name]
+            outside[at] = replace(host, wishes=wishes)
+            values[host.name] = wishes.min_serving if given else hosts[0].wishes.min_serving  # as from the play's vars
+        found = tuple(floor for floor in floors.of(values, groups) if floor.hosts & pending)
+        return found, [host for host in outside if any(host.name in floor.hosts for floor in found)]
+
+    def _outside(self) -> Result:
+        """Only a host without a balancer that we can read must be asked itself."""
+        with contextlib.suppress(Refusal):  # `waves` says so
+            return {"hosts": [host.name for host in self._floors(self._hosts())[1] if not host.wishes.seat]}
+        return {"hosts": []}
 
     def _waves(self) -> Result:
-        hosts = policy.with_clashes([self.ledger.host(str(name)) for name in self.variables["ansible_play_hosts_all"]])
+        hosts = policy.with_clashes(self._hosts())
         for host in filter(lambda host: host.error, hosts):
             self.ledger.save_host(host)
-        ended = [host.name for host in hosts if host.survey.lock and holder.has_ended(host.survey.lock)]
+        locks = ((host, host.survey.lock) for host in hosts if host.survey.lock)
+        stale = [host.name for host, lock in locks if host.wishes.unlock or holder.has_ended(lock)]
         schedule, halt = Schedule(tuple(host.name for host in hosts)), ""
         try:
-            schedule = self._divide(schedule, hosts)
-            settings = self.read_settings("bi100_skip_refused", "bi100_unlock")
+            found, outside = self._floors(hosts)
+            seats = {host.name: host.wishes.seat for host in (*hosts, *outside) if host.wishes.seat}
+            schedule = replace(policy.schedule(hosts, found, list(map(self._outsider, outside))), seats=seats)
             if schedule.waves:
-                stale = schedule.hosts if settings["bi100_unlock"] else ended
-                policy.check_start(hosts, settings["bi100_skip_refused"], stale)
+                policy.check_start(hosts, stale)
         except Refusal as refusal:
             halt = f"{refusal} No node was drained."
-        go = bool(schedule.waves or ended) and not halt and not self._task.check_mode  # `ended`: to clear those locks
+        go = bool(schedule.waves or stale) and not halt and not self._task.check_mode  # `stale`: to clear those locks
         self.ledger.begin(replace(schedule, go=go), halt)
         Display().display(tables.plan(self.report()))
         return {"go": go}
 
-    def _divide(self, schedule: Schedule, hosts: list[HostRun]) -> Schedule:
-        settings = self.read_settings("bi100_waves", "bi100_min_serving", "bi100_soak", "bi100_confirm")
-        floor = waves.floor(settings["bi100_min_serving"], len(hosts))
-        return replace(
-            schedule,
-            waves=tuple(map(tuple, waves.divide(list(map(waves.member, hosts)), settings["bi100_waves"], floor))),
-            floor=floor,
-            servers={host.name: host.standing.server for host in hosts if host.standing},
-            soak=settings["bi100_soak"],
-            confirm=settings["bi100_confirm"],
-        )
+    def _outsider(self, host: HostRun) -> Member:
+        seat = host.wishes.seat
+        serving = seat.among(self.ledger.serving(seat)) if seat else host.serving
+        return Member(host.name, serving=serving, outside=True)
 
     def _wave(self) -> Result:
         schedule = self.ledger.schedule()
@@ -60,7 +100,8 @@ class ActionModule(Action):
         go = not self.ledger.halted()
         # The report that is left if this wave never ends: the controller is killed, or Ansible loses all its hosts.
         report.write(self.report(begun=schedule.wave(self.host) if go else ()), self.report_dir())
-        return {"go": go, "confirm": go and number == 1 and schedule.confirm, "soak": 0 if number else schedule.soak}
+        confirm = go and schedule.confirm and number == schedule.canary + 1
+        return {"go": go, "confirm": confirm, "soak": schedule.soak if number == schedule.canary else 0}
 
     def _confirmed(self) -> Result:
         if str(self.args.get("answer", "")).strip().lower() not in ("yes", "y"):
@@ -68,8 +109,11 @@ class ActionModule(Action):
         return {"go": not self.ledger.halted()}
 
     def _failure(self) -> Result:
-        host = self.record.failing(Error.of(self.args.get("failure", {})))
+        host = self.record.failing(Error.of(self.masked(self.args.get("failure", {}))))
         remedy = policy.remedy(host)
         self.ledger.save_host(replace(host, remedy=remedy))
         self.ledger.halt(f"{self.host} failed.")
         return {"remedy": remedy.value}
+
+    def _look(self) -> Result:
+        return {"go": self.record.arrived}

@@ -25,6 +25,7 @@ _list:
   type: list
 """
 
+import re
 from typing import Any
 
 from ansible import context
@@ -36,6 +37,13 @@ from ..plugin_utils._rollout.ledger import Ledger
 NOBODY = "inference:!inference"
 
 
+def _pattern(host: str) -> str:
+    """Ansible splits a pattern at spaces, commas and colons, so such a name goes as a regular expression."""
+    if re.fullmatch(r"[\w.-]+", host):
+        return host
+    return "~" + "".join(f"\\U{ord(letter):08x}" for letter in host) + r"\Z"
+
+
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[Any]:
         if terms == ["whole_fleet"]:
@@ -45,7 +53,7 @@ class LookupModule(LookupBase):
         schedule = Ledger().schedule()
         waves = schedule.waves if schedule.go else ()
         if terms == ["hosts"]:
-            return [name for wave in waves for name in wave] or [NOBODY]
+            return [_pattern(name) for wave in waves for name in wave] or [NOBODY]
         if terms == ["serial"]:
             return [len(wave) for wave in waves] or [1]
         raise AnsibleError(f"Unknown term {terms}. The choices are: hosts, serial, whole_fleet.")

@@ -13,7 +13,7 @@ options:
   state:
     description:
       - C(read) changes nothing. C(drained) waits for the server's sessions to end, then sets maintenance.
-      - C(restored) sets the states in O(to), and waits for HAProxy's own check where the server should be up.
+      - C(restored) waits for HAProxy's own check where the server should be up, and sets the states in O(to).
     type: str
     choices: [read, drained, restored]
     default: read
@@ -45,8 +45,6 @@ from ..module_utils._balancers.kinds import KINDS
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 
-CHECK_TIMEOUT = 120
-
 
 @dataclass(frozen=True)
 class Asked:
@@ -63,8 +61,9 @@ def step(node: Node, module: AnsibleModule) -> Result:
     if state == "drained" and not module.check_mode:
         balancer.drain(drain.drain_timeout, cut=drain.drain_policy == "cut")
     if state == "restored" and not module.check_mode:
-        balancer.restore(wanted, CHECK_TIMEOUT if asked.should_be_up else 0)
-    return {"changed": wanted != now, "balancer": asdict(balancer.read()), "serving_servers": balancer.serving()}
+        balancer.restore(wanted, asked.should_be_up)
+    found = {"balancer": asdict(balancer.read()), "serving_servers": balancer.serving(), "remarks": balancer.notes()}
+    return {"changed": wanted != now, **found}
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ from dataclasses import replace
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._base.store import fingerprint
 from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.plan import survey
 
@@ -49,6 +51,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
     node = replace(node, planning=True)
     result = survey(node)
     diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}
+    result.update(past=past(node).dump(), wanted=fingerprint([node.plan.generation, node.launch.identity()]))
     return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
 
 

@@ -53,8 +53,9 @@ def step(node: Node, module: AnsibleModule) -> Result:
                 progress.returned()
             if name == "done":
                 progress.finish()
-            now = node.settings.read(Draining).balancer_now if name == "drain" else None
-            return {"balancer_before": progress.balancer(now)}
+            if name == "drain":
+                return {"balancer_before": progress.draining(node.settings.read(Draining).balancer_now)}
+            return {"balancer_before": progress.balancer()}
     return {}
 
 

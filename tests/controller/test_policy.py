@@ -6,9 +6,18 @@ from dataclasses import replace
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import policy, waves
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import holder, policy, waves
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.floors import Floor
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Schedule, Survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import (
+    Error,
+    HostRun,
+    Phase,
+    Schedule,
+    Seat,
+    Survey,
+    Wishes,
+)
 
 DRAIN = ["progress lock", "progress drain", "haproxy drained", "idle"]
 CHANGE = [*DRAIN, "service stopped", "patches", "probe", "service started", "smoke"]
@@ -19,7 +28,9 @@ UP = Standing("a", {"pool": "ready"}, up=True, parked=False)
 
 def planned(name="a", standing=UP, **survey):
     survey = Survey(**{"pending": True, "reasons": ("2 files change",), **survey})
-    return HostRun(name, survey=survey, serving=True, standing=standing, shown={"generation": "g"})
+    return HostRun(
+        name, wishes=Wishes(["1"]), survey=survey, serving=True, standing=standing, shown={"generation": "g"}
+    )
 
 
 def through(host, steps, target="inventory", **last):
@@ -71,6 +82,12 @@ def test_a_half_upgraded_node_whose_drain_fails_gets_no_traffic():
         (through(planned(), CYCLE), "failed", "The run ended in the middle"),
         (through(planned(), [*CYCLE, "progress done"]), "upgraded", ""),
         (through(planned(), [*CYCLE, "progress done"], "rollback"), "rolled_back", ""),
+        (through(planned(), [*CYCLE, "progress done", "node_info"], **BROKE), "failed", "It broke."),
+        (
+            through(failed(CHANGE), [*CYCLE[1:], "progress done", "node_info"], "last_good", **BROKE),
+            "failed",
+            "It broke.",
+        ),
         (failed(CHANGE, kind="refusal"), "failed", "The node is out of service. It broke."),
         (failed(CHANGE, kind="unreachable"), "unreachable", "The node is out of service."),
         (through(failed(CHANGE), [*CYCLE[1:], "progress done"], "last_good"), "rolled_back", "It broke."),
@@ -104,7 +121,7 @@ def test_a_failed_releases_verdicts_survive_its_rollback():
 )
 def test_a_run_starts_only_with_every_plan_and_no_live_lock(other, skip_refused, stale, refusal):
     with pytest.raises(Refusal, match=refusal) if refusal else nullcontext():
-        policy.check_start([planned(), other], skip_refused, stale)
+        policy.check_start([planned(), replace(other, wishes=Wishes(skip_refused=skip_refused))], stale)
 
 
 @pytest.mark.parametrize(
@@ -113,11 +130,14 @@ def test_a_run_starts_only_with_every_plan_and_no_live_lock(other, skip_refused,
         ({"shares": ("x",)}, []),
         ({"shares": ("y",), "generation": "h"}, []),
         ({"shares": ("x",), "generation": "h"}, ["a", "b"]),
+        ({"endpoint": "machine:8000"}, ["a", "b"]),
+        ({"endpoint": "machine:8001"}, []),
         ({"shares": ("x", "y"), "state_dir": "/other"}, ["a", "b"]),
     ],
 )
-def test_hosts_that_share_an_install_must_want_the_same(second, refused):
-    hosts = policy.with_clashes([planned(shares=("x",)), planned("b", **second), planned("c", generation="i")])
+def test_hosts_that_share_an_install_must_want_the_same_and_none_may_share_a_port(second, refused):
+    first = planned(shares=("x",), endpoint="machine:8000")
+    hosts = policy.with_clashes([first, planned("b", **second), planned("c", generation="i")])
     assert [host.name for host in hosts if host.error] == refused
 
 
@@ -139,10 +159,12 @@ def test_a_node_falls_with_one_that_shares_its_install(install, falls):
     ],
 )
 def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
-    schedule = Schedule(waves=(("a", "b"), ("c", "d")), floor=2, servers={name: name for name in "abcd"})
+    seats = {name: Seat("haproxy", ("lb", "socket"), "pool", name) for name in "abcd"}
+    floors = (Floor(2, frozenset("abcd")), Floor(5, frozenset("xyz")))
+    schedule = Schedule(waves=(("a", "b"),), floors=floors, seats=seats, serving=frozenset("abcd"))
     host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase)
     with pytest.raises(Failure, match="leave 1 nodes") if stops else nullcontext():
-        policy.check_floor(host, schedule, set(serving))
+        policy.check_floor(host, schedule, {"pool": list(serving), "another": ["d"]})
 
 
 @pytest.mark.parametrize(
@@ -151,3 +173,34 @@ def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
 )
 def test_a_node_serves_only_if_it_and_its_balancer_say_so(healthy, standing, serving):
     assert waves.member(replace(planned(standing=standing), serving=healthy)).serving == serving
+
+
+def test_the_waves_honour_each_hosts_wishes_or_refuse():
+    parked = replace(UP, up=False, parked=True)
+    hosts = [
+        planned(standing=parked, resumed=True),
+        planned("b"),
+        replace(planned("c"), wishes=Wishes(["1"], "0", 9, True)),
+    ]
+    found = policy.schedule(hosts)
+    assert (found.waves, found.canary, found.soak, found.confirm) == ((("a",), ("b",), ("c",)), 1, 9, True)
+    with pytest.raises(Refusal, match="bi100_waves differs between c and d"):
+        policy.schedule([*hosts, replace(planned("d"), wishes=Wishes(["2"]))])
+
+
+@pytest.mark.parametrize(
+    ("standing", "complaint"),
+    [(UP, None), (replace(UP, up=False), "for down"), (replace(UP, states={"pool": "maint"}), "and not as")],
+)
+def test_after_a_run_the_balancer_must_show_the_node_as_it_stood(standing, complaint):
+    host = replace(through(planned(), [*CYCLE, "progress done"]), stood=UP.states, standing=standing)
+    with pytest.raises(Failure, match=complaint) if complaint else nullcontext():
+        policy.check_returned(host)
+
+
+@pytest.mark.parametrize(
+    ("differs", "ended"),
+    [({}, True), ({"pid": 1}, False), ({"controller": "another"}, False), ({"space": "another container"}, False)],
+)
+def test_a_lock_is_taken_only_from_a_process_that_is_seen_to_be_gone(differs, ended):
+    assert holder.has_ended(replace(holder.this_run("r1"), **{"pid": 2**22 + 1, **differs})) == ended

@@ -1,11 +1,113 @@
 """Stand-in servers behind a real HAProxy."""
 
+import http.client
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
 import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.haproxy import HAProxy
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
+from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 from lab import haproxy, processes
-from tests.support.playbook import play
+from tests.support.playbook import ROOT, play
+from tests.support.toy_fleet import toy_fleet
 
 pytestmark = pytest.mark.skipif(bool(haproxy.why_not()), reason="needs HAProxy")
+READY = {"inference": "ready"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("server"), processes.free_port()
+    with subprocess.Popen(
+        [sys.executable, ROOT / "tests/support/toy_server.py", "--port", str(port)], cwd=folder
+    ) as it:
+        processes.wait_until(lambda: processes.accepts(port), "the server")
+        yield port, folder / "hold"
+        it.kill()
+
+
+@contextmanager
+def behind(line, other, **settings):
+    """Server `a` has this port and these options."""
+    defaults = {name.removeprefix("bi100_"): value for name, value in specs.DEFAULTS.items()}
+    with haproxy.haproxy({"a": line, "b": other}) as balancer:
+        call = {"name": "a", "run": "", "locked": False, "haproxy_socket": str(balancer.socket)}
+        yield balancer, HAProxy(Settings({**defaults, **call, **settings}))
+
+
+def get(port, path, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        connection.request("GET", path, headers=headers)
+        return connection.getresponse().status
+
+
+@pytest.mark.parametrize(
+    ("options", "command", "up", "parked"),
+    [
+        ("", "state ready", True, False),
+        ("no-check", "state ready", True, False),
+        ("no-check", "health down", False, False),
+        ("", "state drain", False, True),
+        ("", "state maint", False, True),
+        ("", "weight 0", False, True),
+        ("backup", "state ready", False, True),
+    ],
+)
+def test_only_a_server_that_gets_traffic_counts_as_serving(server, options, command, up, parked):
+    with behind(f"{server[0]} {options}", server[0]) as (balancer, ours):
+        balancer.ask(f"set server inference/a {command}")
+        standing = ours.read()
+        assert (standing.up, standing.parked, "a" in ours.serving()["inference"]) == (up, parked, up)
+        assert bool(ours.notes()) == ((options, up) == ("no-check", True))
+
+
+@pytest.mark.parametrize("options", ["inter 2s", "inter 2s fall 1", "inter 2s rise 3", "no-check track b"])
+def test_a_server_that_haproxy_cannot_reach_gets_no_traffic(options):
+    nowhere = processes.free_port()
+    with behind(f"{nowhere} {options}", nowhere, haproxy_check_timeout=0.5) as (_, ours):
+        ours.drain(1, cut=False)
+        with pytest.raises(Failure, match=f"hasn't passed inference/a at 127.0.0.1:{nowhere}"):
+            ours.restore(READY, should_be_up=True)
+        assert not ours.read().up
+
+
+@pytest.mark.parametrize("options", ["", "fall 1 rise 2", "no-check", "no-check track b"])
+def test_a_server_that_it_can_reach_comes_back(server, options):
+    with behind(f"{server[0]} {options}", server[0]) as (_, ours):
+        ours.drain(1, cut=False)
+        ours.restore(READY, should_be_up=True)
+        assert ours.read().up
+
+
+@pytest.mark.parametrize(("options", "sticky"), [("", "move"), ("on-marked-down shutdown-sessions", "wait")])
+def test_a_drain_with_sticky_clients_ends_and_cuts_nothing(server, options, sticky):
+    port, hold = server
+    hold.touch()
+    line = f"{port} cookie a {options}\n    cookie node insert"
+    with behind(line, port, haproxy_sticky=sticky) as (balancer, ours), ThreadPoolExecutor() as pool:
+        held = pool.submit(get, balancer.port, "/hold", Cookie="node=a")
+        processes.wait_until(lambda: balancer.servers()["a"]["scur"] == "1", "the request")
+        draining = pool.submit(ours.drain, 100, cut=False)
+
+        def moved():
+            assert get(balancer.port, "/", Cookie="node=a") == 200
+            return balancer.servers()["b"]["stot"] != "0" or (
+                sticky == "wait" and int(balancer.servers()["a"]["stot"]) > 9
+            )
+
+        try:
+            processes.wait_until(moved, "the sticky client's next requests")
+            time.sleep(0.3)
+            assert not draining.done()
+        finally:
+            hold.unlink()
+        assert (held.result(), draining.result(), balancer.servers()["a"]["status"]) == (200, None, "MAINT")
 
 
 def test_the_balancers_host_needs_no_container_engine(tmp_path):
@@ -18,3 +120,30 @@ def test_the_balancers_host_needs_no_container_engine(tmp_path):
     with haproxy.haproxy({"a": processes.free_port()}) as balancer:
         play(tmp_path / "drain.yml", tmp_path / "hosts.ini", bi100_haproxy_socket=balancer.socket).passed()
         assert balancer.servers()["a"]["status"] == "MAINT"
+
+
+def test_a_rollout_goes_by_what_the_balancer_and_the_nodes_show(tmp_path):
+    with toy_fleet(tmp_path, "a", "b") as fleet, haproxy.haproxy(fleet.ports) as balancer:
+        fleet.common.update(bi100_haproxy_socket=str(balancer.socket), bi100_service_env={"TOY_RELEASE": "r1"})
+        balancer.ask("set server inference/a state maint")
+        # The second wave's hook ends the canary, after every step of that one has passed.
+        hook = tmp_path / "return.yml"
+        hook.write_text(
+            f"- {{ansible.builtin.uri: {{url: 'http://127.0.0.1:{fleet.ports['b']}/exit', use_proxy: no}}}}"
+        )
+        fleet.hosts["a"]["bi100_return_tasks"] = str(hook)
+        run = fleet.play("site").failed()
+        assert (run.report["waves"], run.outcomes) == ([["b"], ["a"]], {"a": "upgraded", "b": "failed"})
+        assert "no server runs" in run.nodes["b"]["message"]
+
+        del fleet.hosts["a"]["bi100_return_tasks"]
+        balancer.ask("set server inference/a state ready")
+        fleet.common["bi100_service_env"] = {"TOY_RELEASE": "r2", "TOY_DEAF": "1"}
+        fleet.groups = {"pool": {"hosts": {"a": {}, "b": {}}, "vars": {"bi100_min_serving": "50%"}}}
+        processes.wait_until(lambda: balancer.servers()["b"]["status"] == "DOWN", "HAProxy to miss b")
+        assert "bi100_min_serving (1 in pool)" in fleet.play("plan", "--limit", "a").failed().report["halted"]
+
+        run = fleet.play("site", "--limit", "a", bi100_min_serving=0, bi100_haproxy_check_timeout=5).failed()
+        assert (run.outcomes, fleet.serves()["a"]) == ({"a": "rolled_back"}, "r1")
+        assert "HAProxy's own check hasn't passed" in run.nodes["a"]["message"]
+        assert balancer.servers()["a"]["status"] == "UP"

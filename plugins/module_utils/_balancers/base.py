@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Mapping
+from typing import ClassVar, Mapping, Sequence
 
 from .._base.settings import Settings
 
 States = Mapping[str, str]  # by pool, in the balancer's own words, which only it reads
+Serving = Mapping[str, Sequence[str]]  # the servers that get traffic, by pool
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Balancer(ABC):
 
     name: ClassVar[str]
     switch: ClassVar[str]  # the setting that turns it on
+    address: str
+    pool: str  # empty for each one that has the server
+    server: str
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None: ...
@@ -40,8 +44,7 @@ class Balancer(ABC):
     def read(self) -> Standing: ...
 
     @abstractmethod
-    def serving(self) -> list[str]:
-        """All the servers that get traffic."""
+    def serving(self) -> Serving: ...
 
     @abstractmethod
     def wanted(self, drained: bool) -> States:
@@ -52,8 +55,11 @@ class Balancer(ABC):
         """Return once no request is open and none can come. At the deadline, fail or `cut` them."""
 
     @abstractmethod
-    def restore(self, states: States, timeout: float) -> None:
-        """With a timeout, fail unless the balancer finds the server healthy by then."""
+    def restore(self, states: States, should_be_up: bool) -> None:
+        """With `should_be_up`, the balancer's own check must pass it before it gets traffic."""
+
+    def notes(self) -> list[str]:
+        return []
 
 
 def still_open(count: int, timeout: float) -> str:

@@ -7,11 +7,13 @@ import re
 import socket
 import time
 from dataclasses import dataclass
+from typing import Dict
 
 from .._base.errors import Failure, Refusal
 from .._base.settings import Call, Settings
-from .base import Balancer, Standing, States, still_open
+from .base import Balancer, Serving, Standing, States, still_open
 
+Row = Dict[str, str]
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
 
 
@@ -20,14 +22,16 @@ class HAProxySettings:
     haproxy_socket: str
     haproxy_backend: str | None
     haproxy_server: str | None
+    haproxy_check_timeout: float
+    haproxy_sticky: str
 
 
 class HAProxy(Balancer):
     name, switch = "haproxy", "haproxy_socket"
 
     def __init__(self, settings: Settings) -> None:
-        given = settings.read(HAProxySettings)
-        self.address, self.backend = given.haproxy_socket, given.haproxy_backend or ""
+        given = self.given = settings.read(HAProxySettings)
+        self.address, self.pool = given.haproxy_socket, given.haproxy_backend or ""
         self.server = given.haproxy_server or settings.read(Call).name
 
     def _ask(self, command: str) -> str:
@@ -45,19 +49,24 @@ class HAProxy(Balancer):
         except OSError as error:
             raise Refusal(f"HAProxy's socket {self.address}: {error}. Check bi100_haproxy_socket and _host.") from None
 
-    def stats(self) -> list[dict[str, str]]:
-        rows = csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines())
-        return [row for row in rows if self.backend in ("", row.get("pxname"))]
+    def stats(self) -> list[Row]:
+        return [row for row in self._all_stats() if self.pool in ("", row.get("pxname"))]
+
+    def _all_stats(self) -> list[Row]:
+        return list(csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines()))
+
+    def _own(self) -> list[Row]:
+        return [row for row in self.stats() if row["svname"] == self.server]
 
     def admin_states(self) -> dict[str, str]:
         """`ready`, `drain` or `maint`, in each backend that has the server."""
         if self._ask("show cli level") != "admin":
             raise Refusal(f"HAProxy's socket {self.address} needs `level admin`.")
         rows = [line.split() for line in self._ask("show servers state").splitlines()[2:]]
-        flags = {row[1]: int(row[6]) for row in rows if row[3:4] == [self.server] and self.backend in ("", row[1])}
+        flags = {row[1]: int(row[6]) for row in rows if row[3:4] == [self.server] and self.pool in ("", row[1])}
         if not flags or not re.fullmatch(r"[\w.:-]+", self.server):
             raise Refusal(
-                f"HAProxy has no server `{self.server}` in {self.backend or 'any backend'}. "
+                f"HAProxy has no server `{self.server}` in {self.pool or 'any backend'}. "
                 "Check bi100_haproxy_server and bi100_haproxy_backend."
             )
         return {
@@ -66,17 +75,25 @@ class HAProxy(Balancer):
         }
 
     def read(self) -> Standing:
-        states = self.admin_states()
-        return Standing(self.server, states, self.server in self.serving(), "ready" not in states.values())
+        states, rows = self.admin_states(), self._own()
+        parked = not any(states.get(row["pxname"]) == "ready" and _takes_turns(row) for row in rows)
+        return Standing(self.server, states, any(map(_serves, rows)), parked)
+
+    def notes(self) -> list[str]:
+        unchecked = sorted({row["pxname"] for row in self._own() if row["status"] == "no check"})
+        return [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
 
     def wanted(self, drained: bool) -> States:
         return dict.fromkeys(self.admin_states(), "maint" if drained else "ready")
 
-    def serving(self) -> list[str]:
-        return sorted({row["svname"] for row in self.stats() if row["status"].startswith(("UP", "no check"))})
+    def serving(self) -> Serving:
+        found: dict[str, list[str]] = {}
+        for row in filter(_serves, self._all_stats()):
+            found.setdefault(row["pxname"], []).append(row["svname"])
+        return found
 
-    def sessions(self) -> int:
-        return sum(int(row["scur"]) + int(row["qcur"]) for row in self.stats() if row["svname"] == self.server)
+    def _count(self, *fields: str) -> int:
+        return sum(int(row[field]) for row in self._own() for field in fields)
 
     def set(self, states: States) -> None:
         now = self.admin_states()
@@ -92,26 +109,65 @@ class HAProxy(Balancer):
             raise Failure(f"HAProxy refused to set {server} to {what}: {complaint}")
 
     def drain(self, timeout: float, cut: bool) -> None:
-        """Let the open sessions end, then stop the health checks too: each would hold the port against a restart."""
-        states = self.admin_states()
+        """`maint` also stops the health checks, each of which would hold the port against a restart.
+
+        It comes last, since with `on-marked-down shutdown-sessions` it ends what is open. But `drain` still admits
+        sticky clients, so once one comes, only `maint` lets the sessions run out.
+        """
+        states, deadline = self.admin_states(), time.monotonic() + timeout
         self.set({backend: "drain" for backend, state in states.items() if state == "ready"})
-        deadline = time.monotonic() + timeout
-        while self.sessions() and time.monotonic() < deadline:
+        admitted = self._count("stot")
+        while count := self._count("scur", "qcur"):
+            if time.monotonic() >= deadline:
+                if not cut:
+                    raise Failure(still_open(count, timeout))
+                break
+            if self.given.haproxy_sticky == "move" and self._count("stot") > admitted:
+                self.set(self.wanted(drained=True))
             time.sleep(0.1)
-        if self.sessions() and not cut:
-            raise Failure(still_open(self.sessions(), timeout))
-        for backend in states if cut else ():
+        self.set(self.wanted(drained=True))
+        while (count := self._count("scur", "qcur")) and time.monotonic() < deadline:  # one may just have slipped in
+            time.sleep(0.1)
+        if count and not cut:
+            raise Failure(still_open(count, timeout))
+        for backend in states if count else ():
             self._ask(f"shutdown sessions server {backend}/{self.server}")
-        self.set(dict.fromkeys(states, "maint"))
 
-    def restore(self, states: States, timeout: float) -> None:
+    def restore(self, states: States, should_be_up: bool) -> None:
+        """A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed."""
+        now, ready = self.admin_states(), [backend for backend, state in states.items() if state == "ready"]
+        if should_be_up and ready:
+            waking = [backend for backend in ready if now.get(backend) == "maint"]
+            self.set(dict.fromkeys(waking, "drain"))
+            for row in self._own():
+                if row["pxname"] in waking and row["check_fall"] == "1":  # it would look the same before and after
+                    self._set(f"{row['pxname']}/{self.server}", "health down")
+            self._await_check(ready)
         self.set(states)
+
+    def _await_check(self, backends: list[str]) -> None:
+        timeout = self.given.haproxy_check_timeout
         deadline = time.monotonic() + timeout
-        while timeout and "ready" in states.values() and not self._up(states):
+        while failing := [row for row in self._own() if row["pxname"] in backends and not _passed(row)]:
             if time.monotonic() > deadline:
-                raise Failure(f"HAProxy's own check hasn't passed {self.server} within {timeout:g} s.")
+                row = failing[0]
+                raise Failure(
+                    f"HAProxy's own check hasn't passed {row['pxname']}/{self.server} at {row['addr']} within "
+                    f"{timeout:g} s: {row['check_desc'] or row['status']}. Does the server listen on that address?"
+                )
             time.sleep(0.1)
 
-    def _up(self, states: States) -> bool:
-        rows = (row for row in self.stats() if row["svname"] == self.server and states.get(row["pxname"]) == "ready")
-        return not any(row["status"].startswith("DOWN") for row in rows)
+
+def _takes_turns(row: Row) -> bool:
+    return row["weight"] != "0" and row["bck"] != "1"
+
+
+def _serves(row: Row) -> bool:
+    return row["status"].startswith(("UP", "no check")) and _takes_turns(row)
+
+
+def _passed(row: Row) -> bool:
+    """A passed check lifts an up server's health to the top. One that tracks another has only a status, as `UP 1/3`."""
+    if row["check_health"]:
+        return int(row["check_health"]) >= int(row["check_rise"]) + int(row["check_fall"]) - 1
+    return not re.match(r"DOWN|\w+ \d+/", row["status"])

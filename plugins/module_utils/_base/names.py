@@ -10,6 +10,7 @@ from .errors import Refusal
 STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
+UNREADABLE = {"run": "unreadable", "user": "", "controller": "", "pid": 0}  # stands for the holder of a damaged lock
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -19,6 +20,8 @@ def checked_name(kind: str, name: str) -> str:
 
 
 def held_message(holder: Mapping[str, Any]) -> str:
+    if holder["run"] == UNREADABLE["run"]:
+        return "A node's rollout lock is damaged. If no rollout is running, run again with -e bi100_unlock=true."
     return (
         f"Rollout {holder['run']} holds the lock: {holder['user']} on {holder['controller']}, process {holder['pid']}. "
         "Wait for it, or if it has ended, run again with -e bi100_unlock=true."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Mapping, Sequence
 
 from .._base.errors import Refusal
+from .._base.past import Stamp
 from .._base.settings import fill
 from .._base.store import Store
 from .launch import Launch
@@ -38,21 +39,52 @@ class Releases:
 
     zero: Release | None = None
     good: Sequence[Release] = ()
-    undo: Release | None = None  # what served before the last rollout that meant to change the node
+    undo: Release | None = None  # what served before the last rollout that changed the node
+    undo_of: Stamp | None = None  # that rollout. Where it left no id, it may only have meant to change the node
+    attempt: Stamp | None = None  # a later rollout that means to
 
     @classmethod
     def read(cls, store: Store) -> Releases:
         data = store.load("releases")
         single = {name: Release.load(data[name]) for name in ("zero", "undo") if data.get(name)}
-        return cls(good=[*map(Release.load, data.get("good", ()))], **single)
+        stamps = {name: fill(Stamp, data[name]) for name in ("undo_of", "attempt") if data.get(name)}
+        return fill(cls, {"good": [*map(Release.load, data.get("good", ()))], **single, **stamps})
 
     def write(self, store: Store) -> None:
         single = {name: each.dump() for name, each in (("zero", self.zero), ("undo", self.undo)) if each}
-        store.save("releases", {**single, "good": [each.dump() for each in self.good]})
+        stamps = {name: vars(each) for name, each in (("undo_of", self.undo_of), ("attempt", self.attempt)) if each}
+        store.save("releases", {**single, **stamps, "good": [each.dump() for each in self.good]})
 
     @property
     def last_good(self) -> Release | None:
         return self.good[-1] if self.good else None
+
+    @property
+    def half_way(self) -> bool:
+        return bool(self.attempt and self.attempt.begun)
+
+    def awaiting(self, rollout: Stamp) -> Releases:
+        return replace(self, attempt=replace(rollout, begun=self.half_way))
+
+    def begun(self, begun: bool = True) -> Releases:
+        return replace(self, attempt=self.attempt and replace(self.attempt, begun=begun))
+
+    def turning_back(self) -> Releases:
+        """Before a rollback on request. What it undoes stays the last rollout, so that a second one changes nothing."""
+        if self.half_way:
+            return replace(self, undo=self.last_good, undo_of=self.attempt, attempt=None)
+        return replace(self, attempt=None)
+
+    def arrived(self, target: str, release: Release) -> Releases:
+        """Once the release has passed. A rollout that leaves the node as it was doesn't count as its last."""
+        after = self.promoted(release)
+        if target == "last_good":
+            return after.begun(False)
+        if target == "rollback":
+            return replace(after, undo=release)
+        if release == self.last_good:
+            return replace(after, attempt=None)
+        return replace(after, undo=self.last_good, undo_of=self.attempt, attempt=None)
 
     def promoted(self, release: Release) -> Releases:
         return replace(self, good=[*(each for each in self.good if each != release), release][-KEPT:])
@@ -64,7 +96,7 @@ class Releases:
         if name == "last_good":
             return self.last_good
         if rollback_to == "previous":
-            return self.undo or self.last_good
+            return self.last_good if self.half_way or not self.undo else self.undo
         kept = {each.generation: each for each in (*self.good, self.zero)}
         if rollback_to not in kept:
             raise Refusal(f"This node hasn't kept generation {rollback_to}. It has: previous, {', '.join(kept)}.")

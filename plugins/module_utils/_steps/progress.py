@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Iterator, Mapping
 
 from .._base.errors import Refusal
-from .._base.names import held_message
+from .._base.names import UNREADABLE, held_message
+from .._base.past import Stamp
 from .._base.settings import fill
 from .._base.store import Store
 from .._patching.patcher import ZERO
@@ -31,6 +32,7 @@ class Locking:
     holder: Mapping[str, Any]
     stale: str  # a run whose lock may be taken
     pending: bool
+    stamp: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,21 @@ class Progress:
         self.locks = Store(node.store.folder / "lock")
 
     def holder(self) -> dict[str, Any]:
-        return self.locks.load("holder")
+        with contextlib.suppress(Refusal):
+            held = self.locks.load("holder")
+            if not self.locks.names() or held.keys() >= UNREADABLE.keys():
+                return held
+        return dict(UNREADABLE)
 
     def step(self) -> str:
         """Where an unfinished rollout stands."""
-        return self._record().step or ""
+        return self.record().step or ""
 
-    def _record(self) -> RolloutRecord:
+    def record(self) -> RolloutRecord:
         return fill(RolloutRecord, self.store.load("rollout"))
 
     def _update(self, **fields: Any) -> None:
-        self.store.save("rollout", asdict(replace(self._record(), **fields)))
+        self.store.save("rollout", asdict(replace(self.record(), **fields)))
 
     def _ours(self) -> bool:
         return bool(self.holder().get("run") == self.node.call.run)
@@ -69,8 +75,8 @@ class Progress:
             self.locks.save("holder", dict(asked.holder))
         if asked.pending:
             releases = self.node.releases if self.node.releases.good else self._as_found()
-            fresh = not self.node.release and not self.step()
-            replace(releases, undo=releases.last_good if fresh else releases.undo).write(self.store)
+            onwards = self.node.target == "inventory"
+            (releases.awaiting(Stamp(**asked.stamp)) if onwards else releases.turning_back()).write(self.store)
 
     def unlock(self) -> None:
         if self._ours():
@@ -92,9 +98,14 @@ class Progress:
 
     def balancer(self, now: Mapping[str, str] | None = None) -> Mapping[str, str] | None:
         """Where the node stood before its drain. Only the first sight counts: a resumed run finds it drained."""
-        if now is not None and getattr(self._record(), self._memory()) is None:
+        if now is not None and getattr(self.record(), self._memory()) is None:
             self._update(**{self._memory(): now})
-        return getattr(self._record(), self._memory())
+        return getattr(self.record(), self._memory())
+
+    def draining(self, now: Mapping[str, str]) -> Mapping[str, str] | None:
+        if self._ours() and self.node.releases.attempt:
+            self.node.releases.begun().write(self.store)
+        return self.balancer(now)
 
     def returned(self) -> None:
         if self.balancer() is not None:
@@ -102,10 +113,12 @@ class Progress:
 
     def finish(self) -> None:
         """What passed smoke becomes the last good release."""
-        passed, node = self._record().passed, self.node
+        passed, node = self.record().passed, self.node
         if passed is not None:
             release = node.release or self._release(node.launch if node.launch.managed else None, passed)
-            node.releases.promoted(release).write(self.store)
+            node.releases.arrived(node.target, release).write(self.store)
+        elif node.releases.half_way:  # only the drain failed
+            node.releases.begun(False).write(self.store)
         self._update(step=None, passed=None, balancer=None)
 
     def _release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
 
+from ...module_utils._balancers.kinds import KINDS
+from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure, Refusal
+from ...module_utils._base.settings import Settings as NodeSettings
+from ...module_utils._base.settings import fill
 from .._inputs.settings import Settings, plain
+from .._inputs.specs import PREFIX, ROLES
 from .._reporting import report
 from .._rollout.ledger import Ledger
-from .._rollout.state import Phase
+from .._rollout.state import Phase, Seat, Wishes
 
 Result = dict[str, Any]
+
+
+def seat_of(settings: Settings, host: str) -> Seat | None:
+    for kind in KINDS:
+        if settings[PREFIX + kind.switch]:
+            found = kind(NodeSettings({**settings.for_node(), "name": host, "run": "", "locked": False}))
+            return Seat(kind.name, (settings[f"{PREFIX}{kind.name}_host"], found.address), found.pool, found.server)
+    return None
 
 
 class Action(ActionBase):
@@ -33,13 +48,32 @@ class Action(ActionBase):
     def act(self) -> Result:
         raise NotImplementedError
 
-    def read_settings(self, *only: str) -> Settings:
+    def read_settings(self, *only: str, host: str = "") -> Settings:
         """With `only`, just those settings, so that a mistake in another can't keep them from being read."""
-        variables = {name: self.variables[name] for name in only if name in self.variables} if only else self.variables
+        variables, resolve = self.variables, self._templar.resolve_variable_expression
+        if (host or self.host) != self.variables["inventory_hostname"]:
+            variables = self.variables["hostvars"][host or self.host]
+            resolve = variables.__getitem__
         overrides = self.args.get("settings") or {}
         if not isinstance(overrides, dict):
             raise Refusal("`settings` must be a mapping.")
-        return Settings(self._templar, variables, overrides)
+        return Settings(resolve, dict.fromkeys(name for name in only or variables if name in variables), overrides)
+
+    def read_wishes(self, host: str = "") -> Wishes:
+        """As many as can be read. The host's plan names the mistake."""
+        names = [PREFIX + each.name for each in fields(Wishes)]
+        for only in ([*names, *ROLES["balancer"]["options"]], ["bi100_skip_refused"]):
+            with contextlib.suppress(Refusal):
+                settings = self.read_settings(*only, host=host)
+                return fill(Wishes, {**settings.for_node(), "seat": seat_of(settings, host or self.host)})
+        return Wishes()
+
+    def masked(self, result: Result) -> Result:
+        """For a failure that didn't come from one of our modules, which mask their own."""
+        secrets = []
+        with contextlib.suppress(Refusal):
+            secrets = self.read_settings().secrets()
+        return dict(redact.result(plain(result), secrets))
 
     def report(self, begun: Collection[str] = ()) -> dict[str, Any]:
         """The report so far, as if the upgrades of the hosts in `begun` had started."""
@@ -62,6 +96,7 @@ class NodeAction(Action):
         self.step = " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))
         try:
             self.settings = self.read_settings()
+            self._check_names()
             result = self.perform()
         except Failure as failure:
             kind = "refusal" if isinstance(failure, Refusal) else "failure"
@@ -74,12 +109,23 @@ class NodeAction(Action):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
         result.pop("invocation", None)
+        if result.get("module_stderr"):  # the module broke down, and masked nothing
+            result = self.masked(result)
         if result.get("kind") == "refusal" and not self.record.begun:
             first, newline, rest = result["msg"].partition("\n")
             result["msg"] = f"{first} Nothing was changed.{newline}{rest}"
         times = {"started": round(started, 3), "finished": round(time.time(), 3)}
         self.ledger.save_host(self.record.after(self.step, self.target(), plain(result), times))
         return result
+
+    def _check_names(self) -> None:
+        """Before the host's first step."""
+        strangers = [] if self.record.shown else self.settings.strangers()
+        if strangers and self.settings["bi100_strict"]:
+            raise Refusal(f"{' '.join(strangers)} Mend or remove that, or set bi100_strict=false.")
+        for each in strangers:
+            Display().warning(each)
+        self.record = replace(self.record, remarks=(*self.record.remarks, *strangers))
 
     def perform(self) -> Result:
         return self.call()
@@ -90,6 +136,8 @@ class NodeAction(Action):
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         arguments = {**self.args, "settings": settings}
+        if self.record.spared and self.target() == "rollback":
+            arguments["target"] = "last_good"
         return dict(self._execute_module(f"bi100.fleet.{self.module}", arguments, task_vars=self.variables))
 
     def target(self) -> str:

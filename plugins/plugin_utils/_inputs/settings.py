@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-from ansible.utils.display import Display
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
@@ -19,6 +18,7 @@ from .yaml_file import unknown
 _SPEC = {
     name: {key: value for key, value in option.items() if key != "description"} for name, option in OPTIONS.items()
 }
+_ENVS = ("bi100_env", "bi100_service_env")
 
 
 def plain(value: Any) -> Any:
@@ -29,18 +29,16 @@ def plain(value: Any) -> Any:
 class Settings(Mapping[str, Any]):
     """The checked settings. For a patch's templates, it also gives any other variable of the host."""
 
-    def __init__(self, templar: Any, variables: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
-        self._templar, self._variables = templar, variables
+    def __init__(
+        self, resolve: Callable[[str], Any], variables: Mapping[str, Any], overrides: Mapping[str, Any]
+    ) -> None:
+        self._value_of, self._variables = resolve, variables
         given = {name: self._resolve(name) for name in OPTIONS if name in variables}
         for name, value in overrides.items():
             name = PREFIX + name.removeprefix(PREFIX)
             if name not in OPTIONS:
                 raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
             given[name] = plain(value)
-        for name in variables:
-            if name.lower().startswith(PREFIX) and name not in OPTIONS:
-                for meant in difflib.get_close_matches(name.lower(), OPTIONS, 1, 0.9):
-                    Display().warning(f"{name} is not a setting, and has no effect. Did you mean {meant}?")
         for name, value in given.items():
             if OPTIONS[name]["type"] == "list" and isinstance(value, str):  # as `-e name=a,b` or `-e name=[a,b]` give
                 if name in ("bi100_patches", "bi100_patch_dirs") and not value.strip(" ,"):
@@ -55,13 +53,17 @@ class Settings(Mapping[str, Any]):
         if result.error_messages:
             raise Refusal(redact.text("; ".join(result.error_messages)) + ".")
         self._values: dict[str, Any] = result.validated_parameters
+        # A key from a file ends in a newline, which no HTTP header can carry.
+        for values, name in ((self._values, "bi100_api_key"), *((self._values[env], "VLLM_API_KEY") for env in _ENVS)):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].strip()
         for name, value in self._values.items():
             if OPTIONS[name]["type"] in ("int", "float") and value is not None and not 0 <= value < 1e9:
                 raise Refusal(f"{name} must be a number from 0 up, not {value}.")
 
     def _resolve(self, name: str) -> Any:
         try:
-            return plain(self._templar.resolve_variable_expression(name))
+            return plain(self._value_of(name))
         except AnsibleError as error:
             raise Refusal(f"{name}: {error}") from None
 
@@ -78,6 +80,20 @@ class Settings(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def strangers(self) -> list[str]:
+        """A sentence on each variable that looks like a setting, and is none."""
+        names = sorted(name for name in self._variables if name.lower().startswith(PREFIX) and name not in OPTIONS)
+        nearest = (difflib.get_close_matches(name.lower(), OPTIONS, 1, 0)[0] for name in names)
+        return [
+            f"{name} is not a setting. The nearest one is {meant}." for name, meant in zip(names, nearest, strict=True)
+        ]
+
+    def secrets(self) -> list[str]:
+        command = self._values["bi100_service_command"] or []
+        words = command.split() if isinstance(command, str) else [str(word) for word in command]
+        env = {name: value for each in _ENVS for name, value in self._values[each].items()}
+        return [self._values["bi100_api_key"] or "", *redact.secrets_in(env, words)]
 
     def for_node(self) -> dict[str, Any]:
         return {name.removeprefix(PREFIX): value for name, value in self._values.items()}

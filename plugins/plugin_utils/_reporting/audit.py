@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._rollout.policy import some
-from .._rollout.state import NodeReport
+from .._rollout.state import NodeReport, some
 from . import wording
 
 KINDS = ("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "fell_back", "differs")

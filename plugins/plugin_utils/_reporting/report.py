@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -34,6 +35,8 @@ def build(
         outcome, message = policy.outcome(host, check_mode)
         ours = NodeReport(outcome=outcome, message=message, wave=wave_of.get(host.name))
         nodes[host.name] = ours | NodeReport(generation=None, patches={}, prefill=_NO_PREFILL) | host.shown
+        if host.remarks:
+            nodes[host.name]["notes"] = [*host.shown.get("notes", ()), *host.remarks]
         if host.error or outcome == "failed":
             urgent[host.name] = (not host.out_of_service, _URGENCY.index(outcome))
     attention = [
@@ -53,6 +56,17 @@ def build(
         "waves": [list(wave) for wave in waves],
         "nodes": nodes,
     }
+
+
+def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]:
+    """Those of the hosts that a later run has upgraded, as far as the kept reports tell."""
+    found: set[str] = set()
+    for path in folder.glob("2*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            kept = json.loads(path.read_bytes()) if path.stat().st_mtime > since else {}
+            if kept["started"] > since + 0.001 and kept["waves"]:
+                found |= {name for name, node in kept["nodes"].items() if node["outcome"] == "upgraded"}
+    return [name for name in hosts if name in found]
 
 
 def write(report: Mapping[str, Any], folder: Path) -> Path:

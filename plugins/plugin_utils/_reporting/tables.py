@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._rollout.policy import some
-from .._rollout.state import NodeReport
+from .._rollout.state import NodeReport, some
 from . import wording
 
 _WIDEST_CELL = 160

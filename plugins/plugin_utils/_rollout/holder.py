@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import getpass
 import multiprocessing
 import os
 import socket
 from dataclasses import dataclass
+
+from ...module_utils._base import procs
 
 
 @dataclass(frozen=True)
@@ -15,16 +18,24 @@ class Holder:
     user: str
     controller: str
     pid: int
+    space: str = ""  # in which that id has a meaning
+
+
+def _space() -> str:
+    """Containers may share a host name, and still not see each other's processes."""
+    with contextlib.suppress(OSError):
+        return f"{procs.boot_id()}/{os.readlink('/proc/self/ns/pid')}"
+    return "no /proc"
 
 
 def this_run(run: str) -> Holder:
     playbook = multiprocessing.parent_process()  # an action runs in a worker
-    return Holder(run, getpass.getuser(), socket.gethostname(), (playbook and playbook.pid) or os.getpid())
+    return Holder(run, getpass.getuser(), socket.gethostname(), (playbook and playbook.pid) or os.getpid(), _space())
 
 
 def has_ended(holder: Holder) -> bool:
     """True only for a process of this controller that is gone. Of another controller's we can't know."""
-    if holder.controller != socket.gethostname():
+    if holder.controller != socket.gethostname() or holder.space not in ("", _space()):
         return False
     try:
         os.kill(holder.pid, 0)

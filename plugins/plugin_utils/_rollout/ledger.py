@@ -16,7 +16,10 @@ from urllib.parse import quote
 
 from ansible import constants
 
-from .state import HostRun, Json, Schedule
+from ...module_utils._balancers.base import Serving
+from ...module_utils._base.store import fingerprint
+from .state import HostRun, Json, Schedule, Seat
+from .undo import Undoing
 
 Entry = TypeVar("Entry")
 
@@ -56,6 +59,19 @@ class Ledger:
 
     def keep(self, host: str, topic: str, value: Json) -> None:
         self._write(f"kept-{topic}-{host}", value)
+
+    def serving(self, seat: Seat) -> Serving:
+        """What that seat's balancer showed last. It is empty if no host of the run is in it."""
+        return self._read(f"serving-{fingerprint(seat.balancer)}", {})
+
+    def save_serving(self, seat: Seat, serving: Serving) -> None:
+        self._write(f"serving-{fingerprint(seat.balancer)}", serving)
+
+    def undoing(self) -> Undoing:
+        return self._read("undoing", Undoing())
+
+    def save_undoing(self, undoing: Undoing) -> None:
+        self._write("undoing", undoing)
 
     def schedule(self) -> Schedule:
         return self._read("schedule", Schedule())

@@ -4,44 +4,86 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
+from ...module_utils._balancers.base import Serving
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import held_message
-from . import waves
-from .state import Error, HostRun, Phase, Remedy, Schedule
-
-
-def some(names: Sequence[str], shown: int = 5) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+from . import undo, waves
+from .floors import Floor
+from .state import Error, HostRun, Phase, Remedy, Schedule, some
 
 
 def with_clashes(hosts: Sequence[HostRun]) -> list[HostRun]:
-    """The hosts, with a refusal for those that share an install and want different things of it."""
+    """The hosts, with a refusal for those that want one port, or different things of one install."""
     found = {host.name: host for host in hosts}
     for group in waves.sharing([waves.member(host) for host in hosts]):
         names = [member.name for member in group]
         if len({(found[name].survey.state_dir, found[name].survey.generation) for name in names}) > 1:
             message = f"{' and '.join(names)} share an install, so they need the same patches and bi100_state_dir."
             found |= {name: found[name].failing(Error("refusal", message)) for name in names}
+    by_endpoint: dict[str, list[str]] = {}
+    for host in hosts:
+        by_endpoint.setdefault(host.survey.endpoint or host.name, []).append(host.name)
+    for names in filter(lambda names: names[1:], by_endpoint.values()):
+        message = f"{' and '.join(names)} are on one machine and use one port. Give each server a port of its own."
+        found |= {name: found[name].failing(Error("refusal", message)) for name in names}
     return list(found.values())
 
 
-def check_start(hosts: Sequence[HostRun], skip_refused: bool, stale: Collection[str]) -> None:
+def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Sequence[waves.Member] = ()) -> Schedule:
+    """The waves. They soak as long, and ask as much, as any of their hosts wishes."""
+    members = [*map(waves.member, hosts), *outside]
+    pending = [host for host in hosts if host.survey.pending and not host.error]
+    sizes = {tuple(host.wishes.waves): host.name for host in pending}
+    if len(sizes) > 1:
+        raise Refusal(
+            f"bi100_waves differs between {' and '.join(sizes.values())}, and a run has one order of waves. "
+            "Set it for the whole fleet, or roll one group at a time with --limit."
+        )
+    divided = tuple(map(tuple, waves.divide(members, next(iter(sizes)), floors))) if pending else ()
+    parked = frozenset(member.name for member in members if member.parked)
+    return Schedule(
+        tuple(host.name for host in hosts),
+        divided,
+        rollout=undo.continued(hosts),
+        floors=tuple(floors),
+        serving=frozenset(member.name for member in members if member.serving),
+        parked=parked,
+        canary=next((at for at, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
+        soak=max((host.wishes.soak for host in pending), default=0),
+        confirm=any(host.wishes.confirm for host in pending),
+    )
+
+
+def check_start(hosts: Sequence[HostRun], stale: Collection[str]) -> None:
     """Whether a run that has work may begin. `stale` are the hosts whose lock may be taken."""
-    refused = [host.name for host in hosts if host.error]
-    if refused and not skip_refused:
+    refused = [host.name for host in hosts if host.error and not host.wishes.skip_refused]
+    if refused:
         raise Refusal(f"The plan failed for {some(refused, 10)}. Mend that, or set bi100_skip_refused=true.")
     for host in hosts:
         if host.survey.lock and host.name not in stale:
             raise Refusal(held_message(vars(host.survey.lock)))
 
 
-def check_floor(host: HostRun, schedule: Schedule, serving: Collection[str]) -> None:
-    """Just before a drain, since nodes may have gone down after the plan. `serving` is the balancer's list."""
-    if host.phase is Phase.LOCKED and host.standing and host.standing.up:
-        wave = schedule.wave(host.name)
-        left = sum(server in serving for name, server in schedule.servers.items() if name not in wave)
-        if left < schedule.floor:
-            raise Failure(f"This wave would leave {left} nodes serving, under bi100_min_serving ({schedule.floor}).")
+def check_floor(host: HostRun, schedule: Schedule, now: Serving) -> None:
+    """Just before a drain, since nodes may have gone down after the plan. `now` is what the host's balancer shows."""
+    if not (schedule.floors and host.phase is Phase.LOCKED and host.standing and host.standing.up):
+        return
+    upgraded = {name for wave in schedule.waves[: schedule.number(host.name)] for name in wave} - schedule.parked
+    shown = {name: seat for name, seat in schedule.seats.items() if seat.balancer == schedule.seats[host.name].balancer}
+    serving = {name for name, seat in shown.items() if seat.among(now)} | ((schedule.serving | upgraded) - shown.keys())
+    for floor in schedule.floors:
+        left = len(floor.hosts & serving.difference(schedule.wave(host.name)))
+        if host.name in floor.hosts and left < floor.least:
+            raise Failure(f"This wave would leave {left} nodes serving, under {floor}.")
+
+
+def check_returned(host: HostRun) -> None:
+    """At the end of the run, the balancer must show the host as it stood before."""
+    if host.arrived and (standing := host.standing):
+        if host.stood and standing.states != host.stood:
+            raise Failure(f"At the end of the run the balancer has it as {standing.states}, and not as {host.stood}.")
+        if host.should_be_up and not (standing.up or standing.parked):
+            raise Failure("At the end of the run the balancer takes it for down.")
 
 
 def check_siblings(host: HostRun, wave: Iterable[HostRun]) -> None:
@@ -67,7 +109,7 @@ def outcome(host: HostRun, check_mode: bool) -> tuple[str, str]:
     if error := host.error:
         after = f"\nThe rollback failed too: {host.rollback_error}" if host.rollback_error else ""
         message = f"{'The node is out of service. ' * host.out_of_service}{error.message}{after}"
-        if host.reached == "last_good" and host.remedy is not Remedy.RETURN:
+        if host.arrived and host.reached == "last_good" and not host.rollback_error:
             return "rolled_back", message
         refused = error.kind == "refusal" and not host.begun
         return "unreachable" if error.kind == "unreachable" else "refused" if refused else "failed", message

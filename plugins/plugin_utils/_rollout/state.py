@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from typing import Any, TypedDict, cast
 
-from ...module_utils._balancers.base import Standing, States
+from ...module_utils._balancers.base import Serving, Standing, States
 from ...module_utils._balancers.kinds import KINDS
+from ...module_utils._base.past import Past
+from ...module_utils._base.settings import fill
+from .floors import Floor
 from .holder import Holder
 
 Json = dict[str, Any]
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
 
 
 class Phase(IntEnum):
@@ -96,6 +103,33 @@ class Error:
 
 
 @dataclass(frozen=True)
+class Seat:
+    """A host's place in a balancer, as its settings give it."""
+
+    kind: str
+    balancer: tuple[str, str]  # the host from which it is driven, and its address there
+    pool: str
+    server: str
+
+    def among(self, serving: Serving) -> bool:
+        return any(self.server in servers for pool, servers in serving.items() if self.pool in ("", pool))
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """A host's own values of the settings that bear on the whole run."""
+
+    waves: Sequence[str] = ()  # empty where they can't be read
+    min_serving: str = "0"
+    soak: float = 0
+    confirm: bool = False
+    skip_refused: bool = False
+    unlock: bool = False
+    rollback_to: str = "previous"
+    seat: Seat | None = None
+
+
+@dataclass(frozen=True)
 class Survey:
     """What the plan found on a node."""
 
@@ -107,30 +141,35 @@ class Survey:
     shares: tuple[str, ...] = ()  # its installs
     state_dir: str = ""
     probe_like: str = ""
+    wanted: str = ""  # a fingerprint of the files and the launch
+    endpoint: str = ""  # equal for two hosts on one machine with one port
     engine_answers: object = None  # only the node reads them
 
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Survey:
-        plan, lock = result["plan"], Holder(**result["lock"]) if result["lock"] else None
-        same = {key: result[key] for key in ("resumed", "state_dir", "probe_like")}
-        same["engine_answers"] = result.get("engine_answers")
-        reasons, shares = tuple(plan["reasons"]), tuple(result["shares"])
-        return cls(plan["pending"], reasons, plan["generation"], lock=lock, shares=shares, **same)
+        lock = fill(Holder, result["lock"]) if result["lock"] else None
+        lists = {"reasons": tuple(result["plan"]["reasons"]), "shares": tuple(result["shares"])}
+        return fill(cls, {**result, **result["plan"], **lists, "lock": lock})
 
 
 @dataclass(frozen=True)
 class HostRun:
     name: str
     phase: Phase = Phase.PLANNED
+    wishes: Wishes = field(default_factory=Wishes)
+    past: Past = field(default_factory=Past)
+    spared: bool = False  # by a rollback, since the last rollout didn't change it
     survey: Survey = field(default_factory=Survey)
     serving: bool = False
     standing: Standing | None = None
     stood: States | None = None  # in the balancer, before its drain
+    was_up: bool = False
     patched: bool = False
     reached: str = ""  # the target at which it is done
     error: Error | None = None
     remedy: Remedy | None = None
     rollback_error: str = ""
+    remarks: tuple[str, ...] = ()  # they join the report's notes
     shown: NodeReport = field(default_factory=lambda: NodeReport())
 
     @property
@@ -141,11 +180,21 @@ class HostRun:
     def out_of_service(self) -> bool:
         return self.phase in (Phase.DRAINED, Phase.CHANGING)
 
+    @property
+    def arrived(self) -> bool:
+        """The run has left it on a release: the wanted one, or the last good one."""
+        return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN
+
+    @property
+    def should_be_up(self) -> bool:
+        """A rollback needn't mend what the balancer held against the node before."""
+        return self.serving and (not self.error or self.was_up)
+
     def failing(self, error: Error) -> HostRun:
         """The first failure is the cause. One after it belongs to the rollback."""
         if not self.error:
             return replace(self, error=error)
-        if self.remedy is Remedy.ROLL_BACK and self.phase is not Phase.DONE and not self.rollback_error:
+        if self.remedy is Remedy.ROLL_BACK and not self.rollback_error:
             return replace(self, rollback_error=error.message)
         return self
 
@@ -159,6 +208,9 @@ class HostRun:
             self,
             phase=entered or self.phase,
             survey=Survey.of(result) if "plan" in result else self.survey,
+            past=Past.load(result["past"]) if "past" in result else self.past,
+            remarks=tuple(dict.fromkeys((*self.remarks, *result.get("remarks", ())))),
+            was_up=self.was_up if self.begun else self.survey.resumed or bool(self.standing and self.standing.up),
             serving=result.get("serving", self.serving),
             standing=Standing(**result["balancer"]) if "balancer" in result else self.standing,
             stood=result["balancer_before"] if entered is Phase.DRAINED else self.stood,
@@ -183,8 +235,12 @@ class Schedule:
     hosts: tuple[str, ...] = ()
     waves: tuple[tuple[str, ...], ...] = ()
     go: bool = False
-    floor: int = 0
-    servers: Mapping[str, str] = field(default_factory=dict)  # each host's name in its balancer
+    rollout: str = ""  # the id of an earlier one whose work this run finishes
+    floors: tuple[Floor, ...] = ()
+    seats: Mapping[str, Seat] = field(default_factory=dict)
+    serving: frozenset[str] = frozenset()  # at the plan
+    parked: frozenset[str] = frozenset()
+    canary: int = 0  # the number of the first wave that gets traffic
     soak: float = 0
     confirm: bool = False
 
@@ -197,4 +253,4 @@ class Schedule:
 
     def is_canary(self, host: str) -> bool:
         """Without waves, as when the role is used alone, no node goes ahead of another."""
-        return not self.waves or self.number(host) == 0
+        return not self.waves or any(host in wave for wave in self.waves[: self.canary + 1])

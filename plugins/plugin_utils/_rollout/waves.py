@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...module_utils._base.errors import Refusal
+from .floors import Floor, amount
 from .state import HostRun
 
 
@@ -16,20 +16,10 @@ class Member:
     name: str
     pending: bool = False
     serving: bool = False
-    parked: bool = False  # in maintenance, where it stays
+    parked: bool = False  # it gets no traffic, and that stays so
     resumed: bool = False
     shares: Sequence[str] = ()  # its installs
-
-
-def amount(text: str, fleet: int, setting: str) -> float:
-    found = re.fullmatch(r"\s*(\d+)\s*|\s*(\d+(?:\.\d+)?)\s*%\s*", text)
-    if not found or float(found[2] or 0) > 100:
-        raise Refusal(f"{setting} takes counts and percentages, such as 2 or 25%, not `{text}`.")
-    return int(found[1]) if found[1] else float(found[2]) * fleet / 100
-
-
-def floor(text: str, fleet: int) -> int:
-    return math.ceil(amount(text, fleet, "bi100_min_serving"))
+    outside: bool = False  # --limit leaves it out
 
 
 def sharing(members: Sequence[Member]) -> list[list[Member]]:
@@ -49,33 +39,40 @@ def sharing(members: Sequence[Member]) -> list[list[Member]]:
     return [group for group in groups if group]
 
 
-def divide(members: Sequence[Member], sizes: Sequence[str], min_serving: int) -> list[list[str]]:
-    amounts = [amount(size, len(members), "bi100_waves") for size in sizes]
+def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Floor] = ()) -> list[list[str]]:
+    """`members` are the run's hosts, and those outside it that a floor counts."""
+    amounts = [amount(size, sum(not member.outside for member in members), "bi100_waves") for size in sizes]
     if not amounts or 0 in (float(size.strip(" %")) for size in sizes):
         raise Refusal("bi100_waves needs at least one size, and none may be 0.")
     limits = [max(1, math.floor(each)) for each in amounts]
     groups = sharing([member for member in members if member.pending])
-    groups.sort(key=lambda group: not any(member.resumed for member in group))  # they may be out of service now
-    serving = sum(member.serving for member in members)
+    # A resumed node may be out of service now. A parked one would be a canary without traffic.
+    groups.sort(key=lambda group: (not any(each.resumed for each in group), all(each.parked for each in group)))
+    serving = {member.name for member in members if member.serving}
     waves: list[list[str]] = []
+    tried = 0  # waves that had a node with traffic
     while groups:
-        limit, spare = limits[min(len(waves), len(limits) - 1)], max(0, serving - min_serving)
+        limit = limits[min(tried, len(limits) - 1)]
+        spare = {floor: max(0, len(serving & floor.hosts) - floor.least) for floor in floors}
         wave: list[Member] = []
         later = []
         for group in groups:
-            cost = sum(member.serving for member in group)
-            if cost <= spare and (not wave or len(wave) + len(group) <= limit):
+            cost = {floor: sum(each.serving and each.name in floor.hosts for each in group) for floor in floors}
+            if all(cost[floor] <= spare[floor] for floor in floors) and (not wave or len(wave) + len(group) <= limit):
                 wave += group
-                spare -= cost
+                spare = {floor: spare[floor] - cost[floor] for floor in floors}
             else:
                 later.append(group)
         if not wave:
-            names = " and ".join(member.name for member in groups[0])
+            names = [member.name for member in groups[0]]
+            floor = next(floor for floor in floors if len(serving & floor.hosts & set(names)) > spare[floor])
             raise Refusal(
-                f"Taking out {names} would leave fewer than bi100_min_serving ({min_serving}) nodes serving: "
-                f"{serving} of {len(members)} would serve by then. Bring nodes back, or lower the floor."
+                f"Taking out {' and '.join(names)} would leave fewer than {floor} nodes serving: "
+                f"{len(serving & floor.hosts)} of {len(floor.hosts)} would be seen to serve by then. "
+                "Bring nodes back, or lower the floor."
             )
-        serving += sum(not member.serving and not member.parked for member in wave)
+        serving |= {member.name for member in wave if not member.parked}
+        tried += not all(member.parked for member in wave) or all(each.parked for group in later for each in group)
         waves.append([member.name for member in wave])
         groups = later
     return waves
@@ -83,11 +80,12 @@ def divide(members: Sequence[Member], sizes: Sequence[str], min_serving: int) ->
 
 def member(host: HostRun) -> Member:
     survey, standing = host.survey, host.standing
+    drained_by_us = standing and host.past.stood and host.past.stood != standing.states
     return Member(
         host.name,
         pending=survey.pending and not host.error,
         serving=host.serving and (not standing or standing.up),
-        parked=bool(standing and standing.parked) and not survey.resumed,
+        parked=bool(standing and standing.parked) and not drained_by_us,
         resumed=survey.resumed,
         shares=survey.shares,
     )

@@ -16,7 +16,14 @@ bi100_haproxy_host: localhost
 # The node's name in HAProxy, by default its name in the inventory.
 # bi100_haproxy_server:
 
-# A task file that takes the node out of another balancer. It may run twice.
+# Seconds in which HAProxy's own check must pass a new server. Otherwise it is rolled back.
+bi100_haproxy_check_timeout: 120
+
+# What a drain does when sticky clients keep coming. `move` sends their next requests to other nodes. Choose `wait` if
+# the servers have `on-marked-down shutdown-sessions`, with which that would cut open requests.
+bi100_haproxy_sticky: move
+
+# A task file that takes the node out of another balancer. It may run twice, and needs `bi100_return_tasks`.
 # bi100_drain_tasks:
 
 # A task file that puts the node back. It may run twice.

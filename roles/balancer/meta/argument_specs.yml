@@ -22,9 +22,20 @@ argument_specs:
       bi100_haproxy_server:
         type: str
         description: The node's name in HAProxy, by default its name in the inventory.
+      bi100_haproxy_check_timeout:
+        type: float
+        default: 120
+        description: Seconds in which HAProxy's own check must pass a new server. Otherwise it is rolled back.
+      bi100_haproxy_sticky:
+        type: str
+        choices: [move, wait]
+        default: move
+        description: >-
+          What a drain does when sticky clients keep coming. C(move) sends their next requests to other nodes.
+          Choose C(wait) if the servers have C(on-marked-down shutdown-sessions), with which that would cut open requests.
       bi100_drain_tasks:
         type: path
-        description: A task file that takes the node out of another balancer. It may run twice.
+        description: A task file that takes the node out of another balancer. It may run twice, and needs C(bi100_return_tasks).
       bi100_return_tasks:
         type: path
         description: A task file that puts the node back. It may run twice.

@@ -14,9 +14,10 @@
   register: __bi100_drained
 
 - name: Drain the node in the site's own balancer
-  ansible.builtin.include_tasks: "{{ bi100_drain_tasks | realpath }}"
+  ansible.builtin.include_tasks: "{{ bi100_drain_tasks | expanduser | expandvars | realpath }}"
   when: bi100_drain_tasks | default('') is truthy
 
 - name: Wait for the server's requests to end
   bi100.fleet.idle:
     spent: "{{ __bi100_drained.seconds | default(0) }}"
+    connections: "{{ __bi100_balancer_hosts is falsy or bi100_drain_tasks | default('') is truthy }}"

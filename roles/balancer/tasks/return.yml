@@ -14,7 +14,7 @@
     - __bi100_recalled.balancer_before is truthy
 
 - name: Put the node back in the site's own balancer
-  ansible.builtin.include_tasks: "{{ bi100_return_tasks | realpath }}"
+  ansible.builtin.include_tasks: "{{ bi100_return_tasks | expanduser | expandvars | realpath }}"
   when: bi100_return_tasks | default('') is truthy
 
 - name: Note that the node is back

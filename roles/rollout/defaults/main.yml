@@ -6,8 +6,8 @@ bi100_waves:
   - '1'
   - 25%
 
-# How many nodes, or what percentage of the fleet, must keep serving. Those already down or in maintenance don't count
-# as serving.
+# How many nodes, or what percentage, of the group on which it is set must keep serving. Those that get no traffic
+# don't count as serving, and those outside `--limit` count where they are seen to serve.
 bi100_min_serving: '0'
 
 # Seconds for which the canary serves traffic before it is smoked again and the run goes on.
@@ -19,9 +19,12 @@ bi100_confirm: false
 # Go on without the nodes that the plan refuses or can't reach. The run still exits non-zero.
 bi100_skip_refused: false
 
+# Refuse a host that has a `bi100_` variable which is no setting. Without this, each is warned of and reported.
+bi100_strict: false
+
 # Take the rollout lock from whoever holds it.
 bi100_unlock: false
 
-# What `rollback.yml` returns to. `previous` is what each node served before the last rollout that meant to change it.
-# Otherwise a generation that the node has kept; `0` is the node as it was found.
+# What `rollback.yml` returns to. `previous` undoes the last rollout that changed something, on the nodes that it
+# changed. Otherwise a generation that the node has kept; `0` is the node as it was found.
 bi100_rollback_to: previous

@@ -14,7 +14,9 @@ argument_specs:
       bi100_min_serving:
         type: str
         default: "0"
-        description: How many nodes, or what percentage of the fleet, must keep serving. Those already down or in maintenance don't count as serving.
+        description: >-
+          How many nodes, or what percentage, of the group on which it is set must keep serving. Those that get no
+          traffic don't count as serving, and those outside C(--limit) count where they are seen to serve.
       bi100_soak:
         type: float
         default: 0
@@ -27,6 +29,10 @@ argument_specs:
         type: bool
         default: false
         description: Go on without the nodes that the plan refuses or can't reach. The run still exits non-zero.
+      bi100_strict:
+        type: bool
+        default: false
+        description: Refuse a host that has a C(bi100_) variable which is no setting. Without this, each is warned of and reported.
       bi100_unlock:
         type: bool
         default: false
@@ -35,5 +41,5 @@ argument_specs:
         type: str
         default: previous
         description: >-
-          What C(rollback.yml) returns to. C(previous) is what each node served before the last rollout that meant to
-          change it. Otherwise a generation that the node has kept; C(0) is the node as it was found.
+          What C(rollback.yml) returns to. C(previous) undoes the last rollout that changed something, on the nodes
+          that it changed. Otherwise a generation that the node has kept; C(0) is the node as it was found.

@@ -2,6 +2,24 @@
 - name: Wind up
   ignore_errors: true # noqa: ignore-errors
   block:
+    - name: Find whether the run has changed the node
+      bi100.fleet.rollout:
+        decide: look
+      register: __bi100_look
+      when: __bi100_plan.plan.pending | default(false)
+
+    - name: Look at the node once more
+      when: __bi100_look.go | default(false)
+      block:
+        - name: See that it runs its release
+          bi100.fleet.node_info:
+            target: last_good
+
+        - name: See where it stands in the balancer
+          ansible.builtin.import_role:
+            name: bi100.fleet.balancer
+            tasks_from: read
+
     - name: Give up the rollout lock
       bi100.fleet.progress:
         step: unlock

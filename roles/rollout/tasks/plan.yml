@@ -3,6 +3,16 @@
 - name: Look at the node, and change nothing
   ignore_errors: true # noqa: ignore-errors
   block:
+    - name: Recall which rollout changed the node last
+      bi100.fleet.node_info:
+      when: __bi100_target == 'rollback'
+
+    - name: Choose the rollout to undo # noqa: run-once[task]
+      bi100.fleet.rollout:
+        decide: undo
+      run_once: true
+      when: __bi100_target == 'rollback'
+
     - name: Plan the node
       bi100.fleet.plan_info:
         target: "{{ __bi100_target }}"

@@ -2,6 +2,9 @@
 # docs/reference.md lists every setting. The defaults of bi100_python and bi100_env fit CoreX 3.2.3.
 ansible_python_interpreter: /usr/local/bin/python3
 
+# A misspelt setting stops the run, where otherwise it would only be warned of.
+bi100_strict: true
+
 # The server: one for each host, on all four cards.
 bi100_service_manager: systemd
 bi100_service_command: >-

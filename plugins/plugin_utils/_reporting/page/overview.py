@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Any
 
-from ..._rollout.policy import some
-from ..._rollout.state import NodeReport
+from ..._rollout.state import NodeReport, some
 from .. import wording
 from .markup import Html, label, links, section, table, tag
 

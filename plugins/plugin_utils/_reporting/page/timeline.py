@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._rollout.policy import some
-from ..._rollout.state import STEPS, NodeReport
+from ..._rollout.state import STEPS, NodeReport, some
 from .. import wording
 from .markup import Html, anchor, section, tag
 

@@ -1,0 +1,58 @@
+"""How many of which nodes must keep serving. Nothing here touches a disk."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...module_utils._base.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Group:
+    """An inventory group that sets `bi100_min_serving`."""
+
+    name: str
+    value: str | None  # None for a template, which may give each host another
+    hosts: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Floor:
+    least: int
+    hosts: frozenset[str]  # in the run or not
+    group: str = ""
+
+    def __str__(self) -> str:
+        return f"bi100_min_serving ({self.least}{f' in {self.group}' if self.group else ''})"
+
+
+def amount(text: str, fleet: int, setting: str) -> float:
+    found = re.fullmatch(r"\s*(\d+)\s*|\s*(\d+(?:\.\d+)?)\s*%\s*", text)
+    if not found or float(found[2] or 0) > 100:
+        raise Refusal(f"{setting} takes counts and percentages, such as 2 or 25%, not `{text}`.")
+    return int(found[1]) if found[1] else float(found[2]) * fleet / 100
+
+
+def of(values: Mapping[str, str], groups: Sequence[Group]) -> tuple[Floor, ...]:
+    """`values` is each host's setting, and `groups` has children before their parents.
+
+    A group's floor holds for all its hosts, beside those of its children. Hosts that have their value from elsewhere,
+    or from a template, share a floor with the others that have the same.
+    """
+    found: dict[tuple[str, str], frozenset[str] | set[str]] = {}
+    alike: dict[tuple[str, str], set[str]] = {}
+    for host, value in values.items():
+        above = [group for group in groups if host in group.hosts]
+        source = next((group for group in above if group.value in (value, None)), None)
+        if not source or source.value is None:
+            alike.setdefault((source.name if source else "", value), set()).add(host)
+        if source:
+            found |= {(group.name, group.value): group.hosts for group in above if group.value is not None}
+    floors = (
+        Floor(math.ceil(amount(value, len(hosts), "bi100_min_serving")), frozenset(hosts), name)
+        for (name, value), hosts in (found | alike).items()
+    )
+    return tuple(floor for floor in floors if floor.least)
