@@ -35,7 +35,7 @@ generation:
 """
 
 from ..module_utils._steps.audit import audit
-from ..module_utils._steps.entry import run
+from ..module_utils._steps.entry import READS_ONLY, run
 
 if __name__ == "__main__":
-    run(lambda node, _: audit(node.as_it_runs()))
+    run(lambda node, _: audit(node.as_it_runs()), READS_ONLY)

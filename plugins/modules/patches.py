@@ -65,7 +65,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
         "changed": bool(plan.changed_paths()) or plan.interrupted,
         **plan.summary(),
         **diff,
-        "notes": [*node.place.notes(), *plan.notes()],
+        "notes": [*node.place.notes(), *plan.notes(), *node.not_restored()],
     }
 
 

@@ -41,7 +41,7 @@ from dataclasses import replace
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.store import fingerprint
-from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.entry import READS_ONLY, Result, run
 from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.plan import survey
@@ -51,9 +51,9 @@ def step(node: Node, module: AnsibleModule) -> Result:
     node = replace(node, planning=True)
     result = survey(node)
     diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}
-    result.update(past=past(node).dump(), wanted=fingerprint([node.plan.generation, node.launch.identity()]))
+    result.update(past=past(node).dump(), wanted=fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()]))
     return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
 
 
 if __name__ == "__main__":
-    run(step)
+    run(step, READS_ONLY)

@@ -5,8 +5,7 @@ import re
 
 import yaml
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import fill
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import launch
-from ansible_collections.bi100.fleet.plugins.module_utils._serving.flags import Flags
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import command, launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings import ServiceSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import waves
@@ -23,7 +22,7 @@ def test_it_names_only_real_settings():
 
 def test_it_rolls_servers_of_four_ranks_as_its_comments_say():
     settings = {name.removeprefix(specs.PREFIX): value for name, value in (specs.DEFAULTS | SETTINGS).items()}
-    assert Flags(launch.declared(fill(ServiceSettings, settings)).command).ranks() == 4
+    assert command.option(launch.declared(fill(ServiceSettings, settings)).command, "--tensor-parallel-size") == "4"
     hosts = yaml.safe_load((EXAMPLE / "hosts.yml").read_text())["inference"]["hosts"]
     members = [waves.Member(name, pending=True, serving=True) for name in hosts]
     divided = waves.divide(members, settings["waves"], waves.floor(settings["min_serving"], len(hosts)))

@@ -113,7 +113,7 @@ def test_two_servers_that_share_an_install_go_together_and_fail_together(tmp_pat
         assert "share an install" in play("plan", lab.inventory).failed().nodes["node3"]["message"]
 
         third.vars["bi100_state_dir"] = first.vars["bi100_state_dir"]
-        add_flags(third, "--no-such-flag")
+        add_flags(third, "--load-format", "pt")
         lab.save()
         before = contents(first.site)
         run = play("site", lab.inventory).failed()

@@ -7,7 +7,7 @@ import pytest
 
 from lab import processes
 from lab.fleet import Lab
-from tests.support.fleet import QUICK, UNPROBED, add_flags, configure, contents, role_playbook
+from tests.support.fleet import UNPROBED, add_flags, configure, contents, role_playbook
 from tests.support.playbook import play
 
 
@@ -28,13 +28,6 @@ def test_a_server_that_exits_while_starting_fails_with_its_redacted_log(lab):
     assert "sk-lab-5d1b" not in run.output
     assert run.outcomes == {"node1": "rolled_back"}
     assert contents(lab["node1"].site) == before
-
-
-def test_a_request_that_never_reaches_the_paged_cache_names_the_missing_flag(lab):
-    run = play("site", lab.inventory, **QUICK).failed()
-    assert "unknown" in run.nodes["node1"]["message"]
-    assert "--enable-chunked-prefill" in run.nodes["node1"]["message"]
-    assert lab["node1"].pids() == []  # as it was found
 
 
 @pytest.mark.parametrize("playbook", ["site", "smoke"])

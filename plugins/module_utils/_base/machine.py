@@ -26,6 +26,9 @@ class Context:
     dir: str = "/"
     user: str = ""
 
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.dir, name))
+
 
 @dataclass(frozen=True)
 class Interpreter:

@@ -11,7 +11,7 @@ from typing import Any
 from .._base.errors import Failure
 from .._base.store import fingerprint
 from .._serving.client import Client
-from .._serving.flags import Flags
+from .._serving.facts import Facts
 from . import answers
 from .answers import Answer
 
@@ -24,7 +24,6 @@ _TEXT = (
 @dataclass(frozen=True)
 class Smoke:
     client: Client
-    flags: Flags
     timeout: float
 
     def model(self) -> dict[str, Any]:
@@ -45,10 +44,10 @@ class Smoke:
         """One request of less than a cache block, which can't hit the prefix cache."""
         return {"model": model["name"], "first_token_s": round(self.complete(model["name"], "Hi")[1], 4)}
 
-    def full(self, model: dict[str, Any], config: object, tolerance: float, compile_timeout: float) -> dict[str, Any]:
+    def full(self, model: dict[str, Any], facts: Facts, tolerance: float, compile_timeout: float) -> dict[str, Any]:
         name, room = model["name"], model["length"] - 8
-        block = self.flags.number("--block-size", 16)
-        chunk = self.flags.batched_tokens(model["length"]) if self.flags.chunks(model["length"]) else 512
+        block = facts.shapes.block_size
+        chunk = facts.shapes.max_batched_tokens if facts.chunked else 512
         size = min(chunk + 2 * block + 5, max(room // 2, min(room, chunk + 1)))
         words = self.client.json("/tokenize", {"model": name, "prompt": _TEXT}, self.timeout)["tokens"]
 
@@ -64,7 +63,7 @@ class Smoke:
         if apart > tolerance:
             raise Failure(f"The same prompt gave two answers, {apart:.3g} apart in log-probability.")
         self.complete(name, (fresh + text(2 * chunk + block + 3))[:room], 2)
-        basis = [self.flags.model(), self.flags.get("--dtype"), self.flags.get("--quantization"), config, text(size)]
+        basis = [facts.model, facts.shapes.dtype, facts.quantization, facts.config, text(size)]
         return {
             "model": name,
             "prompt_tokens": size,

@@ -7,6 +7,7 @@ from typing import Mapping
 from .._base.machine import Machine
 from .._patching.patcher import Patcher, Plan
 from .._probing.verdicts import Runtime
+from .._serving import inputs
 from .._serving.launch import Launch, declared
 from .._serving.managers import kinds
 from .._serving.managers.manager import Manager
@@ -17,8 +18,11 @@ from .place import Place
 class Host(Place):
     machine = Machine()
 
-    def launch(self, patch_env: Mapping[str, str]) -> Launch:
-        return declared(self.settings, patch_env)
+    def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
+        return declared(self.settings, patch_env, binds)
+
+    def restored(self, kept: Launch) -> Launch:
+        return inputs.with_old_config(self.machine, self.server_store, kept)
 
     def patcher(self) -> Patcher:
         interpreter = self.declared.interpreter(self.settings.python)

@@ -34,8 +34,8 @@ class Place(ABC):
     def machine(self) -> Machine: ...
 
     @abstractmethod
-    def launch(self, patch_env: Mapping[str, str]) -> Launch:
-        """As the settings have it."""
+    def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
+        """As the settings have it. `binds` is the server's own port, where the engine has said it."""
 
     @abstractmethod
     def patcher(self) -> Patcher: ...
@@ -49,6 +49,10 @@ class Place(ABC):
     @abstractmethod
     def install_ids(self, plan: Plan) -> list[str]:
         """Equal for two hosts of one machine that patch the same files."""
+
+    def shares_network(self) -> bool:
+        """Whether the address and the port that the server binds are the host's."""
+        return True
 
     def restored(self, kept: Launch) -> Launch:
         """What an earlier release's launch is today."""

@@ -47,13 +47,14 @@ class ProbeRecord:
     key: str = ""
     checks: Mapping[str, Any] = field(default_factory=dict)
     used: Sequence[str] = ()
+    shapes: Mapping[str, Any] | None = None  # those that it was made for
 
     @classmethod
     def read(cls, store: Store) -> ProbeRecord:
         return fill(cls, store.load("probe"))
 
     def dump(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if self.key or value}
+        return {name: value for name, value in vars(self).items() if value or (self.key and value is not None)}
 
     def write(self, store: Store) -> None:
         store.save("probe", self.dump())

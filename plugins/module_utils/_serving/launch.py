@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Mapping, Sequence
 
 from .._base.errors import Refusal
 from .._base.machine import Context, Interpreter
 from .._base.settings import fill
 from .._base.store import fingerprint
-from .flags import Flags, position
+from .command import is_vllm, option, port, position
 from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
 MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
+DEFAULT_PORT = 8000
 WHOLE, IMAGE = "container", "image"  # the managers of a container that is its server: the site's own, and one of ours
 # Nodes and containers' labels hold hashes of these fields. Any later one counts only where it is set.
 _ALWAYS_STORED = (
@@ -38,6 +39,9 @@ class Launch:
     log: str = ""
     found: bool = False  # as we found it: the site's own unit or commands start it, with nothing of ours
     container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see _places/container/launches
+    # These follow from the others, and so are no part of the identity.
+    address: str = ""  # the one that the server binds, unless that is all of them
+    files: Mapping[str, str | None] = field(default_factory=dict)  # see inputs; each with its hash
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Launch:
@@ -56,6 +60,10 @@ class Launch:
         return self.manager == "process" and not self.command
 
     @property
+    def server_command(self) -> Sequence[str]:
+        return self.command or self.container.get("command", ())
+
+    @property
     def image(self) -> str | None:
         return self.container.get("image")
 
@@ -63,11 +71,18 @@ class Launch:
         return Context({**self.env, **more_env}, self.dir, self.user)
 
     def key(self) -> str:
-        return self.env.get(KEY) or Flags(self.command).get("--api-key") or ""
+        return self.env.get(KEY) or option(self.command, "--api-key")
 
     def identity(self) -> str:
         # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
-        return fingerprint(self.container["id"] if self.manager == WHOLE else self.dump())
+        return fingerprint(
+            self.container["id"] if self.manager == WHOLE else replace(self, address="", files={}).dump()
+        )
+
+    def matches(self, other: Launch) -> bool:
+        """A launch of format 1 has no `files`, and isn't restarted for that."""
+        same_files = not (self.files and other.files) or self.files == other.files
+        return self.identity() == other.identity() and same_files
 
     def interpreter(self, python: str) -> Interpreter:
         """Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder."""
@@ -81,14 +96,15 @@ class Launch:
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
     """Move vLLM's key from the command, where `ps` and the server's own log would show it, to the environment."""
     rest = list(command)
-    found = position(rest, "--api-key") if Flags(rest).is_vllm() else None
+    found = position(rest, "--api-key") if is_vllm(rest) else None
     if not found:
         return {"command": rest, "env": dict(env)}
     del rest[found[0]]
     return without_key(rest, {KEY: found[1], **env})
 
 
-def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None) -> Launch:
+def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None, binds: int | None = None) -> Launch:
+    """`binds` is the port, where the engine has said it."""
     given = {**settings.env, **(patch_env or {}), **settings.service_env}
     if settings.api_key:
         given[KEY] = settings.api_key
@@ -102,7 +118,7 @@ def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = No
         **without_key(command, env),
         dir=settings.service_dir,
         user=settings.service_user or "",
-        port=settings.service_port or Flags(command).number("--port", 8000),
+        port=settings.service_port or binds or port(command) or DEFAULT_PORT,
         unit=re.sub(r"\.service$", "", settings.service_unit) + ".service" if manager.startswith("systemd") else "",
         start_command=words(settings.service_start_command, "service_start_command"),
         stop_command=words(settings.service_stop_command, "service_stop_command"),

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import time
 from dataclasses import dataclass, replace
-from typing import Callable, Collection
+from typing import Callable, Collection, Iterator
 
 from .._base import procs, redact
 from .._base.errors import Failure, Refusal
 from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
-from . import ports
+from . import command, ports
 from .client import Client
 from .launch import Launch
 from .managers.manager import Manager, is_engine
@@ -28,10 +29,10 @@ class Running:
     ours: bool = False  # started by us, or by the manager that the inventory names
     loading: bool = False
     generation: str | None = None
-    launch: str | None = None
+    launch: Launch | None = None
 
     def runs(self, generation: str, launch: Launch) -> bool:
-        return (self.generation, self.launch) == (generation, launch.identity())
+        return self.generation == generation and self.launch is not None and self.launch.matches(launch)
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,9 @@ class Service:
     """`launch` is the wanted one, and `manager_of` gives any launch's manager."""
 
     def __init__(self, manager_of: Callable[[Launch], Manager], store: Store, launch: Launch, address: str) -> None:
-        self._manager, self.store, self.launch, self.address = manager_of, store, launch, address
+        self._manager, self.store, self.launch, self.address = manager_of, store, launch, launch.address or address
         self.manager = manager_of(launch)
-        self.client = Client(address, launch.port, launch.key())
+        self.client = Client(self.address, launch.port, launch.key())
 
     def _record(self) -> RunningRecord:
         return RunningRecord.read(self.store)
@@ -94,14 +95,14 @@ class Service:
         manager = self._manager(last)
         ours = bool(server) and any(each.owns(server) for each in (manager, self.manager) if server)
         if record.loading and (ours or (not server and manager.running())):
-            return Running(server, True, True, record.generation, last.identity())
+            return Running(server, True, True, record.generation, last)
         if not server:
             return Running()
         if record.server == server:
-            return Running(server, True, False, record.generation, last.identity())
+            return Running(server, True, False, record.generation, last)
         started = server.started_at() + _CLOCK_SLACK
         same = started > (record.started or started) and (ours or self._started_like(server, last))
-        return Running(server, ours, False, on_disk if started > committed else None, last.identity() if same else None)
+        return Running(server, ours, False, on_disk if started > committed else None, last if same else None)
 
     def _started_like(self, server: Process, launch: Launch) -> bool:
         found = self.manager.found_launch(server)
@@ -127,7 +128,7 @@ class Service:
         procs.end(members | self.processes(None), timeout, server)
         return bool(members)
 
-    def start(self, generation: str) -> None:
+    def start(self, generation: str | None) -> None:
         self._wait_for_port()
         last = self.last_launch()
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
@@ -135,7 +136,32 @@ class Service:
         RunningRecord(generation, self.launch, time.time(), loading=True).write(self.store)
         self.manager.start()
 
-    def wait_until_healthy(self, timeout: float) -> None:
+    def amend(self, launch: Launch) -> None:
+        """What starting a wrapper has shown of its launch."""
+        replace(self._record(), launch=launch).write(self.store)
+
+    @contextlib.contextmanager
+    def peek(self, timeout: float) -> Iterator[Process]:
+        """Start the server only until its command line shows, which is before it touches a card."""
+        before, deadline = set(procs.everyone()), time.monotonic() + timeout
+        self.start(None)
+        found: list[Process] = []
+        try:
+            while not found:
+                new = (each for each in procs.everyone() if each not in before and command.of_process(each.command()))
+                found = sorted(filter(self.manager.owns, new), key=lambda each: (each.start, each.pid))
+                if not found and (self.client.healthy() or not self.manager.running() or time.monotonic() > deadline):
+                    raise self.with_log(
+                        Failure("The server's command started no vLLM. If it runs one in its own way, set bi100_model.")
+                    )
+                time.sleep(0.05)
+            yield found[0]
+        finally:
+            members = procs.family(found)
+            self.stop(5)
+            procs.end(members, 5)
+
+    def wait_until_healthy(self, timeout: float) -> Process:
         started = time.monotonic()
         try:
             while not self.client.healthy():
@@ -151,6 +177,7 @@ class Service:
         if not server or not self.manager.owns(server):
             raise Failure(f"Port {self.launch.port} answers, but not for our server: {server and describe(server)}.")
         replace(self._record(), server=server, processes=self.processes(server), loading=False).write(self.store)
+        return server
 
     def with_log(self, failure: Failure) -> Failure:
         log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env))

@@ -14,9 +14,11 @@ from .._base.settings import Settings
 from .node import Node
 
 Result = Dict[str, Any]
+READS_ONLY = True
 
 
-def run(step: Callable[[Node, AnsibleModule], Result], /, **options: Any) -> None:
+def run(step: Callable[[Node, AnsibleModule], Result], reads_only: bool = False, /, **options: Any) -> None:
+    """`options` join the module's argument spec."""
     module = AnsibleModule(
         argument_spec={
             "settings": {"type": "json", "no_log": True},
@@ -31,6 +33,8 @@ def run(step: Callable[[Node, AnsibleModule], Result], /, **options: Any) -> Non
     started = time.monotonic()
     try:
         result = step(node, module)
+        if not (reads_only or module.check_mode):
+            node.keep_answers()
     except Failure as failure:
         kind = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
         result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}

@@ -17,7 +17,7 @@ _LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that 
 
 def wait(node: Node, spent: float, by_connections: bool) -> int | None:
     """Returns how many requests were left, or None where nothing tells."""
-    service, settings = node.place.service(node.declared), node.settings.read(DrainSettings)
+    service, settings = node.present, node.settings.read(DrainSettings)
     server, port, started = service.listener(), service.last_launch().port, time.monotonic()
     if not server:
         return None

@@ -20,7 +20,7 @@ def look(node: Node) -> dict[str, Any]:
     if node.release:
         found = survey(replace(node, planning=True))
         return {"serving": found["serving"], "astray": found["plan"]["reasons"]}
-    service = node.place.service(node.declared)
+    service = node.present
     serving = bool(service.listener()) and Client(service.address, service.last_launch().port).healthy()
     return {"serving": serving, "past": past(node).dump()}
 

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Mapping
 
 from .._base import redact
-from .._base.errors import Failure
+from .._base.errors import Failure, Refusal
+from .._base.procs import Process
 from .._base.settings import Call, Settings
-from .._base.store import Store
+from .._base.store import Store, fingerprint
 from .._patching.patcher import KEEP, Patcher, Plan, Selection
+from .._patching.records import ENGINE, SITE
 from .._places import choice
 from .._places.place import Place
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._probing.verdicts import Runtime
-from .._serving import shapes
-from .._serving.flags import Flags
-from .._serving.launch import IMAGE, Launch
+from .._serving import inputs
+from .._serving.command import option, port
+from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
+from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
 from .._serving.service import Running, Service
 from .._serving.settings import ServiceSettings, words
+from .inquiry import Carried, Inquiry, seen
 
+LOOPBACK, EVERYWHERE = "127.0.0.1", ("0.0.0.0", "::", "localhost", "127.0.0.1")
 DISPATCH = "prefill_dispatch"  # the patch that leaves evidence of the prefill path
 UNSETTLED = "unsettled"  # in place of a generation, where the files aren't those that were committed
 
@@ -119,12 +125,77 @@ class Node:
         return {patch.name: patch.check for patch in self.plan.active() if patch.check}
 
     @cached_property
+    def inquiry(self) -> Inquiry:
+        return Inquiry(self.place, self.settings, self.kept or self.declared, self.planning)
+
+    @cached_property
+    def invocation(self) -> Invocation | None:
+        return self.inquiry.invocation()
+
+    def tree(self, plan: Plan) -> str:
+        """Changes with whatever may change how the engine reads a command. Our own patches don't."""
+        foreign = [patch.stored() for patch in plan.active() if patch.family in (SITE, ENGINE)]
+        return fingerprint([[each.version for each in plan.trees], foreign, self.inquiry.declared.image])
+
+    def _ask(self, invocation: Invocation | None) -> Answer:
+        if not (invocation and invocation.words):
+            return Answer()
+        present = functools.lru_cache()(
+            lambda: self.tree(self.patcher.plan(KEEP, True) if self.planning else self.plan)
+        )
+        return self.inquiry.answer(invocation, self.tree(self.plan), present, errors=not self.dispatches())
+
+    @cached_property
+    def answer(self) -> Answer:
+        return self._ask(self.invocation)
+
+    @property
+    def final(self) -> bool:
+        """Whether the answer holds once the patches are applied: a site's model or flags may come with them."""
+        unready = self.answer.stage == "import" and self.plan.changed_paths()
+        return self.answer.tree == self.tree(self.plan) and not unready
+
+    @property
+    def facts(self) -> Facts | None:
+        return self.answer.facts
+
+    def facts_of(self, process: Process) -> Facts | None:
+        """Of a live server, which need not be the wanted one."""
+        live = seen(process).invocation(self.launch.user)
+        same = self.invocation and self.invocation.words[1:] == live.words[1:]
+        return self.facts if same else self._ask(live).facts
+
+    def _located(self, answer: Answer, patch_env: Mapping[str, str]) -> Launch:
+        guess = None if self.inquiry.direct or port(self.declared.command) else inputs.port_in(self.inquiry.scripts)
+        launch = self.place.launch(patch_env, answer.port or guess)
+        unset = self.place.settings.service_address == LOOPBACK and self.place.shares_network()
+        return replace(launch, address=answer.host if unset and answer.host and answer.host not in EVERYWHERE else "")
+
+    @cached_property
     def launch(self) -> Launch:
-        if self.release:
-            return self.kept or replace(self.declared, manager="none")
-        wanted = self.pinned or self.place.launch(self.patch_env())
-        no_server = wanted.blank and not any(patch.package == "vllm" for patch in self.plan.active())
-        return replace(wanted, manager="none") if no_server else wanted
+        if self.release or self.pinned:
+            kept = self.kept or replace(self.present.launch, manager="none")
+            return replace(kept, files=hashes(self.place.machine, kept.files))
+        if self.declared.blank and not any(patch.package == "vllm" for patch in self.plan.active()):
+            return replace(self.declared, manager="none")
+        configs = (
+            {path: self.answer.reads.get(path) for path in self.invocation.config_files()} if self.invocation else {}
+        )
+        return replace(self._located(self.answer, self.patch_env()), files={**self.inquiry.script_hashes(), **configs})
+
+    @cached_property
+    def present(self) -> Service:
+        """Enough to find and stop the server that runs, whatever state the files are in."""
+        with contextlib.suppress(Refusal):  # such as an image that is gone
+            if not (self.kept or self.declared.blank):
+                answer = self.invocation and self.inquiry.any_answer(self.invocation)
+                if not answer and self.invocation and self.invocation.config_files():
+                    answer = self.answer
+                return self.place.service(self._located(answer or Answer(), {}))
+        return self.place.service(self.declared)
+
+    def not_restored(self) -> list[str]:
+        return inputs.not_restored(self.store, self.kept, self.launch) if self.kept and self.release else []
 
     @cached_property
     def service(self) -> Service:
@@ -137,35 +208,47 @@ class Node:
     def runtime(self) -> Runtime:
         return self.place.runtime()
 
-    def flags(self) -> Flags:
-        """The wanted command. Where the site's unit or script holds it, the one that ran last."""
-        if self.launch.command:
-            return Flags(self.launch.command)
-        if self.launch.manager == IMAGE:
-            return Flags(self.launch.container["command"])
-        process = self.service.listener()
-        return Flags(process.command() if process else self.store.load("seen").get("command", []))
-
-    def shapes(self) -> dict[str, Any] | None:
+    def shapes(self) -> Shapes | None:
+        """What to probe for. Nothing without a server, or where only patching or starting it will tell."""
         given = self.settings.read(ProbeSettings).model
-        if not self.dispatches() or not (self.launch.managed or self.flags().command or given):
-            return None
-        flags = self.flags()
-        return shapes.shapes(shapes.read_config(self.place.machine, self.launch, flags), flags, given)
+        shapes = (self.facts.shapes if self.facts else Shapes()).overridden(given)
+        if self.dispatches() and not shapes.known and self.launch.managed and self.invocation:
+            if self.answer.error and self.final:
+                raise Refusal(
+                    f"vLLM can't make a configuration of the server's command: {self.answer.error}. "
+                    "Check bi100_service_command, or give heads, kv_heads and head_size in bi100_model."
+                )
+            if not self.invocation.words:
+                raise Refusal("The server's command is not vLLM's. Give heads, kv_heads and head_size in bi100_model.")
+        return shapes if self.dispatches() and shapes.known else None
+
+    @property
+    def unseen(self) -> bool:
+        """Whether the probe must first start the server's wrapper, to see what that runs."""
+        return self.dispatches() and self.launch.managed and not self.invocation and not self.shapes()
 
     def probe_key(self) -> str:
         return self.settings.read(ProbeSettings).key(self.plan.generation, self.launch.identity())
 
     def needs_probe(self) -> bool:
-        stale = self.settings.read(ProbeSettings).probe_again or ProbeRecord.read(self.store).key != self.probe_key()
-        return bool(self.checks()) and not self.release and stale
+        if not self.checks() or self.release:
+            return False
+        last = ProbeRecord.read(self.store)
+        if self.settings.read(ProbeSettings).probe_again or last.key != self.probe_key():
+            return True
+        shapes = self.shapes()
+        return last.shapes is not None and last.shapes != (shapes and asdict(shapes))
+
+    def keep_answers(self) -> None:
+        if "inquiry" in vars(self) or self.settings.read(Carried).engine_answers:
+            self.inquiry.keep()
 
     def secrets(self) -> list[str]:
         """Those of the settings, and a container's own where a step has looked at it."""
         given = self.settings.read(ServiceSettings)
         found = [given.api_key, *redact.secrets_in({**given.env, **given.service_env})]
         with contextlib.suppress(Failure, OSError):
-            found.append(Flags(words(given.service_command, "service_command")).get("--api-key"))
+            found.append(option(words(given.service_command, "service_command"), "--api-key"))
             if "_named_place" in vars(self):
                 found.append(self.declared.key())
         return [each for each in found if each]

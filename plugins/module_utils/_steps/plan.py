@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import asdict
 from typing import Any
 
 from .._base import procs
@@ -12,7 +13,7 @@ from .._patching.patcher import Plan
 from .._probing.records import ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import restart
+from . import refusals, restart
 from .node import Node
 from .progress import Progress
 
@@ -24,6 +25,8 @@ def survey(node: Node) -> dict[str, Any]:
             f"{wedged} is wedged. Reboot the node, or set bi100_probe_again=true to check it again.",
             hung=node.runtime.hung(),
         )
+    for sentence in node.not_restored():
+        raise Refusal(f"{sentence} Put them back, and run again.")
     running = node.running()
     healthy = bool(running.process) and node.service.client.healthy()
     reasons = restart.reasons(_observe(node, running, healthy))
@@ -31,6 +34,7 @@ def survey(node: Node) -> dict[str, Any]:
         node.service.manager.check()
         if reasons:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
+            _check_wanted(node)
         if healthy and (not reasons or not node.service.manager.passes_env):
             node.service.client.json("/v1/models")  # a wrong key shows before anything is drained
     shapes = node.shapes() if node.needs_probe() else None
@@ -53,7 +57,8 @@ def survey(node: Node) -> dict[str, Any]:
             "reasons": reasons,
             "notes": _notes(node, cards),
         },
-        "probe_like": fingerprint([plan.generation, shapes, cards]),
+        "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
+        "engine_answers": [each.dump() for each in node.inquiry.fresh],
         "serving": healthy,
         "resumed": bool(progress.step()),
         "lock": progress.holder(),
@@ -62,6 +67,13 @@ def survey(node: Node) -> dict[str, Any]:
         "state_dir": str(node.place.store.folder.resolve()),
         "before": {"first_token_s": good and good.smoke.get("first_token_s")},
     }
+
+
+def _check_wanted(node: Node) -> None:
+    if not node.release:
+        port = node.launch.port if node.inquiry.direct and node.place.shares_network() else None
+        for objection in refusals.objections(refusals.Wanted(node.answer, node.final, node.dispatches(), port)):
+            raise Refusal(objection)
 
 
 def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Mapping, Sequence
 
 from .._base.errors import Failure, Refusal
@@ -30,6 +30,12 @@ def probe(node: Node) -> ProbeRecord:
         raise Refusal(
             f"A probe could hang the cards of a serving node. Stop process {process.pid} ({describe(process)})."
         )
+    if node.unseen:
+        with node.service.peek(node.place.settings.load_timeout) as started:
+            node.inquiry.note(started, node.inquiry.starter)
+        node = replace(node)
+    shapes = node.shapes()
+    node.keep_answers()
     runner = Probe(
         node.place.machine,
         store,
@@ -38,9 +44,10 @@ def probe(node: Node) -> ProbeRecord:
         Deadlines(settings.compile_timeout, settings.run_timeout),
         sent.card_script,
         settings.card_timeout,
-        node.flags().ranks(),
+        node.facts.ranks if node.facts else 1,
     )
-    request = {"model": node.shapes(), "hung": list(sent.hung), "risky": settings.probe_risky_kernels}
+    model = asdict(shapes) if shapes else None
+    request = {"model": model, "hung": list(sent.hung), "risky": settings.probe_risky_kernels}
     runner.settle_reboot()
     if settings.probe_again:
         node.runtime.forget(node.runtime.verdicts())
@@ -54,7 +61,7 @@ def probe(node: Node) -> ProbeRecord:
             checks[name] = runner.run(module, request, settings.probe_budget)
             if not checks[name]["passed"]:
                 raise Failure(f"The check of {name} failed: {checks[name]['reason']}")
-        record = replace(record, key=node.probe_key(), checks=checks)
+        record = replace(record, key=node.probe_key(), checks=checks, shapes=model)
     except Failure as failure:
         failure.details.update(checks=checks, hung=node.runtime.hung())
         raise

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from .._serving.launch import without_key
+from dataclasses import replace
+
+from .._base.errors import Failure
+from .._serving import inputs
 from .node import Node
 
 
 def stop(node: Node, check_mode: bool) -> bool:
     # Without a command, only the plan tells whether the server is ours to stop.
-    service = node.service if node.declared.blank else node.place.service(node.declared)
+    service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
         return False
     running = service.observe("", 0)
     service.check_may_stop(running, node.place.settings.service_take_over)
     if check_mode:
         return bool(service.processes(running.process))
-    if running.process:
-        node.store.save("seen", {"command": without_key(running.process.command(), {})["command"]})
+    if running.process and service.manager.the_sites_own and not node.store.load("seen").get("of"):
+        node.inquiry.note(running.process, node.inquiry.starter)  # which spares the probe a start
     return service.stop(node.place.settings.stop_timeout)
 
 
@@ -30,9 +33,22 @@ def start(node: Node, check_mode: bool) -> bool:
         return False
     if not current:
         stop(node, check_mode)
-    if not check_mode:
-        if not current:
-            node.runtime.prepare(node.launch.user)
-            service.start(node.on_disk)
-        service.wait_until_healthy(node.place.settings.load_timeout)
+    if check_mode:
+        return True
+    if not current:
+        node.runtime.prepare(node.launch.user)
+        inputs.save(node.place.machine, node.store, node.launch)
+        inputs.lend(node.store, node.launch)
+        service.start(node.on_disk)
+    try:
+        process = service.wait_until_healthy(node.place.settings.load_timeout)
+    except Failure as failure:
+        raise Failure(" ".join([*node.not_restored(), str(failure)]), **failure.details) from None
+    if not node.inquiry.direct:
+        node.inquiry.note(process, node.inquiry.starter)
+        if not node.release:
+            now = replace(node)  # knows what the wrapper has run
+            service.amend(now.launch)
+            now.keep_answers()
+            inputs.save(node.place.machine, node.store, now.launch)
     return True

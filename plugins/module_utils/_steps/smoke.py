@@ -10,8 +10,8 @@ from .._base.procs import Process
 from .._gate import answers, evidence
 from .._gate.requests import Smoke
 from .._probing.records import ProbeRecord
-from .._serving import shapes
-from .._serving.flags import Flags
+from .._serving.command import is_vllm
+from .._serving.facts import Facts, Shapes
 from .._serving.service import describe
 from .node import UNSETTLED, Node
 
@@ -67,14 +67,14 @@ def _process(node: Node) -> Process | None:
 
 
 def _send(node: Node, process: Process, result: dict[str, Any]) -> None:
-    service, flags = node.service, Flags(process.command())
-    smoke = Smoke(service.client, flags, node.settings.read(GateSettings).request_timeout)
+    service, facts = node.service, node.facts_of(process)
+    smoke = Smoke(service.client, node.settings.read(GateSettings).request_timeout)
     position = service.manager.log_position()
     try:
         served = smoke.model()
         if node.dispatches() and node.launch.managed:
-            _prefill(node, process, smoke, served, result)
-        elif flags.is_vllm() and flags.chunks(served["length"]):
+            _prefill(node, process, smoke, served, facts or _assumed(node, served), result)
+        elif facts.chunked if facts else is_vllm(process.command()):
             result["prefill"] = evidence.unknown("unpatched, and sent no request: with chunked prefill one can kill it")
         else:
             result.update(smoke=smoke.short(served), prefill=evidence.unknown("no prefill_dispatch"))
@@ -87,14 +87,20 @@ def _send(node: Node, process: Process, result: dict[str, Any]) -> None:
     result["smoke"]["timers"] = evidence.timers(service.manager.log(position))
 
 
-def _prefill(node: Node, process: Process, smoke: Smoke, served: dict[str, Any], result: dict[str, Any]) -> None:
-    flags, workers, settings = smoke.flags, node.service.processes(process), node.settings.read(GateSettings)
+def _assumed(node: Node, served: dict[str, Any]) -> Facts:
+    """Of a server that can't be asked, and whose shapes bi100_model gives."""
+    return Facts("", served["name"], "", 1, True, False, None, node.shapes() or Shapes())
+
+
+def _prefill(
+    node: Node, process: Process, smoke: Smoke, served: dict[str, Any], facts: Facts, result: dict[str, Any]
+) -> None:
+    workers, settings = node.service.processes(process), node.settings.read(GateSettings)
     before = node.runtime.evidence(workers)
-    config = shapes.read_config(node.place.machine, node.launch, flags)
-    result["smoke"] = smoke.full(served, config, settings.logprob_tolerance, settings.compile_timeout)
+    result["smoke"] = smoke.full(served, facts, settings.logprob_tolerance, settings.compile_timeout)
     after = node.runtime.evidence(workers)
-    result["prefill"] = evidence.prefill(before, after, flags.ranks(), node.on_disk)
-    if result["prefill"]["path"] == "unknown" and not (flags.caches_prefixes() or flags.chunks(served["length"])):
+    result["prefill"] = evidence.prefill(before, after, facts.ranks, node.on_disk)
+    if result["prefill"]["path"] == "unknown" and not (facts.prefix_caching or facts.chunked):
         result["prefill"]["reason"] = (
             "no request reaches forward_prefix without --enable-chunked-prefill or --enable-prefix-caching"
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
@@ -12,8 +11,9 @@ from ..._base import procs
 from ..._base.errors import Refusal
 from ..._base.store import Store
 from ..._serving import launch
-from ..._serving.flags import Flags
-from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
+from ..._serving.command import inner, names_engine
+from ..._serving.command import port as named_port
+from ..._serving.launch import DEFAULT_PORT, IMAGE, WHOLE, Launch, without_key
 from ..._serving.settings import ServiceSettings, words
 from .engine import Inspection, environment, is_running, published
 
@@ -33,10 +33,6 @@ class ContainerSettings:
     container_options: object
 
 
-def names_engine(command: Sequence[str]) -> bool:
-    return Flags(command).is_vllm() or any(word.startswith("sglang.") for word in command)
-
-
 def own_command(found: Inspection) -> list[str]:
     """What a container or an image runs, looking through a shell's `-c`."""
     config = found.get("Config", {})
@@ -45,10 +41,7 @@ def own_command(found: Inspection) -> list[str]:
         if "Path" in found
         else (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
     )
-    try:
-        return shlex.split(given[-1].replace("\\\n", "")) if given[-2:-1] in (["-c"], ["-lc"], ["-ec"]) else given
-    except ValueError:
-        return given
+    return inner(given)
 
 
 def _as_started(container: Inspection) -> dict[str, Any]:
@@ -62,10 +55,9 @@ def _as_started(container: Inspection) -> dict[str, Any]:
     return {}
 
 
-def _port(settings: ServiceSettings, command: Sequence[str], container: Inspection) -> int:
-    inner = Flags(command).number("--port", 8000)
-    outer = [port for port, each in published(container).items() if each == inner]
-    return int(settings.service_port or next(iter(outer), inner))
+def _port(settings: ServiceSettings, binds: int, container: Inspection) -> int:
+    outer = [port for port, each in published(container).items() if each == binds]
+    return int(settings.service_port or next(iter(outer), binds))
 
 
 def from_settings(
@@ -77,7 +69,9 @@ def from_settings(
     return replace(given, dir=folder, container={"name": name})
 
 
-def whole(settings: ServiceSettings, name: str, container: Inspection, store: Store) -> Launch:
+def whole(
+    settings: ServiceSettings, name: str, container: Inspection, store: Store, binds: int | None = None
+) -> Launch:
     """The server is the container's own command. The store remembers this launch from its last stop."""
     given, remembered = from_settings(settings, name, container), store.load("stopped")
     configured: dict[str, Any] = {
@@ -92,12 +86,17 @@ def whole(settings: ServiceSettings, name: str, container: Inspection, store: St
         found["env"][launch.KEY] = settings.api_key
     restart = container["HostConfig"]["RestartPolicy"]["Name"]
     where = {**given.container, "id": container["Id"], "restart": restart}
-    port = _port(settings, found["command"], container)
+    port = _port(settings, binds or named_port(found["command"]) or DEFAULT_PORT, container)
     return Launch(WHOLE, **found, dir=seen["dir"], user=given.user, port=port, container=where)
 
 
 def in_place(
-    settings: ServiceSettings, name: str, container: Inspection, store: Store, patch_env: Mapping[str, str]
+    settings: ServiceSettings,
+    name: str,
+    container: Inspection,
+    store: Store,
+    patch_env: Mapping[str, str],
+    binds: int | None,
 ) -> Launch:
     given = from_settings(settings, name, container, patch_env)
     if given.manager.startswith("systemd"):
@@ -107,8 +106,8 @@ def in_place(
         )
     own_server = not given.command or names_engine(own_command(container))
     if given.manager == WHOLE or (given.manager == "process" and own_server):
-        return whole(settings, name, container, store)
-    return replace(given, port=_port(settings, given.command, container))
+        return whole(settings, name, container, store, binds)
+    return replace(given, port=_port(settings, binds or named_port(given.command) or DEFAULT_PORT, container))
 
 
 def _cards(way: str, cards: Sequence[str]) -> list[str]:
@@ -121,7 +120,11 @@ def _cards(way: str, cards: Sequence[str]) -> list[str]:
 
 
 def from_image(
-    settings: ServiceSettings, where: ContainerSettings, image: Inspection, patch_env: Mapping[str, str]
+    settings: ServiceSettings,
+    where: ContainerSettings,
+    image: Inspection,
+    patch_env: Mapping[str, str],
+    binds: int | None,
 ) -> Launch:
     """`image` is empty where it is missing, which must not keep its container from being stopped."""
     given = from_settings(settings, where.container, image, patch_env)
@@ -134,9 +137,9 @@ def from_image(
     if way == "privileged" and cards != ["all"]:
         raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")
     command = without_key(given.command or own_command(image), {})["command"]
-    inner = Flags(command).number("--port", 8000)
-    port, network = settings.service_port or inner, where.container_network
-    ports = where.container_ports or [f"{port}:{inner}"]
+    binds = binds or named_port(command) or DEFAULT_PORT
+    port, network = settings.service_port or binds, where.container_network
+    ports = where.container_ports or [f"{port}:{binds}"]
     made = {
         **given.container,
         "image": image.get("Id", where.container_image),

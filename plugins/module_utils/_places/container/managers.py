@@ -15,12 +15,13 @@ from ..._base.errors import Failure, Refusal
 from ..._base.machine import Machine
 from ..._base.names import RUNTIME
 from ..._base.store import Store
+from ..._serving.command import names_engine
 from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.managers.commands import Commands
 from ..._serving.managers.manager import LOG_BYTES, Manager, Unmanaged
 from ..._serving.releases import Releases
 from .engine import Engine, Inspection, is_running, labels
-from .launches import names_engine, own_command
+from .launches import own_command
 from .machines import Container, Image
 
 LAUNCH_LABEL = "bi100.fleet.launch"

@@ -46,12 +46,17 @@ class InContainer(Place):
         found = found or self.engine.require("container", self.name)
         return Container(self.engine, found, self.settings.python, self.store)
 
-    def launch(self, patch_env: Mapping[str, str]) -> Launch:
+    def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
         if self.where.container_image:
             image = self.engine.inspect("image", self.where.container_image)
-            return launches.from_image(self.settings, self.where, image, patch_env)
+            return launches.from_image(self.settings, self.where, image, patch_env, binds)
         container = self.engine.require("container", self.name)
-        return launches.in_place(self.settings, self.name, container, self.server_store, patch_env)
+        return launches.in_place(self.settings, self.name, container, self.server_store, patch_env, binds)
+
+    def shares_network(self) -> bool:
+        if self.where.container_image:
+            return self.where.container_network == "host"
+        return bool(self.engine.require("container", self.name)["HostConfig"]["NetworkMode"] == "host")
 
     def _whole(self) -> Launch:
         return launches.whole(self.settings, self.name, self.engine.require("container", self.name), self.server_store)

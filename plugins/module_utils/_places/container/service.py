@@ -11,11 +11,11 @@ from ..._base import procs
 from ..._base.errors import Refusal
 from ..._base.store import Store
 from ..._serving import ports
+from ..._serving.command import names_engine
 from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.managers import kinds
 from ..._serving.service import Running, Service, describe
 from .engine import Inspection, is_running, labels, published
-from .launches import names_engine
 from .managers import KINDS, LAUNCH_LABEL, Slot, holds, runs_itself
 
 

@@ -6,6 +6,7 @@ import subprocess
 
 from ..._base import procs
 from ..._base.errors import Failure, Refusal
+from ..launch import MARKER
 from .manager import is_engine
 from .process import Spawned
 
@@ -20,7 +21,7 @@ class Commands(Spawned):
             raise Refusal("The manager `commands` needs bi100_service_start_command and bi100_service_stop_command.")
 
     def owns(self, server: procs.Process) -> bool:
-        return super().owns(server) or is_engine(server)
+        return super().owns(server) or (MARKER not in server.environment() and is_engine(server))
 
     def start(self) -> None:
         self._starter = self._spawn(self.launch.start_command)

@@ -10,6 +10,7 @@ from typing import Any
 from ..._base import procs
 from ..._base.errors import Refusal
 from ..._base.machine import Context, Machine
+from ..command import check_needs_no_shell
 from ..launch import MARKER, Launch, without_key
 
 LOG_BYTES = 4 << 20
@@ -30,6 +31,7 @@ class Manager(ABC):
         """Refuse settings with which `start` could not work."""
         if not self.launch.command:
             raise Refusal("Set bi100_service_command, or bi100_service_manager=none on a node without a server.")
+        check_needs_no_shell(self.launch.command)
 
     def owns(self, server: procs.Process) -> bool:
         return server.environment().get(MARKER) == self.marker[1]
@@ -69,6 +71,8 @@ class Manager(ABC):
 
 
 class Unmanaged(Manager):
+    the_sites_own = True
+
     def start(self) -> None:
         raise Refusal("bi100_service_manager is none, so nothing can start a server.")
 

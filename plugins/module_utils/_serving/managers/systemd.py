@@ -121,6 +121,8 @@ class DropIn(Unit):
     def _check_unit(self) -> None:
         if self._show("LoadState") != "loaded":
             raise Refusal(f"systemd has no unit {self.launch.unit}. Set bi100_service_unit to the site's own.")
+        if self.launch.command and not self.launch.found:
+            Manager.check(self)
 
     def _path(self) -> Path:
         return UNITS / f"{self.launch.unit}.d" / "50-bi100.conf"

@@ -1,0 +1,111 @@
+"""A program for the engine's interpreter, which says what vLLM makes of a command line. It loads no weights.
+
+It runs the server's own entry point as far as the parsed arguments, and has the engine build its configuration from
+them. Its source is sent as text, so it imports nothing of ours.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import json
+import os
+import runpy
+import shutil
+import sys
+from typing import Any
+
+
+class Parsed(BaseException):
+    pass
+
+
+def parse(entry: str, arguments: list[str], said: dict[str, Any]) -> argparse.Namespace:
+    """Without an entry point, the arguments are those of a site's own program, which may have more."""
+    real = argparse.ArgumentParser.parse_args
+
+    def parse_args(parser: argparse.ArgumentParser, *given: Any, **named: Any) -> Any:
+        found = real(parser, *given, **named) if entry else parser.parse_known_args(*given, **named)[0]
+        if hasattr(found, "port"):
+            raise Parsed(found)
+        return found
+
+    def error(_: object, message: str) -> None:
+        said["stage"] = "flags"
+        raise ValueError(message)
+
+    for name, method in (("parse_args", parse_args), ("error", error)):
+        setattr(argparse.ArgumentParser, name, method)
+    sys.argv = [entry, *arguments]
+    try:
+        if not entry or entry.startswith("vllm."):
+            runpy.run_module(entry or "vllm.entrypoints.openai.api_server", run_name="__main__")
+        else:
+            path = shutil.which(entry) or entry
+            sys.path[0] = os.path.dirname(os.path.realpath(path))
+            runpy.run_path(path, run_name="__main__")
+    except Parsed as parsed:
+        return parsed.args[0]
+    raise ValueError("it parsed no arguments")
+
+
+def model_files(model: Any) -> tuple[str, list[str]]:
+    """The model's folder, and the files that decide its configuration."""
+    if os.path.exists(model.model):
+        folder = os.path.abspath(model.model if os.path.isdir(model.model) else os.path.dirname(model.model))
+        return folder, [f"{folder}/config.json"]
+    with contextlib.suppress(OSError):
+        cached_file = importlib.import_module("transformers.utils").cached_file
+        config = cached_file(model.model, "config.json", revision=model.revision, local_files_only=True)
+        reference = os.path.normpath(f"{config}/../../../refs/{model.revision or 'main'}")
+        return os.path.dirname(config), [config, reference]
+    return "", []
+
+
+def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
+    vllm = importlib.import_module("vllm")
+    args.model = getattr(args, "model_tag", None) or args.model
+    config = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config()
+    model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
+    scheduler = config.scheduler_config
+    folder, said["reads"] = model_files(model)
+    said["facts"] = {
+        "version": vllm.__version__,
+        "model": args.model,
+        "folder": folder,
+        "ranks": parallel.world_size,
+        "chunked": any(
+            getattr(scheduler, name, False) for name in ("chunked_prefill_enabled", "enable_chunked_prefill")
+        ),
+        "prefix_caching": bool(cache.enable_prefix_caching),
+        "quantization": model.quantization,
+        "shapes": {
+            "heads": model.get_num_attention_heads(parallel),
+            "kv_heads": model.get_num_kv_heads(parallel),
+            "head_size": model.get_head_size(),
+            "dtype": str(model.dtype).rpartition(".")[2],
+            "block_size": cache.block_size,
+            "kv_cache_dtype": cache.cache_dtype,
+            "sliding_window": cache.sliding_window,
+            "max_batched_tokens": scheduler.max_num_batched_tokens,
+            "max_model_len": model.max_model_len,
+        },
+    }
+
+
+def main() -> None:
+    entry, *arguments = json.load(sys.stdin)
+    said: dict[str, Any] = {"stage": "import"}
+    try:
+        args = parse(entry, arguments, said)
+        said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
+        configure(args, said)
+    except (Exception, SystemExit) as error:
+        said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"
+    print("\nBI100", json.dumps(said), flush=True)
+    os._exit(0)  # a library's threads might keep it alive
+
+
+if __name__ == "__main__":
+    main()

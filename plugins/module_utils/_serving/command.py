@@ -1,0 +1,99 @@
+"""Find the server in a command line. What its flags mean is for the engine to say: see `facts`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from typing import Sequence
+
+from .._base.errors import Refusal
+
+API_SERVER = "vllm.entrypoints.openai.api_server"
+_ENTRY = re.compile(r"vllm\.entrypoints\.[\w.]*api_server|(.*/)?vllm/entrypoints/[\w/]*api_server\.py")
+_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
+_OPERATOR = re.compile(r"&|&&|\||\|\||;|<|[\d&]?>>?(&\d|[\w/.~-]*)")
+
+
+def position(command: Sequence[str], name: str) -> tuple[slice, str] | None:
+    """The words that give an option last, and its value."""
+    for at in reversed(range(len(command))):
+        option, equals, value = command[at].partition("=")
+        if option.replace("_", "-") == name:
+            follows = not equals and at + 1 < len(command) and not re.match(r"--?[a-z]", command[at + 1])
+            return slice(at, at + 1 + follows), command[at + 1] if follows else value
+    return None
+
+
+def option(command: Sequence[str], name: str) -> str:
+    found = position(command, name)
+    return found[1] if found else ""
+
+
+def inner(command: Sequence[str]) -> list[str]:
+    """The words of a shell's `-c`, or else the command itself."""
+    try:
+        shell = len(command) > 1 and re.fullmatch(r"-[eilux]*c", command[-2])
+        return shlex.split(command[-1].replace("\\\n", "")) if shell else list(command)
+    except ValueError:
+        return list(command)
+
+
+def port(command: Sequence[str]) -> int | None:
+    """For a server that can't be asked, or hasn't been."""
+    value = option(command, "--port")
+    if value and not value.isdecimal():
+        raise Refusal(f"The server's command has --port {value!r}, which is not a whole number.")
+    value = value or option(inner(command), "--port")
+    return int(value) if value.isdecimal() else None
+
+
+def is_vllm(command: Sequence[str]) -> bool:
+    return any(re.search(r"(^|/)vllm($|\.entrypoints\.|/entrypoints/)", word) for word in command)
+
+
+def names_engine(command: Sequence[str]) -> bool:
+    return is_vllm(command) or any(word.startswith("sglang.") for word in command)
+
+
+def server_words(command: Sequence[str]) -> list[str]:
+    """vLLM's entry point and its arguments. Nothing where only running the command would show them."""
+    words = inner(command)
+    through_shell = words != list(command)
+    if through_shell and (
+        re.search(r"[$`;\n]", command[-1].replace("\\\n", "")) or any(map(_OPERATOR.fullmatch, words))
+    ):
+        return []
+    for at, word in enumerate(words):
+        if _ENTRY.fullmatch(word) or (os.path.basename(word) == "vllm" and words[at + 1 : at + 2] == ["serve"]):
+            return words[at:]
+    return []
+
+
+def of_process(command: Sequence[str]) -> list[str]:
+    """The same of a live Python. A site's own program with a `--model` is taken to have the server's flags."""
+    if not (command and os.path.basename(command[0]).startswith(("python", "vllm"))):
+        return []
+    embeds = option(command, "--model") and not any("sglang" in word for word in command)
+    return server_words(command) or (["", *command[1:]] if embeds else [])
+
+
+def script(command: Sequence[str]) -> str:
+    """The file that a command may run as a script of the site's own."""
+    words = [word for word in inner(command) if word not in ("exec", "nohup")]
+    if words and _INTERPRETER.fullmatch(words[0]):
+        found = next((word for word in words[1:] if word in ("-m", "-c") or not word.startswith("-")), "-")
+    else:
+        found = words[0] if words and "/" in words[0] else "-"
+    return "" if found.startswith("-") or is_vllm([found]) else found
+
+
+def check_needs_no_shell(command: Sequence[str]) -> None:
+    variable = re.match(r"([A-Za-z_]\w*)=", command[0])
+    if variable:
+        raise Refusal(f"bi100_service_command begins by setting {variable[1]}. Put that in bi100_service_env.")
+    for word in filter(_OPERATOR.fullmatch, command):
+        raise Refusal(
+            f"bi100_service_command has `{word}`, and no shell reads it. Give the server's command alone: it is put "
+            "in the background and logged for you."
+        )

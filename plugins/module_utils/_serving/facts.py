@@ -1,0 +1,121 @@
+"""What the engine's own parser and configuration make of a server's command."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Iterable, Mapping, Sequence
+
+from .._base.errors import Refusal
+from .._base.machine import Context, Machine, answer
+from .._base.settings import fill
+from .._base.store import digest, fingerprint
+from . import ask as program
+from . import command
+from .launch import KEY
+
+_DTYPES = {"half": "float16", "float": "float32", "float16": "float16", "bfloat16": "bfloat16", "float32": "float32"}
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """What one rank's attention sees. The defaults complete a `bi100_model` where the engine can't be asked."""
+
+    heads: int = 0
+    kv_heads: int = 0
+    head_size: int = 0
+    dtype: str = "float16"
+    block_size: int = 16
+    kv_cache_dtype: str = "auto"
+    sliding_window: int | None = None
+    max_batched_tokens: int = 2048
+    max_model_len: int = 2048
+
+    def overridden(self, given: Mapping[str, Any]) -> Shapes:
+        keys = [each.name for each in fields(self)]
+        for key in given.keys() - set(keys):
+            raise Refusal(f"bi100_model has an unknown key `{key}`. The choices are: {', '.join(keys)}.")
+        read = {key: int(value) if str(value).isdecimal() else value for key, value in given.items()}
+        shapes = fill(Shapes, {**vars(self), **read})
+        if shapes.dtype not in _DTYPES:
+            raise Refusal(f"The dtype `{shapes.dtype}` is unknown. The choices are: {', '.join(_DTYPES)}.")
+        return replace(shapes, dtype=_DTYPES[shapes.dtype])
+
+    @property
+    def known(self) -> bool:
+        return all(isinstance(size, int) and size > 0 for size in (self.heads, self.kv_heads, self.head_size))
+
+
+@dataclass(frozen=True)
+class Facts:
+    version: str
+    model: str
+    folder: str  # the model's, where it has one
+    ranks: int
+    chunked: bool
+    prefix_caching: bool
+    quantization: str | None
+    shapes: Shapes
+    config: str = ""  # the hash of the model's config.json
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """vLLM's entry point and arguments, and what they are run with."""
+
+    words: Sequence[str] = field(repr=False)
+    context: Context
+
+    def key(self) -> str:
+        telling = ("VLLM_", "HF_", "PYTHON", "CUDA_", "IX_")
+        env = {name: value for name, value in self.context.env.items() if name.startswith(telling) and name != KEY}
+        return fingerprint([self.words, self.context.dir, env])
+
+    def config_files(self) -> list[str]:
+        name = command.option(self.words, "--config")
+        return [self.context.path(name)] if name else []
+
+
+@dataclass(frozen=True)
+class Answer:
+    """It holds for the invocation with that `key`, on the files with the hash `tree`, while `reads` keep their hashes.
+
+    With an `error`, `stage` says how far the engine got: `import`, `flags` or `config`.
+    """
+
+    key: str = ""
+    tree: str = ""
+    reads: Mapping[str, str | None] = field(default_factory=dict)
+    port: int | None = None
+    host: str | None = None
+    tls: bool = False
+    facts: Facts | None = None
+    stage: str = ""
+    error: str = ""
+
+    @classmethod
+    def load(cls, data: Mapping[str, Any]) -> Answer:
+        facts = data.get("facts")
+        return fill(cls, {**data, "facts": facts and fill(Facts, {**facts, "shapes": fill(Shapes, facts["shapes"])})})
+
+    def dump(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
+    return {path: digest(file.data if file else None) for path, file in machine.read(paths).items()}
+
+
+def ask(machine: Machine, python: str, invocation: Invocation, tree: str, timeout: float) -> Answer:
+    words = json.dumps(invocation.words).encode()
+    try:
+        done = machine.run([python, "-B", "-c", inspect.getsource(program)], invocation.context, words, timeout)
+        said = answer(done, "It died")
+    except Refusal as refusal:
+        said = {"stage": "import", "error": str(refusal)}
+    reads = hashes(machine, [*said.get("reads", ()), *invocation.config_files()])
+    if "facts" in said:
+        said["facts"]["config"] = reads.get(f"{said['facts']['folder']}/config.json") or ""
+    error = " ".join(said.get("error", "").split())[:800].rstrip(".")
+    return Answer.load({**said, "key": invocation.key(), "tree": tree, "reads": reads, "error": error})

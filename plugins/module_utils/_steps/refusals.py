@@ -1,0 +1,36 @@
+"""What can be known to be wrong with a wanted server before anything is drained. Nothing here touches a disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator
+
+from .._serving.facts import Answer
+
+
+@dataclass(frozen=True)
+class Wanted:
+    answer: Answer
+    final: bool = True  # the engine was asked on the files that it will run, or on ones that read flags alike
+    dispatches: bool = True
+    port: int | None = None  # at which we look for it, where that must be the one that it binds
+
+
+def objections(wanted: Wanted) -> Iterator[str]:
+    answer = wanted.answer
+    if answer.tls:
+        yield "The server's command turns on TLS (--ssl-certfile), and servers are reached over plain HTTP only."
+    if wanted.port and answer.port and wanted.port != answer.port:
+        yield f"bi100_service_port is {wanted.port}, but the server's command makes it listen on {answer.port}."
+    if wanted.final and answer.stage == "flags":
+        yield f"vLLM refuses the server's command: {answer.error}. Check bi100_service_command."
+    if (
+        wanted.final
+        and wanted.dispatches
+        and answer.facts
+        and not (answer.facts.chunked or answer.facts.prefix_caching)
+    ):
+        yield (
+            "No request would reach forward_prefix, so none could show which kernel serves. Give the server "
+            "--enable-chunked-prefill or --enable-prefix-caching, or leave prefill_dispatch out of bi100_patches."
+        )
