@@ -51,7 +51,10 @@ def step(node: Node, module: AnsibleModule) -> Result:
     node = replace(node, planning=True)
     result = survey(node)
     diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}
-    result.update(past=past(node).dump(), wanted=fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()]))
+    result.update(
+        past=past(node).dump(),
+        wanted=fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()]),
+    )
     return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
 
 

@@ -180,7 +180,7 @@ class Service:
         return server
 
     def with_log(self, failure: Failure) -> Failure:
-        log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env))
+        log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env, self.launch.server_command))
         tail = "\n".join(line[:400] for line in log.splitlines()[-25:])
         return Failure(f"{failure} The end of its log:\n{tail}" if tail else str(failure), **failure.details)
 

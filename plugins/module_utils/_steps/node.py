@@ -20,7 +20,7 @@ from .._places.place import Place
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._probing.verdicts import Runtime
 from .._serving import inputs
-from .._serving.command import option, port
+from .._serving.command import port
 from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
 from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
@@ -246,9 +246,10 @@ class Node:
     def secrets(self) -> list[str]:
         """Those of the settings, and a container's own where a step has looked at it."""
         given = self.settings.read(ServiceSettings)
-        found = [given.api_key, *redact.secrets_in({**given.env, **given.service_env})]
+        env = {**given.env, **given.service_env}
+        found = [given.api_key, *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
-            found.append(option(words(given.service_command, "service_command"), "--api-key"))
+            found += redact.secrets_in({}, words(given.service_command, "service_command"))
             if "_named_place" in vars(self):
-                found.append(self.declared.key())
+                found += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
         return [each for each in found if each]
