@@ -7,6 +7,7 @@ Nothing is imported early, so a process that doesn't use vLLM pays nothing.
 import functools
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
@@ -20,6 +21,7 @@ SEQUENCES_IN_CACHE = 8
 Adjustment = Callable[[Any], None]
 Importer = Callable[[Any, Adjustment], None]  # takes a module, and the function that runs its code
 _IMPORTERS: dict[str, Importer] = {}
+_HOSTS: dict[int, str] = {}  # by port, the loopback address that the command line names
 
 
 class _Finder:
@@ -57,14 +59,27 @@ def _after(name: str) -> Callable[[Adjustment], Importer]:
 
 @_after("socket")
 def _stay_on_loopback(socket: Any) -> None:
-    """vLLM binds every interface, whatever --host says."""
+    """vLLM binds every interface, whatever --host says. This binds a loopback --host, or else 127.0.0.1."""
     bind = socket.socket.bind
 
     def bind_loopback(self: Any, address: Any) -> None:
         everywhere = self.family == socket.AF_INET and address[0] in ("", "0.0.0.0")
-        bind(self, ("127.0.0.1", address[1]) if everywhere else address)
+        bind(self, (_HOSTS.get(address[1], "127.0.0.1"), address[1]) if everywhere else address)
 
     socket.socket.bind = bind_loopback
+
+
+@_after("vllm.entrypoints.openai.cli_args")
+def _note_the_host(cli_args: Any) -> None:
+    parse = cli_args.FlexibleArgumentParser.parse_args
+
+    def parse_args(*arguments: Any, **options: Any) -> Any:
+        parsed = parse(*arguments, **options)
+        if re.fullmatch(r"127(\.\d+){3}", getattr(parsed, "host", None) or ""):
+            _HOSTS[parsed.port] = parsed.host
+        return parsed
+
+    cli_args.FlexibleArgumentParser.parse_args = parse_args
 
 
 @_after("torch")
