@@ -13,7 +13,11 @@ def say(event: str, **fields: object) -> None:
 def main() -> None:
     wanted = json.load(sys.stdin)["cards"]
     say("run", card="The card driver")  # on a wedged card, even counting the devices may never return
-    devices = [f"cuda:{index}" for index in range(min(wanted, torch.cuda.device_count()))] or ["cpu"]
+    found = torch.cuda.device_count()
+    if found < wanted:
+        say("done", card="", passed=False, reason=f"the server needs {wanted} cards, and its environment shows {found}")
+        return
+    devices = [f"cuda:{index}" for index in range(wanted or min(1, found))] or ["cpu"]
     # Small whole numbers, so that the product is exact in any precision.
     left, right = torch.randint(-3, 4, (2, 128, 128)).float()
     for device in devices:

@@ -1,9 +1,13 @@
 """Stopping and starting a server in a container. All but the last test use the stand-in server."""
 
+import re
 import shlex
+import subprocess
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import options_like
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers import systemd
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Locking, Progress
 
 from lab import image, processes
@@ -84,6 +88,59 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
     assert (host.inspect()["Id"], host.inspect()["HostConfig"]["RestartPolicy"]["Name"]) == (theirs, "always")
 
 
+def test_what_an_image_would_lose_of_the_sites_container_is_listed(host, bridge):
+    theirs = ["--env=HF_HOME=/hf", "--cpuset-cpus=0", "--network-alias=llm", f"--volume={host.folder}:/data"]
+    host.create(host.stand_in("--api-key", "hush-hush"), *theirs, network=bridge)
+    host.settings.update(container_image=image.NAME, service_command=host.stand_in(), service_take_over=True)
+    with pytest.raises(Refusal, match="would lose") as refusal:
+        host.plan()
+    named = re.findall(r"[:;] (\S+) \(", str(refusal.value))
+    assert named == ["HF_HOME", "VLLM_API_KEY", "--cpuset-cpus", "llm", "/data"]
+    assert "hush-hush" not in str(refusal.value)
+    carried = {
+        "service_env": {"HF_HOME": "/hf"},
+        "api_key": "k",
+        "container_options": "--network-alias llm --cpuset-cpus 0",
+    }
+    assert host.plan(**carried, container_drop=["/data"])["plan"]["restart"]
+    with pytest.raises(Refusal, match="begins with /no/python"):
+        host.plan(**carried, container_drop=["/data"], service_command="/no/python")
+
+
+def test_a_container_of_compose_is_patched_in_place_but_never_set_aside(host):
+    host.create(host.stand_in(), "--label=com.docker.compose.project=llm")
+    host.served()
+    assert host.plan()["plan"]["restart"]
+    with pytest.raises(Refusal, match="belongs to Compose"):
+        host.plan(container_image=image.NAME, service_command=host.stand_in(), service_take_over=True)
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+@pytest.mark.parametrize("gpus", ["all", '"device=0,1"'])
+def test_the_probes_container_keeps_gpus(host, gpus):
+    host.engine.run("create", "--name=server", f"--gpus={gpus}", image.NAME, "true")
+    host.engine.run("create", "--name=like", *options_like(host.inspect()), image.NAME, "true")
+    assert host.inspect("like")["HostConfig"]["DeviceRequests"] == host.inspect()["HostConfig"]["DeviceRequests"]
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_after_a_reboot_our_podman_container_runs_and_the_sites_does_not(host, monkeypatch):
+    """A stand-in for a reboot: all containers stop, then podman-restart.service's command and our unit's run."""
+    monkeypatch.setattr(systemd, "UNITS", host.folder)
+    monkeypatch.setattr(systemd, "runs", lambda: True)
+    monkeypatch.setattr(systemd, "call", lambda *command: "")
+    host.create(host.stand_in(), "--restart=always", "--env=WHOSE=site")
+    host.served()
+    host.settings.update(container_image=image.NAME, service_command=host.stand_in(), service_take_over=True)
+    host.start(service_env={"WHOSE": "ours"})
+    host.engine.run("stop", "--all", "--time=0")
+    host.engine.run("start", "--all", "--filter", "restart-policy=always")
+    assert host.served()["WHOSE"] == "site"
+    for line in re.findall(r"ExecStart=-?(.*)", (host.folder / "bi100-container-server.service").read_text()):
+        subprocess.run(shlex.split(line), check=True)
+    assert host.served()["WHOSE"] == "ours"
+
+
 @pytest.mark.parametrize(
     ("way", "cards", "options"),
     [
@@ -95,7 +152,7 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
 def test_each_way_of_passing_the_cards(host, way, cards, options):
     more = {"container_image": image.NAME, "container_volumes": [], "container_options": []}
     launch = host.node(container_cards=way, container_card_ids=cards, **more).declared
-    assert launch.container["options"] == options
+    assert launch.container["options"] == [*options, "--ipc=host"]
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)

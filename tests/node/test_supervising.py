@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
@@ -14,6 +16,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._probing.child import 
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.probe import Probe
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
 
+CARDS = Path(__file__).resolve().parents[2] / "files/engine/cards.py"
 SAY = """import json, os, sys, time
 def say(event, **more): print("BI100", json.dumps(dict(more, event=event)), flush=True)
 """
@@ -50,6 +53,14 @@ def test_the_card_is_checked_again_after_a_hang(tmp_path):
         runner.run("check", {"hung": []}, 60)
     assert failure.value.details == {"wedged": True}
     assert runner.runtime.hung() == [{"card": "Stand-in", "family": "triton"}]
+
+
+def test_too_few_cards_fail_the_check_and_are_not_called_wedged(tmp_path):
+    (tmp_path / "torch.py").write_text("class cuda: device_count = lambda: 2")  # a stand-in with two cards
+    runner = replace(probe(tmp_path), card_script=CARDS.read_text(), card_timeout=60)
+    with pytest.raises(Failure, match="needs 4 cards, and its environment shows 2") as failure:
+        runner.check_cards()
+    assert failure.value.details == {}
 
 
 @pytest.mark.parametrize(("boot", "hangs"), [("an earlier one", 1), (procs.boot_id(), 0)])

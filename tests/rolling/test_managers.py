@@ -11,7 +11,7 @@ import pytest
 from lab import containers, image, processes, releases, ssh, system
 from lab.fleet import Lab
 from lab.node import MARKER
-from tests.support.fleet import QUICK, UNPROBED, add_flags, configure, contents, count_starts, starts
+from tests.support.fleet import QUICK, UNPROBED, add_flags, configure, contents, count_starts, role_playbook, starts
 from tests.support.playbook import play
 
 AWKWARD = "a \"b\" 'c' $HOME %h \\n `d`\nsecond line; {{ 1 }}"
@@ -45,6 +45,19 @@ def test_systemd_with_a_drop_in_then_a_rollback_then_our_own_unit(tmp_path):
 
         assert play("rollback", inventory).passed().nodes["node1"]["generation"] == "0"
         assert host.run("systemctl cat site").strip().endswith(unit.strip())
+
+        # The site's override sets the command, and its server ignores SIGTERM for longer than the test may take.
+        stubborn = "[Service]\nExecStart=\nExecStart=/bin/sh -c 'trap \"\" TERM; sleep 9999'\nTimeoutStopSec=9999\n"
+        folder = "/etc/systemd/system/site.service.d"
+        host.run(f"mkdir -p {folder}; printf %s {shlex.quote(stubborn)} | tee {folder}/override.conf {folder}/zzz.conf")
+        host.run("systemctl daemon-reload; systemctl restart site")
+        ours = {"bi100_service_command": ["/usr/bin/python3", "-m", "http.server", "--bind", "127.0.0.1", host.port]}
+        ours |= {"bi100_service_dir": "/tmp", "bi100_stop_timeout": 1}
+        service = role_playbook(tmp_path, "service")
+        assert "zzz.conf sets the server's command" in play(service, inventory, **ours).failed().output
+        host.run(f"rm {folder}/zzz.conf; touch /tmp/health")
+        play(service, inventory, **ours).passed()
+        assert "http.server" in seen("site", "cmdline")
         host.run("systemctl stop site; useradd --create-home serve")
 
         awkward = unsafe(

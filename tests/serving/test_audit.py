@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -25,7 +26,7 @@ def audit(lab, **variables):
 def test_files_that_drifted_were_lost_or_differ(tmp_path):
     with Lab(tmp_path).up(nodes=6, start=False) as lab:  # whose nodes differ in their policies, as they may
         lab["node5"].vars["bi100_patches"] = ["triton_import"]
-        lab.save()
+        configure(lab, bi100_service_manager="none")
         rollout = play("patch", lab.inventory).passed()
         written = contents(rollout.reports)
         with (lab["node3"].site / PATCHED_FILE).open("a") as file:
@@ -45,6 +46,18 @@ def test_files_that_drifted_were_lost_or_differ(tmp_path):
         assert 'bi100_audit_finding{node="node4",kind="lost"} 1' in (tmp_path / "bi100.prom").read_text()
         assert [contents(node.folder) for node in lab.nodes] == before
         assert contents(rollout.reports).items() >= written.items()
+
+
+def test_a_dead_node_without_state_and_one_without_vllm(tmp_path):
+    with Lab(tmp_path).up(nodes=2, start=False) as lab:
+        shutil.rmtree(lab["node2"].site)
+        lab["node2"].vars["bi100_service_manager"] = "none"
+        lab["node2"].vars["bi100_env"]["PYTHONPATH"] = ""
+        lab["node2"].vars["bi100_python"] = sys.base_prefix + "/bin/python3"
+        lab.save()
+        kinds, nodes = audit(lab)
+        assert kinds == {"node1": ["not_serving"], "node2": ["error"]}
+        assert "finds no vLLM" in nodes["node2"]["message"]
 
 
 @pytest.fixture(scope="module")

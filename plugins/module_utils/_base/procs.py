@@ -1,4 +1,4 @@
-"""Processes, from /proc. Nothing is ever found by its name."""
+"""Processes, from /proc."""
 
 from __future__ import annotations
 
@@ -27,24 +27,30 @@ class Process:
     def started_at(self) -> float:
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start / os.sysconf("SC_CLK_TCK")
 
-    def _read(self, name: str) -> str:
+    def read(self, name: str) -> str:
         try:
             return os.fsdecode(Path(f"/proc/{self.pid}/{name}").read_bytes())
         except OSError:  # it has ended, or is another user's
             return ""
 
     def command(self) -> list[str]:
-        return self._read("cmdline").split("\0")[:-1]
+        return self.read("cmdline").split("\0")[:-1]
 
     def environment(self) -> dict[str, str]:
-        return dict(entry.partition("=")[::2] for entry in self._read("environ").split("\0") if "=" in entry)
+        return dict(entry.partition("=")[::2] for entry in self.read("environ").split("\0") if "=" in entry)
 
     def directory(self) -> str:
         return os.readlink(f"/proc/{self.pid}/cwd")
 
     def status(self, key: str) -> list[str]:
-        lines = (line.split() for line in self._read("status").splitlines())
+        lines = (line.split() for line in self.read("status").splitlines())
         return next((words[1:] for words in lines if words[:1] == [f"{key}:"]), [])
+
+    def network(self) -> str:
+        """Its network namespace."""
+        with contextlib.suppress(OSError):
+            return os.readlink(f"/proc/{self.pid}/ns/net")
+        return ""
 
     def own_pid(self) -> int:
         """The id by which it knows itself, which differs in a container."""

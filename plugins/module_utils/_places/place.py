@@ -66,5 +66,8 @@ class Place(ABC):
         """The present launch, where that may be in another place than the settings name."""
         return None
 
+    def check_may_replace(self, wanted: Launch) -> None:  # noqa: B027
+        """Refuse a launch that would lose something of what runs here now."""
+
     def notes(self) -> list[str]:
         return []

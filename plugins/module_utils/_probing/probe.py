@@ -45,7 +45,7 @@ class Probe:
                     f"{card} is wedged: {event['reason']}. The node stays out of service until it is rebooted.",
                     wedged=True,
                 )
-            if event["event"] in ("hung", "crashed"):
+            if event["event"] in ("hung", "crashed") or event.get("passed") is False:
                 raise Failure(f"The card check failed: {event['reason']}")
 
     def settle_reboot(self) -> None:

@@ -75,6 +75,7 @@ def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
         "model": args.model,
         "folder": folder,
         "ranks": parallel.world_size,
+        "cards": 0 if config.device_config.device_type != "cuda" else 1 if parallel.use_ray else parallel.world_size,
         "chunked": any(
             getattr(scheduler, name, False) for name in ("chunked_prefill_enabled", "enable_chunked_prefill")
         ),

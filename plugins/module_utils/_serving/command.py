@@ -9,7 +9,7 @@ from typing import Sequence
 
 from .._base.errors import Refusal
 
-API_SERVER = "vllm.entrypoints.openai.api_server"
+DEFAULT_PORT = 8000
 _ENTRY = re.compile(r"vllm\.entrypoints\.[\w.]*api_server|(.*/)?vllm/entrypoints/[\w/]*api_server\.py")
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
 _OPERATOR = re.compile(r"&|&&|\||\|\||;|<|[\d&]?>>?(&\d|[\w/.~-]*)")
@@ -97,3 +97,15 @@ def check_needs_no_shell(command: Sequence[str]) -> None:
             f"bi100_service_command has `{word}`, and no shell reads it. Give the server's command alone: it is put "
             "in the background and logged for you."
         )
+
+
+def will_serve(process: Sequence[str], on_port: int, wanted: Sequence[str]) -> bool:
+    """Whether a live process is an engine that is to listen on that port, as far as its command line shows."""
+    words = server_words(process) if of_process(process) else []
+    if words and words[1:] == server_words(wanted)[1:]:
+        return True
+    if not (words or "sglang.launch_server" in process[:4]):
+        return False
+    return option(process, "--port") == str(on_port) or (
+        bool(words) and on_port == DEFAULT_PORT and not (option(process, "--port") or option(process, "--config"))
+    )

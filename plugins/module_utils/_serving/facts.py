@@ -57,6 +57,7 @@ class Facts:
     prefix_caching: bool
     quantization: str | None
     shapes: Shapes
+    cards: int = 0  # that it needs on this machine
     config: str = ""  # the hash of the model's config.json
 
 

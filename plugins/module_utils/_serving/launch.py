@@ -11,12 +11,11 @@ from .._base.errors import Refusal
 from .._base.machine import Context, Interpreter
 from .._base.settings import fill
 from .._base.store import fingerprint
-from .command import is_vllm, option, port, position
+from .command import DEFAULT_PORT, is_vllm, option, port, position
 from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
 MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
-DEFAULT_PORT = 8000
 WHOLE, IMAGE = "container", "image"  # the managers of a container that is its server: the site's own, and one of ours
 # Nodes and containers' labels hold hashes of these fields. Any later one counts only where it is set.
 _ALWAYS_STORED = (

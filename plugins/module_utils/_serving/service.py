@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shlex
 import time
 from dataclasses import dataclass, replace
@@ -10,14 +11,16 @@ from typing import Callable, Collection, Iterator
 
 from .._base import procs, redact
 from .._base.errors import Failure, Refusal
+from .._base.machine import Machine
 from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
 from . import command, ports
 from .client import Client
-from .launch import Launch
+from .launch import MARKER, Launch
 from .managers.manager import Manager, is_engine
 
+_WHICH = "import shutil, sys; sys.exit(not shutil.which(sys.argv[1]))"
 _CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
 
 
@@ -83,7 +86,27 @@ class Service:
         return ports.listener(self.address, port)
 
     def listener(self) -> Process | None:
-        return self.holder(self.launch.port) or self.holder(self.last_launch().port)
+        server = self.holder(self.launch.port)
+        earlier = None if server else self.holder(self.last_launch().port)
+        return server or (earlier if earlier and not self._neighbour(earlier) else None)
+
+    def loader(self) -> Process | None:
+        """A server for our port that doesn't listen yet. Linux lists no socket that is only bound."""
+        port, wanted = self.launch.port, self.launch.server_command
+        found = (each for each in procs.everyone() if command.will_serve(each.command(), port, wanted))
+        return min(filter(self._near, found), key=lambda each: (each.start, each.pid), default=None)
+
+    def _near(self, process: Process) -> bool:
+        return process.network() == os.readlink("/proc/self/ns/net")
+
+    def _neighbour(self, server: Process) -> str:
+        """The state folder of another inventory host, if we started this server for that one."""
+        folder = server.environment().get(MARKER, "")
+        return folder if folder not in ("", self.manager.marker[1]) and os.path.isdir(folder) else ""
+
+    def endpoint(self) -> str:
+        """Equal for two hosts whose servers can't both listen."""
+        return f"{procs.boot_id()}/{os.readlink('/proc/self/ns/net')}/{self.launch.port}"
 
     def processes(self, server: Process | None) -> set[Process]:
         recorded = self._record().processes
@@ -97,7 +120,8 @@ class Service:
         if record.loading and (ours or (not server and manager.running())):
             return Running(server, True, True, record.generation, last)
         if not server:
-            return Running()
+            loader = self.loader()
+            return Running(loader, manager.owns(loader) or self.manager.owns(loader), True) if loader else Running()
         if record.server == server:
             return Running(server, True, False, record.generation, last)
         started = server.started_at() + _CLOCK_SLACK
@@ -111,15 +135,32 @@ class Service:
     def check_may_stop(self, running: Running, take_over: bool) -> None:
         server = running.process
         if server and not running.ours:
-            holder = f"Port {self.launch.port} is held by process {server.pid} ({describe(server)})"
+            how = "is about to be taken" if running.loading else "is held"
+            holder = f"Port {self.launch.port} {how} by process {server.pid} ({describe(server)})"
+            if self._neighbour(server):
+                raise Refusal(
+                    f"{holder}, which serves for the host whose state is in {self._neighbour(server)}. Give each host "
+                    "a port of its own. If this host was renamed, rename that folder too."
+                )
             if not is_engine(server):
                 raise Refusal(f"{holder}, which is no inference server. Stop it, or choose another port.")
             if not take_over:
                 raise Refusal(f"{holder}, which we didn't start. Set bi100_service_take_over=true to replace it.")
 
+    def check_program(self, machine: Machine, python: str) -> None:
+        """Refuse a command that can't be run, which a start would only find after the old server has stopped."""
+        launch = self.launch
+        starter = launch.start_command if launch.manager == "commands" else launch.command
+        for program in () if launch.found else starter[:1]:
+            if machine.run([python, "-I", "-c", _WHICH, program], launch.context()).returncode:
+                raise Refusal(
+                    f"The server's command begins with {program}, which the service can't run from {launch.dir} with "
+                    "its PATH. Check that it exists and is executable."
+                )
+
     def stop(self, timeout: float) -> bool:
         """End the server and every worker that outlived it. Returns whether there was any."""
-        server, last = self.listener(), self._manager(self.last_launch())
+        server, last = self.listener() or self.loader(), self._manager(self.last_launch())
         members = self.processes(server)
         if members:  # noted first, for the run that resumes this one and finds only orphans
             replace(self._record(), processes=members, loading=False).write(self.store)

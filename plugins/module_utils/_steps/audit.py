@@ -6,7 +6,7 @@ from typing import Any, Iterator, Mapping
 
 from .._base.store import fingerprint
 from .._gate import evidence
-from .._patching.patcher import Plan
+from .._patching.patcher import ZERO, Plan
 from .._probing.records import ProbeRecord
 from .._serving.managers.manager import is_engine
 from .._serving.service import Running, RunningRecord
@@ -36,7 +36,7 @@ def audit(node: Node) -> dict[str, Any]:
 
 
 def _running(node: Node) -> Running:
-    running = node.running() if node.launch.managed or node.place.settings.service_port else Running()
+    running = node.running() if node.declared.managed or node.place.settings.service_port else Running()
     return Running() if running.process and not (running.ours or is_engine(running.process)) else running
 
 
@@ -72,10 +72,15 @@ def _work(node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
-    """A node on which we never started a server needs none: patch.yml may be all that the site uses."""
+    """A patched node whose settings name no server, and on which we never started one, needs none."""
     if not running.process:
-        good = node.releases.last_good
-        if node.launch.managed and (good or RunningRecord.read(node.store)).launch:
+        if not node.plan.trees:
+            yield (
+                "error",
+                f"{node.place.settings.python} finds no vLLM. Check bi100_python, and PYTHONPATH in bi100_env.",
+            )
+        files_only = node.declared.blank and node.plan.current != ZERO and not RunningRecord.read(node.store).launch
+        if node.declared.managed and not files_only:
             state = "is still loading" if running.loading else "doesn't run"
             yield "not_serving", f"The server of port {node.launch.port} {state}."
         return

@@ -59,6 +59,7 @@ def survey(node: Node) -> dict[str, Any]:
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
         "engine_answers": [each.dump() for each in node.inquiry.fresh],
+        **({"endpoint": node.service.endpoint()} if node.launch.managed else {}),
         "serving": healthy,
         "resumed": bool(progress.step()),
         "lock": progress.holder(),
@@ -74,6 +75,10 @@ def _check_wanted(node: Node) -> None:
         port = node.launch.port if node.inquiry.direct and node.place.shares_network() else None
         for objection in refusals.objections(refusals.Wanted(node.answer, node.final, node.dispatches(), port)):
             raise Refusal(objection)
+        for fault in node.plan.faults(refusals.features(node.facts)) if node.facts else ():
+            raise Refusal(fault)
+        node.place.check_may_replace(node.launch)
+    node.service.check_program(node.place.machine, node.place.settings.python)
 
 
 def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:

@@ -25,7 +25,7 @@ class Probing:
 def probe(node: Node) -> ProbeRecord:
     """Run every applied patch's check."""
     settings, sent, store = node.settings.read(ProbeSettings), node.settings.read(Probing), node.store
-    process = node.service.listener() if node.launch.managed else None
+    process = (node.service.listener() or node.service.loader()) if node.launch.managed else None
     if process:
         raise Refusal(
             f"A probe could hang the cards of a serving node. Stop process {process.pid} ({describe(process)})."
@@ -44,7 +44,7 @@ def probe(node: Node) -> ProbeRecord:
         Deadlines(settings.compile_timeout, settings.run_timeout),
         sent.card_script,
         settings.card_timeout,
-        node.facts.ranks if node.facts else 1,
+        node.facts.cards if node.facts else 0,
     )
     model = asdict(shapes) if shapes else None
     request = {"model": model, "hung": list(sent.hung), "risky": settings.probe_risky_kernels}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterator
 
-from .._serving.facts import Answer
+from .._serving.facts import Answer, Facts
 
 
 @dataclass(frozen=True)
@@ -34,3 +34,9 @@ def objections(wanted: Wanted) -> Iterator[str]:
             "No request would reach forward_prefix, so none could show which kernel serves. Give the server "
             "--enable-chunked-prefill or --enable-prefix-caching, or leave prefill_dispatch out of bi100_patches."
         )
+
+
+def features(facts: Facts) -> set[str]:
+    """In the words with which patches say when a fault that they mend is fatal."""
+    has = {"chunked_prefill": facts.chunked, "prefix_caching": facts.prefix_caching, "several_ranks": facts.ranks > 1}
+    return {name for name, holds in has.items() if holds}

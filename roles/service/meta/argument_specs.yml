@@ -108,7 +108,16 @@ argument_specs:
         elements: str
         default: []
         description: On a network other than C(host), each as for C(--publish). By default the server's, as C(bi100_service_port).
+      bi100_container_drop:
+        description: >-
+          What a container from C(bi100_container_image) may lose of the site's own that it replaces, each as the plan's
+          refusal names it, such as C(HF_HOME), C(memory) for C(--memory), or a mount's path.
+        type: list
+        elements: str
+        default: []
       bi100_container_options:
         type: raw
         default: [--ipc=host]
-        description: More options for creating a container from C(bi100_container_image). The probe's container gets them too.
+        description: >-
+          More options for creating a container from C(bi100_container_image). The probe's container gets them too.
+          C(--ipc=host) is added unless they have C(--ipc) or C(--shm-size).

@@ -69,7 +69,7 @@ def bake(
             (folder / ".dockerignore").write_text("state\n")
             (folder / "Dockerfile").write_text(_dockerfile(base, marks, _removal(draft.python, gone, user)))
             # podman would otherwise drop the base's health check, which its default format can't hold.
-            own = ["--format=docker", "--layers=false"] if "podman" in engine.call("--version") else ["--force-rm"]
+            own = ["--format=docker", "--layers=false"] if engine.is_podman else ["--force-rm"]
             engine.call("build", *own, "--network=none", f"--tag={tag}", name)
     image = {"tag": tag, "id": engine.inspect("image", tag).get("Id"), "user": user, "labels": marks}
     return plan, {"changed": changed, "image": {**image, "layer_bytes": len(layer)}}

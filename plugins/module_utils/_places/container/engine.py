@@ -39,6 +39,11 @@ class Engine:
     def _private(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="bi100-")
 
+    @cached_property
+    def is_podman(self) -> bool:
+        """Also behind the name `docker`."""
+        return "podman" in self.call("--version")
+
     def attempt(self, *words: str, env: Mapping[str, str] | None = None, **options: Any) -> subprocess.CompletedProcess:
         """`options` are those of `subprocess.run`."""
         options = {"input": b"", "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": 600, **options}
@@ -120,6 +125,18 @@ def published(container: Inspection) -> dict[int, int]:
     }
 
 
+def _gpus(request: Mapping[str, Any]) -> str:
+    """Docker reads the value of --gpus as a line of CSV."""
+    count = "all" if request["Count"] < 0 else request["Count"]
+    fields = {
+        "driver": request["Driver"],
+        "device": ",".join(request["DeviceIDs"] or ()),
+        "count": None if request["DeviceIDs"] else count,
+        "capabilities": ",".join(each for each in request["Capabilities"][0] if each != "gpu"),
+    }
+    return ",".join(f'"{name}={value}"' for name, value in fields.items() if value)
+
+
 def options_like(container: Inspection) -> list[str]:
     """What gives another container the same mounts, cards and privileges."""
     host = container["HostConfig"]
@@ -128,11 +145,13 @@ def options_like(container: Inspection) -> list[str]:
     cdi = [name for each in host.get("DeviceRequests") or () if each["Driver"] == "cdi" for name in each["DeviceIDs"]]
     created = " ".join(container["Config"].get("CreateCommand") or ())
     cdi += re.findall(r"--device[= ]([\w.-]+/[\w.-]+=\S+)", created)
+    gpus = [each for each in host.get("DeviceRequests") or () if each["Driver"] != "cdi"]
     nodes = [f"{each['PathOnHost']}:{each['PathInContainer']}" for each in host.get("Devices") or ()]
     values = {
         "volumes-from": [container["Id"]],
         "runtime": [runtime] if runtime else [],
         "device": [*cdi, *([] if host["Privileged"] else nodes)],
+        "gpus": [*map(_gpus, gpus), *re.findall(r"--gpus[= ](\S+)", created)],
         "group-add": host.get("GroupAdd"),
         "cap-add": host.get("CapAdd"),
         "ulimit": [

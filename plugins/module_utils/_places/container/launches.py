@@ -11,9 +11,9 @@ from ..._base import procs
 from ..._base.errors import Refusal
 from ..._base.store import Store
 from ..._serving import launch
-from ..._serving.command import inner, names_engine
+from ..._serving.command import DEFAULT_PORT, inner, names_engine
 from ..._serving.command import port as named_port
-from ..._serving.launch import DEFAULT_PORT, IMAGE, WHOLE, Launch, without_key
+from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
 from ..._serving.settings import ServiceSettings, words
 from .engine import Inspection, environment, is_running, published
 
@@ -31,6 +31,7 @@ class ContainerSettings:
     container_network: str
     container_ports: Sequence[str]
     container_options: object
+    container_drop: Sequence[str]
 
 
 def own_command(found: Inspection) -> list[str]:
@@ -133,6 +134,8 @@ def from_image(
         raise Refusal(f"With bi100_container_image, leave out bi100_service_manager, which is {given.manager}.")
     for word in (word for word in extra if re.fullmatch(_OURS, word)):
         raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
+    if not any(word.partition("=")[0] in ("--ipc", "--shm-size") for word in extra):
+        extra = ["--ipc=host", *extra]  # ranks talk through shared memory, of which a container has 64 MiB
     way, cards = where.container_cards, where.container_card_ids
     if way == "privileged" and cards != ["all"]:
         raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")

@@ -20,6 +20,7 @@ from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.managers.commands import Commands
 from ..._serving.managers.manager import LOG_BYTES, Manager, Unmanaged
 from ..._serving.releases import Releases
+from . import boot
 from .engine import Engine, Inspection, is_running, labels
 from .launches import own_command
 from .machines import Container, Image
@@ -100,6 +101,7 @@ class Contained(Manager):
         if self.slot.container().get("Id") != machine.id:
             self._park()
             self.engine.call("rename", machine.id, self.name)
+            boot.withdraw(self.name)
             if self.launch.container.get("restart") == "always":
                 self.engine.attempt("update", "--restart=always", machine.id)
         self.engine.call("start", machine.id)
@@ -175,6 +177,7 @@ class Created(Whole):
             previous = self._park()
             self.engine.call("rename", self._parked(identity), self.name)
             self._prune(previous, identity)
+        boot.arrange(self.engine, self.name)
         self.engine.call("start", self.name)
 
     def _create(self, identity: str) -> None:

@@ -16,7 +16,7 @@ from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.service import RunningRecord, Service
 from ..._serving.settings import words
 from ..place import Place
-from . import launches
+from . import boot, launches, replacing
 from .engine import Engine, labels
 from .launches import ContainerSettings
 from .machines import Container, Image
@@ -124,4 +124,13 @@ class FromImage(InContainer):
         return Mounted(self.store.folder / "runtime")
 
     def notes(self) -> list[str]:
-        return [f"{self.machine.title} has the patches that it was baked with, whatever the inventory selects."]
+        notes = [f"{self.machine.title} has the patches that it was baked with, whatever the inventory selects."]
+        if self.engine.is_podman and not boot.possible():
+            notes.append(f"Without root and systemd, nothing starts podman's container {self.name} after a reboot.")
+        return notes
+
+    def check_may_replace(self, wanted: Launch) -> None:
+        old = self.engine.inspect("container", self.name)
+        if old and LAUNCH_LABEL not in labels(old):
+            old_image = self.engine.inspect("image", old["Image"])
+            replacing.check(old, old_image, wanted, self.machine.found, self.where.container_drop)

@@ -9,6 +9,7 @@ import time
 
 from ..._base import procs
 from ..._base.errors import Refusal
+from ..._base.machine import Machine
 from ..._base.store import Store
 from ..._serving import ports
 from ..._serving.command import names_engine
@@ -49,6 +50,18 @@ class ContainerService(Service):
         if network and (inner or not self._on_loopback()):
             return ports.listener(self.address, inner or port, network)
         return super().holder(port)
+
+    def _near(self, process: procs.Process) -> bool:
+        """Stopping a container that is its server ends whatever loads in it."""
+        container = self.slot.container()
+        return self.launch.manager not in (WHOLE, IMAGE) and is_running(container) and holds(container, process)
+
+    def endpoint(self) -> str:
+        return super().endpoint() + ("" if self._on_loopback() else f"/{self.address}")
+
+    def check_program(self, machine: Machine, python: str) -> None:
+        if self.launch.manager != WHOLE:
+            super().check_program(machine, python)
 
     def _on_loopback(self) -> bool:
         return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from ..._base import disk, procs
 from ..._base.errors import Failure, Refusal
@@ -15,6 +15,7 @@ from ..launch import Launch
 from .manager import Manager
 
 UNITS = Path("/etc/systemd/system")
+DROP_IN = "zz-bi100.conf"  # drop-ins apply in the order of their names, and `systemctl edit` writes override.conf
 HEADER = "# Written by bi100.fleet, which replaces it at each start."
 
 
@@ -22,6 +23,14 @@ def _word(text: str) -> str:
     """One argument of ExecStart, safe from splitting, specifiers and variables (systemd.service(5))."""
     escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", text)
     return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
+
+
+def command_line(words: Sequence[str]) -> str:
+    return " ".join(map(_word, words))
+
+
+def runs() -> bool:
+    return Path("/run/systemd/system").is_dir()
 
 
 def _value(text: str) -> str:
@@ -42,11 +51,11 @@ def service_section(launch: Launch, env_path: Path) -> list[str]:
         # systemd looks a bare name up on a path of its own.
         program = shutil.which(launch.command[0], path=launch.env.get("PATH")) or launch.command[0]
         words = [str(Path(launch.dir, program) if "/" in program else program), *launch.command[1:]]
-        lines += ["ExecStart=", f"ExecStart={' '.join(map(_word, words))}", f"WorkingDirectory={_value(launch.dir)}"]
+        lines += ["ExecStart=", f"ExecStart={command_line(words)}", f"WorkingDirectory={_value(launch.dir)}"]
     return [*lines, f"User={_value(launch.user)}"] if launch.user else lines
 
 
-def _call(*command: str) -> str:
+def call(*command: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise Failure(f"{' '.join(command)} failed: {done.stderr.strip()}")
@@ -55,15 +64,16 @@ def _call(*command: str) -> str:
 
 class Unit(Manager):
     def _show(self, name: str) -> str:
-        return _call("systemctl", "show", "--value", "--property", name, "--", self.launch.unit).strip()
+        return call("systemctl", "show", "--value", "--property", name, "--", self.launch.unit).strip()
 
     def check(self) -> None:
-        if not Path("/run/systemd/system").is_dir():
+        if not runs():
             raise Refusal("systemd doesn't run on this node. Choose another bi100_service_manager.")
         if not re.fullmatch(r"\w[\w:.@-]*", self.launch.unit):
             raise Refusal(f"bi100_service_unit {self.launch.unit!r} is not a unit's name.")
         service_section(self.launch, self.folder)
         self._check_unit()
+        self._check_overrides()
 
     def _check_unit(self) -> None:
         super().check()
@@ -72,7 +82,7 @@ class Unit(Manager):
             raise Refusal(f"{fragment} is the site's own. Use bi100_service_manager=systemd_drop_in, or another name.")
 
     def owns(self, server: procs.Process) -> bool:
-        groups = Path(f"/proc/{server.pid}/cgroup").read_text()
+        groups = server.read("cgroup")
         return bool(re.search(rf"/{re.escape(self.launch.unit)}(/|$)", groups, re.M))
 
     def _install(self, section: list[str]) -> None:
@@ -82,22 +92,51 @@ class Unit(Manager):
             *("[Install]", "WantedBy=multi-user.target", ""),
         ]
         disk.save(UNITS / self.launch.unit, "\n".join(lines).encode(), 0o644)
-        _call("systemctl", "enable", "--", self.launch.unit)
+        self._drop_in(section)
+        call("systemctl", "enable", "--", self.launch.unit)
+
+    def _drop_in(self, section: list[str]) -> None:
+        """Without a section, remove it."""
+        folder = UNITS / f"{self.launch.unit}.d"
+        if section:
+            disk.save(folder / DROP_IN, "\n".join([HEADER, *section, ""]).encode(), 0o644)
+        gone = ["50-bi100.conf", *([] if section else [DROP_IN])]  # the first is its name in release 0.1
+        disk.write({str(folder / name): None for name in gone if (folder / name).exists()})
+
+    def _check_overrides(self) -> None:
+        for path in map(Path, self._show("DropInPaths").split()):
+            later = path.name > DROP_IN and path.exists()
+            if (
+                later
+                and self.launch.command
+                and re.search(r"^\s*ExecStart\s*=", path.read_text(errors="replace"), re.M)
+            ):
+                raise Refusal(f"{path} sets the server's command after our {DROP_IN}. Rename it to sort earlier.")
 
     def start(self) -> None:
         env_path = self.folder / "environment"  # only root reads it, unlike the unit
         disk.save(env_path, environment_file(self.marked().env).encode())
         self._install(service_section(self.launch, env_path))
-        _call("systemctl", "daemon-reload")
+        call("systemctl", "daemon-reload")
+        self._check_overrides()  # again, for one that systemd hadn't read yet
         subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
-        _call("systemctl", "start", "--no-block", "--", self.launch.unit)
+        call("systemctl", "start", "--no-block", "--", self.launch.unit)
 
     def stop(self, timeout: float) -> None:
-        if self._show("LoadState") == "loaded":
-            _call("systemctl", "stop", "--", self.launch.unit)
+        if self._show("LoadState") != "loaded":
+            return
+        patience = Path(f"/run/systemd/system/{self.launch.unit}.d/zz-bi100-stop.conf")
+        disk.save(patience, f"[Service]\nTimeoutStopSec={max(1, round(timeout * 1000))}ms\n".encode(), 0o644)
+        try:
+            call("systemctl", "daemon-reload")
+            call("systemctl", "stop", "--", self.launch.unit)
+        finally:
+            patience.unlink()
+            call("systemctl", "daemon-reload")
 
     def retire(self) -> None:
         subprocess.run(["systemctl", "disable", "--", self.launch.unit], capture_output=True)
+        self._drop_in([])
 
     def running(self) -> bool:
         if self._show("Job"):
@@ -112,7 +151,7 @@ class Unit(Manager):
         if self.launch.log:
             return super().log(position)
         since = f"--since=@{position}" if position else "--lines=200"
-        return _call("journalctl", "--output=cat", "--no-pager", since, f"--unit={self.launch.unit}")
+        return call("journalctl", "--output=cat", "--no-pager", since, f"--unit={self.launch.unit}")
 
 
 class DropIn(Unit):
@@ -124,14 +163,8 @@ class DropIn(Unit):
         if self.launch.command and not self.launch.found:
             Manager.check(self)
 
-    def _path(self) -> Path:
-        return UNITS / f"{self.launch.unit}.d" / "50-bi100.conf"
-
     def _install(self, section: list[str]) -> None:
-        if self.launch.found:
-            self.retire()
-        else:
-            disk.save(self._path(), "\n".join([HEADER, *section, ""]).encode(), 0o644)
+        self._drop_in([] if self.launch.found else section)
 
     def retire(self) -> None:
-        disk.write({str(self._path()): None})
+        self._drop_in([])
