@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterable, Mapping, Sequence
 
 from .._base import procs
 from .._base.errors import Failure
@@ -15,6 +15,7 @@ from .child import Deadlines
 from .records import Verdict
 from .verdicts import Runtime
 
+Event = Mapping[str, Any]
 _PASSING = ("not_tried", "unavailable")  # true of this run only, so never kept
 
 
@@ -58,42 +59,60 @@ class Probe:
         self.store.remove("trying")
 
     def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
-        """Run one check to its end, starting it again after each kernel that takes it down."""
+        """Run one check to its end, and keep its verdicts."""
+        events = self.follow(module, request, budget, keep=True)[-1]
+        return {
+            **{key: events[-1].get(key) for key in ("passed", "path", "reason")},
+            "kernels": of_kind("verdict", events),
+        }
+
+    def follow(self, module: str, request: Mapping[str, Any], budget: float, keep: bool) -> list[list[Event]]:
+        """The events of each attempt: a program is started again after each kernel that takes it down.
+
+        The last event is `done`. Such a kernel's verdict is always kept, and the others only with `keep`.
+        """
         deadline = time.monotonic() + budget
         lost: set[str] = set()
+        attempts = []
         while True:
             known = {name: each.fields for name, each in self.runtime.verdicts().items()}
             hung = [*request["hung"], *self.runtime.hung()]
             asked = {**request, "known": known, "hung": hung, "budget": max(0, deadline - time.monotonic())}
-            last, trying, verdicts = self._attempt(module, asked)
+            events, trying = self._attempt(module, asked, keep)
+            attempts.append(events)
+            last = events[-1]
             if last["event"] == "done":
-                return {**{key: last.get(key) for key in ("passed", "path", "reason")}, "kernels": verdicts}
+                return attempts
             if not trying or trying["fingerprint"] in lost:
-                return {
-                    "passed": False,
-                    "path": None,
-                    "reason": f"{last['event']}: {last['reason']}",
-                    "kernels": verdicts,
-                }
+                events.append({"event": "done", "passed": False, "reason": f"{last['event']}: {last['reason']}"})
+                return attempts
             lost.add(trying["fingerprint"])
             self.runtime.keep(Verdict({**trying, "verdict": last["event"], "reason": last["reason"]}))
             self.store.remove("trying")
             if last["event"] == "hung":
                 self.check_cards()
 
-    def _attempt(self, module: str, request: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:
-        """The child's last event, the kernel that it had begun and not finished, and its verdicts."""
+    def _attempt(self, module: str, request: Mapping[str, Any], keep: bool) -> tuple[list[Event], dict[str, Any]]:
+        """The child's events, and the kernel that it had begun and not finished."""
         trying: dict[str, Any] = {}
-        verdicts = []
+        events = []
         for event in self._events(["-m", module], request, self.deadlines):
-            fields = {key: value for key, value in event.items() if key not in ("event", "format")}
+            events.append(event)
+            fields = _fields(event)
             if event["event"] == "begin":
                 trying = fields
                 self.store.save("trying", {"boot_id": procs.boot_id(), "kernel": trying})
             elif event["event"] == "verdict":
                 trying = {}
-                verdicts.append(fields)
-                if fields["verdict"] not in _PASSING and fields != request["known"].get(fields["fingerprint"]):
+                if keep and fields["verdict"] not in _PASSING and fields != request["known"].get(fields["fingerprint"]):
                     self.runtime.keep(Verdict(fields))
                 self.store.remove("trying")
-        return event, trying, verdicts
+        return events, trying
+
+
+def _fields(event: Event) -> dict[str, Any]:
+    return {key: value for key, value in event.items() if key not in ("event", "format")}
+
+
+def of_kind(kind: str, events: Iterable[Event]) -> list[dict[str, Any]]:
+    return [_fields(event) for event in events if event["event"] == kind]

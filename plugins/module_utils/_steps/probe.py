@@ -9,11 +9,18 @@ from .._base.errors import Failure, Refusal
 from .._base.machine import Interpreter
 from .._base.settings import fill
 from .._probing.child import Deadlines
-from .._probing.probe import Probe
+from .._probing.probe import Probe, of_kind
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._serving.releases import Release
 from .._serving.service import describe
 from .node import Node
+
+BENCHMARK = "vllm.bi100_prefill.benchmark"
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings:
+    benchmark_budget: float
 
 
 @dataclass(frozen=True)
@@ -22,23 +29,20 @@ class Probing:
     card_script: str
 
 
-def probe(node: Node) -> ProbeRecord:
-    """Run every applied patch's check."""
-    settings, sent, store = node.settings.read(ProbeSettings), node.settings.read(Probing), node.store
+def _check_stopped(node: Node) -> None:
     process = (node.service.listener() or node.service.loader()) if node.launch.managed else None
     if process:
         raise Refusal(
             f"A probe could hang the cards of a serving node. Stop process {process.pid} ({describe(process)})."
         )
-    if node.unseen:
-        with node.service.peek(node.place.settings.load_timeout) as started:
-            node.inquiry.note(started, node.inquiry.starter)
-        node = replace(node)
-    shapes = node.shapes()
-    node.keep_answers()
+
+
+def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
+    """With the request of docs/engine-protocol.md."""
+    settings, sent, shapes = node.settings.read(ProbeSettings), node.settings.read(Probing), node.shapes()
     runner = Probe(
         node.place.machine,
-        store,
+        node.store,
         node.runtime,
         Interpreter(node.place.settings.python, node.service.manager.marked()),  # so that a stop ends a stray child
         Deadlines(settings.compile_timeout, settings.run_timeout),
@@ -46,9 +50,20 @@ def probe(node: Node) -> ProbeRecord:
         settings.card_timeout,
         node.facts.cards if node.facts else 0,
     )
-    model = asdict(shapes) if shapes else None
-    request = {"model": model, "hung": list(sent.hung), "risky": settings.probe_risky_kernels}
     runner.settle_reboot()
+    return runner, {"model": shapes and asdict(shapes), "hung": list(sent.hung), "risky": settings.probe_risky_kernels}
+
+
+def probe(node: Node) -> ProbeRecord:
+    """Run every applied patch's check."""
+    settings, store = node.settings.read(ProbeSettings), node.store
+    _check_stopped(node)
+    if node.unseen:
+        with node.service.peek(node.place.settings.load_timeout) as started:
+            node.inquiry.note(started, node.inquiry.starter)
+        node = replace(node)
+    runner, request = _runner(node)
+    node.keep_answers()
     if settings.probe_again:
         node.runtime.forget(node.runtime.verdicts())
     record = ProbeRecord(used=ProbeRecord.read(store).used)
@@ -61,7 +76,7 @@ def probe(node: Node) -> ProbeRecord:
             checks[name] = runner.run(module, request, settings.probe_budget)
             if not checks[name]["passed"]:
                 raise Failure(f"The check of {name} failed: {checks[name]['reason']}")
-        record = replace(record, key=node.probe_key(), checks=checks, shapes=model)
+        record = replace(record, key=node.probe_key(), checks=checks, shapes=request["model"])
     except Failure as failure:
         failure.details.update(checks=checks, hung=node.runtime.hung())
         raise
@@ -71,6 +86,25 @@ def probe(node: Node) -> ProbeRecord:
     if settings.probe_again or not node.call.locked:
         node.runtime.publish(node.launch.user)  # which else the rollout's start does
     return record
+
+
+def benchmark(node: Node) -> dict[str, Any]:
+    _check_stopped(node)
+    runner, request = _runner(node)
+    try:
+        runner.check_cards()
+        attempts = runner.follow(BENCHMARK, request, node.settings.read(BenchmarkSettings).benchmark_budget, keep=False)
+    except Failure as failure:
+        failure.details.update(hung=node.runtime.hung())
+        raise
+    done = attempts[-1][-1]
+    return {
+        "setup": next(iter(of_kind("setup", attempts[0])), {}),
+        "measurements": [each for events in attempts for each in of_kind("measurement", events)],
+        "verdicts": of_kind("verdict", attempts[-1]),
+        "choose": done.get("kernels", {}),
+        **{key: done[key] for key in ("passed", "reason")},
+    }
 
 
 def restore(node: Node, release: Release) -> None:

@@ -7,13 +7,15 @@ bi100_probe_risky_kernels: false
 # Forget all verdicts, `hung` ones too, and probe afresh. This restarts the nodes, so give it for one run only.
 bi100_probe_again: false
 
-# Overrides what is read from the model's `config.json` and the server's flags, for one rank. The keys are `heads`,
-# `kv_heads`, `head_size`, `dtype`, `block_size`, `kv_cache_dtype`, `sliding_window`, `max_batched_tokens` and
-# `max_model_len`.
+# Overrides the shapes that vLLM makes of the server's command, for one rank. The keys are `heads`, `kv_heads`,
+# `head_size`, `dtype`, `block_size`, `kv_cache_dtype`, `sliding_window`, `max_batched_tokens` and `max_model_len`.
 bi100_model: {}
 
 # Seconds after which no further kernel is tried.
 bi100_probe_budget: 120
+
+# Seconds that `benchmark.yml` shares out among the kernels. A slow one leaves out its largest shapes.
+bi100_benchmark_budget: 600
 
 # Seconds for importing the engine, and for compiling one kernel.
 bi100_compile_timeout: 300

@@ -16,13 +16,17 @@ argument_specs:
         type: dict
         default: {}
         description: >-
-          Overrides what is read from the model's C(config.json) and the server's flags, for one rank. The keys are C(heads),
+          Overrides the shapes that vLLM makes of the server's command, for one rank. The keys are C(heads),
           C(kv_heads), C(head_size), C(dtype), C(block_size), C(kv_cache_dtype), C(sliding_window), C(max_batched_tokens)
           and C(max_model_len).
       bi100_probe_budget:
         type: float
         default: 120
         description: Seconds after which no further kernel is tried.
+      bi100_benchmark_budget:
+        type: float
+        default: 600
+        description: Seconds that C(benchmark.yml) shares out among the kernels. A slow one leaves out its largest shapes.
       bi100_compile_timeout:
         type: float
         default: 300
