@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Callable, Mapping, Sequence
 
@@ -19,6 +19,7 @@ from .._serving.launch import Launch
 from .._serving.managers.manager import as_started
 
 KEPT = 8
+LOOPBACK, EVERYWHERE = "127.0.0.1", ("0.0.0.0", "::", "localhost", "127.0.0.1")
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,13 @@ class Inquiry:
             return known.invocation(launch.user)
         embedded = command.of_process(launch.server_command)
         return Invocation(embedded, launch.context()) if embedded else None
+
+    def located(self, answer: Answer, patch_env: Mapping[str, str]) -> Launch:
+        """The declared launch, at the port and the address that the answer gives."""
+        guess = None if self.direct or command.port(self.declared.command) else inputs.port_in(self.scripts)
+        launch = self.place.launch(patch_env, answer.port or guess)
+        unset = self.place.settings.service_address == LOOPBACK and self.place.shares_network()
+        return replace(launch, address=answer.host if unset and answer.host and answer.host not in EVERYWHERE else "")
 
     def note(self, process: Process, of: str) -> None:
         self.store.save("seen", vars(seen(process, of)))

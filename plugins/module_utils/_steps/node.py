@@ -20,7 +20,6 @@ from .._places.place import Place
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._probing.verdicts import Runtime
 from .._serving import inputs
-from .._serving.command import port
 from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
 from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
@@ -28,7 +27,6 @@ from .._serving.service import Running, Service
 from .._serving.settings import ServiceSettings, words
 from .inquiry import Carried, Inquiry, seen
 
-LOOPBACK, EVERYWHERE = "127.0.0.1", ("0.0.0.0", "::", "localhost", "127.0.0.1")
 DISPATCH = "prefill_dispatch"  # the patch that leaves evidence of the prefill path
 UNSETTLED = "unsettled"  # in place of a generation, where the files aren't those that were committed
 
@@ -165,12 +163,6 @@ class Node:
         same = self.invocation and self.invocation.words[1:] == live.words[1:]
         return self.facts if same else self._ask(live).facts
 
-    def _located(self, answer: Answer, patch_env: Mapping[str, str]) -> Launch:
-        guess = None if self.inquiry.direct or port(self.declared.command) else inputs.port_in(self.inquiry.scripts)
-        launch = self.place.launch(patch_env, answer.port or guess)
-        unset = self.place.settings.service_address == LOOPBACK and self.place.shares_network()
-        return replace(launch, address=answer.host if unset and answer.host and answer.host not in EVERYWHERE else "")
-
     @cached_property
     def launch(self) -> Launch:
         if self.release or self.pinned:
@@ -181,7 +173,9 @@ class Node:
         configs = (
             {path: self.answer.reads.get(path) for path in self.invocation.config_files()} if self.invocation else {}
         )
-        return replace(self._located(self.answer, self.patch_env()), files={**self.inquiry.script_hashes(), **configs})
+        return replace(
+            self.inquiry.located(self.answer, self.patch_env()), files={**self.inquiry.script_hashes(), **configs}
+        )
 
     @cached_property
     def present(self) -> Service:
@@ -191,7 +185,7 @@ class Node:
                 answer = self.invocation and self.inquiry.any_answer(self.invocation)
                 if not answer and self.invocation and self.invocation.config_files():
                     answer = self.answer
-                return self.place.service(self._located(answer or Answer(), {}))
+                return self.place.service(self.inquiry.located(answer or Answer(), {}))
         return self.place.service(self.declared)
 
     def not_restored(self) -> list[str]:
