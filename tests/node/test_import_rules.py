@@ -52,6 +52,11 @@ def test_a_package_imports_only_those_in_its_row(name):
     assert [(path, other) for path in ours for other in GRAPH[path] if package(other) not in allowed] == []
 
 
+def test_every_import_names_a_file():
+    """mypy lets a missing one pass, and Ansible finds out only when it packs the module."""
+    assert [(path, other) for path in PLUGINS.rglob("*.py") for other in imports(path) if not other.exists()] == []
+
+
 def test_there_is_no_cycle():
     left = set(GRAPH)
     while leaves := {path for path in left if not GRAPH[path] & left}:

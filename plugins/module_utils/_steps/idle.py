@@ -9,7 +9,7 @@ from .._balancers.base import DrainSettings, still_open
 from .._base.errors import Failure
 from .._serving import connections
 from .._serving.client import Client
-from .._serving.flags import Flags
+from .._serving.command import option
 from .node import Node
 
 _LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is an idle one
@@ -21,7 +21,7 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
     server, port, started = service.listener(), service.last_launch().port, time.monotonic()
     if not server:
         return None
-    client, inner = Client(service.address, port), Flags(server.command()).get("--port") or "8000"
+    client, inner = Client(service.address, port), option(server.command(), "--port") or "8000"
 
     def exchanges() -> set[connections.Exchange]:
         net = f"/proc/{server.pid}/net"  # in a container, the server's port may be published as another
