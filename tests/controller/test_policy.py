@@ -2,10 +2,13 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from ansible_collections.bi100.fleet.plugins.action import balancer
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import holder, policy, waves
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.floors import Floor
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
@@ -38,6 +41,16 @@ def through(host, steps, target="inventory", **last):
     for at, step in enumerate(steps, 1):
         host = host.after(step, target, {"balancer_before": {}, **(last if at == len(steps) else {})}, {})
     return host
+
+
+def read_balancer(host, schedule, serving):
+    """The action, with a stand-in for its module."""
+    given, action = {"bi100_haproxy_socket": "socket"}, object.__new__(balancer.ActionModule)
+    ledger = SimpleNamespace(schedule=lambda: schedule, save_serving=lambda *_: None)
+    vars(action).update(host=host.name, record=host, ledger=ledger, args={}, step="balancer")
+    action.settings = Settings(given.get, given, {})
+    action.call = lambda **_: {"balancer": vars(host.standing), "serving_servers": serving}
+    action.perform()
 
 
 def failed(steps, **last):
@@ -164,7 +177,7 @@ def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
     schedule = Schedule(waves=(("a", "b"),), floors=floors, seats=seats, serving=frozenset("abcd"))
     host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase)
     with pytest.raises(Failure, match="leave 1 nodes") if stops else nullcontext():
-        policy.check_floor(host, schedule, {"pool": list(serving), "another": ["d"]})
+        read_balancer(host, schedule, {"pool": list(serving), "another": ["d"]})
 
 
 @pytest.mark.parametrize(
@@ -195,7 +208,7 @@ def test_the_waves_honour_each_hosts_wishes_or_refuse():
 def test_after_a_run_the_balancer_must_show_the_node_as_it_stood(standing, complaint):
     host = replace(through(planned(), [*CYCLE, "progress done"]), stood=UP.states, standing=standing)
     with pytest.raises(Failure, match=complaint) if complaint else nullcontext():
-        policy.check_returned(host)
+        read_balancer(host, Schedule(), {})
 
 
 @pytest.mark.parametrize(
@@ -204,3 +217,9 @@ def test_after_a_run_the_balancer_must_show_the_node_as_it_stood(standing, compl
 )
 def test_a_lock_is_taken_only_from_a_process_that_is_seen_to_be_gone(differs, ended):
     assert holder.has_ended(replace(holder.this_run("r1"), **{"pid": 2**22 + 1, **differs})) == ended
+
+
+@pytest.mark.parametrize(("standing", "expected"), [(UP, True), (replace(UP, up=False), False)])
+def test_a_new_server_must_come_up_in_the_balancer_and_an_old_one_only_if_it_was(standing, expected):
+    host = through(planned(standing=standing), CHANGE)
+    assert (host.should_be_up, host.failing(Error("failure", "No.")).should_be_up) == (True, expected)

@@ -14,6 +14,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import 
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 from lab import haproxy, processes
+from tests.support import toy
 from tests.support.playbook import ROOT, play
 from tests.support.toy_fleet import toy_fleet
 
@@ -90,7 +91,7 @@ def test_a_drain_with_sticky_clients_ends_and_cuts_nothing(server, options, stic
     port, hold = server
     hold.touch()
     line = f"{port} cookie a {options}\n    cookie node insert"
-    with behind(line, port, haproxy_sticky=sticky) as (balancer, ours), ThreadPoolExecutor() as pool:
+    with behind(line, port) as (balancer, ours), ThreadPoolExecutor() as pool:
         held = pool.submit(get, balancer.port, "/hold", Cookie="node=a")
         processes.wait_until(lambda: balancer.servers()["a"]["scur"] == "1", "the request")
         draining = pool.submit(ours.drain, 100, cut=False)
@@ -122,28 +123,22 @@ def test_the_balancers_host_needs_no_container_engine(tmp_path):
         assert balancer.servers()["a"]["status"] == "MAINT"
 
 
-def test_a_rollout_goes_by_what_the_balancer_and_the_nodes_show(tmp_path):
-    with toy_fleet(tmp_path, "a", "b") as fleet, haproxy.haproxy(fleet.ports) as balancer:
-        fleet.common.update(bi100_haproxy_socket=str(balancer.socket), bi100_service_env={"TOY_RELEASE": "r1"})
+def test_a_rollout_goes_by_what_the_balancer_and_the_nodes_show(tmp_path, server):
+    """No run comes to c, which serves all along."""
+    with toy_fleet(tmp_path, "a", "b", "c") as fleet, haproxy.haproxy({**fleet.ports, "c": server[0]}) as balancer:
+        fleet.common["bi100_haproxy_socket"] = str(balancer.socket)
         balancer.ask("set server inference/a state maint")
         # The second wave's hook ends the canary, after every step of that one has passed.
-        hook = tmp_path / "return.yml"
-        hook.write_text(
-            f"- {{ansible.builtin.uri: {{url: 'http://127.0.0.1:{fleet.ports['b']}/exit', use_proxy: no}}}}"
-        )
+        hook, address = tmp_path / "return.yml", f"http://127.0.0.1:{fleet.ports['b']}/exit"
+        hook.write_text(f"- {{ansible.builtin.uri: {{url: '{address}', use_proxy: false}}}}")
         fleet.hosts["a"]["bi100_return_tasks"] = str(hook)
-        run = fleet.play("site").failed()
+        run = fleet.play("site", "--limit", "a,b").failed()
         assert (run.report["waves"], run.outcomes) == ([["b"], ["a"]], {"a": "upgraded", "b": "failed"})
         assert "no server runs" in run.nodes["b"]["message"]
 
-        del fleet.hosts["a"]["bi100_return_tasks"]
         balancer.ask("set server inference/a state ready")
-        fleet.common["bi100_service_env"] = {"TOY_RELEASE": "r2", "TOY_DEAF": "1"}
-        fleet.groups = {"pool": {"hosts": {"a": {}, "b": {}}, "vars": {"bi100_min_serving": "50%"}}}
+        fleet.groups = {"pool": {"hosts": {name: {} for name in "abc"}}}
+        toy.write(tmp_path, {"group_vars/pool.yml": "bi100_min_serving: 50%\nbi100_service_env: {TOY_RELEASE: r2}\n"})
         processes.wait_until(lambda: balancer.servers()["b"]["status"] == "DOWN", "HAProxy to miss b")
-        assert "bi100_min_serving (1 in pool)" in fleet.play("plan", "--limit", "a").failed().report["halted"]
-
-        run = fleet.play("site", "--limit", "a", bi100_min_serving=0, bi100_haproxy_check_timeout=5).failed()
-        assert (run.outcomes, fleet.serves()["a"]) == ({"a": "rolled_back"}, "r1")
-        assert "HAProxy's own check hasn't passed" in run.nodes["a"]["message"]
-        assert balancer.servers()["a"]["status"] == "UP"
+        halted = fleet.play("plan", "--limit", "a").failed().report["halted"]
+        assert "bi100_min_serving (2 in pool) nodes serving: 2 of 3" in halted

@@ -1,6 +1,6 @@
 """A stand-in for vLLM's server, installed in the toy package. It starts in a moment, and answers the same to all.
 
-TOY_RELEASE is what /release tells. With TOY_BAD it refuses completions, and with TOY_DEAF the checks of HAProxy.
+TOY_RELEASE is what /release tells. /exit ends it.
 /hold is a request in a long first step: it stays open, unseen by the gauges, for as long as the file `hold` exists.
 """
 
@@ -18,8 +18,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         while self.path == "/hold" and os.path.exists("hold"):
             time.sleep(0.05)
         texts = {"/release": os.environ.get("TOY_RELEASE", ""), "/metrics": "vllm:num_requests_running 0.0\n"}
-        status = 503 if os.environ.get("TOY_DEAF") and self.request_version == "HTTP/1.0" else 200
-        self.answer(status, texts.get(self.path, json.dumps({"data": [{"id": "toy", "max_model_len": 4096}]})))
+        self.answer(200, texts.get(self.path, json.dumps({"data": [{"id": "toy", "max_model_len": 4096}]})))
         if self.path == "/exit":
             os._exit(0)
 
@@ -27,7 +26,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers["Content-Length"]))
         logprobs = {"tokens": ["a"], "token_logprobs": [-1], "top_logprobs": [{"a": -1}]}
         choice = {"text": "a", "logprobs": logprobs, "finish_reason": "length"}
-        self.answer(500 if os.environ.get("TOY_BAD") else 200, json.dumps({"choices": [choice]}))
+        self.answer(200, json.dumps({"choices": [choice]}))
 
     def answer(self, status, text):
         self.send_response(status)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 import socket
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Dict
 
 from .._base.errors import Failure, Refusal
@@ -116,13 +118,13 @@ class HAProxy(Balancer):
         """
         states, deadline = self.admin_states(), time.monotonic() + timeout
         self.set({backend: "drain" for backend, state in states.items() if state == "ready"})
-        admitted = self._count("stot")
+        admitted, may_move = self._count("stot"), self.given.haproxy_sticky == "move" and not self._maint_cuts()
         while count := self._count("scur", "qcur"):
             if time.monotonic() >= deadline:
                 if not cut:
                     raise Failure(still_open(count, timeout))
                 break
-            if self.given.haproxy_sticky == "move" and self._count("stot") > admitted:
+            if may_move and self._count("stot") > admitted:
                 self.set(self.wanted(drained=True))
             time.sleep(0.1)
         self.set(self.wanted(drained=True))
@@ -132,6 +134,14 @@ class HAProxy(Balancer):
             raise Failure(still_open(count, timeout))
         for backend in states if count else ():
             self._ask(f"shutdown sessions server {backend}/{self.server}")
+
+    def _maint_cuts(self) -> bool:
+        """Only the configuration tells, and from a container or over TCP its files may be out of reach."""
+        for path in self._ask("show env HAPROXY_CFGFILES").partition("=")[2].split(";"):
+            with contextlib.suppress(OSError):
+                if re.search(rb"(?m)^[^#\n]*\bon-marked-down\s+shutdown-sessions", Path(path).read_bytes()):
+                    return True
+        return False
 
     def restore(self, states: States, should_be_up: bool) -> None:
         """A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed."""

@@ -72,7 +72,7 @@ def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]
 def write(report: Mapping[str, Any], folder: Path) -> Path:
     """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
     names = ["audit"] if report["audit"] else [report["run"], "latest"]
-    texts = {"json": json.dumps(report, indent=1), "html": document.render(report)}
+    texts = {"json": json.dumps(report), "html": document.render(report)}
     with Store(folder).locked():
         for suffix, text in texts.items():
             data = f"{text}\n".encode(errors="backslashreplace")

@@ -22,15 +22,15 @@ def _cell(value: object) -> str:
     return line if len(line) <= _WIDEST_CELL else f"{line[: _WIDEST_CELL - 3]}..."
 
 
-def _table(rows: Sequence[Mapping[str, object]]) -> list[str]:
+def table(rows: Sequence[Mapping[str, object]]) -> list[str]:
     header = [name for name in (rows[0] if rows else ()) if name not in _OPTIONAL or any(row[name] for row in rows)]
     cells = [header, *([_cell(row[name]) for name in header] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
 
 
-def _paragraphs(*paragraphs: Sequence[str]) -> str:
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+def paragraphs(*parts: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def _changes(node: NodeReport) -> str:
@@ -67,14 +67,14 @@ def plan(report: Mapping[str, Any]) -> str:
         for name, node in report["nodes"].items()
         for planned in [node.get("plan", {})]
     ]
-    return _paragraphs(_table(rows), _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))])
+    return paragraphs(table(rows), _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))])
 
 
 def _gate(nodes: Mapping[str, NodeReport]) -> list[str]:
     """Nodes on which a check passed share a row, with the first one's reason. The others share one by their reason."""
     found = [(name, *check) for name, node in nodes.items() for check in wording.gate(node)]
     alike = wording.grouped(found, lambda row: row[1:3] if row[2] == "passed" else row[1:]).values()
-    return _table(
+    return table(
         [
             {"CHECK": check, "OUTCOME": outcome, "NODES": some([row[0] for row in rows], 3), "WHY": why}
             for rows in alike
@@ -85,7 +85,7 @@ def _gate(nodes: Mapping[str, NodeReport]) -> list[str]:
 
 def _timers(nodes: Mapping[str, NodeReport]) -> list[str]:
     rows = ((name, *timer) for name, node in nodes.items() for timer in wording.timers(node))
-    return _table([dict(zip(("NODE", "TIMER", "CALLS", "TOTAL"), row, strict=True)) for row in rows])
+    return table([dict(zip(("NODE", "TIMER", "CALLS", "TOTAL"), row, strict=True)) for row in rows])
 
 
 def outcomes(report: Mapping[str, Any]) -> str:
@@ -106,7 +106,7 @@ def outcomes(report: Mapping[str, Any]) -> str:
     first = [_line(f"{each['node']}: {wording.gist(each['message'])}") for each in report["attention"]]
     halted = [_line(f"Halted: {report['halted']}")] if report["halted"] else []
     nodes = report["nodes"]
-    return _paragraphs(first + halted, _table(rows), _gate(nodes), _timers(nodes), [*map(_line, wording.notes(nodes))])
+    return paragraphs(first + halted, table(rows), _gate(nodes), _timers(nodes), [*map(_line, wording.notes(nodes))])
 
 
 def audit(report: Mapping[str, Any]) -> str:
@@ -123,4 +123,4 @@ def audit(report: Mapping[str, Any]) -> str:
         }
         for name, node in nodes.items()
     ]
-    return _paragraphs(found, _table(rows))
+    return paragraphs(found, table(rows))

@@ -19,8 +19,9 @@ bi100_haproxy_host: localhost
 # Seconds in which HAProxy's own check must pass a new server. Otherwise it is rolled back.
 bi100_haproxy_check_timeout: 120
 
-# What a drain does when sticky clients keep coming. `move` sends their next requests to other nodes. Choose `wait` if
-# the servers have `on-marked-down shutdown-sessions`, with which that would cut open requests.
+# What a drain does when sticky clients keep coming. `move` sends their next requests to other nodes. With `on-marked-
+# down shutdown-sessions` that would cut open requests, so it waits where it finds this option in HAProxy's
+# configuration. Choose `wait` if you use it and `bi100_haproxy_host` can't read that.
 bi100_haproxy_sticky: move
 
 # A task file that takes the node out of another balancer. It may run twice, and needs `bi100_return_tasks`.

@@ -32,7 +32,8 @@ argument_specs:
         default: move
         description: >-
           What a drain does when sticky clients keep coming. C(move) sends their next requests to other nodes.
-          Choose C(wait) if the servers have C(on-marked-down shutdown-sessions), with which that would cut open requests.
+          With C(on-marked-down shutdown-sessions) that would cut open requests, so it waits where it finds this option
+          in HAProxy's configuration. Choose C(wait) if you use it and C(bi100_haproxy_host) can't read that.
       bi100_drain_tasks:
         type: path
         description: A task file that takes the node out of another balancer. It may run twice, and needs C(bi100_return_tasks).
