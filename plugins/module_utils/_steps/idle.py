@@ -46,5 +46,5 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
 
 
 def _contained(pid: int) -> bool:
-    """The folder of a process that has just ended is gone."""
+    """Unlike readlink, realpath doesn't fail for a process that has just ended."""
     return os.path.realpath(f"/proc/{pid}/ns/net").rpartition("/")[2] != os.readlink("/proc/self/ns/net")

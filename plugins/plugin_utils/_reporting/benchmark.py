@@ -53,7 +53,7 @@ def table(document: Mapping[str, Any]) -> str:
     ]
     left_out = [f"{v['kernel']}: {v['verdict']} ({v['reason']})" for v in document["verdicts"] if v["verdict"] != "ok"]
     chosen = [f"For {work}, these verdicts choose {kernel}." for work, kernel in document["choose"].items()]
-    return tables._paragraphs([_title(document)], tables._table(rows), left_out, chosen)
+    return tables.paragraphs([_title(document)], tables.table(rows), left_out, chosen)
 
 
 def _rows(document: Mapping[str, Any]) -> Iterator[list[Html]]:
