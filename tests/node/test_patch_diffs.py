@@ -6,12 +6,13 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils._patching import capture, series
-from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Misfit, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._patching import capture, hunks, series
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import FileDiff, Hunk, Patch
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.diff import PatchDiff
 
-from tests.support.toy import Toy, contents, release, write
+from tests.support.toy import UTIL, Toy, contents, release, write
 
 
 def lines(name, count=30):
@@ -134,16 +135,100 @@ def test_hunks_may_move(diffs, compute):
             {LONG: OLD[LONG].replace(b"a_2 = 2", b"a_2 =  2")},
             r"long.py: .* hunk at line \d+ of the diff, and found none",
         ),
-        ({LONG: OLD[LONG] * 2}, "long.py: .* found 2, at lines 3, 33"),
+        ({LONG: lines("top", 10) + OLD[LONG] * 2}, "long.py: .* should be at line 3, and can be those at 13 or 43"),
         ({LONG: None}, "long.py: there is no such file"),
         ({"vllm/gone.py": b"mine = 1\n"}, "gone.py: the diff deletes it, but it has other contents"),
         ({"vllm/sub/new.py": b"mine = 1\n"}, "new.py: the diff creates it, but it is there"),
         ({"vllm/sub/moved.py": b"mine = 1\n"}, "moved.py: the diff moves vllm/moved.py onto it"),
     ],
 )
-def test_context_must_match_exactly_and_once(diffs, compute, files, message):
+def test_context_must_match_exactly_and_in_one_clear_place(diffs, compute, files, message):
     with pytest.raises(Refusal, match=message):
         compute(diffs["git diff"], {**OLD, **files})
+
+
+BODY = b"    a = 1\n    b = 2\n    c = 3\n%s    d = 4\n    e = 5\n    return e\n"
+TWIN = b"--- a/vllm/long.py\n+++ b/vllm/long.py\n@@ -9,6 +9,7 @@\n" + (BODY % b"+ seen()\n").replace(b"   ", b"    ")
+
+
+def twins(first=b"", second=b""):
+    return {LONG: b"def f():\n" + BODY % first + b"def g():\n" + BODY % second}
+
+
+def test_twin_is_neither_edited_nor_taken_for_the_change(compute):
+    diff, seen = TWIN.replace(b"+ seen", b"+    seen"), b"    seen()\n"
+    for first in (b"", seen):
+        assert compute(diff, twins(first))[1] == "applied"
+        assert compute(diff, twins(first, seen)) == (twins(first, seen), "satisfied")
+        assert compute(diff, twins(first))[0] == twins(first, seen)
+
+
+def test_stored_hunk_of_format_1_has_no_line_and_must_match_once():
+    diff = FileDiff(LONG, LONG, [Hunk(3, [" a\n", "+b\n"])])
+    assert [hunks.apply({LONG: old}, diff) for old in (b"x\na\n", b"x\na\nb\n")] == [{LONG: b"x\na\nb\n"}] * 2
+    with pytest.raises(Misfit, match="found 2, at lines 1, 2"):
+        hunks.apply({LONG: b"a\na\n"}, diff)
+
+
+def test_hunk_that_changed_only_blanks_which_an_editor_then_trimmed(compute):
+    diff = b"--- a/vllm/long.py\n+++ b/vllm/long.py\n@@ -1,3 +1,3 @@\n a\n-\n+\n b\n"
+    assert compute(diff, {LONG: b"a\n\nb\n"}) == ({LONG: b"a\n\nb\n"}, "satisfied")
+
+
+def test_removal_without_context_never_takes_a_twin(compute):
+    diff = b"--- a/vllm/long.py\n+++ b/vllm/long.py\n@@ -1 +0,0 @@\n-f()\n"
+    assert compute(diff, {LONG: b"f()\ng()\nf()\n"}) == ({LONG: b"g()\nf()\n"}, "applied")
+    with pytest.raises(Refusal, match="no context to tell"):
+        compute(diff, {LONG: b"g()\nf()\n"})
+
+
+def test_hunk_that_needs_fuzz_shows_the_nearest_place(diffs, compute):
+    nearest = "nearest place starts at line 3. At line 8 the file has `a_7 = 70`, and the diff expects `a_7 = 7`"
+    with pytest.raises(Refusal, match=nearest):
+        compute(diffs["git diff"], {**OLD, LONG: OLD[LONG].replace(b"a_7 = 7", b"a_7 = 70")})
+
+
+def test_series_from_a_whole_repository_applies_and_names_what_it_leaves_out(tmp_path):
+    toy, warnings = Toy(tmp_path / "node", OLD), []
+    beside = ["tests/vllm/a.py", *(f"examples/{n}.py" for n in range(4)), "requirements/a.txt", "csrc/k.cu", "setup.py"]
+    write(tmp_path / "a", OLD)
+    write(tmp_path / "b", {**OLD, UTIL: "NEW = 1\n", **dict.fromkeys(beside, "x = 1\n"), "docs/a.png": b"\0\1"})
+    script = f"""{STAGED}; cp -r ../b/* .; chmod +x vllm/long.py; ln -s a.png docs/link; git add -A
+        {GIT} commit -qm New; echo more >> setup.py; {GIT} commit -qam Setup
+        {GIT} format-patch -q -2 --cover-letter -o {toy.patches}"""
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    before = toy.contents()
+    assert toy.apply() == {"0001-New": "applied"}
+    assert toy.contents() == {**before, UTIL: b"NEW = 1\n"}
+    assert toy.patcher.plan(toy.selection()).notes() == [
+        "0001-New: Left out of the diff: 4 files in examples/, csrc/k.cu, docs/a.png, docs/link, requirements/a.txt, "
+        "setup.py, tests/vllm/a.py, the mode of vllm/long.py. Nothing is compiled on a node."
+    ]
+    catalog.available([toy.patches], warnings.append)
+    assert [each.rpartition("/")[2] for each in warnings] == [
+        "0000-cover-letter.patch is left out: it is a cover letter.",
+        "0002-Setup.patch is left out: it changes no installed file.",
+    ]
+
+
+@pytest.mark.parametrize("path", ["a.py", "attention/a.py"])
+@pytest.mark.parametrize("said", ["series", "patch.yml"])
+def test_diff_made_inside_the_package_applies_once_the_site_names_the_folder(tmp_path, path, said):
+    toy = Toy(tmp_path, {**OLD, f"vllm/{path}": b"A = 1\n"})
+    diff, folder = (
+        f"--- before/{path}\n+++ after/{path}\n@@ -1 +1 @@\n-A = 1\n+A = 2\n",
+        "package: vllm\ndiff: a.diff\n",
+    )
+    toy.add("other")
+    if said == "series":
+        write(toy.patches, {"fix.patch": diff})
+        assert "`NAME -d vllm`" in toy.refusal()
+        write(toy.patches, {"series": "fix.patch -d vllm\n"})
+    else:
+        write(toy.patches / "fix", {"a.diff": diff, "patch.yml": folder})
+        assert "as `diff_directory: vllm`" in toy.refusal()
+        write(toy.patches / "fix", {"patch.yml": f"{folder}diff_directory: vllm\n"})
+    assert toy.apply()["fix"] == "applied" and toy.read(f"vllm/{path}") == b"A = 2\n"
 
 
 def test_git_adds_an_executable_and_an_empty_file(tmp_path):
@@ -192,6 +277,7 @@ def test_random_changes_survive_diff_and_capture(compute, tmp_path):
         try:
             assert compute(diff, {path: old}) == ({path: new}, "applied")
             applied += 1
+            assert compute(diff, {path: new}) == ({path: new}, "satisfied")
         except Refusal as refusal:
-            assert "at lines" in str(refusal)
-    assert applied > 60
+            assert "can be those at" in str(refusal)
+    assert applied > 90

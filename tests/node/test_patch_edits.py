@@ -44,6 +44,25 @@ EDITS = {
         '"""Doc."""\nfrom __future__ import annotations\nimport y\n',
         '"""Doc."""\nfrom __future__ import annotations\nimport x\nimport y\n',
     ),
+    "prepend what ends the function too": (
+        "in: f, prepend: return None",
+        "def f():\n  a = 1\n  return None\n",
+        "def f():\n  return None\n  a = 1\n  return None\n",
+    ),
+    "prepend what comes too late": ("prepend: a = 1", "f(a)\na = 1\n", "a = 1\nf(a)\na = 1\n"),
+    "append a call that comes earlier too": ("append: sync()", "sync()\nf()\n", "sync()\nf()\nsync()\n"),
+    "append what has changed since": ("append: b = a", "b = a\na = 2\n", "b = a\na = 2\nb = a\n"),
+    "before, with a reading that is old": (
+        "calls: g, before: t = c()",
+        "t = c()\nf()\ng()\n",
+        "t = c()\nf()\nt = c()\ng()\n",
+    ),
+    "after, with a call further down": ("calls: f, after: s()", "f()\ng()\ns()\n", "f()\ns()\ng()\ns()\n"),
+    "first inside, with a way out between": (
+        "statement: 'while c:', first_inside: x.y = 0",
+        "while c:\n  if d: break\n  x.y = 0\n",
+        "while c:\n  x.y = 0\n  if d: break\n  x.y = 0\n",
+    ),
     "prepend to an empty file": ("prepend: import x", "", "import x\n"),
     "prepend to a method under an if": (
         "in: A.f, prepend: x()",
@@ -92,6 +111,9 @@ def test_edit_is_applied_and_then_satisfied(compute, name, newline):
     ("edit", "source"),
     [
         ("calls: f, after: a = g('x')", 'f()\nh()\na = g(\n    "x",  # by hand\n)\n'),
+        ("prepend: import b", "import a\nx = 1\nimport b\n"),
+        ("append: import b", "import b\nb.f()\n"),
+        ("append: register(f)", "def f(): 0\nregister(f)\ndef g(): f()\n"),
         ("calls: f, wrap: t()", "with u(), t():\n  if c:\n    f()\n"),
         ("in: f, add_parameter: b=1", "def f(*, b=2): 0\n"),
         ("in: f, allow_parameters: [a, b]", "def f(a): 0\n"),
@@ -109,6 +131,18 @@ def test_edit_that_is_needless_is_satisfied(compute, edit, source):
 
 def test_code_that_a_later_statement_undoes_does_not_satisfy(compute):
     assert compute("calls: f, after: a = 1", "f()\na = 1\na = 2\n") == ("f()\na = 1\na = 1\na = 2\n", "applied")
+
+
+def test_edits_that_meet_at_one_place_see_their_own_result(compute):
+    edits = [{"file": FILE, "calls": "f", "after": code} for code in ("a()", "b()")]
+    assert compute("", "f()\n", edits=edits) == ("f()\nb()\na()\n", "applied")
+    assert compute("", "f()\nb()\na()\n", edits=edits) == ("f()\nb()\na()\n", "satisfied")
+
+
+def test_stored_edit_of_format_1_gives_the_bytes_that_it_gave_then():
+    edit = {"place": {"file": FILE}, "action": "prepend", "code": "s()"}
+    patch = Patch.load({"name": "p", "family": "site", "package": "vllm", "distribution": "vllm", "edits": [edit]})
+    assert series.compute({FILE: b"f()\ns()\n"}, [patch], "1.0")[0] == {FILE: b"f()\ns()\n"}
 
 
 def test_conditions_of_the_whole_patch(compute):

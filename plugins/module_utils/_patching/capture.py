@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import difflib
+import re
 from fnmatch import fnmatch
 from typing import Any, Iterator, Mapping, Sequence
 
@@ -156,8 +157,9 @@ def unified(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
         starts = [at for at, line in enumerate(body) if line.startswith(b"@@")]
         spans = zip(starts, [*starts[1:], len(body)])
         found = [Hunk(0, [line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans]
+        placed = [each._replace(start=int(re.findall(rb"\d+", body[at])[0])) for each, at in zip(found, starts)]
         try:
-            if hunks.apply({path: old}, FileDiff(path, path, found)) == {path: new}:
+            if all(hunks.apply({path: old}, FileDiff(path, path, each)) == {path: new} for each in (found, placed)):
                 break
         except Misfit:
             pass

@@ -9,12 +9,13 @@ from typing import Any, Sequence, TypeVar
 
 from .._base.errors import Misfit
 from . import syntax
+from .effects import Rules
 from .records import Edit, Place
 
 T = TypeVar("T")
 
 
-def apply(source: bytes, edit: Edit) -> bytes:
+def apply(source: bytes, edit: Edit, rules: Rules) -> bytes:
     """The edited file, or the same bytes if it has the change already. Raises Misfit."""
     bom = codecs.BOM_UTF8 if source.startswith(codecs.BOM_UTF8) else b""
     source = source[len(bom) :]
@@ -24,8 +25,8 @@ def apply(source: bytes, edit: Edit) -> bytes:
         return bom + _append_to_file(source, edit.code)
     scope = _scope(source, edit.place)
     if edit.place.kind:
-        return bom + _edit_statement(source, scope, edit)
-    return bom + _SCOPE_ACTIONS[edit.action](source, scope, edit)
+        return bom + _edit_statement(source, scope, edit, rules)
+    return bom + _SCOPE_ACTIONS[edit.action](source, scope, edit, rules)
 
 
 def exists(source: bytes | None, place: Place) -> bool:
@@ -148,13 +149,13 @@ def _after(source: bytes, block: list[Any], statement: Any, code: str) -> bytes:
     return _put(source, last.end_lineno + 1, last.end_lineno + 1, code, _indent(source, first, last))
 
 
-def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
+def _edit_statement(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
     matches = syntax.statements(source, scope, edit.place)
     if edit.action == "replace":
         blocks = [found.block for found in matches] or syntax.blocks(scope)
         replacement = {ast.dump(statement) for statement in syntax.parse(edit.code.encode()).body}
         if all(ast.dump(found.statement) in replacement for found in matches) and any(
-            syntax.holds(block, edit.code) for block in blocks
+            any(syntax.rows(block, edit.code)) for block in blocks
         ):
             return source
     if edit.action == "wrap" and edit.place.every and matches:
@@ -167,19 +168,20 @@ def _edit_statement(source: bytes, scope: Any, edit: Edit) -> bytes:
         if not hasattr(statement, "body"):
             raise Misfit(f"{edit.place} opens no block")
         body = statement.body
-        return source if syntax.holds(body, edit.code) else _before(source, body, body[0], edit.code)
+        return source if rules.has(body, edit.code, 0) else _before(source, body, body[0], edit.code)
     if edit.action == "wrap":
         return _wrap(source, found, edit.code)
     if edit.action == "replace":
         lines = syntax.first_line(statement), statement.end_lineno + 1
         return _put(source, *lines, edit.code, _indent(source, statement))
-    at = found.block.index(statement)
+    at, (first, last) = found.block.index(statement), map(found.block.index, _joined(found.block, statement))
     if edit.action == "before":
-        done = syntax.holds(found.block[:at], edit.code)
+        done = rules.has(found.block, edit.code, first, slice(at))
         return source if done else _before(source, found.block, statement, edit.code)
     # With `last`, the code that an earlier hand put here may itself be the match.
     start = max(0, at + 1 - len(syntax.parse(edit.code.encode()).body)) if edit.place.last else at + 1
-    return source if syntax.holds(found.block[start:], edit.code) else _after(source, found.block, statement, edit.code)
+    done = rules.has(found.block, edit.code, last + 1, slice(start, None))
+    return source if done else _after(source, found.block, statement, edit.code)
 
 
 def _wrap(source: bytes, found: syntax.Found, expression: str) -> bytes:
@@ -195,8 +197,8 @@ def _wrap(source: bytes, found: syntax.Found, expression: str) -> bytes:
     return _splice(source, start, stop, [indent + header.encode() + newline(source), *body])
 
 
-def _append(source: bytes, scope: Any, edit: Edit) -> bytes:
-    if syntax.holds(scope.body, edit.code):
+def _append(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
+    if rules.has(scope.body, edit.code, len(scope.body)):
         return source
     if isinstance(scope, ast.Module):
         return _append_to_file(source, edit.code)
@@ -208,15 +210,15 @@ def _append_to_file(source: bytes, code: str) -> bytes:
     return _put(source, end, end, code, b"")
 
 
-def _prepend(source: bytes, scope: Any, edit: Edit) -> bytes:
-    if syntax.holds(scope.body, edit.code):
+def _prepend(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
+    if rules.has(scope.body, edit.code, 0):
         return source
     body = scope.body[ast.get_docstring(scope) is not None :]
     body = [statement for statement in body if getattr(statement, "module", None) != "__future__"]
-    return _before(source, scope.body, body[0], edit.code) if body else _append(source, scope, edit)
+    return _before(source, scope.body, body[0], edit.code) if body else _append(source, scope, edit, rules)
 
 
-def _add_parameter(source: bytes, function: Any, edit: Edit) -> bytes:
+def _add_parameter(source: bytes, function: Any, edit: Edit, rules: Rules) -> bytes:
     have = syntax.parameters(function)
     new = edit.code.strip().encode()
     if syntax.parameters(syntax.parse(b"def f(%s): pass" % new).body[0])[0].arg in [arg.arg for arg in have]:
@@ -251,7 +253,7 @@ def _closing_bracket(source: bytes, function: Any) -> int:
     raise Misfit(f"the parameters of {function.name} have no end")
 
 
-def _allow_parameters(source: bytes, function: Any, edit: Edit) -> bytes:
+def _allow_parameters(source: bytes, function: Any, edit: Edit, rules: Rules) -> bytes:
     for arg in syntax.parameters(function):
         if arg.arg not in edit.code.split():
             raise Misfit(f"{edit.place.scope} has an unknown parameter `{arg.arg}`")

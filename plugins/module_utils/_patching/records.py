@@ -8,6 +8,10 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
 ENGINE = "engine"  # the family of a wheel, which is laid down like a patch, before all others
 SITE = "site"
+IF_INSIDE = (
+    "If the diff was made inside a package, name that folder: as `NAME -d vllm` in a series file, or as "
+    "`diff_directory: vllm` in a patch.yml."
+)
 
 Contents = Dict[str, Optional[bytes]]  # by path; None where there is no such file
 
@@ -67,6 +71,7 @@ class Hunk(NamedTuple):
 
     line: int
     lines: list[str]
+    start: int | None = None  # the old file's line that `@@` names; unknown in what the first release stored
 
 
 class FileDiff(NamedTuple):
@@ -99,6 +104,7 @@ class Patch:
     stamp: str = ""
     check: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    rules: int = 1  # for what counts as an edit that is there already. A stored patch keeps its own, and so its result.
     wheel: str = ""  # the hash of a wheel that replaces the installed release
     source: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 

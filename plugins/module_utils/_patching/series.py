@@ -8,7 +8,10 @@ from typing import Any, Iterable, Mapping, Sequence
 
 from .._base.errors import Misfit, Refusal
 from . import edits, hunks, syntax, versions
-from .records import ENGINE, SITE, Contents, Edit, Note, Patch, Place
+from .effects import Rules
+from .records import ENGINE, IF_INSIDE, SITE, Contents, Edit, Note, Patch, Place
+
+_INSERTING = ("before", "after", "first_inside", "prepend", "append")
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,9 @@ def _way_out(patch: Patch, unusable: bool = False) -> str:
         return "Run patch.yml, which replaces the node's whole set."
     if not patch.origin:
         return "Set bi100_patches without it and those that require it, or put an adapted copy in bi100_patch_dirs."
-    if not unusable:
-        remedy = f"Adapt {patch.origin}"
-    elif patch.origin.endswith("/patch.yml"):
-        remedy = f"Set `optional: true` in {patch.origin}"
-    else:
-        remedy = f"If {patch.origin} was made inside a package, say so in a series file, as `NAME -d vllm`"
+    if unusable and not patch.origin.endswith("/patch.yml"):  # a diff, for a package that isn't there
+        return f"{IF_INSIDE} Or give this node a bi100_patch_dirs without {patch.origin}."
+    remedy = f"Set `optional: true` in {patch.origin}" if unusable else f"Adapt {patch.origin}"
     return f"{remedy}, or give this node a bi100_patch_dirs without it."
 
 
@@ -84,7 +84,7 @@ def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tupl
         if not skipped:
             _add(patch, tree, ahead)
             added = dict(tree)
-            _edit(patch, tree, version)
+            _edit(patch, tree, version, patches)
             for path in sorted(path for path in patch.edited_paths() if tree[path] != added[path]):
                 history.setdefault(path, []).append((patch, tree[path]))
         changed = tree != before or any(ahead[path] != originals[path] for path in overlays.get(patch.name, ()))
@@ -151,7 +151,7 @@ def _add(patch: Patch, tree: Contents, ahead: Contents) -> None:
             tree[addition.dest] = addition.data
 
 
-def _edit(patch: Patch, tree: Contents, version: str) -> None:
+def _edit(patch: Patch, tree: Contents, version: str, patches: Sequence[Patch]) -> None:
     for diff in patch.diffs:
         try:
             tree.update(hunks.apply(tree, diff))
@@ -164,8 +164,9 @@ def _edit(patch: Patch, tree: Contents, version: str) -> None:
         source = tree[path]
         if source is None:
             raise _misfit(patch, path, "there is no such file")
+        inserted = [e.code for each in patches for e in each.edits if e.place.file == path and e.action in _INSERTING]
         try:
-            tree[path] = edits.apply(source, edit)
+            tree[path] = edits.apply(source, edit, Rules(patch.rules, inserted))
         except Misfit as misfit:
             raise _misfit(patch, path, misfit) from None
 

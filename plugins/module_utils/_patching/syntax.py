@@ -152,8 +152,8 @@ def string_lines(node: ast.AST) -> set[int]:
     return {line for each in strings for line in range(each.lineno + 1, (each.end_lineno or 0) + 1)}
 
 
-def holds(block: list[Any], code: str) -> bool:
-    """Whether the block has the code's statements in a row, with nothing after them that undoes their assignments."""
+def rows(block: list[Any], code: str) -> Iterator[tuple[int, int]]:
+    """Where the block has the code's statements in a row, with nothing after them that undoes their assignments."""
     wanted = parse(code.encode()).body
     names = {name for statement in wanted for name in assigned(statement)}
     for start in range(len(block) - len(wanted) + 1 if wanted else 0):
@@ -161,6 +161,5 @@ def holds(block: list[Any], code: str) -> bool:
         if all(type(have) is type(want) and ast.dump(have) == ast.dump(want) for have, want in pairs):
             rest = block[start + len(wanted) :]
             later = [*rest, *(found.statement for statement in rest for found in _walk(statement))]
-            if not any(names & assigned(statement) for statement in later):
-                return True
-    return False
+            if all(ast.dump(each) in map(ast.dump, wanted) for each in later if names & assigned(each)):
+                yield start, start + len(wanted)

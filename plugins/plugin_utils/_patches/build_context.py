@@ -43,7 +43,10 @@ def files(
     uploads = {patch["wheel"]: f"{STATE}/{_WHEEL}" for patch in selection["patches"] if patch.get("wheel")}
     # Only what decides which install is imported: the rest may be secret.
     env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
-    patches = [{**patch, "origin": patch["name"]} if "origin" in patch else patch for patch in selection["patches"]]
+    patches = [
+        {**patch, "origin": f"{patch['name']}/patch.yml"} if "origin" in patch else patch
+        for patch in selection["patches"]
+    ]
     request = {
         "selection": {
             "patches": patches,

@@ -15,11 +15,13 @@ from . import pointers
 
 MAX_BYTES = 64 << 20
 
-_HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _EPOCH = re.compile(r"19(70-01-01|69-12-31) ")  # the time that `diff -N` gives a file that isn't there
 _LITTER = re.compile(r"(__pycache__|\.pyc|\.orig|\.rej|~|: \.git|: \.pc)( differ)?$")
 _QUOTED = r'"(?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"'
 _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
+_COVER_LETTER = re.compile(r"^Subject: \[[^]]*\b0+/\d+\]", re.M)
+_BINARY = "a binary file. Put it in a patch folder, under `files`."
 _MODE = re.compile(r"(old|new|new file|deleted file) mode (\d+)$")
 
 
@@ -34,10 +36,16 @@ class Section:
     deleted: bool = False
     move: str = ""  # rename or copy
     executable: bool = False
+    new_mode: bool = False
     hunks: list[Hunk] = field(default_factory=list)
+    unusable: Refusal | None = None  # why a patch can't hold it, which matters only inside the package
+
+    def changes_contents(self) -> bool:
+        return bool(self.hunks or self.move or self.created or self.deleted or self.unusable)
 
 
 def read(path: Path) -> list[Section]:
+    """Only a cover letter has none."""
     pointers.check(path)
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
@@ -68,46 +76,55 @@ class _Reader:
             elif self.at_names():
                 found.append(self.body(Section(self.at + 1)))
             else:
-                self.skip_prose()
-        if not found:
+                found += self.prose()
+        if not found and not _COVER_LETTER.search("".join(self.lines[:100])):
             raise self.error("found no unified diff. Write it with `git diff` or `diff -ruN`, as UTF-8.", 1)
         return found
 
-    def skip_prose(self) -> None:
-        line = self.peek()
+    def prose(self) -> list[Section]:
+        """Pass a line, which may be what `diff` says of a file that it can't show."""
+        line, found = self.peek(), []
         if re.match(r"@@+ -\d", line):
             raise self.error("a hunk that follows neither a file's `---` and `+++` lines nor another hunk.")
-        if re.match(r"Only in .+: ", line) and not _LITTER.search(line):
-            raise self.error(f"`{line}`: the diff leaves that file out. Write it with `diff -ruN`.")
-        if re.fullmatch(r"GIT binary patch|Binary files .* differ", line) and not _LITTER.search(line):
-            raise self.error("a binary file. Put it in a patch folder, under `files`.")
+        if only := re.fullmatch(r"Only in (.+): (.+)", line):
+            name = self.name(f"{only[1]}/{only[2]}")
+            cause = self.error(f"`{line}`: the diff leaves that file out. Write it with `diff -ruN`.")
+            found = [Section(self.at + 1, name, name, unusable=cause)]
+        elif binary := re.fullmatch(r"Binary files (.+) and (.+) differ", line):
+            old, new = (self.name(name) for name in binary.groups())
+            found = [Section(self.at + 1, old, new, unusable=self.error(_BINARY))]
         self.at += 1
+        return [] if _LITTER.search(line) else found
 
     def git_section(self) -> Section:
         section = Section(self.at + 1)
         names = self.peek()[len("diff --git ") :]
         self.at += 1
-        moved = {}
+        moved, moded = {}, False
         while re.match(r"(old|new|deleted|rename|copy|index|(dis)?similarity) ", self.peek()):
             if move := _MOVE.match(self.peek()):
                 section.move, moved[move[2]] = move[1], self.name(move[3])
             elif mode := _MODE.match(self.peek()):
                 if not mode[2].startswith("100"):
-                    raise self.error("a link or a submodule, which a patch can't hold.")
+                    section.unusable = self.error("a link or a submodule, which a patch can't hold.")
+                section.new_mode |= mode[1] == "new"
                 section.created |= mode[1] == "new file"
                 section.deleted |= mode[1] == "deleted file"
-                section.executable = mode[2] == "100755"
+                section.executable, moded = mode[2] == "100755", True
             self.at += 1
         if self.at_names():
             return self.body(section)
-        if re.match("GIT binary patch|Binary files ", self.peek()) or self.peek().startswith("@@"):
-            self.skip_prose()
+        if self.peek().startswith("@@"):
+            self.prose()
+        if re.match("GIT binary patch|Binary files ", self.peek()):
+            section.unusable = self.error(_BINARY)
+            self.at += 1
         if section.move and len(moved) == 2:
             section.old, section.new = f"a/{moved['from']}", f"b/{moved['to']}"
-        elif section.created or section.deleted:  # an empty file, whose two names are equally long
+        elif section.unusable or moded:  # its two names are equally long
             section.old = section.new = self.name(names[len(names) // 2 + 1 :])
         else:
-            raise self.error("no change to this file's contents follows. A patch keeps a file's mode.", section.line)
+            raise self.error("no change to this file follows.", section.line)
         return section
 
     def name(self, text: str) -> str:
@@ -137,14 +154,19 @@ class _Reader:
             if all(line[0] == "+" for line in hunk.lines) and (
                 len(section.hunks) > 1 or not self.lines[hunk.line - 1].startswith("@@ -0,")
             ):
-                raise self.error("the hunk has no context to be found by. Write the diff without -U0.", hunk.line)
+                section.unusable = self.error(
+                    "the hunk has no context to be found by. Write the diff without -U0.", hunk.line
+                )
+        if section.hunks[0].start == 0 and pointers.is_one(section.hunks[0].lines[0][1:].encode("latin-1")):
+            section.unusable = self.error(f"a pointer to {_BINARY}", section.line)
         return section
 
     def hunk(self) -> Hunk:
         header = _HUNK.match(self.peek())
         if not header:
             raise self.error("expected a hunk, which starts like `@@ -12,7 +12,8 @@`.")
-        hunk, (old, new) = Hunk(self.at + 1, []), (int(count or 1) for count in header.groups())
+        start, old, new = (int(count or 1) for count in header.groups())
+        hunk = Hunk(self.at + 1, [], start)
         self.at += 1
         while old or new:
             line = "".join(self.lines[self.at : self.at + 1])

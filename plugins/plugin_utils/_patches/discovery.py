@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Union
 
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import SITE
 from .._inputs.yaml_file import unknown
-from .diff import PatchDiff
+from .diff import DIRECTORY, Options, PatchDiff
 from .folder import PatchFolder
 
 AnyPatch = Union[PatchFolder, PatchDiff]  # noqa: UP007 (the node tests load this file on Python 3.8)
@@ -32,13 +33,20 @@ def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], N
         if any(path == each or path in each.parents for each in listed):
             continue
         if path.is_dir() or (path.suffix.lower() in _DIFFS and not series):
-            listed[path] = None
+            listed[path] = Options()
         elif series and path.suffix.lower() in _DIFFS:
             if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
                 warn(f"{path} is left out, because {series} doesn't list it.")
         elif path.suffix.lower() in (".yml", ".yaml", ".py") or {*_DIFFS} & {*path.suffixes}:
             warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
-    return [_folder(path) if path.is_dir() else PatchDiff(path, distributions, strip) for path, strip in listed.items()]
+    patches: list[AnyPatch] = []
+    for path, options in listed.items():
+        patch = _folder(path) if path.is_dir() else PatchDiff(path, distributions, options)
+        if isinstance(patch, PatchDiff) and not patch.diffs:
+            warn(f"{path} is left out: {'it changes no installed file' if patch.left_out else 'it is a cover letter'}.")
+        else:
+            patches.append(patch)
+    return patches
 
 
 def _folder(path: Path) -> PatchFolder:
@@ -49,13 +57,13 @@ def _folder(path: Path) -> PatchFolder:
     return PatchFolder(path, SITE)
 
 
-def _series(path: Path) -> Iterator[tuple[Path, int | None]]:
-    """As quilt's: on each line a patch and perhaps its `-pN`, and comments after `#`."""
+def _series(path: Path) -> Iterator[tuple[Path, Options]]:
+    """As quilt's: on each line a patch and perhaps its `-pN` and `-d FOLDER`, and comments after `#`."""
     if path.stat().st_size > MAX_SERIES_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_SERIES_BYTES >> 20} MiB.")
     seen = set()
     for number, line in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
-        name, *options = re.split(r"\s+(?=-\w+(?:\s|$))", re.sub(r"(^|\s)#.*", "", line).strip())
+        name, *options = re.split(r"\s+(?=-\w+(?:\s|$)|--directory\b)", re.sub(r"(^|\s)#.*", "", line).strip())
         if not name:
             continue
         if "\ufffd" in name or "\0" in name:
@@ -66,7 +74,13 @@ def _series(path: Path) -> Iterator[tuple[Path, int | None]]:
             raise Refusal(f"{path}:{number}: {unknown('patch', name[:255], known)}")
         if patch in seen:
             raise Refusal(f"{path}:{number}: `{name}` is listed twice.")
-        if options and not re.fullmatch(r"-p[0-9]{1,2}", " ".join(options)):
-            raise Refusal(f"{path}:{number}: the only option is -pN, not `{' '.join(options)}`.")
         seen.add(patch)
-        yield patch, int(options[0][2:]) if options else None
+        given = Options()
+        for option in options:
+            if re.fullmatch(r"-p[0-9]{1,2}", option):
+                given = replace(given, strip=int(option[2:]))
+            elif folder := re.fullmatch(rf"(?:-d\s*|--directory[=\s]\s*)({DIRECTORY})", option):
+                given = replace(given, directory=folder[1])
+            else:
+                raise Refusal(f"{path}:{number}: the options are -pN and -d with a package's folder, not `{option}`.")
+        yield patch, given

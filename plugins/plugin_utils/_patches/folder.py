@@ -12,7 +12,7 @@ from typing import Any
 from ...module_utils._base.errors import Misfit, Refusal
 from ...module_utils._patching import syntax, versions
 from ...module_utils._patching.faults import FEATURES
-from ...module_utils._patching.records import SITE, is_inside
+from ...module_utils._patching.records import IF_INSIDE, SITE, is_inside
 from .._inputs import templates, yaml_file
 from .._inputs.yaml_file import Value, unknown
 from . import diff, pointers
@@ -22,20 +22,9 @@ MAX_BYTES = 64 << 20
 MAX_FILES = 10_000
 
 _KEYS = (
-    *("format", "description", "family", "package", "distribution", "versions", "requires", "conflicts"),
-    *(
-        "applies_if",
-        "satisfied_if",
-        "files",
-        "diff",
-        "edits",
-        "stamp",
-        "check",
-        "environment",
-        "notes",
-        "mends",
-        "optional",
-    ),
+    *("format", "description", "family", "package", "distribution", "versions", "requires", "conflicts", "optional"),
+    *("applies_if", "satisfied_if", "files", "diff", "diff_directory", "edits"),
+    *("stamp", "check", "environment", "notes", "mends"),
 )
 _PLACES = ("calls", "assigns", "statement", "text")
 _PLACED = ("before", "after", "replace", "wrap", "first_inside")
@@ -65,7 +54,7 @@ class PatchFolder:
         self.faults = [self._fault(item) for item in fields.get("mends", ())]
 
     def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        readers: dict[str, Callable[[Value], object]] = {
+        readers: dict[str, Callable[[Value], Any]] = {
             "versions": _versions,
             "conflicts": Value.texts,
             "applies_if": self._condition,
@@ -79,15 +68,19 @@ class PatchFolder:
         }
         given = {key: read(self._fields[key]) for key, read in readers.items() if key in self._fields}
         if "diff" in self._fields:
-            given["diffs"] = self._diffs(self._fields["diff"])
+            given.update(self._diff(self._fields["diff"], given.get("notes", [])))
+        if given.get("edits"):
+            given["rules"] = 2
         identity = ("name", "family", "package", "distribution", "requires")
         return {**{key: getattr(self, key) for key in identity}, **given}
 
-    def _diffs(self, value: Value) -> list[dict[str, Any]]:
-        package, diffs = diff.read(self._source(value), [self.package])
-        if package != self.package:
-            raise value.error(f"the diff changes {package}, and the patch is for {self.package}.")
-        return diffs
+    def _diff(self, value: Value, notes: list[object]) -> dict[str, Any]:
+        folder = _name(self._fields["diff_directory"], diff.DIRECTORY) if "diff_directory" in self._fields else ""
+        read = diff.PatchDiff(self._source(value), {self.package: self.distribution}, diff.Options(directory=folder))
+        if read.package != self.package:
+            changed = read.package or "no package"
+            raise value.error(f"the diff changes {changed}, and the patch is for {self.package}. {IF_INSIDE}")
+        return {"diffs": read.diffs, **({"notes": [*notes, *read.notes()]} if read.left_out else {})}
 
     def _path(self, value: Value) -> str:
         if not is_inside(value.text(), self.package):
