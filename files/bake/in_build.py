@@ -9,6 +9,7 @@ from bi100._base.errors import Failure
 from bi100._base.machine import Context, Interpreter, Machine
 from bi100._base.names import RUNTIME, STATE
 from bi100._base.store import Store
+from bi100._patching import transaction
 from bi100._patching.patcher import Patcher, Selection
 
 
@@ -19,6 +20,7 @@ def main() -> None:
     interpreter = Interpreter(sys.executable, Context({**os.environ, **request["env"]}, os.getcwd()))
     patcher = Patcher(Machine(), Store(STATE), interpreter, RUNTIME)
     try:
+        transaction.begin(patcher.store)  # which may hold the patches' files already
         plan, _ = patcher.apply(Selection.load(request["selection"]), request["force"])
     except Failure as failure:
         sys.exit(str(failure))

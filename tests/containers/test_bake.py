@@ -7,6 +7,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings impo
 
 from lab import image
 from tests.support.playbook import play
+from tests.support.toy import write
 
 BASE, BAKED = "localhost/site:base", "localhost/site:baked"
 KEPT = ("Entrypoint", "Cmd", "Env", "User", "WorkingDir")
@@ -27,10 +28,13 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
     own = 'USER nobody\nWORKDIR /tmp\nENTRYPOINT ["nice"]\nCMD ["sleep", "600"]\n'
     build(host, host.folder / "base", BASE, f"FROM {image.NAME}\n{own}")
     host.settings.update(bake_base=BASE, bake_tag=BAKED, bake_context=str(host.folder / "context"), patches=None)
+    document, large = "package: vllm\nfiles: [{src: files, dest: vllm}]", bytes(range(256)) * (9 << 12)
+    write(host.folder / "large", {"files/k.so": large, "files/k.py": "K = 1\n", "patch.yml": document})
+    host.settings["patch_dirs"] = [str(host.folder / "large")]
     assert "changed=1" in play("bake", host.inventory()).passed().output
     base, baked = host.inspect(BASE, "image"), host.inspect(BAKED, "image")
     assert baked["RootFS"]["Layers"][:-1] == base["RootFS"]["Layers"]
-    assert baked["Size"] - base["Size"] < 2 << 20
+    assert baked["Size"] - base["Size"] - len(large) < 2 << 20
     assert [baked["Config"][key] for key in KEPT] == [base["Config"][key] for key in KEPT]
     labels = baked["Config"]["Labels"]
     assert "prefill_dispatch" in labels["bi100.fleet.patches"].split(",")
@@ -42,7 +46,8 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
     assert host.inspect("localhost/site:built", "image")["Config"]["User"] == "nobody"
     for tag in (BAKED, "localhost/site:built"):
         node = host.node(container_image=tag)
-        assert node.patcher.plan(node.selection()).current == labels["bi100.fleet.generation"]
+        plan = node.patcher.plan(node.selection())
+        assert plan.current == labels["bi100.fleet.generation"] and plan.trees[0].found["vllm/k.so"].content == large
 
 
 def test_a_baked_image_carries_its_originals(host):

@@ -2,15 +2,18 @@
 
 import gc
 import json
+import random
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Context
+from ansible_collections.bi100.fleet.plugins.module_utils._base.store import digest
 from ansible_collections.bi100.fleet.plugins.module_utils._probing import child
 
 from lab import image, processes, ssh
 from tests.support.playbook import play
+from tests.support.toy import write
 
 
 def checksums(host):
@@ -132,3 +135,17 @@ def test_patch_yml_works_over_the_engines_connection(host):
     assert run.outcomes == {"node1": "upgraded"}
     through_host = host.patch()  # which starts from the state that the container now carries
     assert (through_host.current, through_host.changed_paths()) == (run.nodes["node1"]["generation"], [])
+
+
+def test_large_files_go_in_and_out_of_a_container_that_runs_or_is_stopped(host):
+    old, new = (random.Random(seed).randbytes(17 << 20) for seed in (1, 2))
+    document = "package: vllm\nfiles: [{src: k.so, dest: vllm/k.so}]"
+    write(host.folder, {"old.so": old, "large/k.so": new, "large/patch.yml": document})
+    host.create()
+    host.engine.run("cp", host.folder / "old.so", f"server:{host.site}/vllm/k.so")
+    host.patch(patch_dirs=[str(host.folder / "large")])
+    assert host.shell(f"sha256sum {host.site}/vllm/k.so").split()[0] == digest(new)
+    host.engine.run("stop", "-t", "0", "server")
+    host.patch(patch_state="absent", patches=None)
+    host.engine.run("start", "server")
+    assert host.shell(f"sha256sum {host.site}/vllm/k.so").split()[0] == digest(old)

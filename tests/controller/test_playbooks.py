@@ -6,6 +6,7 @@ from lab.fleet import Lab
 from tests.support.fleet import contents
 from tests.support.playbook import play
 
+LARGE = "\0\1" * (1 << 20)  # a patch with so much travels as files
 MANAGED = "vllm/attention/ops/paged_attn.py"
 
 
@@ -42,7 +43,7 @@ def test_hand_edits_of_one_node_go_to_the_fleet_and_come_out_again(lab, tmp_path
     first, second = lab["node1"].site / "vllm", lab["node2"].site / "vllm"
     found, own = contents(second), {"bi100_patch_dirs": [tmp_path / "patches"]}
     play("patch", lab.inventory).passed()
-    for path, text in ((MANAGED, "FIXED = True\n"), ("vllm/config.py", "MINE = 1\n"), ("vllm/new/k.so", "\0\1")):
+    for path, text in ((MANAGED, "FIXED = True\n"), ("vllm/config.py", "MINE = 1\n"), ("vllm/new/k.so", LARGE)):
         (first.parent / path).parent.mkdir(exist_ok=True)
         with (first.parent / path).open("a") as file:
             file.write(text)

@@ -85,7 +85,7 @@ def test_wheel_that_the_node_lacks_is_asked_for(upgraded):
     wanted = with_wheel(Selection(), upgraded.folder, "3.0", NEWER)
     with pytest.raises(Refusal) as refusal:
         upgraded.patcher.apply(Selection(wanted.patches))
-    assert [refusal.value.details["upload"]] == list(wanted.uploads)
+    assert refusal.value.details["upload"] == list(wanted.uploads)
 
 
 def test_wheel_that_a_patch_does_not_fit_is_not_installed(upgraded):

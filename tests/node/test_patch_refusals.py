@@ -104,10 +104,11 @@ def test_damaged_set_and_wheel_are_mended_by_a_run_that_brings_them(toy):
         toy.patcher.plan(KEEP)
     assert toy.apply() == {"vllm_wheel": "applied", "limit": "applied"}
     write(toy.state / "objects", {stored["wheel"]: "other"})
-    toy.patcher.apply(selection)
     toy.add("limit", set_limit(3))
+    assert "with bi100_engine_wheel" in toy.refusal()
+    toy.patcher.apply(with_wheel(toy.selection(), toy.folder, "2.0", FILES))
+    toy.add("limit", set_limit(2))
     toy.apply()
-    toy.patcher.apply(selection)
     assert toy.contents() == patched
 
 

@@ -13,6 +13,7 @@ import yaml
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import engine_wheel
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.sources import Sources
 
 from tests.support import patching
 
@@ -46,9 +47,9 @@ def wheel(folder, version, files):
 
 
 def with_wheel(selection, folder, version, files):
-    path = wheel(folder, version, files)
-    data = engine_wheel.as_patch(path)
-    return replace(selection, patches=[*selection.patches, Patch.load(data)], uploads={data["wheel"]: str(path)})
+    sources = Sources()
+    patch = Patch.load(engine_wheel.as_patch(wheel(folder, version, files), sources))
+    return replace(selection, patches=[*selection.patches, patch], uploads={**selection.uploads, **sources.uploads})
 
 
 def write(folder, files):

@@ -4,21 +4,85 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
+import hashlib
 import os
 import shutil
 import stat
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Iterable, Mapping
+from typing import Callable, Iterable, Iterator, Mapping, Union
+
+_CHUNK = 1 << 20
+_ALWAYS_HELD = 64 << 10
+_HELD = 8 << 20  # of larger files, by one `read`
+
+
+class Blob:
+    """Contents that are known by their SHA-256, and read only when needed, piece by piece. It equals their bytes."""
+
+    def __init__(self, key: str, size: int, source: Callable[[], Iterable[bytes]] = tuple) -> None:
+        self.key, self.size, self.source = key, size, source
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, bytes):
+            return len(other) == self.size and hashlib.sha256(other).hexdigest() == self.key
+        return isinstance(other, Blob) and other.key == self.key
+
+
+Data = Union[bytes, Blob]
 
 
 @dataclass(frozen=True)
 class File:
-    data: bytes = field(repr=False)
+    content: Data = field(repr=False)
     mode: int
     uid: int
     gid: int
+
+    @property
+    def data(self) -> bytes:
+        return whole(self.content)
+
+
+def chunks(data: Data) -> Iterator[bytes]:
+    """A blob that turns out to have other contents raises OSError, after its last piece."""
+    if isinstance(data, bytes):
+        yield data
+        return
+    found = hashlib.sha256()
+    for chunk in data.source():
+        found.update(chunk)
+        yield chunk
+    if found.hexdigest() != data.key:
+        raise OSError(errno.EIO, f"The contents with the hash {data.key} changed on their way")
+
+
+def whole(data: Data | None) -> bytes:
+    return b"".join(chunks(data or b""))
+
+
+def stream(path: str | Path, offset: int, size: int) -> Iterator[bytes]:
+    with open(path, "rb") as source:
+        source.seek(offset)
+        for done in range(0, size, _CHUNK):
+            yield source.read(min(_CHUNK, size - done))
+
+
+def blob(path: str | Path) -> Blob:
+    size, found = os.path.getsize(path), hashlib.sha256()
+    for chunk in stream(path, 0, size):
+        found.update(chunk)
+    return Blob(found.hexdigest(), size, functools.partial(stream, path, 0, size))
+
+
+def contents(path: str | Path, room: int = 0) -> Data:
+    """As bytes if it is small, or fits into `room`."""
+    return Path(path).read_bytes() if os.path.getsize(path) <= max(room, _ALWAYS_HELD) else blob(path)
 
 
 def sync_folder(folder: Path) -> None:
@@ -33,19 +97,22 @@ def _staged(path: Path) -> Path:
     return path.with_name(f".{path.name}.bi100-new")
 
 
-def _stage(path: Path, data: bytes, mode: int) -> Path:
+def _stage(path: Path, data: Data, mode: int) -> Path:
     staged = _staged(path)
     staged.unlink(missing_ok=True)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with open(descriptor, "wb") as stream:
-            stream.write(data)
-            stream.flush()
+        with open(descriptor, "wb") as target:
+            target.writelines(chunks(data))
+            target.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
     except OSError as error:
         staged.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from None
+    except Exception:
+        staged.unlink()
+        raise
     return staged
 
 
@@ -68,7 +135,7 @@ def _give(path: Path, uid: int, gid: int, strict: bool) -> None:
             raise
 
 
-def save(path: Path, data: bytes, mode: int = 0o600) -> None:
+def save(path: Path, data: Data, mode: int = 0o600) -> None:
     make_folder(path.parent)
     os.replace(_stage(path, data, mode), path)
     sync_folder(path.parent)
@@ -76,10 +143,12 @@ def save(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 def read(paths: Iterable[str]) -> dict[str, File | None]:
     files: dict[str, File | None] = {}
+    room = _HELD
     for path in paths:
         try:
-            info = os.stat(path)
-            files[path] = File(Path(path).read_bytes(), stat.S_IMODE(info.st_mode), info.st_uid, info.st_gid)
+            info, data = os.stat(path), contents(path, room)
+            room -= len(data) if isinstance(data, bytes) else 0
+            files[path] = File(data, stat.S_IMODE(info.st_mode), info.st_uid, info.st_gid)
         except FileNotFoundError:
             files[path] = None
     return files
@@ -109,7 +178,7 @@ def write(changes: Mapping[str, File | None]) -> None:
     new = {Path(path).resolve(): file for path, file in changes.items() if file}
     for path, file in new.items():
         make_folder(path.parent, (file.uid, file.gid))
-        staged = _stage(path, file.data, file.mode)
+        staged = _stage(path, file.content, file.mode)
         _give(staged, file.uid, file.gid, strict=path.exists())
         if path.exists():
             shutil.copystat(path, staged)  # for its ACL and security label

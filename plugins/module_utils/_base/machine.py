@@ -9,7 +9,7 @@ import pwd
 import signal
 import subprocess
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping, Sequence
+from typing import IO, Any, Iterable, Mapping, Sequence
 
 from . import disk
 from .disk import File
@@ -114,12 +114,16 @@ class Machine:
             child.wait(10)
 
     def run(
-        self, command: Sequence[str], context: Context, stdin: bytes = b"", timeout: float = 60
+        self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
         pipe = subprocess.PIPE
-        child = self.spawn(command, context, stdin=pipe, stdout=pipe, stderr=pipe)
+        if not isinstance(stdin, bytes):
+            stdin.seek(0)
+        child = self.spawn(
+            command, context, stdin=pipe if isinstance(stdin, bytes) else stdin, stdout=pipe, stderr=pipe
+        )
         try:
-            out, err = child.communicate(stdin, timeout)
+            out, err = child.communicate(stdin if isinstance(stdin, bytes) else None, timeout)
         except subprocess.TimeoutExpired:
             self.kill(child)
             raise Refusal(f"{command[0]} gave no answer within {timeout:g} s.") from None

@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from . import disk
+from .disk import Blob, Data
 from .errors import Refusal
 
 FORMAT = 1
 
 
-def digest(data: bytes | None) -> str | None:
+def digest(data: Data | None) -> str | None:
+    if isinstance(data, Blob):
+        return data.key
     return None if data is None else hashlib.sha256(data).hexdigest()
 
 
@@ -28,6 +31,7 @@ def fingerprint(value: object) -> str:
 class Store:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
+        self._blobs: dict[tuple[object, ...], Blob] = {}  # so that a large copy is hashed once
 
     def load(self, name: str) -> dict[str, Any]:
         """The document, which is empty if it was never saved."""
@@ -53,29 +57,39 @@ class Store:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.json"))
 
-    def _read(self, key: str) -> bytes | None:
+    def _own(self, key: str) -> Data | None:
         path = self.folder / "objects" / key
-        data = path.read_bytes() if path.exists() else None
+        if not path.exists():
+            return None
+        info = path.stat()
+        seen = key, info.st_ino, info.st_size, info.st_ctime_ns
+        data = self._blobs.get(seen) or disk.contents(path)
+        if isinstance(data, Blob):
+            self._blobs[seen] = data
         return data if digest(data) == key else None
 
-    def has(self, key: str) -> bool:
-        """A damaged copy doesn't count, so that `put` mends it."""
-        return self._read(key) is not None
+    def find(self, key: str) -> Data | None:
+        return self._own(key)
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: Data) -> str:
+        """This mends a damaged copy."""
         key = str(digest(data))
-        if not self.has(key):
+        if self._own(key) is None:
             disk.save(self.folder / "objects" / key, data)
         return key
 
-    def get(self, key: str) -> bytes:
-        data = self._read(key)
+    def get(self, key: str) -> Data:
+        data = self.find(key)
         if data is None:
-            raise Refusal(
-                f"The saved copy {self.folder / 'objects' / key} is missing or damaged. Restore it from a backup, or "
-                "delete the package's folder, reinstall the package and run patch.yml."
-            )
+            raise self.lacks(key)
         return data
+
+    def lacks(self, key: str) -> Refusal:
+        return Refusal(
+            f"The saved copy {self.folder / 'objects' / key} is missing or damaged. Restore it from a backup, or "
+            "delete the package's folder, reinstall the package and run patch.yml, with bi100_engine_wheel if the "
+            "node has had one."
+        )
 
     def collect(self) -> None:
         """Remove the contents that no document names."""

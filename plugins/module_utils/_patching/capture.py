@@ -8,6 +8,7 @@ import re
 from fnmatch import fnmatch
 from typing import Any, Iterator, Mapping, Sequence
 
+from .._base import disk
 from .._base.errors import Misfit, Refusal
 from .._base.machine import answer
 from .._base.store import digest
@@ -81,8 +82,8 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
     diffs = {}
     for path in tree.edited:
         old, new = tree.desired[path], content(tree.found[path])
-        if old and new and b"\0" not in old + new:
-            diffs[path] = b"".join(unified(path, old, new))
+        if old and new and max(len(old), len(new)) <= MAX_BYTES and b"\0" not in disk.whole(old) + disk.whole(new):
+            diffs[path] = b"".join(unified(path, disk.whole(old), disk.whole(new)))
         else:
             whole[path] = new
     if sum(len(data or b"") for data in whole.values()) > MAX_BYTES:
@@ -97,7 +98,9 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
         "distribution": distribution,
         "version": tree.version,
         "paths": sorted(paths),
-        "files": {path: None if data is None else base64.b64encode(data).decode() for path, data in whole.items()},
+        "files": {
+            path: None if data is None else base64.b64encode(disk.whole(data)).decode() for path, data in whole.items()
+        },
         "executable": [path for path, file in zip(whole, found.values()) if file and file.mode & 0o100],
         "diff": base64.b64encode(b"".join(diffs.values())).decode(),
         "requires": _requires(tree, paths),

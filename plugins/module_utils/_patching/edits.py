@@ -7,6 +7,7 @@ import codecs
 import re
 from typing import Any, Sequence, TypeVar
 
+from .._base.disk import Data, whole
 from .._base.errors import Misfit
 from . import syntax
 from .effects import Rules
@@ -29,10 +30,11 @@ def apply(source: bytes, edit: Edit, rules: Rules) -> bytes:
     return bom + _SCOPE_ACTIONS[edit.action](source, scope, edit, rules)
 
 
-def exists(source: bytes | None, place: Place) -> bool:
-    if source is None:
-        return False
-    if not place.scope and place.kind in ("", "text"):
+def exists(data: Data | None, place: Place) -> bool:
+    if data is None or not (place.scope or place.kind):
+        return data is not None
+    source = whole(data)
+    if not place.scope and place.kind == "text":
         return bool(_text_pattern(place.value).search(source))
     scopes = syntax.scopes(syntax.parse(source), place.scope)
     if place.kind == "parameter":

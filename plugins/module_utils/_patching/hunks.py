@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Callable, NamedTuple, Sequence
 
+from .._base.disk import whole
 from .._base.errors import Misfit
 from .edits import newline, only
 from .records import Contents, FileDiff, Hunk
@@ -24,13 +25,13 @@ class Match(NamedTuple):
 
 def split(data: bytes) -> list[bytes]:
     """Into lines as diff sees them, for which a lone CR ends none."""
-    *whole, rest = data.split(b"\n")
-    return [line + b"\n" for line in whole] + ([rest] if rest else [])
+    *ended, rest = data.split(b"\n")
+    return [line + b"\n" for line in ended] + ([rest] if rest else [])
 
 
 def apply(tree: Contents, diff: FileDiff) -> Contents:
     """The files that the diff changes. Those that have the change already come back as they are. Raises Misfit."""
-    old, new = tree.get(diff.old), tree.get(diff.new)
+    old, new = (None if tree.get(path) is None else whole(tree[path]) for path in (diff.old, diff.new))
     if not diff.new:
         if old is not None and not _same(old, b"".join(line for hunk in diff.hunks for line in _side(hunk, "-"))):
             raise Misfit("the diff deletes it, but it has other contents")

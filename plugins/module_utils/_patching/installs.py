@@ -7,6 +7,7 @@ import csv
 from dataclasses import dataclass
 from typing import Mapping
 
+from .._base.disk import Data, whole
 from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine, answer
 
@@ -105,10 +106,10 @@ def locate(
     return installs
 
 
-def recorded_hashes(record: bytes | None) -> dict[str, str]:
+def recorded_hashes(record: Data | None) -> dict[str, str]:
     """What a RECORD file lists, each path with its SHA-256 in hexadecimal, or empty where it gives none."""
     hashes = {}
-    for row in csv.reader((record or b"").decode(errors="replace").splitlines()):
+    for row in csv.reader(whole(record).decode(errors="replace").splitlines()):
         if len(row) > 1:
             algorithm, _, value = row[1].partition("=")
             hashes[row[0]] = base64.urlsafe_b64decode(value + "==").hex() if algorithm == "sha256" else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from .._base.store import Store
 from .series import Status
@@ -33,6 +33,7 @@ class ManifestEntry:
     inputs: str = ""  # changes with the patches and the originals
     patches: str = ""  # the key of their stored form
     wheel: str = ""
+    blobs: Sequence[str] = ()  # the keys of the files that those patches name by hash
     committed: float = 0  # when its files last changed
     statuses: Mapping[str, Status] = field(default_factory=dict)
     files: Mapping[str, tuple[Saved | None, str | None]] = field(default_factory=dict)  # original, and present hash
@@ -41,11 +42,12 @@ class ManifestEntry:
     def load(cls, data: Mapping[str, Any]) -> ManifestEntry:
         statuses = {name: Status.load(status) for name, status in data["statuses"].items()}
         files = {path: (saved(each["original"]), each["current"]) for path, each in data["files"].items()}
-        return cls(**{**data, "statuses": statuses, "files": files})
+        return cls(**{**data, "statuses": statuses, "files": files, "blobs": tuple(data.get("blobs", ()))})
 
     def dump(self) -> dict[str, Any]:
         files = {path: {"original": original, "current": current} for path, (original, current) in self.files.items()}
-        return {**vars(self), "statuses": {name: each.dump() for name, each in self.statuses.items()}, "files": files}
+        statuses = {name: each.dump() for name, each in self.statuses.items()}
+        return {**{k: v for k, v in vars(self).items() if v or k != "blobs"}, "statuses": statuses, "files": files}
 
 
 def saved(data: list[Any] | None) -> Saved | None:

@@ -7,7 +7,6 @@ import json
 import os
 import time
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from .._base import disk
@@ -21,6 +20,7 @@ from .manifest import ZERO as ZERO
 from .manifest import ManifestEntry
 from .records import ENGINE, SITE, Patch, is_inside, wheel_patch
 from .series import Status
+from .supply import Supply, Upload
 from .transaction import Journal
 from .tree import Files, Tree, content
 
@@ -38,14 +38,15 @@ class Selection:
     remove: Sequence[str] = ()
     exact: bool = False  # keep nothing that is stored
     unpatched: tuple[str, str] = ("vllm", "vllm")  # the package and distribution to look for if no patch names one
-    uploads: Mapping[str, str] = field(default_factory=dict)  # paths of wheels, by hash
+    uploads: Mapping[str, Upload] = field(default_factory=dict)  # wheels and large patches' files, by hash
     faults: Sequence[Fault] = ()  # to look for in the result
     empty_dirs: Sequence[str] = ()  # of bi100_patch_dirs, which may have lost their patches by accident
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Selection:
         patches, faults = map(Patch.load, data["patches"]), map(Fault.load, data.get("faults", ()))
-        return cls(**{**data, "patches": list(patches), "faults": list(faults)})
+        uploads = {key: Upload(*each) for key, each in data.get("uploads", {}).items()}
+        return cls(**{**data, "patches": list(patches), "faults": list(faults), "uploads": uploads})
 
     def keeps(self, patch: Patch) -> bool:
         if self.exact or patch.name in self.remove or any(patch.name == new.name for new in self.patches):
@@ -108,7 +109,10 @@ class Patcher:
     def plan(self, selection: Selection, force: bool = False) -> Plan:
         """What `apply` would do. Writes nothing."""
         with self.store.locked(write=False):
-            plan = self._plan(selection, force)
+            supply = Supply(self.store, selection.patches, selection.uploads, writing=False)
+            plan = self._plan(selection, force, supply)
+            for blob in _blobs(each for each in plan.trees if selection.exact and not each.settled):
+                supply.get(blob.key)  # nobody can send it to a rollback
         if selection is not KEEP:  # which only looks
             self._check_writable([f"{each.install.site}/{path}" for each in plan.trees for path in each.changes()])
         return replace(plan, unmended=self._unmended(plan, selection.faults))
@@ -117,20 +121,23 @@ class Patcher:
         """The plan that was carried out, and whether anything was written."""
         with self.store.locked():
             recovered = transaction.recover(self.machine, self.store)
-            plan = self._plan(selection, force)
-            return replace(plan, interrupted=recovered), self._commit(plan, selection) or recovered
+            supply = Supply(self.store, selection.patches, selection.uploads, writing=True)
+            plan = self._plan(selection, force, supply)
+            return replace(plan, interrupted=recovered), self._commit(plan, supply) or recovered
 
-    def stored(self, plan: Plan) -> list[dict[str, str]]:
-        """The committed sets of the plan's installs, in the form that `restoring` takes."""
+    def stored(self, plan: Plan) -> list[dict[str, Any]]:
+        """The committed sets of the plan's installs, for `restoring`. The store keeps what a document names of them."""
         entries = manifest.entries(self.store)
         found = (entries.get(each.install.root) for each in plan.trees)
-        return [{"patches": entry.patches, "wheel": entry.wheel} for entry in found if entry]
+        return [
+            {k: v for k, v in entry.dump().items() if k in ("patches", "wheel", "blobs")} for entry in found if entry
+        ]
 
-    def restoring(self, sets: Iterable[Mapping[str, str]]) -> Selection:
+    def restoring(self, sets: Iterable[Mapping[str, Any]]) -> Selection:
         return Selection([patch for each in sets for patch in self._patches(each["patches"])], exact=True)
 
     def _patches(self, key: str) -> list[Patch]:
-        return [Patch.load(patch) for patch in json.loads(self.store.get(key))] if key else []
+        return [Patch.load(patch) for patch in json.loads(disk.whole(self.store.get(key)))] if key else []
 
     def _committed(self, entry: ManifestEntry, selection: Selection) -> list[Patch]:
         """Where the stored set is damaged, a selection that replaces it all mends it."""
@@ -174,7 +181,7 @@ class Patcher:
             )
         return found
 
-    def _plan(self, selection: Selection, force: bool) -> Plan:
+    def _plan(self, selection: Selection, force: bool, supply: Supply) -> Plan:
         refusals.check_manifest(self.store)
         entries, journal = manifest.entries(self.store), Journal.load(self.store.load("journal"))
         found = self._locate(selection, entries)
@@ -185,7 +192,7 @@ class Patcher:
             }
         entries = {package: entries.get(install.root, ManifestEntry()) for package, install in found.items()}
         stored = [patch for entry in entries.values() for patch in self._committed(entry, selection)]
-        patches = series.ordered([*filter(selection.keeps, stored), *selection.patches])
+        patches = series.ordered(map(supply.bound, [*filter(selection.keeps, stored), *selection.patches]))
         going = {patch.name for patch in stored if patch.family == SITE} - {patch.name for patch in patches}
         if going and selection.empty_dirs:
             raise Refusal(
@@ -203,7 +210,7 @@ class Patcher:
                 [patch for patch in patches if patch.package == package],
                 entries[package],
                 functools.partial(self._read, install.site, undone),
-                functools.partial(self._saved, selection),
+                supply,
                 refusals.STAMPS.get(package, ()),
             )
             for package, install in sorted(found.items())
@@ -224,28 +231,21 @@ class Patcher:
         return Plan(trees, statuses, generation, current, committed, _reported(before), bool(journal.transaction))
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
-        absolute = {path: f"{site}/{path}" for path in paths}
+        absolute = {path: f"{site}/{path}" for path in sorted(paths)}
         try:
             files = {**self.machine.read(absolute.values()), **undone}
         except (IsADirectoryError, NotADirectoryError) as error:
             raise Refusal(f"A patch takes {error.filename} for a file: {error.strerror}.") from None
         return {path: files[full] for path, full in absolute.items()}
 
-    def _saved(self, selection: Selection, key: str) -> bytes:
-        if key in selection.uploads:
-            return Path(selection.uploads[key]).read_bytes()
-        if any(patch.wheel == key for patch in selection.patches) and not self.store.has(key):
-            raise Refusal("The node doesn't have the wheel.", upload=key)
-        return self.store.get(key)
-
-    def _commit(self, plan: Plan, selection: Selection) -> bool:
+    def _commit(self, plan: Plan, supply: Supply) -> bool:
         old = manifest.entries(self.store)
         new = dict(old)
         try:
             for each in plan.trees:
                 if each.patches or each.install.root in old:
                     transaction.begin(self.store)
-                    new[each.install.root] = self._entry(each, old.get(each.install.root, ManifestEntry()), selection)
+                    new[each.install.root] = self._entry(each, old.get(each.install.root, ManifestEntry()), supply)
                 self._save_hand_edits(each)
         except OSError as error:
             self.store.collect()
@@ -260,10 +260,14 @@ class Patcher:
         for path in each.edited:
             file = each.found[path]
             if file:
-                disk.save(self.store.folder / "hand-edits" / name / path, file.data)
+                disk.save(self.store.folder / "hand-edits" / name / path, file.content)
 
-    def _entry(self, each: Tree, previous: ManifestEntry, selection: Selection) -> ManifestEntry:
+    def _entry(self, each: Tree, previous: ManifestEntry, supply: Supply) -> ManifestEntry:
         wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
+        blobs = {blob.key: blob for blob in _blobs([each])}
+        if not each.settled:  # first, since the node may have to ask for them
+            for data in (*blobs.values(), *map(supply.get, filter(None, [wheel]))):
+                self.store.put(data)
         return ManifestEntry(
             package=each.install.package,
             distribution=each.patches[0].distribution if each.patches else previous.distribution,
@@ -273,13 +277,19 @@ class Patcher:
             generation=each.generation(),
             inputs=each.inputs(),
             patches=self.store.put(json.dumps([patch.stored() for patch in each.patches], sort_keys=True).encode()),
-            wheel=wheel if not wheel or self.store.has(wheel) else self.store.put(self._saved(selection, wheel)),
+            wheel=wheel,
+            blobs=tuple(sorted(blobs)),
             committed=time.time() if each.changes() else previous.committed,
             statuses=each.statuses,
             files={
                 p: (transaction.keep(self.store, each.originals[p]), digest(each.desired[p])) for p in each.managed()
             },
         )
+
+
+def _blobs(trees: Iterable[Tree]) -> list[disk.Blob]:
+    used = (patch for each in trees for patch in each.patches if each.statuses[patch.name].state != "not_applicable")
+    return [blob for patch in used for blob in patch.blobs()]
 
 
 def _reported(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:

@@ -6,6 +6,8 @@ import base64
 from dataclasses import dataclass, field
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
+from .._base.disk import Blob, Data
+
 ENGINE = "engine"  # the family of a wheel, which is laid down like a patch, before all others
 SITE = "site"
 IF_INSIDE = (
@@ -13,7 +15,7 @@ IF_INSIDE = (
     "`diff_directory: vllm` in a patch.yml."
 )
 
-Contents = Dict[str, Optional[bytes]]  # by path; None where there is no such file
+Contents = Dict[str, Optional[Data]]  # by path; None where there is no such file
 
 
 class Place(NamedTuple):
@@ -61,9 +63,15 @@ class Addition(NamedTuple):
     """A whole file. Without data, the file is removed."""
 
     dest: str
-    data: bytes | None
+    data: Data | None
     keep_existing: bool = False
     executable: bool = False
+
+    @classmethod
+    def load(cls, entry: Mapping[str, Any]) -> Addition:
+        """The contents are in Base64, or named by their hash and size."""
+        data = entry["data"]
+        return cls(**{**entry, "data": base64.b64decode(data) if isinstance(data, str) else data and Blob(*data)})
 
 
 class Hunk(NamedTuple):
@@ -110,10 +118,7 @@ class Patch:
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Patch:
-        files = tuple(
-            Addition(**{**entry, "data": None if entry["data"] is None else base64.b64decode(entry["data"])})
-            for entry in data.get("files", ())
-        )
+        files = tuple(map(Addition.load, data.get("files", ())))
         edits = tuple(
             Edit(**{**with_conditions(each), "place": Place(**each["place"])}) for each in data.get("edits", ())
         )
@@ -136,6 +141,9 @@ class Patch:
     def whole_files(self) -> Contents:
         """The files that the patch dictates, whatever the tree had."""
         return {entry.dest: entry.data for entry in self.files if not entry.keep_existing}
+
+    def blobs(self) -> list[Blob]:
+        return [each.data for each in self.files if isinstance(each.data, Blob)]
 
     def executables(self) -> set[str]:
         return {each.dest for each in self.files if each.executable} | {d.new for d in self.diffs if d.executable}

@@ -6,6 +6,7 @@ import contextlib
 import json
 from typing import Sequence
 
+from .._base.disk import whole
 from .._base.errors import Refusal
 from .._base.store import Store
 from . import tree
@@ -33,7 +34,7 @@ def check_stamps(each: Tree, entry: ManifestEntry, store: Store) -> None:
         if stamp is None:
             continue
         with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-            hint = f" (its stamp names {json.loads(stamp)['runtime_dir'].rpartition('/')[0]})"
+            hint = f" (its stamp names {json.loads(whole(stamp))['runtime_dir'].rpartition('/')[0]})"
         raise Refusal(
             f"{each.install.root} was patched by this collection, but {store.folder} has no record of that. Set "
             f"bi100_state_dir to the folder that has{hint}. Or delete the package's folder and reinstall the package. "

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, Iterable, Mapping, Sequence
 
+from .._base.disk import Data, whole
 from .._base.errors import Misfit, Refusal
 from . import edits, hunks, syntax, versions
 from .effects import Rules
@@ -77,7 +78,7 @@ def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tupl
     ahead = {path: data for files in overlays.values() for path, data in files.items()}
     tree = {**originals, **ahead}
     statuses: dict[str, Status] = {}
-    history: dict[str, list[tuple[Patch, bytes | None]]] = {}
+    history: dict[str, list[tuple[Patch, Data | None]]] = {}
     for patch in patches:
         skipped = None if patch.name in overlays else _skipped(patch, tree, version, statuses)
         before = dict(tree)
@@ -166,17 +167,17 @@ def _edit(patch: Patch, tree: Contents, version: str, patches: Sequence[Patch]) 
             raise _misfit(patch, path, "there is no such file")
         inserted = [e.code for each in patches for e in each.edits if e.place.file == path and e.action in _INSERTING]
         try:
-            tree[path] = edits.apply(source, edit, Rules(patch.rules, inserted))
+            tree[path] = edits.apply(whole(source), edit, Rules(patch.rules, inserted))
         except Misfit as misfit:
             raise _misfit(patch, path, misfit) from None
 
 
-def _compile(path: str, steps: Sequence[tuple[Patch, bytes | None]]) -> None:
+def _compile(path: str, steps: Sequence[tuple[Patch, Data | None]]) -> None:
     """Check what the last patch left. If that is broken, blame the patch after which it never compiled again."""
     refusal = None
     for patch, source in reversed(steps):
         try:
-            syntax.check(source or b"", path)
+            syntax.check(whole(source), path)
             break
         except Misfit as misfit:
             refusal = _misfit(patch, path, f"with the patch, {misfit}")

@@ -36,7 +36,7 @@ class Journal:
 
 
 def keep(store: Store, file: File | None) -> Saved | None:
-    return Saved(store.put(file.data), file.mode, file.uid, file.gid) if file else None
+    return Saved(store.put(file.content), file.mode, file.uid, file.gid) if file else None
 
 
 def begin(store: Store) -> None:

@@ -6,7 +6,7 @@ import difflib
 from dataclasses import dataclass
 from typing import Callable, Iterable, Mapping, Optional, Sequence
 
-from .._base.disk import File
+from .._base.disk import Data, File, whole
 from .._base.errors import Refusal
 from .._base.store import digest, fingerprint
 from . import hunks, series, wheel
@@ -14,14 +14,15 @@ from .installs import Install, recorded_hashes
 from .manifest import ZERO, ManifestEntry
 from .records import Contents, Patch
 from .series import Status
+from .supply import Supply
 
 MAX_DIFF_BYTES = 1 << 20
 
 Files = Mapping[str, Optional[File]]
 
 
-def content(file: File | None) -> bytes | None:
-    return file.data if file else None
+def content(file: File | None) -> Data | None:
+    return file.content if file else None
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,18 @@ class Tree:
     record: str  # the path of RECORD, once the plan is carried out
     edited: list[str]  # managed files that someone else changed
     lost: list[str]  # managed files that are originals again: a reinstall, or a recreated container
+    settled: bool = False  # the last commit computed these very files
 
     def inputs(self) -> str:
         return _inputs(self.patches, self.originals)
 
     def managed(self) -> list[str]:
         """Also a file that a patch dictates or deletes, where the tree was so already: same bytes, same generation."""
-        dictated = {each for patch in self.patches for each in patch.whole_files().items()}
+        dictated = [patch.whole_files() for patch in self.patches]
         return sorted(
             path
             for path, data in self.desired.items()
-            if data != content(self.originals[path]) or (path, data) in dictated
+            if data != content(self.originals[path]) or any(path in each and each[path] == data for each in dictated)
         )
 
     def generation(self) -> str:
@@ -73,15 +75,16 @@ def plan(
     patches: Sequence[Patch],
     entry: ManifestEntry,
     read: Callable[[Iterable[str]], Files],
-    saved: Callable[[str], bytes],
+    supply: Supply,
     watched: Iterable[str],
 ) -> Tree:
-    """`saved` gives contents by their hash. The `watched` files are in the tree even if no patch names them."""
+    """The `watched` files are in the tree even if no patch names them."""
     info = install.info.rpartition("/")[2]
     record_path = f"{info}/RECORD"
     paths = {record_path, *entry.files, *watched}.union(*(patch.paths() for patch in patches))
     found = dict(read(paths))
-    originals, edited, lost = _originals(install, entry, found, content(found[record_path]), saved)
+    supply.note(found)
+    originals, edited, lost = _originals(install, entry, found, content(found[record_path]), supply.get)
     upgraded = f"{info}/METADATA" in entry.files.keys() - lost
     version = original = entry.original_version if upgraded else install.version
 
@@ -93,7 +96,9 @@ def plan(
                 series.not_applicable(patch, statuses[patch.name].reason)
         same = {path: content(file) for path, file in found.items()}
         version = install.version
-        return Tree(install, patches, version, original, found, originals, same, set(), statuses, record_path, [], [])
+        return Tree(
+            install, patches, version, original, found, originals, same, set(), statuses, record_path, [], [], True
+        )
 
     executable = {path for patch in patches for path in patch.executables()}
     base: Contents = {}
@@ -103,7 +108,7 @@ def plan(
             if not records:
                 raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
             installed = [path for record in records for path in recorded_hashes(content(originals[record]))]
-            base, runnable, version = wheel.unpack(saved(patch.wheel), installed)
+            base, runnable, version = wheel.unpack(whole(supply.get(patch.wheel)), installed)
             executable |= runnable
             unmanaged = read(base.keys() - found.keys())
             found.update(unmanaged)
@@ -125,7 +130,7 @@ def _inputs(patches: Sequence[Patch], originals: Files) -> str:
 
 
 def _originals(
-    install: Install, entry: ManifestEntry, found: Files, record: bytes | None, saved: Callable[[str], bytes]
+    install: Install, entry: ManifestEntry, found: Files, record: Data | None, saved: Callable[[str], Data]
 ) -> tuple[dict[str, File | None], list[str], list[str]]:
     originals, edited, lost = dict(found), [], []
     reinstalled = (digest(record), install.version) != (entry.record, entry.version)
@@ -143,8 +148,7 @@ def _originals(
                 lost.append(path)  # what is there now is the original
                 continue
         try:
-            file = found[path]
-            data = original and (file.data if file and now == was else saved(original.key))
+            data = original and saved(original.key)
         except Refusal:
             if now or theirs:
                 raise
@@ -156,10 +160,13 @@ def _originals(
     return originals, edited, lost
 
 
-def diff(path: str, old: bytes | None, new: bytes | None) -> str:
+def diff(path: str, old: Data | None, new: Data | None) -> str:
     names = [f"{side}/{path}" if data is not None else "/dev/null" for side, data in (("a", old), ("b", new))]
-    sides = [old or b"", new or b""]
-    if any(b"\0" in side or len(side) > MAX_DIFF_BYTES for side in sides):
+    try:
+        sides = [b"\0" if len(side or b"") > MAX_DIFF_BYTES else whole(side) for side in (old, new)]
+    except OSError:  # it wasn't held, and has been replaced since
+        sides = [b"\0"]
+    if any(b"\0" in side for side in sides):
         return f"Binary or large files {names[0]} and {names[1]} differ\n"
     before, after = ([line.decode(errors="replace") for line in hunks.split(side)] for side in sides)
     lines = difflib.unified_diff(before, after, names[0], names[1])

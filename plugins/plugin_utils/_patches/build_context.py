@@ -16,7 +16,7 @@ from ...module_utils._base.names import STATE, checked_name
 from .._inputs.specs import ROOT
 
 HEADER = "# Written by bi100.fleet's bake.yml, which replaces it."
-_PROGRAM, _WHEEL = "bi100-bake.pyz", "bi100-engine.whl"
+_PROGRAM, _OBJECTS = "bi100-bake.pyz", "bi100-objects"
 
 
 def _program(request: Mapping[str, Any]) -> bytes:
@@ -36,47 +36,38 @@ def _program(request: Mapping[str, Any]) -> bytes:
 
 def files(
     settings: Mapping[str, Any], selection: Mapping[str, Any], user: str | None, generation: str | None
-) -> dict[str, bytes]:
+) -> dict[str, disk.Data]:
     """The generation is known only where the same image was just baked."""
     if user and not re.fullmatch(r"[\w.-]+(:[\w.-]+)?", user):
         raise Refusal(f"bi100_bake_user {user!r} is not a user's name or number.")
-    uploads = {patch["wheel"]: f"{STATE}/{_WHEEL}" for patch in selection["patches"] if patch.get("wheel")}
+    blobs = {key: each.blob(key) for key, each in selection["uploads"].items()}
     # Only what decides which install is imported: the rest may be secret.
     env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
-    patches = [
-        {**patch, "origin": f"{patch['name']}/patch.yml"} if "origin" in patch else patch
-        for patch in selection["patches"]
-    ]
-    request = {
-        "selection": {
-            "patches": patches,
-            "families": selection["families"],
-            "remove": selection.get("remove", []),
-            "uploads": uploads,
-        },
-        "env": env,
-        "force": settings["bi100_force"],
-    }
-    copied = {_PROGRAM: _program(request)}
-    if uploads:
-        copied[_WHEEL] = Path(settings["bi100_engine_wheel"]).read_bytes()
+    patches = [{**each, "origin": each.get("origin") and f"{each['name']}/patch.yml"} for each in selection["patches"]]
+    sent = {"patches": patches, "families": selection["families"], "remove": selection.get("remove", [])}
+    program = _program({"selection": sent, "env": env, "force": settings["bi100_force"]})
     run = f"RUN {json.dumps([settings['bi100_python'], '-B', f'{STATE}/{_PROGRAM}'])}"
     names = ",".join(sorted(patch["name"] for patch in selection["patches"]))
     lines = [
         *(HEADER, f"ARG BASE={checked_name('image', settings['bi100_bake_base'])}", "FROM $BASE"),
-        f"COPY {' '.join(copied)} {STATE}/",
+        f"COPY {_PROGRAM} {STATE}/",
+        *([f"COPY {_OBJECTS} {STATE}/objects/"] if blobs else []),
         *(["USER 0", run, f"USER {user}"] if user else [run]),
         f'LABEL bi100.fleet.patches="{names}" bi100.fleet.generation="{generation or ""}"',
     ]
-    return {"Dockerfile": "".join(f"{line}\n" for line in lines).encode(), **copied}
+    objects = {f"{_OBJECTS}/{key}": blob for key, blob in blobs.items()}
+    return {"Dockerfile": "".join(f"{line}\n" for line in lines).encode(), _PROGRAM: program, **objects}
 
 
-def write(folder: Path, wanted: Mapping[str, bytes], check_mode: bool) -> bool:
+def write(folder: Path, wanted: Mapping[str, disk.Data], check_mode: bool) -> bool:
     """Returns whether anything differed."""
-    found = {name: (folder / name).read_bytes() for name in wanted if (folder / name).exists()}
-    if not found.get("Dockerfile", HEADER.encode()).startswith(HEADER.encode()):
+    stale = {f"{_OBJECTS}/{path.name}" for path in folder.glob(f"{_OBJECTS}/{'[0-9a-f]' * 64}")} - wanted.keys()
+    found = {name: disk.contents(folder / name) for name in wanted if (folder / name).exists()}
+    if not disk.whole(found.get("Dockerfile", HEADER.encode())).startswith(HEADER.encode()):
         raise Refusal(f"{folder / 'Dockerfile'} is not one of ours. Choose another bi100_bake_context.")
     for name, data in wanted.items():
         if data != found.get(name) and not check_mode:
             disk.save(folder / name, data, 0o644)
-    return found != wanted
+    for name in () if check_mode else stale:
+        (folder / name).unlink()
+    return found != wanted or bool(stale)

@@ -12,6 +12,7 @@ from .._inputs.yaml_file import unknown
 from . import discovery
 from .discovery import AnyPatch
 from .folder import PatchFolder
+from .sources import Sources
 
 DEFAULT_PACKAGE = "vllm"
 
@@ -60,8 +61,14 @@ def _expand(names: Iterable[str], patches: Mapping[str, AnyPatch]) -> set[str]:
     return expanded
 
 
-def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str], None] = _ignore) -> dict[str, Any]:
-    """The data of a `Selection`: for one family, or for the node's whole set."""
+def select(
+    variables: Mapping[str, Any],
+    family: str = "",
+    warn: Callable[[str], None] = _ignore,
+    sources: Sources | None = None,
+) -> dict[str, Any]:
+    """The data of a `Selection`: for one family, or for the node's whole set. Its `uploads` are on the controller."""
+    sources = sources or Sources()
     names = variables["bi100_patches"]
     absent = variables["bi100_patch_state"] == "absent"
     whole = {"patches": [], "families": [family] if family else None}
@@ -91,9 +98,13 @@ def select(variables: Mapping[str, Any], family: str = "", warn: Callable[[str],
                 chosen.add(other)
                 pending.append(other)
     rendered = [
-        {**patch.render(variables), "asked": name in asked, **({"origin": patch.origin} if name in theirs else {})}
+        {
+            **patch.render(variables, sources),
+            "asked": name in asked,
+            **({"origin": patch.origin} if name in theirs else {}),
+        }
         for name, patch in patches.items()
         if name in chosen
     ]
     empty = [folder for folder, found in folders.items() if not found]
-    return {**whole, "patches": rendered, "faults": _FAULTS, "empty_dirs": empty}
+    return {**whole, "patches": rendered, "faults": _FAULTS, "empty_dirs": empty, "uploads": sources.uploads}

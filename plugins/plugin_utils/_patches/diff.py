@@ -72,7 +72,7 @@ class PatchDiff:
         built = " Nothing is compiled on a node." if any(name.endswith(_COMPILED) for name in self.left_out) else ""
         return [{"say": f"Left out of the diff: {_listed(self.left_out)}.{built}"}] if self.left_out else []
 
-    def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+    def render(self, variables: Mapping[str, Any], sources: object = None) -> dict[str, Any]:
         identity = {"name": self.name, "family": self.family, "package": self.package}
         notes = {"notes": self.notes()} if self.left_out else {}
         return {**identity, "distribution": self.distribution, "diffs": self.diffs, **notes}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import mmap
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -12,15 +10,15 @@ from typing import Any
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import wheel_patch
 from . import pointers
+from .sources import Sources
 
 
-def as_patch(path: Path) -> dict[str, Any]:
+def as_patch(path: Path, sources: Sources) -> dict[str, Any]:
     try:
         pointers.check(path)
         with zipfile.ZipFile(path) as archive:
             folders = Counter(name.partition("/")[0] for name in archive.namelist() if name.endswith(".py"))
-        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            key = hashlib.sha256(data).hexdigest()
+        key = sources.add(path)
     except (OSError, zipfile.BadZipFile) as error:
         raise Refusal(f"bi100_engine_wheel: {path} is not a wheel on the controller: {error}.") from None
     if not folders:

@@ -16,9 +16,11 @@ from ...module_utils._patching.records import IF_INSIDE, SITE, is_inside
 from .._inputs import templates, yaml_file
 from .._inputs.yaml_file import Value, unknown
 from . import diff, pointers
+from .sources import Sources
 
 FORMAT = "1"
-MAX_BYTES = 64 << 20
+MAX_BYTES = 1 << 30
+MAX_INLINE_BYTES = 1 << 20  # the files of a larger patch are named by their hashes, and travel only when needed
 MAX_FILES = 10_000
 
 _KEYS = (
@@ -31,10 +33,6 @@ _PLACED = ("before", "after", "replace", "wrap", "first_inside")
 _UNPLACED = ("prepend", "append", "add_parameter", "allow_parameters")
 _FLAGS = ("keep_existing", "delete", "verbatim")
 _AS_PYTHON = {"wrap": "with {}: pass", "add_parameter": "def f({}): pass"}
-
-
-def addition(dest: str, data: bytes | None, **flags: bool) -> dict[str, Any]:
-    return {"dest": dest, "data": None if data is None else base64.b64encode(data).decode(), **flags}
 
 
 class PatchFolder:
@@ -53,13 +51,13 @@ class PatchFolder:
         self.origin = str(folder / "patch.yml")
         self.faults = [self._fault(item) for item in fields.get("mends", ())]
 
-    def render(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+    def render(self, variables: Mapping[str, Any], sources: Sources | None = None) -> dict[str, Any]:
         readers: dict[str, Callable[[Value], Any]] = {
             "versions": _versions,
             "conflicts": Value.texts,
             "applies_if": self._condition,
             "satisfied_if": self._condition,
-            "files": lambda value: self._files(value, variables),
+            "files": lambda value: self._files(value, variables, sources or Sources()),
             "edits": lambda value: [self._edit(item) for item in value],
             "notes": lambda value: [self._note(item) for item in value],
             "stamp": self._path,
@@ -165,26 +163,40 @@ class PatchFolder:
         edit = {"place": place, "action": action, "code": code, **self._guards(fields, place["file"])}
         return {**edit, "versions": _versions(fields["versions"])} if "versions" in fields else edit
 
-    def _files(self, value: Value, variables: Mapping[str, Any]) -> list[dict[str, Any]]:
-        additions, size = [], 0
+    def _files(self, value: Value, variables: Mapping[str, Any], sources: Sources) -> list[dict[str, Any]]:
+        listed = list(self._listed(value))
+        by_hash = sum(path.stat().st_size for path, _, _ in listed if path) > MAX_INLINE_BYTES
+        additions = []
+        for path, template, entry in listed:
+            data: object = None
+            if path and by_hash and not template:
+                data = [sources.add(path), path.stat().st_size]
+            if path and (data is None or entry["dest"].endswith(".py")):
+                content = templates.render(path, variables) if template else path.read_bytes()
+                if self._foreign and entry["dest"].endswith(".py"):  # ours have a test suite
+                    _check_python(path, content)
+                data = data or base64.b64encode(content).decode()
+            additions.append({**entry, "data": data})
+        return additions
+
+    def _listed(self, value: Value) -> Iterator[tuple[Path | None, bool, dict[str, Any]]]:
+        """Each file's source, whether that is a template, and the rest of its `Addition`."""
+        count = size = 0
         for item in value:
             fields = item.fields(("src", "dest", *_FLAGS), ["dest"])
             keep, delete, verbatim = (key in fields and fields[key].flag() for key in _FLAGS)
             if delete == ("src" in fields):
                 raise item.error("give either `src` or `delete: true`.")
             if delete:
-                additions.append(addition(self._path(fields["dest"]), None))
+                yield None, False, {"dest": self._path(fields["dest"])}
                 continue
             for path, dest in self._sources(fields["src"], fields["dest"], verbatim):
-                size += path.stat().st_size
-                if size > MAX_BYTES or len(additions) >= MAX_FILES:
-                    raise item.error(f"a patch holds at most {MAX_FILES} files and {MAX_BYTES >> 20} MiB.")
+                count, size = count + 1, size + path.stat().st_size
+                if size > MAX_BYTES or count > MAX_FILES:
+                    raise item.error(f"a patch holds at most {MAX_FILES} files and {MAX_BYTES >> 30} GiB.")
                 pointers.check(path)
-                data = templates.render(path, variables) if _is_template(path, verbatim) else path.read_bytes()
-                if self._foreign and dest.endswith(".py"):  # ours have a test suite
-                    _check_python(path, data)
-                additions.append(addition(dest, data, keep_existing=keep, executable=bool(path.stat().st_mode & 0o100)))
-        return additions
+                flags = {"keep_existing": keep, "executable": bool(path.stat().st_mode & 0o100)}
+                yield path, _is_template(path, verbatim), {"dest": dest, **flags}
 
     def _source(self, src: Value) -> Path:
         source = self.folder / src.text()

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Mapping
 
-from ..._base.disk import File
+from ..._base import disk
+from ..._base.disk import Data, File
 from ..._base.errors import Refusal
 from ..._base.names import RUNTIME, STATE, checked_name
 from ..._base.store import FORMAT, digest, fingerprint
+from ..._patching import manifest
 from ..._patching.patcher import Patcher, Plan, Selection
 from ..._serving.settings import ServiceSettings, words
 from . import launches
@@ -31,6 +33,19 @@ class Draft(Image):
 
     def write(self, changes: Mapping[str, File | None]) -> None:
         self.changes = {**self.changes, **changes}
+
+
+class DraftStore(CarriedStore):
+    """Only notes what is put into it, so that a bake which finds its image up to date reads and asks for nothing."""
+
+    def __init__(self, folder: Path, machine: Image) -> None:
+        super().__init__(folder, machine)
+        self.contents: dict[str, Data] = {}
+
+    def put(self, data: Data) -> str:
+        key = str(digest(data))
+        self.contents[key] = data
+        return key
 
 
 @dataclass(frozen=True)
@@ -53,7 +68,7 @@ def bake(
     interpreter = replace(served, command=served.command or launches.own_command(found)).interpreter(draft.python)
     with tempfile.TemporaryDirectory(prefix="bi100-") as name:
         folder = Path(name)
-        store = CarriedStore(folder / "state", draft)
+        store = DraftStore(folder / "state", draft)
         plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
         layer, gone = _layer(draft, _state(store))
         marks = {
@@ -61,31 +76,34 @@ def bake(
             "bi100.fleet.generation": plan.generation,
             "bi100.fleet.patches": ",".join(sorted(patch.name for patch in plan.active())),
         }
-        marks[INPUT] = fingerprint([marks, digest(layer), gone])
+        marks[INPUT] = fingerprint([marks, list(map(digest, layer)), gone])
         changed = labels(engine.inspect("image", tag)).get(INPUT) != marks[INPUT]
         user = found["Config"].get("User") or ""
         if changed and not check_mode:
-            (folder / "layer.tar").write_bytes(layer)
+            with (folder / "layer.tar").open("wb") as tar:
+                tar.writelines(chunk for part in layer for chunk in disk.chunks(part))
             (folder / ".dockerignore").write_text("state\n")
             (folder / "Dockerfile").write_text(_dockerfile(base, marks, _removal(draft.python, gone, user)))
             # podman would otherwise drop the base's health check, which its default format can't hold.
             own = ["--format=docker", "--layers=false"] if engine.is_podman else ["--force-rm"]
             engine.call("build", *own, "--network=none", f"--tag={tag}", name)
     image = {"tag": tag, "id": engine.inspect("image", tag).get("Id"), "user": user, "labels": marks}
-    return plan, {"changed": changed, "image": {**image, "layer_bytes": len(layer)}}
+    return plan, {"changed": changed, "image": {**image, "layer_bytes": sum(map(len, layer))}}
 
 
-def _state(store: CarriedStore) -> dict[str, File | None]:
-    """The manifest, without what differs from one bake to the next, and the originals that it names."""
-    installs = {root: {**entry, "committed": 0} for root, entry in store.load("manifest").get("installs", {}).items()}
-    manifest = json.dumps({"format": FORMAT, "installs": installs}, indent=1, sort_keys=True).encode()
-    contents = {f"objects/{path.name}": path.read_bytes() for path in store.folder.glob("objects/*")}
-    return {
-        f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in {**contents, "manifest.json": manifest}.items()
-    }
+def _state(store: DraftStore) -> dict[str, File | None]:
+    """The manifest, without what differs from one bake to the next, and the contents that only the store has."""
+    entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
+    needed = set()
+    for entry in entries.values():
+        needed |= {entry.patches, entry.wheel, *(original.key for original, _ in entry.files.values() if original)}
+        needed |= set(entry.blobs) - {current for _, current in entry.files.values()}
+    files = {f"objects/{key}": data for key, data in store.contents.items() if key in needed}
+    files["manifest.json"] = json.dumps({"format": FORMAT, **manifest.dump(entries)}, indent=1, sort_keys=True).encode()
+    return {f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in files.items()}
 
 
-def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[bytes, list[str]]:
+def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[list[Data], list[str]]:
     """The archive, and the paths to remove."""
     changes = {**draft.changes, **state}
     sights = draft.sights(changes)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import functools
 import inspect
-import io
 import tarfile
+import tempfile
 from dataclasses import dataclass
-from typing import Any, Mapping, Sequence
+from typing import IO, Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..._base import disk
-from ..._base.disk import File
+from ..._base.disk import Blob, Data, File
 
 # `cp` can't delete. Until the container runs again, a removed file has this content, and imports as a missing one.
 TOMBSTONE = b"raise ModuleNotFoundError('bi100.fleet removed this file', name=__name__)\n"
@@ -18,14 +20,22 @@ TOMBSTONE = b"raise ModuleNotFoundError('bi100.fleet removed this file', name=__
 _MAIN = r"""
 import base64, glob, json, sys
 
-def look(path):
-    file, real = read([path])[path], Path(path).resolve()
+def look(path, file):
+    real = Path(path).resolve()
+    held = file and isinstance(file.content, bytes)
+    content = file and (base64.b64encode(file.content).decode() if held else [file.content.key, len(file.content)])
     return {
-        "file": file and [base64.b64encode(file.data).decode(), file.mode, file.uid, file.gid],
+        "file": file and [content, file.mode, file.uid, file.gid],
         "real": str(real),
         "mtime": int(real.stat().st_mtime) if file else 0,
         "missing": [str(folder) for folder in real.parents if not folder.exists()],
     }
+
+def sent(content):
+    if isinstance(content, str):
+        return base64.b64decode(content)
+    key, size = content
+    return Blob(key, size, lambda: (sys.stdin.buffer.read(min(_CHUNK, size - at)) for at in range(0, size, _CHUNK)))
 
 def serve(paths=(), patterns=(), changes=None, staged=(), leftovers=(), tombstone="", log="", position=0):
     if log:
@@ -34,16 +44,20 @@ def serve(paths=(), patterns=(), changes=None, staged=(), leftovers=(), tombston
             stream.seek(max(0, size + position) if position < 0 else position)
             return {"size": size, "text": stream.read(4 << 20).decode(errors="replace")}
     tidy(staged)
-    write({path: None for path, file in read(leftovers).items() if file and file.data == tombstone.encode()})
-    write({path: file and File(base64.b64decode(file[0]), *file[1:]) for path, file in (changes or {}).items()})
-    return {path: look(path) for path in [*paths, *(path for pattern in patterns for path in glob.glob(pattern))]}
+    write({path: None for path, file in read(leftovers).items() if file and file.content == tombstone.encode()})
+    write({path: file and File(sent(file[0]), *file[1:]) for path, file in (changes or {}).items()})
+    found = read([*paths, *(path for pattern in patterns for path in glob.glob(pattern))])
+    return {path: look(path, file) for path, file in found.items()}
 
 try:
-    answer = {"result": serve(**json.load(sys.stdin))}
+    answer = {"result": serve(**json.loads(sys.stdin.buffer.readline()))}
 except OSError as error:
     answer = {"error": [error.errno, error.strerror, error.filename]}
 print("\nBI100", json.dumps(answer))
 """
+
+# Prints a part of a file, given its path, offset and size.
+PIECE = "import os, sys; sys.stdout.buffer.write(os.pread(os.open(sys.argv[1], 0), int(sys.argv[3]), int(sys.argv[2])))"
 
 
 def program() -> str:
@@ -61,34 +75,51 @@ class Sight:
     missing: Sequence[str] = ()  # the folders above it that don't exist
 
     @classmethod
-    def load(cls, data: Mapping[str, Any]) -> Sight:
-        file = data["file"] and File(base64.b64decode(data["file"][0]), *data["file"][1:])
-        return cls(**{**data, "file": file if file and file.data != TOMBSTONE else None})
+    def load(cls, data: Mapping[str, Any], fetch: Callable[[str, int], Iterable[bytes]]) -> Sight:
+        """`fetch` reads a file of some size from the container."""
+        content = data["file"] and data["file"][0]
+        if isinstance(content, list):
+            content = Blob(content[0], content[1], functools.partial(fetch, data["real"], content[1]))
+        elif content is not None:
+            content = base64.b64decode(content)
+        return cls(**{**data, "file": None if content in (None, TOMBSTONE) else File(content, *data["file"][1:])})
 
 
 def encoded(file: File | None) -> list[Any] | None:
-    return [base64.b64encode(file.data).decode(), file.mode, file.uid, file.gid] if file else None
+    """A blob's contents follow the request."""
+    if file is None:
+        return None
+    data = file.content
+    content = [data.key, len(data)] if isinstance(data, Blob) else base64.b64encode(data).decode()
+    return [content, file.mode, file.uid, file.gid]
+
+
+@contextlib.contextmanager
+def spooled(parts: Iterable[Data]) -> Iterator[IO[bytes]]:
+    """As a temporary file, for a program's input."""
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(chunk for part in parts for chunk in disk.chunks(part))
+        yield spool
 
 
 def archive(
     files: Sequence[tuple[Sight, File]], now: int, root: str = "/", folders: Mapping[str, int] | None = None
-) -> bytes:
-    """A tar to unpack in `root`, which is the same for the same input. `folders` adds empty ones, with their modes."""
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as tar:
+) -> list[Data]:
+    """A tar to unpack in `root`, in parts, the same for the same input. `folders` adds empty ones, with modes."""
+    parts: list[Data] = []
 
-        def add(path: str, file: File, mtime: int, kind: bytes) -> None:
-            entry = tarfile.TarInfo(path[len(root) :].lstrip("/"))
-            entry.type, entry.size, entry.mtime = kind, len(file.data), mtime
-            entry.mode, entry.uid, entry.gid = file.mode, file.uid, file.gid
-            tar.addfile(entry, io.BytesIO(file.data))
+    def add(path: str, file: File, mtime: int, kind: bytes) -> None:
+        entry = tarfile.TarInfo(path[len(root) :].lstrip("/"))
+        entry.type, entry.size, entry.mtime = kind, len(file.content), mtime
+        entry.mode, entry.uid, entry.gid = file.mode, file.uid, file.gid
+        parts.extend([entry.tobuf(tarfile.PAX_FORMAT), file.content, bytes(-entry.size % tarfile.BLOCKSIZE)])
 
-        new = {path: File(b"", 0o755, file.uid, file.gid) for sight, file in files for path in sight.missing}
-        new.update({path: File(b"", mode, 0, 0) for path, mode in (folders or {}).items()})
-        for path, folder in sorted(new.items()):
-            add(path, folder, now, tarfile.DIRTYPE)
-        for sight, file in sorted(files, key=lambda pair: pair[0].real):
-            # Bytecode is matched to its source by whole seconds and size, and the newest package metadata counts.
-            mtime = 1 if file.data == TOMBSTONE else max(now, sight.mtime + 1)
-            add(sight.real, file, mtime, tarfile.REGTYPE)
-    return stream.getvalue()
+    new = {path: File(b"", 0o755, file.uid, file.gid) for sight, file in files for path in sight.missing}
+    new.update({path: File(b"", mode, 0, 0) for path, mode in (folders or {}).items()})
+    for path, folder in sorted(new.items()):
+        add(path, folder, now, tarfile.DIRTYPE)
+    for sight, file in sorted(files, key=lambda pair: pair[0].real):
+        # Bytecode is matched to its source by whole seconds and size, and the newest package metadata counts.
+        mtime = 1 if file.content == TOMBSTONE else max(now, sight.mtime + 1)
+        add(sight.real, file, mtime, tarfile.REGTYPE)
+    return [*parts, bytes(2 * tarfile.BLOCKSIZE)]

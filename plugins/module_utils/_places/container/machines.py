@@ -8,10 +8,10 @@ import os
 import subprocess
 import time
 import weakref
-from typing import Any, Iterable, Mapping, Sequence
+from typing import IO, Any, Iterable, Iterator, Mapping, Sequence
 
 from ..._base import procs
-from ..._base.disk import File
+from ..._base.disk import Blob, Data, File
 from ..._base.errors import Failure, Refusal
 from ..._base.machine import Context, Machine, answer, last_words
 from ..._base.store import Store
@@ -21,6 +21,7 @@ from .files import TOMBSTONE, Sight
 
 _CHILD = "BI100_CHILD"  # in the environment of what we run, because ending the engine's client doesn't end that
 _ROOT = Context(user="0")
+_PIECE = 16 << 20
 
 
 class Image(Machine):
@@ -63,7 +64,7 @@ class Image(Machine):
         super().kill(child)
 
     def run(
-        self, command: Sequence[str], context: Context, stdin: bytes = b"", timeout: float = 60
+        self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
         done = super().run(command, context, stdin, timeout)
         said = (done.stderr + done.stdout).lower()
@@ -81,8 +82,10 @@ class Image(Machine):
         script = "import json, os; print('\\nBI100', json.dumps({'result': dict(os.environ)}))"
         return dict(self._answer(script, context, {}))
 
-    def _answer(self, script: str, context: Context, request: Mapping[str, Any]) -> Any:
-        done = self.run([self.python, "-I", "-B", "-c", script], context, json.dumps(request).encode(), timeout=600)
+    def _answer(self, script: str, context: Context, request: Mapping[str, Any], blobs: Sequence[Blob] = ()) -> Any:
+        line = json.dumps(request).encode() + b"\n"
+        with files.spooled([line, *blobs]) if blobs else contextlib.nullcontext(line) as stdin:
+            done = self.run([self.python, "-I", "-B", "-c", script], context, stdin, timeout=600)
         said = answer(done, f"{self.title} can't run {self.python}")
         if "error" in said:
             raise OSError(*said["error"])
@@ -95,9 +98,16 @@ class Image(Machine):
     def _look(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, Sight]:
         request = {"paths": list(paths), "patterns": patterns}
         seen = self.ask(**request) if any(request.values()) else {}
-        sights = {path: Sight.load(sight) for path, sight in seen.items()}
+        sights = {path: Sight.load(sight, self._fetch) for path, sight in seen.items()}
         self._sights.update(sights)
         return sights
+
+    def _fetch(self, path: str, size: int) -> Iterator[bytes]:
+        for offset in range(0, size, _PIECE):
+            done = self.run([self.python, "-I", "-c", files.PIECE, path, str(offset), str(_PIECE)], _ROOT, timeout=600)
+            if done.returncode:
+                raise Refusal(f"{self.title} can't read {path}: {last_words(done)}")
+            yield done.stdout
 
     def read(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, File | None]:
         """Also the files that match `patterns`."""
@@ -161,7 +171,7 @@ class Container(Image):
         return not self.live
 
     def run(
-        self, command: Sequence[str], context: Context, stdin: bytes = b"", timeout: float = 60
+        self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
         done = super().run(command, context, stdin, timeout)
         if command[0] == self.python and (done.returncode or not done.stdout) and self._fell():
@@ -184,7 +194,9 @@ class Container(Image):
 
     def write(self, changes: Mapping[str, File | None]) -> None:
         if changes and self.live:
-            self.ask(changes={path: files.encoded(file) for path, file in changes.items()})
+            request = {"changes": {path: files.encoded(file) for path, file in changes.items()}}
+            blobs = [file.content for file in changes.values() if file and isinstance(file.content, Blob)]
+            self._answer(files.program(), _ROOT, request, blobs)
         if changes and not self.live:  # also where it fell meanwhile, and the snapshot took the writes
             self._copy(changes)
         self._sights.clear()
@@ -201,12 +213,14 @@ class Container(Image):
         for root, members in by_mount.items():
             self._unpack(files.archive(members, int(time.time()), root), root)
 
-    def _unpack(self, archive: bytes, root: str) -> None:
+    def _unpack(self, archive: Iterable[Data], root: str) -> None:
         """podman enters a container that it takes for running, which fails if that one crashes meanwhile."""
-        for _ in range(10 if self.found.get("RestartCount") else 1):
-            done = self.engine.attempt("cp", "--archive=false", "-", f"{self.id}:{root}", input=archive)
-            if not done.returncode:
-                return
+        with files.spooled(archive) as tar:
+            for _ in range(10 if self.found.get("RestartCount") else 1):
+                tar.seek(0)
+                done = self.engine.attempt("cp", "--archive=false", "-", f"{self.id}:{root}", input=None, stdin=tar)
+                if not done.returncode:
+                    return
         raise OSError(f"`{self.engine.name} cp` failed: {last_words(done).rstrip('.')}")
 
     def make_folders(self, modes: Mapping[str, int]) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence
 
+from ..._base.disk import Data, whole
 from ..._base.errors import Refusal
 from ..._base.machine import Interpreter
 from ..._base.names import RUNTIME, STATE
@@ -24,16 +25,16 @@ class CarriedStore(Store):
         self.machine = machine
 
     @cached_property
-    def _carried(self) -> dict[str, bytes]:
+    def _carried(self) -> dict[str, Data]:
         files = self.machine.read([f"{STATE}/manifest.json"], [f"{STATE}/objects/*"])
-        return {path.rpartition("/")[2]: file.data for path, file in files.items() if file}
+        return {path.rpartition("/")[2]: file.content for path, file in files.items() if file}
 
     def load(self, name: str) -> dict[str, Any]:
         own = super().load(name)
         if name != "manifest" or own.get("machine") == self.machine.id or "manifest.json" not in self._carried:
             return own
         try:
-            carried = dict(json.loads(self._carried["manifest.json"]))
+            carried = dict(json.loads(whole(self._carried["manifest.json"])))
         except (ValueError, TypeError):
             carried = {}
         if carried.pop("format", None) != FORMAT:
@@ -43,9 +44,9 @@ class CarriedStore(Store):
     def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
         super().save(name, {**document, "machine": self.machine.id} if name == "manifest" else document, mode)
 
-    def get(self, key: str) -> bytes:
-        carried = None if self.has(key) else self._carried.get(key)
-        return carried if carried is not None and digest(carried) == key else super().get(key)
+    def find(self, key: str) -> Data | None:
+        own = super().find(key)
+        return self._carried[key] if own is None and digest(self._carried.get(key)) == key else own
 
 
 class InPlace(Patcher):
