@@ -5,13 +5,16 @@
 bi100_python: /usr/local/bin/python3
 
 # The engine's environment. Nothing of the login's environment is passed on. To add to these defaults and keep them,
-# use `bi100_service_env`.
+# use `bi100_service_env`. With vLLM's default front end, a step may take three times `VLLM_RPC_TIMEOUT` milliseconds,
+# and an engine process that was killed is noticed after that many. The other front end goes by
+# `VLLM_ENGINE_ITERATION_TIMEOUT_S`.
 bi100_env:
   PYTHONPATH: /usr/local/corex/lib64/python3/dist-packages
   LD_LIBRARY_PATH: /usr/local/corex/lib64:/usr/local/openmpi/lib
   PATH: /usr/local/corex/bin:/usr/local/openmpi/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
   VLLM_ATTENTION_BACKEND: XFORMERS
   VLLM_ENGINE_ITERATION_TIMEOUT_S: '3600'
+  VLLM_RPC_TIMEOUT: '200000'
 
 # Where the node keeps originals, generations, verdicts and evidence. Servers that share an install share it.
 bi100_state_dir: /var/lib/bi100

@@ -16,9 +16,12 @@ argument_specs:
           PATH: /usr/local/corex/bin:/usr/local/openmpi/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
           VLLM_ATTENTION_BACKEND: XFORMERS
           VLLM_ENGINE_ITERATION_TIMEOUT_S: "3600"
+          VLLM_RPC_TIMEOUT: "200000"
         description: >-
           The engine's environment. Nothing of the login's environment is passed on. To add to these defaults and keep
-          them, use C(bi100_service_env).
+          them, use C(bi100_service_env). With vLLM's default front end, a step may take three times C(VLLM_RPC_TIMEOUT)
+          milliseconds, and an engine process that was killed is noticed after that many. The other front end goes by
+          C(VLLM_ENGINE_ITERATION_TIMEOUT_S).
       bi100_state_dir:
         type: str
         default: /var/lib/bi100
