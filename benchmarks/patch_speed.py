@@ -1,4 +1,4 @@
-"""Time playbooks/patch.yml on real SSH hosts, against one ping and against other tools. Needs root and sshd.
+"""Time playbooks/patch.yml on real SSH hosts, against one ping and other tools. Needs root, sshd and GNU time.
 
 Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/patch_speed.py [PART ...]
 """
@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ Command = Sequence[str | Path]
 class Cost:
     seconds: float
     cpu: float  # of the controller's processes
+    all_cpu: float  # with the hosts'. Other work on the machine changes it less than it does the time.
     memory: float  # their peak, in MiB
 
 
@@ -68,24 +69,37 @@ def fleet_of(count: int) -> Iterator[Fleet]:
 
 
 def measure(command: Command, memory: bool = False) -> Cost:
-    started, peak = time.monotonic(), 0.0
+    started, peak, before = time.monotonic(), 0.0, _cpu_seconds(os.getpid())
     with open(os.memfd_create("output"), "w+") as output:
         process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         while not (ended := os.wait4(process.pid, os.WNOHANG if memory else 0))[0]:
             peak = max(peak, _proportional_mib(process.pid))
-            time.sleep(0.5)
+            time.sleep(0.05)
         if ended[1]:
             output.seek(0)
             sys.exit(output.read())
-    return Cost(time.monotonic() - started, ended[2].ru_utime + ended[2].ru_stime, peak)
+    return Cost(
+        time.monotonic() - started, ended[2].ru_utime + ended[2].ru_stime, _cpu_seconds(os.getpid()) - before, peak
+    )
+
+
+def _children(pid: int) -> list[int]:
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def _cpu_seconds(pid: int) -> float:
+    """Of a process and its descendants, living or ended. The hosts' sshd are among ours."""
+    with suppress(OSError):  # it has just ended
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(_cpu_seconds, _children(pid)))
+    return 0
 
 
 def _proportional_mib(pid: int) -> float:
     """Of a process and its descendants, with the pages that they share counted once."""
     with suppress(OSError, IndexError):  # it has just ended
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
-        return own + sum(_proportional_mib(int(child)) for child in children)
+        return own + sum(map(_proportional_mib, _children(pid)))
     return 0
 
 
@@ -151,10 +165,61 @@ def compare(fleet: Fleet, method: Callable[[Fleet], Command], rounds: int) -> No
         fleet.reset()
         for name in (*costs, "ping"):
             costs[name].append(measure(ping(fleet) if name == "ping" else command))
+    _print_ratios(costs, "ping")
+
+
+def _print_ratios(costs: Mapping[str, Sequence[Cost]], unit: str) -> None:
     seconds = {name: statistics.median(cost.seconds for cost in each) for name, each in costs.items()}
-    for name, each in costs.items():
-        cpu = statistics.median(cost.cpu for cost in each)
-        print(f"  {name:10} {seconds[name]:7.2f} s {seconds[name] / seconds['ping']:6.2f} x ping {cpu:7.2f} s of CPU")
+    cpu = {name: statistics.median(cost.all_cpu for cost in each) for name, each in costs.items()}
+    for name in costs:
+        print(
+            f"  {name:10} {seconds[name]:7.2f} s {seconds[name] / seconds[unit]:6.2f} x"
+            f" {cpu[name]:7.2f} s of CPU {cpu[name] / cpu[unit]:6.2f} x"
+        )
+    print(f"  (load average {os.getloadavg()[0]:.1f})")
+
+
+def _with_overlay(fleet: Fleet, megabytes: int) -> Command:
+    """patch.yml, with a patch of the site that brings a library of that size."""
+    folder = fleet.folder / f"overlay{megabytes}"
+    folder.mkdir()
+    (folder / "patch.yml").write_text("package: vllm\nfiles: [{src: kernels.so, dest: vllm/kernels.so}]\n")
+    with (folder / "kernels.so").open("wb") as library:
+        library.writelines(os.urandom(1_000_000) for _ in range(megabytes))
+    return [*ours(fleet), "-e", json.dumps({"bi100_patch_dirs": [str(folder)]})]
+
+
+def overlay(count: int, rounds: int) -> None:
+    """The two kinds of run take turns, on hosts of their own."""
+    print(f"patch.yml on {count} hosts with nothing to change, without and with a file of 50 MB, median of {rounds}:")
+    with fleet_of(2 * count) as fleet:
+        fleet.reset()
+        names = [host.name for host in fleet.hosts]
+        commands = {
+            "without": [*ours(fleet), "--limit", ",".join(names[:count])],
+            "with": [*_with_overlay(fleet, 50), "--limit", ",".join(names[count:])],
+        }
+        turns = [{name: measure(command) for name, command in commands.items()} for _ in range(1 + rounds)]
+    _print_ratios({name: [turn[name] for turn in turns[1:]] for name in commands}, "without")
+
+
+def memory(count: int, sizes: Sequence[int]) -> None:
+    print(f"Peak memory of a first run, in MiB: a node's largest process, and the controller for 1 and {count} hosts:")
+    with fleet_of(count) as fleet:
+        peaks, python = fleet.folder / "peaks", fleet.folder / "python"
+        python.write_text(f'#!/bin/sh\nexec /usr/bin/time -f %M -q -a -o {peaks} /usr/bin/python3 "$@"\n')
+        python.chmod(0o755)
+        for megabytes in sizes:
+            command, controller = [*_with_overlay(fleet, megabytes), "-e", f"ansible_python_interpreter={python}"], []
+            peaks.write_text("")
+            for limit in (fleet.hosts[0].name, "all"):
+                fleet.reset()
+                controller.append(measure([*command, "--limit", limit], memory=True).memory)
+            node, (one, many) = max(map(int, peaks.read_text().split())) / 1024, controller
+            more = (many - one) / (count - 1)
+            print(
+                f"  {megabytes:4} MB  node {node:4.0f}  controller {one:4.0f} and {many:4.0f}: {more:.0f} for each more"
+            )
 
 
 def scale(counts: Sequence[int]) -> None:
@@ -169,14 +234,21 @@ def scale(counts: Sequence[int]) -> None:
 def main() -> None:
     methods = {method.__name__: method for method in (ours, stock, pyinfra)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=[*methods, "scale"], default=[*methods, "scale"])
+    parts = [*methods, "scale", "overlay", "memory"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--hosts", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=5, help="of patch.yml; the other tools run once")
     parser.add_argument("--scale", type=int, nargs="+", default=[10, 30, 100], metavar="HOSTS")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[0, 50, 500], metavar="MB", help="for `memory`")
     arguments = parser.parse_args()
     for name in arguments.parts:
         if name == "scale":
             scale(arguments.scale)
+        elif name == "overlay":
+            for count in sorted({1, arguments.hosts}):
+                overlay(count, arguments.rounds)
+        elif name == "memory":
+            memory(4, arguments.sizes)
         else:
             with fleet_of(arguments.hosts) as fleet:
                 compare(fleet, methods[name], arguments.rounds if name == "ours" else 1)
