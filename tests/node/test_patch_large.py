@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tracemalloc
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Re
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import digest
 from ansible_collections.bi100.fleet.plugins.module_utils._patching.patcher import KEEP
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import build_context
-from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.sources import Sources
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.sources import Sources, send
 
 from tests.support.toy import CORE, FILES, Toy, contents, release, set_limit, stamps, write
 
@@ -51,6 +52,15 @@ def test_plan_needs_no_contents_and_a_run_asks_once_for_what_is_lacking(toy):
     toy.revert()
     assert toy.contents() == release("1.0", {**FILES, LIBRARY: OLD})
     assert sum(map(len, contents(toy.state).values())) < 10_000
+
+
+def test_small_files_travel_as_one(toy):
+    toy.add("overlay", holds={LIBRARY: NEW, NOTES: "text\n", "vllm/empty": "", "vllm/more": "more"})
+    there = write(toy.folder / "there", {"other": ""})
+    sent = send(toy.selection().uploads, lambda path, name: str(shutil.copy(path, there / name)))
+    toy.patcher.apply(replace(bare(toy), uploads=sent))
+    assert [toy.read(path) for path in (LIBRARY, NOTES, "vllm/empty", "vllm/more")] == [NEW, b"text\n", b"", b"more"]
+    assert len(contents(there)) == 1 + 2
 
 
 def test_generation_does_not_depend_on_how_the_files_travel(toy, monkeypatch):

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ansible.utils.display import Display
 
-from ...module_utils._base import disk
-from ...module_utils._patching.supply import SMALL, Upload
 from .._patches import catalog, engine_wheel
-from .._patches.sources import Sources
+from .._patches.sources import Sources, send
 from .action import NodeAction, Result
 
 
@@ -29,27 +25,13 @@ class SelectingAction(NodeAction):
         if self.target() != "inventory":
             return self.call()
         selection = self.selection()
-        sent: dict[str, Upload] = {}
+        sent: dict[str, object] = {}
         while True:  # a file travels only to a node that asks for it
             result = self.call(selection={**selection, "uploads": sent})
             wanted = {key: selection["uploads"][key] for key in result.get("upload", ()) if key not in sent}
             if not wanted:
                 return result
-            sent |= self._send_all(wanted)
-
-    def _send_all(self, wanted: Mapping[str, Upload]) -> dict[str, Upload]:
-        """The small ones as one file, since each transfer starts a program."""
-        sent = {
-            key: each._replace(path=self._send(each.path, key)) for key, each in wanted.items() if each.size > SMALL
-        }
-        offsets = {}
-        with tempfile.NamedTemporaryFile(dir=self.ledger.folder) as bundle:
-            for key in wanted.keys() - sent.keys():
-                offsets[key] = bundle.tell()
-                bundle.writelines(disk.chunks(wanted[key].blob(key)))
-            bundle.flush()
-            remote = self._send(bundle.name, Path(bundle.name).name) if offsets else ""
-        return sent | {key: Upload(remote, offset, wanted[key].size) for key, offset in offsets.items()}
+            sent.update(send(wanted, self._send))
 
     def _send(self, path: str, name: str) -> str:
         folder = self._connection._shell.tmpdir or self._make_tmp_path()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...module_utils._base import disk
@@ -28,3 +30,16 @@ class Sources:
             key = disk.blob(path).key
         self.uploads[key] = Upload(str(path), 0, info.st_size)
         return key
+
+
+def send(wanted: Mapping[str, Upload], transfer: Callable[[str, str], str]) -> dict[str, Upload]:
+    """`transfer` copies a file to the node under a name, and gives its path there. The small files go as one."""
+    sent = {key: each._replace(path=transfer(each.path, key)) for key, each in wanted.items() if each.size > SMALL}
+    offsets = {}
+    with tempfile.NamedTemporaryFile(prefix="bi100-") as bundle:
+        for key in wanted.keys() - sent.keys():
+            offsets[key] = bundle.tell()
+            bundle.writelines(disk.chunks(wanted[key].blob(key)))
+        bundle.flush()
+        remote = transfer(bundle.name, Path(bundle.name).name) if offsets else ""
+    return {**sent, **{key: Upload(remote, offset, wanted[key].size) for key, offset in offsets.items()}}
