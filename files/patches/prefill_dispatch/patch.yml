@@ -42,3 +42,21 @@ notes:
       file: vllm/attention/ops/paged_attn.py
       in: PagedAttention.forward_prefix
       calls_only: [torch.empty_like, context_attention_fwd]
+mends:
+  - fault: every prefill dies with a NameError, because this build does not import its Triton kernel
+    with: [chunked_prefill]
+    when: &no_kernel
+      - {file: vllm/triton_utils/importing.py, statement: HAS_TRITON = False}
+      - {file: vllm/attention/ops/paged_attn.py, statement: "if HAS_TRITON:"}
+      - {file: vllm/attention/ops/paged_attn.py, in: PagedAttention.forward_prefix, calls: context_attention_fwd}
+      - file: vllm/attention/ops/paged_attn.py
+        in: PagedAttention.forward_prefix
+        calls_only: [torch.empty_like, context_attention_fwd]
+    unless: &mended
+      - {file: vllm/triton_utils/importing.py, statement: HAS_TRITON = True}
+      - {file: vllm/attention/ops/paged_attn.py, assigns: PagedAttention.forward_prefix}
+  - fault: >-
+      the first request that hits the cache dies with a NameError, because this build does not import its Triton kernel
+    with: [prefix_caching]
+    when: *no_kernel
+    unless: *mended
