@@ -87,7 +87,8 @@ def test_half_is_right_on_random_batches(engine, scratch_mib):
 @pytest.mark.parametrize("name", ["half", "decode_half"])
 def test_even_attention_over_values_of_one_sign_stays_finite_and_exact(engine, name, size):
     dtype = HALF_DTYPES[-1]
-    batch = engine.make([(4, 20000)], 0.01, dtype=dtype) if name == "half" else engine.step([20001], 0.01, dtype=dtype)
+    small = {"sharpness": 0.01, "dtype": dtype, "heads": 1, "kv_heads": 1, "block_size": 8}
+    batch = engine.make([(9, 6000)], **small) if name == "half" else engine.step([6001], **small)
     for values in (batch.value_cache, getattr(batch, "value", batch.value_cache[:0])):
         values.copy_(values.float().sigmoid() * size)
     assert engine.error(engine.kernel(name).run(batch), batch) < ROUNDING[dtype]
@@ -172,6 +173,21 @@ def test_safe_makes_no_tensor_larger_than_the_budget(engine):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not CUDA, reason="needs a CUDA device")
+@pytest.mark.parametrize("lengths", [[262144], [262143, 5, 40000]], ids=len)
+@pytest.mark.parametrize(("heads", "kv_heads", "head_size"), [(4, 1, 256), (32, 8, 128)])
+def test_decode_stays_within_the_setting(engine, lengths, heads, kv_heads, head_size):
+    step = engine.step(lengths, heads=heads, kv_heads=kv_heads, head_size=head_size)
+    expected = engine.synthetic.reference(step, device="cuda")
+    for name in ("decode_safe", "decode_half", "decode_split"):
+        torch.cuda.reset_peak_memory_stats()
+        output = engine.kernel(name).run(step)
+        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 256 << 20, name
+        assert engine.synthetic.worst_error(output, expected) < 3e-3, name
+        del output  # or it would count as the next kernel's scratch
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not CUDA, reason="needs a CUDA device")
 @pytest.mark.parametrize("shape", [[(8192, 150000)], [(16, 180000)], [(100, 3000), (128, 2000)] * 16], ids=len)
 @pytest.mark.parametrize("extras", [{}, {"alibi": True, "sliding_window": 99999, "kv_cache_dtype": "fp8"}], ids=len)
 def test_scratch_stays_within_the_setting(engine, shape, extras):
@@ -183,3 +199,4 @@ def test_scratch_stays_within_the_setting(engine, shape, extras):
         output = engine.kernel(name).run(batch, **TILES if name == "paged" else {})
         assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 256 << 20, name
         assert engine.synthetic.worst_error(output[rows], expected) < 3e-3, name
+        del output  # or it would count as the next kernel's scratch

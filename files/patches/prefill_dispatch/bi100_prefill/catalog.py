@@ -90,7 +90,7 @@ PAGED = Kernel("triton_paged", "triton", "paged", ("kernels/paged_triton.py",))
 RELEASE = Kernel("triton_release", "triton", "release", ("../attention/ops/prefix_prefill.py",), EVERYTHING - {"ALiBi"})
 
 DECODE_SAFE = Kernel("decode_safe", "torch", "decode_safe", ("kernels/safe.py", *SAFE.sources), EVERYTHING)
-DECODE_HALF = Kernel("decode_half", "half", "decode_half", ("kernels/products.py",))
+DECODE_HALF = Kernel("decode_half", "half", "decode_half", HALF.sources)
 DECODE_SITE = Kernel("decode_site", "site", "decode_site", (PAGED_ATTN,))
 DECODE_TRITON = Kernel("decode_triton", "triton", "decode_split", ("kernels/decode_triton.py", *PAGED.sources))
 

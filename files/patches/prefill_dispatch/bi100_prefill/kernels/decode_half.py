@@ -1,7 +1,10 @@
 """Decode made only of matrix products in the model's 16-bit type, and of elementwise operations.
 
 Blocks are copied whole and never transposed. Instead the query is spread over a block's slots: a matrix with a row for
-each head and slot, which is zero outside that slot. A second product gives what rounding took from each score.
+each head and slot, which is zero outside that slot. A second product gives what rounding took from each score. Each
+row has a softmax of its own, which spreads that work over the card, and the rows of a head are joined in float32.
+
+The host takes nearly as long to launch this as a fast card takes to run it, so single views stand for chains of them.
 """
 
 from __future__ import annotations
@@ -13,69 +16,66 @@ import torch
 from .. import settings
 from ..batch import OverBudget, Step
 from .products import SumsInFloat32
+from .safe import HIDDEN
 
-# Weights sum to this and not to 1, where those of a long sequence would be subnormal. The last product undoes it.
-WEIGHT_SUM = 2.0**14
-SCORE_BYTES = 16  # for each head and token: two 16-bit products, their float32 sum, and the weights
+SCORE_BYTES = 12  # for each head and token: its product, its score, the log of its weight, and its weight
 
 
 def run(step: Step) -> torch.Tensor:
-    query, lengths = step.query, step.lengths
     _, kv_heads, head_size, block = step.value_cache.shape
-    spread_bytes = 6 * query.shape[1] * head_size * block * block
-    room = (settings.SCRATCH_MIB << 20) * 15 // 16 - spread_bytes - SCORE_BYTES * query.shape[1] * max(lengths)
-    blocks_per_read = room // (2 * kv_heads * head_size * block)
+    heads = step.query.shape[1]
+    room = (settings.SCRATCH_MIB << 20) * 15 // 16 - 6 * heads * head_size * block * block  # the spread query, and sums
+    blocks_per_read = room // (block * (2 * kv_heads * head_size + SCORE_BYTES * heads))
     if blocks_per_read < 16:
-        raise OverBudget(f"the scores of {max(lengths)} tokens don't fit in bi100_prefill_scratch_mib")
-    with SumsInFloat32(query.dtype):
-        results = [_attend(step, index, length, blocks_per_read) for index, length in enumerate(lengths)]
-    return _joined(results, 0)
+        raise OverBudget("the spread query doesn't fit in bi100_prefill_scratch_mib")
+    outputs, tokens = [], blocks_per_read * block
+    for index, length in enumerate(step.lengths):
+        reads = [_attend(step, index, first, min(tokens, length - first)) for first in range(0, length, tokens)]
+        results, log_totals = reads[0] if len(reads) == 1 else (torch.cat(each, 3) for each in zip(*reads, strict=True))
+        outputs.append((results * log_totals.softmax(3)).sum(3))
+    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).view(-1, heads, head_size).to(step.query.dtype)
 
 
-def _attend(step: Step, index: int, length: int, blocks_per_read: int) -> torch.Tensor:
+def _attend(step: Step, index: int, first: int, tokens: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each slot's attention as [kv_heads, sharing, head, slot], and the log of its total weight, with a head of 1."""
     _, kv_heads, head_size, block = step.value_cache.shape
-    x, blocks = step.key_cache.shape[4], -(-length // block)
-    reads = range(0, blocks, blocks_per_read)
+    x, page, blocks, used = step.key_cache.shape[4], head_size * block, -(-tokens // block), tokens % block
+    table = step.block_tables[index, first // block : first // block + blocks]
 
-    def pages(cache: torch.Tensor, first: int) -> torch.Tensor:
-        """[kv_heads, blocks, head * block]. Slots past the end may hold NaN, which a zero wouldn't cancel."""
-        last = min(first + blocks_per_read, blocks)
-        copy = cache.view(torch.int64).index_select(0, step.block_tables[index, first:last]).view(cache.dtype)
-        if last * block > length:
-            copy[-1, :, :, length % block :].zero_()
-        return copy.view(last - first, kv_heads, -1).transpose(0, 1)
+    def pages(cache: torch.Tensor, x: int) -> torch.Tensor:
+        """[kv_heads, blocks, page]. Slots past the end may hold NaN, which a zero wouldn't cancel."""
+        copy = cache.view(torch.int64).index_select(0, table).view(cache.dtype)
+        if used:
+            unused = (kv_heads * head_size // x, (block - used) * x)
+            copy.as_strided(unused, (block * x, 1), (blocks - 1) * kv_heads * page + used * x).zero_()
+        return copy.as_strided((kv_heads, blocks, page), (page, kv_heads * page, 1))
 
-    def multiply(first: int) -> torch.Tensor:
-        """[kv_heads, blocks, slot * sharing], in float32"""
-        keys = pages(step.key_cache, first)
-        query = step.query[index].view(kv_heads, 1, -1, head_size // x, 1, x)
-        spread = (query * _slots(block, query.dtype, query.device)).view(kv_heads, -1, head_size * block).mT
-        rounded = keys.new_empty(kv_heads, keys.shape[1], spread.shape[2]).baddbmm_(
-            keys, spread, beta=0, alpha=step.scale
-        )
-        return rounded.float().add_(rounded.baddbmm_(keys, spread, beta=-1, alpha=step.scale))
-
-    scores = _joined([multiply(first) for first in reads], 1).view(kv_heads, blocks * block, -1)
-    if length % block:
-        scores[:, length:].fill_(-torch.inf)
-    scores.sub_(scores.amax(1, keepdim=True)).exp_()
-    weights = step.query.new_empty(kv_heads, blocks, scores.shape[2] * block)
-    torch.div(scores, scores.sum(1, keepdim=True).div_(WEIGHT_SUM), out=weights.view(scores.shape))
-
-    def weigh(first: int) -> torch.Tensor:
-        """[1, kv_heads, sharing, head, slot]: the products of a slot's weights with the same slot's values."""
-        values = pages(step.value_cache, first)
-        products = values.new_empty(kv_heads, weights.shape[2], values.shape[2])
-        products.baddbmm_(weights[:, first : first + blocks_per_read].mT, values, beta=0, alpha=1 / WEIGHT_SUM)
-        return products.view(1, kv_heads, block, -1, head_size, block).diagonal(dim1=2, dim2=5)
-
-    return _joined([weigh(first) for first in reads], 4).sum(4).view(1, -1, head_size)
-
-
-def _joined(parts: list[torch.Tensor], dim: int) -> torch.Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+    keys = pages(step.key_cache, x).mT
+    query = step.query[index].view(kv_heads, -1, 1, head_size // x, 1, x)
+    sharing = query.shape[1]
+    rows = sharing * block
+    spread = (query * _slots(block, query.dtype, query.device)).view(kv_heads, rows, page)
+    # Stored by block, because matrix units want the length of a stored row to be a multiple of 8.
+    products = query.new_empty_strided((kv_heads, rows, blocks), (rows * blocks, 1, rows))
+    with SumsInFloat32(query.dtype):
+        products.baddbmm_(spread, keys, beta=0, alpha=step.scale)
+        scores = products.to(torch.float32, memory_format=torch.contiguous_format)
+        products.baddbmm_(spread, keys, beta=-1, alpha=step.scale)
+        del keys
+        values = pages(step.value_cache, 1)
+        scores.add_(products)
+        if used:
+            scores.view(-1, block, blocks)[:, used:, -1].fill_(HIDDEN)
+        log_weights = scores.log_softmax(2)
+        sums = torch.bmm(torch.exp(log_weights, out=products), values)
+    by_slot = (kv_heads, sharing, 1, block), (rows * blocks, block * blocks, 0, blocks)
+    log_totals = scores.as_strided(*by_slot) - log_weights.as_strided(*by_slot)
+    # Of each slot's weights times every slot's values, only its own count.
+    return sums.as_strided(
+        (kv_heads, sharing, head_size, block), (rows * page, block * page, block, page + 1)
+    ), log_totals
 
 
 @cache
 def _slots(block: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return torch.eye(block, device=device).to(dtype).view(block, 1, 1, block, 1)
+    return torch.eye(block, device=device).to(dtype).view(block, 1, block, 1)

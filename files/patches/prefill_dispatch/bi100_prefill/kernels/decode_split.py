@@ -14,14 +14,14 @@ from .decode_triton import attend, combine
 COMBINED_DIMS = 32
 
 
-def run(step: Step, keys: int = 64, warps: int = 4, stages: int = 2, waves: int = 2) -> torch.Tensor:
+def run(step: Step, keys: int = 32, warps: int = 2, stages: int = 1, waves: int = 4) -> torch.Tensor:
     query, tables = step.query, step.block_tables.contiguous()
     count, heads, head_size = query.shape
     _, kv_heads, _, block, x = step.key_cache.shape
     if query.stride()[1:] != (head_size, 1):
         query = query.contiguous()
     if query.dtype == torch.float32:  # the same shared memory
-        keys //= 2
+        keys = max(16, keys // 2)
     width, part_size = _power_of_two(head_size), count * heads * (head_size + 2)
 
     # Each program takes the same number of tiles, so a long sequence among short ones still fills the card.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import torch
@@ -64,11 +64,11 @@ class Group:
         """[size, end - begin]: true for the cached positions that lie past a sequence's context."""
         return torch.arange(begin, end, device=self.batch.query.device) >= self.batch.context_lens[self.members, None]
 
-    def read_cache(self, begin: int, end: int, dense: torch.Tensor, offset: int = 0) -> None:
+    def read_cache(self, begin: int, end: int, dense: Iterable[torch.Tensor], offset: int = 0) -> None:
         """Copy the cached positions `begin` to `end`, both on block boundaries, into `dense` from position `offset`.
 
-        `dense` is a contiguous [2, size, kv_heads, tokens, head or more], keys first. Slots past a sequence's end may
-        hold NaN: those before `self.context` are zeroed, and the caller cuts off the rest.
+        `dense` is the keys and the values, each [size, kv_heads, tokens, head] in any layout. Slots past a sequence's
+        end may hold NaN: those before `self.context` are zeroed, and the caller cuts off the rest.
         """
         batch = self.batch
         _, kv_heads, head_size, block = batch.value_cache.shape
@@ -77,20 +77,21 @@ class Group:
         if unused is not None:
             table = table.masked_fill(unused[:, ::block], 0)
         blocks = table.flatten()
-        half, per_sequence, per_head, per_token, _ = dense.stride()
         fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
-        for index, (cache, scale) in enumerate(((batch.key_cache, batch.k_scale), (batch.value_cache, batch.v_scale))):
-            # `dense` as the cache orders it. The value cache is like a key cache whose x is 1.
+        caches = (batch.key_cache, batch.k_scale), (batch.value_cache, batch.v_scale)
+        for target, (cache, scale) in zip(dense, caches, strict=True):
+            # The target as the cache orders it. The value cache is like a key cache whose x is 1.
             x = head_size // cache.shape[2]
+            per_sequence, per_head, per_token, per_dim = target.stride()
             shape = (self.size, (end - begin) // block, kv_heads, head_size // x, block, x)
-            strides = (per_sequence, block * per_token, per_head, x, per_token, 1)
-            pages = dense.as_strided(shape, strides, index * half + offset * per_token)
+            strides = (per_sequence, block * per_token, per_head, x * per_dim, per_token, per_dim)
+            pages = target.as_strided(shape, strides, target.storage_offset() + offset * per_token)
             if fp8:
                 pages.copy_(cache.index_select(0, blocks).view(shape).view(fp8)).mul_(scale)
             else:
                 pages.copy_(cache.index_select(0, blocks).view(shape))
-        if unused is not None:
-            dense[:, :, :, offset : offset + end - begin].masked_fill_(unused[:, None, :, None], 0)
+            if unused is not None:
+                target[:, :, offset : offset + end - begin].masked_fill_(unused[:, None, :, None], 0)
 
 
 def groups(batch: Batch, fits: Callable[[int, int, int], bool]) -> Iterator[Group]:
