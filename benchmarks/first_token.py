@@ -1,5 +1,6 @@
 """Median time to first token of a running OpenAI-style server on this host, for prompts that it hasn't seen.
 
+With --decode, also the tokens a second that follow such a prompt.
 The key, if the server wants one, is taken from VLLM_API_KEY.
 """
 
@@ -13,13 +14,15 @@ import random
 import statistics
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 TOKEN_IDS = range(10, 200)  # in every vocabulary
 
 
-def ask(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
+@contextmanager
+def ask(port: int, path: str, body: dict[str, Any] | None = None) -> Iterator[http.client.HTTPResponse]:
     headers = {"Content-Type": "application/json"}
     if key := os.environ.get("VLLM_API_KEY"):
         headers["Authorization"] = f"Bearer {key}"
@@ -27,20 +30,32 @@ def ask(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=3600)) as connection:
             connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
-            answer = response.read().decode(errors="replace")
+            if response.status != 200:
+                sys.exit(
+                    f"{path} on port {port} answered {response.status}: {response.read(500).decode(errors='replace')}"
+                )
+            yield response
     except (OSError, http.client.HTTPException) as error:
         sys.exit(f"No answer to {path} on port {port}: {error}")
-    if response.status != 200:
-        sys.exit(f"{path} on port {port} answered {response.status}: {answer[:500]}")
-    return json.loads(answer)
 
 
 def first_token_seconds(port: int, model: str, tokens: int) -> float:
     """The prompt is random, so a prefix cache holds none of it, and the answer is one token long."""
     body = {"model": model, "prompt": random.choices(TOKEN_IDS, k=tokens), "max_tokens": 1, "temperature": 0}
     began = time.perf_counter()
-    ask(port, "/v1/completions", body)
+    with ask(port, "/v1/completions", body) as response:
+        response.read()
     return time.perf_counter() - began
+
+
+def tokens_a_second(port: int, model: str, tokens: int, answer: int) -> float:
+    """From the first streamed token to the last. The chunks of a long prefill send events with no token."""
+    body = {"model": model, "prompt": random.choices(TOKEN_IDS, k=tokens), "max_tokens": answer + 1, "temperature": 0}
+    with ask(port, "/v1/completions", body | {"stream": True, "ignore_eos": True}) as response:
+        arrivals = [time.perf_counter() for line in response if line.startswith(b"data: {")][-answer - 1 :]
+    if len(arrivals) <= answer:
+        sys.exit(f"The stream on port {port} had {len(arrivals)} events for {answer + 1} tokens.")
+    return answer / (arrivals[-1] - arrivals[0])
 
 
 def main() -> None:
@@ -48,15 +63,20 @@ def main() -> None:
     parser.add_argument("port", type=int)
     parser.add_argument("--tokens", type=int, default=32768, help="length of a prompt (default: %(default)s)")
     parser.add_argument("--prompts", type=int, default=5, help="prompts timed, after one more (default: %(default)s)")
+    parser.add_argument("--decode", type=int, default=0, metavar="N", help="also time N more tokens after each prompt")
     options = parser.parse_args()
     if min(options.tokens, options.prompts) < 1:
         parser.error("--tokens and --prompts must be at least 1")
-    model = ask(options.port, "/v1/models")["data"][0]["id"]
+    with ask(options.port, "/v1/models") as response:
+        model = json.load(response)["data"][0]["id"]
     _, *times = (first_token_seconds(options.port, model, options.tokens) * 1e3 for _ in range(options.prompts + 1))
     print(
         f"{statistics.median(times):.1f} ms to first token: median of {len(times)} prompts of {options.tokens} tokens, "
         f"from {min(times):.1f} to {max(times):.1f}"
     )
+    if options.decode > 0:
+        rates = [tokens_a_second(options.port, model, options.tokens, options.decode) for _ in range(options.prompts)]
+        print(f"{statistics.median(rates):.1f} tokens a second after it, from {min(rates):.1f} to {max(rates):.1f}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Time, error and scratch memory of every prefill kernel, as the tables of docs/prefill.md.
+"""Time, error and scratch memory of every prefill and decode kernel, as the tables of docs/benchmarks.md.
 
 Run it on a patched node that isn't serving, with the engine's interpreter and environment:
 
-    python3 benchmarks/prefill.py
+    NVIDIA_TF32_OVERRIDE=0 python3 benchmarks/prefill.py
 """
 
 from __future__ import annotations
@@ -20,103 +20,129 @@ from unittest import mock
 
 import prefill_baselines as baselines
 import torch
-from vllm.bi100_prefill import settings
-from vllm.bi100_prefill.batch import Batch, Geometry, OverBudget
+from vllm.bi100_prefill import settings, shapes
+from vllm.bi100_prefill.batch import Batch, Geometry, Lengths, OverBudget, Step
 from vllm.bi100_prefill.card import identify
-from vllm.bi100_prefill.catalog import SAFE, Kernel, candidates
-from vllm.bi100_prefill.choice import Verdict
+from vllm.bi100_prefill.catalog import RELEASE, SAFE, Kernel, candidates, decode_candidates
+from vllm.bi100_prefill.choice import RISKY_FAMILIES, Verdict, choose, ruled_out
 from vllm.bi100_prefill.dispatch import Dispatcher
 from vllm.bi100_prefill.runtime import Runtime
-from vllm.bi100_prefill.synthetic import make_batch, reference
-from vllm.bi100_prefill.trial import judge
+from vllm.bi100_prefill.synthetic import make_batch, make_step, reference
+from vllm.bi100_prefill.trial import Trial, judge
 
-Run = Callable[[Batch], torch.Tensor]
+Run = Callable[[Any], torch.Tensor]
 Row = dict[str, Any]
+Size = tuple[int, int, int]  # sequences, and the new and cached tokens of each
 
 DEVICE = torch.device("cuda")
-GEOMETRIES = (Geometry(4, 1, 256, torch.float16, 16), Geometry(8, 2, 128, torch.float16, 16))
-# Sequences, and the new and cached tokens of each.
-SHAPES = ((1, 512, 8192), (1, 4096, 0), (1, 4096, 28672), (1, 4096, 98304), (1, 16, 65536), (16, 128, 2048))
-LARGEST = ((1, 4096, 180000), (1, 8192, 253952), (1, 16, 262128))
-NAMES = {"safe": "Safe", "fused": "Fused", "release": "Release", "paged": "Paged"}
-# A kernel, and the columns whose best time it is compared with.
-COMPARISONS = {"Safe": ["Tiled"], "Fused": ["SDPA"], "Paged": ["Release", "SDPA"]}
+STANDARD, OTHER = Geometry(4, 1, 256, torch.float16, 16), Geometry(8, 2, 128, torch.float16, 16)
+LIMITS = shapes.Limits(max_batched_tokens=8192, max_model_len=262144)
+CHUNKS = [(1, 8192, context) for context in (0, 8192, 57344, 90112, 229376, 253952)]
+SMALLER = [(1, 512, 8192), (1, 4096, 0), (1, 4096, 28672), (1, 4096, 98304), (1, 16, 65536), (16, 128, 2048)]
+DECODES = [(1, 1, length - 1) for length in (40000, 100000, 235000, 262144)]
+COLUMNS = {"safe": "Safe", "half": "Half", "fused": "Fused", "release": "Release", "paged": "Triton"}
+COLUMNS |= {"decode_safe": "Safe", "decode_half": "Half", "decode_split": "Triton"}
+INPUTS = ("Normal", "Queries times 8", "Even, values 0 to 30")
 SAMPLED_TOKENS = 64
 ROUNDS = 21
 
 
-def probe(geometry: Geometry, risky: bool) -> dict[Kernel, Verdict]:
-    """The kernels that the probe finds right."""
+def probe(geometry: Geometry, decode: bool, risky: bool) -> dict[Kernel, Verdict]:
+    """The kernels of ours that the probe finds right."""
     began, verdicts = time.monotonic(), {}
-    for kernel in candidates(geometry):
-        if risky or kernel.family == "torch":
-            verdicts[kernel] = judge(kernel, geometry, DEVICE, lambda event: None)
+    ladders = (shapes.decode_ladders if decode else shapes.prefill_ladders)(LIMITS)
+    for kernel in (decode_candidates if decode else candidates)(geometry):
+        if not kernel.is_sites and not ruled_out(kernel, geometry) and (risky or kernel.family not in RISKY_FAMILIES):
+            verdicts[kernel] = judge(Trial(kernel, geometry, DEVICE, lambda event: None), ladders)
             print(f"{kernel.name}: {verdicts[kernel]} {verdicts[kernel].timings}")
     print(f"Probed {geometry} in {time.monotonic() - began:.0f} s\n")
     return {kernel: found for kernel, found in verdicts.items() if found.verdict == "ok"}
 
 
-def contestants(verdicts: dict[Kernel, Verdict], batch: Batch, risky: bool) -> dict[str, list[Run]]:
-    """Our kernel gets the tiles that the dispatcher would pick. The release's gets its best on each shape."""
-    runs: dict[str, list[Run]] = {"Tiled": [baselines.tiled], "SDPA": [baselines.sdpa] if risky else []}
-    for module, name in NAMES.items():
-        variants = [kernel for kernel in verdicts if kernel.module == module]
-        variants.sort(key=lambda kernel: verdicts[kernel].timings.get(batch.lengths.shape_class, math.inf))
-        runs[name] = [kernel.run for kernel in (variants if module == "release" else variants[:1])]
-    return {name: variants for name, variants in runs.items() if variants}
+def contestants(verdicts: dict[Kernel, Verdict], shape_class: str) -> dict[str, Run]:
+    """Each kernel at the tiles that the dispatcher would pick."""
+    runs: dict[str, Run] = {"Operators": baselines.gathered if shape_class == "decode" else baselines.tiled}
+    for module, name in COLUMNS.items():
+        if variants := [kernel for kernel in verdicts if kernel.module == module]:
+            runs[name] = min(variants, key=lambda kernel: verdicts[kernel].timings.get(shape_class, math.inf)).run
+    return runs
 
 
-def milliseconds(runs: dict[str, list[Run]], batch: Batch) -> dict[str, float]:
+def milliseconds(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     """Wall time, the host's share included. Kernels take turns, so that a busy moment on the host hits them all."""
-    times: dict[Run, list[float]] = {run: [] for variants in runs.values() for run in variants}
+    times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
-        for run, samples in times.items():
+        for name, samples in times.items():
             if len(samples) < 5 or sum(samples) < 300:
-                run(batch)  # warms up, as the layer before does in a model
+                runs[name](batch)  # warms up, as the layer before does in a model
                 torch.cuda.synchronize()
                 began = time.perf_counter()
-                run(batch)
+                runs[name](batch)
                 torch.cuda.synchronize()
                 samples.append((time.perf_counter() - began) * 1e3)
-    return {name: min(statistics.median(times[run]) for run in variants) for name, variants in runs.items()}
+    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def errors(runs: dict[str, list[Run]], batch: Batch) -> dict[str, float]:
+def inputs(geometry: Geometry, size: Size, kind: str) -> Batch | Step:
+    count, query, context = size
+    sharpness = dict(zip(INPUTS, (1, 8, 0.01), strict=True))[kind]
+    batch = (make_step if query == 1 else make_batch)(geometry, [(query, context)] * count, DEVICE, sharpness)
+    if kind == INPUTS[2]:
+        for values in [batch.value_cache, *([batch.value] if isinstance(batch, Batch) else [])]:
+            values.sigmoid_().mul_(30)
+    return batch
+
+
+def release_decode(step: Step) -> torch.Tensor:
+    """The yardstick for decode's error: the release's prefill kernel, on the last token of one sequence."""
+    context, block = step.lengths[0] - 1, step.value_cache.shape[3]
+    place = step.block_tables[:1, context // block].long(), slice(None), slice(None), context % block
+    new = step.key_cache[place].flatten(2), step.value_cache[place]
+    lengths = step.seq_lens.new_tensor([0, 1]), step.seq_lens, step.seq_lens - 1, Lengths.packed([1], [context])
+    return RELEASE.run(Batch(step.query, *new, step.key_cache, step.value_cache, step.block_tables, *lengths))
+
+
+def errors(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     rows = torch.linspace(0, len(batch.query) - 1, min(SAMPLED_TOKENS, len(batch.query))).long().tolist()
-    expected = reference(batch, rows)
-    return {
-        name: ((run(batch)[rows].cpu().double() - expected).norm() / expected.norm()).item()
-        for name, (run, *_) in runs.items()
-    }
+    device = "cpu" if identify(DEVICE).wedges else DEVICE  # a BI-V100 isn't known to have float64
+    expected = reference(batch, rows, device)
+    found = {name: (run(batch)[rows].to(expected) - expected).norm() / expected.norm() for name, run in runs.items()}
+    return {name: error.nan_to_num(math.inf, math.inf).item() for name, error in found.items()}
 
 
-def scratch_mib(run: Run, batch: Batch) -> float:
+def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
     torch.cuda.reset_peak_memory_stats()
     try:
         _output = run(batch)
     except OverBudget:
-        return math.nan
+        return None
     return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20
 
 
-def measure(geometry: Geometry, risky: bool) -> Iterable[Row]:
-    verdicts = probe(geometry, risky)
-    for count, query, context in SHAPES + LARGEST:
-        shape = [(query, context)] * count
-        batch = make_batch(geometry, shape, DEVICE)
-        runs = contestants(verdicts, batch, risky)
-        row: Row = {"heads": "{} / {} / {}".format(*geometry), "shape": f"{count} x {query:,} + {context:,}"}
-        row["scratch"] = {name: scratch_mib(runs[name][0], batch) for name in COMPARISONS if name in runs}
-        if (count, query, context) in SHAPES:
-            row["ms"] = milliseconds(runs, batch)
-            row["error"] = errors(runs, batch)
-            row["sharp_error"] = errors(runs, make_batch(geometry, shape, DEVICE, sharpness=8))
-        yield row
+def measure(geometry: Geometry, sizes: Sequence[Size], risky: bool) -> Iterable[Row]:
+    decode = sizes is DECODES
+    verdicts = probe(geometry, decode, risky)
+    default = choose({kernel: found for kernel, found in verdicts.items() if kernel.family not in RISKY_FAMILIES}, {})
+    for size in sizes:
+        batch = inputs(geometry, size, INPUTS[0])
+        runs = contestants(verdicts, batch.shape_class)
+        scratch = {name: mib for name, run in runs.items() if (mib := scratch_mib(run, batch)) is not None}
+        runs = {name: runs[name] for name in scratch}
+        yardstick = {"Release": release_decode} if decode and risky else {}
+        yield {
+            "heads": "{} / {} / {}".format(*geometry),
+            "shape": f"decode at {size[2] + 1:,}" if decode else "{} x {:,} + {:,}".format(*size),
+            "work": "decode" if decode else "prefill",
+            "default": COLUMNS[default.rankings[batch.shape_class][0].module],
+            "scratch": scratch,
+            "ms": milliseconds(runs, batch),
+            "errors": {kind: errors(runs | yardstick, inputs(geometry, size, kind)) for kind in INPUTS},
+        }
 
 
 def dispatch_microseconds() -> tuple[float, float]:
     """Around a kernel that does nothing, in the first layer of a step and in a later one."""
-    batch = make_batch(GEOMETRIES[0], [(16, 64)], DEVICE)
+    batch = make_batch(STANDARD, [(16, 64)], DEVICE)
     first, later = [], []
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(vars(SAFE), run=lambda batch: batch.query):
         Path(folder, "evidence").mkdir()
@@ -137,41 +163,26 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
 
 
 def report(rows: list[Row]) -> None:
-    timed = [row for row in rows if "ms" in row]
-    names = [name for name in ("Tiled", "SDPA", *NAMES.values()) if all(name in row["ms"] for row in timed)]
-    print_table(
-        ["Heads / KV heads / size", "Sequences x new + cached", *names],
-        ([row["heads"], row["shape"], *(f"{row['ms'][name]:.3g}" for name in names)] for row in timed),
-    )
-    speedups = []
-    for name, rivals in COMPARISONS.items():
-        if {name, *rivals} <= set(names):
-            ratios = [min(row["ms"][rival] for rival in rivals) / row["ms"][name] for row in timed]
-            speedups.append(
-                [name, " or ".join(rivals), f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"]
-            )
-    print_table(["Kernel", "Against", "Geometric mean", "Worst shape"], speedups)
+    names = list(dict.fromkeys(name for row in rows for name in row["ms"]))
+
+    def times(row: Row) -> list[str]:
+        cells = [f"{row['ms'][name]:.3g}" if name in row["ms"] else "declines" for name in names]
+        return [*cells, f"{row['default']}: {row['ms']['Operators'] / row['ms'][row['default']]:.1f}"]
 
     def worst(name: str, kind: str) -> str:
-        text = f"{max(row[kind][name] for row in timed):.1e}"
-        if "Release" in names:
-            text += f" ({max(row[kind][name] / row[kind]['Release'] for row in timed):.2f})"
-        return text
+        found = [row["errors"][kind] for row in rows if name in row["ms"]]
+        ratios = [each[name] / each["Release"] for each in found if "Release" in each]
+        return f"{max(each[name] for each in found):.1e}" + (f" ({max(ratios):.2f})" if ratios else "")
 
     print_table(
-        ["Kernel", "Worst error (times the release's)", "With queries scaled by 8"],
-        ([name, worst(name, "error"), worst(name, "sharp_error")] for name in names),
+        ["Heads / KV heads / size", "Sequences x new + cached", *names, "A BI-V100's default, and its gain"],
+        ([row["heads"], row["shape"], *times(row)] for row in rows),
     )
-    bounded = [name for name in COMPARISONS if name in names]
     print_table(
-        ["Heads / KV heads / size", f"Scratch in MiB, of {settings.SCRATCH_MIB}", *bounded],
+        ["Worst error (times the release's)", *INPUTS, f"Most scratch, in MiB of {settings.SCRATCH_MIB}"],
         (
-            [
-                row["heads"],
-                row["shape"],
-                *(f"{row['scratch'][name]:.0f}".replace("nan", "declines") for name in bounded),
-            ]
-            for row in rows
+            [name, *(worst(name, kind) for kind in INPUTS), f"{max(row['scratch'].get(name, 0) for row in rows):.0f}"]
+            for name in names
         ),
     )
 
@@ -189,12 +200,14 @@ def main() -> None:
     if not risky:
         print("Triton and fused attention may hang this card until a reboot, so they run only with --risky.\n")
     with torch.inference_mode():
-        rows = [row for geometry in GEOMETRIES for row in measure(geometry, risky)]
-        report(rows)
+        prefills = [*measure(STANDARD, CHUNKS + SMALLER, risky), *measure(OTHER, SMALLER, risky)]
+        decodes = [row for geometry in (STANDARD, OTHER) for row in measure(geometry, DECODES, risky)]
+        report(prefills)
+        report(decodes)
         first, later = dispatch_microseconds()
     print(f"Dispatch and evidence: {first:.1f} us in a step's first layer, {later:.1f} us in each other layer")
     if options.json:
-        options.json.write_text(json.dumps({"card": card.name, "rows": rows}))
+        options.json.write_text(json.dumps({"card": card.name, "rows": prefills + decodes}))
 
 
 if __name__ == "__main__":

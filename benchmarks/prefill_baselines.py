@@ -1,26 +1,21 @@
-"""What the prefill kernels are measured against. Both take one sequence at a time, and neither is tuned."""
+"""A likeness of the functions that operators run, written from their description. Both take one sequence at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
-from vllm.bi100_prefill.batch import Batch
-from vllm.bi100_prefill.kernels.fused import HAS_CAUSAL_BIAS
-
-if HAS_CAUSAL_BIAS:
-    from torch.nn.attention.bias import causal_lower_right
+from vllm.bi100_prefill.batch import Batch, Step
 
 TILE = 512
 
 
 def tiled(batch: Batch) -> torch.Tensor:
-    """The fallback that operators run: a float32 running softmax over 512 keys at a time, each tile gathered anew."""
+    """Their prefill: a float32 running softmax over 512 keys at a time, each tile gathered anew."""
     output = torch.empty_like(batch.query)
     for table, rows, context in _sequences(batch):
         count = rows.stop - rows.start
-        query = batch.query[rows].float().transpose(0, 1).unflatten(0, (batch.key.shape[1], -1))
+        query = batch.query[rows].transpose(0, 1).float().unflatten(0, (batch.key.shape[1], -1))
         query = query * query.shape[-1] ** -0.5
         peak = query.new_full((*query.shape[:-1], 1), -torch.inf)
         total, result = torch.zeros_like(peak), torch.zeros_like(query)
@@ -35,30 +30,26 @@ def tiled(batch: Batch) -> torch.Tensor:
                 later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(context - begin + 1)
                 scores.masked_fill_(later, -torch.inf)
             new_peak = torch.maximum(peak, scores.amax(-1, keepdim=True))
-            weights, decay = (scores - new_peak).exp(), (peak - new_peak).exp()
-            total = total * decay + weights.sum(-1, keepdim=True)
-            result = result * decay + weights @ values.float()[:, None]
+            weights, decay = (scores - new_peak).exp_(), (peak - new_peak).exp()
+            total.mul_(decay).add_(weights.sum(-1, keepdim=True))
+            result.mul_(decay).add_(weights @ values.float()[:, None])
             peak = new_peak
         output[rows] = (result / total).flatten(0, 1).transpose(0, 1)
     return output
 
 
-def sdpa(batch: Batch) -> torch.Tensor:
-    """Gather a sequence's cache once, and hand it to PyTorch's fused attention, with no bound on memory."""
-    output = torch.empty_like(batch.query)
-    group = batch.query.shape[1] // batch.key.shape[1]
-    for table, rows, context in _sequences(batch):
-        count = rows.stop - rows.start
-        keys, values = (
-            torch.cat([cached, new[rows].transpose(0, 1)], dim=1).repeat_interleave(group, dim=0)[None]
-            for cached, new in zip(_gather(batch, table, 0, context), (batch.key, batch.value), strict=True)
-        )
-        if HAS_CAUSAL_BIAS:
-            mask: torch.Tensor = causal_lower_right(count, context + count)
-        else:
-            mask = torch.ones(count, context + count, dtype=torch.bool, device=keys.device).tril(context)
-        query = batch.query[rows].transpose(0, 1)[None]
-        output[rows] = scaled_dot_product_attention(query, keys, values, mask)[0].transpose(0, 1)
+def gathered(step: Step) -> torch.Tensor:
+    """Their long decode: float32 copies of all of a sequence's keys and values, two products and a softmax."""
+    output = torch.empty_like(step.query)
+    _, kv_heads, head_size, block = step.value_cache.shape
+    for index, table in enumerate(step.block_tables):
+        length = int(step.seq_lens[index])
+        blocks = table[: -(-length // block)]
+        keys = step.key_cache[blocks].permute(0, 3, 1, 2, 4).reshape(-1, kv_heads, head_size)[:length]
+        values = step.value_cache[blocks].permute(0, 3, 1, 2).reshape(-1, kv_heads, head_size)[:length]
+        keys, values = keys.permute(1, 2, 0).contiguous().float(), values.transpose(0, 1).contiguous().float()
+        query = step.query[index].float().view(kv_heads, -1, 1, head_size) * step.scale
+        output[index] = ((query @ keys[:, None]).softmax(-1) @ values[:, None]).flatten(0, 2)
     return output
 
 
