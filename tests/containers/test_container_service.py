@@ -75,7 +75,7 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
     with pytest.raises(Refusal, match="didn't create the container"):
         host.plan()
     host.settings["service_take_over"] = True
-    Progress(host.node().as_it_runs()).lock(Locking({"run": "run"}, "", pending=True))
+    Progress(host.node().as_it_runs()).lock(Locking({"run": "run"}, "", True, {"rollout": "run", "time": 0}))
     for whose in ("first", "second", "third"):
         assert host.start(service_env={"WHOSE": whose})
         assert host.served()["WHOSE"] == whose

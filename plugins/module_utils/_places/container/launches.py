@@ -11,7 +11,7 @@ from ..._base import procs
 from ..._base.errors import Refusal
 from ..._base.store import Store
 from ..._serving import launch
-from ..._serving.command import DEFAULT_PORT, inner, names_engine
+from ..._serving.command import DEFAULT_PORT, inner, names_engine, position
 from ..._serving.command import port as named_port
 from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
 from ..._serving.settings import ServiceSettings, words
@@ -109,6 +109,15 @@ def in_place(
     if given.manager == WHOLE or (given.manager == "process" and own_server):
         return whole(settings, name, container, store, binds)
     return replace(given, port=_port(settings, binds or named_port(given.command) or DEFAULT_PORT, container))
+
+
+def offline(options: Sequence[str]) -> list[str]:
+    """Without those that need a network, which a throwaway container lacks."""
+    rest = list(options)
+    for name in ("--network-alias", "--net-alias", "--ip", "--ip6", "--mac-address"):
+        while found := position(rest, name):
+            del rest[found[0]]
+    return rest
 
 
 def _cards(way: str, cards: Sequence[str]) -> list[str]:

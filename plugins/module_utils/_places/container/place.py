@@ -115,7 +115,7 @@ class FromImage(InContainer):
             if option.startswith("--volume=/") and ":" in option and not os.path.exists(source):
                 raise Refusal(f"bi100_container_volumes names {source}, which this host doesn't have.")
         title = f"The image {next(iter(image['RepoTags'] or ()), where['image'])}"
-        return Image(self.engine, image, title, self.settings.python, where["options"])
+        return Image(self.engine, image, title, self.settings.python, launches.offline(where["options"]))
 
     def patcher(self) -> Patcher:
         return Baked(self.machine, self.store.folder, self.wanted.interpreter(self.settings.python))
