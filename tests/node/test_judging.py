@@ -2,11 +2,19 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, evidence
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, checks, evidence
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.evidence import Evidence, Prefill
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import (
+    Failed,
+    GateSettings,
+    Observed,
+    SmokeRecord,
+)
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
 
 
@@ -39,14 +47,25 @@ def test_answers_that_part_at_a_near_tie_are_close():
     assert answers.distance([step(a=-0.1, b=-3.0)], [step(c=-0.1, d=-4.0)]) == pytest.approx(3.9)
 
 
-def test_the_gate_compares_with_the_last_good_record_of_the_same_model():
-    good = {"basis": "m", "answer": [step(a=-1.0)], "first_token_s": 10}
-    answers.judge({**good, "first_token_s": 19}, good, 0.25, 2)
-    answers.judge({"basis": "another", "answer": [step(b=-9.0)], "first_token_s": 99}, good, 0.25, 2)
-    with pytest.raises(Failure, match="bi100_first_token_ratio"):
-        answers.judge({**good, "first_token_s": 21}, good, 0.25, 2)
-    with pytest.raises(Failure, match="bi100_logprob_tolerance"):
-        answers.judge({**good, "answer": [step(a=-1.3)]}, good, 0.25, 2)
+GOOD = SmokeRecord("llm", 10, 101, "m", [step(a=-1.0)])
+TRITON = Prefill(path="triton")
+
+
+@pytest.mark.parametrize(
+    ("observed", "failing"),
+    [
+        (Observed(replace(GOOD, first_token_s=19), TRITON, (GOOD.answer, GOOD.answer), True), []),
+        (Observed(SmokeRecord("llm", 99, 101, "another", [step(b=-9.0)]), TRITON), []),
+        (Observed(replace(GOOD, first_token_s=21), TRITON), ["first_token"]),
+        (Observed(replace(GOOD, answer=[step(a=-1.3)]), TRITON), ["baseline"]),
+        (Observed(GOOD, TRITON, (GOOD.answer, [step(a=-1.3)])), ["cached"]),
+        (Observed(GOOD, Prefill(path="fallback")), ["expected_path"]),
+        (Observed(GOOD, dispatches=True), ["evidence", "expected_path"]),
+    ],
+)
+def test_each_check_fails_for_its_own_fault(observed, failing):
+    given = observed, GOOD, GateSettings("triton", 300, 300, 0.25, 2)
+    assert [check.__name__ for check in checks.CHECKS if isinstance(check(*given), Failed)] == failing
 
 
 @pytest.mark.parametrize(
@@ -61,7 +80,8 @@ def test_the_gate_compares_with_the_last_good_record_of_the_same_model():
     ],
 )
 def test_the_path_needs_fresh_evidence_from_every_rank(before, after, ranks, path):
-    assert evidence.prefill(before, after, ranks, "g")["path"] == path
+    before, after = ([Evidence(**each) for each in records] for records in (before, after))
+    assert evidence.prefill(before, after, ranks, "g").path == path
 
 
 @pytest.mark.parametrize(

@@ -42,21 +42,3 @@ def distance(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) 
             worst = max(worst, abs(chosen["logprob"] - other["top"].get(chosen["token"], at_most)))
         break
     return worst
-
-
-def judge(record: dict[str, Any], good: dict[str, Any], tolerance: float, ratio: float) -> None:
-    """Hold a smoke record against the last good one. Another model or prompt starts a new record."""
-    if not record.get("basis") or record["basis"] != good.get("basis"):
-        return
-    apart = distance(record["answer"], good["answer"])
-    if apart > tolerance:
-        raise Failure(
-            f"The fixed prompt's log-probabilities are {apart:.3g} from the last good record's, "
-            f"over bi100_logprob_tolerance ({tolerance:g})."
-        )
-    now, then = record["first_token_s"], good["first_token_s"]
-    if now > max(then * ratio, then + 0.5):
-        raise Failure(
-            f"The first token took {now:.2f} s against {then:.2f} s in the last good record, "
-            f"over bi100_first_token_ratio ({ratio:g})."
-        )

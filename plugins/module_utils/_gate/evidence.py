@@ -3,47 +3,53 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
-Records = Sequence[Mapping[str, Any]]
-_SHOWN = ("rank", "pid", "generation", "path", "kernel", "reason", "calls", "cached_calls")
+
+@dataclass(frozen=True)
+class Evidence:
+    rank: int
+    path: str
+    kernel: str
+    reason: str
+    pid: int = 0
+    generation: str = ""
+    world_size: int = 1
+    calls: Mapping[str, int] = field(default_factory=dict)
+    cached_calls: Mapping[str, int] = field(default_factory=dict)
 
 
-def unknown(reason: str, records: Records = ()) -> dict[str, Any]:
-    return {"path": "unknown", "kernel": "", "reason": reason, "ranks": _ranks(records)}
+@dataclass(frozen=True)
+class Prefill:
+    reason: str = "no server"
+    ranks: Sequence[Evidence] = ()
+    path: str = "unknown"
+    kernel: str = ""
+
+    def dump(self) -> dict[str, Any]:
+        return {**vars(self), "ranks": [{k: v for k, v in vars(r).items() if k != "world_size"} for r in self.ranks]}
 
 
-def _ranks(records: Records) -> list[dict[str, Any]]:
-    return [{key: record.get(key) for key in _SHOWN} for record in records]
+def summary(records: Sequence[Evidence]) -> Prefill:
+    paths, reasons = {record.path for record in records}, {record.reason for record in records}
+    reason = reasons.pop() if len(reasons) == 1 else "; ".join(f"rank {r.rank}: {r.reason}" for r in records)
+    kernels = ", ".join(sorted({record.kernel for record in records}))
+    return Prefill(reason, records, paths.pop() if len(paths) == 1 else "mixed", kernels)
 
 
-def summary(records: Records) -> dict[str, Any]:
-    paths = {record["path"] for record in records}
-    reasons = {record["reason"] for record in records}
-    by_rank = "; ".join(f"rank {record['rank']}: {record['reason']}" for record in records)
-    return {
-        "path": paths.pop() if len(paths) == 1 else "mixed",
-        "kernel": ", ".join(sorted({record["kernel"] for record in records})),
-        "reason": reasons.pop() if len(reasons) == 1 else by_rank,
-        "ranks": _ranks(records),
-    }
-
-
-def prefill(before: Records, after: Records, ranks: int, generation: str) -> dict[str, Any]:
+def prefill(before: Sequence[Evidence], after: Sequence[Evidence], ranks: int, generation: str) -> Prefill:
     """The node's path, which is `unknown` unless every rank read cached context in between."""
-    earlier = {record["rank"]: sum(record["cached_calls"].values()) for record in before}
-    fresh = [record for record in after if sum(record["cached_calls"].values()) > earlier.get(record["rank"], 0)]
-    expected = max([ranks, *(record["world_size"] for record in after)])
-    silent = sorted(set(range(expected)) - {record["rank"] for record in fresh})
-    if silent:
-        return unknown(
+    earlier = {record.rank: sum(record.cached_calls.values()) for record in before}
+    fresh = {record.rank for record in after if sum(record.cached_calls.values()) > earlier.get(record.rank, 0)}
+    if silent := sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - fresh):
+        return Prefill(
             f"rank {', '.join(map(str, silent))} left no evidence of reading the paged cache: the server must use "
             "the patched install and VLLM_ATTENTION_BACKEND=XFORMERS, and its user must be bi100_service_user",
             after,
         )
-    for record in after:
-        if record["generation"] != generation:
-            return unknown(f"rank {record['rank']} runs generation {record['generation']}, not {generation}", after)
+    for record in (record for record in after if record.generation != generation):
+        return Prefill(f"rank {record.rank} runs generation {record.generation}, not {generation}", after)
     return summary(after)
 
 

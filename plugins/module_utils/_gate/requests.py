@@ -14,6 +14,7 @@ from .._serving.client import Client
 from .._serving.facts import Facts
 from . import answers
 from .answers import Answer
+from .records import Observed, SmokeRecord
 
 _TEXT = (
     "The night shift checked every rack before the morning traffic came. Each server loaded its model, answered one "
@@ -40,11 +41,11 @@ class Smoke:
         completion = self.client.json("/v1/completions", {**body, "ignore_eos": True}, self.timeout + extra_time)
         return answers.parse(completion), time.monotonic() - started
 
-    def short(self, model: dict[str, Any]) -> dict[str, Any]:
+    def short(self, model: dict[str, Any]) -> SmokeRecord:
         """One request of less than a cache block, which can't hit the prefix cache."""
-        return {"model": model["name"], "first_token_s": round(self.complete(model["name"], "Hi")[1], 4)}
+        return SmokeRecord(model["name"], round(self.complete(model["name"], "Hi")[1], 4))
 
-    def full(self, model: dict[str, Any], facts: Facts, tolerance: float, compile_timeout: float) -> dict[str, Any]:
+    def full(self, model: dict[str, Any], facts: Facts, compile_timeout: float) -> Observed:
         name, room = model["name"], model["length"] - 8
         block = facts.shapes.block_size
         chunk = facts.shapes.max_batched_tokens if facts.chunked else 512
@@ -59,15 +60,7 @@ class Smoke:
         # A block's hash covers all before it, so a new first block makes the whole prompt uncached.
         fresh = (random.choices(words, k=block) + text(size))[:size]
         first, seconds = self.complete(name, fresh)
-        apart = answers.distance(first, self.complete(name, fresh)[0])
-        if apart > tolerance:
-            raise Failure(f"The same prompt gave two answers, {apart:.3g} apart in log-probability.")
+        twice = first, self.complete(name, fresh)[0]
         self.complete(name, (fresh + text(2 * chunk + block + 3))[:room], 2)
         basis = [facts.model, facts.shapes.dtype, facts.quantization, facts.config, text(size)]
-        return {
-            "model": name,
-            "prompt_tokens": size,
-            "first_token_s": round(seconds, 4),
-            "basis": fingerprint(basis),
-            "answer": fixed,
-        }
+        return Observed(SmokeRecord(name, round(seconds, 4), size, fingerprint(basis), fixed), twice=twice)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Mapping
 
+from .._base.settings import fill
 from .._base.store import fingerprint
 from .._gate import evidence
 from .._patching.patcher import ZERO, Plan
@@ -19,7 +20,8 @@ def audit(node: Node) -> dict[str, Any]:
     running = _running(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
     silence = "no evidence of a prefill since it started" if running.process else "no server"
-    prefill = evidence.summary(records) if records else evidence.unknown(silence)
+    ranks = [fill(evidence.Evidence, each) for each in records]
+    prefill = (evidence.summary(ranks) if ranks else evidence.Prefill(silence)).dump()
     good = node.releases.last_good
     # Kernels that were chosen afresh since, by the role `probe` alone, aren't held against that smoke.
     smoked = good.smoke.get("prefill", {}) if good and good.probe.get("key", "") == probe.key else {}
