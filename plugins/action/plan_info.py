@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 from ..module_utils._base.errors import Refusal
+from ..module_utils._gate import site, soak
 from ..plugin_utils._actions import task_files
 from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.selecting import SelectingAction
@@ -16,6 +17,7 @@ class ActionModule(SelectingAction):
 
     def perform(self) -> Result:
         task_files.check_hooks(self)
+        self._check_gate_settings()
         undoing = self.ledger.undoing() if self.target() == "rollback" else Undoing()
         if undoing.refusal:
             raise Refusal(undoing.refusal)
@@ -36,3 +38,11 @@ class ActionModule(SelectingAction):
             if self.record.spared and not result["resumed"]:
                 result["plan"].update(pending=False, restart=False, reasons=[])
         return result
+
+    def _check_gate_settings(self) -> None:
+        settings = self.settings
+        site.read(settings["bi100_gate_prompts"])
+        watched = bool(settings["bi100_haproxy_socket"] and settings["bi100_soak"])
+        soak.check(settings["bi100_canary_weights"], settings["bi100_soak_min_requests"], watched)
+        for name in ("bi100_gate_tasks", "bi100_soak_tasks"):
+            task_files.check(self, name)

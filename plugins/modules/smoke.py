@@ -3,7 +3,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: smoke
-short_description: Serve real requests, and find which prefill path ran
+short_description: Serve real requests, judge the answers, and find which kernels ran
 description:
   - Sends prompts that read the paged cache, checks the answers, and reads the evidence of every rank.
   - It sends an unpatched server nothing that could kill it, and sends nothing at all in check mode.
@@ -11,7 +11,14 @@ author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
 options:
   gate:
-    description: Also compare with the last good record, and offer the result as the next one, as a rollout does.
+    description:
+      - Run the whole gate, as a rollout does on a drained node, and offer the result as the next baseline.
+      - Without it, the node gets four short requests, which it can take beside its traffic.
+    type: bool
+    default: false
+  old_server:
+    description:
+      - Ask the server that is about to be stopped, unless its release has a baseline already. This never fails.
     type: bool
     default: false
 """
@@ -24,9 +31,18 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+gate:
+  description: Each check's C(name), its C(outcome) (C(passed), C(failed) or C(not_judged)), and the C(reason).
+  returned: when the server was asked
+  type: list
+  elements: dict
 prefill:
   description: The C(path), C(kernel) and C(reason), and the same with call counts for all C(ranks).
   returned: success
+  type: dict
+decode:
+  description: The same for decodes past C(bi100_decode_limit).
+  returned: when the server was asked
   type: dict
 smoke:
   description: The C(first_token_s) of a fresh prompt, the C(answer) to a fixed one, and the C(timers).
@@ -36,7 +52,7 @@ smoke:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._steps import smoke
+from ..module_utils._steps import baselines, smoke
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import Progress, working
@@ -45,13 +61,17 @@ from ..module_utils._steps.progress import Progress, working
 def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode sends no requests."}
+    if module.params["old_server"]:
+        with working(node, "drain"):
+            return {"msg": baselines.ask_old_server(node.as_it_runs())}
     if not module.params["gate"]:
-        return smoke.verify(node.as_it_runs(), compare=False)
+        return smoke.verify(node.as_it_runs(), drained=False)
     with working(node, "smoke"):
-        result = smoke.verify(node, compare=True)
-        Progress(node).note("smoke", passed={**result["smoke"], "prefill": result["prefill"]})
+        result = smoke.verify(node, drained=True)
+        kept = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
+        Progress(node).note("smoke", passed={**result["smoke"], **kept})
         return result
 
 
 if __name__ == "__main__":
-    run(step, gate={"type": "bool", "default": False})
+    run(step, gate={"type": "bool", "default": False}, old_server={"type": "bool", "default": False})

@@ -1,94 +1,298 @@
-"""How answers and evidence are judged."""
+"""Each check of the gate, on records."""
 
 import json
-import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
-from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, checks, evidence
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, judging, replies, safety, site, texts
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Step
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.evidence import Evidence, Prefill
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import (
-    Failed,
+    Baseline,
     GateSettings,
     Observed,
+    Reply,
     SmokeRecord,
 )
-from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.replies import Completion
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.weights import Weights
+
+SETTINGS = GateSettings("triton", 300, 300, 0.25, 2, 2, 32768, False, [])
 
 
 def step(**top):
     token = max(top, key=top.get)
-    return {"token": token, "logprob": top[token], "top": top}
+    return Step(token, top[token], top)
 
 
-def record(rank=0, cached=5, **more):
-    fields = {"world_size": 1, "generation": "g", "path": "triton", "kernel": "k", "reason": "ok"}
-    return {**fields, "rank": rank, "cached_calls": {"k": cached}, **more}
+def said(*steps, **more):
+    fields = {"finish": "length", "usage": (2, len(steps), 2 + len(steps)), **more}
+    return Completion(fields.pop("text", "".join(each.token for each in steps)), steps, **fields)
+
+
+def void(text):
+    return said(*map(Step, text))
+
+
+RIGHT = said(step(a=-1.0, b=-1.02, z=-9.0), step(c=-5.0, z=-9.0), step(d=-9.0, z=-19.0))
+TIED = said(step(b=-1.0, a=-1.02, z=-9.0), step(x=-0.1, z=-9.0), step(y=-0.1, z=-9.0))
+WRONG = said(step(z=-0.1, y=-9.0), step(z=-0.1, y=-9.0), step(z=-0.1, y=-9.0))
+FIRST = said(RIGHT.tokens[0])
+
+
+def reply(topic, got=RIGHT, request=(), about="p", **more):
+    return Reply(topic, about, {"prompt": [1, 2], "max_tokens": got.usage[1], **dict(request)}, got, **more)
+
+
+def stopped(text, finish="stop"):
+    return [reply("stop_string", Completion(text, (), finish, (2, 2, 4)), {"stop": ["d"]}, against=RIGHT)]
+
+
+def sampled(*gots):
+    return [reply("sampling", got, against=RIGHT) for got in gots]
+
+
+def chats(*sizes):
+    return [Reply("chat", "p", {"max_tokens": 3}, replace(RIGHT, usage=(size, 3, size + 3))) for size in sizes]
+
+
+def cached(got=FIRST, **fresh):
+    return [reply("cached", FIRST, **{"seconds": 10, **fresh}), reply("cached", got, against=FIRST)]
+
+
+REPLIES = {
+    "completions": [reply("completions", replace(RIGHT, token_s=0.05), fixed=True)],
+    "chat": chats(30, 33),
+    "sampling": sampled(TIED, RIGHT, RIGHT),
+    "stop_string": stopped("ac"),
+    "cached": cached(),
+    "site_prompts": [reply("site_prompts")],
+    **{topic: [reply(topic, against=RIGHT)] for topic in ("streaming", "together", "decode", "long_decode")},
+}
+GOOD = Baseline("the record", "m", Weights(), "float16", {"p": RIGHT.tokens}, {2: 10}, {"p": 0.05})
+RANK = Evidence(0, "triton", "k", "ok", fingerprints={"k": "f1"}, geometry="4 heads")
+SEEN = Observed(
+    model="m",
+    precision="float16",
+    prefill=Prefill("ok", (RANK,), "triton", "k"),
+    dispatches=True,
+    probed={"k": ["f1"]},
+    site_prompts=site.read([{"request": {"prompt": "p"}, "contains": "ac", "matches": "d$"}]),
+    canaries=(GOOD,),
+)
+
+
+def judge(when=When.UPGRADE, last_good=GOOD, settings=SETTINGS, seen=(), **topics):
+    asked = tuple(each for some in {**REPLIES, **topics}.values() for each in some)
+    return judging.judge(when, replace(SEEN, replies=asked, **dict(seen)), last_good, settings)
+
+
+def unpassed(**changes):
+    dumped = (finding.dump() for finding in judge(**changes))
+    return {each["name"]: each["outcome"] for each in dumped if each["outcome"] != "passed"}
+
+
+def fixed(got, **more):
+    return [reply("completions", replace(got, token_s=more.pop("token_s", 0.05)), fixed=True, **more)]
+
+
+def textual(text):
+    return [reply("streaming", replace(RIGHT, tokens=(), text=text), against=RIGHT)]
+
+
+DRIFTED = said(*(Step(each.token, each.logprob - 0.3, {each.token: each.logprob - 0.3}) for each in RIGHT.tokens))
+ACCEPTING = replace(SETTINGS, accept_answers=True)
+TIMES = ["first_token", "token_time"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "failed", "unjudged"),
+    [
+        ({}, [], []),
+        *(({topic: [reply(topic, TIED, against=RIGHT)]}, [], []) for topic in ("streaming", "together", "decode")),
+        *(
+            ({topic: [reply(topic, WRONG, against=RIGHT)]}, [topic], [])
+            for topic in ("streaming", "together", "decode", "long_decode")
+        ),
+        *(({topic: [reply(topic, error="500")]}, [topic], []) for topic in ("chat", "streaming", "site_prompts")),
+        ({"cached": cached(said(WRONG.tokens[0]))}, ["cached"], []),
+        ({"streaming": textual("acd")}, [], []),
+        ({"streaming": textual("bxy")}, [], []),
+        *(({"streaming": textual(text)}, ["streaming"], []) for text in ("azz", "", "ac", "acdd")),
+        ({"chat": chats(30, 30)}, ["chat"], []),
+        ({"chat": []}, [], ["chat"]),
+        ({"sampling": sampled(TIED, RIGHT, TIED)}, ["sampling"], []),
+        ({"sampling": sampled(TIED, RIGHT, TIED, RIGHT, RIGHT)}, [], []),
+        ({"sampling": sampled(RIGHT, RIGHT, RIGHT)}, ["sampling"], []),
+        ({"sampling": sampled(TIED, WRONG, WRONG)}, ["sampling"], []),
+        ({"sampling": sampled(TIED, *[said(step(q=-7.0))] * 2)}, [], []),
+        ({"stop_string": stopped("acd", "length")}, ["stop_string"], []),
+        ({"stop_string": stopped("a")}, ["stop_string"], []),
+        ({"stop_string": stopped("bx")}, [], ["stop_string"]),
+        *(
+            ({"decode": [reply("decode", replace(RIGHT, **wrong), {"max_tokens": 3}, against=RIGHT)]}, ["usage"], [])
+            for wrong in ({"usage": (2, 1204, 1206)}, {"usage": (3, 3, 6)}, {"usage": (2, 3, 4)}, {"finish": "stop"})
+        ),
+        ({"completions": fixed(said(Step("b", -1.02, {"a": -1.0, "b": -1.02})))}, ["completions"], []),
+        (
+            {"completions": fixed(said(*(replace(each, top={**each.top, "z": -22.0}) for each in RIGHT.tokens)))},
+            ["baseline", "canary"],
+            [],
+        ),
+        ({"completions": fixed(TIED)}, [], []),
+        ({"completions": fixed(WRONG)}, ["baseline", "canary"], []),
+        ({"completions": fixed(DRIFTED)}, ["baseline", "canary"], []),
+        ({"completions": fixed(DRIFTED), "seen": {"precision": "bfloat16"}}, [], []),
+        ({"completions": fixed(WRONG), "settings": ACCEPTING}, ["canary"], ["baseline"]),
+        ({"completions": fixed(WRONG), "seen": {"model": "new"}}, [], ["baseline", "canary", *TIMES]),
+        ({"last_good": Baseline()}, [], ["baseline", *TIMES]),
+        ({"last_good": Baseline(), "seen": {"peers": (GOOD,)}}, [], TIMES),
+        (
+            {"last_good": Baseline(), "seen": {"peers": (replace(GOOD, answers={"p": WRONG.tokens}),)}},
+            ["baseline"],
+            TIMES,
+        ),
+        ({"when": When.ROLLBACK, "completions": fixed(WRONG), "seen": {"model": "new"}}, ["as_before"], []),
+        ({"when": When.SERVING, "completions": fixed(WRONG)}, [], []),
+        ({"cached": cached(seconds=19)}, [], []),
+        ({"cached": cached(seconds=21)}, ["first_token"], []),
+        ({"cached": cached(seconds=30, starved=0.6)}, [], ["first_token"]),
+        ({"completions": fixed(RIGHT, token_s=0.25, starved=0.2)}, ["token_time"], []),
+        ({"completions": fixed(RIGHT, token_s=0.25), "seen": {"shared": True}}, [], TIMES),
+        ({"completions": fixed(RIGHT, token_s=0.02), "last_good": replace(GOOD, token_s={"p": 0.004})}, [], []),
+        ({"seen": {"prefill": Prefill("r", (RANK,), "fallback")}}, ["expected_path"], []),
+        ({"seen": {"prefill": Prefill()}}, ["evidence", "expected_path"], ["verdicts"]),
+        ({"seen": {"probed": {"k": ["f2"]}}}, ["verdicts"], []),
+        ({"site_prompts": [reply("site_prompts", TIED)]}, ["site_prompts"], []),
+    ],
+)
+def test_each_check_fails_for_its_own_fault_alone(changes, failed, unjudged):
+    assert unpassed(**changes) == {**dict.fromkeys(failed, "failed"), **dict.fromkeys(unjudged, "not_judged")}
+    assert bool(judging.verdict(judge(**changes))) == bool(failed)
+
+
+def test_a_missing_verdict_names_both_fingerprints():
+    verdict = judging.verdict(judge(seen={"probed": {"k": ["f2"]}}))
+    assert [word for word in ("f1", "f2", "4 heads") if word not in verdict] == []
+
+
+def test_a_dead_server_fails_and_nothing_else_passes():
+    outcomes = unpassed(seen={"died": "gone"})
+    assert (outcomes.pop("survival"), set(outcomes.values())) == ("failed", {"not_judged"})
+    assert len(outcomes) == len(judge()) - 1
+
+
+@pytest.mark.parametrize(("topic", "blocks"), [("chat", False), ("completions", True), ("site_prompts", True)])
+def test_a_check_that_the_old_release_failed_too_is_reported_and_may_not_block(topic, blocks):
+    findings = judge(last_good=replace(GOOD, failed=(topic,)), **{topic: [reply(topic, error="500")]})
+    assert bool(judging.verdict(findings)) == blocks
+    assert topic in judging.baseline(SEEN, findings, Weights()).failed
+
+
+@pytest.mark.parametrize(("others", "outcome"), [(0, None), (1, None), (4, "failed")])
+def test_without_log_probabilities_one_other_answer_may_be_a_tie_and_many_are_not(others, outcome):
+    last_good = replace(GOOD, answers=dict.fromkeys("1234", void("abcdefgh").tokens))
+    gots = [void("Xbcdefgh")] * others + [void("abcdefgh")] * 4
+    asked = [reply("completions", got, about=name, fixed=True) for name, got in zip("1234", gots)]
+    assert unpassed(last_good=last_good, completions=asked).get("baseline") == outcome
+
+
+def test_answers_are_compared_no_further_than_a_token_without_text():
+    one, two = (step(**{"": -1.0, "a": -2.0}), step(x=-0.1, y=-9.0)), (step(**{"": -1.0, "a": -2.0}), WRONG.tokens[0])
+    assert answers.compare(one, two).distance == 0
+
+
+def completion(logprob, top):
+    scores = {"tokens": ["a"], "token_logprobs": [logprob], "top_logprobs": [top]}
+    return json.dumps({"choices": [{"text": "a", "logprobs": scores, "finish_reason": "length"}]}).encode()
 
 
 @pytest.mark.parametrize("number", [float("nan"), float("-inf"), -9999.0, 0.5, None])
 def test_status_200_with_impossible_numbers_fails(number):
-    scores = {"tokens": ["a"], "token_logprobs": [number], "top_logprobs": [{"a": number}]}
     with pytest.raises(Failure, match="can't be right"):
-        answers.parse({"choices": [{"logprobs": scores}]})
+        replies.whole(completion(number, {"a": number}))
 
 
-@pytest.mark.parametrize("completion", [{}, {"choices": []}, {"choices": [{"logprobs": None}]}, "ok"])
-def test_status_200_without_tokens_fails(completion):
+@pytest.mark.parametrize("data", [b"{}", b'{"choices": []}', b'{"choices": [{"logprobs": null}]}', b'"ok"', b"<p>"])
+def test_status_200_without_tokens_fails(data):
     with pytest.raises(Failure, match="without tokens"):
-        answers.parse(completion)
+        replies.whole(data)
 
 
-def test_answers_that_part_at_a_near_tie_are_close():
-    one, two = [step(a=-1.0, b=-1.01), step(x=-0.1)], [step(a=-1.02, b=-1.0), step(y=-5.0)]
-    assert answers.distance(one, two) == pytest.approx(0.02)
-    assert answers.distance([step(a=-0.1, b=-3.0)], [step(c=-0.1, d=-4.0)]) == pytest.approx(3.9)
-
-
-GOOD = SmokeRecord("llm", 10, 101, "m", [step(a=-1.0)])
-TRITON = Prefill(path="triton")
+def test_a_zero_is_void_only_where_no_other_token_is_scored():
+    assert replies.whole(completion(0.0, {"a": 0.0})).tokens == (Step("a"),)
+    assert replies.whole(completion(0.0, {"a": 0.0, "b": -20.0})).tokens[0].logprob == 0
 
 
 @pytest.mark.parametrize(
-    ("observed", "failing"),
+    ("events", "message"),
     [
-        (Observed(replace(GOOD, first_token_s=19), TRITON, (GOOD.answer, GOOD.answer), True), []),
-        (Observed(SmokeRecord("llm", 99, 101, "another", [step(b=-9.0)]), TRITON), []),
-        (Observed(replace(GOOD, first_token_s=21), TRITON), ["first_token"]),
-        (Observed(replace(GOOD, answer=[step(a=-1.3)]), TRITON), ["baseline"]),
-        (Observed(GOOD, TRITON, (GOOD.answer, [step(a=-1.3)])), ["cached"]),
-        (Observed(GOOD, Prefill(path="fallback")), ["expected_path"]),
-        (Observed(GOOD, dispatches=True), ["evidence", "expected_path"]),
+        ([completion(-1, {})], "broke off"),
+        ([b'{"choices": [{"text": "a"}]}', b"[DONE]"], "without a finish_reason"),
+        ([completion(-1, {}), b'{"error": "out of memory"}', b"[DONE]"], "out of memory"),
     ],
 )
-def test_each_check_fails_for_its_own_fault(observed, failing):
-    given = observed, GOOD, GateSettings("triton", 300, 300, 0.25, 2)
-    assert [check.__name__ for check in checks.CHECKS if isinstance(check(*given), Failed)] == failing
+def test_a_stream_must_end_well(events, message):
+    with pytest.raises(Failure, match=message):
+        replies.streamed([(0, b"data: " + event + b"\r\n") for event in events])
+
+
+def test_records_survive_storing_and_those_of_format_1_open():
+    assert Baseline.load(json.loads(json.dumps(GOOD.dump())), GOOD.source) == GOOD
+    with pytest.raises(Refusal, match="format 2"):
+        Baseline.load({**GOOD.dump(), "format": 2}, "x")
+    frozen = Path(__file__).parents[1] / "released/format1/host/state/servers/node1/releases.json"
+    stored = json.loads(frozen.read_text())["good"][-1]["smoke"]
+    assert {**stored, **SmokeRecord.load(stored).dump()} == stored
+    assert len(SmokeRecord.load(stored).answer) == 4
+
+
+VENDOR, ALL = "0.6.3+corex.3.2.3", {"prefill_dispatch", "prefix_cache_fix", "long_decode", "stream_usage"}
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "ranks", "path"),
+    ("build", "has_answered", "barred"),
     [
-        ([], [record()], 1, "triton"),
-        ([record()], [record()], 1, "unknown"),
-        ([], [record()], 2, "unknown"),
-        ([], [record(world_size=2)], 1, "unknown"),
-        ([], [record(generation="older")], 1, "unknown"),
-        ([], [record(), record(1, path="fallback")], 2, "mixed"),
+        (safety.Build(VENDOR), False, "any_prompt long_prompt long_decode long_stream"),
+        (safety.Build(VENDOR), True, "long_prompt long_decode long_stream"),
+        (safety.Build(VENDOR, chunked=False), False, "long_prompt long_decode"),
+        (safety.Build(VENDOR, chunked=False, prefix_caching=False), False, "long_decode"),
+        (safety.Build(VENDOR, ALL), False, ""),
+        (safety.Build(VENDOR, ALL - {"long_decode"}), False, "long_decode"),
+        (safety.Build("0.6.3.post1"), False, "long_prompt long_stream"),
+        (safety.Build("0.11.2+corex.4.4.0"), False, ""),
+        (safety.Build(), False, ""),
     ],
 )
-def test_the_path_needs_fresh_evidence_from_every_rank(before, after, ranks, path):
-    before, after = ([Evidence(**each) for each in records] for records in (before, after))
-    assert evidence.prefill(before, after, ranks, "g").path == path
+def test_no_request_is_sent_that_could_kill_the_build(build, has_answered, barred):
+    assert [name for name, why in vars(safety.bars(build, has_answered)).items() if why] == barred.split()
 
 
 @pytest.mark.parametrize(
-    ("earlier", "boot", "count"), [(0, procs.boot_id(), 1), (1, procs.boot_id(), 0), (0, "old", 0)]
+    ("chunk", "room", "longest"), [(64, 2032, 200), (512, 2032, 1500), (1024, 2032, 2032), (8192, 99984, 17000)]
 )
-def test_evidence_of_an_earlier_boot_or_a_reused_process_id_is_ignored(tmp_path, earlier, boot, count):
-    me = procs.find(os.getpid())
-    (tmp_path / "evidence").mkdir()
-    (tmp_path / f"evidence/{me.pid}-{me.start - earlier}.json").write_text(json.dumps(record(boot_id=boot)))
-    assert len(Runtime(tmp_path).evidence([me])) == count
+def test_the_longest_prompt_reaches_a_third_chunk_and_all_begin_alike(chunk, room, longest):
+    needed = texts.lengths(chunk, room)[0]
+    assert (needed[0], needed[-1]) == (200, longest)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("Hi", "must be a mapping"),
+        ({"request": {"prompt": "a"}}, "needs `contains` or `matches`"),
+        ({"request": {"prompt": "a"}, "contain": "b"}, "`contain` is unknown"),
+        ({"request": {"prompt": "a"}, "contains": 4}, "Put it in quotes"),
+        ({"request": {"prompt": "a"}, "matches": "("}, "no regular expression"),
+        ({"contains": "b"}, "either `prompt` or `messages`"),
+        ({"request": {"messages": "Hi"}, "contains": "b"}, "list of mappings"),
+        ({"request": {"prompt": "a", "max_tokens": "4"}, "contains": "b"}, "whole number"),
+        ({"request": {"prompt": "a", "echo": True}, "contains": "b"}, "kill vLLM"),
+    ],
+)
+def test_a_mistake_in_a_sites_prompt_is_refused(entry, message):
+    with pytest.raises(Refusal, match=f"entry 2: .*{message}"):
+        site.read([{"request": {"prompt": "a"}, "contains": "b"}, entry])

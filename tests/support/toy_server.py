@@ -1,6 +1,6 @@
 """A stand-in for vLLM's server, installed in the toy package. It starts in a moment, and answers the same to all.
 
-TOY_RELEASE is what /release tells. /exit ends it.
+TOY_RELEASE is what /release tells. /exit ends it. With TOY_FAILS_ON, it answers that prompt with status 500.
 /hold is a request in a long first step: it stays open, unseen by the gauges, for as long as the file `hold` exists.
 """
 
@@ -23,10 +23,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             os._exit(0)
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
+        prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("prompt", "")
         logprobs = {"tokens": ["a"], "token_logprobs": [-1], "top_logprobs": [{"a": -1}]}
         choice = {"text": "a", "logprobs": logprobs, "finish_reason": "length"}
-        self.answer(200, json.dumps({"choices": [choice]}))
+        self.answer(500 if os.environ.get("TOY_FAILS_ON") == prompt else 200, json.dumps({"choices": [choice]}))
 
     def answer(self, status, text):
         self.send_response(status)

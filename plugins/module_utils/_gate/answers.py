@@ -1,44 +1,103 @@
-"""Completions as smoke sees them, and how far apart two are."""
+"""An answer as tokens with their log-probabilities, and how far apart two are."""
 
 from __future__ import annotations
 
-import math
-from typing import Any, Dict, List, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Mapping, Sequence, Tuple
 
-from .._base.errors import Failure
-
-Answer = List[Dict[str, Any]]  # for each token: its text, its log-probability, and the likeliest tokens with theirs
+_LIKELIEST = 4
 
 
-def parse(completion: Any) -> Answer:
-    try:
-        scores = completion["choices"][0]["logprobs"]
-        steps = zip(scores["tokens"], scores["token_logprobs"], scores["top_logprobs"])
-        answer = [{"token": token, "logprob": logprob, "top": dict(top)} for token, logprob, top in steps]
-    except (KeyError, IndexError, TypeError):
-        answer = []
-    if not answer:
-        raise Failure(f"The server answered without tokens: {str(completion)[:300]}")
-    for step in answer:
-        # vLLM sends -9999 in place of minus infinity, which the likeliest token can't have.
-        numbers = [step["logprob"], *step["top"].values()]
-        if not all(isinstance(n, (int, float)) and math.isfinite(n) for n in numbers) or not -9999 < numbers[0] <= 1e-3:
-            raise Failure(f"The server answered with log-probabilities that can't be right: {numbers}.")
-    return answer
+@dataclass(frozen=True)
+class Step:
+    """One token. `logprob` is None where the server gave none that means anything."""
+
+    token: str
+    logprob: float | None = None
+    top: Mapping[str, float] = field(default_factory=dict)  # the likeliest tokens
+
+    @property
+    def readable(self) -> bool:
+        """Special tokens and parts of a character have no text that tells one from another."""
+        return bool(self.token) and "\ufffd" not in self.token
 
 
-def distance(first: Sequence[dict[str, Any]], second: Sequence[dict[str, Any]]) -> float:
-    """The largest difference in a chosen token's log-probability, up to the token at which the answers part.
+Answer = Tuple[Step, ...]
 
-    Near a tie, rounding alone can change a greedy token, so different tokens are no fault in themselves.
-    """
-    worst = 0.0
-    for one, two in zip(first, second):
-        if one["token"] == two["token"]:
-            worst = max(worst, abs(one["logprob"] - two["logprob"]))
-            continue
-        for chosen, other in ((one, two), (two, one)):
-            at_most = min(other["top"].values(), default=other["logprob"])
-            worst = max(worst, abs(chosen["logprob"] - other["top"].get(chosen["token"], at_most)))
-        break
-    return worst
+
+def load(stored: Sequence[Mapping[str, Any]]) -> Answer:
+    return tuple(Step(step["token"], step["logprob"], step["top"]) for step in stored)
+
+
+def dump(answer: Answer) -> list[dict[str, Any]]:
+    return [{"token": step.token, "logprob": step.logprob, "top": dict(step.top)} for step in answer]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two answers, up to the token at which they part. Near a tie, rounding alone can change a greedy token."""
+
+    gaps: tuple[float, ...] = ()  # in log-probability, for each token that has one
+    agreed: int = 0  # tokens
+    blind: bool = False  # they part, and nothing says whether that was a tie
+
+    @property
+    def distance(self) -> float:
+        """The mean gap. One token alone counts as half of its gap, and among many as a third."""
+        return max(sum(self.gaps) / max(len(self.gaps), 2), max(self.gaps, default=0) / 3)
+
+
+def compare(first: Answer, second: Answer) -> Comparison:
+    gaps: list[float] = []
+    for at, (one, two) in enumerate(zip(first, second)):
+        readable, scored = one.readable and two.readable, len(one.top) > 1 or len(two.top) > 1
+        parted = readable and one.token != two.token
+        if parted and not scored:
+            return Comparison(tuple(gaps), at, blind=True)
+        if parted:
+            gaps.append(max(_spread(one, two), _gap(one, two), _gap(two, one)))
+        elif one.logprob is not None and two.logprob is not None:
+            gaps.append(max(_spread(one, two), abs(one.logprob - two.logprob)))
+        if parted or not readable:
+            return Comparison(tuple(gaps), at)
+    return Comparison(tuple(gaps), min(len(first), len(second)))
+
+
+def _gap(chosen: Step, other: Step) -> float:
+    """At least how differently the other answer scored this token."""
+    if len(other.top) < 2:
+        return 0
+    return _apart(chosen.token, max(other.top.values()) if chosen.logprob is None else chosen.logprob, other)
+
+
+def _apart(token: str, logprob: float, other: Step) -> float:
+    return abs(logprob - other.top.get(token, min(logprob, *other.top.values())))
+
+
+def _spread(one: Step, two: Step) -> float:
+    """The mean gap of the likeliest few. Where a model is sure, only the runners-up show that its numbers are off."""
+    gaps = [
+        _apart(token, logprob, other)
+        for step, other in ((one, two), (two, one))
+        for token, logprob in sorted(step.top.items(), key=lambda item: -item[1])[:_LIKELIEST]
+        if other.top and Step(token).readable
+    ]
+    return sum(gaps) / len(gaps) if gaps else 0
+
+
+def compare_text(answer: Answer, text: str) -> Comparison:
+    """For a text that came without its tokens. It may leave the answer only by a token that was nearly as likely."""
+    whole = "".join(step.token for step in answer)
+    if text == whole:
+        return Comparison((), len(answer))
+    shared = next((at for at, (one, two) in enumerate(zip(whole, text)) if one != two), min(len(whole), len(text)))
+    offset, gaps = 0, [float("inf")]
+    for at, step in enumerate(answer):
+        if offset > shared:
+            break
+        if offset + len(step.token) > shared and (len(step.top) < 2 or not step.readable):
+            return Comparison((), at, blind=True)
+        rivals = (token for token in step.top if token not in ("", step.token) and text.startswith(token, offset))
+        gaps += [max(step.top.values()) - step.top[token] for token in rivals]
+        offset += len(step.token)
+    return Comparison((min(gaps),))

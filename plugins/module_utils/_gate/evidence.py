@@ -1,4 +1,4 @@
-"""Which prefill path served, judged from the workers' records before and after a request."""
+"""Which kernels served, judged from the workers' records before and after a request."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
+_SHOWN = ("rank", "pid", "generation", "path", "kernel", "reason", "calls", "cached_calls")
+
 
 @dataclass(frozen=True)
 class Evidence:
+    """One worker's record of its prefills. `decode` has the same for its decodes past the limit."""
+
     rank: int
     path: str
     kernel: str
@@ -18,38 +22,65 @@ class Evidence:
     world_size: int = 1
     calls: Mapping[str, int] = field(default_factory=dict)
     cached_calls: Mapping[str, int] = field(default_factory=dict)
+    fingerprints: Mapping[str, str] = field(default_factory=dict)  # by kernel, the verdict that it looked for
+    geometry: str = ""
+    decode: Evidence | None = None
+
+    @classmethod
+    def load(cls, record: Mapping[str, Any]) -> Evidence:
+        known = {key: value for key, value in record.items() if key in cls.__dataclass_fields__ and key != "decode"}
+        worker = {key: known[key] for key in known.keys() & {"rank", "pid", "generation"}}
+        return cls(**known, decode=cls.load({**worker, **record["decode"]}) if record.get("decode") else None)
+
+    def sought(self) -> dict[str, str]:
+        return {**self.fingerprints, **(self.decode.fingerprints if self.decode else {})}
 
 
 @dataclass(frozen=True)
 class Prefill:
+    """A node's path, over all its ranks. Its decodes are summed up in the same form."""
+
     reason: str = "no server"
-    ranks: Sequence[Evidence] = ()
+    ranks: tuple[Evidence, ...] = ()
     path: str = "unknown"
     kernel: str = ""
 
     def dump(self) -> dict[str, Any]:
-        return {**vars(self), "ranks": [{k: v for k, v in vars(r).items() if k != "world_size"} for r in self.ranks]}
+        ranks = [{key: getattr(rank, key) for key in _SHOWN} for rank in self.ranks]
+        return {"path": self.path, "kernel": self.kernel, "reason": self.reason, "ranks": ranks}
 
 
 def summary(records: Sequence[Evidence]) -> Prefill:
     paths, reasons = {record.path for record in records}, {record.reason for record in records}
-    reason = reasons.pop() if len(reasons) == 1 else "; ".join(f"rank {r.rank}: {r.reason}" for r in records)
-    kernels = ", ".join(sorted({record.kernel for record in records}))
-    return Prefill(reason, records, paths.pop() if len(paths) == 1 else "mixed", kernels)
+    by_rank = "; ".join(f"rank {record.rank}: {record.reason}" for record in records)
+    return Prefill(
+        reasons.pop() if len(reasons) == 1 else by_rank,
+        tuple(records),
+        paths.pop() if len(paths) == 1 else "mixed",
+        ", ".join(sorted({record.kernel for record in records})),
+    )
+
+
+def decode(records: Sequence[Evidence]) -> Prefill:
+    """What serves the decodes past `bi100_decode_limit`."""
+    ranks = [record.decode for record in records if record.decode]
+    return summary(ranks) if ranks else Prefill("no worker has recorded a decode with the patch long_decode")
 
 
 def prefill(before: Sequence[Evidence], after: Sequence[Evidence], ranks: int, generation: str) -> Prefill:
     """The node's path, which is `unknown` unless every rank read cached context in between."""
     earlier = {record.rank: sum(record.cached_calls.values()) for record in before}
     fresh = {record.rank for record in after if sum(record.cached_calls.values()) > earlier.get(record.rank, 0)}
-    if silent := sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - fresh):
+    silent = sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - fresh)
+    if silent:
         return Prefill(
             f"rank {', '.join(map(str, silent))} left no evidence of reading the paged cache: the server must use "
             "the patched install and VLLM_ATTENTION_BACKEND=XFORMERS, and its user must be bi100_service_user",
-            after,
+            tuple(after),
         )
-    for record in (record for record in after if record.generation != generation):
-        return Prefill(f"rank {record.rank} runs generation {record.generation}, not {generation}", after)
+    for record in after:
+        if record.generation != generation:
+            return Prefill(f"rank {record.rank} runs generation {record.generation}, not {generation}", tuple(after))
     return summary(after)
 
 

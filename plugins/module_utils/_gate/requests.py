@@ -1,66 +1,215 @@
-"""The requests that prove a server, sized from its own flags."""
+"""What the gate asks. At the standard service's flags, a later wave's gate must stay within about a minute."""
 
 from __future__ import annotations
 
-import itertools
-import random
 import time
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Sequence
 
-from .._base.errors import Failure
-from .._base.store import fingerprint
-from .._serving.client import Client
-from .._serving.facts import Facts
-from . import answers
-from .answers import Answer
-from .records import Observed, SmokeRecord
+from .asker import Asker
+from .records import Baseline, Reply
+from .replies import Completion
+from .safety import Bars
+from .site import SitePrompt
+from .texts import Text, Texts, lengths, timed_length
 
-_TEXT = (
-    "The night shift checked every rack before the morning traffic came. Each server loaded its model, answered one "
-    "short question and went back into the pool. Nobody outside the room noticed, which was the whole point of it. "
-)
+# Each is under eight tokens even at one for each character, so it fills no cache block and can't hit the cache.
+SHORT, OTHERS = "Once", ("1, 2,", "def")
+CYCLE = "the repeated text"  # the light smoke's fixed prompt, whose length depends on the flags
+_CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a river."}]
+_COUNTED: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
+_CHEAP_S = 1.5  # a longer prompt than the chunks call for is asked too, if it should take no longer
+_OF_LONG = ("chat", "cached", "decode", "long_decode")
+_ALL = (*_OF_LONG, "completions", "sampling", "stop_string", "streaming", "together")
 
 
-@dataclass(frozen=True)
-class Smoke:
-    client: Client
-    timeout: float
+def cycle_name(length: int) -> str:
+    return f"{CYCLE} of {length:,} tokens"
 
-    def model(self) -> dict[str, Any]:
-        listing = self.client.json("/v1/models", timeout=self.timeout)
-        try:
-            return {"name": listing["data"][0]["id"], "length": listing["data"][0].get("max_model_len") or 2048}
-        except (KeyError, IndexError, TypeError):
-            raise Failure(f"/v1/models lists no model: {str(listing)[:300]}") from None
 
-    def complete(self, model: str, prompt: object, tokens: int = 1, extra_time: float = 0) -> tuple[Answer, float]:
-        # Never `echo` or `prompt_logprobs`: either kills vLLM 0.6.3 on a cache hit.
-        body = {"model": model, "prompt": prompt, "max_tokens": tokens, "temperature": 0, "logprobs": 5}
-        started = time.monotonic()
-        completion = self.client.json("/v1/completions", {**body, "ignore_eos": True}, self.timeout + extra_time)
-        return answers.parse(completion), time.monotonic() - started
+@dataclass
+class Questions:
+    asker: Asker
+    bars: Bars
+    block: int
+    chunk: int
+    known_engine: bool = True
 
-    def short(self, model: dict[str, Any]) -> SmokeRecord:
-        """One request of less than a cache block, which can't hit the prefix cache."""
-        return SmokeRecord(model["name"], round(self.complete(model["name"], "Hi")[1], 4))
+    @cached_property
+    def texts(self) -> Texts:
+        return Texts(self.asker)
 
-    def full(self, model: dict[str, Any], facts: Facts, compile_timeout: float) -> Observed:
-        name, room = model["name"], model["length"] - 8
-        block = facts.shapes.block_size
-        chunk = facts.shapes.max_batched_tokens if facts.chunked else 512
-        size = min(chunk + 2 * block + 5, max(room // 2, min(room, chunk + 1)))
-        words = self.client.json("/tokenize", {"model": name, "prompt": _TEXT}, self.timeout)["tokens"]
+    @property
+    def room(self) -> int:
+        return self.asker.length - 16
 
-        def text(length: int) -> list[int]:
-            return list(itertools.islice(itertools.cycle(words), length))
+    def light(self, reads_cache: bool) -> None:
+        """For a node that has traffic: four requests of a few tokens, or one where no evidence could be left."""
+        if self._barred():
+            return
+        if not reads_cache:
+            self.asker.skip("a server without prefill_dispatch gets one short request", "cached")
+            self.asker.ask("completions", "a short prompt", "Hi", 1)
+            return
+        size = timed_length(self.chunk, self.block, self.asker.length - 8)
+        self._cycle(size)  # first, so that compiling a kernel isn't timed
+        fresh = self._fresh(size, again=True)
+        longer = (fresh + self.texts.cycle(2 * self.chunk + self.block + 3))[: self.room]  # type: ignore[operator]
+        self.asker.ask("completions", "a prompt of several chunks", longer, 2)
 
-        # The fixed prompt goes first, so that compiling a kernel isn't timed as prefill.
-        fixed, _ = self.complete(name, text(size), 4, compile_timeout)
-        # A block's hash covers all before it, so a new first block makes the whole prompt uncached.
-        fresh = (random.choices(words, k=block) + text(size))[:size]
-        first, seconds = self.complete(name, fresh)
-        twice = first, self.complete(name, fresh)[0]
-        self.complete(name, (fresh + text(2 * chunk + block + 3))[:room], 2)
-        basis = [facts.model, facts.shapes.dtype, facts.quantization, facts.config, text(size)]
-        return Observed(SmokeRecord(name, round(seconds, 4), size, fingerprint(basis), fixed), twice=twice)
+    def fixed(self, last_good: Baseline) -> list[Reply]:
+        """The prompts that a baseline keeps, and the timed ones. Returns the replies that others are held against."""
+        if self._barred():
+            return []
+        ask = self.asker.ask
+        if not (self.known_engine or last_good.answers or ask("completions", "a short prompt", "Hi", 1).got.usage):
+            self.asker.skip("the server is no known engine, and its answer lacks OpenAI's `usage`", *_ALL, "usage")
+            return []
+        short = [
+            ask("completions", f"the prompt {SHORT!r}", SHORT, min(40, self.room), compiles=True, fixed=True),
+            *(ask("completions", f"the prompt {prompt!r}", prompt, 8, fixed=True) for prompt in OTHERS),
+        ]
+        if self.bars.long_prompt:
+            ask("completions", "a short prompt", "Hi", 1)
+            return short
+        self._chat()
+        limit = self.asker.settings.decode_limit
+        needed, optional = lengths(self.chunk, min(self.room, limit - 8) if self.bars.long_decode else self.room)
+        long = [self._long(length) for length in needed]
+        for length in optional:
+            if long[-1].error or long[-1].seconds * length / len(long[-1].request["prompt"]) > _CHEAP_S:
+                break
+            long.append(self._long(length))
+        size = timed_length(self.chunk, self.block, self.asker.length - 8)
+        self._fresh(size, again=True)
+        for earlier in list(last_good.first_token_s)[:1] if size not in last_good.first_token_s else ():
+            if earlier <= self.room:  # the chunk size has changed
+                self._fresh(earlier, again=False)
+                if cycle_name(earlier) in last_good.answers:
+                    self._cycle(earlier)
+        if cycle_name(size) in last_good.answers:  # all that a record of format 1 has
+            self._cycle(size)
+        return short + long
+
+    def full(self, last_good: Baseline, site: Sequence[SitePrompt], canary: bool) -> None:
+        alone = self.fixed(last_good)
+        if alone and not any(reply.error for reply in alone[:3]):
+            self._in_other_ways(alone, canary)
+        self.asker.skip(self.bars.long_prompt if site else "bi100_gate_prompts is empty", "site_prompts")
+        for prompt in () if self.bars.long_prompt else site:
+            request = {"temperature": 0, "max_tokens": 64, **prompt.request}
+            self.asker.keep(self.asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
+
+    def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
+        first, long = alone[0], [reply for reply in alone[3:] if not reply.error]
+        self._streamed(first)
+        self._sampled(first)
+        self._stopped(first)
+        self._together([*alone[:3], *long[:1]])
+        if self.bars.long_prompt:
+            return
+        self._decoded("decode", self.texts.jumble(20), 32, checked=(14, 32))
+        for reply in long[-1:]:
+            self._decoded("decode", reply.request["prompt"], 3, checked=(2, 3))
+        self._past_the_limit(canary)
+
+    def _barred(self) -> bool:
+        if self.bars.long_prompt:
+            self.asker.skip(self.bars.long_prompt, *_OF_LONG)
+        if self.bars.any_prompt:
+            self.asker.skip(self.bars.any_prompt, *_ALL)
+        return bool(self.bars.any_prompt)
+
+    def _cycle(self, length: int) -> None:
+        self.asker.ask("completions", cycle_name(length), self.texts.cycle(length), 4, compiles=True, fixed=True)
+
+    def _long(self, length: int) -> Reply:
+        about, prompt = f"the prompt of {length:,} tokens", self.texts.jumble(length)
+        return self.asker.ask("completions", about, prompt, 6, compiles=True, fixed=True, **self._streamed_if_safe())
+
+    def _streamed_if_safe(self) -> dict[str, Any]:
+        if self.bars.long_stream:
+            self.asker.skip(self.bars.long_stream, "long_stream")
+        return {} if self.bars.long_stream else _COUNTED
+
+    def _fresh(self, length: int, again: bool) -> Text:
+        about, prompt = f"a new prompt of {length:,} tokens", self.texts.jumble(length, seed=None)
+        fresh = self.asker.ask("cached", about, prompt, 1)
+        if again and not fresh.error:
+            self.asker.ask("cached", about, prompt, 1, against=fresh.got)
+        return prompt
+
+    def _chat(self) -> None:
+        asker = self.asker
+        if asker.length < 256:
+            asker.skip("the server's length leaves no room for a template", "chat")
+            return
+        # Some templates put today's date into the prompt.
+        dated = time.strftime("%Y") in asker.detokenize(asker.tokenize(messages=_CHAT))
+        for about, messages in (("the chat", _CHAT), ("the chat without a system message", _CHAT[1:])):
+            reply = asker.send(asker.question("chat", about, messages, 8, fixed=not dated))
+            if reply.status != 400:
+                break
+            asker.skip(reply.error.rstrip("."), "chat_template")
+        if reply.status == 400 and "chat template" in reply.error:
+            asker.skip("the model has no chat template", "chat")
+        elif not asker.keep(reply).error and messages is _CHAT:
+            longer = [{"role": "system", "content": "Be brief and kind."}, _CHAT[1]]
+            asker.ask("chat", "a chat with a longer system message", longer, 1, scored=False)
+
+    def _streamed(self, first: Reply) -> None:
+        self.asker.ask("streaming", first.about, SHORT, 32, against=first.got, **_COUNTED)
+        for chat in (reply for reply in self.asker.on("chat")[:1] if not reply.error):
+            how = {"stream": True} if self.bars.long_stream else _COUNTED
+            self.asker.ask("streaming", chat.about, chat.request["messages"], 8, against=chat.got, scored=False, **how)
+
+    def _sampled(self, first: Reply) -> None:
+        def sample(seed: int, **options: object) -> str:
+            settings: dict[str, Any] = {"temperature": 1, "top_p": 1, "top_k": -1, "seed": seed, **options}
+            return self.asker.ask("sampling", "a sampled answer", SHORT, 6, against=first.got, **settings).got.text
+
+        sample(1, top_p=0.95, top_k=50)
+        if sample(2) != sample(2):  # kernels that aren't deterministic may tip one draw, but hardly two
+            sample(3)
+            sample(3)
+
+    def _stopped(self, first: Reply) -> None:
+        stop = first.got.text[6:11]
+        if len(stop) < 5 or "\ufffd" in first.got.text[:11]:
+            self.asker.skip("the answer has no text to stop at", "stop_string")
+            return
+        for about, stream in (("the whole answer", False), ("the stream", True)):
+            self.asker.ask("stop_string", about, SHORT, 24, against=first.got, scored=False, stop=[stop], stream=stream)
+
+    def _together(self, alone: Sequence[Reply]) -> None:
+        """The streams are many, so that a fault in only some of them shows."""
+
+        def again(reply: Reply, topic: str, tokens: int, **options: Any) -> Reply:
+            prompt, tokens = reply.request["prompt"], min(tokens, reply.request["max_tokens"])
+            return self.asker.question(topic, reply.about, prompt, tokens, against=reply.got, **options)
+
+        streams = [again(reply, "streaming", 3, scored=False, stream=True) for reply in alone[:3]] * 3
+        self.asker.at_once([*(again(reply, "together", 8) for reply in alone), *streams])
+
+    def _decoded(self, topic: str, prompt: Text, tokens: int, checked: Sequence[int]) -> None:
+        """Decodes, and asks for each of the `checked` tokens again, from a prompt that holds all before it."""
+        asker, about = self.asker, f"a decode from {len(prompt):,} tokens"
+        known: dict[str, Any] = {"allowed_token_ids": sorted(self.texts.ids.values())} if self.texts.ids else {}
+        got = asker.ask(topic, about, prompt, tokens, compiles=True, **known, **self._streamed_if_safe()).got
+        for number in (number for number in checked if number <= len(got.tokens)):
+            if longer := self.texts.continued(prompt, got, number - 1):
+                reply = asker.send(asker.question(topic, about, longer, 1, **known))
+                same = reply.got.usage and got.usage and reply.got.usage[0] == got.usage[0] + number - 1
+                asker.keep(replace(reply, against=Completion("", got.tokens[number - 1 : number]) if same else None))
+
+    def _past_the_limit(self, canary: bool) -> None:
+        length = self.asker.settings.decode_limit + 3
+        if not canary:
+            self.asker.skip("only the canary decodes past bi100_decode_limit", "long_decode")
+        elif length > self.room:
+            self.asker.skip("the server's length doesn't reach past bi100_decode_limit", "long_decode")
+        elif self.bars.long_decode or not self.texts.words:
+            self.asker.skip(self.bars.long_decode or "without /tokenize, a prompt's length is unknown", "long_decode")
+        else:
+            self._decoded("long_decode", self.texts.jumble(length), 6, checked=(2, 6))

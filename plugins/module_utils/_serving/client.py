@@ -25,6 +25,11 @@ class Client:
     key: str = field(default="", repr=False)
 
     def request(self, path: str, body: object = None, timeout: float = 10) -> tuple[int, bytes]:
+        status, lines = self.lines(path, body, timeout)
+        return status, b"".join(line for _, line in lines)
+
+    def lines(self, path: str, body: object, timeout: float) -> tuple[int, list[tuple[float, bytes]]]:
+        """The status, and each line of the answer with the time at which it came."""
         headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {self.key}"} if self.key else {})}
         connection = http.client.HTTPConnection(self.address, self.port, timeout=timeout)
         deadline = time.monotonic() + timeout
@@ -39,7 +44,10 @@ class Client:
                 stack.callback(timer.cancel)
                 connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
                 response = stack.enter_context(connection.getresponse())
-                answer = response.status, response.read(MAX_BYTES)
+                lines, room = [], MAX_BYTES
+                while room and (line := response.readline(room)):
+                    lines.append((time.monotonic(), line))
+                    room -= len(line)
         except ValueError:
             raise SettingsError("bi100_api_key holds characters that an HTTP header can't carry.") from None
         except (OSError, http.client.HTTPException) as error:
@@ -47,16 +55,14 @@ class Client:
                 raise Failure(f"{path} on port {self.port} failed: {error!r}.") from None
         if time.monotonic() >= deadline:
             raise Failure(f"{path} on port {self.port} gave no answer within {timeout:g} s.")
-        return answer
+        return response.status, lines
 
     def json(self, path: str, body: object = None, timeout: float = 10) -> Any:
         status, data = self.request(path, body, timeout)
-        if status in (401, 403):
-            raise SettingsError(f"The server on port {self.port} refuses our API key. Check bi100_api_key.")
         if status == 200:
             with contextlib.suppress(ValueError):
                 return json.loads(data)
-        raise Failure(f"{path} answered with status {status}: {data[:300].decode(errors='replace')}")
+        raise complaint(path, self.port, status, data)
 
     def healthy(self) -> bool:
         try:
@@ -64,15 +70,28 @@ class Client:
         except Failure:
             return False
 
-    def open_requests(self) -> int | None:
-        """Running and waiting requests, or None where /metrics has no such gauges or no server answers."""
+    def metric(self, names: str) -> float | None:
+        """The sum of the series whose names match, or None where /metrics has none or no server answers."""
         try:
-            metrics = self.request("/metrics")[1].decode(errors="replace")
+            return total(self.request("/metrics")[1].decode(errors="replace"), names)
         except Failure:
             return None
-        names = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue)_reqs"
-        gauges = re.findall(rf"^(?:{names})(?:{{.*}})? ([\d.e+]+)", metrics, re.M)
-        return round(sum(map(float, gauges))) if gauges else None
+
+    def open_requests(self) -> int | None:
+        """Those that run or wait."""
+        count = self.metric("vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue)_reqs")
+        return None if count is None else round(count)
+
+
+def total(metrics: str, names: str) -> float | None:
+    values = re.findall(rf"^(?:{names})(?:{{.*}})? (\d+\.?\d*(?:e[+-]?\d+)?)", metrics, re.M)
+    return sum(map(float, values)) if values else None
+
+
+def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
+    if status in (401, 403):
+        return SettingsError(f"The server on port {port} refuses our API key. Check bi100_api_key.")
+    return Failure(f"{path} answered with status {status}: {data[:300].decode(errors='replace')}")
 
 
 def _hang_up(connection: socket.socket) -> None:

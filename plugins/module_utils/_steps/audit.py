@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Mapping
 
-from .._base.settings import fill
 from .._base.store import fingerprint
 from .._gate import evidence
 from .._patching.patcher import ZERO, Plan
 from .._probing.records import ProbeRecord
 from .._serving.managers.manager import is_engine
 from .._serving.service import Running, RunningRecord
+from . import baselines
 from .node import UNSETTLED, Node
 from .progress import Progress
 
@@ -20,7 +20,7 @@ def audit(node: Node) -> dict[str, Any]:
     running = _running(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
     silence = "no evidence of a prefill since it started" if running.process else "no server"
-    ranks = [fill(evidence.Evidence, each) for each in records]
+    ranks = [evidence.Evidence.load(each) for each in records]
     prefill = (evidence.summary(ranks) if ranks else evidence.Prefill(silence)).dump()
     good = node.releases.last_good
     # Kernels that were chosen afresh since, by the role `probe` alone, aren't held against that smoke.
@@ -32,6 +32,7 @@ def audit(node: Node) -> dict[str, Any]:
         **{key: summary[key] for key in ("installs", "drift", "lost")},
         "checks": probe.checks,
         "prefill": prefill,
+        "decode": evidence.decode(ranks).dump(),
         "findings": [{"kind": kind, "message": message} for kind, message in findings],
         "kernels": fingerprint(sorted(probe.verdicts())),
     }
@@ -90,6 +91,11 @@ def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
         yield "not_serving", f"Process {running.process.pid} fails /health."
     if running.generation not in (node.plan.current, UNSETTLED):
         yield "stale_process", f"Process {running.process.pid} is older than its files. Run site.yml to restart it."
+    if baselines.model_changed(node, running.process):
+        yield (
+            "model_changed",
+            "The model's files have changed since its last rollout. Run site.yml to load and judge them.",
+        )
 
 
 def _fallbacks(smoked: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from .._patching.patcher import Plan
 from .._probing.records import ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import refusals, restart
+from . import baselines, refusals, restart
 from .node import Node
 from .progress import Progress
 
@@ -66,6 +66,7 @@ def survey(node: Node) -> dict[str, Any]:
         "hung": node.runtime.hung(),
         "shares": [f"{procs.boot_id()}/{install}" for install in node.place.install_ids(plan)],
         "state_dir": str(node.place.store.folder.resolve()),
+        "for_gate": good.smoke.get("baseline", {}) if good else {},
         "before": {"first_token_s": good and good.smoke.get("first_token_s")},
     }
 
@@ -96,6 +97,7 @@ def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:
         same_image=launch.image == node.service.last_launch().image,
         same_files=running.generation == plan.generation,
         as_wanted=untouched or running.runs(plan.generation, launch),
+        same_model=not baselines.model_changed(node, running.process),
         needs_probe=node.needs_probe(),
     )
 

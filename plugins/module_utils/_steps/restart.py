@@ -20,6 +20,7 @@ class Observed:
     same_image: bool = True
     same_files: bool = True
     as_wanted: bool = True
+    same_model: bool = True
     needs_probe: bool = False
 
 
@@ -32,6 +33,7 @@ def reasons(seen: Observed) -> list[str]:
         "nothing served before": not seen.managed and seen.unwanted,
         "no server runs": seen.managed and not up,
         "the server fails /health": seen.managed and up and not seen.healthy and not seen.loading,
+        "its model's files change": not seen.same_model,
     }
     # Each of these follows from those above it, so it is named only where it is the first.
     subtle = {

@@ -1,40 +1,47 @@
-"""Decide whether a server may serve: send what is safe to send, and read what its workers recorded."""
+"""Decide whether a server may serve: ask it what is safe to ask, read what its workers recorded, and judge."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Mapping
 
-from .._base.errors import Failure, SettingsError
+from .._base.errors import Failure
 from .._base.procs import Process
-from .._base.settings import fill
-from .._gate import checks, evidence
-from .._gate.evidence import Evidence, Prefill
-from .._gate.records import Failed, GateSettings, Observed, SmokeRecord
-from .._gate.requests import Smoke
+from .._gate import evidence, judging, site
+from .._gate.judging import Finding, When
+from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
 from .._probing.records import ProbeRecord
-from .._serving.command import is_vllm
-from .._serving.facts import Facts, Shapes
 from .._serving.service import describe
+from . import baselines
+from .examination import Examination
 from .node import UNSETTLED, Node
 
+_UNMANAGED = Finding("upgrade", Inconclusive("A server that the rollout doesn't start gets only one request."))
 
-def verify(node: Node, compare: bool) -> dict[str, Any]:
-    """`compare` also holds the answers against the last good record, as a rollout does."""
+
+@dataclass(frozen=True)
+class Fleet:
+    """What the action knows of the other nodes. The baselines are by host, as dumped."""
+
+    is_canary: bool = True
+    peers: Mapping[str, Any] = field(default_factory=dict)
+    canaries: Mapping[str, Any] = field(default_factory=dict)
+
+
+def verify(node: Node, drained: bool) -> dict[str, Any]:
+    """A node that isn't `drained` gets the light smoke. The result's `baseline` is for the next gates."""
     if node.on_disk == UNSETTLED:
         paths = ", ".join(path for each in node.plan.trees for path in (*each.edited, *each.lost))
         raise Failure(f"The files are not those of generation {node.plan.current}: {paths}. Run plan.yml.")
     result = {key: node.plan.summary()[key] for key in ("generation", "patches", "installs")}
-    result.update(checks=ProbeRecord.read(node.store).checks, prefill=Prefill().dump(), smoke={})
+    result.update(checks=ProbeRecord.read(node.store).checks, prefill=evidence.Prefill().dump(), smoke={})
     try:
         process = _process(node)
         result["serving"] = bool(process)
-        observed = _send(node, process, result) if process else Observed()
-        good = node.releases.last_good if compare else None
-        for check in [checks.cached] if node.release else checks.CHECKS:
-            outcome = check(observed, fill(SmokeRecord, good.smoke if good else {}), node.settings.read(GateSettings))
-            if isinstance(outcome, Failed):
-                raise Failure(outcome.reason)
+        findings = _examine(node, process, drained, result) if process else _without_a_server(node)
+        result["gate"] = [finding.dump() for finding in findings]
+        if verdict := judging.verdict(findings):
+            raise Failure(verdict)
     except Failure as failure:
         failure.details.update(result)
         raise
@@ -58,42 +65,57 @@ def _process(node: Node) -> Process | None:
     return running.process
 
 
-def _send(node: Node, process: Process, result: dict[str, Any]) -> Observed:
-    service, facts = node.service, node.facts_of(process)
-    smoke = Smoke(service.client, node.settings.read(GateSettings).request_timeout)
-    position = service.manager.log_position()
-    try:
-        served = smoke.model()
-        if node.dispatches() and node.launch.managed:
-            observed = _prefill(node, process, smoke, served, facts or _assumed(node, served))
-        elif facts.chunked if facts else is_vllm(process.command()):
-            observed = Observed(prefill=Prefill("unpatched, and sent no request: with chunked prefill one can kill it"))
+def _settings(node: Node) -> GateSettings:
+    """`bi100_expect_path` is about the inventory's release, and not about one that the node returns to."""
+    settings = node.settings.read(GateSettings)
+    return replace(settings, expect_path="any") if node.release else settings
+
+
+def _without_a_server(node: Node) -> list[Finding]:
+    findings = judging.judge(When.SERVING, Observed(), Baseline(), _settings(node))
+    return [Finding("survival", Inconclusive("The node has no server.")), *(each for each in findings if each.blocks)]
+
+
+def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]) -> list[Finding]:
+    settings, fleet = _settings(node), node.settings.read(Fleet)
+    when = When.SERVING if not (drained and node.launch.managed) else When.ROLLBACK if node.release else When.UPGRADE
+    release = node.release or node.releases.last_good
+    last_good = baselines.of(release)
+    exam = Examination(node, node.service, process, settings, last_good.weights)
+    prompts = site.read(settings.gate_prompts)
+    if when is When.SERVING:
+        observed = exam.run(lambda questions: questions.light(exam.dispatches))
+    else:
+        last_good = last_good if last_good.source else baselines.of_format_1(release, exam)
+        if when is When.ROLLBACK:
+            observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
         else:
-            observed = Observed(smoke.short(served), Prefill("no prefill_dispatch"))
-        if not (process.alive() and service.client.healthy()):
-            raise Failure("The server didn't survive its requests.")
-    except SettingsError:
-        raise
-    except Failure as failure:
-        raise service.with_log(failure) from None
-    shown = {key: value for key, value in vars(observed.smoke).items() if value}
-    timers = evidence.timers(service.manager.log(position))
-    result.update(prefill=observed.prefill.dump(), smoke={**shown, "timers": timers})
-    return observed
+            observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary))
+    observed = replace(
+        observed,
+        dispatches=exam.dispatches and not node.release,
+        probed=_probed(node),
+        site_prompts=prompts,
+        peers=tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items()),
+        canaries=tuple(Baseline.load(each, f"the canary {host}") for host, each in fleet.canaries.items()),
+    )
+    findings = judging.judge(when, observed, last_good, settings)
+    result.update(
+        prefill=observed.prefill.dump(),
+        decode=evidence.decode(observed.prefill.ranks).dump(),
+        smoke={**SmokeRecord.of(observed).dump(), "timers": evidence.timers(exam.log())},
+    )
+    if when is When.UPGRADE:
+        result["baseline"] = judging.baseline(observed, findings, exam.weights).dump()
+    if judging.verdict(findings) and (observed.died or any(reply.status >= 500 for reply in observed.replies)):
+        result["gate"] = [finding.dump() for finding in findings]
+        raise exam.with_traceback(Failure(judging.verdict(findings)))
+    return [*findings, _UNMANAGED] if drained and when is When.SERVING else findings
 
 
-def _assumed(node: Node, served: dict[str, Any]) -> Facts:
-    """Of a server that can't be asked, and whose shapes bi100_model gives."""
-    return Facts("", served["name"], "", 1, True, False, None, node.shapes() or Shapes())
-
-
-def _prefill(node: Node, process: Process, smoke: Smoke, served: dict[str, Any], facts: Facts) -> Observed:
-    workers = node.service.processes(process)
-    before = [fill(Evidence, each) for each in node.runtime.evidence(workers)]
-    observed = smoke.full(served, facts, node.settings.read(GateSettings).compile_timeout)
-    after = [fill(Evidence, each) for each in node.runtime.evidence(workers)]
-    prefill = evidence.prefill(before, after, facts.ranks, node.on_disk)
-    if prefill.path == "unknown" and not (facts.prefix_caching or facts.chunked):
-        reason = "no request reaches forward_prefix without --enable-chunked-prefill or --enable-prefix-caching"
-        prefill = replace(prefill, reason=reason)
-    return replace(observed, prefill=prefill, dispatches=True)
+def _probed(node: Node) -> dict[str, list[str]]:
+    passed: dict[str, list[str]] = {}
+    for name, each in ProbeRecord.read(node.store).verdicts().items():
+        if each.verdict == "ok":
+            passed.setdefault(each.fields["kernel"], []).append(name)
+    return passed

@@ -4,6 +4,11 @@
     name: bi100.fleet.balancer
     tasks_from: drain
 
+- name: Ask the old server for a baseline
+  bi100.fleet.smoke:
+    old_server: true
+  when: __bi100_restart and __bi100_to == 'inventory'
+
 - name: Stop the server
   bi100.fleet.service:
     state: stopped
@@ -22,10 +27,10 @@
     state: started
     target: "{{ __bi100_to }}"
 
-- name: Smoke it
-  bi100.fleet.smoke:
-    gate: true
-    target: "{{ __bi100_to }}"
+- name: Judge it
+  ansible.builtin.import_role:
+    name: bi100.fleet.smoke
+    tasks_from: gate
 
 - name: Return the node to the balancer
   ansible.builtin.import_role:

@@ -8,15 +8,10 @@
         __bi100_restart: "{{ __bi100_plan.plan.restart }}"
 
     - name: Soak the canary
+      ansible.builtin.import_role:
+        name: bi100.fleet.smoke
+        tasks_from: soak
       when: __bi100_wave.soak | default(0) > 0
-      block:
-        - name: Let it serve
-          ansible.builtin.pause:
-            seconds: "{{ __bi100_wave.soak | round(0, 'ceil') | int }}"
-
-        - name: Smoke it again
-          bi100.fleet.smoke:
-            target: "{{ __bi100_target }}"
 
     - name: Keep the release as the last good one
       bi100.fleet.progress:
@@ -25,3 +20,10 @@
   rescue:
     - name: Recover
       ansible.builtin.include_tasks: recover.yml
+  always:
+    - name: Give the servers their usual weights again
+      bi100.fleet.soak:
+        state: restored
+      delegate_to: "{{ query('bi100.fleet.balancer_host') | first | default(inventory_hostname) }}"
+      when: bi100_haproxy_socket | default('') is truthy
+      ignore_errors: true # noqa: ignore-errors

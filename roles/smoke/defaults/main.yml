@@ -4,12 +4,35 @@
 # The path that must serve for the node to pass.
 bi100_expect_path: any
 
-# Seconds for one request. The first also gets `bi100_compile_timeout`.
+# Seconds for one request. One that may launch a kernel for the first time also gets `bi100_compile_timeout`.
 bi100_request_timeout: 300
 
-# How far a log-probability may be from the uncached answer's, and from the last good record's.
+# How far apart the log-probabilities of two answers may be, on average. It is doubled for bfloat16, for an fp8 cache,
+# and between two precisions.
 bi100_logprob_tolerance: 0.25
 
-# How many times the last good record's time to first token an upgraded node may take. Half a second more always
-# passes.
+# How many times the old release's time to first token an upgraded node may take. Half a second more always passes.
 bi100_first_token_ratio: 2
+
+# How many times the old release's time per token an upgraded node may take. 20 ms more always pass.
+bi100_token_time_ratio: 2
+
+# Take the new release's answers as the baseline, however they differ from the old. Set it for one run.
+bi100_accept_answers: false
+
+# Requests that a node must answer before it gets traffic. Each has a `request` with `prompt` or `messages`, the text
+# that the answer `contains` or a pattern that it `matches`, and perhaps a `name`.
+bi100_gate_prompts: []
+
+# A task file that runs for each upgraded node before it gets traffic. A failure rolls the node back.
+# bi100_gate_tasks:
+
+# Percentages of its usual weight in HAProxy, such as `[10, 50, 100]`, which the canary has for equal parts of
+# `bi100_soak`.
+bi100_canary_weights: []
+
+# With fewer requests than this on the canary during `bi100_soak`, the run halts after it.
+bi100_soak_min_requests: 0
+
+# A task file that runs for the canary at the end of `bi100_soak`. A failure rolls it back.
+# bi100_soak_tasks:

@@ -1,0 +1,68 @@
+import time
+
+from ..module_utils._base.store import Store, fingerprint
+from ..plugin_utils._actions import site_tasks
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._rollout.state import Json
+
+_UNWATCHED = {"name": "soak_errors", "outcome": "not_judged", "reason": "Only HAProxy's counters can be read."}
+
+
+class ActionModule(NodeAction):
+    """The usual weights wait in the report folder, where they outlast a run that is killed."""
+
+    def perform(self) -> Result:
+        names = ("haproxy_host", "haproxy_socket", "haproxy_backend")
+        self.memory = Store(self.report_dir() / "weights")
+        self.balancer = fingerprint([self.settings[f"bi100_{name}"] for name in names])
+        steps = {"lowered": self._lower, "watched": self._watch, "restored": self._restore}
+        spec = {"state": {"choices": list(steps), "required": True}, "settings": {"type": "raw"}, "target": {}}
+        return steps[self.validate_argument_spec(spec)[1]["state"]]()
+
+    def _usual(self) -> Json:
+        return dict(self.memory.load(self.balancer).get("weights", {}))
+
+    def _call(self, usual: Json) -> Result:
+        schedule = self.ledger.schedule()
+        servers = [(seat.server, self.ledger.host(name)) for name, seat in schedule.seats.items()]
+        return self.call(
+            canaries=[server for server, host in servers if host.begun and not host.error and not host.reached],
+            upgraded=[server for server, host in servers if host.reached or not (host.survey.pending or host.error)],
+            usual_weights=usual,
+            percents=self.settings["bi100_canary_weights"],
+            seconds=schedule.soak,
+        )
+
+    def _lower(self) -> Result:
+        with self.memory.locked():  # against another canary, which would read the lowered weights as the usual ones
+            result = self._call({})
+            if "weights" in result:
+                self.memory.save(self.balancer, {"weights": {**result["weights"], **self._usual()}}, 0o644)
+                result = self._call(self._usual())
+        return result
+
+    def _restore(self) -> Result:
+        if not self._usual():
+            return {"skipped": True, "msg": "No weight was changed."}
+        result = self._call(self._usual())
+        if not result.get("failed"):
+            self.memory.remove(self.balancer)
+        return result
+
+    def _watch(self) -> Result:
+        if self.settings["bi100_haproxy_socket"]:
+            result = self._call(self._usual())
+        else:
+            time.sleep(self.ledger.schedule().soak)
+            result = {"gate": [_UNWATCHED], "requests": 0}
+        result["gate"] = [*self.record.shown.get("gate", ()), *result.get("gate", ())]
+        if result.get("failed"):
+            return result
+        result["gate"].append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
+        if result["requests"] < self.settings["bi100_soak_min_requests"]:
+            self.ledger.halt(
+                f"The canary {self.host} got {result['requests']} requests in its soak, under bi100_soak_min_requests "
+                f"({self.settings['bi100_soak_min_requests']}), so it wasn't judged. It keeps serving. Look at it, "
+                "and then run again, or run rollback.yml."
+            )
+        return result

@@ -1,0 +1,67 @@
+"""Whether pairs of answers agree, as far as rounding lets correct kernels agree."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterable, Sequence
+
+from . import answers
+from .answers import Comparison
+from .records import Failed, GateSettings, Outcome, Passed, Reply
+
+_FINE = ("float32", "float16")
+_TIES = 0.03  # the share of tokens at which correct kernels may part
+_CHANCE = 1e-3
+
+
+def tolerance(settings: GateSettings, *precisions: str) -> float:
+    """Twice the setting where the numbers are coarser than float16, or two precisions meet."""
+    fine = len(set(precisions)) == 1 and precisions[0] in _FINE
+    return settings.logprob_tolerance * (1 if fine else 2)
+
+
+def with_their_references(replies: Iterable[Reply]) -> list[tuple[str, Comparison]]:
+    return [(reply.about, _compare(reply)) for reply in replies if reply.against]
+
+
+def _compare(reply: Reply) -> Comparison:
+    got, reference = reply.got, reply.against or reply.got
+    tokens = reference.tokens[: reply.request["max_tokens"]]
+    spelt = bool(tokens) and "".join(step.token for step in reference.tokens) == reference.text
+    if got.tokens and tokens:
+        found = answers.compare(tokens, got.tokens)
+        if found.agreed < len(tokens) or not spelt:
+            return found
+        return Comparison(found.gaps + answers.compare_text(tokens, got.text).gaps, found.agreed)
+    if spelt:
+        return answers.compare_text(tokens, got.text)
+    if reference.text.startswith(got.text):
+        return Comparison((), len(got.answer))
+    return answers.compare(*(type(got)(each.text).answer for each in (reference, got)))
+
+
+def judge(pairs: Sequence[tuple[str, Comparison]], limit: float, what: str, advice: str = "") -> Outcome:
+    """`what` names the two sides, as in "streamed and whole"."""
+    about, worst = max(pairs, key=lambda pair: pair[1].distance)
+    if worst.distance > limit:
+        apart = f"{worst.distance:.3g} apart in log-probability" if worst.distance < math.inf else "with other text"
+        return Failed(
+            f"{_capital(about)} gave two answers, {what}, {apart}. bi100_logprob_tolerance allows {limit:g}.{advice}"
+        )
+    agreed, parted = sum(each.agreed for _, each in pairs), sum(each.blind for _, each in pairs)
+    if _at_least(parted, parted + agreed) < _CHANCE:
+        return Failed(
+            f"{parted} of {len(pairs)} answers differ, {what}, after {agreed} tokens in all, "
+            f"which near-ties don't explain.{advice}"
+        )
+    if any(each.gaps for _, each in pairs):
+        return Passed(f"{_capital(what)}, answers are within {worst.distance:.2g} in log-probability.")
+    return Passed(f"{_capital(what)}, {agreed} tokens agree. There were no log-probabilities to compare.")
+
+
+def _capital(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def _at_least(ties: int, tokens: int) -> float:
+    return 1 - sum(math.comb(tokens, count) * _TIES**count * (1 - _TIES) ** (tokens - count) for count in range(ties))

@@ -1,0 +1,41 @@
+"""The workers' evidence shows which kernels serve."""
+
+from __future__ import annotations
+
+from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+
+
+def evidence(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    prefill = observed.prefill
+    if not observed.dispatches:
+        return Inconclusive(f"The prefill path is unknown: {prefill.reason}.")
+    if prefill.path == "unknown":
+        return Failed(f"The prefill path is unknown: {prefill.reason}.")
+    return Passed(f"Every rank read the paged cache, with {prefill.kernel}.")
+
+
+def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """A probe of other shapes than the server's would pass, and its kernels would never serve."""
+    sought = [
+        (rank, name, fingerprint)
+        for rank in observed.prefill.ranks
+        for name, fingerprint in rank.sought().items()
+        if name in observed.probed
+    ]
+    for rank, name, fingerprint in sought:
+        if fingerprint not in observed.probed[name]:
+            return Failed(
+                f"The probe passed {name} under the fingerprint {', '.join(observed.probed[name])}, but rank "
+                f"{rank.rank} looks for {fingerprint} ({rank.geometry}), and finds no verdict. Check bi100_model, "
+                "and run again with -e bi100_probe_again=true."
+            )
+    if not sought:
+        return Inconclusive("The server looked for no verdict on a kernel that has passed a probe.")
+    return Passed("The server found the probe's verdicts for its shapes.")
+
+
+def expected_path(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    expected, prefill = settings.expect_path, observed.prefill
+    if expected not in ("any", prefill.path):
+        return Failed(f"bi100_expect_path is {expected}, but the path is {prefill.path}: {prefill.reason}.")
+    return Passed(f"bi100_expect_path is {expected}, and the path is {prefill.path}.")

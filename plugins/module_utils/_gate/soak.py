@@ -1,0 +1,124 @@
+"""Judge the canary on live traffic, against the nodes that still run the old release."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Mapping, Sequence
+
+from .._base.errors import Refusal
+from .checks.speed import FIRST_TOKEN_SLACK, TOKEN_SLACK
+from .judging import Finding
+from .records import Failed, Inconclusive, Outcome, Passed
+
+FEWEST = 20  # requests on each side, below which an absence of trouble shows nothing
+# The traffic is looked at again and again, so a look before the last must be much surer.
+_CHANCE_EARLY, _CHANCE_AT_END = 1e-5, 1e-3
+_ERRORS_RATIO = 1.5  # with much traffic, even a trifle is beyond chance
+
+
+@dataclass(frozen=True)
+class SoakSettings:
+    soak_min_requests: int
+    first_token_ratio: float
+    token_time_ratio: float
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What one server, or several, did with live requests. Each time is the mean of a few that ended together."""
+
+    requests: int = 0
+    errors: int = 0  # status 5xx, no connection, or a response that broke off
+    rejections: int = 0  # status 4xx
+    first_token_s: Sequence[float] = ()
+    token_s: Sequence[float] = ()
+
+    def __add__(self, other: Traffic) -> Traffic:
+        return Traffic(
+            self.requests + other.requests,
+            self.errors + other.errors,
+            self.rejections + other.rejections,
+            (*self.first_token_s, *other.first_token_s),
+            (*self.token_s, *other.token_s),
+        )
+
+
+def check(percents: Sequence[int], min_requests: int, watched: bool) -> None:
+    if not all(1 <= percent <= 100 for percent in percents) or list(percents) != sorted(percents):
+        raise Refusal(f"bi100_canary_weights must be rising percentages from 1 to 100, and is {list(percents)}.")
+    if (percents or min_requests) and not watched:
+        name = "bi100_canary_weights" if percents else "bi100_soak_min_requests"
+        raise Refusal(f"{name} needs bi100_soak and bi100_haproxy_socket.")
+
+
+def judge(
+    canaries: Mapping[str, Traffic], old: Traffic, settings: SoakSettings, ended: bool
+) -> dict[str, list[Finding]]:
+    chance = _CHANCE_AT_END if ended else _CHANCE_EARLY
+    first, each = (settings.first_token_ratio, FIRST_TOKEN_SLACK), (settings.token_time_ratio, TOKEN_SLACK)
+    return {
+        name: [
+            Finding("soak_errors", _errors(canary, old, settings, chance)),
+            Finding("soak_first_token", _latency(canary.first_token_s, old.first_token_s, *first, chance)),
+            Finding("soak_token_time", _latency(canary.token_s, old.token_s, *each, chance)),
+        ]
+        for name, canary in canaries.items()
+    }
+
+
+def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float) -> Outcome:
+    def words(what: str, ours: int, theirs: int) -> str:
+        return f"The canary {what} {ours} of {canary.requests} requests, and the old release {theirs} of {old.requests}"
+
+    for what, ours, theirs in (("failed", canary.errors, old.errors), ("rejected", canary.rejections, old.rejections)):
+        worse = ours * old.requests > _ERRORS_RATIO * theirs * canary.requests
+        if worse and _by_chance(ours, canary.requests, theirs, old.requests) < chance:
+            return Failed(f"{words(what, ours, theirs)}, which is beyond chance.")
+    counts = words("failed", canary.errors, old.errors)
+    if canary.requests < max(FEWEST, settings.soak_min_requests) or old.requests < FEWEST:
+        return Inconclusive(f"{counts}, which is too little traffic to judge.")
+    return Passed(f"{counts}.")
+
+
+def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack: float, chance: float) -> Outcome:
+    """By medians, since one long request is slow on any node."""
+    if min(len(canary), len(old)) < 5:
+        return Inconclusive(f"/metrics gave {len(canary)} times of the canary and {len(old)} of the old release.")
+    ours, theirs = statistics.median(canary), statistics.median(old)
+    limit = max(theirs * ratio, theirs + slack)
+    words = f"The canary took {ours * 1e3:,.0f} ms in the median, and the old release {theirs * 1e3:,.0f} ms"
+    if ours <= limit:
+        return Passed(f"{words}.")
+    slow = [sum(time > limit for time in times) for times in (canary, old)]
+    if _by_chance(slow[0], len(canary), slow[1], len(old)) < chance:
+        return Failed(f"{words}, which is over {ratio:g} times as long, and beyond chance.")
+    return Inconclusive(f"{words}, but so few requests could differ so by chance.")
+
+
+def _by_chance(ours: int, our_total: int, theirs: int, their_total: int) -> float:
+    """Fisher's exact test: how often so many of all the bad cases would be ours, if both sides were alike."""
+    ours, theirs = min(ours, our_total), min(theirs, their_total)
+    bad = ours + theirs
+
+    def ways(total: int, chosen: int) -> float:
+        return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+
+    everything = ways(our_total + their_total, bad)
+    counts = range(ours, min(bad, our_total) + 1)
+    return sum(math.exp(ways(our_total, count) + ways(their_total, bad - count) - everything) for count in counts)
+
+
+def shares(weights: Mapping[str, int], canaries: Sequence[str], percent: int) -> dict[str, int]:
+    """Weights that give the canaries that much of their usual weight against the others'.
+
+    A weight is a whole number up to 256, and by default 1. So all are raised, to leave room below.
+    """
+    if percent >= 100:
+        return dict(weights)
+    scale = max(100 // max(*weights.values(), 1), 1)
+    return {
+        name: max(round(weight * scale * percent / 100), min(weight, 1)) if name in canaries else weight * scale
+        for name, weight in weights.items()
+    }

@@ -1,0 +1,63 @@
+"""Watch a server's workers while it is asked. With several ranks, one that fails leaves the request hanging."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from pathlib import Path
+from typing import Callable, Iterable
+
+from .._base.errors import Failure
+from .._base.procs import Process
+
+_POLL_S = 2
+_WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
+_RAISED = re.compile(r"Exception in worker |Worker failed|WorkerProc hit an exception|Worker \S+ pid \d+ died")
+_TRACEBACK_LINES = 40
+
+
+def watching(work: Callable[[], object], processes: Iterable[Process], log: Callable[[], str]) -> None:
+    """Do the work, but raise `Failure` as soon as a worker dies or raises. `log` gives what was logged since."""
+    workers = [process for process in processes if _WORKER.search(" ".join(process.command()))]
+    raised: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as error:
+            raised.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(_POLL_S)
+        if _RAISED.search(log()):
+            raise Failure("A worker failed while the server was asked.")
+        for worker in (worker for worker in workers if not worker.alive()):
+            raise Failure(f"The worker with process id {worker.pid} died while the server was asked.")
+    if raised:
+        raise raised[0]
+
+
+def traceback_in(log: str) -> str:
+    """The first traceback, which is the cause of those that follow. A worker's comes before any other."""
+    found = _RAISED.search(log) or re.search(r"Traceback \(most recent call last\)|Fatal Python error", log)
+    if not found:
+        return ""
+    first, *rest = log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()
+    # vLLM puts the same prefix before each line of a message. Frames are indented, and the exception isn't.
+    bare = [re.sub(r"^(?:\S*\(\w+ pid=\d+\)\S* )?(?:[A-Z]+ [\d-]+ [\d:]+ \S+\] )?", "", line) for line in rest]
+    end = next((at for at, line in enumerate(bare, 1) if re.match(r"[\w.]+(:|$)", line)), 0)
+    return "\n".join(line[:400] for line in (first, *bare[:end][-_TRACEBACK_LINES:]))
+
+
+def waited(processes: Iterable[Process]) -> float:
+    """Seconds for which their threads were ready to run, and had no CPU."""
+    nanoseconds = 0
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                with contextlib.suppress(OSError):
+                    nanoseconds += int((thread / "schedstat").read_bytes().split()[1])
+    return nanoseconds / 1e9

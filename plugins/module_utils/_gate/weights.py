@@ -1,0 +1,63 @@
+"""A cheap fingerprint of a model's files, which is the same on every node that has the same model."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._base.procs import Process
+from .._base.store import fingerprint
+
+_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".model", ".tiktoken", ".jinja", ".py")
+_WHOLE_BYTES = 32 << 20  # a larger file is sampled
+_SAMPLES, _SAMPLE_BYTES = 256, 4096
+
+
+@dataclass(frozen=True)
+class Weights:
+    """All empty where the files can't be read."""
+
+    folder: str = ""
+    content: str = ""
+    stamp: str = ""  # of sizes and times. While it stays, so does the content
+    written: float = 0  # when a file last changed on this node
+
+
+def read(server: Process, folder: str, known: Weights) -> Weights:
+    """The files as the server sees them, so also in a container. They are opened only if `known` is out of date."""
+    if not folder:
+        return Weights()
+    path = Path(f"/proc/{server.pid}/{'root' if os.path.isabs(folder) else 'cwd'}/{folder}")
+    try:
+        files = sorted(each for each in (path.iterdir() if path.is_dir() else [path]) if _counts(each))
+        found = [(each.name, each.stat()) for each in files]
+        stamp = fingerprint([(name, stat.st_size, stat.st_ino, stat.st_ctime_ns) for name, stat in found])
+        content = known.content if stamp == known.stamp else fingerprint([(f.name, _digest(f)) for f in files])
+    except OSError:
+        return Weights()
+    return Weights(folder, content, stamp, max(stat.st_ctime for _, stat in found)) if found else Weights()
+
+
+def _counts(path: Path) -> bool:
+    return not path.name.startswith(".") and (path.suffix in _ENDINGS or path.name == "merges.txt") and path.is_file()
+
+
+def _digest(path: Path) -> str:
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb", buffering=0) as file:
+        if size <= _WHOLE_BYTES:
+            digest.update(file.read())
+        else:
+            for sample in range(_SAMPLES):
+                digest.update(os.pread(file.fileno(), _SAMPLE_BYTES, (size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1)))
+    return digest.hexdigest()
+
+
+def changed(now: Weights, recorded: Weights, loaded_at: float) -> bool:
+    """Whether the files are others than the release has. Without a record, their times must tell."""
+    if now.content and recorded.content:
+        return now.content != recorded.content
+    return now.written > loaded_at

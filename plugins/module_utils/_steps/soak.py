@@ -1,0 +1,125 @@
+"""Watch the canary's live traffic from the balancer's host, which reaches both HAProxy and the servers."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from typing import Dict, Mapping, Sequence
+
+from .._balancers.haproxy import HAProxy
+from .._base.errors import Failure
+from .._gate import soak
+from .._gate.judging import Finding
+from .._gate.soak import SoakSettings, Traffic
+from .._serving.client import Client, total
+
+Weights = Dict[str, Dict[str, int]]  # by backend and server
+_SCRAPED = 8  # servers of the old release whose /metrics are read
+_LOOKS = 600
+_HISTOGRAMS = (  # the second name of each is that of newer releases
+    "(?:vllm|sglang):time_to_first_token_seconds",
+    "(?:vllm|sglang):(?:time_per_output_token|inter_token_latency)_seconds",
+)
+_ENDED = "(?:vllm|sglang):e2e_request_latency_seconds_count"
+
+
+@dataclass(frozen=True)
+class Soak:
+    """What the action adds to the settings. Servers go by their names in HAProxy."""
+
+    canaries: Sequence[str] = ()
+    upgraded: Sequence[str] = ()  # the others that don't run the old release
+    usual_weights: Weights = field(default_factory=dict)
+    percents: Sequence[int] = ()
+    seconds: float = 0
+
+
+def weights(proxy: HAProxy) -> Weights:
+    """Of all servers in the backends that have this one, as they were set, whatever a slow start makes of them."""
+    rows = proxy.stats()
+    backends = [row["pxname"] for row in rows if row["svname"] == proxy.server]
+    return {
+        backend: {row["svname"]: int(row.get("uweight") or row["weight"]) for row in rows if row["pxname"] == backend}
+        for backend in backends
+    }
+
+
+def weigh(proxy: HAProxy, asked: Soak, percent: int) -> bool:
+    now, changed = weights(proxy), False
+    for backend, usual in asked.usual_weights.items():
+        for server, weight in soak.shares(usual, asked.canaries, percent).items():
+            if now.get(backend, {}).get(server, weight) != weight:
+                proxy.set_weight(backend, server, weight)
+                changed = True
+    return changed
+
+
+def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> tuple[list[Finding], int]:
+    """The findings on this server, and its requests. It ends early, and leaves the weights low, if any canary fails."""
+    meter, steps, started = _Meter(proxy, asked), asked.percents or [100], time.monotonic()
+    for number, percent in enumerate(steps, 1):
+        weigh(proxy, asked, percent)
+        end = started + asked.seconds * number / len(steps)
+        while True:
+            time.sleep(max(min(max(asked.seconds / _LOOKS, 0.5), end - time.monotonic()), 0))
+            step_ended = time.monotonic() >= end
+            meter.look()
+            found = soak.judge(meter.canaries, meter.old, settings, ended=step_ended and number == len(steps))
+            if any(finding.blocks for findings in found.values() for finding in findings):
+                return found[proxy.server], meter.canaries[proxy.server].requests
+            if step_ended:
+                break
+    weigh(proxy, asked, 100)
+    return found[proxy.server], meter.canaries[proxy.server].requests
+
+
+class _Meter:
+    """Adds up what the counters have gained. They start again when HAProxy is reloaded, or a server restarts."""
+
+    def __init__(self, proxy: HAProxy, asked: Soak) -> None:
+        self.proxy, self.upgraded = proxy, set(asked.upgraded)
+        self.canaries, self.old = dict.fromkeys(asked.canaries, Traffic()), Traffic()
+        self._last: dict[tuple[str, str], Sequence[float]] = {}
+        self.look()
+
+    def look(self) -> None:
+        rows = self.proxy.stats()
+        backends = {row["pxname"] for row in rows if row["svname"] == self.proxy.server}
+        rows = [row for row in rows if row["pxname"] in backends and row["svname"] not in self.upgraded]
+        addresses = {row["svname"]: row["addr"] for row in rows if row["status"].startswith(("UP", "no check"))}
+        old = [server for server in addresses if server not in self.canaries][:_SCRAPED]
+        for row in rows:
+            self._add(row["svname"], self._counted(row))
+        for server in addresses.keys() & {*self.canaries, *old}:
+            with contextlib.suppress(Failure, ValueError):
+                self._add(server, self._timed(server, addresses[server]))
+
+    def _add(self, server: str, traffic: Traffic) -> None:
+        if server in self.canaries:
+            self.canaries[server] += traffic
+        else:
+            self.old += traffic
+
+    def _gain(self, key: tuple[str, str], now: Sequence[float]) -> list[float]:
+        then, self._last[key] = self._last.get(key, now), now
+        return [0] * len(now) if now[0] < then[0] else [new - old for new, old in zip(now, then)]
+
+    def _counted(self, row: Mapping[str, str]) -> Traffic:
+        now = [int(row[name] or 0) for name in ("stot", "hrsp_5xx", "eresp", "econ", "wredis", "hrsp_4xx")]
+        requests, failed, broken, unconnected, sent_on, rejected = map(
+            int, self._gain((row["pxname"], row["svname"]), now)
+        )
+        # The 502 that HAProxy makes of a broken response may be among the 5xx too.
+        return Traffic(requests, max(failed, broken) + unconnected + sent_on, rejected)
+
+    def _timed(self, server: str, address: str) -> Traffic:
+        """One sample for each look at which a request has ended, so that one long request is one sample."""
+        host, _, port = address.rpartition(":")
+        metrics = Client(host.strip("[]"), int(port)).request("/metrics", timeout=2)[1].decode(errors="replace")
+        names = [_ENDED, *(f"{name}_{part}" for name in _HISTOGRAMS for part in ("sum", "count"))]
+        now = [total(metrics, name) or 0 for name in names]
+        if self._last.get(("", server), [None])[0] == now[0]:
+            return Traffic()
+        _, first_sum, firsts, token_sum, tokens = self._gain(("", server), now)
+        return Traffic(0, 0, 0, [first_sum / firsts] if firsts else [], [token_sum / tokens] if tokens else [])

@@ -1,0 +1,18 @@
+"""The site's own task files, as checks of the gate. Ansible runs them, so each counts as failed until it has ended."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._rollout.state import Json
+
+
+def before(name: str, path: str | None) -> Json:
+    if not path:
+        return {"name": name, "outcome": "not_judged", "reason": f"Not asked: bi100_{name} isn't set."}
+    return {"name": name, "outcome": "failed", "reason": f"The tasks of bi100_{name} didn't run to their end."}
+
+
+def after(name: str, gate: Sequence[Json]) -> list[Json]:
+    passed = {"name": name, "outcome": "passed", "reason": f"The tasks of bi100_{name} have passed."}
+    return [passed if each["name"] == name else each for each in gate]

@@ -1,0 +1,24 @@
+---
+- name: Ask it what users ask
+  bi100.fleet.smoke:
+    gate: true
+    target: "{{ __bi100_to }}"
+
+- name: Run the site's own checks
+  when: bi100_gate_tasks | default('') is truthy and __bi100_to == 'inventory'
+  block:
+    - name: Include them
+      ansible.builtin.include_tasks: "{{ bi100_gate_tasks | realpath }}"
+
+    - name: Note that they have passed
+      bi100.fleet.site_check:
+        passed: gate_tasks
+
+- name: Give the canary its first share of the traffic
+  bi100.fleet.soak:
+    state: lowered
+  delegate_to: "{{ query('bi100.fleet.balancer_host') | first | default(inventory_hostname) }}"
+  when:
+    - __bi100_wave.soak | default(0) > 0
+    - bi100_canary_weights | default([]) is truthy
+    - __bi100_to != 'last_good'

@@ -1,0 +1,132 @@
+"""The gate on one real server. The bad releases are all installed at once, and a file switches one on."""
+
+import json
+import os
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lab import models
+from lab.fleet import SHAPES, Lab
+from tests.support.fleet import QUICK, configure, set_fault
+from tests.support.playbook import ROOT, play
+
+RELEASES = ROOT / "tests/support/releases"
+CAUGHT_BY = {
+    "all_wrong": "baseline",
+    "late_tokens": "decode",
+    "far_context": "decode",
+    "chat_fails": "chat",
+    "streams_fail": "streaming",
+    "batch_mixed": "together",
+    "seed_ignored": "sampling",
+    "stop_ignored": "stop_string",
+    "system_dropped": "chat",
+    "usage_wrong": "usage",
+    "stream_drops_text": "streaming",
+    "long_decode_wrong": "long_decode",
+    "two_at_once": "survival",
+}
+
+
+def switched(folder):
+    for name in CAUGHT_BY:
+        patch = yaml.safe_load((RELEASES / name / "patch.yml").read_text())
+        for edit in patch["edits"]:
+            how = "prepend" if "prepend" in edit else "after"
+            edit[how] = f"if {name!r} in open('fault').read().split():\n{textwrap.indent(edit[how], '    ')}"
+        (folder / name).mkdir(parents=True)
+        (folder / name / "patch.yml").write_text(yaml.safe_dump(patch))
+    return str(folder)
+
+
+def findings(node, key="gate"):
+    return {each["name"]: each for each in node[key]}
+
+
+def failed(node):
+    return {each["name"] for each in node["gate"] if each["outcome"] == "failed"}
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gate")
+    model = shutil.copytree(models.tiny(SHAPES["cpu"]), folder / "model")
+    (folder / "tasks.yml").write_text("- ansible.builtin.command: touch {{ bi100_service_dir }}/checked\n")
+    prompts = [{"request": {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}, "matches": "^.{2,4}$"}]
+    with Lab(folder / "lab").up(nodes=1, start=False, model=str(model)) as lab:
+        set_fault(lab["node1"], "")
+        configure(lab, **QUICK, bi100_patch_dirs=[switched(folder / "patches")])
+        run = play("site", lab.inventory, bi100_gate_prompts=prompts, bi100_gate_tasks=folder / "tasks.yml").passed()
+        yield lab, run.nodes["node1"], model
+
+
+def gate(lab, faults, **variables):
+    """The gate alone, against the last good record. Returns the module's result."""
+    result = lab.folder / "result.json"
+    tasks = [
+        {"bi100.fleet.smoke": {"gate": True}, "register": "smoked", "ignore_errors": True},
+        {"ansible.builtin.copy": {"content": "{{ smoked | to_json }}", "dest": str(result)}},
+    ]
+    playbook = lab.folder / "gate.yml"
+    playbook.write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "tasks": tasks}]))
+    set_fault(lab["node1"], " ".join(faults))
+    try:
+        play(playbook, lab.inventory, **variables).passed()
+    finally:
+        set_fault(lab["node1"], "")
+    return json.loads(result.read_text())
+
+
+def test_a_first_rollout_says_what_it_could_not_judge(deployed):
+    lab, node, _ = deployed
+    unjudged = {each["name"] for each in node["gate"] if each["outcome"] != "passed"}
+    assert unjudged - {"verdicts"} == {"baseline", "canary", "first_token", "token_time"}
+    assert "No comparison was made" in findings(node)["baseline"]["reason"]
+    assert findings(node)["gate_tasks"]["outcome"] == findings(node)["site_prompts"]["outcome"] == "passed"
+    assert (lab["node1"].folder / "home/checked").exists()
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        ["seed_ignored", "stop_ignored", "system_dropped", "stream_drops_text", "batch_mixed", "long_decode_wrong"],
+        ["chat_fails", "usage_wrong", "streams_fail"],
+        ["late_tokens"],
+        ["far_context"],
+    ],
+    ids="+".join,
+)
+def test_each_fault_fails_its_own_check(deployed, faults):
+    result = gate(deployed[0], faults)
+    assert result["failed"]
+    assert failed(result) >= {CAUGHT_BY[name] for name in faults}
+
+
+def test_new_answers_need_consent_and_a_rollback_that_answers_otherwise_is_no_rollback(deployed):
+    lab = deployed[0]
+    set_fault(lab["node1"], "all_wrong")  # so in the last good release as well
+    node = play("site", lab.inventory, bi100_service_env={"RELEASE": "2"}).failed().nodes["node1"]
+    assert (node["outcome"], "baseline" in failed(node)) == ("failed", True)
+    assert "bi100_accept_answers" in findings(node)["baseline"]["reason"]
+    assert "doesn't answer as it did" in findings(node, "rollback_gate")["as_before"]["reason"]
+    set_fault(lab["node1"], "")
+
+
+def test_new_weights_at_the_same_path_show_in_the_plan_and_the_audit(deployed):
+    lab, _, model = deployed
+    weights = Path(model, "model.safetensors")
+    os.utime(weights)
+    assert "model's files" not in play("plan", lab.inventory).passed().output
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "its model's files change" in play("plan", lab.inventory).passed().output
+    assert "model_changed" in [each["kind"] for each in play("audit", lab.inventory).nodes["node1"]["findings"]]
+
+
+def test_a_server_that_dies_is_reported_with_its_traceback(deployed):
+    result = gate(deployed[0], ["two_at_once"])
+    assert failed(result) == {"survival"}
+    assert "AssertionError: batched decode is broken" in result["msg"]
