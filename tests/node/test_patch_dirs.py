@@ -100,6 +100,7 @@ MISTAKES = [
     ("a.diff", "", 1, "no unified diff"),
     ("a.diff", DIFF.encode("utf-16"), 1, "as UTF-8"),
     ("a.diff", "*** a/vllm/a.py\n--- b/vllm/a.py\n***************\n", 1, "no unified diff"),
+    ("a.diff", DIFF.replace("@@ -", "\x1b[36m@@ -"), 1, "colour codes"),
     ("a.diff", NAMES + "-a\n", 3, "expected a hunk"),
     ("a.diff", "\n@@ -1 +1 @@\n-a\n+b\n", 2, "follows neither"),
     ("a.diff", NAMES + "@@ -1,2 +1,2 @@\n-a\n+b\nprose\n", 6, "hunk at line 3 doesn't have the lines"),

@@ -56,6 +56,8 @@ class _Reader:
     def __init__(self, path: Path, data: bytes) -> None:
         if re.search(rb"^(@@ -.*|diff --git .*)\r$", data, re.M) and data.count(b"\n") == data.count(b"\r\n"):
             data = data.replace(b"\r\n", b"\n")  # the diff itself was saved with CRLF, whatever its files have
+        if re.search(rb"^\x1b\[[\d;]*m", data, re.M):
+            raise Refusal(f"{path}:1: the diff has colour codes. Write it with `--no-color`.")
         self.path, self.at = path, 0
         self.lines = [line.decode("latin-1") for line in hunks.split(data)]
 
