@@ -32,9 +32,10 @@ def test_every_unknown_name_is_told_with_the_nearest(name, nearest):
 
 
 def test_the_plan_refuses_what_would_go_wrong_later_and_reports_unknown_names(tmp_path):
-    hooks = {"good": "- ansible.builtin.debug:\n", "odd": "- ansible.builtin.no_such_module:\n"}
+    hooks = {"good": "- ansible.builtin.import_tasks: beside.yml\n", "odd": "- ansible.builtin.no_such_module:\n"}
     for name, text in hooks.items():
         (tmp_path / f"{name}.yml").write_text(text)
+    (tmp_path / "beside.yml").write_text("- block: [{ansible.builtin.debug: null}]\n")
     good, odd, gone = (str(tmp_path / f"{name}.yml") for name in (*hooks, "gone"))
     cases = {
         "lonely": ({"bi100_drain_tasks": good}, "Set bi100_return_tasks too"),

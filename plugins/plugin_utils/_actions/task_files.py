@@ -18,15 +18,17 @@ def check(action: NodeAction, setting: str) -> None:
     path, task = Path(action.settings[setting]).resolve(), action._task
     if not path.is_file():
         raise Refusal(f"{setting} names {path}, which is no file. A relative path starts at the current directory.")
+    loader, base = action._loader, action._loader.get_basedir()
     try:
-        tasks = action._loader.load_from_file(str(path), trusted_as_template=True)
+        loader.set_basedir(str(path.parent))  # where it finds the files that it imports
+        tasks = loader.load_from_file(str(path), trusted_as_template=True)
         if not tasks or not isinstance(tasks, list):
             raise Refusal(f"{setting} names {path}, which holds no list of tasks.")
-        load_list_of_blocks(
-            tasks, task.get_play(), task, loader=action._loader, variable_manager=task.get_variable_manager()
-        )
+        load_list_of_blocks(tasks, task.get_play(), task, loader=loader, variable_manager=task.get_variable_manager())
     except AnsibleError as error:
         raise Refusal(f"{setting} names {path}, which Ansible can't load: {error}") from None
+    finally:
+        loader.set_basedir(base)
 
 
 def check_hooks(action: NodeAction) -> None:
