@@ -44,9 +44,6 @@ files:
   type: list
 """
 
-import gc
-
-gc.disable()  # the process is short, and the collector would search its syntax trees again and again
 
 from ansible.module_utils.basic import AnsibleModule
 
