@@ -52,7 +52,7 @@ smoke:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._steps import baselines, smoke
+from ..module_utils._steps import old_release, smoke
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import Progress, working
@@ -63,7 +63,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
         return {"skipped": True, "msg": "Check mode sends no requests."}
     if module.params["old_server"]:
         with working(node, "drain"):
-            return {"msg": baselines.ask_old_server(node.as_it_runs())}
+            return {"msg": old_release.ask_its_server(node.as_it_runs())}
     if not module.params["gate"]:
         return smoke.verify(node.as_it_runs(), drained=False)
     with working(node, "smoke"):

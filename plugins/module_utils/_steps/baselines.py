@@ -1,18 +1,11 @@
-"""Where a node's baseline comes from: a release's record, or else the old server just before it stops."""
+"""What a release showed at its gate, and whether the model's files are still those."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from .._base.errors import Failure
 from .._base.procs import Process
-from .._gate import judging, weights
-from .._gate.judging import When
-from .._gate.records import Baseline, GateSettings, SmokeRecord
-from .._gate.requests import cycle_name
-from .._serving.command import option
-from .._serving.releases import Release, Releases
-from .examination import Examination
+from .._gate import weights
+from .._gate.records import Baseline
+from .._serving.releases import Release
 from .node import Node
 
 
@@ -22,20 +15,6 @@ def of(release: Release | None) -> Baseline:
     return Baseline.load(smoke.get("baseline"), "the old server" if smoke.get("as_found") else "the last good record")
 
 
-def of_format_1(release: Release | None, exam: Examination) -> Baseline:
-    """An older record has one answer and one time, and doesn't name its model. Its command and date must tell."""
-    record, facts = SmokeRecord.load(release.smoke if release else {}), exam.facts
-    if not (release and release.launch and record.answer):
-        return Baseline()
-    command = release.launch.command or exam.process.command()
-    same_name = facts.model in (option(command, "--model"), *command)
-    quantized_alike = option(command, "--quantization") == option(exam.process.command(), "--quantization")
-    if not (same_name and quantized_alike and exam.weights.written < release.time):
-        return Baseline()
-    answers, times = {cycle_name(record.prompt_tokens): record.answer}, {record.prompt_tokens: record.first_token_s}
-    return Baseline("the last good record", exam.model, answers=answers, first_token_s=times)
-
-
 def model_changed(node: Node, process: Process | None) -> bool:
     """Whether the model's files are others than the last good release has, or newer than the server."""
     if not process or node.release or not node.launch.managed:
@@ -43,30 +22,3 @@ def model_changed(node: Node, process: Process | None) -> bool:
     recorded = of(node.releases.last_good).weights
     folder = recorded.folder or (node.facts.folder if node.facts else "")
     return weights.changed(weights.read(process, folder, recorded), recorded, process.started_at())
-
-
-def ask_old_server(node: Node) -> str:
-    """Keep its answers and failed checks with the last good release. Returns what came of it, and never fails."""
-    releases, good = node.releases, node.releases.last_good
-    try:
-        running = node.running()
-        if not (good and good.launch and running.process and running.generation in (good.generation, None)):
-            return "The server that runs isn't the last good release."
-        service, settings = (
-            node.place.service(good.launch),
-            replace(node.settings.read(GateSettings), compile_timeout=0),
-        )
-        exam = Examination(node, service, running.process, settings, of(good).weights, bool(running.generation))
-        has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
-        observed = exam.run(lambda questions: questions.full(Baseline(), (), canary=False), has_answered)
-    except Failure as failure:
-        return f"The old server couldn't be asked: {failure}"
-    if not observed.fixed():
-        return f"The old server gave no answers: {observed.died or observed.unasked.get('completions', 'all failed')}."
-    baseline = judging.baseline(observed, judging.judge(When.UPGRADE, observed, Baseline(), settings), exam.weights)
-    if exam.weights.written > running.process.started_at():  # it has loaded other files than are there now
-        baseline = replace(baseline, model="", weights=weights.Weights())
-    asked = replace(good, smoke={**good.smoke, "baseline": baseline.dump(), "as_found": True})
-    zero, undo = (asked if each == good else each for each in (releases.zero, releases.undo))
-    Releases(zero, [*releases.good[:-1], asked], undo).write(node.store)
-    return f"The old server gave {len(baseline.answers)} answers."

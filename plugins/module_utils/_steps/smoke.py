@@ -12,7 +12,7 @@ from .._gate.judging import Finding, When
 from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
-from . import baselines
+from . import baselines, old_release
 from .examination import Examination
 from .node import UNSETTLED, Node
 
@@ -86,7 +86,7 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     if when is When.SERVING:
         observed = exam.run(lambda questions: questions.light(exam.dispatches))
     else:
-        last_good = last_good if last_good.source else baselines.of_format_1(release, exam)
+        last_good = last_good if last_good.source else old_release.of_format_1(release, exam)
         if when is When.ROLLBACK:
             observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
         else:
