@@ -54,15 +54,16 @@ class ActionModule(NodeAction):
             result = self._call(self._usual())
         else:
             time.sleep(self.ledger.schedule().soak)
-            result = {"gate": [_UNWATCHED], "requests": 0}
-        result["gate"] = [*self.record.shown.get("gate", ()), *result.get("gate", ())]
-        if result.get("failed"):
+            result = {"gate": [_UNWATCHED]}
+        found = result.get("gate", [])
+        result["gate"] = [*self.record.shown.get("gate", ()), *found]
+        if result.get("failed") or not found:
             return result
         result["gate"].append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
-        if result["requests"] < self.settings["bi100_soak_min_requests"]:
+        least, errors = self.settings["bi100_soak_min_requests"], found[0]
+        if least and errors["outcome"] == "not_judged":
             self.ledger.halt(
-                f"The canary {self.host} got {result['requests']} requests in its soak, under bi100_soak_min_requests "
-                f"({self.settings['bi100_soak_min_requests']}), so it wasn't judged. It keeps serving. Look at it, "
-                "and then run again, or run rollback.yml."
+                f"{self.host}: {errors['reason']} bi100_soak_min_requests is {least}. The canary keeps serving. "
+                "Look at it, and then run again, or run rollback.yml."
             )
         return result

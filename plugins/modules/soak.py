@@ -33,10 +33,6 @@ gate:
   returned: when O(state=watched)
   type: list
   elements: dict
-requests:
-  description: How many the canary got.
-  returned: when O(state=watched)
-  type: int
 """
 
 from ansible.module_utils.basic import AnsibleModule
@@ -58,8 +54,8 @@ def step(node: Node, module: AnsibleModule) -> Result:
         return {"weights": soak.weights(proxy)}
     if state != "watched":
         return {"changed": soak.weigh(proxy, asked, asked.percents[0] if state == "lowered" else 100)}
-    findings, requests = soak.watch(proxy, asked, node.settings.read(SoakSettings))
-    result = {"gate": [finding.dump() for finding in findings], "requests": requests}
+    findings = soak.watch(proxy, asked, node.settings.read(SoakSettings))
+    result = {"gate": [finding.dump() for finding in findings]}
     if verdict := judging.verdict(findings):
         raise Failure(verdict, **result)
     return result

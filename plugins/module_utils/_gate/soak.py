@@ -77,7 +77,8 @@ def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float
         if worse and _by_chance(ours, canary.requests, theirs, old.requests) < chance:
             return Failed(f"{words(what, ours, theirs)}, which is beyond chance.")
     counts = words("failed", canary.errors, old.errors)
-    if canary.requests < max(FEWEST, settings.soak_min_requests) or old.requests < FEWEST:
+    least = settings.soak_min_requests or FEWEST
+    if canary.requests < least or old.requests < min(least, FEWEST):
         return Inconclusive(f"{counts}, which is too little traffic to judge.")
     return Passed(f"{counts}.")
 

@@ -23,13 +23,9 @@ def ask_its_server(node: Node) -> str:
         running = node.running()
         if not (good and good.launch and running.process and running.generation in (good.generation, None)):
             return "The server that runs isn't the last good release."
-        service, settings = (
-            node.place.service(good.launch),
-            replace(node.settings.read(GateSettings), compile_timeout=0),
-        )
-        exam = Examination(
-            node, service, running.process, settings, baselines.of(good).weights, bool(running.generation)
-        )
+        service, known = node.place.service(good.launch), baselines.of(good).weights
+        settings = replace(node.settings.read(GateSettings), compile_timeout=0)
+        exam = Examination(node, service, running.process, settings, known, patched=bool(running.generation))
         has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
         observed = exam.run(lambda questions: questions.full(Baseline(), (), canary=False), has_answered)
     except Failure as failure:

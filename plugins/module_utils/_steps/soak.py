@@ -55,8 +55,8 @@ def weigh(proxy: HAProxy, asked: Soak, percent: int) -> bool:
     return changed
 
 
-def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> tuple[list[Finding], int]:
-    """The findings on this server, and its requests. It ends early, and leaves the weights low, if any canary fails."""
+def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> list[Finding]:
+    """The findings on this server. It ends early, and leaves the weights low, if any canary fails."""
     meter, steps, started = _Meter(proxy, asked), asked.percents or [100], time.monotonic()
     for number, percent in enumerate(steps, 1):
         weigh(proxy, asked, percent)
@@ -67,11 +67,11 @@ def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> tuple[list[Fin
             meter.look()
             found = soak.judge(meter.canaries, meter.old, settings, ended=step_ended and number == len(steps))
             if any(finding.blocks for findings in found.values() for finding in findings):
-                return found[proxy.server], meter.canaries[proxy.server].requests
+                return found[proxy.server]
             if step_ended:
                 break
     weigh(proxy, asked, 100)
-    return found[proxy.server], meter.canaries[proxy.server].requests
+    return found[proxy.server]
 
 
 class _Meter:

@@ -31,7 +31,8 @@ bi100_gate_prompts: []
 # `bi100_soak`.
 bi100_canary_weights: []
 
-# With fewer requests than this on the canary during `bi100_soak`, the run halts after it.
+# The requests that the canary needs for `bi100_soak` to judge it. If it is set, a soak that isn't judged halts the
+# run.
 bi100_soak_min_requests: 0
 
 # A task file that runs for the canary at the end of `bi100_soak`. A failure rolls it back.

@@ -55,7 +55,7 @@ argument_specs:
       bi100_soak_min_requests:
         type: int
         default: 0
-        description: With fewer requests than this on the canary during C(bi100_soak), the run halts after it.
+        description: The requests that the canary needs for C(bi100_soak) to judge it. If it is set, a soak that isn't judged halts the run.
       bi100_soak_tasks:
         type: path
         description: A task file that runs for the canary at the end of C(bi100_soak). A failure rolls it back.
