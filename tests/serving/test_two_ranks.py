@@ -15,7 +15,8 @@ from tests.support.playbook import play
 
 MODEL = models.tiny(SHAPES["cpu"])
 LIMIT = 160
-PROMPT = [3 + (7 * index * index + index) % 90 for index in range(300)]
+# Three chunks. It ends just below the limit, and inside a block, which two samples must copy.
+PROMPT = [3 + (7 * index * index + index) % 90 for index in range(LIMIT - 4)]
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,8 @@ def test_every_rank_gives_evidence(deployed):
     ranks = deployed.report["prefill"]["ranks"]
     assert [(rank["rank"], rank["path"]) for rank in ranks] == [(0, "triton"), (1, "triton")]
     assert all(sum(rank["cached_calls"].values()) for rank in ranks)
+    decodes = deployed.report["decode"]["ranks"]
+    assert [rank["rank"] for rank in decodes if rank["calls"].get(rank["kernel"])] == [0, 1]
 
 
 def test_a_second_run_changes_nothing(deployed):
@@ -49,21 +52,19 @@ def test_a_stream_counts_its_own_tokens(deployed):
 
 
 def test_two_samples_each_read_their_own_cache(deployed):
-    prompt = PROMPT[:85]  # ends inside a block, which must be copied
-    body = {"model": "llm", "prompt": prompt, "n": 2, "seed": 1, "max_tokens": 6, "logprobs": 0}
+    body = {"model": "llm", "prompt": PROMPT, "n": 2, "seed": 1, "max_tokens": 6, "logprobs": 0}
     samples = [
         choice["logprobs"] for choice in json.loads(deployed.node.request("/v1/completions", body)[1])["choices"]
     ]
     first, second = ([int(token.removeprefix("token_id:")) for token in sample["tokens"]] for sample in samples)
     assert first != second
     for tokens, sample in zip((first, second), samples, strict=True):
-        assert sample["token_logprobs"] == pytest.approx(scored(MODEL, prompt, tokens), abs=1e-3)
+        assert sample["token_logprobs"] == pytest.approx(scored(MODEL, PROMPT, tokens), abs=1e-3)
 
 
 def test_a_decode_goes_on_past_the_limit_as_below_it(deployed):
-    prompt = PROMPT[: LIMIT - 4]
-    served = deployed.node.complete(prompt, max_tokens=10)["logprobs"]["token_logprobs"]
-    assert served == pytest.approx(reference(MODEL, prompt, steps=10), abs=1e-3)
+    served = deployed.node.complete(PROMPT, max_tokens=10)["logprobs"]["token_logprobs"]
+    assert served == pytest.approx(reference(MODEL, PROMPT, steps=10), abs=1e-3)
 
 
 def test_one_rank_that_falls_back_makes_the_node_mixed(deployed):
