@@ -20,6 +20,7 @@ CYCLE = "the repeated text"  # the light smoke's fixed prompt, whose length depe
 _CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a river."}]
 _COUNTED: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
 _CHEAP_S = 1.5  # a longer prompt than the chunks call for is asked too, if it should take no longer
+_CRAWL = 50  # prompt tokens a second, as under Triton's interpreter. A BI-V100 does about 600
 _OF_LONG = ("chat", "cached", "decode", "long_decode")
 _ALL = (*_OF_LONG, "completions", "sampling", "stop_string", "streaming", "together")
 
@@ -103,16 +104,17 @@ class Questions:
 
     def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
         first, long = alone[0], [reply for reply in alone[3:] if not reply.error]
+        crawls = any(len(each.request["prompt"]) < _CRAWL * each.seconds for each in self.asker.on("cached")[:1])
         self._streamed(first)
         self._sampled(first)
         self._stopped(first)
-        self._together([*alone[:3], *long[:1]])
+        self._together(alone[:3] if crawls else [*alone[:3], *long[:1]])
         if self.bars.long_prompt:
             return
         self._decoded("decode", self.texts.jumble(20), 32, checked=(14, 32))
         for reply in long[-1:]:
-            self._decoded("decode", reply.request["prompt"], 3, checked=(2, 3))
-        self._past_the_limit(canary)
+            self._decoded("decode", reply.request["prompt"], 3, checked=[3] if crawls else [2, 3])
+        self._past_the_limit(canary, crawls)
 
     def _barred(self) -> bool:
         if self.bars.long_prompt:
@@ -203,12 +205,14 @@ class Questions:
                 same = reply.got.usage and got.usage and reply.got.usage[0] == got.usage[0] + number - 1
                 asker.keep(replace(reply, against=Completion("", got.tokens[number - 1 : number]) if same else None))
 
-    def _past_the_limit(self, canary: bool) -> None:
+    def _past_the_limit(self, canary: bool, crawls: bool) -> None:
         length = self.asker.settings.decode_limit + 3
         if not canary:
             self.asker.skip("only the canary decodes past bi100_decode_limit", "long_decode")
         elif length > self.room:
             self.asker.skip("the server's length doesn't reach past bi100_decode_limit", "long_decode")
+        elif crawls:
+            self.asker.skip(f"the server prefills fewer than {_CRAWL} tokens a second", "long_decode")
         elif self.bars.long_decode or not self.texts.words:
             self.asker.skip(self.bars.long_decode or "without /tokenize, a prompt's length is unknown", "long_decode")
         else:

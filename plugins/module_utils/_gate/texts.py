@@ -71,4 +71,5 @@ class Texts:
         names = [step.token for step in got.tokens[:count]]
         if isinstance(prompt, str):
             return prompt + "".join(names)
-        return [*prompt, *(self.ids[name] for name in names)] if self.ids.keys() >= set(names) else None
+        ids = {**self.ids, **{f"token_id:{token}": token for token in self.words}}  # --return-tokens-as-token-ids
+        return [*prompt, *(ids[name] for name in names)] if ids.keys() >= set(names) else None
