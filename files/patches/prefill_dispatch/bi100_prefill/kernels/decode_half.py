@@ -1,10 +1,10 @@
 """Decode made only of matrix products in the model's 16-bit type, and of elementwise operations.
 
-Blocks are copied whole and never transposed. Instead the query is spread over a block's slots: a matrix with a row for
-each head and slot, which is zero outside that slot. A second product gives what rounding took from each score. Each
-row has a softmax of its own, which spreads that work over the card, and the rows of a head are joined in float32.
+Blocks are copied whole and never transposed. Instead the query is spread over a block's slots: a matrix with a column
+for each slot and head, which is zero outside that slot. A second product gives what rounding took from each score.
 
-The host takes nearly as long to launch this as a fast card takes to run it, so single views stand for chains of them.
+The host takes as long to launch this as a fast card takes to run it. So there are as few operations as can be, and
+single views stand for chains of them.
 """
 
 from __future__ import annotations
@@ -16,66 +16,74 @@ import torch
 from .. import settings
 from ..batch import OverBudget, Step
 from .products import SumsInFloat32
-from .safe import HIDDEN
 
-SCORE_BYTES = 12  # for each head and token: its product, its score, the log of its weight, and its weight
+# Weights sum to this and not to 1, where those of a long sequence would be subnormal. The last product undoes it.
+WEIGHT_SUM = 2.0**14
+SCORE_BYTES = 16  # for each head and token: its product, score and weight, and their copies where reads are joined
 
 
 def run(step: Step) -> torch.Tensor:
     _, kv_heads, head_size, block = step.value_cache.shape
-    heads = step.query.shape[1]
-    room = (settings.SCRATCH_MIB << 20) * 15 // 16 - 6 * heads * head_size * block * block  # the spread query, and sums
-    blocks_per_read = room // (block * (2 * kv_heads * head_size + SCORE_BYTES * heads))
-    if blocks_per_read < 16:
-        raise OverBudget("the spread query doesn't fit in bi100_prefill_scratch_mib")
-    outputs, tokens = [], blocks_per_read * block
-    for index, length in enumerate(step.lengths):
-        reads = [_attend(step, index, first, min(tokens, length - first)) for first in range(0, length, tokens)]
-        results, log_totals = reads[0] if len(reads) == 1 else (torch.cat(each, 3) for each in zip(*reads, strict=True))
-        outputs.append((results * log_totals.softmax(3)).sum(3))
-    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).view(-1, heads, head_size).to(step.query.dtype)
+    heads, longest = step.query.shape[1], max(step.lengths)
+    room = (settings.SCRATCH_MIB << 20) * 15 // 16 - heads * (6 * head_size * block * block + SCORE_BYTES * longest)
+    tokens_per_read = room // (2 * kv_heads * head_size * block) * block
+    if tokens_per_read < 16 * block:
+        raise OverBudget(f"the scores of {longest} tokens don't fit in bi100_prefill_scratch_mib")
+    with SumsInFloat32(step.query.dtype):
+        outputs = [_attend(step, index, length, tokens_per_read) for index, length in enumerate(step.lengths)]
+    return _joined(outputs, 0).view(-1, heads, head_size)
 
 
-def _attend(step: Step, index: int, first: int, tokens: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each slot's attention as [kv_heads, sharing, head, slot], and the log of its total weight, with a head of 1."""
+def _attend(step: Step, index: int, length: int, tokens_per_read: int) -> torch.Tensor:
+    """[kv_heads, sharing, head], where `sharing` query heads have one KV head."""
     _, kv_heads, head_size, block = step.value_cache.shape
-    x, page, blocks, used = step.key_cache.shape[4], head_size * block, -(-tokens // block), tokens % block
-    table = step.block_tables[index, first // block : first // block + blocks]
+    x, sharing, page = step.key_cache.shape[4], step.query.shape[1] // kv_heads, head_size * block
+    columns, table, spread = block * sharing, step.block_tables.select(0, index), None
+    reads = [(first // block, min(tokens_per_read, length - first)) for first in range(0, length, tokens_per_read)]
 
-    def pages(cache: torch.Tensor, x: int) -> torch.Tensor:
+    def pages(cache: torch.Tensor, x: int, first: int, tokens: int) -> torch.Tensor:
         """[kv_heads, blocks, page]. Slots past the end may hold NaN, which a zero wouldn't cancel."""
-        copy = cache.view(torch.int64).index_select(0, table).view(cache.dtype)
+        blocks, used = -(-tokens // block), tokens % block
+        copy = cache.view(torch.int64).index_select(0, table.narrow(0, first, blocks)).view(cache.dtype)
         if used:
             unused = (kv_heads * head_size // x, (block - used) * x)
             copy.as_strided(unused, (block * x, 1), (blocks - 1) * kv_heads * page + used * x).zero_()
         return copy.as_strided((kv_heads, blocks, page), (page, kv_heads * page, 1))
 
-    keys = pages(step.key_cache, x).mT
-    query = step.query[index].view(kv_heads, -1, 1, head_size // x, 1, x)
-    sharing = query.shape[1]
-    rows = sharing * block
-    spread = (query * _slots(block, query.dtype, query.device)).view(kv_heads, rows, page)
-    # Stored by block, because matrix units want the length of a stored row to be a multiple of 8.
-    products = query.new_empty_strided((kv_heads, rows, blocks), (rows * blocks, 1, rows))
-    with SumsInFloat32(query.dtype):
-        products.baddbmm_(spread, keys, beta=0, alpha=step.scale)
-        scores = products.to(torch.float32, memory_format=torch.contiguous_format)
-        products.baddbmm_(spread, keys, beta=-1, alpha=step.scale)
+    def by_token(products: torch.Tensor, tokens: int) -> torch.Tensor:
+        """[kv_heads, blocks, columns] as [kv_heads, sharing, tokens]"""
+        return products.as_strided((kv_heads, sharing, tokens), (products.stride(0), 1, sharing))
+
+    scores, spaces, shares = [], [], []
+    for first, tokens in reads:
+        keys = pages(step.key_cache, x, first, tokens)
+        if spread is None:  # once the card has work
+            query = step.query.select(0, index).view(kv_heads, 1, sharing, head_size // x, 1, x)
+            spread = (query * _slots(block, query.dtype, query.device)).view(kv_heads, columns, page).mT
+        products = keys.new_empty(kv_heads, keys.shape[1], columns).baddbmm_(keys, spread, beta=0, alpha=step.scale)
+        rounded = by_token(products, tokens)
+        exact = rounded.to(torch.float32, memory_format=torch.contiguous_format)
+        products.baddbmm_(keys, spread, beta=-1, alpha=step.scale)
+        scores.append(exact.add_(rounded))
+        spaces.append(products)
         del keys
-        values = pages(step.value_cache, 1)
-        scores.add_(products)
-        if used:
-            scores.view(-1, block, blocks)[:, used:, -1].fill_(HIDDEN)
-        log_weights = scores.log_softmax(2)
-        sums = torch.bmm(torch.exp(log_weights, out=products), values)
-    by_slot = (kv_heads, sharing, 1, block), (rows * blocks, block * blocks, 0, blocks)
-    log_totals = scores.as_strided(*by_slot) - log_weights.as_strided(*by_slot)
-    # Of each slot's weights times every slot's values, only its own count.
-    return sums.as_strided(
-        (kv_heads, sharing, head_size, block), (rows * page, block * page, block, page + 1)
-    ), log_totals
+    weights = _joined(spaces, 1)  # past the end it holds products with zeros
+    torch.mul(_joined(scores, 2).softmax(2), WEIGHT_SUM, out=by_token(weights, length))
+    for first, tokens in reads:
+        values = pages(step.value_cache, 1, first, tokens)
+        sums = values.new_empty(kv_heads, columns, page)
+        sums.baddbmm_(weights.narrow(1, first, values.shape[1]).mT, values, beta=0, alpha=1 / WEIGHT_SUM)
+        # Of each slot's weights times every slot's values, only its own count.
+        own = sums.as_strided((kv_heads, sharing, head_size, block), (columns * page, page, block, sharing * page + 1))
+        shares.append(own if len(reads) == 1 else own.clone())
+        del values
+    return _joined(shares, 3).sum(3)
+
+
+def _joined(parts: list[torch.Tensor], dim: int) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
 
 
 @cache
 def _slots(block: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return torch.eye(block, device=device).to(dtype).view(block, 1, block, 1)
+    return torch.eye(block, device=device).to(dtype).view(block, 1, 1, block, 1)

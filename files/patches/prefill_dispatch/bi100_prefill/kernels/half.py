@@ -22,7 +22,7 @@ EXTRA = 8  # columns. Matrix units want every size and row to be a multiple of 1
 PITCH = 64  # rows of queries and keys start on a cache line
 # The largest score of a row lands here and not at zero, since most of a row's weight lies a little below it.
 TOP_SCORE = 1.5
-# A weight is under 2 ** 3, a value less its centre at most twice the largest, and a sum of 2 ** 16 would overflow.
+# A weight is under 2 ** 3, and a sum of 2 ** 16 would overflow.
 VALUE_BITS = 12
 TILE_ROWS = 4096
 MOST_KEYS = 32768
@@ -104,13 +104,13 @@ class _Panel:
         return result
 
     def _attend_to(self, first: int, last: int, start: int) -> torch.Tensor:
-        """Fill `parts` for the tokens from `start` on. Returns by how many bits the values were scaled down."""
+        """Fill `parts` for the tokens from `start` on. Returns by how many bits the values were scaled up."""
         group, bits = self.group, None
         self._read(first, last)
         ragged, masks = (max(first, group.least_context), min(last, group.context)), []
         if ragged[0] < ragged[1]:
             masks.append((ragged[0] - first, group.unused(*ragged)[:, None, None, None]))
-        for begin in range(start, self.end, self.tokens):
+        for begin in reversed(range(start, self.end, self.tokens)):  # the last has most keys
             end, own = min(begin + self.tokens, self.end), group.context + begin
             # Only the last read has padding, and that lies later than every token.
             count = round_up(min(group.context + end, last) - first, EXTRA)
@@ -156,10 +156,10 @@ class _Panel:
     def _scale_values(self, count: int) -> torch.Tensor:
         """Centre them, and scale them by a power of two so that no sum can overflow."""
         values, constants = self.values[:, :count].split([self.head_size, EXTRA], 2)
-        largest = torch.linalg.vector_norm(values, math.inf, (1, 2), keepdim=True, dtype=torch.float32)
-        bits = torch.maximum(largest, self._least_largest).log2_().add_(math.log2(count) - VALUE_BITS).ceil_()
-        gain = bits.neg().exp2_().to(values.dtype)
-        torch.addcmul(torch.mul(self._centre, gain).neg_(), values, gain, out=values)
+        largest = torch.linalg.vector_norm(values.sub_(self._centre), math.inf, (1, 2), True, dtype=torch.float32)
+        bits = (VALUE_BITS - math.log2(count) - largest.clamp_(min=1).log2_()).floor_()
+        gain = bits.exp2()
+        values.mul_(gain)
         constants.copy_(_constants(values.dtype, values.device) * gain)
         return bits
 
@@ -167,7 +167,7 @@ class _Panel:
         """Add the parts of the tokens from `start` on to the sums."""
         rows = slice((start - self.begin) * self.sharing, None)
         sums, level = (each[:, rows] for each in self._sums_and_level)
-        own = torch.add(bits.mul_(math.log(2)), self.shift[:, rows], alpha=-self.stretch)
+        own = torch.add(bits.mul_(-math.log(2)), self.shift[:, rows], alpha=-self.stretch)
         joint = torch.maximum(level, own)
         sums.mul_(level.sub_(joint).exp_()).addcmul_(self.parts[:, rows], own.sub_(joint).exp_())
         level.copy_(joint)
@@ -185,10 +185,6 @@ class _Panel:
         sample = self.group.tokens(self.group.batch.value, 0, min(self.group.query, 256))[:, :, :, 0].flatten(0, 1)
         variance, mean = torch.var_mean(sample.float(), 1, keepdim=True, correction=0)
         return mean.mul_(mean.square() > variance if sample.shape[1] >= 8 else 0).to(sample.dtype)
-
-    @cached_property
-    def _least_largest(self) -> torch.Tensor:
-        return self._centre.float().abs_().amax(2, keepdim=True).clamp_(min=1)
 
     @cached_property
     def _later(self) -> torch.Tensor:
