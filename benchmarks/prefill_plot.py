@@ -7,15 +7,16 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-# Baselines are hollow.
+# What a BI-V100 runs only with consent is hollow.
 STYLES: dict[str, dict[str, Any]] = {
-    "Tiled": {"marker": "s", "color": "#555555", "markerfacecolor": "none"},
-    "SDPA": {"marker": "o", "color": "#555555", "markerfacecolor": "none", "markersize": 11},
-    "Safe": {"marker": "s", "color": "#0072b2"},
-    "Fused": {"marker": "o", "color": "#009e73"},
-    "Release": {"marker": "^", "color": "#e69f00"},
-    "Paged": {"marker": "D", "color": "#d55e00", "markersize": 5},
+    "Operators": {"marker": "s", "color": "#555555"},
+    "Safe": {"marker": "o", "color": "#56b4e9"},
+    "Half": {"marker": "D", "color": "#0072b2"},
+    "Fused": {"marker": "o", "color": "#009e73", "markerfacecolor": "none"},
+    "Release": {"marker": "^", "color": "#e69f00", "markerfacecolor": "none"},
+    "Triton": {"marker": "D", "color": "#d55e00", "markerfacecolor": "none"},
 }
+TITLES = {"prefill": "Prefill: sequences x new + cached tokens", "decode": "Decode"}
 
 
 def main() -> None:
@@ -24,20 +25,18 @@ def main() -> None:
     parser.add_argument("plot", type=Path)
     options = parser.parse_args()
     figures = json.loads(options.figures.read_bytes())
-    timed = [row for row in figures["rows"] if "ms" in row]
-    geometries = list(dict.fromkeys(row["heads"] for row in timed))
-    figure, panels = plt.subplots(1, len(geometries), figsize=(10, 3.8), sharex=True, sharey=True, layout="constrained")
-    for panel, heads in zip(panels, geometries, strict=True):
-        rows = [row for row in timed if row["heads"] == heads]
+    standard = [row for row in figures["rows"] if row["heads"] == figures["rows"][0]["heads"]]
+    figure, panels = plt.subplots(1, 2, figsize=(10, 4.2), layout="constrained", width_ratios=(3, 2))
+    for panel, (work, title) in zip(panels, TITLES.items(), strict=True):
+        rows = [row for row in standard if row["work"] == work]
         for name in rows[0]["ms"]:
-            panel.plot(
-                [row["ms"][name] for row in rows], [row["shape"] for row in rows], " ", label=name, **STYLES[name]
-            )
-        panel.set(xscale="log", title=f"Heads / KV heads / size: {heads}", xlabel=f"ms a call, {figures['card']}")
+            times = [row["ms"].get(name, float("nan")) for row in rows]
+            panel.plot(times, [row["shape"] for row in rows], " ", label=name, **STYLES[name])
+        panel.set(xscale="log", title=title, xlabel=f"ms a call, {figures['card']}")
         panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter("")
         panel.grid(alpha=0.3)
-    panels[0].set_ylabel("Sequences x new + cached tokens")
-    panels[0].invert_yaxis()
+        panel.invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(STYLES), frameon=False)
     figure.savefig(options.plot, dpi=110)
 
