@@ -87,6 +87,15 @@ def test_only_a_workers_death_ends_the_wait(word, fails):
             watch.watching(*arguments)
 
 
+def test_the_output_of_a_server_started_by_hand_is_found(tmp_path):
+    with (tmp_path / "nohup.out").open("ab", buffering=0) as log:
+        log.write(b"earlier")
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=log) as child:
+            read = watch.own_output(procs.find(child.pid))
+            log.write(LOG.encode())
+            assert read() == LOG
+
+
 def test_a_models_fingerprint_follows_its_bytes_and_not_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "_WHOLE_BYTES", 1 << 16)
 

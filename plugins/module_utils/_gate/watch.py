@@ -15,6 +15,7 @@ _POLL_S = 2
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(r"Exception in worker |Worker failed|WorkerProc hit an exception|Worker \S+ pid \d+ died")
 _TRACEBACK_LINES = 40
+_OUTPUT_BYTES = 4 << 20
 
 
 def watching(work: Callable[[], object], processes: Iterable[Process], log: Callable[[], str]) -> None:
@@ -38,6 +39,23 @@ def watching(work: Callable[[], object], processes: Iterable[Process], log: Call
             raise Failure(f"The worker with process id {worker.pid} died while the server was asked.")
     if raised:
         raise raised[0]
+
+
+def own_output(server: Process) -> Callable[[], str]:
+    """Reads what it writes from now on, where that goes to a file, as with a server that was started by hand."""
+    path, start = Path(f"/proc/{server.pid}/fd/1"), None
+    with contextlib.suppress(OSError):
+        start = path.stat().st_size if path.is_file() else None
+
+    def read() -> str:
+        with contextlib.suppress(OSError):
+            if start is not None:
+                with path.open("rb") as file:
+                    file.seek(start)
+                    return file.read(_OUTPUT_BYTES).decode(errors="replace")
+        return ""
+
+    return read
 
 
 def traceback_in(log: str) -> str:

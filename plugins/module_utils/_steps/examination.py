@@ -35,6 +35,7 @@ class Examination:
 
     def __post_init__(self) -> None:
         self._position = self.service.manager.log_position()
+        self._own_output = watch.own_output(self.process)
 
     @cached_property
     def facts(self) -> Facts:
@@ -72,7 +73,7 @@ class Examination:
         return safety.Build(version, mended if self.patched else set(), self.facts.chunked, self.facts.prefix_caching)
 
     def log(self) -> str:
-        return self.service.manager.log(self._position)
+        return self.service.manager.log(self._position) or self._own_output()
 
     def with_traceback(self, failure: Failure) -> Failure:
         launch = self.service.launch
