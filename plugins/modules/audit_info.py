@@ -36,6 +36,7 @@ generation:
 
 from ..module_utils._steps.audit import audit
 from ..module_utils._steps.entry import READS_ONLY, run
+from ..module_utils._steps.node import Node
 
 if __name__ == "__main__":
-    run(lambda node, _: audit(node.as_it_runs()), READS_ONLY)
+    run(Node, lambda node, _: audit(node.as_it_runs()), READS_ONLY)

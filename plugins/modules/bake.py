@@ -43,10 +43,10 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._places.container.bake import BakeSettings, bake
 from ..module_utils._serving.settings import ServiceSettings
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node
+from ..module_utils._steps.target import Target
 
 
-def step(node: Node, module: AnsibleModule) -> Result:
+def step(node: Target, module: AnsibleModule) -> Result:
     read = node.settings.read
     plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
@@ -54,4 +54,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step)
+    run(Target, step)

@@ -43,7 +43,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._balancers.base import DrainSettings
 from ..module_utils._balancers.kinds import KINDS
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node
+from ..module_utils._steps.target import Target
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Asked:
     should_be_up: bool
 
 
-def step(node: Node, module: AnsibleModule) -> Result:
+def step(node: Target, module: AnsibleModule) -> Result:
     asked, drain, state = node.settings.read(Asked), node.settings.read(DrainSettings), module.params["state"]
     balancer = next(kind for kind in KINDS if kind.name == asked.kind)(node.settings)
     now = wanted = balancer.read().states
@@ -67,4 +67,9 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, state={"type": "str", "choices": ["read", "drained", "restored"], "default": "read"}, to={"type": "dict"})
+    run(
+        Target,
+        step,
+        state={"type": "str", "choices": ["read", "drained", "restored"], "default": "read"},
+        to={"type": "dict"},
+    )

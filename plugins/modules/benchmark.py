@@ -52,4 +52,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, state={"type": "str", "choices": ["planned", "measured"], "default": "measured"})
+    run(Node, step, state={"type": "str", "choices": ["planned", "measured"], "default": "measured"})

@@ -40,7 +40,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._patching import capture
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node
+from ..module_utils._steps.target import Target
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Capturing:
     distribution: str = ""  # not in the second call, which has the patch that the action has made of the first
 
 
-def step(node: Node, module: AnsibleModule) -> Result:
+def step(node: Target, module: AnsibleModule) -> Result:
     asked = node.settings.read(Capturing)
     if not asked.distribution:
         return node.patcher.apply(node.selection())[0].summary()
@@ -58,4 +58,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step)
+    run(Target, step)

@@ -46,4 +46,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, spent={"type": "float", "default": 0}, connections={"type": "bool", "default": True})
+    run(Node, step, spent={"type": "float", "default": 0}, connections={"type": "bool", "default": True})

@@ -34,6 +34,7 @@ past:
 
 from ..module_utils._steps.entry import run
 from ..module_utils._steps.look import look
+from ..module_utils._steps.node import Node
 
 if __name__ == "__main__":
-    run(lambda node, _: look(node), host={"type": "str"})
+    run(Node, lambda node, _: look(node), host={"type": "str"})

@@ -48,10 +48,10 @@ files:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node, TargetSettings
+from ..module_utils._steps.target import Target, TargetSettings
 
 
-def step(node: Node, module: AnsibleModule) -> Result:
+def step(node: Target, module: AnsibleModule) -> Result:
     force = node.settings.read(TargetSettings).force
     if module.check_mode:
         plan = node.patcher.plan(node.selection(), force)
@@ -62,9 +62,9 @@ def step(node: Node, module: AnsibleModule) -> Result:
         "changed": bool(plan.changed_paths()) or plan.interrupted,
         **plan.summary(),
         **diff,
-        "notes": [*node.place.notes(), *plan.notes(), *node.not_restored()],
+        "notes": [*node.place.notes(), *plan.notes()],
     }
 
 
 if __name__ == "__main__":
-    run(step, family={"type": "str"})
+    run(Target, step, family={"type": "str"})

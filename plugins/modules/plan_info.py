@@ -59,4 +59,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, READS_ONLY)
+    run(Node, step, READS_ONLY)

@@ -44,4 +44,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step)
+    run(Node, step)

@@ -61,4 +61,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 if __name__ == "__main__":
     steps = ["lock", "unlock", "drain", "return", "returned", "done"]
-    run(step, step={"type": "str", "choices": steps, "required": True})
+    run(Node, step, step={"type": "str", "choices": steps, "required": True})

@@ -46,8 +46,8 @@ def step(node: Node, module: AnsibleModule) -> Result:
             return {"changed": stopped}
         if node.release and not module.check_mode:
             probe.restore(node, node.release)
-        return {"changed": service.start(node, module.check_mode) or stopped}
+        return {"changed": service.start(node, module.check_mode) or stopped, "remarks": node.not_restored()}
 
 
 if __name__ == "__main__":
-    run(step, state={"type": "str", "choices": ["started", "stopped", "restarted"], "default": "started"})
+    run(Node, step, state={"type": "str", "choices": ["started", "stopped", "restarted"], "default": "started"})

@@ -74,4 +74,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, gate={"type": "bool", "default": False}, old_server={"type": "bool", "default": False})
+    run(Node, step, gate={"type": "bool", "default": False}, old_server={"type": "bool", "default": False})

@@ -62,4 +62,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(step, state={"type": "str", "choices": ["lowered", "watched", "restored"], "required": True})
+    run(Node, step, state={"type": "str", "choices": ["lowered", "watched", "restored"], "required": True})

@@ -1,18 +1,17 @@
-"""A server that runs on the host itself."""
+"""A server that runs on the host itself. What patching doesn't need is imported where it is used, for speed."""
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import TYPE_CHECKING, Mapping
 
 from .._base.machine import Machine
 from .._patching.patcher import Patcher, Plan
-from .._probing.verdicts import Runtime
-from .._serving import inputs
 from .._serving.launch import Launch, declared
-from .._serving.managers import kinds
-from .._serving.managers.manager import Manager
-from .._serving.service import Service
 from .place import Place
+
+if TYPE_CHECKING:
+    from .._probing.verdicts import Runtime
+    from .._serving.service import Service
 
 
 class Host(Place):
@@ -22,20 +21,27 @@ class Host(Place):
         return declared(self.settings, patch_env, binds)
 
     def restored(self, kept: Launch) -> Launch:
-        return inputs.with_old_config(self.machine, self.server_store, kept)
+        from .._serving.inputs import with_old_config
+
+        return with_old_config(self.machine, self.server_store, kept)
 
     def patcher(self) -> Patcher:
         interpreter = self.declared.interpreter(self.settings.python)
-        return Patcher(self.machine, self.store, interpreter, str(self.runtime().folder))
+        return Patcher(self.machine, self.store, interpreter, str(self.store.folder / "runtime"))
 
     def runtime(self) -> Runtime:
+        from .._probing.verdicts import Runtime
+
         return Runtime(self.store.folder / "runtime")
 
     def service(self, launch: Launch) -> Service:
-        return Service(self._manager, self.server_store, launch, self.settings.service_address)
+        from .._serving.managers.kinds import ON_A_HOST, named
+        from .._serving.service import Service
 
-    def _manager(self, launch: Launch) -> Manager:
-        return kinds.named(launch.manager, kinds.ON_A_HOST)(self.machine, launch, self.server_store.folder)
+        store, address = self.server_store, self.settings.service_address
+        return Service(
+            lambda each: named(each.manager, ON_A_HOST)(self.machine, each, store.folder), store, launch, address
+        )
 
     def install_ids(self, plan: Plan) -> list[str]:
         return [each.install.inode for each in plan.trees]

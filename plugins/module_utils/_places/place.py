@@ -5,17 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Mapping
+from typing import TYPE_CHECKING, Mapping
 from urllib.parse import quote
 
 from .._base.machine import Machine
 from .._base.settings import Call, Settings
 from .._base.store import Store
 from .._patching.patcher import Patcher, Plan
-from .._probing.verdicts import Runtime
 from .._serving.launch import Launch
-from .._serving.service import Service
 from .._serving.settings import ServiceSettings
+
+if TYPE_CHECKING:
+    from .._probing.verdicts import Runtime
+    from .._serving.service import Service
 
 
 class Place(ABC):

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import time
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, TypeVar
 
 from ansible.module_utils.basic import AnsibleModule
 
 from .._base import redact
 from .._base.errors import Failure, Refusal, SettingsError, explain
 from .._base.settings import Settings
-from .node import Node
+from .target import Target
 
 Result = Dict[str, Any]
+Kind = TypeVar("Kind", bound=Target)
 READS_ONLY = True
 
 
-def run(step: Callable[[Node, AnsibleModule], Result], reads_only: bool = False, /, **options: Any) -> None:
+def run(
+    kind: type[Kind], step: Callable[[Kind, AnsibleModule], Result], reads_only: bool = False, /, **options: Any
+) -> None:
     """`options` join the module's argument spec."""
     module = AnsibleModule(
         argument_spec={
@@ -27,7 +30,7 @@ def run(step: Callable[[Node, AnsibleModule], Result], reads_only: bool = False,
         },
         supports_check_mode=True,
     )
-    node = Node(Settings(json.loads(module.params["settings"])), module.params["target"])
+    node = kind(Settings(json.loads(module.params["settings"])), module.params["target"])
     module.no_log_values.clear()  # we mask by ourselves, and searching each result for so long a value is slow
     module.params["settings"] = redact.MASK
     started = time.monotonic()
@@ -36,8 +39,8 @@ def run(step: Callable[[Node, AnsibleModule], Result], reads_only: bool = False,
         if not (reads_only or module.check_mode):
             node.keep_answers()
     except Failure as failure:
-        kind = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
-        result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
+        cause = {Refusal: "refusal", SettingsError: "settings"}.get(type(failure), "failure")
+        result = {**failure.details, "failed": True, "kind": cause, "msg": str(failure)}
     except OSError as error:
         result = {"failed": True, "kind": "failure", "msg": explain(error)}
     result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, node.secrets())

@@ -1,4 +1,4 @@
-"""One inventory host: its place, the files that it should run, and its server. Each is looked up when first needed."""
+"""One inventory host's server, seen together with the files that it should run."""
 
 from __future__ import annotations
 
@@ -6,101 +6,33 @@ import contextlib
 import functools
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Mapping
 
-from .._base import redact
-from .._base.errors import Failure, Refusal
+from .._base.errors import Refusal
 from .._base.procs import Process
-from .._base.settings import Call, Settings
-from .._base.store import Store, fingerprint
-from .._patching.patcher import KEEP, Patcher, Plan, Selection
+from .._base.store import fingerprint
+from .._patching.patcher import KEEP, Plan
 from .._patching.records import ENGINE, SITE
-from .._places import choice
-from .._places.place import Place
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._probing.verdicts import Runtime
 from .._serving import inputs
 from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
 from .._serving.launch import Launch
-from .._serving.releases import Release, Releases
 from .._serving.service import Running, Service
-from .._serving.settings import ServiceSettings, words
 from .inquiry import Carried, Inquiry, seen
+from .target import Target, TargetSettings
 
 DISPATCH = "prefill_dispatch"  # the patch that leaves evidence of the prefill path
 UNSETTLED = "unsettled"  # in place of a generation, where the files aren't those that were committed
 
 
-@dataclass(frozen=True)
-class TargetSettings:
-    force: bool
-    rollback_to: str
-
-
-@dataclass(frozen=True)
-class Selected:
-    selection: Mapping[str, Any] | None = None
-
-
 @dataclass
-class Node:
-    """`target` is `inventory`, or a release to return to: `last_good`, or `rollback` for `bi100_rollback_to`."""
-
-    settings: Settings
-    target: str = "inventory"
-    pinned: Launch | None = None  # takes the place of what the settings declare
+class Node(Target):
     planning: bool = False  # work with the target's patches, and not with those that the node stores
-
-    @property
-    def call(self) -> Call:
-        return self.settings.read(Call)
-
-    @cached_property
-    def _named_place(self) -> Place:
-        return choice.choose(self.settings)
-
-    @cached_property
-    def place(self) -> Place:
-        return self._named_place.of(self.kept) if self.kept else self._named_place
-
-    @property
-    def store(self) -> Store:
-        """The server's own."""
-        return self._named_place.server_store
-
-    @property
-    def releases(self) -> Releases:
-        return Releases.read(self.store)
-
-    @cached_property
-    def release(self) -> Release | None:
-        """The one to return to."""
-        rollback_to = self.settings.read(TargetSettings).rollback_to
-        return None if self.target == "inventory" else self.releases.target(self.target, rollback_to)
-
-    @cached_property
-    def kept(self) -> Launch | None:
-        if self.pinned or not (self.release and self.release.launch):
-            return self.pinned
-        return self._named_place.restored(self.release.launch)
-
-    @property
-    def declared(self) -> Launch:
-        return self.pinned or self._named_place.declared
 
     def as_it_runs(self) -> Node:
         """This node, but on the image of its present container, where the inventory may name another."""
         running = self._named_place.as_it_runs()
         return replace(self, pinned=running, planning=False) if running else self
-
-    @cached_property
-    def patcher(self) -> Patcher:
-        return self.place.patcher()
-
-    def selection(self) -> Selection:
-        if self.release:
-            return self.patcher.restoring(self.release.sets)
-        return Selection.load(self.settings.read(Selected).selection or {})
 
     @cached_property
     def plan(self) -> Plan:
@@ -236,14 +168,3 @@ class Node:
     def keep_answers(self) -> None:
         if "inquiry" in vars(self) or self.settings.read(Carried).engine_answers:
             self.inquiry.keep()
-
-    def secrets(self) -> list[str]:
-        """Those of the settings, and a container's own where a step has looked at it."""
-        given = self.settings.read(ServiceSettings)
-        env = {**given.env, **given.service_env}
-        found = [given.api_key, *redact.secrets_in(env)]
-        with contextlib.suppress(Failure, OSError):
-            found += redact.secrets_in({}, words(given.service_command, "service_command"))
-            if "_named_place" in vars(self):
-                found += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
-        return [each for each in found if each]
