@@ -45,6 +45,11 @@ class Balancer:
             with admin.makefile() as answer:
                 return answer.read()
 
+    def listens(self) -> bool:
+        """The admin socket's file is there before anything listens on it."""
+        with socket.socket(socket.AF_UNIX) as admin:
+            return not admin.connect_ex(str(self.socket)) and processes.accepts(self.port)
+
     def servers(self) -> dict[str, dict[str, str]]:
         """Each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
         rows = csv.DictReader(self.ask(f"show stat {self.backend} 4 -1").splitlines())
@@ -66,10 +71,7 @@ def haproxy(ports: Mapping[str, int]) -> Iterator[Balancer]:
         config.write_text(_CONFIG.format(**vars(balancer)) + servers)
         with system.spawn(log, "haproxy", "-db", "-f", config) as daemon:
             try:
-                processes.wait_until(
-                    lambda: system.alive(daemon, log) and balancer.socket.exists() and processes.accepts(balancer.port),
-                    "HAProxy to listen",
-                )
+                processes.wait_until(lambda: system.alive(daemon, log) and balancer.listens(), "HAProxy to listen")
                 yield balancer
             finally:
                 daemon.kill()

@@ -74,6 +74,14 @@ def test_one_rank_that_falls_back_makes_the_node_mixed(deployed):
     assert "no kernel image" in prefill["reason"]
 
 
+def test_a_worker_that_raises_fails_the_node_with_its_traceback_while_the_request_hangs(deployed):
+    set_fault(deployed.node, "rank_1_raises")
+    node = play("smoke", deployed.inventory).failed().nodes["node1"]
+    assert "A worker failed" in node["message"]
+    assert "in forward_prefix" in node["message"]
+    assert "RuntimeError: rank 1 lost its way" in node["message"]
+
+
 def test_a_worker_that_outlives_its_parent_is_ended(deployed, tmp_path):
     parent, worker = (rank["pid"] for rank in deployed.report["prefill"]["ranks"])
     os.kill(worker, signal.SIGSTOP)  # so that it can't notice, like one that is stuck on a card

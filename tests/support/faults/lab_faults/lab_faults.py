@@ -27,6 +27,8 @@ def in_prefill(real):
             os.kill(os.getpid(), signal.SIGSEGV)
         if fault() == "long" and context > 128:
             raise RuntimeError("a long request broke the patch")
+        if fault() == "rank_1_raises" and torch.distributed.get_rank() == 1:
+            raise RuntimeError("rank 1 lost its way")
         output = real(*arguments, **keywords)
         if fault() == "noise":
             return 20 * torch.randn_like(output)
