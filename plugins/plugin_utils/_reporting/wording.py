@@ -60,11 +60,12 @@ def first_token(node: NodeReport) -> tuple[float | None, float | None]:
 
 
 def checks(node: NodeReport) -> dict[str, str]:
-    """The verdict of each check. The prefill probe's is left out where requests, or a failure, say more."""
+    """The verdict of each check. A kernel probe's is left out where requests, or a failure, say more."""
+    seen = {"prefill_dispatch": node["prefill"]["ranks"], "long_decode": decode(node)}
     return {
         patch: check["path"] if check["passed"] else "failed"
         for patch, check in node.get("checks", {}).items()
-        if patch != "prefill_dispatch" or not (node["prefill"]["ranks"] or node["message"])
+        if patch not in seen or not (seen[patch] or node["message"])
     }
 
 
