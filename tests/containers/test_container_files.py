@@ -81,7 +81,7 @@ def test_a_hung_child_is_ended_and_never_shows_its_secrets(host, stopped):
         time.sleep(600)"""
     env = {"VLLM_API_KEY": " $ec'ret\" #", "LINES": "one\ntwo", "WHO": str(host.folder)}
     command, deadlines = [image.PYTHON, "-c", script], child.Deadlines(60, 0.5)
-    events = child.events(host.node().machine, command, Context(env), {}, deadlines)
+    events = child.events(host.node().place.machine, command, Context(env), {}, deadlines)
     assert next(events).items() >= {**env, "OWN": "own", "card": True}.items()
     assert not [each for each in procs.everyone() if "$ec" in " ".join(each.command())]
     assert [event["event"] for event in events] == ["hung"]

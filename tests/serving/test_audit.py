@@ -1,9 +1,8 @@
-"""audit.yml and benchmark.yml on real nodes."""
+"""audit.yml on real nodes."""
 
 import json
 import shutil
 import sys
-from xml.etree import ElementTree
 
 import pytest
 
@@ -68,20 +67,6 @@ def lab(tmp_path_factory):
         configure(made, bi100_patch_dirs=[FAULTS], bi100_prefill_kernels=["triton_release"])
         play("site", made.inventory).passed()
         yield made
-
-
-def test_a_benchmark_writes_its_figures_and_leaves_the_node_as_it_was(lab):
-    verdicts = lab["node1"].folder / "state/runtime/verdicts"
-    before, pids = contents(verdicts), lab["node1"].pids()
-    run = play("benchmark", lab.inventory, bi100_benchmark_budget=5).passed()
-    assert (run.outcomes, run.nodes["node1"]["prefill"]["path"]) == ({"node1": "unchanged"}, "triton")
-    assert contents(verdicts) == before
-    assert lab["node1"].healthy() and not set(pids) & set(lab["node1"].pids())
-    figures, plot, table = sorted(run.reports.glob("benchmark-*"))
-    timed = {(each["work"], each["kernel"]) for each in json.loads(figures.read_text())["measurements"] if each["ms"]}
-    assert ("prefill", "safe") in timed and "decode" in dict(timed)
-    assert table.read_text().strip() in run.output
-    assert "safe" in ElementTree.parse(plot).getroot().itertext()
 
 
 def test_a_sound_node_passes_and_gets_no_request(lab):

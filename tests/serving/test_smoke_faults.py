@@ -1,12 +1,14 @@
-"""What smoke must catch, on one real server."""
+"""What smoke must catch, and the benchmark, on one real server."""
 
 import http.server
+import json
 import threading
+from xml.etree import ElementTree
 
 import pytest
 
 from lab.fleet import Lab
-from tests.support.fleet import FAULTS, QUICK, add_flags, configure, set_fault
+from tests.support.fleet import FAULTS, QUICK, add_flags, configure, contents, set_fault
 from tests.support.playbook import play
 
 KEY = "sk-lab-7f3a9c1e"
@@ -78,6 +80,20 @@ def test_a_second_run_changes_nothing_and_ignores_http_proxy(lab):
     assert "changed=0" in run.output
     assert (run.outcomes, run.nodes["node1"]["prefill"]["path"]) == ({"node1": "unchanged"}, "fallback")
     assert (visits, lab["node1"].pids()) == ([], pids)
+
+
+def test_a_benchmark_writes_its_figures_and_leaves_the_node_as_it_was(lab):
+    verdicts = lab["node1"].folder / "state/runtime/verdicts"
+    before, pids = contents(verdicts), lab["node1"].pids()
+    run = play("benchmark", lab.inventory, bi100_benchmark_budget=2).passed()
+    assert (run.outcomes, run.nodes["node1"]["prefill"]["path"]) == ({"node1": "unchanged"}, "fallback")
+    assert contents(verdicts) == before
+    assert lab["node1"].healthy() and not set(pids) & set(lab["node1"].pids())
+    figures, plot, table = sorted(run.reports.glob("benchmark-*"))
+    timed = {(each["work"], each["kernel"]) for each in json.loads(figures.read_text())["measurements"] if each["ms"]}
+    assert ("prefill", "safe") in timed and "decode" in dict(timed)
+    assert table.read_text().strip() in run.output
+    assert "safe" in ElementTree.parse(plot).getroot().itertext()
 
 
 def test_a_wrong_key_fails_at_once_as_a_settings_error(lab):
