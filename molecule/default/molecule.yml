@@ -5,6 +5,7 @@ ansible:
   cfg:
     defaults:
       callback_result_format: yaml
+      internal_poll_interval: 0.02
     connection:
       pipelining: true
   env:
