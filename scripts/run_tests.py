@@ -83,15 +83,23 @@ def parts() -> dict[str, list[Job]]:
     }
 
 
-def run(job: Job) -> Result:
+def environment(job: Job, packed: str) -> dict[str, str]:
+    """`packed` is a folder in which playbooks share their packed modules. Those that test installing pack their own."""
+    # Unbuffered, Python reads a module that Ansible pipes to it byte by byte.
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONUNBUFFERED")}
+    if job.name.startswith(("tests/", "molecule")) and job.name not in ("tests/install", "tests/publishing"):
+        env |= {"ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests/support/callbacks"), "BI100_PACKED_MODULES": packed}
+    return {**env, "OMP_NUM_THREADS": "1"}
+
+
+def run(job: Job, packed: str) -> Result:
     if job.why_not:
         return Result(Counter(skipped=1), Counter([f"{job.name}: {job.why_not}"]))
     started, result = time.monotonic(), Result()
     with tempfile.TemporaryDirectory(prefix="bi100-") as folder:
         junit = Path(folder, "junit.xml")
         options = [f"--junitxml={junit}", f"--basetemp={folder}/tmp"] if "pytest" in job.command else []
-        env = {**os.environ, "OMP_NUM_THREADS": "1"}
-        del env["PYTHONPATH"]
+        env = environment(job, packed)
         done = subprocess.run([*job.command, *options], cwd=ROOT, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
         for case in ElementTree.parse(junit).iter("testcase") if junit.exists() else ():
             tags = {child.tag for child in case}
@@ -126,8 +134,8 @@ def main() -> None:
 
     jobs, started = [job for name in chosen for job in known[name]], time.monotonic()
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
-    with ThreadPoolExecutor(args.jobs) as pool:
-        results = list(pool.map(run, jobs))
+    with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(args.jobs) as pool:
+        results = list(pool.map(lambda job: run(job, packed), jobs))
     counts = sum((result.counts for result in results), Counter())
     skips = sum((result.skips for result in results), Counter())
     for reason, count in skips.items():
