@@ -123,7 +123,8 @@ def test_new_weights_at_the_same_path_show_in_the_plan_and_the_audit(deployed):
     assert "model's files" not in play("plan", lab.inventory).passed().output
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
     assert "its model's files change" in play("plan", lab.inventory).passed().output
-    assert "model_changed" in [each["kind"] for each in play("audit", lab.inventory).nodes["node1"]["findings"]]
+    audited = json.loads((play("audit", lab.inventory).failed().reports / "audit.json").read_text())
+    assert "model_changed" in [each["kind"] for each in audited["nodes"]["node1"]["findings"]]
 
 
 def test_a_server_that_dies_is_reported_with_its_traceback(deployed):
