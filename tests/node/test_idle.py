@@ -37,9 +37,7 @@ def wait(port, timeout, policy="halt"):
         address=address, listener=lambda: ports.listener(address, port), last_launch=lambda: launch
     )
     settings = Settings({"drain_timeout": timeout, "drain_policy": policy})
-    return idle.wait(
-        SimpleNamespace(place=SimpleNamespace(service=lambda _: service), declared=None, settings=settings), 0, True
-    )
+    return idle.wait(SimpleNamespace(present=service, settings=settings), 0, True)
 
 
 def test_a_request_that_the_gauges_miss_is_waited_for(port, tmp_path):
