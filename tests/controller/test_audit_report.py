@@ -1,5 +1,8 @@
 """How an audit compares nodes, and what it writes."""
 
+import re
+from pathlib import Path
+
 import pytest
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import audit, metrics, report
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun
@@ -98,3 +101,10 @@ def test_prometheus_reads_the_metrics_whatever_a_node_is_called(tmp_path):
     assert samples["bi100_audit_ok"][0].value == 0
     assert samples["bi100_audit_timestamp_seconds"][0].value == found["finished"]
     assert [*path.parent.iterdir()] == [path]
+
+
+def test_every_kind_of_finding_that_a_node_gives_is_known():
+    source = (Path(audit.__file__).parents[2] / "module_utils/_steps/audit.py").read_text()
+    given = set(re.findall(r'yield\s+\(?\s*"(\w+)",', source))
+    assert "model_changed" in given
+    assert given <= set(audit.KINDS)

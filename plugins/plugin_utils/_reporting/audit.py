@@ -9,7 +9,10 @@ from typing import Any
 from .._rollout.state import NodeReport, some
 from . import wording
 
-KINDS = ("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "fell_back", "differs")
+KINDS = (
+    *("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "model_changed"),
+    *("fell_back", "differs"),
+)
 
 
 @dataclass(frozen=True)
