@@ -20,8 +20,8 @@ EXAMPLES = r"""
 RETURN = r"""
 findings:
   description:
-    - Each with a C(message), and a C(kind) of C(drift), C(lost), C(unfinished), C(not_serving), C(stale_process) or
-      C(fell_back).
+    - Each with a C(message), and a C(kind) of C(drift), C(lost), C(unfinished), C(not_serving), C(stale_process),
+      C(model_changed) or C(fell_back).
   returned: success
   type: list
 prefill:
