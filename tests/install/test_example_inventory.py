@@ -8,7 +8,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import 
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import command, launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings import ServiceSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import waves
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import floors, waves
 
 from tests.support.playbook import ROOT, play
 
@@ -25,7 +25,7 @@ def test_it_rolls_servers_of_four_ranks_as_its_comments_say():
     assert command.option(launch.declared(fill(ServiceSettings, settings)).command, "--tensor-parallel-size") == "4"
     hosts = yaml.safe_load((EXAMPLE / "hosts.yml").read_text())["inference"]["hosts"]
     members = [waves.Member(name, pending=True, serving=True) for name in hosts]
-    divided = waves.divide(members, settings["waves"], waves.floor(settings["min_serving"], len(hosts)))
+    divided = waves.divide(members, settings["waves"], floors.of(dict.fromkeys(hosts, settings["min_serving"]), []))
     assert [len(wave) for wave in divided] == [1, 2, 2, 2, 1]
 
 
