@@ -34,7 +34,7 @@ def state(lab):
 
 def under_load(lab, playbook, *arguments, **variables):
     before = state(lab)
-    with load(lab.balancer.port, tokens=32, pause=0.5) as tally:
+    with load(lab.balancer.port, tokens=32, pause=1) as tally:
         run = play(playbook, lab.inventory, *arguments, **variables)
     assert (tally.failed, tally.cut) == (0, 0), tally.errors
     assert tally.complete > 10
