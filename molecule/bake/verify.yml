@@ -7,7 +7,7 @@
   tasks:
     - name: Its program imports with nothing but the standard library
       ansible.builtin.command:
-        argv: ["{{ ansible_playbook_python }}", -S, -c, import bi100.patcher]
+        argv: ["{{ ansible_playbook_python }}", -S, -c, import bi100._patching.patcher]
       environment:
         PYTHONPATH: "{{ lab_folder }}/context/bi100-bake.pyz"
       changed_when: false

@@ -6,8 +6,9 @@
     - name: The kernel was found right, and timed
       ansible.builtin.assert:
         that:
-          - verdict.kernel == 'safe'
+          - verdicts | map(attribute='kernel') | sort == ['decode_safe', 'safe']
           - verdict.verdict == 'ok'
           - verdict.timings.long > 0
       vars:
-        verdict: "{{ lookup('file', query('fileglob', bi100_state_dir ~ '/runtime/verdicts/*.json') | first) | from_json }}"
+        verdicts: "{{ query('file', *query('fileglob', bi100_state_dir ~ '/runtime/verdicts/*.json')) | map('from_json') }}"
+        verdict: "{{ verdicts | selectattr('kernel', 'eq', 'safe') | first }}"
