@@ -19,7 +19,7 @@ STEPS = [
     "Patch",
     "Check the cards and try the kernels",
     "Start the server",
-    "Judge it",
+    "Ask it what users ask",
     "Put the node back in the balancer",
     "Keep the release as the last good one",
     "Give up the rollout lock",
