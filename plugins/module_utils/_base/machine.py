@@ -15,7 +15,7 @@ from . import disk
 from .disk import File
 from .errors import Refusal
 
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Machine:
     def environment(self, context: Context) -> Mapping[str, str]:
         """All that a program would be started with."""
         user = account(context.user)
-        return {"PATH": _PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
+        return {"PATH": PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
 
     def spawn(self, command: Sequence[str], context: Context, **streams: Any) -> subprocess.Popen[bytes]:
         """Start a program in a session of its own. Nothing of the login's environment reaches it."""

@@ -9,6 +9,8 @@ from .errors import Refusal
 
 STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
+# The jobs beside a rollout and a rollback that go through the same waves.
+RESTART, MAINTENANCE, RETURN, UNINSTALL = "restart", "maintenance", "return", "uninstall"
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
 UNREADABLE = {"run": "unreadable", "user": "", "controller": "", "pid": 0}  # stands for the holder of a damaged lock
 

@@ -26,6 +26,11 @@ _IN_TEXT = (
 _TEXT_FIELDS = ("msg", "reason", "prepared", "message", "module_stderr")
 
 
+def is_secret(name: str) -> bool:
+    """Whether a variable or a flag of that name holds a secret."""
+    return bool(_SECRET_FLAG.fullmatch(name) if name.startswith("-") else _SECRET_NAME.search(name))
+
+
 def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
     """Values to mask wherever they turn up, as when a server prints one without its name."""
     found = [str(value).strip() for name, value in env.items() if _SECRET_NAME.search(name)]
@@ -41,6 +46,19 @@ def text(message: str, secrets: Iterable[str] = ()) -> str:
     for pattern in _IN_TEXT:
         message = pattern.sub(rf"\1{MASK}", message)
     return message
+
+
+def deep(value: Any, secrets: Iterable[str] = ()) -> Any:
+    """Mask all text in any JSON, and the values of secret variables and flags however short they are."""
+    secrets = list(secrets)
+    if isinstance(value, dict):
+        hidden = {name for name in value if name.isupper() and is_secret(name)}
+        hidden |= {"value"} if is_secret(str(value.get("name", ""))) else set()  # as Kubernetes lists variables
+        return {name: MASK if name in hidden else deep(item, secrets) for name, item in value.items()}
+    if isinstance(value, list):
+        follows = [isinstance(word, str) and bool(_SECRET_FLAG.fullmatch(word)) for word in (None, *value)]
+        return [MASK if hidden else deep(item, secrets) for hidden, item in zip(follows, value)]
+    return text(value, secrets) if isinstance(value, str) else value
 
 
 def result(value: Any, secrets: list[str], key: str = "") -> Any:

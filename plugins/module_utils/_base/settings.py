@@ -31,3 +31,5 @@ class Call:
     name: str
     run: str
     locked: bool
+    job: str = ""  # see `names`
+    token: str = ""  # see `waiting`

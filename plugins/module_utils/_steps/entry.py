@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, TypeVar
 
 from ansible.module_utils.basic import AnsibleModule
 
-from .._base import redact
+from .._base import redact, waiting
 from .._base.errors import Failure, Refusal, SettingsError, explain
 from .._base.settings import Settings
 from .target import Target
@@ -35,7 +35,8 @@ def run(
     module.params["settings"] = redact.MASK
     started = time.monotonic()
     try:
-        result = step(node, module)
+        with waiting.shown(node.call.token):
+            result = step(node, module)
         if not (reads_only or module.check_mode):
             node.keep_answers()
     except Failure as failure:

@@ -89,6 +89,7 @@ class NodeReport(TypedDict, total=False):
     notes: list[str]
     findings: list[Json]
     traits: Json
+    maintenance: Json | None
 
 
 @dataclass(frozen=True)
@@ -156,12 +157,14 @@ class Survey:
 @dataclass(frozen=True)
 class HostRun:
     name: str
+    job: str = ""  # what the plan was made for
     phase: Phase = Phase.PLANNED
     wishes: Wishes = field(default_factory=Wishes)
     past: Past = field(default_factory=Past)
     spared: bool = False  # by a rollback, since the last rollout didn't change it
     survey: Survey = field(default_factory=Survey)
     serving: bool = False
+    left_out: bool = False  # before this run, its server was down, or an interrupted run had drained it
     standing: Standing | None = None
     stood: States | None = None  # in the balancer, before its drain
     was_up: bool = False
@@ -213,6 +216,7 @@ class HostRun:
             remarks=tuple(dict.fromkeys((*self.remarks, *result.get("remarks", ())))),
             was_up=self.was_up if self.begun else self.survey.resumed or bool(self.standing and self.standing.up),
             serving=result.get("serving", self.serving),
+            left_out=result.get("left_out", self.left_out and entered is not Phase.RETURNED),
             standing=Standing(**result["balancer"]) if "balancer" in result else self.standing,
             stood=result["balancer_before"] if entered is Phase.DRAINED else self.stood,
             patched=self.patched or (name == "patches" and bool(result.get("changed"))),
