@@ -4,6 +4,7 @@ Each function below adjusts one module as it is imported; a vLLM plugin would lo
 Nothing is imported early, so a process that doesn't use vLLM pays nothing.
 """
 
+import atexit
 import functools
 import gc
 import os
@@ -39,6 +40,7 @@ class _Finder:
 def install() -> None:
     sys.meta_path.insert(0, _Finder)
     gc.set_threshold(100_000)  # importing vLLM makes a million objects that all stay
+    atexit.register(gc.freeze)  # and collecting them at the end takes a second
 
 
 def _instead(name: str) -> Callable[[Importer], Importer]:
@@ -103,10 +105,37 @@ def _import_without_dynamo(model_runner: Any, execute: Adjustment) -> None:
             vars(torch)["_dynamo"] = sys.modules["torch._dynamo"]
 
 
+@_instead("torch._meta_registrations")
+def _infer_no_shapes(registrations: Any, execute: Adjustment) -> None:
+    """These too serve the compiler, and are a third of torch's import."""
+    core = sys.modules["torch._C"]
+    if DEVICE != "cpu":
+        execute(registrations)
+    elif hasattr(core, "_set_generator_metaclass"):  # which they would call on their way
+        from torch._opaque_base import OpaqueBaseMeta
+
+        core._set_generator_metaclass(OpaqueBaseMeta)
+
+
+@_instead("vllm.connections")
+def _import_without_aiohttp(connections: Any, execute: Adjustment) -> None:
+    """Until an image is fetched, this module wants only one name, for an annotation."""
+    import aiohttp
+
+    if "ClientSession" in vars(aiohttp):
+        execute(connections)
+    else:
+        vars(aiohttp)["ClientSession"] = object
+        execute(connections)
+        del aiohttp.ClientSession
+
+
+@_instead("aiohttp")
 @_instead("openai")
 @_instead("openai.types")
+@_instead("torch.export")
 def _import_on_first_use(package: Any, execute: Adjustment) -> None:
-    """The server wants only openai.types.chat, and these two would import 500 other modules."""
+    """Of these the server wants only openai.types.chat, and they would import 700 other modules."""
 
     def look_up(name: str) -> Any:
         if name.startswith("__") or PathFinder.find_spec(name, package.__path__):
