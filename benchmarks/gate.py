@@ -24,10 +24,6 @@ from lab.load import load
 RELEASES = ROOT / "tests/support/releases"
 TWO_RANKS = ("worker_raises", "worker_dies")
 CUDA_KERNELS = ("safe", "half", "fused", "triton_release", "triton_paged")
-NUMERIC = (
-    *("all_wrong", "late_tokens", "far_context", "slow_decode", "two_at_once", "batch_mixed", "cache_collides"),
-    *("decode_forgets", "long_decode_wrong", "position_off", "scale_off", "slow_prefill"),
-)
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STANDARD = ("--max-model-len", "100000", "--max-num-batched-tokens", "8192", "--max-num-seqs", "1")
 
@@ -65,10 +61,13 @@ def chunks(size: int) -> tuple[str, str]:
     return "--max-num-batched-tokens", str(size)
 
 
-def cpu_lanes() -> Iterator[Lane]:
-    safe = kernel("safe")
+def bad_on_one_rank(other_chunks: int) -> list[Release]:
     bad = [faulty(path.name) for path in sorted(RELEASES.iterdir()) if path.name not in (*TWO_RANKS, "flaky")]
-    bad += [faulty("all_wrong", *chunks(256)), faulty("all_wrong", "--max-logprobs", "0")]
+    return [*bad, faulty("all_wrong", *chunks(other_chunks)), faulty("all_wrong", "--max-logprobs", "0")]
+
+
+def cpu_lanes() -> Iterator[Lane]:
+    safe, bad = kernel("safe"), bad_on_one_rank(256)
     for at in range(0, len(bad), 4):
         yield Lane(f"bad {at // 4 + 1}", [safe, *bad[at : at + 4]])
     yield Lane("bad, two ranks", [safe, *map(faulty, TWO_RANKS)], {"tp": 2})
@@ -86,28 +85,23 @@ def cpu_lanes() -> Iterator[Lane]:
 
 
 def cuda_lanes() -> Iterator[Lane]:
-    """In float16, with chunks of 8,192. Each kernel goes to each other.
+    """In float16 and with chunks of 8,192, unless a release says otherwise. Each kernel goes to each other.
 
     With five kernels, stepping by 1, 2, 3 and 4 makes four rounds that end where they began.
     """
+    safe, cuda = kernel("safe"), {"device": "cuda"}
+    yield Lane("standard flags", [kernel("safe", *STANDARD), kernel("half", *STANDARD)], {**cuda, "nodes": 2})
     names = [CUDA_KERNELS[step * at % 5] for step in (1, 2, 3, 4) for at in range(5)] + [CUDA_KERNELS[0]]
     for at in range(0, 20, 4):
-        yield Lane(f"float16 {at // 4 + 1}", [*map(kernel, names[at : at + 5])], {"device": "cuda"})
-    bad = [*map(faulty, NUMERIC), faulty("all_wrong", *chunks(2048)), faulty("all_wrong", "--max-logprobs", "0")]
-    for at in range(0, len(bad), 3):
-        yield Lane(f"float16, bad {at // 3 + 1}", [kernel("safe"), *bad[at : at + 3]], {"device": "cuda"})
-    yield Lane(
-        "float16, chunks",
-        [kernel("safe"), *(kernel("safe", *chunks(size)) for size in (512, 2048, 4096))],
-        {"device": "cuda"},
-    )
-    yield Lane(
-        "float16, log-probabilities",
-        [kernel("safe"), *(kernel("half", "--max-logprobs", top) for top in "02"), kernel("safe")],
-        {"device": "cuda"},
-    )
-    standard = [kernel("safe", *STANDARD), kernel("half", *STANDARD)]
-    yield Lane("standard flags", standard, {"device": "cuda", "nodes": 2})
+        yield Lane(f"cuda, kernels {at // 4 + 1}", [*map(kernel, names[at : at + 5])], cuda)
+    for name, order in enumerate((("bfloat16", "float32"), ("float32", "bfloat16")), 1):
+        yield Lane(f"cuda, precisions {name}", [safe, *(kernel("safe", "--dtype", each) for each in order), safe], cuda)
+    yield Lane("cuda, chunks", [safe, *(kernel("safe", *chunks(size)) for size in (512, 2048, 4096)), safe], cuda)
+    yield Lane("cuda, log-probabilities", [safe, *(kernel("half", "--max-logprobs", top) for top in "02"), safe], cuda)
+    bad = bad_on_one_rank(2048)
+    for at in range(0, len(bad), 4):
+        yield Lane(f"cuda, bad {at // 4 + 1}", [safe, *bad[at : at + 4]], cuda)
+    yield Lane("cuda, first rollout", [faulty("all_wrong")], cuda)
 
 
 def smollm_lanes() -> Iterator[Lane]:
@@ -186,7 +180,7 @@ def drive(lane: Lane, options: argparse.Namespace) -> list[dict[str, Any]]:
     rows, before = [], None
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        given: dict[str, Any] = {"nodes": 1, **lane.lab}
+        given: dict[str, Any] = {"nodes": 1, "packages": options.packages, **lane.lab}
         lab = stack.enter_context(Lab(folder).up(start=False, **given))
         commands = {node.name: node.vars["bi100_service_command"] for node in lab.nodes}
         for release in lane.releases:
@@ -226,6 +220,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=["cpu", "smollm", "soak"])
     parser.add_argument("--lanes", default="", help="only the labs whose names match this pattern")
     parser.add_argument("--jobs", type=int, default=1, help="labs at a time; each keeps a core busy")
+    parser.add_argument("--packages", default="", help="a PYTHONPATH for the nodes, if this Python lacks vLLM's needs")
     parser.add_argument("--minutes", type=float, default=1e6, help="begin no rollout after this time")
     parser.add_argument("--log", type=argparse.FileType("a"), default=sys.stderr, help="gets a JSON line per release")
     options = parser.parse_args()
