@@ -3,8 +3,9 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions import origin
 from ..plugin_utils._actions.action import Action, Result
-from ..plugin_utils._reporting import audit, metrics, report, tables
+from ..plugin_utils._reporting import audit, folder, metrics, tables
 from ..plugin_utils._rollout.state import some
 
 
@@ -17,13 +18,20 @@ class ActionModule(Action):
         missed = [name for wave in schedule.waves for name in wave if not self.ledger.host(name).begun]
         if schedule.go and missed:
             self.ledger.halt(f"The run never came to {some(missed)}.")
-        found = audit.judge(self.report()) if auditing else self.report()
+        found = {**self.report(), **origin.of_this_run()}
+        found = audit.judge(found) if auditing else found
         Display().display(tables.audit(found) if auditing else tables.outcomes(found))
         try:
-            path = report.write(found, self.report_dir())
+            path = folder.write(found, self.report_dir())
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the report: {error}. Check bi100_report_dir."}
         Display().display(f"Report: {path}\nPage:   {path.with_suffix('.html')}")
+        try:
+            keep = self.read_settings("bi100_keep_reports")["bi100_keep_reports"]
+            if keep is not None and not auditing:
+                folder.prune(path.parent, keep, found["run"])
+        except (OSError, Refusal) as error:
+            Display().warning(f"Older reports weren't removed: {error}")
         try:
             if auditing and (file := self.read_settings("bi100_metrics_file")["bi100_metrics_file"]):
                 metrics.write(found, Path(file).absolute())

@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._base import disk
-from ...module_utils._base.store import Store
 from .._rollout import policy
 from .._rollout.state import HostRun, NodeReport
-from .page import document
+from .folder import write as write
 
 SCHEMA = 1
 _NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not smoked in this run", "ranks": []}
@@ -27,7 +25,11 @@ def build(
     waves: Sequence[Sequence[str]] = (),
     halted: str = "",
     check_mode: bool = False,
+    *,
+    job: str = "",
+    origin: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """`job` is by default that of the hosts. `origin` has the keys `by`, `inventory` and `command`."""
     wave_of = {name: number for number, wave in enumerate(waves, 1) for name in wave}
     nodes: dict[str, NodeReport] = {}
     urgent = {}
@@ -35,10 +37,11 @@ def build(
         outcome, message = policy.outcome(host, check_mode)
         ours = NodeReport(outcome=outcome, message=message, wave=wave_of.get(host.name))
         nodes[host.name] = ours | NodeReport(generation=None, patches={}, prefill=_NO_PREFILL) | host.shown
+        nodes[host.name]["out_of_service"] = _is_out(host)
         if host.remarks:
             nodes[host.name]["notes"] = [*host.shown.get("notes", ()), *host.remarks]
         if host.error or outcome == "failed":
-            urgent[host.name] = (not host.out_of_service, _URGENCY.index(outcome))
+            urgent[host.name] = (not _is_out(host), _URGENCY.index(outcome))
     attention = [
         {"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]}
         for name in sorted(urgent, key=urgent.__getitem__)
@@ -49,6 +52,10 @@ def build(
         "ok": not attention and not halted,
         "halted": halted,
         "run": run,
+        "job": job or next((host.job for host in hosts if host.job), "rollout"),
+        **(origin or {}),
+        "in_progress": False,
+        "interrupted": False,
         "audit": False,
         "check_mode": check_mode,
         "started": round(started, 3),
@@ -56,6 +63,22 @@ def build(
         "waves": [list(wave) for wave in waves],
         "nodes": nodes,
     }
+
+
+def _is_out(host: HostRun) -> bool:
+    """A node in maintenance is out on purpose, and is counted apart."""
+    return (host.out_of_service or host.left_out) and not host.shown.get("maintenance")
+
+
+def in_progress(report: Mapping[str, Any], working: Collection[str]) -> dict[str, Any]:
+    """The report of a run that goes on. It is at work on the nodes in `working`, which haven't failed."""
+    busy = {name: {**report["nodes"][name], "outcome": "in_progress", "message": ""} for name in working}
+    attention = [each for each in report["attention"] if each["node"] not in busy]
+    return {**report, "in_progress": True, "ok": False, "attention": attention, "nodes": {**report["nodes"], **busy}}
+
+
+def interrupted(report: Mapping[str, Any]) -> dict[str, Any]:
+    return {**report, "interrupted": True, "ok": False}
 
 
 def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]:
@@ -67,15 +90,3 @@ def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]
             if kept["started"] > since + 0.001 and kept["waves"]:
                 found |= {name for name, node in kept["nodes"].items() if node["outcome"] == "upgraded"}
     return [name for name in hosts if name in found]
-
-
-def write(report: Mapping[str, Any], folder: Path) -> Path:
-    """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
-    names = ["audit"] if report["audit"] else [report["run"], "latest"]
-    texts = {"json": json.dumps(report), "html": document.render(report)}
-    with Store(folder).locked():
-        for suffix, text in texts.items():
-            data = f"{text}\n".encode(errors="backslashreplace")
-            for name in names:
-                disk.save(folder / f"{name}.{suffix}", data, 0o644)
-    return folder / f"{names[0]}.json"

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._rollout.state import Json, NodeReport
+from . import kernels
+
+CUT_SHORT = "The run ended in the middle"
+_DONE = ("upgraded", "restarted", "stopped", "uninstalled", "rolled_back")
+_JOBS = {
+    "rollback": "rollback",
+    "restart": "restart",
+    "maintenance": "maintenance run",
+    "return": "return from maintenance",
+    "uninstall": "uninstall",
+    "benchmark": "benchmark",
+}
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -87,8 +99,70 @@ def timers(node: NodeReport) -> list[tuple[str, str, str]]:
 
 
 def reason(node: NodeReport) -> str:
+    """One or two sentences: what went wrong, or else why this path serves."""
     if node["message"]:
-        return gist(node["message"])
-    checked = [node["checks"][patch]["reason"] for patch in checks(node)]
+        return sentence(gist(node["message"]))
+    checked = [f"{patch}: {node['checks'][patch]['reason']}" for patch in checks(node)]
     telling = observed(node) and ("prefill_dispatch" in node["patches"] or not checked)
-    return str(node["prefill"]["reason"]) if telling else "; ".join(checked)
+    return kernels.why(node["prefill"]) if telling else "; ".join(checked)
+
+
+def sentence(text: str) -> str:
+    """A clause as a sentence. A first word that may be a name keeps its case."""
+    first = text[:1].upper() if re.match(r"(the|an?|no|it|its|would|not)\b(?![-_.])", text) else text[:1]
+    return f"{first}{text[1:]}{'.' * text[-1:].isalnum()}"
+
+
+def out_of_service(node: NodeReport) -> bool:
+    """Against the operator's will, as far as the run could tell. Older reports say so only in the message."""
+    down = any(each["kind"] == "not_serving" for each in node.get("findings", ()))
+    said = node["message"].startswith(("The node is out of service.", CUT_SHORT))
+    return (down or node.get("out_of_service", said)) and node["outcome"] != "in_progress"
+
+
+def outcome(report: Mapping[str, Any], node: NodeReport) -> str:
+    """The node's outcome as people read it. The JSON has fewer words, which programs rely on."""
+    found = node["outcome"]
+    if node.get("maintenance") and (found == "unchanged" or (found == "not_reached" and not node["message"])):
+        return "in maintenance"
+    if report["audit"]:
+        return {"unchanged": "in order", "failed": "needs attention"}.get(found, found)
+    if found == "not_reached":
+        return "would change" if report["check_mode"] else "waiting" if report.get("in_progress") else "not reached"
+    if found == "failed" and node["message"].startswith(CUT_SHORT):
+        return "interrupted"
+    return found.replace("_", " ")
+
+
+def headline(report: Mapping[str, Any]) -> str:
+    """Whether the run came through, and how many nodes are out of service."""
+    nodes, urgent = report["nodes"].values(), len(report["attention"])
+    job, fleet = _JOBS.get(report.get("job", ""), "rollout"), count(len(nodes))
+    outcomes = Counter(outcome(report, node) for node in nodes)
+    out = sum(map(out_of_service, nodes))
+    absent = f"{out:,} of {fleet} {'is' if out == 1 else 'are'} out of service"
+    unknown = sum(node["outcome"] == "unreachable" and not out_of_service(node) for node in nodes)
+    unseen = f"{unknown:,} of {fleet} can't be reached"
+    service = absent if out else unseen if unknown else "no node is out of service"
+    needy = f"{urgent:,} of {fleet} {'needs' if urgent == 1 else 'need'} attention"
+    also = f", and {out:,} {'is' if out == 1 else 'are'} out of service" if out else ""
+    if report["audit"]:
+        return f"Audit: {needy if urgent else f'{fleet} in order'}{also}"
+    if report.get("in_progress"):
+        planned = [report["nodes"][name] for wave in report["waves"] for name in wave]
+        done = sum(node["outcome"] in _DONE for node in planned)
+        if report["halted"]:
+            return f"The {job} is halting: {service}"
+        return f"The {job} is in progress: {done:,} of {count(len(planned))} done{also}"
+    if report.get("interrupted") or outcomes["interrupted"]:
+        return f"The {job} was interrupted: {service}"
+    changing = f"{outcomes['would change']:,} of {fleet} would change" if outcomes["would change"] else ""
+    if report["check_mode"]:
+        halting = f"the {job} would halt" if report["halted"] else ""
+        return f"Plan: {halting or (needy if urgent else changing) or f'{fleet} unchanged'}{also}"
+    if report["halted"]:
+        return f"The {job} halted: {service}"
+    if urgent:
+        return f"The {job} ended: {needy}{also}"
+    most = next((word for each in (*_DONE, "not_reached") if outcomes[word := each.replace("_", " ")]), "")
+    return f"{outcomes[most]:,} of {fleet} {most}{also}" if most else f"{fleet} unchanged{also}"

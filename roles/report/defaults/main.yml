@@ -4,6 +4,9 @@
 # A folder on the controller. A relative one starts at the current directory.
 bi100_report_dir: reports
 
+# How many runs' reports to keep, with the current one, which always stays. By default, all are kept.
+# bi100_keep_reports:
+
 # A file on the controller, such as `bi100.prom`, to which `audit.yml` writes Prometheus metrics.
 # bi100_metrics_file:
 

@@ -8,6 +8,9 @@ argument_specs:
         type: path
         default: reports
         description: A folder on the controller. A relative one starts at the current directory.
+      bi100_keep_reports:
+        type: int
+        description: How many runs' reports to keep, with the current one, which always stays. By default, all are kept.
       bi100_metrics_file:
         type: path
         description: A file on the controller, such as C(bi100.prom), to which C(audit.yml) writes Prometheus metrics.

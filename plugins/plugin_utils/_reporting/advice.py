@@ -1,0 +1,176 @@
+"""What to do next about each trouble of a run, with the commands for it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._rollout.state import NodeReport
+from . import wording
+
+Report = Mapping[str, Any]
+_UNKNOWN = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
+
+
+@dataclass(frozen=True)
+class Step:
+    """`troubles` are the messages that call for it, each with its nodes. `nodes` is empty for the run as a whole."""
+
+    nodes: tuple[str, ...]
+    sentence: str
+    commands: tuple[str, ...]
+    topic: str = ""
+    troubles: tuple[tuple[tuple[str, ...], str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Way:
+    """Each command is a playbook's name, `again` or `ping`, and its arguments. NODES and NODE limit it to those."""
+
+    topic: str
+    sentence: str
+    commands: tuple[str, ...] = ()
+
+
+_LOGS = "bundle NODES"
+_WAYS = {
+    "wait": Way("failed", "The run is still dealing with this. Wait for its end."),
+    "resume": Way("interrupted", "Run the same command again. It goes on where it stopped.", ("again",)),
+    "left_out": Way("out of service", "A rollout brings it back, before any other node.", ("site",)),
+    "wedged": Way("wedged card", "Reboot the node, and run again. It comes back on the fallback.", ("again",)),
+    "stranded": Way("out of service", "Fetch its logs, mend the cause, and run again to retry.", (_LOGS, "again")),
+    "failed": Way("failed", "Fetch its logs, mend the cause, and run again.", (_LOGS, "again")),
+    "rolled_back": Way(
+        "rolled back",
+        "It serves its last good release. Fetch its logs, mend the cause, and run again.",
+        (_LOGS, "again"),
+    ),
+    "answers": Way(
+        "other answers",
+        "If the new answers are meant, accept them. If not, mend the release and run again.",
+        ("again -e bi100_accept_answers=true",),
+    ),
+    "locked": Way(
+        "locked", "Wait for the other run. Only if it has ended, take over its lock.", ("again -e bi100_unlock=true",)
+    ),
+    "refused": Way(
+        "refused",
+        "Mend the cause and run again, or go on without the refused nodes.",
+        ("again", "again -e bi100_skip_refused=true"),
+    ),
+    "unreachable": Way("unreachable", "See that Ansible can reach it, and run again.", ("ping", "again")),
+    "halted": Way("halted", "Once that is settled, run again. Nodes that are done are left alone.", ("again",)),
+    "undo": Way("partly upgraded", "To take the upgraded nodes back instead, roll back.", ("rollback",)),
+    "apply": Way("plan", "To carry out this plan, run:", ("apply",)),
+    "maintenance": Way(
+        "in maintenance", "When the work is done, bring it back.", ("maintenance NODES -e bi100_maintenance=false",)
+    ),
+    # The findings of an audit, by their kind.
+    "drift": Way(
+        "edited by hand",
+        "See the edits. Then keep them as a patch, or replace them.",
+        ("plan NODES --diff", "capture NODE -e bi100_capture_name=hand_edits", "site NODES -e bi100_force=true"),
+    ),
+    "lost": Way("patches lost", "Patch it again.", ("site NODES",)),
+    "stale_process": Way("old process", "Restart it on its files.", ("site NODES",)),
+    "model_changed": Way("model changed", "Load the new model, and have the gate judge it.", ("site NODES",)),
+    "fell_back": Way(
+        "fell back",
+        "Fetch its logs for the cause, and then probe it afresh.",
+        (_LOGS, "site NODES -e bi100_probe_again=true"),
+    ),
+    "differs": Way("differs", "See what a rollout would change, and roll.", ("plan NODES --diff", "site NODES")),
+    "not_serving": Way("not serving", "Fetch its logs, and start it through the gate.", (_LOGS, "site NODES")),
+    "unfinished": Way("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
+    "error": Way("not audited", "Mend the cause, and audit it again.", ("again",)),
+}
+_BY_WORDS = {"bi100_unlock=true": "locked", "bi100_accept_answers=true": "answers", "wedged": "wedged"}
+
+
+def _command(report: Report, pattern: str, nodes: Sequence[str]) -> str:
+    given = report.get("command", _UNKNOWN)
+    name, *rest = pattern.split()
+    if name == "ping":
+        return shlex.join(["ansible", ",".join(nodes), *given["options"], "-m", "ansible.builtin.ping"])
+    limit = ",".join(nodes) if "NODES" in rest else nodes[0] if "NODE" in rest else given["limit"]
+    playbooks = [f"bi100.fleet.{name}"]
+    if name in ("again", "apply"):
+        only_plans = (
+            name == "apply" and given["playbooks"][-1:] and given["playbooks"][-1].endswith(("plan", "plan.yml"))
+        )
+        usual = [f"bi100.fleet.{'audit' if report['audit'] else 'site'}"]
+        playbooks = [*(usual if only_plans else given["playbooks"] or usual), *given["job_options"]]
+        playbooks += ["--check"] * (name == "again" and report["check_mode"])
+    more = [word for word in rest if word not in ("NODES", "NODE")]
+    return shlex.join(
+        ["ansible-playbook", *playbooks, *given["options"], *(["--limit", limit] if limit else []), *more]
+    )
+
+
+def _named_in(message: str) -> str:
+    """The way that a message itself points to. What follows a colon at a line's end is a log."""
+    return next((way for words, way in _BY_WORDS.items() if words in wording.gist(message)), "")
+
+
+def _way(report: Report, node: NodeReport) -> str:
+    if report.get("in_progress"):
+        return "wait"
+    if node["message"].startswith(wording.CUT_SHORT):
+        return "resume"
+    if node["outcome"] == "refused" and "bi100_force" in node["message"]:
+        return "drift"
+    stranded = node["outcome"] == "failed" and wording.out_of_service(node)
+    return _named_in(node["message"]) or ("stranded" if stranded else node["outcome"])
+
+
+def _troubles(report: Report) -> Iterator[tuple[str, str, str]]:
+    """Each one's way, node and message, the most urgent first."""
+    nodes, urgent = report["nodes"], dict.fromkeys(each["node"] for each in report["attention"])
+    for name in urgent:
+        if report["audit"]:
+            yield from ((each["kind"], name, each["message"]) for each in nodes[name]["findings"])
+        else:
+            yield _way(report, nodes[name]), name, nodes[name]["message"]
+    for name, node in nodes.items():
+        if name not in urgent and wording.out_of_service(node) and not report.get("in_progress"):
+            yield "left_out", name, "It was drained or down before this run, and still is."
+    if report.get("interrupted") and not any(nodes[name]["message"].startswith(wording.CUT_SHORT) for name in urgent):
+        yield "resume", "", "The controller stopped before the run's end."
+    elif report["halted"] and not report.get("in_progress") and (not urgent or "bi100_unlock" in report["halted"]):
+        yield _named_in(report["halted"]) or "halted", "", report["halted"]
+
+
+def _options(report: Report) -> Iterator[tuple[str, str, str]]:
+    """What an operator may want to do, though nothing is wrong with these nodes."""
+    nodes = report["nodes"]
+    if (report["halted"] or report.get("interrupted")) and report.get("job", "rollout") == "rollout":
+        upgraded = (name for name, node in nodes.items() if node["outcome"] == "upgraded")
+        yield from (("undo", name, "The new release serves here.") for name in upgraded)
+    if report["check_mode"] and report["waves"] and not report["halted"]:
+        yield "apply", "", ""
+    for name, node in nodes.items():
+        if note := node.get("maintenance"):
+            yield "maintenance", name, f"Taken out by {note['user']}: {note['reason']}"
+
+
+def steps(report: Report) -> list[Step]:
+    """Nodes that need the same share a step."""
+    found = []
+    entries = [*_troubles(report), *(() if report.get("in_progress") else _options(report))]
+    for key, alike in wording.grouped(entries, lambda entry: entry[0]).items():
+        way, nodes = _WAYS.get(key, _WAYS["failed"]), tuple(dict.fromkeys(name for _, name, _ in alike if name))
+        by_message = wording.grouped((entry for entry in alike if entry[2]), lambda entry: entry[2]).items()
+        troubles = tuple((tuple(name for _, name, _ in same if name), message) for message, same in by_message)
+        commands = tuple(_command(report, each, nodes) for each in way.commands)
+        found.append(Step(nodes, way.sentence, commands, way.topic, troubles))
+    return found
+
+
+def caveat(report: Report) -> str:
+    """What the commands lack, if anything."""
+    if "command" not in report:
+        return "This report doesn't name its inventory, so put yours in place of INVENTORY."
+    dropped = ", ".join(report["command"]["dropped"])
+    return dropped and f"Add what the report doesn't keep, since it may be secret: {dropped}."
