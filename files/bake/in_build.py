@@ -4,13 +4,30 @@ import json
 import os
 import pkgutil
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+from bi100._base import disk
 from bi100._base.errors import Failure
 from bi100._base.machine import Context, Interpreter, Machine
-from bi100._base.names import RUNTIME, STATE
+from bi100._base.names import PROGRAM, RUNTIME, SHARED_FOLDERS, STATE
 from bi100._base.store import Store
-from bi100._patching import transaction
+from bi100._patching import manifest, transaction
 from bi100._patching.patcher import Patcher, Selection
+
+
+def equip(store: Store) -> None:
+    """Add the image's program, and let it work for whichever user runs the container."""
+    disk.save(Path(PROGRAM), pkgutil.get_data("bi100", "program") or b"", 0o755)
+    # The builder's clock says nothing about a server on another machine.
+    entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
+    store.save("manifest", manifest.dump(entries), 0o644)
+    for path in store.folder.glob("objects/*"):
+        if not path.stat().st_mode & 0o004:  # changing a copied file would store it in this layer too
+            path.chmod(0o644)
+    for folder in map(Path, SHARED_FOLDERS):
+        disk.make_folder(folder)
+        folder.chmod(0o1777)
 
 
 def main() -> None:
@@ -24,6 +41,7 @@ def main() -> None:
         plan, _ = patcher.apply(Selection.load(request["selection"]), request["force"])
     except Failure as failure:
         sys.exit(str(failure))
+    equip(patcher.store)
     for name, status in sorted(plan.statuses.items()):
         print(name, status.state, status.reason)
     print("generation", plan.generation)

@@ -1,12 +1,16 @@
+import base64
 from pathlib import Path
 
 from ..module_utils._base.errors import Refusal
 from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.selecting import SelectingAction
-from ..plugin_utils._patches import build_context
+from ..plugin_utils._patches import build_context, program
 
 
 class ActionModule(SelectingAction):
+    def call(self, **more: object) -> Result:
+        return super().call(**more, program=base64.b64encode(program.build(self.settings)).decode())
+
     def perform(self) -> Result:
         base, tag, context = (self.settings[f"bi100_bake_{name}"] for name in ("base", "tag", "context"))
         if not base or not (tag or context):

@@ -5,7 +5,8 @@ DOCUMENTATION = r"""
 module: bake
 short_description: Turn a base image into a patched one
 description:
-  - Adds the selected patches to C(bi100_bake_base) as one layer, and names the result C(bi100_bake_tag).
+  - Adds the selected patches and the program C(bi100) to C(bi100_bake_base) as one layer, and names the result
+    C(bi100_bake_tag).
   - Writes a build context that does the same to C(bi100_bake_context), on the controller.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
@@ -38,9 +39,11 @@ patches:
   type: dict
 """
 
+import base64
+
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._places.container.bake import BakeSettings, bake
+from ..module_utils._places.container.bake import BakeSettings, Sent, bake
 from ..module_utils._serving.settings import ServiceSettings
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.target import Target
@@ -48,7 +51,8 @@ from ..module_utils._steps.target import Target
 
 def step(node: Target, module: AnsibleModule) -> Result:
     read = node.settings.read
-    plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode)
+    program = base64.b64decode(read(Sent).program)
+    plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode, program)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
     return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}
 

@@ -14,7 +14,8 @@ KEPT = ("Entrypoint", "Cmd", "Env", "User", "WorkingDir")
 
 
 def baked_by(node):
-    return bake(node.settings.read(BakeSettings), node.settings.read(ServiceSettings), node.selection(), False)
+    read = node.settings.read
+    return bake(read(BakeSettings), read(ServiceSettings), node.selection(), False, b"")
 
 
 def build(host, folder, tag, dockerfile=None):

@@ -15,6 +15,7 @@ NODE = {
     "_balancers": "_base",
     "_places": "_base _patching _serving _probing",
     "_steps": "_base _patching _serving _probing _gate _balancers _places",
+    "_image": "_base _serving _probing _gate _places _steps",
 }
 CONTROLLER = {
     "_inputs": "_base",

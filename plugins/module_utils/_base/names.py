@@ -9,6 +9,8 @@ from .errors import Refusal
 
 STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
+PROGRAM, PROGRAM_LABEL = "/usr/local/bin/bi100", "bi100.fleet.program"  # the label holds the version of its commands
+SHARED_FOLDERS = (RUNTIME, f"{RUNTIME}/marks", f"{RUNTIME}/evidence")  # any user of an image may write in these
 # The jobs beside a rollout and a rollback that go through the same waves.
 RESTART, MAINTENANCE, RETURN, UNINSTALL = "restart", "maintenance", "return", "uninstall"
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}

@@ -32,6 +32,11 @@ class Place(ABC):
         return self.launch({})
 
     @property
+    def probe_store(self) -> Store:
+        """Where a probe notes the kernel that it is trying, and a wedged card. It must outlast a reboot."""
+        return self.server_store
+
+    @property
     @abstractmethod
     def machine(self) -> Machine: ...
 

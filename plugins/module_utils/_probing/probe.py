@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any, Iterable, Mapping, Sequence
 
-from .._base import procs
+from .._base import procs, waiting
 from .._base.errors import Failure
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store
@@ -40,6 +40,7 @@ class Probe:
         deadlines = replace(self.deadlines, run=self.card_timeout)
         for event in self._events(["-c", self.card_script], {"cards": self.cards}, deadlines):
             card = event.get("card", card)
+            waiting.say(f"checking {card.lower() or 'the cards'}")
             if card and (event["event"] == "hung" or event.get("passed") is False):
                 self.store.save("wedged", {"boot_id": procs.boot_id(), "card": card})
                 raise Failure(
@@ -101,6 +102,7 @@ class Probe:
             fields = _fields(event)
             if event["event"] == "begin":
                 trying = fields
+                waiting.say(f"trying the kernel {fields.get('kernel', 'of ' + module)}")
                 self.store.save("trying", {"boot_id": procs.boot_id(), "kernel": trying})
             elif event["event"] == "verdict":
                 trying = {}

@@ -42,7 +42,7 @@ def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
     settings, sent, shapes = node.settings.read(ProbeSettings), node.settings.read(Probing), node.shapes()
     runner = Probe(
         node.place.machine,
-        node.store,
+        node.place.probe_store,
         node.runtime,
         Interpreter(node.place.settings.python, node.service.manager.marked()),  # so that a stop ends a stray child
         Deadlines(settings.compile_timeout, settings.run_timeout),
@@ -68,7 +68,7 @@ def probe(node: Node) -> ProbeRecord:
         node.runtime.forget(node.runtime.verdicts())
     record = ProbeRecord(used=ProbeRecord.read(store).used)
     record.write(store)
-    store.remove("wedged")
+    runner.store.remove("wedged")
     checks: dict[str, Any] = {}
     try:
         runner.check_cards()

@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._base import disk
 from ...module_utils._base.errors import Refusal
-from ...module_utils._base.names import STATE, checked_name
+from ...module_utils._base.names import PROGRAM_LABEL, STATE, checked_name
 from .._inputs.specs import ROOT
+from . import program
 
 HEADER = "# Written by bi100.fleet's bake.yml, which replaces it."
 _PROGRAM, _OBJECTS = "bi100-bake.pyz", "bi100-objects"
 
 
-def _program(request: Mapping[str, Any]) -> bytes:
-    """The node's own patching code and the rendered patches, as a zip that Python runs."""
-    code = ROOT / "plugins/module_utils"
-    paths = sorted(path for package in ("_base", "_patching") for path in (code / package).rglob("*.py"))
-    members = {f"bi100/{path.relative_to(code)}": path.read_bytes() for path in paths}
-    members["bi100/__init__.py"] = b""
+def _patcher(request: Mapping[str, Any], carried: bytes) -> bytes:
+    """The node's own patching code, the rendered patches and the image's program, as a zip that Python runs."""
+    members = program.code("_base", "_patching")
     members["bi100/request.json"] = json.dumps(request, sort_keys=True).encode()
-    members["__main__.py"] = (ROOT / "files/bake/in_build.py").read_bytes()
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, data in members.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with a fixed date
-    return stream.getvalue()
+    members["bi100/program"] = carried
+    return program.zipped({**members, "__main__.py": (ROOT / "files/bake/in_build.py").read_bytes()})
 
 
 def files(
@@ -45,7 +37,7 @@ def files(
     env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
     patches = [{**each, "origin": each.get("origin") and f"{each['name']}/patch.yml"} for each in selection["patches"]]
     sent = {"patches": patches, "families": selection["families"], "remove": selection.get("remove", [])}
-    program = _program({"selection": sent, "env": env, "force": settings["bi100_force"]})
+    patcher = _patcher({"selection": sent, "env": env, "force": settings["bi100_force"]}, program.build(settings))
     run = f"RUN {json.dumps([settings['bi100_python'], '-B', f'{STATE}/{_PROGRAM}'])}"
     names = ",".join(sorted(patch["name"] for patch in selection["patches"]))
     lines = [
@@ -53,10 +45,10 @@ def files(
         f"COPY {_PROGRAM} {STATE}/",
         *([f"COPY {_OBJECTS} {STATE}/objects/"] if blobs else []),
         *(["USER 0", run, f"USER {user}"] if user else [run]),
-        f'LABEL bi100.fleet.patches="{names}" bi100.fleet.generation="{generation or ""}"',
+        f'LABEL bi100.fleet.patches="{names}" bi100.fleet.generation="{generation or ""}" {PROGRAM_LABEL}="1"',
     ]
     objects = {f"{_OBJECTS}/{key}": blob for key, blob in blobs.items()}
-    return {"Dockerfile": "".join(f"{line}\n" for line in lines).encode(), _PROGRAM: program, **objects}
+    return {"Dockerfile": "".join(f"{line}\n" for line in lines).encode(), _PROGRAM: patcher, **objects}
 
 
 def write(folder: Path, wanted: Mapping[str, disk.Data], check_mode: bool) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Mapping
 from ..._base import disk
 from ..._base.disk import Data, File
 from ..._base.errors import Refusal
-from ..._base.names import RUNTIME, STATE, checked_name
+from ..._base.names import PROGRAM, PROGRAM_LABEL, RUNTIME, SHARED_FOLDERS, STATE, checked_name
 from ..._base.store import FORMAT, digest, fingerprint
 from ..._patching import manifest
 from ..._patching.patcher import Patcher, Plan, Selection
@@ -56,8 +56,13 @@ class BakeSettings:
     force: bool
 
 
+@dataclass(frozen=True)
+class Sent:
+    program: str  # in Base64
+
+
 def bake(
-    settings: BakeSettings, service: ServiceSettings, selection: Selection, check_mode: bool
+    settings: BakeSettings, service: ServiceSettings, selection: Selection, check_mode: bool, program: bytes
 ) -> tuple[Plan, dict[str, Any]]:
     engine, base = Engine(words(settings.container_engine, "container_engine")), settings.bake_base
     tag, found = checked_name("image", settings.bake_tag), engine.require("image", base)
@@ -70,11 +75,12 @@ def bake(
         folder = Path(name)
         store = DraftStore(folder / "state", draft)
         plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
-        layer, gone = _layer(draft, _state(store))
+        layer, gone = _layer(draft, {**_state(store), **_equipment(program, found["Config"])})
         marks = {
             "bi100.fleet.base": draft.id,
             "bi100.fleet.generation": plan.generation,
             "bi100.fleet.patches": ",".join(sorted(patch.name for patch in plan.active())),
+            PROGRAM_LABEL: "1",
         }
         marks[INPUT] = fingerprint([marks, list(map(digest, layer)), gone])
         changed = labels(engine.inspect("image", tag)).get(INPUT) != marks[INPUT]
@@ -103,13 +109,20 @@ def _state(store: DraftStore) -> dict[str, File | None]:
     return {f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in files.items()}
 
 
+def _equipment(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
+    """The image's program, and what the base runs: a platform that puts `bi100 serve` first no longer tells."""
+    base = {"format": FORMAT, "entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []}
+    return {PROGRAM: File(program, 0o755, 0, 0), f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, 0, 0)}
+
+
 def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[list[Data], list[str]]:
     """The archive, and the paths to remove."""
     changes = {**draft.changes, **state}
     sights = draft.sights(changes)
     files = [(sights[path], file) for path, file in changes.items() if file and file != sights[path].file]
     now = max(sight.mtime for sight in sights.values()) + 1
-    return archive(files, now), sorted(path for path, file in changes.items() if not file)
+    layer = archive(files, now, folders=dict.fromkeys(SHARED_FOLDERS, 0o1777))
+    return layer, sorted(path for path, file in changes.items() if not file)
 
 
 def _removal(python: str, paths: list[str], user: str) -> list[str]:

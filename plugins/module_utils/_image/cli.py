@@ -1,0 +1,72 @@
+"""The commands of `bi100`. Each imports only what it needs, since `ready` runs every few seconds."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import sys
+from typing import Sequence
+
+from .._base import redact
+from .._base.errors import Failure
+from . import configuration, instance, readiness
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("bi100", description="Prove the inference server of this container.")
+    add = parser.add_subparsers(dest="name", required=True, metavar="COMMAND").add_parser
+    serve = add("serve", help="check the cards, probe, and become the server", usage="bi100 serve [options] -- COMMAND")
+    serve.add_argument("--entrypoint", action="store_true", help="COMMAND is the arguments of the base's entrypoint")
+    add("ready", help="exit 0 once the server has passed the gate, and else say why not")
+    idle = add("idle", help="wait until no request is open", usage="bi100 idle [--settle SECONDS] [-- HOOK]")
+    idle.add_argument("--settle", type=_seconds, default=0, metavar="SECONDS", help="first let routing catch up")
+    add("status", help="print the generation, the patches, each rank's path and the checks, as JSON")
+    add("answers", help="print the server's answers to the gate's fixed prompts, as JSON")
+    add("expect", help="read another server's answers from standard input, and have the gate compare with them")
+    return parser
+
+
+def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
+    if options.name == "ready":
+        standing = readiness.ready(instance.store())
+        print(f"{standing.state}: {standing.reason}")
+        return 0 if standing.state == readiness.PASSED else 1
+    if options.name == "expect":
+        from . import expectation
+
+        expectation.hand_over(instance.store(), sys.stdin.buffer)
+        print(json.dumps(vars(readiness.ready(instance.store(), wait=False))))
+        return 0
+    if options.name == "serve":
+        from . import serve
+
+        serve.become(serve.through_entrypoint(command) if options.entrypoint else command)
+    from . import questions
+
+    if options.name == "idle":
+        return questions.idle(options.settle, command)
+    print(json.dumps(questions.status() if options.name == "status" else questions.answers(), indent=1))
+    return 0
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    parser, command = _parser(), words[split + 1 :]
+    options, unknown = parser.parse_known_args(words[:split])
+    takes_command = options.name in ("serve", "idle")
+    if unknown or (command and not takes_command):
+        advice = " Put -- before a command." if takes_command else ""
+        parser.error(f"`{options.name}` doesn't take {redact.text((unknown or command)[0])}.{advice}")
+    try:
+        sys.exit(_run(options, command))
+    except (Failure, OSError) as error:
+        sys.exit(f"bi100 {options.name}: {configuration.worded(error, command)}")

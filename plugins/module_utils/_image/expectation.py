@@ -1,0 +1,53 @@
+"""Other servers' answers, for this one's gate to compare with."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import IO, Any
+
+from .._base.errors import Refusal
+from .._base.store import Store
+from .._gate.records import Baseline
+
+VARIABLE = "BI100_ANSWERS"
+MAX_BYTES = 8 << 20
+_KINDS = ("peers", "canaries")
+
+
+def read(stream: IO[bytes], source: str) -> dict[str, Any]:
+    """Baselines by kind and name. What `bi100 answers` prints stands for one peer."""
+    data = stream.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise Refusal(f"{source} is over {MAX_BYTES >> 20} MiB, which is the most.")
+    try:
+        given = json.loads(data)
+        if given.keys() == {"reason"}:
+            raise Refusal(f"{source} holds no answers: {given['reason']}")
+        fleet = given if given.keys() <= set(_KINDS) else {"peers": {"given": given}}
+        for kind in fleet.values():
+            for name, baseline in kind.items():
+                Baseline.load(baseline, name)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise Refusal(f"{source} is not what `bi100 answers` prints ({type(error).__name__}: {error}).") from None
+    return {kind: fleet.get(kind, {}) for kind in _KINDS}
+
+
+def hand_over(store: Store, stream: IO[bytes]) -> None:
+    """Only the first counts, so that a caller may repeat it while it waits."""
+    fleet = read(stream, "Standard input")
+    with store.locked():
+        if any(fleet.values()) and not store.load("expected"):
+            store.save("expected", fleet)
+
+
+def otherwise() -> dict[str, Any]:
+    """Where nothing was handed over: the file that the environment names, if any."""
+    path = os.environ.get(VARIABLE)
+    if not path:
+        return {}
+    try:
+        with open(path, "rb") as stream:
+            return read(stream, f"{path}, which {VARIABLE} names,")
+    except OSError as error:
+        raise Refusal(f"{VARIABLE} names {path}, which can't be read: {error.strerror}.") from None

@@ -1,0 +1,76 @@
+"""The process that waits for the server to load, takes it through the gate, and records the result."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from dataclasses import replace
+from typing import Any, Mapping
+
+from .._base import redact
+from .._base.errors import Failure
+from .._base.procs import Process
+from .._base.store import Store
+from .._steps import smoke
+from . import configuration, expectation, instance
+from .place import node_of
+from .readiness import FAILED, JUDGING, LOADING, PASSED, GateRecord
+
+
+def hold(store: Store, server: Process) -> None:
+    """Answers that are handed over meanwhile take another round."""
+    record, command = GateRecord((server.pid, server.start)), server.command()
+    while not record.settled(store) and instance.server() == server:
+        try:
+            record = _judge(store, server)
+        except Exception as error:  # nobody sees this process, so every way in which it ends must be recorded
+            known = isinstance(error, (Failure, OSError))
+            reason = configuration.worded(error if known else f"The gate broke down: {error!r}", command)
+            record = replace(record, state=FAILED, reason=reason, result=getattr(error, "details", {}))
+        result = redact.result(dict(record.result), redact.secrets_in(server.environment(), command))
+        record = replace(record, reason=redact.text(record.reason, redact.secrets_in(server.environment())))
+        replace(record, result=result).write(store)
+        if record.state in (PASSED, FAILED):
+            _log(server, f"bi100: {record.state}: {record.reason}")
+
+
+def _judge(store: Store, server: Process) -> GateRecord:
+    record, node = GateRecord((server.pid, server.start), LOADING), node_of(server)
+    node.check_as_baked()
+    service = node.service
+    node.keep_answers()
+    while not (service.client.healthy() and service.listener()):
+        if GateRecord.read(store).state != LOADING:
+            record.write(store)
+        time.sleep(1)
+        if instance.server() != server:
+            return record
+    replace(record, state=JUDGING).write(store)
+    handed = store.load("expected")
+    fleet = handed or expectation.otherwise()
+    result = smoke.verify(node_of(server, is_canary=not fleet.get("canaries"), **fleet), drained=True)
+    client = {name: value for name, value in vars(service.client).items() if name != "key"}
+    return GateRecord(record.server, PASSED, passed(result), bool(handed), client, result)
+
+
+def passed(result: Mapping[str, Any]) -> str:
+    """In words. A gate that could ask nothing has failed no check, and has proved nothing either."""
+    checks = {each["name"]: each for each in result["gate"]}
+    if checks["completions"]["outcome"] != "passed":
+        raise Failure(f"The server can't be proved. {checks['completions']['reason']}", **result)
+    count, prefill = sum(each["outcome"] == "passed" for each in checks.values()), result["prefill"]
+    path = f"{prefill['path']} ({prefill['kernel'] or prefill['reason']})"
+    compared = any(checks[name]["outcome"] == "passed" for name in ("baseline", "canary"))
+    return (
+        f"Generation {result['generation']} passed {count} checks, on the path {path}. "
+        f"Its answers {'agree with' if compared else 'were not compared with'} another server's."
+    )
+
+
+def _log(server: Process, line: str) -> None:
+    """On many platforms, the container's log is all that its owner sees."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(f"/proc/{server.pid}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+        with open(descriptor, "ab") as log:
+            log.write(f"{line}\n".encode(errors="replace"))

@@ -1,0 +1,123 @@
+"""The container that we run in, as a place and as a node. Its platform starts and stops the server."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Mapping
+
+from .._base import disk, procs
+from .._base.errors import Refusal
+from .._base.names import RUNTIME, STATE
+from .._base.procs import Process
+from .._base.settings import Settings
+from .._base.store import Store
+from .._places.host import Host
+from .._places.place import Place
+from .._probing.verdicts import Runtime
+from .._serving import command
+from .._serving.launch import KEY, Launch
+from .._serving.managers.manager import Manager, as_started
+from .._serving.releases import Release, Releases
+from .._serving.service import Service
+from .._steps.node import UNSETTLED, Node
+from .._steps.smoke import Fleet
+from . import configuration, instance
+
+
+@dataclass(frozen=True)
+class Own:
+    """The server's launch, and its process once there is one."""
+
+    own_launch: Launch
+    own_process: Process | None
+
+
+class Platform(Manager):
+    def owns(self, server: Process) -> bool:
+        return True
+
+    def start(self) -> None:
+        raise Refusal("Only the container's platform starts its server.")
+
+
+class OwnService(Service):
+    """On the host's network, what holds the port may be another container's."""
+
+    process: Process | None = None
+
+    def holder(self, port: int) -> Process | None:
+        found = super().holder(port) if self.process else None
+        return found if self.process and found in procs.family([self.process]) else None
+
+    def loader(self) -> Process | None:
+        return self.process
+
+
+class Shared(Runtime):
+    """Other containers may mount it too, and their processes can't be seen from here."""
+
+    def prepare(self, user: str) -> None:
+        for folder in (self.folder / "marks", self.folder / "evidence"):
+            if not folder.is_dir():
+                disk.make_folder(folder)
+                folder.chmod(0o1777)  # an entrypoint may start the server as another user
+        instance.prune()
+
+
+class Within(Host):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, Path(STATE))
+        self.own, self.server_store = settings.read(Own), instance.store()
+
+    @property
+    def probe_store(self) -> Store:
+        return Store(Path(RUNTIME, "probing"))
+
+    def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
+        launch = self.own.own_launch
+        key = {KEY: self.settings.api_key} if self.settings.api_key and self.own.own_process else {}
+        port = binds or command.port(launch.command) or command.DEFAULT_PORT
+        return replace(launch, env={**launch.env, **key}, port=port)
+
+    def runtime(self) -> Runtime:
+        return Shared(Path(RUNTIME))
+
+    def service(self, launch: Launch) -> Service:
+        store, address = self.server_store, self.settings.service_address
+        service = OwnService(lambda each: Platform(self.machine, each, store.folder), store, launch, address)
+        service.process = self.own.own_process
+        return service
+
+
+class OwnNode(Node):
+    @cached_property
+    def _named_place(self) -> Place:
+        return Within(self.settings)
+
+    @property
+    def releases(self) -> Releases:
+        """The first peer is the old release, whose failed checks don't block. Its times are another machine's."""
+        for baseline in filter(None, self.settings.read(Fleet).peers.values()):
+            smoke = {"baseline": {**baseline, "first_token_s": {}, "token_s": {}}, "as_found": True}
+            return Releases(good=[Release("", None, smoke=smoke)])
+        return Releases()
+
+    def check_as_baked(self) -> None:
+        paths = self.plan.changed_paths()
+        if paths or self.on_disk == UNSETTLED:
+            raise Refusal(f"These files have changed since the image was baked: {', '.join(paths[:10])}. Bake again.")
+
+
+def node_for(launch: Launch, process: Process | None = None, **more: Any) -> OwnNode:
+    call = {"name": "container", "run": "", "locked": False, "own_launch": launch, "own_process": process}
+    return OwnNode(Settings({**configuration.values(), **call, **more}))
+
+
+def launch_of(process: Process) -> Launch:
+    return Launch(**as_started(process), dir=process.directory())
+
+
+def node_of(process: Process, **more: Any) -> OwnNode:
+    return node_for(launch_of(process), process, **more)

@@ -1,0 +1,91 @@
+"""What a platform asks of a container: its status, its answers, and when it may be stopped."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from typing import Any, Sequence
+
+from .._base import procs, redact
+from .._base.errors import Failure
+from .._base.procs import Process
+from .._gate import evidence
+from .._gate.evidence import Evidence
+from .._gate.weights import Weights
+from .._probing.records import ProbeRecord
+from .._serving.launch import Launch
+from .._steps import idle as draining
+from .._steps import old_release
+from . import configuration, instance, readiness
+from .place import node_for, node_of
+from .readiness import FAILED, PASSED, GateRecord
+
+
+def status() -> dict[str, Any]:
+    """A node of the report, with the `state` that `ready` would give."""
+    store, server = instance.store(), instance.server()
+    standing, record = readiness.standing(store), GateRecord.read(store)
+    shown: dict[str, Any] = {
+        "outcome": {PASSED: "unchanged", FAILED: "failed"}.get(standing.state, "not_reached"),
+        "message": standing.reason,
+        "state": standing.state,
+        "wave": None,
+        "generation": None,
+        "patches": {},
+        "prefill": evidence.Prefill(standing.reason).dump(),
+        "checks": ProbeRecord.read(store).checks,
+        "gate": [],
+    }
+    if record.process == server or standing.state == FAILED:
+        shown.update({key: value for key, value in record.result.items() if key not in ("baseline", "serving")})
+    try:
+        node = node_of(server) if server else node_for(Launch(command=["bi100"], env=os.environ, dir=os.getcwd()))
+        shown.update({key: node.plan.summary()[key] for key in ("patches", "installs", "drift", "lost")})
+        shown["generation"] = node.plan.current
+        if server and shown["prefill"]["path"] != "unknown":  # a kernel may have been given up since the gate
+            ranks = [*map(Evidence.load, node.runtime.evidence(procs.family([server])))]
+            if ranks:
+                shown.update(prefill=evidence.summary(ranks).dump(), decode=evidence.decode(ranks).dump())
+    except Failure as failure:
+        shown["notes"] = [configuration.worded(failure)]
+    return dict(redact.result(shown, redact.secrets_in(os.environ)))
+
+
+def answers() -> dict[str, Any]:
+    """A baseline, or the `reason` why there is none. Writes nothing, so it also works in an image that isn't baked."""
+    store, server = instance.store(), instance.server()
+    if not server:
+        return {"reason": readiness.standing(store).reason}
+    try:
+        record = GateRecord.read(store)
+        if record.state == PASSED and record.process == server:
+            return dict(record.result["baseline"])
+        return _ask(server)
+    except (Failure, OSError) as error:
+        return {"reason": configuration.worded(error, server.command())}
+
+
+def _ask(server: Process) -> dict[str, Any]:
+    node = node_of(server)
+    running = node.running()
+    if not (running.process and node.service.listener() and node.service.client.healthy()):
+        raise Failure("The server doesn't answer /health.")
+    return old_release.answers_of(node, node.service, running.process, Weights(), bool(running.generation)).dump()
+
+
+def idle(settle: float, hook: Sequence[str]) -> int:
+    """Returns the hook's exit status. One that fails doesn't cut the requests short."""
+    try:
+        status = subprocess.call(hook) if hook else 0
+    except OSError as error:
+        print(f"bi100 idle: Can't run {hook[0]}: {error.strerror}.", file=sys.stderr)
+        status = 127
+    time.sleep(settle)
+    server = instance.server()
+    if not server and instance.unseen():
+        raise Failure(readiness.standing(instance.store()).reason)
+    left = draining.wait(node_of(server), 0, by_connections=True) if server else 0
+    print(f"{left} requests are still open." if left else "No request is open.")
+    return status

@@ -1,0 +1,121 @@
+"""Check the cards, probe, and become the server."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from typing import Any, Mapping, NoReturn, Sequence
+
+from .._base import procs
+from .._base.errors import Failure, Refusal
+from .._base.machine import Machine
+from .._base.names import STATE
+from .._base.procs import Process
+from .._base.store import Store
+from .._serving.census import engine_of
+from .._serving.command import of_process
+from .._serving.launch import MARKER, Launch, without_key
+from .._steps import probe
+from . import configuration, instance
+from .place import launch_of, node_for
+
+CARDS = "cards.txt"  # the card check's source, beside this file in the program's zip
+
+
+def through_entrypoint(arguments: Sequence[str]) -> list[str]:
+    """What the base image would run with these arguments."""
+    base = Store(STATE).load("base")
+    if not base:
+        raise Refusal(
+            "This image doesn't know its base's entrypoint, since it was built from a build context. Leave out "
+            "--entrypoint, and give the server's whole command after --."
+        )
+    return [*base["entrypoint"], *(arguments or base["cmd"])]
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    if not command:
+        raise Refusal("Give the server's command after --.")
+    myself = procs.find(os.getpid()) or Process(0, 0)
+    env = myself.environment()  # as it was given: Python adds a locale to its own
+    if not instance.is_serve(command):
+        for number in (signal.SIGTERM, signal.SIGINT):  # which the first process of a container would ignore
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+        env = _prepare(command, env)
+        instance.store().save("serve", {"process": [myself.pid, myself.start]})
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), env)
+    except OSError as error:
+        raise Refusal(f"Can't run {command[0]}: {error.strerror}.") from None
+
+
+def _say(text: str) -> None:
+    print("bi100:", configuration.worded(text), file=sys.stderr, flush=True)
+
+
+def _prepare(command: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment to start with. The container's own variables come before the image's defaults."""
+    settings = configuration.values()
+    env = {**settings["env"], **given}
+    instance.store().save("serve", {})  # first, so that a folder which can't be written shows at once
+    if engine_of(command) or of_process(command):
+        launch = Launch(**without_key(command, env), dir=os.getcwd())
+    else:
+        launch = _peek(Launch(command=command, env=env, dir=os.getcwd()), settings["load_timeout"])
+    node = node_for(launch)
+    node.check_as_baked()
+    patch_env, script = node.patch_env(), (pkgutil.get_data(str(__package__), CARDS) or b"").decode()
+    node = node_for(replace(launch, env={**patch_env, **launch.env}), hung=(), card_script=script)
+    _say(f"Generation {node.plan.current}. Checking the cards, and probing the kernels that have no verdict.")
+    node.runtime.prepare("")
+    with node.place.probe_store.locked():  # containers that share the folder take turns
+        _tell(probe.probe(node).checks)
+    return {**patch_env, **env}
+
+
+def _tell(checks: Mapping[str, Any]) -> None:
+    for name, check in checks.items():
+        verdicts = ", ".join(f"{each['kernel']} {each['verdict']}" for each in check["kernels"])
+        _say(f"{name}: the path is {check['path']}: {check['reason']} ({verdicts}).")
+
+
+def _peek(wrapper: Launch, timeout: float) -> Launch:
+    """Run a wrapper only until its server shows, which is before that touches a card."""
+    _say(f"Running {wrapper.command[0]} until it starts the server, to see its command.")
+    marker, deadline = (MARKER, str(instance.store().folder)), time.monotonic() + timeout
+    child = Machine().spawn(wrapper.command, wrapper.context(**dict([marker])), stdin=subprocess.DEVNULL)
+    roots = [each for each in [procs.find(child.pid)] if each]
+    try:
+        while members := sorted(procs.family(roots, marker), key=lambda each: (each.start, each.pid)):
+            for process in members:
+                # A helper such as a download may have a --model too, but the wrapper doesn't become that.
+                if engine_of(process.command()) or (process in roots and of_process(process.command())):
+                    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                        return _as_seen(process)
+            if time.monotonic() > deadline:
+                raise Failure(f"{wrapper.command[0]} started no vLLM or SGLang in {timeout:g} s (bi100_load_timeout).")
+            time.sleep(0.05)
+        raise Failure(f"{wrapper.command[0]} ended with status {child.wait()} before it started vLLM or SGLang.")
+    finally:
+        procs.end(procs.family(roots, marker), 5)
+        with contextlib.suppress(ChildProcessError):  # orphans come to a container's first process
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _as_seen(server: Process) -> Launch:
+    try:
+        return launch_of(server)
+    except PermissionError:
+        raise Refusal(
+            "The command starts its server as another user, whose processes can't be examined. Run the container as "
+            "that user, or have the script run `bi100 serve` after it has changed the user."
+        ) from None

@@ -1,0 +1,73 @@
+"""The program `bi100` of a baked image: the node's own code and some settings, as a zip that Python runs."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._base.errors import Refusal
+from .._inputs.specs import DEFAULTS, OPTIONS, PREFIX, ROOT
+
+# The inventory's values of these go into the image. None is secret, or belongs to one host.
+BAKED = (
+    *("python", "model", "probe_risky_kernels", "probe_budget", "compile_timeout", "run_timeout", "card_timeout"),
+    *("expect_path", "request_timeout", "logprob_tolerance", "decode_limit", "gate_prompts"),
+    *("load_timeout", "drain_timeout", "drain_policy"),
+)
+# The container's environment may set those, and these, which are secret or meant for one start.
+VARIABLES = (*BAKED, "api_key", "probe_again", "accept_answers")
+
+# For `python -c`, with the program on standard input and its arguments after this. A read-only root has /dev/shm.
+PIPED = (
+    "import runpy, sys, tempfile\n"
+    "with tempfile.NamedTemporaryFile(dir='/dev/shm') as file:\n"
+    "    file.write(sys.stdin.buffer.read())\n"
+    "    file.flush()\n"
+    "    runpy.run_path(file.name, run_name='__main__')\n"
+)
+_MAIN = b"from bi100._image.cli import main\n\nmain()\n"
+
+
+def code(*packages: str) -> dict[str, bytes]:
+    """These packages of the node's code, as members of the package `bi100`."""
+    folder = ROOT / "plugins/module_utils"
+    paths = sorted(path for package in packages for path in (folder / package).rglob("*.py"))
+    return {"bi100/__init__.py": b"", **{f"bi100/{path.relative_to(folder)}": path.read_bytes() for path in paths}}
+
+
+def zipped(members: Mapping[str, bytes]) -> bytes:
+    """The same for the same input."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # with a fixed date
+    return stream.getvalue()
+
+
+def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting's value, and the specs of those that the environment may set."""
+    values = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
+    values.update({name: settings[PREFIX + name] for name in BAKED})
+    # Paths are the image's own business, and any other variable may be secret.
+    engine = (name for name in values["env"] if name.startswith("VLLM_"))
+    given = {name: settings["bi100_env"].get(name, values["env"][name]) for name in engine}
+    values["env"] = {name: str(value) for name, value in given.items() if value is not None}
+    specs = {name: {key: OPTIONS[PREFIX + name].get(key) for key in ("type", "choices")} for name in VARIABLES}
+    return {"values": values, "variables": specs}
+
+
+def build(settings: Mapping[str, Any]) -> bytes:
+    """`settings` are a host's `bi100_` variables."""
+    python = settings["bi100_python"]
+    if not re.fullmatch(r"[\w./+@-]{1,100}", python):
+        raise Refusal(f"bi100_python is {python!r}, which the first line of a program can't name.")
+    members = code("_base", "_patching", "_serving", "_probing", "_gate", "_balancers", "_places", "_steps", "_image")
+    del members["bi100/_steps/entry.py"]  # which is Ansible's
+    members["bi100/_image/settings.json"] = json.dumps(carried(settings), sort_keys=True).encode()
+    members["bi100/_image/cards.txt"] = (ROOT / "files/engine/cards.py").read_bytes()
+    interpreter = python if python.startswith("/") else f"/usr/bin/env -S {python}"
+    return f"#!{interpreter} -IS\n".encode() + zipped({**members, "__main__.py": _MAIN})
