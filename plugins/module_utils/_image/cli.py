@@ -11,6 +11,7 @@ from typing import Sequence
 from .._base import redact
 from .._base.errors import Failure
 from . import configuration, instance, readiness
+from .standing import PASSED
 
 
 def _seconds(text: str) -> float:
@@ -38,7 +39,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     if options.name == "ready":
         standing = readiness.ready(instance.store())
         print(f"{standing.state}: {standing.reason}")
-        return 0 if standing.state == readiness.PASSED else 1
+        return 0 if standing.state == PASSED else 1
     if options.name == "expect":
         from . import expectation
 

@@ -15,7 +15,7 @@ from .._base.store import Store
 from .._steps import smoke
 from . import configuration, expectation, instance
 from .place import node_of
-from .readiness import FAILED, JUDGING, LOADING, PASSED, GateRecord
+from .standing import FAILED, JUDGING, LOADING, PASSED, GateRecord
 
 
 def hold(store: Store, server: Process) -> None:

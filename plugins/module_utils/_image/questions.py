@@ -18,27 +18,27 @@ from .._probing.records import ProbeRecord
 from .._serving.launch import Launch
 from .._steps import idle as draining
 from .._steps import old_release
-from . import configuration, instance, readiness
+from . import configuration, instance
 from .place import node_for, node_of
-from .readiness import FAILED, PASSED, GateRecord
+from .standing import FAILED, PASSED, GateRecord, standing
 
 
 def status() -> dict[str, Any]:
     """A node of the report, with the `state` that `ready` would give."""
     store, server = instance.store(), instance.server()
-    standing, record = readiness.standing(store), GateRecord.read(store)
+    now, record = standing(store), GateRecord.read(store)
     shown: dict[str, Any] = {
-        "outcome": {PASSED: "unchanged", FAILED: "failed"}.get(standing.state, "not_reached"),
-        "message": standing.reason,
-        "state": standing.state,
+        "outcome": {PASSED: "unchanged", FAILED: "failed"}.get(now.state, "not_reached"),
+        "message": now.reason,
+        "state": now.state,
         "wave": None,
         "generation": None,
         "patches": {},
-        "prefill": evidence.Prefill(standing.reason).dump(),
+        "prefill": evidence.Prefill(now.reason).dump(),
         "checks": ProbeRecord.read(store).checks,
         "gate": [],
     }
-    if record.process == server or standing.state == FAILED:
+    if record.process == server or now.state == FAILED:
         shown.update({key: value for key, value in record.result.items() if key not in ("baseline", "serving")})
     try:
         node = node_of(server) if server else node_for(Launch(command=["bi100"], env=os.environ, dir=os.getcwd()))
@@ -57,7 +57,7 @@ def answers() -> dict[str, Any]:
     """A baseline, or the `reason` why there is none. Writes nothing, so it also works in an image that isn't baked."""
     store, server = instance.store(), instance.server()
     if not server:
-        return {"reason": readiness.standing(store).reason}
+        return {"reason": standing(store).reason}
     try:
         record = GateRecord.read(store)
         if record.state == PASSED and record.process == server:
@@ -85,7 +85,7 @@ def idle(settle: float, hook: Sequence[str]) -> int:
     time.sleep(settle)
     server = instance.server()
     if not server and instance.unseen():
-        raise Failure(readiness.standing(instance.store()).reason)
+        raise Failure(standing(instance.store()).reason)
     left = draining.wait(node_of(server), 0, by_connections=True) if server else 0
     print(f"{left} requests are still open." if left else "No request is open.")
     return status

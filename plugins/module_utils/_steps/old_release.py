@@ -11,7 +11,7 @@ from .._gate.judging import When
 from .._gate.records import Baseline, GateSettings, SmokeRecord
 from .._gate.requests import cycle_name
 from .._serving.command import option
-from .._serving.releases import Release, Releases
+from .._serving.releases import Release
 from .._serving.service import Service
 from . import baselines
 from .examination import Examination
@@ -52,7 +52,7 @@ def ask_its_server(node: Node) -> str:
         return f"The old server couldn't be asked: {failure}"
     asked = replace(good, smoke={**good.smoke, "baseline": baseline.dump(), "as_found": True})
     zero, undo = (asked if each == good else each for each in (releases.zero, releases.undo))
-    Releases(zero, [*releases.good[:-1], asked], undo).write(node.store)
+    replace(releases, zero=zero, good=[*releases.good[:-1], asked], undo=undo).write(node.store)
     return f"The old server gave {len(baseline.answers)} answers."
 
 
