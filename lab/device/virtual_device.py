@@ -62,6 +62,8 @@ def _after(name: str) -> Callable[[Adjustment], Importer]:
 @_after("socket")
 def _stay_on_loopback(socket: Any) -> None:
     """vLLM binds every interface, whatever --host says. This binds a loopback --host, or else 127.0.0.1."""
+    if os.environ.get("BI100_LAB_POD"):  # it has a network of its own, and is reached by its address
+        return
     bind = socket.socket.bind
 
     def bind_loopback(self: Any, address: Any) -> None:
