@@ -63,7 +63,7 @@ class ActionModule(Action):
     def _outside(self) -> Result:
         """Only a host without a balancer that we can read must be asked itself."""
         with contextlib.suppress(Refusal):  # `waves` says so
-            return {"hosts": [host.name for host in self._floors(self._hosts())[1] if not host.wishes.seat]}
+            return {"hosts": [host.name for host in self._floors(self._hosts())[1] if not host.wishes.seats]}
         return {"hosts": []}
 
     def _waves(self) -> Result:
@@ -75,7 +75,7 @@ class ActionModule(Action):
         schedule, halt = Schedule(tuple(host.name for host in hosts)), ""
         try:
             found, outside = self._floors(hosts)
-            seats = {host.name: host.wishes.seat for host in (*hosts, *outside) if host.wishes.seat}
+            seats = {host.name: host.wishes.seats for host in (*hosts, *outside) if host.wishes.seats}
             schedule = replace(policy.schedule(hosts, found, list(map(self._outsider, outside))), seats=seats)
             if schedule.waves:
                 policy.check_start(hosts, stale)
@@ -87,8 +87,8 @@ class ActionModule(Action):
         return {"go": go}
 
     def _outsider(self, host: HostRun) -> Member:
-        seat = host.wishes.seat
-        serving = seat.among(self.ledger.serving(seat)) if seat else host.serving
+        seats = host.wishes.seats
+        serving = all(seat.among(self.ledger.serving(seat)) for seat in seats) if seats else host.serving
         return Member(host.name, serving=serving, outside=True)
 
     def _wave(self) -> Result:

@@ -2,8 +2,10 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: balancer_host
-short_description: The host from which a node's balancer is driven
-description: Gives C(bi100_haproxy_host) for a node behind HAProxy, and nothing for a node without a known balancer.
+short_description: The hosts from which a node's balancers are driven
+description:
+  - Gives C(bi100_haproxy_host) for each of a node's HAProxy instances, and then C(bi100_nginx_host) for each nginx.
+  - It gives nothing for a node without a known balancer.
 author: The bi100.fleet maintainers
 """
 
@@ -15,7 +17,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 _list:
-  description: One host name, or none.
+  description: A host name for each instance.
   type: list
 """
 
@@ -23,13 +25,19 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils._balancers.kinds import KINDS
+from ..module_utils._balancers import instances
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._inputs.settings import plain
 from ..plugin_utils._inputs.specs import DEFAULTS, PREFIX
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[str]:
         def setting(name: str) -> Any:
-            return self._templar.template(variables.get(PREFIX + name, DEFAULTS[PREFIX + name]))
+            value = plain(self._templar.template(variables.get(PREFIX + name)))
+            return DEFAULTS[PREFIX + name] if value is None else value
 
-        return [setting(f"{kind.name}_host") for kind in KINDS if setting(kind.switch)][:1]
+        try:
+            return [each.host for each in instances.named(setting)]
+        except Refusal:  # the task's action names the mistake, and enters it in the report
+            return [variables["inventory_hostname"]]

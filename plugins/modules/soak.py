@@ -18,6 +18,11 @@ options:
     type: str
     choices: [lowered, watched, restored]
     required: true
+  instance:
+    description:
+      - Which of the node's balancers, as for M(bi100.fleet.balancer).
+      - Each HAProxy has its weights set, and the one that has had most requests during the run watches.
+    type: int
 """
 
 EXAMPLES = r"""
@@ -62,4 +67,5 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(Node, step, state={"type": "str", "choices": ["lowered", "watched", "restored"], "required": True})
+    states = ["lowered", "watched", "restored"]
+    run(Node, step, state={"type": "str", "choices": states, "required": True}, instance={"type": "int"})

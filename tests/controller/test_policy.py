@@ -46,7 +46,9 @@ def through(host, steps, target="inventory", **last):
 def read_balancer(host, schedule, serving):
     """The action, with a stand-in for its module."""
     given, action = {"bi100_haproxy_socket": "socket"}, object.__new__(balancer.ActionModule)
-    ledger = SimpleNamespace(schedule=lambda: schedule, save_serving=lambda *_: None)
+    ledger = SimpleNamespace(
+        schedule=lambda: schedule, save_serving=lambda *_: None, kept=lambda *_: {}, keep=lambda *_: None
+    )
     vars(action).update(host=host.name, record=host, ledger=ledger, args={}, step="balancer")
     action.settings = Settings(given.get, given, {})
     action.call = lambda **_: {"balancer": vars(host.standing), "serving_servers": serving}
@@ -172,7 +174,7 @@ def test_a_node_falls_with_one_that_shares_its_install(install, falls):
     ],
 )
 def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
-    seats = {name: Seat("haproxy", ("lb", "socket"), "pool", name) for name in "abcd"}
+    seats = {name: [Seat("haproxy", ("localhost", "socket"), "pool", name)] for name in "abcd"}
     floors = (Floor(2, frozenset("abcd")), Floor(5, frozenset("xyz")))
     schedule = Schedule(waves=(("a", "b"),), floors=floors, seats=seats, serving=frozenset("abcd"))
     host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase)

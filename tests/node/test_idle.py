@@ -14,6 +14,7 @@ import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import idle
 
 SERVER = Path(__file__).parents[1] / "support/toy_server.py"
@@ -34,7 +35,9 @@ def port(tmp_path):
 def wait(port, timeout, policy="halt"):
     launch, address = SimpleNamespace(port=port), "127.0.0.1"
     service = SimpleNamespace(
-        address=address, listener=lambda: ports.listener(address, port), last_launch=lambda: launch
+        last_client=lambda: Client(address, port),
+        listener=lambda: ports.listener(address, port),
+        last_launch=lambda: launch,
     )
     settings = Settings({"drain_timeout": timeout, "drain_policy": policy})
     return idle.wait(SimpleNamespace(present=service, settings=settings), 0, True)

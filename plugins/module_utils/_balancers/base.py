@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Mapping, Sequence
 
+from .._base import waiting
 from .._base.settings import Settings
 
-States = Mapping[str, str]  # by pool, in the balancer's own words, which only it reads
+READY, DRAIN, MAINT = "ready", "drain", "maint"
+States = Mapping[str, str]  # one of those, by pool
 Serving = Mapping[str, Sequence[str]]  # the servers that get traffic, by pool
 
 
@@ -33,9 +35,11 @@ class Balancer(ABC):
 
     name: ClassVar[str]
     switch: ClassVar[str]  # the setting that turns it on
+    title: ClassVar[str]
     address: str
     pool: str  # empty for each one that has the server
     server: str
+    slipped = False  # it took the server back during the drain
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None: ...
@@ -58,8 +62,20 @@ class Balancer(ABC):
     def restore(self, states: States, should_be_up: bool) -> None:
         """With `should_be_up`, the balancer's own check must pass it before it gets traffic."""
 
+    @abstractmethod
+    def sees_all(self) -> bool:
+        """Whether the end of a drain proves that none of its requests is open."""
+
+    def requests(self) -> int:
+        """How many the server's pools have had, if it counts them."""
+        return 0
+
     def notes(self) -> list[str]:
         return []
+
+
+def say_open(count: int) -> None:
+    waiting.say(f"open requests: {count}")
 
 
 def still_open(count: int, timeout: float) -> str:

@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Dict
 
+from .._base import waiting
 from .._base.errors import Failure, Refusal
 from .._base.settings import Call, Settings
-from .base import Balancer, Serving, Standing, States, still_open
+from .base import Balancer, Serving, Standing, States, say_open, still_open
 
 Row = Dict[str, str]
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
+_RELOADING = 2  # seconds for which a reload may leave the socket without an answer
+_OLD_WORKERS = 3600  # and for which we expect the process before it to have requests open
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class HAProxySettings:
 
 
 class HAProxy(Balancer):
-    name, switch = "haproxy", "haproxy_socket"
+    name, switch, title = "haproxy", "haproxy_socket", "HAProxy"
 
     def __init__(self, settings: Settings) -> None:
         given = self.given = settings.read(HAProxySettings)
@@ -37,19 +40,33 @@ class HAProxy(Balancer):
         self.server = given.haproxy_server or settings.read(Call).name
 
     def _ask(self, command: str) -> str:
+        deadline = time.monotonic() + _RELOADING
+        while True:
+            try:
+                answer = self._exchange(command)
+                if answer or not command.startswith(("show stat", "show servers", "show cli")):
+                    return answer
+                raise ConnectionError("it gave no answer")
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise Refusal(
+                        f"HAProxy's socket {self.address}: {error}. Check bi100_haproxy_socket and _host."
+                    ) from None
+            time.sleep(0.1)
+
+    def _exchange(self, command: str) -> str:
         host, _, port = self.address.rpartition(":")
-        try:
-            if port.isdigit() and "/" not in host:
-                connection = socket.create_connection((host.strip("[]"), int(port)), 10)
-            else:
-                connection = socket.socket(socket.AF_UNIX)
-                connection.settimeout(10)
+        over_tcp = port.isdigit() and "/" not in host
+        connection = (
+            socket.create_connection((host.strip("[]"), int(port)), 10) if over_tcp else socket.socket(socket.AF_UNIX)
+        )
+        with connection:
+            connection.settimeout(10)
+            if not over_tcp:
                 connection.connect(self.address)
-            with connection, connection.makefile(errors="replace") as answer:
-                connection.sendall(command.encode() + b"\n")
+            connection.sendall(command.encode() + b"\n")
+            with connection.makefile(errors="replace") as answer:
                 return answer.read().strip()
-        except OSError as error:
-            raise Refusal(f"HAProxy's socket {self.address}: {error}. Check bi100_haproxy_socket and _host.") from None
 
     def stats(self) -> list[Row]:
         return [row for row in self._all_stats() if self.pool in ("", row.get("pxname"))]
@@ -94,6 +111,16 @@ class HAProxy(Balancer):
             found.setdefault(row["pxname"], []).append(row["svname"])
         return found
 
+    def sees_all(self) -> bool:
+        """After a reload, the old process finishes its sessions, and the socket leads to the new one."""
+        uptime = re.search(r"(?m)^Uptime_sec: (\d+)", self._ask("show info"))
+        return bool(uptime and int(uptime[1]) > _OLD_WORKERS)
+
+    def requests(self) -> int:
+        rows = self.stats()
+        backends = {row["pxname"] for row in rows if row["svname"] == self.server}
+        return sum(int(row["stot"]) for row in rows if row["pxname"] in backends)
+
     def _count(self, *fields: str) -> int:
         return sum(int(row[field]) for row in self._own() for field in fields)
 
@@ -117,23 +144,34 @@ class HAProxy(Balancer):
         sticky clients, so once one comes, only `maint` lets the sessions run out.
         """
         states, deadline = self.admin_states(), time.monotonic() + timeout
-        self.set({backend: "drain" for backend, state in states.items() if state == "ready"})
+        self._stop_admitting()
         admitted, may_move = self._count("stot"), self.given.haproxy_sticky == "move" and not self._maint_cuts()
         while count := self._count("scur", "qcur"):
             if time.monotonic() >= deadline:
                 if not cut:
                     raise Failure(still_open(count, timeout))
                 break
+            say_open(count)
+            if self._stop_admitting():
+                self.slipped, admitted = True, self._count("stot")
             if may_move and self._count("stot") > admitted:
                 self.set(self.wanted(drained=True))
             time.sleep(0.1)
         self.set(self.wanted(drained=True))
         while (count := self._count("scur", "qcur")) and time.monotonic() < deadline:  # one may just have slipped in
+            say_open(count)
             time.sleep(0.1)
         if count and not cut:
             raise Failure(still_open(count, timeout))
         for backend in states if count else ():
             self._ask(f"shutdown sessions server {backend}/{self.server}")
+
+    def _stop_admitting(self) -> bool:
+        """Returns whether it still did."""
+        ready = [backend for backend, state in self.admin_states().items() if state == "ready"]
+        if ready:
+            self.set(dict.fromkeys(ready, "drain"))
+        return bool(ready)
 
     def _maint_cuts(self) -> bool:
         """Only the configuration tells, and from a container or over TCP its files may be out of reach."""
@@ -165,6 +203,7 @@ class HAProxy(Balancer):
                     f"HAProxy's own check hasn't passed {row['pxname']}/{self.server} at {row['addr']} within "
                     f"{timeout:g} s: {row['check_desc'] or row['status']}. Does the server listen on that address?"
                 )
+            waiting.say(f"HAProxy's check: {failing[0]['check_desc'] or failing[0]['status']}")
             time.sleep(0.1)
 
 

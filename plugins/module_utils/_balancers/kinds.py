@@ -4,5 +4,6 @@ from __future__ import annotations
 
 from .base import Balancer
 from .haproxy import HAProxy
+from .nginx import Nginx
 
-KINDS: tuple[type[Balancer], ...] = (HAProxy,)
+KINDS: tuple[type[Balancer], ...] = (HAProxy, Nginx)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Mapping
 
 from .._base.machine import Machine
+from .._base.settings import Settings
 from .._patching.patcher import Patcher, Plan
 from .._serving.launch import Launch, declared
+from .._serving.settings import Trust
 from .place import Place
 
 if TYPE_CHECKING:
@@ -16,6 +19,10 @@ if TYPE_CHECKING:
 
 class Host(Place):
     machine = Machine()
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        super().__init__(settings, folder)
+        self.trust = settings.read(Trust)
 
     def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
         return declared(self.settings, patch_env, binds)
@@ -40,7 +47,11 @@ class Host(Place):
 
         store, address = self.server_store, self.settings.service_address
         return Service(
-            lambda each: named(each.manager, ON_A_HOST)(self.machine, each, store.folder), store, launch, address
+            lambda each: named(each.manager, ON_A_HOST)(self.machine, each, store.folder),
+            store,
+            launch,
+            address,
+            self.trust,
         )
 
     def install_ids(self, plan: Plan) -> list[str]:

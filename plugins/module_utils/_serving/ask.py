@@ -101,6 +101,7 @@ def main() -> None:
     try:
         args = parse(entry, arguments, said)
         said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
+        said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
         configure(args, said)
     except (Exception, SystemExit) as error:
         said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"

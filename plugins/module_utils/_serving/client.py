@@ -7,22 +7,35 @@ import http.client
 import json
 import re
 import socket
-import struct
 import threading
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._base.errors import Failure, SettingsError
+from .._base import tcp
+from .._base.errors import Failure, Refusal, SettingsError
+from . import tls
+from .settings import Trust
 
 MAX_BYTES = 16 << 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Client:
+    """The server itself shows whether it speaks TLS: an old release may differ from the new, and a wrapper hides it."""
+
     address: str
     port: int
     key: str = field(default="", repr=False)
+    trust: Trust = field(default_factory=Trust, repr=False)
+    _plain: bool = field(default=False, init=False, repr=False)  # which spares its log a line for each handshake
+
+    def _connect(self, timeout: float) -> socket.socket:
+        if self.trust.tls_pem and not self._plain:
+            if secured := tls.connect(self.address, self.port, self.trust, timeout):
+                return secured
+            self._plain = True
+        return tcp.connect(self.address, self.port, timeout)
 
     def request(self, path: str, body: object = None, timeout: float = 10) -> tuple[int, bytes]:
         status, lines = self.lines(path, body, timeout)
@@ -36,9 +49,7 @@ class Client:
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(connection.close)
-                connection.connect()
-                # Closing with a reset leaves no TIME_WAIT, over which vLLM 0.6.3 can't bind.
-                connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                connection.sock = self._connect(timeout)
                 timer = threading.Timer(timeout, _hang_up, [connection.sock])  # for an answer that trickles
                 timer.start()
                 stack.callback(timer.cancel)
@@ -51,6 +62,10 @@ class Client:
         except ValueError:
             raise SettingsError("bi100_api_key holds characters that an HTTP header can't carry.") from None
         except (OSError, http.client.HTTPException) as error:
+            self._plain = False
+            hung_up = isinstance(error, (ConnectionResetError, http.client.BadStatusLine))
+            if hung_up and not self.trust.tls_pem and tls.spoken(self.address, self.port):
+                raise Refusal(f"The server on port {self.port} speaks TLS. {tls.NEEDS_CA}") from None
             if time.monotonic() < deadline:
                 raise Failure(f"{path} on port {self.port} failed: {error!r}.") from None
         if time.monotonic() >= deadline:
@@ -67,6 +82,8 @@ class Client:
     def healthy(self) -> bool:
         try:
             return self.request("/health")[0] == 200
+        except Refusal:  # it may well be healthy, and waiting won't make us trust it
+            raise
         except Failure:
             return False
 

@@ -91,6 +91,7 @@ class Answer:
     port: int | None = None
     host: str | None = None
     tls: bool = False
+    client_certs: bool = False  # it requires them
     facts: Facts | None = None
     stage: str = ""
     error: str = ""

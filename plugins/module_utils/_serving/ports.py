@@ -4,42 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import ipaddress
 import os
 import socket
-import struct
 import time
-from pathlib import Path
-from typing import Iterator, NamedTuple
 
+from .._base import tcp
 from .._base.errors import Failure, Refusal
 from .._base.procs import Process, everyone
+from .._base.tcp import Socket, sockets
 
 TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
 _TIME_WAIT, _LISTEN = "06", "0A"
 _TCP_REPAIR = 19
-
-
-class Socket(NamedTuple):
-    local: tuple[str, int]
-    peer: tuple[str, int]
-    state: str
-    uid: str
-    inode: str
-
-
-def _endpoint(text: str) -> tuple[str, int]:
-    host, _, port = text.partition(":")
-    words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
-    return str(ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))), int(port, 16)
-
-
-def sockets(port: int, net: str = "/proc/net") -> Iterator[Socket]:
-    """The TCP sockets on a port, in the network namespace that `net` shows."""
-    for table in Path(net).glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            if row[1].endswith(f":{port:04X}"):
-                yield Socket(_endpoint(row[1]), _endpoint(row[2]), row[3], row[7], row[9])
 
 
 def _listening(address: str, port: int, net: str) -> list[Socket]:
@@ -50,13 +26,11 @@ def _listening(address: str, port: int, net: str) -> list[Socket]:
 def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
     """The oldest process that listens there."""
     found = _listening(address, port, net)
-    links = {f"socket:[{each.inode}]" for each in found}
+    inodes = {each.inode for each in found}
     for process in sorted(everyone(), key=lambda each: (each.start, each.pid)) if found else ():
         with contextlib.suppress(OSError):
-            for descriptor in os.scandir(f"/proc/{process.pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(descriptor) in links:
-                        return process
+            if inodes & tcp.held_by(process.pid):
+                return process
     if found and _listening(address, port, net):
         remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
         raise Refusal(f"Port {port} is held by a process of user {found[0].uid} that we can't see. {remedy}")

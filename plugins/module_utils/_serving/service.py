@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Callable, Collection, Iterator
 
-from .._base import procs, redact
+from .._base import procs, redact, waiting
 from .._base.errors import Failure, Refusal
 from .._base.machine import Machine
 from .._base.procs import Process
@@ -19,6 +19,7 @@ from . import command, ports
 from .client import Client
 from .launch import MARKER, Launch
 from .managers.manager import Manager, is_engine
+from .settings import Trust
 
 _WHICH = "import shutil, sys; sys.exit(not shutil.which(sys.argv[1]))"
 _CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
@@ -71,10 +72,21 @@ class RunningRecord:
 class Service:
     """`launch` is the wanted one, and `manager_of` gives any launch's manager."""
 
-    def __init__(self, manager_of: Callable[[Launch], Manager], store: Store, launch: Launch, address: str) -> None:
+    def __init__(
+        self,
+        manager_of: Callable[[Launch], Manager],
+        store: Store,
+        launch: Launch,
+        address: str,
+        trust: Trust | None = None,
+    ) -> None:
         self._manager, self.store, self.launch, self.address = manager_of, store, launch, launch.address or address
         self.manager = manager_of(launch)
-        self.client = Client(self.address, launch.port, launch.key())
+        self.client = Client(self.address, launch.port, launch.key(), trust or Trust())
+
+    def last_client(self) -> Client:
+        """For the server that runs, whose port may not be the wanted one. It has no key."""
+        return replace(self.client, port=self.last_launch().port, key="")
 
     def _record(self) -> RunningRecord:
         return RunningRecord.read(self.store)
@@ -97,7 +109,7 @@ class Service:
         return min(filter(self._near, found), key=lambda each: (each.start, each.pid), default=None)
 
     def _near(self, process: Process) -> bool:
-        return process.network() == os.readlink("/proc/self/ns/net")
+        return process.network() == own_network()
 
     def _neighbour(self, server: Process) -> str:
         """The state folder of another inventory host, if we started this server for that one."""
@@ -106,7 +118,7 @@ class Service:
 
     def endpoint(self) -> str:
         """Equal for two hosts whose servers can't both listen."""
-        return f"{procs.boot_id()}/{os.readlink('/proc/self/ns/net')}/{self.launch.port}"
+        return f"{procs.boot_id()}/{own_network()}/{self.launch.port}"
 
     def processes(self, server: Process | None) -> set[Process]:
         recorded = self._record().processes
@@ -211,6 +223,7 @@ class Service:
                 waited = time.monotonic() - started
                 if waited > timeout:
                     raise Failure(f"The server didn't answer /health within {timeout:g} s (bi100_load_timeout).")
+                waiting.say(lambda: "".join(self._log()[-1:]))
                 time.sleep(min(2, 0.2 + waited / 100))
         except Failure as failure:
             raise self.with_log(failure) from None
@@ -220,9 +233,12 @@ class Service:
         replace(self._record(), server=server, processes=self.processes(server), loading=False).write(self.store)
         return server
 
-    def with_log(self, failure: Failure) -> Failure:
+    def _log(self) -> list[str]:
         log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env, self.launch.server_command))
-        tail = "\n".join(line[:400] for line in log.splitlines()[-25:])
+        return [line[:400] for line in log.rstrip().splitlines()[-25:]]
+
+    def with_log(self, failure: Failure) -> Failure:
+        tail = "\n".join(self._log())
         return Failure(f"{failure} The end of its log:\n{tail}" if tail else str(failure), **failure.details)
 
     def _wait_for_port(self) -> None:
@@ -230,6 +246,10 @@ class Service:
         if holder:
             raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
         ports.free(self.address, self.launch.port)
+
+
+def own_network() -> str:
+    return Process(os.getpid(), 0).network()
 
 
 def describe(process: Process) -> str:

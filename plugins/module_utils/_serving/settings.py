@@ -30,6 +30,14 @@ class ServiceSettings:
     stop_timeout: float
 
 
+@dataclass(frozen=True)
+class Trust:
+    """What a server with TLS is verified against. The controller reads `tls_pem` from `bi100_tls_ca`."""
+
+    tls_pem: str = ""
+    tls_name: str | None = None
+
+
 def words(value: Any, name: str) -> list[str]:
     """The setting of that name, which is a list or a command line."""
     try:

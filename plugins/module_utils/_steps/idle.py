@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 
-from .._balancers.base import DrainSettings, still_open
+from .._balancers.base import DrainSettings, say_open, still_open
 from .._base.errors import Failure
-from .._serving import connections
-from .._serving.client import Client
-from .._serving.command import option
+from .._serving import command, connections
+from .._serving.service import own_network
 from .node import Node
 
 _LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is an idle one
@@ -21,11 +19,12 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
     server, port, started = service.listener(), service.last_launch().port, time.monotonic()
     if not server:
         return None
-    client, inner = Client(service.address, port), option(server.command(), "--port") or "8000"
+    client, own = service.last_client(), {port}
+    if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
+        own.add(command.port(server.command()) or command.DEFAULT_PORT)
 
     def exchanges() -> set[connections.Exchange]:
-        net = f"/proc/{server.pid}/net"  # in a container, the server's port may be published as another
-        own = {port, int(inner)} if inner.isdigit() and _contained(server.pid) else {port}
+        net = f"/proc/{server.pid}/net"
         return {each for port in own for each in connections.exchanges(port, net)} if by_connections else set()
 
     # Twice, for a request that was still arriving at the first look.
@@ -41,10 +40,6 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
                 if settings.drain_policy == "halt":
                     raise Failure(still_open(count, settings.drain_timeout))
                 return count
+            say_open(count)
             time.sleep(0.25)
     return gauged
-
-
-def _contained(pid: int) -> bool:
-    """Unlike readlink, realpath doesn't fail for a process that has just ended."""
-    return os.path.realpath(f"/proc/{pid}/ns/net").rpartition("/")[2] != os.readlink("/proc/self/ns/net")

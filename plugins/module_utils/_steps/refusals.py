@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Iterator
 
 from .._serving.facts import Answer, Facts
+from .._serving.tls import NEEDS_CA
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,20 @@ class Wanted:
     final: bool = True  # the engine was asked on the files that it will run, or on ones that read flags alike
     dispatches: bool = True
     port: int | None = None  # at which we look for it, where that must be the one that it binds
+    trusted: bool = False  # the site has named an authority
+
+
+def unreachable(answer: Answer, trusted: bool) -> Iterator[str]:
+    """Why we couldn't talk to such a server. This holds for a release to return to as well."""
+    if answer.tls and not trusted:
+        yield f"The server's command turns on TLS (--ssl-certfile). {NEEDS_CA}"
+    if answer.tls and answer.client_certs:
+        yield "The server's command requires client certificates (--ssl-cert-reqs 2), and we have none to show."
 
 
 def objections(wanted: Wanted) -> Iterator[str]:
     answer = wanted.answer
-    if answer.tls:
-        yield "The server's command turns on TLS (--ssl-certfile), and servers are reached over plain HTTP only."
+    yield from unreachable(answer, wanted.trusted)
     if wanted.port and answer.port and wanted.port != answer.port:
         yield f"bi100_service_port is {wanted.port}, but the server's command makes it listen on {answer.port}."
     if wanted.final and answer.stage == "flags":

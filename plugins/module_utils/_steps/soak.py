@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Dict, Mapping, Sequence
 
 from .._balancers.haproxy import HAProxy
+from .._base import waiting
 from .._base.errors import Failure
 from .._gate import soak
 from .._gate.judging import Finding
 from .._gate.soak import SoakSettings, Traffic
 from .._serving.client import Client, total
+from .._serving.settings import Trust
 
 Weights = Dict[str, Dict[str, int]]  # by backend and server
 _SCRAPED = 8  # servers of the old release whose /metrics are read
@@ -33,6 +35,7 @@ class Soak:
     usual_weights: Weights = field(default_factory=dict)
     percents: Sequence[int] = ()
     seconds: float = 0
+    tls_pem: str = ""
 
 
 def weights(proxy: HAProxy) -> Weights:
@@ -65,6 +68,8 @@ def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> list[Finding]:
             time.sleep(max(min(max(asked.seconds / _LOOKS, 0.5), end - time.monotonic()), 0))
             step_ended = time.monotonic() >= end
             meter.look()
+            left = max(started + asked.seconds - time.monotonic(), 0)
+            waiting.say(f"{meter.canaries[proxy.server].requests} requests so far, {left:.0f} s left")
             found = soak.judge(meter.canaries, meter.old, settings, ended=step_ended and number == len(steps))
             if any(finding.blocks for findings in found.values() for finding in findings):
                 return found[proxy.server]
@@ -81,6 +86,8 @@ class _Meter:
         self.proxy, self.upgraded = proxy, set(asked.upgraded)
         self.canaries, self.old = dict.fromkeys(asked.canaries, Traffic()), Traffic()
         self._last: dict[tuple[str, str], Sequence[float]] = {}
+        self._trust = Trust(asked.tls_pem)  # each node has checked its own name, and we don't know the others'
+        self._clients: dict[str, Client] = {}
         self.look()
 
     def look(self) -> None:
@@ -116,7 +123,8 @@ class _Meter:
     def _timed(self, server: str, address: str) -> Traffic:
         """One sample for each look at which a request has ended, so that one long request is one sample."""
         host, _, port = address.rpartition(":")
-        metrics = Client(host.strip("[]"), int(port)).request("/metrics", timeout=2)[1].decode(errors="replace")
+        client = self._clients.setdefault(address, Client(host.strip("[]"), int(port), trust=self._trust))
+        metrics = client.request("/metrics", timeout=2)[1].decode(errors="replace")
         names = [_ENDED, *(f"{name}_{part}" for name in _HISTOGRAMS for part in ("sum", "count"))]
         now = [total(metrics, name) or 0 for name in names]
         if self._last.get(("", server), [None])[0] == now[0]:

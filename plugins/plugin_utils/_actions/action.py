@@ -14,11 +14,12 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ...module_utils._balancers.kinds import KINDS
+from ...module_utils._balancers import instances
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.settings import Settings as NodeSettings
 from ...module_utils._base.settings import fill
+from .._inputs import authority
 from .._inputs.settings import Settings, plain
 from .._inputs.specs import PREFIX, ROLES
 from .._reporting import report
@@ -28,12 +29,16 @@ from .._rollout.state import Phase, Seat, Wishes
 Result = dict[str, Any]
 
 
-def seat_of(settings: Settings, host: str) -> Seat | None:
-    for kind in KINDS:
-        if settings[PREFIX + kind.switch]:
-            found = kind(NodeSettings({**settings.for_node(), "name": host, "run": "", "locked": False}))
-            return Seat(kind.name, (settings[f"{PREFIX}{kind.name}_host"], found.address), found.pool, found.server)
-    return None
+def instances_of(settings: Settings) -> list[instances.Instance]:
+    return instances.named(lambda name: settings[PREFIX + name])
+
+
+def seats_of(settings: Settings, host: str) -> tuple[Seat, ...]:
+    given, seats = {**settings.for_node(), "name": host, "run": "", "locked": False}, []
+    for each in instances_of(settings):
+        found = each.kind(NodeSettings({**given, each.kind.switch: each.address}))
+        seats.append(Seat(each.kind.name, (each.host, each.address), found.pool, found.server))
+    return tuple(seats)
 
 
 class Action(ActionBase):
@@ -65,7 +70,7 @@ class Action(ActionBase):
         for only in ([*names, *ROLES["balancer"]["options"]], ["bi100_skip_refused"]):
             with contextlib.suppress(Refusal):
                 settings = self.read_settings(*only, host=host)
-                return fill(Wishes, {**settings.for_node(), "seat": seat_of(settings, host or self.host)})
+                return fill(Wishes, {**settings.for_node(), "seats": seats_of(settings, host or self.host)})
         return Wishes()
 
     def masked(self, result: Result) -> Result:
@@ -133,6 +138,7 @@ class NodeAction(Action):
     def call(self, **more: object) -> Result:
         """`more` joins the settings."""
         run = {"name": self.host, "run": self.ledger.run, "locked": self.record.phase >= Phase.LOCKED}
+        run["tls_pem"] = authority.certificates(self.settings["bi100_tls_ca"])
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         arguments = {**self.args, "settings": settings}

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from ...module_utils._balancers.base import Serving
+from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import held_message
 from . import undo, waves
 from .floors import Floor
-from .state import Error, HostRun, Phase, Remedy, Schedule, some
+from .state import Error, HostRun, Phase, Remedy, Schedule, Seat, some
 
 
 def with_clashes(hosts: Sequence[HostRun]) -> list[HostRun]:
@@ -64,23 +65,29 @@ def check_start(hosts: Sequence[HostRun], stale: Collection[str]) -> None:
             raise Refusal(held_message(vars(host.survey.lock)))
 
 
-def check_floor(host: HostRun, schedule: Schedule, now: Serving) -> None:
-    """Just before a drain, since nodes may have gone down after the plan. `now` is what the host's balancer shows."""
+def check_floor(host: HostRun, schedule: Schedule, own: Seat, now: Serving) -> None:
+    """Just before a drain, since nodes may have gone down after the plan. `now` is what that seat's balancer shows."""
     if not (schedule.floors and host.phase is Phase.LOCKED and host.standing and host.standing.up):
         return
     upgraded = {name for wave in schedule.waves[: schedule.number(host.name)] for name in wave} - schedule.parked
-    shown = {name: seat for name, seat in schedule.seats.items() if seat.balancer == schedule.seats[host.name].balancer}
+    shown = {name: seat for name, seats in schedule.seats.items() for seat in seats if seat.balancer == own.balancer}
     serving = {name for name, seat in shown.items() if seat.among(now)} | ((schedule.serving | upgraded) - shown.keys())
     for floor in schedule.floors:
         left = len(floor.hosts & serving.difference(schedule.wave(host.name)))
         if host.name in floor.hosts and left < floor.least:
-            raise Failure(f"This wave would leave {left} nodes serving, under {floor}.")
+            where = f" in {' at '.join(own.balancer)}" if schedule.seats[host.name][1:] else ""
+            raise Failure(f"This wave would leave {left} nodes serving{where}, under {floor}.")
+
+
+def was_kept_out(host: HostRun) -> bool:
+    """Whether a balancer that has the host in service at its return must have taken it back by itself."""
+    return host.phase is Phase.CHANGING
 
 
 def check_returned(host: HostRun) -> None:
     """At the end of the run, the balancer must show the host as it stood before."""
     if host.arrived and (standing := host.standing):
-        if host.stood and standing.states != host.stood:
+        if host.stood and not as_stored(host.stood, standing.states):
             raise Failure(f"At the end of the run the balancer has it as {standing.states}, and not as {host.stood}.")
         if host.should_be_up and not (standing.up or standing.parked):
             raise Failure("At the end of the run the balancer takes it for down.")

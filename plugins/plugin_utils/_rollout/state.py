@@ -128,7 +128,7 @@ class Wishes:
     skip_refused: bool = False
     unlock: bool = False
     rollback_to: str = "previous"
-    seat: Seat | None = None
+    seats: tuple[Seat, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -242,7 +242,7 @@ class Schedule:
     go: bool = False
     rollout: str = ""  # the id of an earlier one whose work this run finishes
     floors: tuple[Floor, ...] = ()
-    seats: Mapping[str, Seat] = field(default_factory=dict)
+    seats: Mapping[str, Sequence[Seat]] = field(default_factory=dict)
     serving: frozenset[str] = frozenset()  # at the plan
     parked: frozenset[str] = frozenset()
     canary: int = 0  # the number of the first wave that gets traffic

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Refusal
 from .floors import Floor, amount
 from .state import HostRun
@@ -80,7 +81,7 @@ def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Flo
 
 def member(host: HostRun) -> Member:
     survey, standing = host.survey, host.standing
-    drained_by_us = standing and host.past.stood and host.past.stood != standing.states
+    drained_by_us = standing and host.past.stood and not as_stored(host.past.stood, standing.states)
     return Member(
         host.name,
         pending=survey.pending and not host.error,

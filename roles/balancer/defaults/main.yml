@@ -4,10 +4,10 @@
 # What the role does when it is used alone.
 bi100_balancer_state: returned
 
-# HAProxy's admin socket, as a path or as `address:port`. Setting it turns HAProxy on.
+# HAProxy's admin socket, as a path or as `address:port`, or a list of them. Setting it turns HAProxy on.
 # bi100_haproxy_socket:
 
-# The inventory host on which that socket is opened.
+# The inventory host on which that socket is opened, or a list of them. Two lists go in pairs.
 bi100_haproxy_host: localhost
 
 # The backend, by default each one that has the server.
@@ -24,13 +24,32 @@ bi100_haproxy_check_timeout: 120
 # configuration. Choose `wait` if you use it and `bi100_haproxy_host` can't read that.
 bi100_haproxy_sticky: move
 
+# The file that has the node's `server` line, or a list of them. Setting it turns nginx on.
+# bi100_nginx_upstream_file:
+
+# The inventory host on which nginx runs, or a list of them. Two lists go in pairs.
+bi100_nginx_host: localhost
+
+# The upstream, by default each one in that file that has the server.
+# bi100_nginx_upstream:
+
+# The address in the node's `server` line, or only its host part if no other line has that. By default, the node's
+# name in the inventory.
+# bi100_nginx_server:
+
+# The program, with the `-c`, `-p` and `-g` options that it was started with.
+bi100_nginx_command: nginx
+
+# Seconds in which a reload must take effect, and in which nginx's host must reach a new server.
+bi100_nginx_timeout: 60
+
 # A task file that takes the node out of another balancer. It may run twice, and needs `bi100_return_tasks`.
 # bi100_drain_tasks:
 
 # A task file that puts the node back. It may run twice.
 # bi100_return_tasks:
 
-# Seconds to wait for the node's requests to end.
+# Seconds to wait for the node's requests to end, in each balancer.
 bi100_drain_timeout: 600
 
 # At that deadline, `halt` returns the node untouched and stops the run; `cut` goes on, and cuts what is open.

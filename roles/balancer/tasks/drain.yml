@@ -9,8 +9,10 @@
 - name: Drain the node in the balancer
   bi100.fleet.balancer:
     state: drained
-  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
-  when: __bi100_balancer_hosts is truthy
+    instance: "{{ __bi100_instance }}"
+  delegate_to: "{{ __bi100_door }}"
+  loop: "{{ __bi100_balancer_hosts }}"
+  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
   register: __bi100_drained
 
 - name: Drain the node in the site's own balancer
@@ -19,5 +21,7 @@
 
 - name: Wait for the server's requests to end
   bi100.fleet.idle:
-    spent: "{{ __bi100_drained.seconds | default(0) }}"
-    connections: "{{ __bi100_balancer_hosts is falsy or bi100_drain_tasks | default('') is truthy }}"
+    spent: "{{ __bi100_drains | map(attribute='seconds') | max | default(0) }}"
+    connections: "{{ __bi100_drains is falsy or __bi100_drains | rejectattr('sees_all') is truthy or bi100_drain_tasks | default('') is truthy }}"
+  vars:
+    __bi100_drains: "{{ __bi100_drained.results | default([]) }}"

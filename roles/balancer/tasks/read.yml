@@ -1,5 +1,7 @@
 ---
 - name: Read the node's state in the balancer
   bi100.fleet.balancer:
-  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
-  when: __bi100_balancer_hosts is truthy
+    instance: "{{ __bi100_instance }}"
+  delegate_to: "{{ __bi100_door }}"
+  loop: "{{ __bi100_balancer_hosts }}"
+  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}

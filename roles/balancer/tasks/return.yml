@@ -8,10 +8,11 @@
   bi100.fleet.balancer:
     state: restored
     to: "{{ __bi100_recalled.balancer_before }}"
-  delegate_to: "{{ __bi100_balancer_hosts | first | default(inventory_hostname) }}"
-  when:
-    - __bi100_balancer_hosts is truthy
-    - __bi100_recalled.balancer_before is truthy
+    instance: "{{ __bi100_instance }}"
+  delegate_to: "{{ __bi100_door }}"
+  loop: "{{ __bi100_balancer_hosts }}"
+  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
+  when: __bi100_recalled.balancer_before is truthy
 
 - name: Put the node back in the site's own balancer
   ansible.builtin.include_tasks: "{{ bi100_return_tasks | expanduser | expandvars | realpath }}"

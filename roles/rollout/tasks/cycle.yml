@@ -9,6 +9,12 @@
     old_server: true
   when: __bi100_restart and __bi100_to == 'inventory'
 
+- name: Keep it out for the stop
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: hold
+  when: __bi100_restart
+
 - name: Stop the server
   bi100.fleet.service:
     state: stopped
@@ -22,10 +28,21 @@
   bi100.fleet.probe:
   when: __bi100_restart and __bi100_to == 'inventory'
 
+- name: Keep it out for the start
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: hold
+  when: __bi100_restart
+
 - name: Start the server
   bi100.fleet.service:
     state: started
     target: "{{ __bi100_to }}"
+
+- name: Keep it out for the gate
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: hold
 
 - name: Judge it
   ansible.builtin.import_role:

@@ -24,6 +24,9 @@
     - name: Give the servers their usual weights again
       bi100.fleet.soak:
         state: restored
-      delegate_to: "{{ query('bi100.fleet.balancer_host') | first | default(inventory_hostname) }}"
+        instance: "{{ __bi100_instance }}"
+      delegate_to: "{{ __bi100_door }}"
+      loop: "{{ query('bi100.fleet.balancer_host') }}"
+      loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
       when: bi100_haproxy_socket | default('') is truthy
       ignore_errors: true # noqa: ignore-errors

@@ -28,6 +28,13 @@ bi100_service_dir: /
 # The address at which the node reaches its own server.
 bi100_service_address: 127.0.0.1
 
+# A PEM file on the controller, with the authorities that sign the servers' certificates. Servers with TLS need it.
+# bi100_tls_ca:
+
+# A name or an address that the node's certificate must be valid for. By default any that those authorities signed
+# will do.
+# bi100_tls_name:
+
 # Allow stopping a server that someone started by hand on that port.
 bi100_service_take_over: false
 

@@ -41,6 +41,12 @@ argument_specs:
         type: str
         default: 127.0.0.1
         description: The address at which the node reaches its own server.
+      bi100_tls_ca:
+        type: path
+        description: A PEM file on the controller, with the authorities that sign the servers' certificates. Servers with TLS need it.
+      bi100_tls_name:
+        type: str
+        description: A name or an address that the node's certificate must be valid for. By default any that those authorities signed will do.
       bi100_service_take_over:
         type: bool
         default: false

@@ -17,7 +17,10 @@
 - name: Give the canary its first share of the traffic
   bi100.fleet.soak:
     state: lowered
-  delegate_to: "{{ query('bi100.fleet.balancer_host') | first | default(inventory_hostname) }}"
+    instance: "{{ __bi100_instance }}"
+  delegate_to: "{{ __bi100_door }}"
+  loop: "{{ query('bi100.fleet.balancer_host') }}"
+  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
   when:
     - __bi100_wave.soak | default(0) > 0
     - bi100_canary_weights | default([]) is truthy

@@ -2,7 +2,10 @@
 - name: Judge it on live traffic
   bi100.fleet.soak:
     state: watched
-  delegate_to: "{{ query('bi100.fleet.balancer_host') | first | default(inventory_hostname) }}"
+    instance: "{{ __bi100_instance }}"
+  delegate_to: "{{ __bi100_door }}"
+  loop: "{{ query('bi100.fleet.balancer_host') or [inventory_hostname] }}"
+  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
 
 - name: Run the site's own query
   when: bi100_soak_tasks | default('') is truthy

@@ -14,7 +14,7 @@ from ..._patching.patcher import Patcher, Plan
 from ..._probing.verdicts import Runtime
 from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.service import RunningRecord, Service
-from ..._serving.settings import words
+from ..._serving.settings import Trust, words
 from ..place import Place
 from . import boot, launches, replacing
 from .engine import Engine, labels
@@ -87,7 +87,8 @@ class InContainer(Place):
         slot = Slot(self.engine, self.name, self.store.folder / "runtime", lambda: self.machine)
         # Unless it was chosen, or is only where we come from, the manager `container` is our guess.
         guessed = self.settings.service_manager != WHOLE and not self.where.container_image
-        return ContainerService(slot, self.server_store, launch, self.settings.service_address, guessed)
+        address, trust = self.settings.service_address, self.given[0].read(Trust)
+        return ContainerService(slot, self.server_store, launch, address, trust, guessed)
 
     def install_ids(self, plan: Plan) -> list[str]:
         return [str(self.store.folder)]  # inodes say nothing here: the containers of one image have the same ones

@@ -15,7 +15,8 @@ from ..._serving import ports
 from ..._serving.command import names_engine
 from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.managers import kinds
-from ..._serving.service import Running, Service, describe
+from ..._serving.service import Running, Service, describe, own_network
+from ..._serving.settings import Trust
 from .engine import Inspection, is_running, labels, published
 from .managers import KINDS, LAUNCH_LABEL, Slot, holds, runs_itself
 
@@ -23,10 +24,10 @@ from .managers import KINDS, LAUNCH_LABEL, Slot, holds, runs_itself
 class ContainerService(Service):
     """`guessed` is true where nobody has said that the server is the container's own command."""
 
-    def __init__(self, slot: Slot, store: Store, launch: Launch, address: str, guessed: bool) -> None:
+    def __init__(self, slot: Slot, store: Store, launch: Launch, address: str, trust: Trust, guessed: bool) -> None:
         self.slot, self.name, self.guessed = slot, slot.name, guessed
         super().__init__(
-            lambda each: kinds.named(each.manager, KINDS)(slot, each, store.folder), store, launch, address
+            lambda each: kinds.named(each.manager, KINDS)(slot, each, store.folder), store, launch, address, trust
         )
 
     def _own_network(self) -> str:
@@ -34,15 +35,11 @@ class ContainerService(Service):
         container = self.slot.container()
         if not is_running(container):
             return ""
-        folder = f"/proc/{container['State']['Pid']}"
-        try:
-            return f"{folder}/net" if os.readlink(f"{folder}/ns/net") != os.readlink("/proc/self/ns/net") else ""
-        except PermissionError:
-            raise Refusal(
-                f"Only root can see the processes of the container {self.name}. Set ansible_become."
-            ) from None
-        except OSError:  # it has just ended
-            return ""
+        first = procs.find(container["State"]["Pid"])
+        network = first.network() if first else ""
+        if first and not network and os.geteuid() and first.alive():
+            raise Refusal(f"Only root can see the processes of the container {self.name}. Set ansible_become.")
+        return f"/proc/{first.pid}/net" if first and network not in ("", own_network()) else ""
 
     def holder(self, port: int) -> procs.Process | None:
         """On the host, a published port is held by the engine's proxy, or by no process at all."""

@@ -1,0 +1,94 @@
+"""A running nginx: what it loads, its workers, and reloading it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import time
+from functools import cached_property
+from pathlib import Path
+
+from .._base import procs, waiting
+from .._base.errors import Failure, Refusal
+from .._base.machine import last_words
+from .._base.procs import Process
+from . import upstreams
+
+_WORKER = "nginx: worker process"
+_RETIRING = f"{_WORKER} is shutting down"
+
+
+class Master:
+    def __init__(self, command: str, timeout: float) -> None:
+        self.timeout = timeout
+        try:
+            self.command = shlex.split(command) or ["nginx"]
+        except ValueError as error:
+            raise Refusal(f"bi100_nginx_command is not a command line: {error}.") from None
+
+    def _run(self, *options: str) -> subprocess.CompletedProcess[bytes]:
+        env = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"}
+        try:
+            done = subprocess.run(
+                [*self.command, *options], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Refusal(f"nginx can't be run: {error}. Check bi100_nginx_command and bi100_nginx_host.") from None
+        if done.returncode:
+            done.stdout = b""  # it may be the configuration, secrets and all
+            hint = " Set ansible_become for bi100_nginx_host." if b"Permission denied" in done.stderr else ""
+            raise Refusal(f"`nginx {' '.join(options)}` failed: {last_words(done)}{hint}")
+        return done
+
+    @cached_property
+    def _dump(self) -> bytes:
+        return self._run("-T").stdout
+
+    def loads(self, path: Path) -> bool:
+        names = re.findall(rb"(?m)^# configuration file (.*):$", self._dump)
+        return any(Path(os.fsdecode(name)).resolve() == path for name in names)
+
+    def _option(self, letter: str) -> str:
+        found = (word[2:] or after for word, after in zip(self.command, [*self.command[1:], ""]) if word[:2] == letter)
+        return next(found, "")
+
+    @cached_property
+    def process(self) -> Process:
+        built = dict(re.findall(r"--(prefix|pid-path)=(\S+)", self._run("-V").stderr.decode(errors="replace")))
+        config = os.fsencode(self._option("-g")) + b"\n" + self._dump
+        named = (
+            words[-1].text for block, words in upstreams.directives(config) if words[0].text == "pid" and not block
+        )
+        prefix = self._option("-p") or built.get("prefix", "/usr/local/nginx")
+        path = Path(prefix, next(named, built.get("pid-path", "logs/nginx.pid")))
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            found = procs.find(int(path.read_bytes()))
+            if found and found.read("cmdline").startswith("nginx: master process"):
+                return found
+        raise Refusal(f"nginx doesn't run on this host: {path} names no master process. Check bi100_nginx_host.")
+
+    def workers(self, retiring: bool = False) -> set[Process]:
+        """Those that take new connections, or else the older ones, which only finish what they have."""
+        children = (each for each in procs.everyone() if each.parent == self.process.pid)
+        title = _RETIRING if retiring else _WORKER
+        return {each for each in children if each.read("cmdline").rstrip("\0 ") == title}
+
+    def predates(self, path: Path) -> bool:
+        """Whether the file has changed since it was loaded."""
+        return min((each.started_at() for each in self.workers()), default=0) < path.stat().st_ctime
+
+    def reload(self) -> None:
+        """`-s reload` only sends a signal, and succeeds even if the master then rejects the configuration."""
+        self._run("-t")
+        old, deadline = self.workers(), time.monotonic() + self.timeout
+        self._run("-s", "reload")
+        while not (now := self.workers()) or now & old:
+            if time.monotonic() > deadline:
+                raise Failure(
+                    f"nginx hasn't replaced its workers {self.timeout:g} s after a reload. Its error log says why."
+                )
+            waiting.say("nginx is reloading")
+            time.sleep(0.05)

@@ -1,0 +1,39 @@
+"""An action that works on one of a node's balancers. Its task loops over them, and is delegated to each one's host."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from ansible.errors import AnsibleConnectionFailure
+
+from ...module_utils._balancers.instances import Instance
+from ...module_utils._base.errors import Refusal
+from .action import NodeAction, Result, instances_of
+
+
+class BalancerAction(NodeAction):
+    @cached_property
+    def instances(self) -> list[Instance]:
+        return instances_of(self.settings)
+
+    @property
+    def instance(self) -> Instance:
+        count = len(self.instances)
+        number = str(self.args.get("instance", 0 if count == 1 else ""))
+        if not (number.isdecimal() and int(number) < count):
+            raise Refusal(
+                f"The node has {count} balancers, so `instance` must be a number from 0 to {count - 1}. Use the role "
+                "bi100.fleet.balancer, or loop over the lookup bi100.fleet.balancer_host."
+            )
+        return self.instances[int(number)]
+
+    def call(self, **more: object) -> Result:
+        """The module sees the settings of this one instance."""
+        instance = self.instance
+        try:
+            result = super().call(**{instance.kind.switch: instance.address}, **more)
+        except AnsibleConnectionFailure as error:  # the node itself can still be put back on the others
+            raise Refusal(f"{instance.kind.title}'s host {instance.host} can't be reached: {error}".strip()) from None
+        if result.get("failed") and "msg" in result and self.instances[1:]:
+            result["msg"] = f"On {instance.host}: {result['msg']}"
+        return result
