@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from typing import Any, Callable, Dict, List, Sequence, Union
 
+from .._base import waiting
 from .._base.errors import Failure, SettingsError
 from .._serving.client import Client, complaint
 from . import replies
@@ -96,6 +97,7 @@ class Asker:
             self.keep(end)
 
     def send(self, question: Reply, compiles: bool = False) -> Reply:
+        waiting.say(f"asking for {question.about}, to check `{question.topic}`")
         path = "/v1/chat/completions" if "messages" in question.request else "/v1/completions"
         timeout = self.settings.request_timeout + (self.settings.compile_timeout if compiles else 0)
         status, waited, started = 0, self.waited(), time.monotonic()
