@@ -1,6 +1,8 @@
 """A real HAProxy in front of servers on loopback."""
 
 import csv
+import os
+import signal
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from lab import processes, system
 
 _CONFIG = """\
 global
-    stats socket {socket} mode 600 level admin
+    stats socket {socket} mode 600 level admin expose-fd listeners
     maxconn 256
     nbthread 1
 defaults
@@ -50,6 +52,16 @@ class Balancer:
         with socket.socket(socket.AF_UNIX) as admin:
             return not admin.connect_ex(str(self.socket)) and processes.accepts(self.port)
 
+    def reload(self) -> None:
+        """As `systemctl reload` does. The new process has forgotten what was set through the socket."""
+
+        def process() -> str:
+            return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
+
+        old = process()
+        os.kill(int(self.socket.with_name("pid").read_text()), signal.SIGUSR2)
+        processes.wait_until(lambda: process() not in ("", old), "HAProxy to reload")
+
     def servers(self) -> dict[str, dict[str, str]]:
         """Each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
         rows = csv.DictReader(self.ask(f"show stat {self.backend} 4 -1").splitlines())
@@ -61,17 +73,21 @@ def why_not() -> str | None:
 
 
 @contextmanager
-def haproxy(ports: Mapping[str, int]) -> Iterator[Balancer]:
-    """Balance over the ports, given by server name. It never retries, so that a failed request shows."""
+def haproxy(ports: Mapping[str, int], ca: Path | None = None) -> Iterator[Balancer]:
+    """Balance over the ports, given by server name. It never retries, so that a failed request shows.
+
+    With `ca`, it speaks TLS to the servers.
+    """
     system.require(why_not())
     with system.scratch() as folder:
         balancer = Balancer(processes.free_port(ports.values()), folder / "admin.sock")
         config, log = folder / "haproxy.cfg", folder / "haproxy.log"
-        servers = "".join(f"    server {name} 127.0.0.1:{port}\n" for name, port in ports.items())
+        secure = f" ssl verify required ca-file {ca}" if ca else ""
+        servers = "".join(f"    server {name} 127.0.0.1:{port}{secure}\n" for name, port in ports.items())
         config.write_text(_CONFIG.format(**vars(balancer)) + servers)
-        with system.spawn(log, "haproxy", "-db", "-f", config) as daemon:
+        with system.spawn(log, "haproxy", "-W", "-db", "-p", folder / "pid", "-f", config) as daemon:
             try:
                 processes.wait_until(lambda: system.alive(daemon, log) and balancer.listens(), "HAProxy to listen")
                 yield balancer
             finally:
-                daemon.kill()
+                daemon.terminate()

@@ -1,4 +1,4 @@
-"""The wait for a drained server's requests. The server is a stand-in whose gauges always read 0."""
+"""The wait for a drained server's requests. The server is a stand-in whose gauges miss its requests."""
 
 import http.client
 import socket
@@ -32,7 +32,7 @@ def port(tmp_path):
         server.kill()
 
 
-def wait(port, timeout, policy="halt"):
+def wait(port, timeout, policy="halt", by_connections=True):
     launch, address = SimpleNamespace(port=port), "127.0.0.1"
     service = SimpleNamespace(
         last_client=lambda: Client(address, port),
@@ -40,7 +40,7 @@ def wait(port, timeout, policy="halt"):
         last_launch=lambda: launch,
     )
     settings = Settings({"drain_timeout": timeout, "drain_policy": policy})
-    return idle.wait(SimpleNamespace(present=service, settings=settings), 0, True)
+    return idle.wait(SimpleNamespace(present=service, settings=settings), 0, by_connections)
 
 
 def test_a_request_that_the_gauges_miss_is_waited_for(port, tmp_path):
@@ -52,6 +52,13 @@ def test_a_request_that_the_gauges_miss_is_waited_for(port, tmp_path):
         assert wait(port, 0, "cut") == 1
         (tmp_path / "hold").unlink()
         assert client.getresponse().status == 200
+    assert wait(port, 60) == 0
+
+
+def test_a_hung_engines_count_holds_only_while_a_client_is_there(port, tmp_path):
+    (tmp_path / "stuck").touch()
+    with socket.create_connection(("127.0.0.1", port)), pytest.raises(Failure, match="1 requests are still open"):
+        wait(port, 0.3, by_connections=False)
     assert wait(port, 60) == 0
 
 

@@ -1,21 +1,17 @@
 """Stand-in servers behind a real HAProxy."""
 
-import http.client
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.haproxy import HAProxy
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
-from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 from lab import haproxy, processes
 from tests.support import toy
-from tests.support.playbook import ROOT, play
+from tests.support.doors import get, settings, toy_server
+from tests.support.playbook import play
 from tests.support.toy_fleet import toy_fleet
 
 pytestmark = pytest.mark.skipif(bool(haproxy.why_not()), reason="needs HAProxy")
@@ -24,28 +20,16 @@ READY = {"inference": "ready"}
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("server"), processes.free_port()
-    with subprocess.Popen(
-        [sys.executable, ROOT / "tests/support/toy_server.py", "--port", str(port)], cwd=folder
-    ) as it:
-        processes.wait_until(lambda: processes.accepts(port), "the server")
+    folder = tmp_path_factory.mktemp("server")
+    with toy_server(folder) as port:
         yield port, folder / "hold"
-        it.kill()
 
 
 @contextmanager
-def behind(line, other, **settings):
+def behind(line, other, **more):
     """Server `a` has this port and these options."""
-    defaults = {name.removeprefix("bi100_"): value for name, value in specs.DEFAULTS.items()}
     with haproxy.haproxy({"a": line, "b": other}) as balancer:
-        call = {"name": "a", "run": "", "locked": False, "haproxy_socket": str(balancer.socket)}
-        yield balancer, HAProxy(Settings({**defaults, **call, **settings}))
-
-
-def get(port, path, **headers):
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-        connection.request("GET", path, headers=headers)
-        return connection.getresponse().status
+        yield balancer, HAProxy(settings(haproxy_socket=str(balancer.socket), **more))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +81,7 @@ def test_a_drain_with_sticky_clients_ends_and_cuts_nothing(server, options, stic
         draining = pool.submit(ours.drain, 100, cut=False)
 
         def moved():
-            assert get(balancer.port, "/", Cookie="node=a") == 200
+            assert get(balancer.port, "/", Cookie="node=a")[0] == 200
             return balancer.servers()["b"]["stot"] != "0" or (
                 sticky == "wait" and int(balancer.servers()["a"]["stot"]) > 9
             )
@@ -108,7 +92,25 @@ def test_a_drain_with_sticky_clients_ends_and_cuts_nothing(server, options, stic
             assert not draining.done()
         finally:
             hold.unlink()
-        assert (held.result(), draining.result(), balancer.servers()["a"]["status"]) == (200, None, "MAINT")
+        assert (held.result()[0], draining.result(), balancer.servers()["a"]["status"]) == (200, None, "MAINT")
+
+
+def test_a_reload_during_a_drain_is_noticed_and_mended(server):
+    port, hold = server
+    hold.touch()
+    with behind(port, port) as (balancer, ours), ThreadPoolExecutor() as pool:
+        try:
+            held = pool.submit(get, balancer.port, "/hold")
+            processes.wait_until(lambda: balancer.servers()["a"]["scur"] == "1", "the request")
+            ours._count = lambda *_, count=ours._count: count("scur") + hold.exists()  # as if traffic kept coming
+            draining = pool.submit(ours.drain, 100, cut=False)
+            processes.wait_until(lambda: balancer.servers()["a"]["status"] == "DRAIN", "the drain")
+            balancer.reload()
+            processes.wait_until(lambda: ours.slipped, "the drain to notice")
+            assert (balancer.servers()["a"]["scur"], held.done(), ours.sees_all()) == ("0", False, False)
+        finally:
+            hold.unlink()
+        assert (held.result()[0], draining.result(), balancer.servers()["a"]["status"]) == (200, None, "MAINT")
 
 
 def test_the_balancers_host_needs_no_container_engine(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib
+import inspect
 import json
 import os
 import runpy
@@ -63,10 +64,19 @@ def model_files(model: Any) -> tuple[str, list[str]]:
     return "", []
 
 
+def cards(parallel: Any) -> int:
+    """Those of this machine. Newer releases spread ranks over machines without Ray, and run several copies on one."""
+    here = getattr(parallel, "local_world_size", parallel.world_size) * getattr(parallel, "data_parallel_size_local", 1)
+    return 1 if parallel.use_ray else int(here)
+
+
 def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
     vllm = importlib.import_module("vllm")
     args.model = getattr(args, "model_tag", None) or args.model
-    config = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config()
+    create, named = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config, {}
+    if "usage_context" in inspect.signature(create).parameters:  # a server has its own default chunk size
+        named["usage_context"] = importlib.import_module("vllm.usage.usage_lib").UsageContext.OPENAI_API_SERVER
+    config = create(**named)
     model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
     scheduler = config.scheduler_config
     folder, said["reads"] = model_files(model)
@@ -75,7 +85,7 @@ def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
         "model": args.model,
         "folder": folder,
         "ranks": parallel.world_size,
-        "cards": 0 if config.device_config.device_type != "cuda" else 1 if parallel.use_ray else parallel.world_size,
+        "cards": 0 if config.device_config.device_type != "cuda" else cards(parallel),
         "chunked": any(
             getattr(scheduler, name, False) for name in ("chunked_prefill_enabled", "enable_chunked_prefill")
         ),
@@ -102,6 +112,7 @@ def main() -> None:
         args = parse(entry, arguments, said)
         said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
         said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
+        said["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
         configure(args, said)
     except (Exception, SystemExit) as error:
         said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"

@@ -18,6 +18,7 @@ from . import tls
 from .settings import Trust
 
 MAX_BYTES = 16 << 20
+OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue|grammar_queue)_reqs"
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Client:
 
     def open_requests(self) -> int | None:
         """Those that run or wait."""
-        count = self.metric("vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue)_reqs")
+        count = self.metric(OPEN_REQUESTS)
         return None if count is None else round(count)
 
 

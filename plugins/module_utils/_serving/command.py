@@ -9,8 +9,12 @@ from typing import Sequence
 
 from .._base.errors import Refusal
 
-DEFAULT_PORT = 8000
-_ENTRY = re.compile(r"vllm\.entrypoints\.[\w.]*api_server|(.*/)?vllm/entrypoints/[\w/]*api_server\.py")
+DEFAULT_PORT, _SGLANG_PORT = 8000, 30000
+_ENTRY = re.compile(
+    r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|(.*/)?vllm/entrypoints/[\w/]*api_server(/entry)?\.py"
+)
+_PROGRAM = re.compile(r"(.*/)?vllm|vllm\.entrypoints\.cli\.main")  # `serve` follows
+_SGLANG = re.compile(r"sglang\.launch_server|(.*/)?sglang/launch_server\.py")
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
 _OPERATOR = re.compile(r"&|&&|\||\|\||;|<|[\d&]?>>?(&\d|[\w/.~-]*)")
 
@@ -45,6 +49,8 @@ def port(command: Sequence[str]) -> int | None:
     if value and not value.isdecimal():
         raise Refusal(f"The server's command has --port {value!r}, which is not a whole number.")
     value = value or option(inner(command), "--port")
+    if not value and serves_sglang(inner(command)) and not option(inner(command), "--config"):
+        return _SGLANG_PORT
     return int(value) if value.isdecimal() else None
 
 
@@ -52,8 +58,15 @@ def is_vllm(command: Sequence[str]) -> bool:
     return any(re.search(r"(^|/)vllm($|\.entrypoints\.|/entrypoints/)", word) for word in command)
 
 
+def serves_sglang(command: Sequence[str]) -> bool:
+    pairs = zip(command, [*command[1:], ""])
+    return any(
+        _SGLANG.fullmatch(word) or (os.path.basename(word), after) == ("sglang", "serve") for word, after in pairs
+    )
+
+
 def names_engine(command: Sequence[str]) -> bool:
-    return is_vllm(command) or any(word.startswith("sglang.") for word in command)
+    return is_vllm(command) or serves_sglang(command) or any(word.startswith("sglang.") for word in command)
 
 
 def server_words(command: Sequence[str]) -> list[str]:
@@ -65,7 +78,7 @@ def server_words(command: Sequence[str]) -> list[str]:
     ):
         return []
     for at, word in enumerate(words):
-        if _ENTRY.fullmatch(word) or (os.path.basename(word) == "vllm" and words[at + 1 : at + 2] == ["serve"]):
+        if _ENTRY.fullmatch(word) or (_PROGRAM.fullmatch(word) and words[at + 1 : at + 2] == ["serve"]):
             return words[at:]
     return []
 
@@ -85,7 +98,7 @@ def script(command: Sequence[str]) -> str:
         found = next((word for word in words[1:] if word in ("-m", "-c") or not word.startswith("-")), "-")
     else:
         found = words[0] if words and "/" in words[0] else "-"
-    return "" if found.startswith("-") or is_vllm([found]) else found
+    return "" if found.startswith("-") or is_vllm([found]) or serves_sglang([found, "serve"]) else found
 
 
 def check_needs_no_shell(command: Sequence[str]) -> None:
@@ -104,8 +117,7 @@ def will_serve(process: Sequence[str], on_port: int, wanted: Sequence[str]) -> b
     words = server_words(process) if of_process(process) else []
     if words and words[1:] == server_words(wanted)[1:]:
         return True
-    if not (words or "sglang.launch_server" in process[:4]):
+    if not (words or serves_sglang(process[:4])):
         return False
-    return option(process, "--port") == str(on_port) or (
-        bool(words) and on_port == DEFAULT_PORT and not (option(process, "--port") or option(process, "--config"))
-    )
+    default = "" if option(process, "--config") else str(DEFAULT_PORT if words else _SGLANG_PORT)
+    return (option(process, "--port") or default) == str(on_port)

@@ -6,11 +6,11 @@ import contextlib
 import socket
 import struct
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from . import ports
 
-_ESTABLISHED = 1
+_ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2  # see sock_diag(7)
 _BYTES_RECEIVED = 128  # its offset in struct tcp_info
 
@@ -30,6 +30,12 @@ def exchanges(port: int, net: str) -> set[Exchange]:
             received.update(_received(family, port))
     connected = (each.peer for each in ports.sockets(port, net) if int(each.state, 16) == _ESTABLISHED)
     return {Exchange(peer, received.get(peer[1])) for peer in connected}
+
+
+def deserted(own: Iterable[int], net: str) -> bool:
+    """Whether the table shows the server listening on its ports, and no client at all."""
+    states = {int(each.state, 16) for port in own for each in ports.sockets(port, net)}
+    return states - {_TIME_WAIT} == {_LISTEN}
 
 
 def _received(family: int, port: int) -> Iterator[tuple[int, int]]:

@@ -92,11 +92,18 @@ class Launch:
         return Interpreter(python, self.context(), os.path.dirname(path))
 
 
+def _more_keys(command: Sequence[str], first: slice) -> bool:
+    """Newer vLLM takes several, which its variable can't hold. In `serve --api-key KEY MODEL`, the model follows."""
+    follows = any(not word.startswith("-") for word in command[first.stop : first.stop + 1])
+    after_serve = command[command.index("serve") + 1] if "serve" in command[:-1] else ""
+    return follows and first.stop - first.start == 2 and not after_serve.startswith("-")
+
+
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
     """Move vLLM's key from the command, where `ps` and the server's own log would show it, to the environment."""
     rest = list(command)
     found = position(rest, "--api-key") if is_vllm(rest) else None
-    if not found:
+    if not found or _more_keys(rest, found[0]):
         return {"command": rest, "env": dict(env)}
     del rest[found[0]]
     return without_key(rest, {KEY: found[1], **env})

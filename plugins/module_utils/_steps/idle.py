@@ -19,12 +19,11 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
     server, port, started = service.listener(), service.last_launch().port, time.monotonic()
     if not server:
         return None
-    client, own = service.last_client(), {port}
+    client, own, net = service.last_client(), {port}, f"/proc/{server.pid}/net"
     if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
         own.add(command.port(server.command()) or command.DEFAULT_PORT)
 
     def exchanges() -> set[connections.Exchange]:
-        net = f"/proc/{server.pid}/net"
         return {each for port in own for each in connections.exchanges(port, net)} if by_connections else set()
 
     # Twice, for a request that was still arriving at the first look.
@@ -32,6 +31,8 @@ def wait(node: Node, spent: float, by_connections: bool) -> int | None:
         waiting = exchanges()
         while True:
             gauged = client.open_requests()
+            if gauged and connections.deserted(own, net):
+                gauged = 0  # a hung engine goes on counting requests whose clients have left
             waiting &= exchanges() if gauged is None or time.monotonic() - started < _LONGEST_STEP else set()
             count = max(gauged or 0, len(waiting))
             if not count:

@@ -20,6 +20,8 @@ class Wanted:
 
 def unreachable(answer: Answer, trusted: bool) -> Iterator[str]:
     """Why we couldn't talk to such a server. This holds for a release to return to as well."""
+    if answer.portless:
+        yield f"With {answer.portless} the server has no HTTP port, so it can't be drained or judged."
     if answer.tls and not trusted:
         yield f"The server's command turns on TLS (--ssl-certfile). {NEEDS_CA}"
     if answer.tls and answer.client_certs:

@@ -5,7 +5,7 @@
     target: "{{ __bi100_to }}"
 
 - name: Run the site's own checks
-  when: bi100_gate_tasks | default('') is truthy and __bi100_to == 'inventory'
+  when: bi100_gate_tasks | default('') is truthy and (__bi100_to == 'inventory' or __bi100_job | default('') == 'restart')
   block:
     - name: Include them
       ansible.builtin.include_tasks: "{{ bi100_gate_tasks | realpath }}"
