@@ -6,6 +6,7 @@
   gather_facts: false
   vars:
     __bi100_direction: last_good # the node keeps its release, whatever the inventory now says
+    __bi100_chore: benchmark
   tasks:
     - name: Plan the node
       ansible.builtin.import_role:

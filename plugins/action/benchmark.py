@@ -29,10 +29,11 @@ class ActionModule(ProbingAction):
             return {"skipped": True, "msg": "The plan left this node out."}
         if (
             self.record.survey.pending
+            or self.record.aside
             or self.record.shown["patches"].get("prefill_dispatch", {}).get("state") != "applied"
         ):
             raise Refusal(
-                "A benchmark needs a node that site.yml has brought up with prefill_dispatch. Run that first."
+                "A benchmark needs a node that site.yml has brought up with prefill_dispatch, and that serves."
             )
         self._pending("its kernels are to be measured")
         return {}

@@ -15,5 +15,6 @@ class ActionModule(NodeAction):
         self.record = replace(self.record, wishes=self.read_wishes())
         result = self.call()
         if astray := result.get("astray"):
-            raise Failure(f"The node doesn't run its release: {'; '.join(astray)}.", serving=result["serving"])
+            seen = {key: result[key] for key in ("serving", "left_out")}
+            raise Failure(f"The node doesn't run its release: {'; '.join(astray)}.", **seen)
         return result

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 from ..module_utils._base.errors import Refusal
+from ..module_utils._base.names import MAINTENANCE, RESTART, RETURN
 from ..module_utils._gate import site, soak
-from ..plugin_utils._actions import task_files
+from ..plugin_utils._actions import basis, task_files
 from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._rollout import hangs
@@ -12,13 +13,28 @@ from ..plugin_utils._rollout.undo import Undoing
 
 class ActionModule(SelectingAction):
     def act(self) -> Result:
-        self.seen, self.record = self.record, HostRun(self.host, wishes=self.read_wishes())  # its story starts here
+        job = self.args.pop("job", "") or ("rollback" if self.target() == "rollback" else "rollout")
+        self.seen, self.record = self.record, HostRun(self.host, job, wishes=self.read_wishes())  # it starts here
         return super().act()
 
+    def unreachable(self, message: str) -> Result:
+        excuse = self.record.job in ("rollout", "rollback", RESTART) and self.excused()
+        return excuse or super().unreachable(message)
+
+    def _check_maintenance(self) -> None:
+        if not self.settings["bi100_maintenance"]:
+            self.record = replace(self.record, job=RETURN)
+        elif not (self.settings["bi100_maintenance_reason"] or "").strip():
+            raise Refusal("Say why the node is taken out: -e 'bi100_maintenance_reason=\"a new fan\"'.")
+        elif self.variables["ansible_play_hosts_all"][1:] and not self.variables.get("ansible_limit"):
+            raise Refusal("Name the nodes to stop with --limit. For the whole fleet, that is `--limit all`.")
+
     def perform(self) -> Result:
+        if self.record.job == MAINTENANCE:
+            self._check_maintenance()
         task_files.check_hooks(self)
         self._check_gate_settings()
-        undoing = self.ledger.undoing() if self.target() == "rollback" else Undoing()
+        undoing = self.ledger.undoing() if self.record.job == "rollback" else Undoing()
         if undoing.refusal:
             raise Refusal(undoing.refusal)
         self.record = replace(self.record, spared=self.host in undoing.spared)
@@ -29,6 +45,9 @@ class ActionModule(SelectingAction):
         found = [] if self.settings["bi100_probe_again"] else result.get("hung", [])
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, found, forget=False)
         if "plan" in result:
+            known = {**result["plan"]["basis"], "wanted": result.get("wanted")}
+            launches = {name: basis.sealed(known.get(name), self.host) for name in ("running", "wanted")}
+            result["plan"]["basis"] |= {**launches, "inputs": basis.inputs(self.settings, self.host)}
             result["plan"]["notes"] += undoing.note() + [
                 f"{each['family']} kernels hung the {each['card']} of {each['node']}, and aren't probed on such cards "
                 "until bi100_probe_again is set."
@@ -37,7 +56,7 @@ class ActionModule(SelectingAction):
             ]
             if self.record.spared and not result["resumed"]:
                 result["plan"].update(pending=False, restart=False, reasons=[])
-        return result
+        return {**result, "job": self.record.job}
 
     def _check_gate_settings(self) -> None:
         settings = self.settings

@@ -1,3 +1,6 @@
+import time
+
+from ..module_utils._base.errors import Refusal
 from ..module_utils._base.past import Stamp
 from ..plugin_utils._actions import task_files
 from ..plugin_utils._actions.action import NodeAction, Result
@@ -10,6 +13,10 @@ class ActionModule(NodeAction):
         step, host = self.args.get("step"), self.record
         if step == "lock":
             return self._lock()
+        if step == "aside":
+            user = holder.this_run(self.ledger.run).user
+            reason = self.settings["bi100_maintenance_reason"]
+            return self.call(marker={"reason": reason, "user": user, "time": round(time.time())})
         if step == "unlock" and host.phase < Phase.LOCKED:
             return {"skipped": True, "msg": "This run holds no lock here."}
         if step in ("return", "returned") and host.begun:
@@ -21,7 +28,9 @@ class ActionModule(NodeAction):
         return self.call(balancer_now=host.standing.states if host.standing else {})
 
     def _lock(self) -> Result:
-        if self.record.error:
+        if self.settings["bi100_plan"] and not self.ledger.schedule().hosts:
+            raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
+        if self.record.error or self.record.aside:
             return {"skipped": True, "msg": "The plan left this node out."}
         survey = self.record.survey
         held = survey.lock

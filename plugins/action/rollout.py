@@ -2,14 +2,16 @@
 
 import contextlib
 from dataclasses import replace
+from pathlib import Path
 
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..plugin_utils._actions import inventory
-from ..plugin_utils._actions.action import Action, Result
+from ..module_utils._base.names import MAINTENANCE
+from ..plugin_utils._actions import inventory, live, notify
+from ..plugin_utils._actions.action import Action, Result, is_brief
 from ..plugin_utils._reporting import report, tables
-from ..plugin_utils._rollout import floors, holder, policy, undo
+from ..plugin_utils._rollout import approval, floors, holder, policy, undo
 from ..plugin_utils._rollout.state import Error, HostRun, Phase, Schedule, some
 from ..plugin_utils._rollout.waves import Member
 
@@ -81,10 +83,24 @@ class ActionModule(Action):
                 policy.check_start(hosts, stale)
         except Refusal as refusal:
             halt = f"{refusal} No node was drained."
+        self.ledger.begin(schedule, halt)
+        halt = self._objection(hosts) or halt
         go = bool(schedule.waves or stale) and not halt and not self._task.check_mode  # `stale`: to clear those locks
         self.ledger.begin(replace(schedule, go=go), halt)
-        Display().display(tables.plan(self.report()))
+        Display().display(tables.plan(self.report(), is_brief()))
+        if go and schedule.waves:
+            live.watch(self)
+            notify.once(self, notify.STARTED)
         return {"go": go}
+
+    def _objection(self, hosts: list[HostRun]) -> str:
+        """Why the run isn't that of the plan in `bi100_plan`."""
+        try:
+            for path in {host.wishes.plan for host in hosts if host.wishes.plan}:
+                approval.check(approval.read(Path(path).absolute()), self.report())
+        except Refusal as refusal:
+            return f"{refusal} No node was drained."
+        return ""
 
     def _outsider(self, host: HostRun) -> Member:
         seats = host.wishes.seats
@@ -98,8 +114,8 @@ class ActionModule(Action):
             if self.ledger.host(name).phase is not Phase.DONE:  # as when Ansible lost it in a site's own hook
                 self.ledger.halt(f"{name} didn't finish its upgrade.")
         go = not self.ledger.halted()
-        # The report that is left if this wave never ends: the controller is killed, or Ansible loses all its hosts.
-        report.write(self.report(begun=schedule.wave(self.host) if go else ()), self.report_dir())
+        if go and number == schedule.canary + 1 and self.record.job != MAINTENANCE:
+            notify.once(self, notify.CANARY)
         confirm = go and schedule.confirm and number == schedule.canary + 1
         return {"go": go, "confirm": confirm, "soak": schedule.soak if number == schedule.canary else 0}
 

@@ -25,7 +25,9 @@ _list:
   type: list
 """
 
+import io
 import re
+import sys
 from typing import Any
 
 from ansible import context
@@ -44,11 +46,18 @@ def _pattern(host: str) -> str:
     return "~" + "".join(f"\\U{ord(letter):08x}" for letter in host) + r"\Z"
 
 
+def _show_lines_at_once() -> None:
+    """Ansible doesn't flush, so progress would reach `tee` in lumps. A play's `serial` runs in its main process."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[Any]:
         if terms == ["whole_fleet"]:
             if not variables["ansible_play_hosts_all"] and not context.CLIARGS.get("syntax"):
                 raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")
+            _show_lines_at_once()
             return ["100%"]
         schedule = Ledger().schedule()
         waves = schedule.waves if schedule.go else ()

@@ -9,6 +9,10 @@ description:
   - It fails for a node that a rollout must refuse.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
+options:
+  job:
+    description: What the plan is for, where that is neither a rollout nor a rollback. Our playbooks set it.
+    type: str
 attributes:
   diff_mode:
     description: Shows each file that changes as a unified diff.
@@ -41,6 +45,7 @@ from dataclasses import replace
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.store import fingerprint
+from ..module_utils._steps import maintenance
 from ..module_utils._steps.entry import READS_ONLY, Result, run
 from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
@@ -48,6 +53,8 @@ from ..module_utils._steps.plan import survey
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
+    if aside := maintenance.survey(node):
+        return {"changed": module.check_mode and aside["plan"]["pending"], **aside, "past": past(node).dump()}
     node = replace(node, planning=True)
     result = survey(node)
     diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}

@@ -13,9 +13,9 @@ options:
     description:
       - C(lock) takes the rollout lock and saves what there is to go back to. C(unlock) gives it up.
       - C(drain) remembers the node's place in the balancer, C(return) recalls it, and C(returned) forgets it.
-      - C(done) keeps what passed smoke as the last good release.
+      - C(done) keeps what passed smoke as the last good release. C(aside) notes that the node is in maintenance.
     type: str
-    choices: [lock, unlock, drain, return, returned, done]
+    choices: [lock, unlock, drain, return, returned, done, aside]
     required: true
 """
 
@@ -36,7 +36,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.progress import Draining, Locking, Progress, working
+from ..module_utils._steps.progress import Draining, Leaving, Locking, Progress, working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
@@ -51,14 +51,19 @@ def step(node: Node, module: AnsibleModule) -> Result:
         with working(node, name):
             if name == "returned":
                 progress.returned()
+            if name == "aside":
+                marker = node.settings.read(Leaving).marker
+                progress.set_aside(marker)
+                return {"changed": True, "maintenance": marker, "serving": False, "left_out": False}
             if name == "done":
                 progress.finish()
             if name == "drain":
-                return {"balancer_before": progress.draining(node.settings.read(Draining).balancer_now)}
+                before = progress.draining(node.settings.read(Draining).balancer_now)
+                return {"balancer_before": before, "maintenance": progress.record().maintenance}
             return {"balancer_before": progress.balancer()}
     return {}
 
 
 if __name__ == "__main__":
-    steps = ["lock", "unlock", "drain", "return", "returned", "done"]
+    steps = ["lock", "unlock", "drain", "return", "returned", "done", "aside"]
     run(Node, step, step={"type": "str", "choices": steps, "required": True})

@@ -65,6 +65,8 @@ def step(node: Node, module: AnsibleModule) -> Result:
         with working(node, "drain"):
             return {"msg": old_release.ask_its_server(node.as_it_runs())}
     if not module.params["gate"]:
+        if maintenance := Progress(node).record().maintenance:
+            return {"maintenance": maintenance, "msg": "A node in maintenance gets no request."}
         return smoke.verify(node.as_it_runs(), drained=False)
     with working(node, "smoke"):
         result = smoke.verify(node, drained=True)

@@ -42,7 +42,14 @@ def test_a_kept_report_of_format_1_is_written_as_it_is_and_rendered(tmp_path):
     assert json.loads(path.read_text()) == json.loads((tmp_path / "latest.json").read_text()) == kept
     assert path.with_suffix(".html").read_text() == (tmp_path / "latest.html").read_text()
     assert "2 of 2 nodes upgraded" in path.with_suffix(".html").read_text()
-    assert tables.outcomes(kept).splitlines()[2].split()[:6] == ["node2", "upgraded", "fallback", "fused", "63.2", "ms"]
+    assert tables.outcomes(kept).splitlines()[-1].split()[:6] == [
+        "node2",
+        "upgraded",
+        "fallback",
+        "fused",
+        "63.2",
+        "ms",
+    ]
 
 
 def test_a_report_has_every_field_of_format_1():
@@ -77,20 +84,20 @@ def test_the_verdicts_of_other_checks_stand_beside_the_prefill_path():
         router_live={"passed": True, "path": "triton", "reason": ""},
         kv_indices={"passed": False, "path": "fallback", "reason": ""},
     )
-    cells = tables.outcomes(kept).splitlines()[2].split()
+    cells = tables.outcomes(kept).splitlines()[-1].split()
     assert cells[2:6] == ["fallback", "fused", "router_live=triton", "kv_indices=failed"]
 
 
 def test_the_table_shows_decode_paths_checks_and_timers():
     lines = [" ".join(line.split()) for line in tables.outcomes(reports.gated()).splitlines()]
-    assert lines[2].startswith("node2 upgraded fallback fused fallback blocks")
-    assert lines[5:9] == [
+    assert lines[-1].startswith("node2 upgraded fallback fused fallback blocks")
+    assert lines[1:5] == [
         "chat passed node1, node2 It answered.",
         "speed not_judged node1 There is no baseline.",
         "speed failed node2 It is 5 times slower.",
         "rollback: speed passed node2 As before.",
     ]
-    assert lines[-1] == "node2 prefill 3 calls 1.5 s"
+    assert lines[7] == "node2 prefill 3 calls 1.5 s"
 
 
 def test_a_message_cannot_steer_the_terminal():
@@ -110,3 +117,17 @@ def test_a_message_cannot_steer_the_terminal():
 )
 def test_durations(seconds, text):
     assert wording.duration(seconds) == text
+
+
+def test_a_planned_node_is_never_called_not_reached():
+    planned = reports.host("a", reports.kept()["nodes"]["node1"])
+    found = report.build("run", 0, [planned], [["a"]], check_mode=True)
+    assert found["nodes"]["a"]["outcome"] == "not_reached"
+    assert "would change" in tables.outcomes(found)
+    assert "reached" not in tables.outcomes(found) + tables.plan(found)
+
+
+def test_the_brief_table_counts_the_checks_and_comes_last():
+    lines = tables.outcomes(reports.gated(), brief=True).splitlines()
+    assert lines[0] == "Checks: 3 passed, 1 not judged, 1 failed. The page gives the reason for each."
+    assert lines[-1].startswith("node2")

@@ -67,6 +67,7 @@ class Plan:
     committed_statuses: Mapping[str, Mapping[str, str]]
     interrupted: bool
     unmended: Sequence[Fault] = ()
+    stored: Sequence[Patch] = ()  # the set that was last committed
 
     def active(self) -> list[Patch]:
         patches = (patch for each in self.trees for patch in each.patches)
@@ -228,7 +229,8 @@ class Patcher:
         current = _combined(entry.generation for _, entry in sorted(entries.items()))
         committed = max((entry.committed for entry in entries.values()), default=0)
         before = {name: status for entry in entries.values() for name, status in entry.statuses.items()}
-        return Plan(trees, statuses, generation, current, committed, _reported(before), bool(journal.transaction))
+        interrupted = bool(journal.transaction)
+        return Plan(trees, statuses, generation, current, committed, _reported(before), interrupted, stored=stored)
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
         absolute = {path: f"{site}/{path}" for path in sorted(paths)}

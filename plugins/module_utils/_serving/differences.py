@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from .._base import redact
 from .._base.machine import PATH
@@ -43,14 +43,11 @@ def _flags(words: Sequence[str]) -> dict[str, Any]:
 
 def _described(launch: Launch) -> dict[str, Any]:
     words = inner(launch.server_command)
-    entry = len(words) - len(server_words(launch.server_command) or words)
-    flags = (at for at, word in enumerate(words) if word.startswith("--") or (0 < entry < at and _FLAG.match(word)))
+    entry = len(words) - len(server_words(launch.server_command)) if server_words(launch.server_command) else len(words)
+    flags = (at for at, word in enumerate(words) if word.startswith("--") or (at > entry and _FLAG.match(word)))
     first = next(flags, len(words))
     where = launch.container
-    return {
-        "program": shlex.join(words[:first]),
-        **_flags(words[first:]),
-        **own_env(launch.env),
+    others = {
         "image": launch.image and launch.image.rpartition(":")[2][:12],
         "container options": shlex.join([*where.get("options", ()), *where.get("network", ())]),
         "manager": launch.manager,
@@ -61,18 +58,26 @@ def _described(launch: Launch) -> dict[str, Any]:
         "user": launch.user,
         "port": str(launch.port),
     }
+    program = {"program": shlex.join(words[:first])} if first else {}
+    given = {name: value for name, value in others.items() if value}
+    return {**program, **_flags(words[first:]), **own_env(launch.env), **given}
+
+
+def _hidden(old: Launch, new: Launch) -> Iterator[tuple[str, str, str]]:
+    """What the flags don't show: edits to the files that they name, and to a flag that is given twice."""
+    for path in sorted(old.files.keys() & new.files.keys()):
+        yield f"contents of {path}", str(old.files[path])[:12], str(new.files[path])[:12]
+    then, now = ([word.partition("=")[0] for word in each.server_command if _FLAG.match(word)] for each in (old, new))
+    if then == now and len(set(then)) < len(then) and _described(old) == _described(new):
+        yield "command", shlex.join(old.server_command), shlex.join(new.server_command)
 
 
 def between(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
     """Each setting's `name`, `old` and `new`, with secrets masked. None stands for one that isn't set."""
     launches = [each if each and each.managed else None for each in (old, new)]
     then, now = (_described(each) if each else {} for each in launches)
-    if old and new:
-        for path in old.files.keys() & new.files.keys():
-            then[f"contents of {path}"], now[f"contents of {path}"] = (
-                str(old.files[path])[:12],
-                str(new.files[path])[:12],
-            )
+    for name, *values in _hidden(old, new) if old and new else ():
+        then[name], now[name] = values
     secrets = [secret for each in launches if each for secret in redact.secrets_in(each.env, each.server_command)]
 
     def shown(name: str, value: Any) -> Any:
@@ -81,7 +86,7 @@ def between(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
         return redact.MASK if redact.is_secret(name) else redact.text(value, secrets)
 
     return [
-        {"name": name, "old": shown(name, then.get(name) or None), "new": shown(name, now.get(name) or None)}
+        {"name": name, "old": shown(name, then.get(name)), "new": shown(name, now.get(name))}
         for name in {**then, **now}
-        if (then.get(name) or None) != (now.get(name) or None)
+        if (then.get(name)) != (now.get(name))
     ]

@@ -16,6 +16,10 @@ from .progress import Progress
 
 
 def audit(node: Node) -> dict[str, Any]:
+    """A node in maintenance may be in any state, and is only noted."""
+    progress = Progress(node)
+    if maintenance := progress.record().maintenance:
+        return {"maintenance": maintenance, "findings": [], "kernels": ""}
     summary, probe = node.plan.summary(), ProbeRecord.read(node.store)
     running = _running(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
@@ -34,6 +38,8 @@ def audit(node: Node) -> dict[str, Any]:
         "prefill": prefill,
         "decode": evidence.decode(ranks).dump(),
         "findings": [{"kind": kind, "message": message} for kind, message in findings],
+        "left_out": progress.left_out(),
+        "maintenance": None,
         "kernels": fingerprint(sorted(probe.verdicts())),
     }
 

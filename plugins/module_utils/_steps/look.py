@@ -18,8 +18,8 @@ from .progress import Progress
 def look(node: Node) -> dict[str, Any]:
     """With a release as the target, `astray` says how the node differs from it."""
     if node.release:
-        found = survey(replace(node, planning=True))
-        return {"serving": found["serving"], "astray": found["plan"]["reasons"]}
+        found = survey(replace(node, planning=True), restarts=False)
+        return {"serving": found["serving"], "left_out": found["left_out"], "astray": found["plan"]["reasons"]}
     service = node.present
     serving = bool(service.listener()) and Client(service.address, service.last_launch().port).healthy()
     return {"serving": serving, "past": past(node).dump()}

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import time
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any, Mapping
 
 from .._base.errors import Refusal
+from .._base.names import RESTART, UNINSTALL
 from .._base.procs import Process
 from .._base.store import fingerprint
-from .._patching.patcher import KEEP, Plan
+from .._patching.patcher import KEEP, ZERO, Plan
 from .._patching.records import ENGINE, SITE
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._probing.verdicts import Runtime
 from .._serving import inputs
 from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
 from .._serving.launch import Launch
+from .._serving.releases import Release, Releases
 from .._serving.service import Running, Service
 from .inquiry import Carried, Inquiry, seen
 from .target import Target, TargetSettings
@@ -164,6 +168,31 @@ class Node(Target):
             return True
         shapes = self.shapes()
         return last.shapes is not None and last.shapes != (shapes and asdict(shapes))
+
+    @property
+    def releases(self) -> Releases:
+        """A node that no rollout has touched can be restarted and uninstalled all the same."""
+        stored = Releases.read(self.store)
+        if stored.good or self.target == "inventory" or self.call.job not in (RESTART, UNINSTALL):
+            return stored
+        return self.as_found
+
+    @cached_property
+    def as_found(self) -> Releases:
+        """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
+        node = replace(self, target="inventory", planning=False).as_it_runs()
+        running, launch = node.running(), None
+        if running.process and node.declared.managed:
+            service = node.service
+            launch = service.last_launch() if running.launch else service.manager.found_launch(running.process)
+        now = node.as_release(launch, {})
+        zero = replace(now, generation=ZERO, sets=[], probe={})
+        patched = running.generation == node.on_disk != UNSETTLED if running.process else True
+        return Releases(zero, [now if patched else zero])
+
+    def as_release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:
+        probe = ProbeRecord.read(self.store).dump()
+        return Release(self.plan.current, launch, self.patcher.stored(self.plan), probe, smoke, time.time())
 
     def keep_answers(self) -> None:
         if "inquiry" in vars(self) or self.settings.read(Carried).engine_answers:

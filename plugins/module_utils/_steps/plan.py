@@ -8,17 +8,19 @@ from typing import Any
 
 from .._base import procs
 from .._base.errors import Refusal
+from .._base.names import RESTART
 from .._base.store import fingerprint
 from .._patching.patcher import Plan
 from .._probing.records import ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import baselines, refusals, restart
+from . import baselines, changes, refusals, restart
 from .node import Node
 from .progress import Progress
 
 
-def survey(node: Node) -> dict[str, Any]:
+def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
+    """Without `restarts`, a restart that was asked for counts as done."""
     plan, progress, wedged = node.plan, Progress(node), wedged_card(node.store)
     if wedged and not node.settings.read(ProbeSettings).probe_again:
         raise Refusal(
@@ -30,6 +32,9 @@ def survey(node: Node) -> dict[str, Any]:
     running = node.running()
     healthy = bool(running.process) and node.service.client.healthy()
     reasons = restart.reasons(_observe(node, running, healthy))
+    if restarts and node.call.job == RESTART:
+        _check_only_restarts(node, running)
+        reasons = ["a restart was asked for"] if node.launch.managed else []
     if node.launch.managed:
         node.service.manager.check()
         if reasons:
@@ -40,11 +45,15 @@ def survey(node: Node) -> dict[str, Any]:
     shapes = node.shapes() if node.needs_probe() else None
     cards = _card_models(node) if node.checks() else ""
     restarts = bool(reasons)
+    if progress.record().maintenance:
+        reasons.insert(0, "it returns from maintenance")
     if progress.step():
         reasons.append(f"an earlier rollout stopped at `{progress.step()}`")
     summary, good = plan.summary(), node.releases.last_good
     before = {name: {"state": "absent", "reason": ""} for name in plan.statuses}
     now = _plan_as_it_runs(node)
+    for package, each in now.summary()["installs"].items():
+        summary["installs"].get(package, {}).update(was=each["was"])
     return {
         "generation": now.current,
         "patches": {**before, **now.committed_statuses} if reasons else summary["patches"],
@@ -56,12 +65,15 @@ def survey(node: Node) -> dict[str, Any]:
             "restart": restarts,
             "reasons": reasons,
             "notes": _notes(node, cards),
+            **changes.of(node, now, running),
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
         "engine_answers": [each.dump() for each in node.inquiry.fresh],
         **({"endpoint": node.service.endpoint()} if node.launch.managed else {}),
         "serving": healthy,
-        "resumed": bool(progress.step()),
+        "resumed": bool(progress.step() or progress.record().maintenance),
+        "maintenance": progress.record().maintenance,
+        "left_out": progress.left_out() or (node.launch.managed and not healthy),
         "lock": progress.holder(),
         "hung": node.runtime.hung(),
         "shares": [f"{procs.boot_id()}/{install}" for install in node.place.install_ids(plan)],
@@ -69,6 +81,13 @@ def survey(node: Node) -> dict[str, Any]:
         "for_gate": good.smoke.get("baseline", {}) if good else {},
         "before": {"first_token_s": good and good.smoke.get("first_token_s")},
     }
+
+
+def _check_only_restarts(node: Node, running: Running) -> None:
+    if node.plan.changed_paths() and not Progress(node).step():
+        raise Refusal("Its files have changed since its last rollout, and a restart would undo that. Run site.yml.")
+    if baselines.model_changed(node, running.process):
+        raise Refusal("The model's files have changed, and a restart would load them. Run site.yml, which judges them.")
 
 
 def _check_wanted(node: Node) -> None:

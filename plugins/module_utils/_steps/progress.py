@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Iterator, Mapping
 
 from .._base.errors import Refusal
-from .._base.names import UNREADABLE, held_message
+from .._base.names import MAINTENANCE, RESTART, RETURN, UNREADABLE, held_message
 from .._base.past import Stamp
 from .._base.settings import fill
 from .._base.store import Store
-from .._patching.patcher import ZERO
-from .._probing.records import ProbeRecord
-from .._serving.launch import Launch
-from .._serving.releases import Release, Releases
-from .node import UNSETTLED, Node
+from .node import Node
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,7 @@ class RolloutRecord:
     passed: Mapping[str, Any] | None = None  # the smoke record, once the gate has passed
     balancer: Mapping[str, str] | None = None  # the node's states before the rollout's drain
     balancer_by_hand: Mapping[str, str] | None = None  # and before an operator's
+    maintenance: Mapping[str, Any] | None = None  # its reason, user and time
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,11 @@ class Locking:
 @dataclass(frozen=True)
 class Draining:
     balancer_now: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Leaving:
+    marker: Mapping[str, Any]
 
 
 class Progress:
@@ -57,6 +58,10 @@ class Progress:
         """Where an unfinished rollout stands."""
         return self.record().step or ""
 
+    def left_out(self) -> bool:
+        """Whether an unfinished rollout has the node out of its balancer."""
+        return self.step() not in ("", "returned", "done")
+
     def record(self) -> RolloutRecord:
         return fill(RolloutRecord, self.store.load("rollout"))
 
@@ -74,9 +79,14 @@ class Progress:
                 raise Refusal(held_message(held))
             self.locks.save("holder", dict(asked.holder))
         if asked.pending:
-            releases = self.node.releases if self.node.releases.good else self._as_found()
-            onwards = self.node.target == "inventory"
-            (releases.awaiting(Stamp(**asked.stamp)) if onwards else releases.turning_back()).write(self.store)
+            releases = self.node.releases if self.node.releases.good else self.node.as_found
+            if self._changes_release():
+                onwards = self.node.target == "inventory"
+                releases = releases.awaiting(Stamp(**asked.stamp)) if onwards else releases.turning_back()
+            releases.write(self.store)
+
+    def _changes_release(self) -> bool:
+        return self.node.call.job not in (RESTART, MAINTENANCE)
 
     def unlock(self) -> None:
         if self._ours():
@@ -103,8 +113,11 @@ class Progress:
         return getattr(self.record(), self._memory())
 
     def draining(self, now: Mapping[str, str]) -> Mapping[str, str] | None:
-        if self._ours() and self.node.releases.attempt:
+        """From here on, a node that returns from maintenance is like any that a rollout has half done."""
+        if self._ours() and self.node.releases.attempt and self._changes_release():
             self.node.releases.begun().write(self.store)
+        if self._ours() and self.node.call.job == RETURN:
+            self._update(maintenance=None)
         return self.balancer(now)
 
     def returned(self) -> None:
@@ -115,26 +128,15 @@ class Progress:
         """What passed smoke becomes the last good release."""
         passed, node = self.record().passed, self.node
         if passed is not None:
-            release = node.release or self._release(node.launch if node.launch.managed else None, passed)
+            release = node.release or node.as_release(node.launch if node.launch.managed else None, passed)
             node.releases.arrived(node.target, release).write(self.store)
         elif node.releases.half_way:  # only the drain failed
             node.releases.begun(False).write(self.store)
         self._update(step=None, passed=None, balancer=None)
 
-    def _release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:
-        plan, probe = self.node.plan, ProbeRecord.read(self.store).dump()
-        return Release(plan.current, launch, self.node.patcher.stored(plan), probe, smoke, time.time())
-
-    def _as_found(self) -> Releases:
-        """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
-        node, running, launch = self.node, self.node.running(), None
-        if running.process and node.declared.managed:
-            service = node.service
-            launch = service.last_launch() if running.launch else service.manager.found_launch(running.process)
-        now = self._release(launch, {})
-        zero = replace(now, generation=ZERO, sets=[], probe={})
-        patched = running.generation == node.on_disk != UNSETTLED if running.process else True
-        return Releases(zero, [now if patched else zero])
+    def set_aside(self, maintenance: Mapping[str, Any]) -> None:
+        """Where the node stood in its balancer stays noted, for its return."""
+        self._update(step=None, passed=None, maintenance=maintenance)
 
 
 @contextlib.contextmanager

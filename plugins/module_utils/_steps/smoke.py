@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
 from .._base.errors import Failure
+from .._base.names import RESTART
 from .._base.procs import Process
 from .._gate import evidence, judging, site
 from .._gate.judging import Finding, When
@@ -78,7 +79,8 @@ def _without_a_server(node: Node) -> list[Finding]:
 
 def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]) -> list[Finding]:
     settings, fleet = _settings(node), node.settings.read(Fleet)
-    when = When.SERVING if not (drained and node.launch.managed) else When.ROLLBACK if node.release else When.UPGRADE
+    goes_back = bool(node.release) and node.call.job != RESTART
+    when = When.SERVING if not (drained and node.launch.managed) else When.ROLLBACK if goes_back else When.UPGRADE
     release = node.release or node.releases.last_good
     last_good = baselines.of(release)
     exam = Examination(node, node.service, process, settings, last_good.weights)
@@ -90,10 +92,11 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
         if when is When.ROLLBACK:
             observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
         else:
-            observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary))
+            answered = bool(node.release and last_good.answers)
+            observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary), answered)
     observed = replace(
         observed,
-        dispatches=exam.dispatches and not node.release,
+        dispatches=exam.dispatches and not goes_back,
         probed=_probed(node),
         site_prompts=prompts,
         peers=tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items()),

@@ -12,9 +12,10 @@ from typing import Any, Mapping
 
 from .._base import redact
 from .._base.errors import Failure
+from .._base.names import UNINSTALL
 from .._base.settings import Call, Settings
 from .._base.store import Store
-from .._patching.patcher import Patcher, Selection
+from .._patching.patcher import ZERO, Patcher, Selection
 from .._places import choice
 from .._places.place import Place
 from .._serving.launch import Launch
@@ -65,7 +66,7 @@ class Target:
     @cached_property
     def release(self) -> Release | None:
         """The one to return to."""
-        rollback_to = self.settings.read(TargetSettings).rollback_to
+        rollback_to = ZERO if self.call.job == UNINSTALL else self.settings.read(TargetSettings).rollback_to
         return None if self.target == "inventory" else self.releases.target(self.target, rollback_to)
 
     @cached_property

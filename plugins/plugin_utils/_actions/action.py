@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import time
-from collections.abc import Collection
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from ansible import constants
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
@@ -23,10 +24,16 @@ from .._inputs import authority
 from .._inputs.settings import Settings, plain
 from .._inputs.specs import PREFIX, ROLES
 from .._reporting import report
+from .._rollout import absences
 from .._rollout.ledger import Ledger
 from .._rollout.state import Phase, Seat, Wishes
+from . import heartbeat, origin
 
 Result = dict[str, Any]
+
+
+def is_brief() -> bool:
+    return bool(constants.DEFAULT_STDOUT_CALLBACK == "bi100.fleet.brief")
 
 
 def instances_of(settings: Settings) -> list[instances.Instance]:
@@ -80,13 +87,12 @@ class Action(ActionBase):
             secrets = self.read_settings().secrets()
         return dict(redact.result(plain(result), secrets))
 
-    def report(self, begun: Collection[str] = ()) -> dict[str, Any]:
-        """The report so far, as if the upgrades of the hosts in `begun` had started."""
+    def report(self) -> dict[str, Any]:
+        """The report so far."""
         ledger, schedule = self.ledger, self.ledger.schedule()
-        hosts = (ledger.host(str(name)) for name in schedule.hosts or self.variables["ansible_play_hosts_all"])
-        ahead = [replace(host, phase=Phase.DRAINED) if host.name in begun else host for host in hosts]
-        check_mode = bool(self._task.check_mode)
-        return report.build(ledger.run, ledger.started, ahead, schedule.waves, ledger.halted(), check_mode)
+        hosts = [ledger.host(str(name)) for name in schedule.hosts or self.variables["ansible_play_hosts_all"]]
+        known = ledger.run, ledger.started, hosts, schedule.waves, ledger.halted(), bool(self._task.check_mode)
+        return report.build(*known, origin=origin.of_this_run())
 
     def report_dir(self) -> Path:
         return Path(self.read_settings("bi100_report_dir")["bi100_report_dir"]).absolute()
@@ -97,18 +103,22 @@ class NodeAction(Action):
 
     def act(self) -> Result:
         started = time.time()
+        self.token = os.urandom(12).hex()
         self.module = self._task.resolved_action.rpartition(".")[2]
         self.step = " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))
         try:
             self.settings = self.read_settings()
             self._check_names()
-            result = self.perform()
+            with heartbeat.beating(self, self.ledger, self.host, self.step, self.token, self.settings.secrets()):
+                result = self.perform()
+            if "maintenance" in result:
+                absences.remember(self.report_dir(), self.host, result["maintenance"])
         except Failure as failure:
             kind = "refusal" if isinstance(failure, Refusal) else "failure"
             result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
         except AnsibleConnectionFailure as error:
             # Ansible would drop the host and go on, without `rescue` or `always`.
-            result = {"failed": True, "kind": "unreachable", "msg": f"Can't be reached: {error}".strip()}
+            result = self.unreachable(f"Can't be reached: {error}".strip())
         except OSError as error:
             result = {"failed": True, "kind": "refusal", "msg": f"On the controller: {error}."}
         finally:
@@ -122,6 +132,19 @@ class NodeAction(Action):
         times = {"started": round(started, 3), "finished": round(time.time(), 3)}
         self.ledger.save_host(self.record.after(self.step, self.target(), plain(result), times))
         return result
+
+    def unreachable(self, message: str) -> Result:
+        return {"failed": True, "kind": "unreachable", "msg": message}
+
+    def excused(self) -> Result | None:
+        """In place of `unreachable`, for a node that was in maintenance when it was last seen."""
+        with contextlib.suppress(Refusal, OSError):
+            if maintenance := absences.recall(self.report_dir(), self.host):
+                return {
+                    "maintenance": maintenance,
+                    "remarks": [f"{self.host} is in maintenance, and can't be reached."],
+                }
+        return None
 
     def _check_names(self) -> None:
         """Before the host's first step."""
@@ -139,6 +162,7 @@ class NodeAction(Action):
         """`more` joins the settings."""
         run = {"name": self.host, "run": self.ledger.run, "locked": self.record.phase >= Phase.LOCKED}
         run["tls_pem"] = authority.certificates(self.settings["bi100_tls_ca"])
+        run |= {"job": self.record.job, "token": self.token}
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         arguments = {**self.args, "settings": settings}

@@ -68,7 +68,8 @@ def _differences(nodes: Mapping[str, NodeReport]) -> dict[str, str]:
 
 def judge(report: Mapping[str, Any]) -> dict[str, Any]:
     """`report` is that of a run of `audit_info`. A node with a finding of its own is no yardstick for the others."""
-    differences = _differences({name: node for name, node in report["nodes"].items() if node.get("findings") == []})
+    sound = {name: node for name, node in report["nodes"].items() if node.get("findings") == []}
+    differences = _differences({name: node for name, node in sound.items() if not node.get("maintenance")})
     nodes = {}
     for name, node in report["nodes"].items():
         unreachable = node["outcome"] == "unreachable"

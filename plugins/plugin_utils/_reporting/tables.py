@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .._rollout.state import NodeReport, some
-from . import wording
+from . import advice, review, wording
 
 _WIDEST_CELL = 160
+_NAMES = 10
+_REWORDED = ("not_reached", "unchanged")  # these have several meanings
+_DOING = {
+    "plan_info": "planning",
+    "idle": "draining",
+    "service stopped": "stopping",
+    "patches": "patching",
+    "probe": "probing",
+    "service started": "loading",
+    "smoke": "at the gate",
+    "soak watched": "soaking",
+}
 _OPTIONAL = ("DECODE", "CHECKS")  # columns that are left out when they are empty
 
 
@@ -33,20 +47,6 @@ def paragraphs(*parts: Sequence[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _changes(node: NodeReport) -> str:
-    planned = node.get("plan", {})
-    changed = [
-        f"{'-' if new['state'] == 'absent' else '+'}{patch}"
-        for patch, new in planned.get("patches", {}).items()
-        if (new["state"] == "absent") != (node["patches"].get(patch, new)["state"] == "absent")
-        and new["state"] != "not_applicable"
-    ]
-    why = f"{node['outcome']}: {node['message']}" if node["outcome"] in ("refused", "unreachable") else node["message"]
-    drift = f"replaces hand edits in {', '.join(planned['drift'])}" if planned.get("drift") else ""
-    patches = " ".join(changed) if len(changed) < 4 else f"{len(changed)} patches"
-    return "; ".join(filter(None, (why, patches, drift))) or "none"
-
-
 def _locations(nodes: Mapping[str, NodeReport]) -> list[str]:
     """Paths are long and mostly alike, so each stands once, under the table."""
     found = [(each["path"], name) for name, node in nodes.items() for each in node.get("installs", {}).values()]
@@ -54,20 +54,47 @@ def _locations(nodes: Mapping[str, NodeReport]) -> list[str]:
     return [_line(f"{some([name for _, name in pairs])}: {path}") for path, pairs in by_path.items()]
 
 
-def plan(report: Mapping[str, Any]) -> str:
-    rows = [
-        {
-            "NODE": name,
-            "WAVE": node["wave"],
-            "RESTART": "yes" if planned.get("restart") else "no",
-            "GENERATION": " -> ".join(dict.fromkeys(filter(None, (node["generation"], planned.get("generation"))))),
-            "INSTALL": wording.installs(node),
-            "CHANGES": _changes(node),
-        }
-        for name, node in report["nodes"].items()
-        for planned in [node.get("plan", {})]
+def _waves(waves: Sequence[Sequence[str]]) -> list[str]:
+    listed = [_line(f"Wave {number}: {some(wave, _NAMES)}") for number, wave in enumerate(waves, 1)]
+    return ["; ".join(listed)] if 0 < sum(map(len, listed)) < _WIDEST_CELL / 2 else listed
+
+
+def plan(report: Mapping[str, Any], brief: bool = False) -> str:
+    groups = [
+        _line(line)
+        for names, (first, *rest) in review.groups(report)
+        for line in (f"{some(names, _NAMES)}: {first}", *(f"  {each}" for each in rest))
     ]
-    return paragraphs(table(rows), _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))])
+    places, notes = [] if brief else _locations(report["nodes"]), [*map(_line, wording.notes(report["nodes"]))]
+    return paragraphs(groups, _waves(report["waves"]), places, notes)
+
+
+def progress(wave: str, node: str, step: str, seconds: float, waits_for: str) -> str:
+    doing = (
+        f"{_DOING.get(step) or ('draining' if step.endswith('drained') else step)}, {wording.duration(round(seconds))}"
+    )
+    return "  ".join(_cell(part) for part in (wave, node, doing, waits_for) if part)
+
+
+def _gate_in_short(nodes: Mapping[str, NodeReport]) -> list[str]:
+    found = Counter(outcome for node in nodes.values() for _, outcome, _ in wording.gate(node))
+    counts = ", ".join(f"{number} {outcome.replace('_', ' ')}" for outcome, number in found.most_common())
+    return [f"Checks: {counts}. The page gives the reason for each."] if found else []
+
+
+def _next_steps(report: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for step in advice.steps(report):
+        lines += [_line(f"{some(step.nodes)}: {step.sentence}" if step.nodes else step.sentence)]
+        lines += [f"  {_line(command)}" for command in step.commands]
+    return [*lines, *filter(None, [advice.caveat(report)])] if lines else []
+
+
+def _maintenance(nodes: Mapping[str, NodeReport]) -> Iterator[str]:
+    for name, node in nodes.items():
+        if mark := node.get("maintenance"):
+            since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(mark["time"]))
+            yield _line(f"{name}: in maintenance since {since}, by {mark['user']}: {mark['reason']}")
 
 
 def _gate(nodes: Mapping[str, NodeReport]) -> list[str]:
@@ -88,11 +115,11 @@ def _timers(nodes: Mapping[str, NodeReport]) -> list[str]:
     return table([dict(zip(("NODE", "TIMER", "CALLS", "TOTAL"), row, strict=True)) for row in rows])
 
 
-def outcomes(report: Mapping[str, Any]) -> str:
+def outcomes(report: Mapping[str, Any], brief: bool = False) -> str:
     rows = [
         {
             "NODE": name,
-            "OUTCOME": node["outcome"],
+            "OUTCOME": wording.outcome(report, node) if node["outcome"] in _REWORDED else node["outcome"],
             "PATH": wording.observed(node) and node["prefill"]["path"],
             "KERNEL": node["prefill"]["kernel"],
             "DECODE": (decode := wording.decode(node)) and f"{decode['path']} {decode['kernel']}",
@@ -106,7 +133,9 @@ def outcomes(report: Mapping[str, Any]) -> str:
     first = [_line(f"{each['node']}: {wording.gist(each['message'])}") for each in report["attention"]]
     halted = [_line(f"Halted: {report['halted']}")] if report["halted"] else []
     nodes = report["nodes"]
-    return paragraphs(first + halted, table(rows), _gate(nodes), _timers(nodes), [*map(_line, wording.notes(nodes))])
+    gate, notes = (_gate_in_short if brief else _gate)(nodes), [*map(_line, wording.notes(nodes)), *_maintenance(nodes)]
+    steps = _next_steps(report) if report["check_mode"] or not report["ok"] else []
+    return paragraphs(first + halted, gate, _timers(nodes), notes, [wording.headline(report), *table(rows)], steps)
 
 
 def audit(report: Mapping[str, Any]) -> str:
@@ -123,4 +152,4 @@ def audit(report: Mapping[str, Any]) -> str:
         }
         for name, node in nodes.items()
     ]
-    return paragraphs(found, table(rows))
+    return paragraphs(found, [*_maintenance(nodes)], table(rows), _next_steps(report))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ...module_utils._balancers.base import Serving
 from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Failure, Refusal
-from ...module_utils._base.names import held_message
+from ...module_utils._base.names import MAINTENANCE, RESTART, UNINSTALL, held_message
 from . import undo, waves
 from .floors import Floor
 from .state import Error, HostRun, Phase, Remedy, Schedule, Seat, some
@@ -41,7 +41,8 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
             "Set it for the whole fleet, or roll one group at a time with --limit."
         )
     divided = tuple(map(tuple, waves.divide(members, next(iter(sizes)), floors))) if pending else ()
-    parked = frozenset(member.name for member in members if member.parked)
+    parked = frozenset(member.name for member in members if member.parked or member.leaves)
+    staying = [host for host in pending if host.job != MAINTENANCE]
     return Schedule(
         tuple(host.name for host in hosts),
         divided,
@@ -50,8 +51,8 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         serving=frozenset(member.name for member in members if member.serving),
         parked=parked,
         canary=next((at for at, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
-        soak=max((host.wishes.soak for host in pending), default=0),
-        confirm=any(host.wishes.confirm for host in pending),
+        soak=max((host.wishes.soak for host in staying), default=0),
+        confirm=any(host.wishes.confirm for host in staying),
     )
 
 
@@ -106,8 +107,8 @@ def remedy(host: HostRun) -> Remedy:
         return host.remedy
     if not host.begun or (host.error and (host.error.final or host.error.kind in ("unreachable", "settings"))):
         return Remedy.LEAVE
-    if host.phase > Phase.DRAINED:
-        return Remedy.ROLL_BACK
+    if host.phase > Phase.DRAINED:  # after a restart there is nothing else to go back to
+        return Remedy.ROLL_BACK if host.job != RESTART or host.phase is Phase.RETURNED else Remedy.LEAVE
     return Remedy.LEAVE if host.survey.resumed else Remedy.RETURN  # only the drain failed
 
 
@@ -116,7 +117,7 @@ def outcome(host: HostRun, check_mode: bool) -> tuple[str, str]:
     if error := host.error:
         after = f"\nThe rollback failed too: {host.rollback_error}" if host.rollback_error else ""
         message = f"{'The node is out of service. ' * host.out_of_service}{error.message}{after}"
-        if host.arrived and host.reached == "last_good" and not host.rollback_error:
+        if host.arrived and host.remedy and host.reached == "last_good" and not host.rollback_error:
             return "rolled_back", message
         refused = error.kind == "refusal" and not host.begun
         return "unreachable" if error.kind == "unreachable" else "refused" if refused else "failed", message
@@ -126,8 +127,9 @@ def outcome(host: HostRun, check_mode: bool) -> tuple[str, str]:
         return "not_reached", "; ".join(host.survey.reasons)
     if not host.shown:
         return "not_reached", ""
-    if not (host.survey.pending or host.patched):
+    if not (host.survey.pending or host.patched or host.shown.get("removed")):
         return "unchanged", ""
     if check_mode:
         return "not_reached", "would change"
-    return "rolled_back" if host.reached == "rollback" else "upgraded", ""
+    words = {RESTART: "restarted", MAINTENANCE: "stopped", UNINSTALL: "uninstalled"}
+    return words.get(host.job, "rolled_back" if host.reached == "rollback" else "upgraded"), ""

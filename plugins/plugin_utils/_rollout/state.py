@@ -61,6 +61,7 @@ STEPS = {
     **{f"{kind.name} restored": Step("return") for kind in KINDS},
     "progress returned": Step("return", Phase.RETURNED),
     "progress done": Step(enters=Phase.DONE, needs=Phase.LOCKED),
+    "progress aside": Step(enters=Phase.DONE),
 }
 
 
@@ -90,6 +91,8 @@ class NodeReport(TypedDict, total=False):
     findings: list[Json]
     traits: Json
     maintenance: Json | None
+    removed: list[str]
+    out_of_service: bool
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,7 @@ class Wishes:
     skip_refused: bool = False
     unlock: bool = False
     rollback_to: str = "previous"
+    plan: str | None = None
     seats: tuple[Seat, ...] = ()
 
 
@@ -187,7 +191,12 @@ class HostRun:
     @property
     def arrived(self) -> bool:
         """The run has left it on a release: the wanted one, or the last good one."""
-        return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN
+        return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN and not self.shown.get("maintenance")
+
+    @property
+    def aside(self) -> bool:
+        """In maintenance, and to stay so. It may be switched off."""
+        return bool(self.shown.get("maintenance")) and not self.survey.pending
 
     @property
     def should_be_up(self) -> bool:

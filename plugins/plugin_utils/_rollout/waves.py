@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Refusal
+from ...module_utils._base.names import MAINTENANCE
 from .floors import Floor, amount
 from .state import HostRun
 
@@ -21,6 +22,7 @@ class Member:
     resumed: bool = False
     shares: Sequence[str] = ()  # its installs
     outside: bool = False  # --limit leaves it out
+    leaves: bool = False  # it won't come back in this run
 
 
 def sharing(members: Sequence[Member]) -> list[list[Member]]:
@@ -73,6 +75,7 @@ def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Flo
                 "Bring nodes back, or lower the floor."
             )
         serving |= {member.name for member in wave if not member.parked}
+        serving -= {member.name for member in wave if member.leaves}
         tried += not all(member.parked for member in wave) or all(each.parked for group in later for each in group)
         waves.append([member.name for member in wave])
         groups = later
@@ -89,4 +92,5 @@ def member(host: HostRun) -> Member:
         parked=bool(standing and standing.parked) and not drained_by_us,
         resumed=survey.resumed,
         shares=survey.shares,
+        leaves=host.job == MAINTENANCE and survey.pending,
     )

@@ -26,5 +26,19 @@ bi100_strict: false
 bi100_unlock: false
 
 # What `rollback.yml` returns to. `previous` undoes the last rollout that changed something, on the nodes that it
-# changed. Otherwise a generation that the node has kept; `0` is the node as it was found.
+# changed. Otherwise a name that `history.yml` shows, or a generation that the node has kept; `0` is the node as it
+# was found.
 bi100_rollback_to: previous
+
+# The JSON report of a plan. The run is refused if the fleet or the settings have changed since that plan.
+# bi100_plan:
+
+# An address to which a run that has work posts JSON at its start, after the canary, and at its end or halt. A failure
+# to post is a warning. The address is never shown.
+# bi100_notify_url:
+
+# For `maintenance.yml`. `true` takes the nodes out and stops them, and `false` brings them back.
+bi100_maintenance: true
+
+# Why `maintenance.yml` takes the nodes out. Plans, reports and audits show it.
+# bi100_maintenance_reason:

@@ -42,4 +42,19 @@ argument_specs:
         default: previous
         description: >-
           What C(rollback.yml) returns to. C(previous) undoes the last rollout that changed something, on the nodes
-          that it changed. Otherwise a generation that the node has kept; C(0) is the node as it was found.
+          that it changed. Otherwise a name that C(history.yml) shows, or a generation that the node has kept; C(0) is the node as it was found.
+      bi100_plan:
+        type: path
+        description: The JSON report of a plan. The run is refused if the fleet or the settings have changed since that plan.
+      bi100_notify_url:
+        type: str
+        description: >-
+          An address to which a run that has work posts JSON at its start, after the canary, and at its end or halt.
+          A failure to post is a warning. The address is never shown.
+      bi100_maintenance:
+        type: bool
+        default: true
+        description: For C(maintenance.yml). C(true) takes the nodes out and stops them, and C(false) brings them back.
+      bi100_maintenance_reason:
+        type: str
+        description: Why C(maintenance.yml) takes the nodes out. Plans, reports and audits show it.

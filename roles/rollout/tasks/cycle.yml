@@ -7,7 +7,7 @@
 - name: Ask the old server for a baseline
   bi100.fleet.smoke:
     old_server: true
-  when: __bi100_restart and __bi100_to == 'inventory'
+  when: __bi100_restart and (__bi100_to == 'inventory' or __bi100_job == 'restart')
 
 - name: Keep it out for the stop
   ansible.builtin.import_role:

@@ -20,6 +20,11 @@
             name: bi100.fleet.balancer
             tasks_from: read
 
+    - name: Remove our state and units
+      bi100.fleet.uninstall:
+        target: "{{ __bi100_target }}"
+      when: __bi100_job == 'uninstall'
+
     - name: Give up the rollout lock
       bi100.fleet.progress:
         step: unlock

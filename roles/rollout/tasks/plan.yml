@@ -5,17 +5,18 @@
   block:
     - name: Recall which rollout changed the node last
       bi100.fleet.node_info:
-      when: __bi100_target == 'rollback'
+      when: __bi100_target == 'rollback' and not __bi100_job
 
     - name: Choose the rollout to undo # noqa: run-once[task]
       bi100.fleet.rollout:
         decide: undo
       run_once: true
-      when: __bi100_target == 'rollback'
+      when: __bi100_target == 'rollback' and not __bi100_job
 
     - name: Plan the node
       bi100.fleet.plan_info:
         target: "{{ __bi100_target }}"
+        job: "{{ __bi100_job }}"
       register: __bi100_plan
 
     - name: Ask the balancer

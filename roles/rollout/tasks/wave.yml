@@ -24,5 +24,10 @@
   ansible.builtin.meta: end_play
   when: not __bi100_wave.go or (__bi100_wave.confirm and not __bi100_confirmed.go)
 
+- name: Take out for maintenance
+  ansible.builtin.include_tasks: aside.yml
+  when: __bi100_plan.job == 'maintenance'
+
 - name: Upgrade
   ansible.builtin.import_tasks: upgrade.yml
+  when: __bi100_plan.job != 'maintenance'

@@ -12,8 +12,8 @@ from typing import Any, Callable, Mapping, Sequence, cast
 
 from ..._base import procs
 from ..._base.errors import Failure, Refusal
-from ..._base.machine import Machine
-from ..._base.names import RUNTIME
+from ..._base.machine import Context, Machine
+from ..._base.names import RUNTIME, STATE
 from ..._base.store import Store
 from ..._serving.command import names_engine
 from ..._serving.launch import IMAGE, WHOLE, Launch
@@ -38,6 +38,13 @@ output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), output, output]):
     os.dup2(descriptor, number)
 os.execvp(command[0], command)
+"""
+_FORGET = """
+import os, shutil, sys
+state, runtime = sys.argv[1:]
+if not os.path.exists(state + "/manifest.json"):
+    shutil.rmtree(runtime, ignore_errors=True)
+    os.rmdir(state)
 """
 
 
@@ -76,7 +83,20 @@ class Contained(Manager):
 
     def found_launch(self, server: procs.Process) -> Launch:
         where = {**self.launch.container, "id": self.slot.container()["Id"]}
-        return replace(super().found_launch(server), container=where)
+        return replace(super().found_launch(server), container=where, log=self.launch.log)
+
+    def remove(self) -> None:
+        """Our stopped containers, and the runtime folder in the site's own. A baked image needs its own folder."""
+        ours = self.engine.call("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={_SERVER_LABEL}={self.name}")
+        for each in ours.split():
+            if not is_running(self.engine.inspect("container", each)):
+                self.engine.call("rm", each)
+        container = self.slot.container()
+        if LAUNCH_LABEL not in labels(container):
+            boot.withdraw(self.name)
+            if is_running(container) and isinstance(machine := self.slot.machine(), Container):
+                machine.sweep()
+                machine.run([machine.python, "-I", "-B", "-c", _FORGET, STATE, RUNTIME], Context(user="0"))
 
     def _inside(self, server: procs.Process) -> bool:
         return is_running(self.slot.container()) and holds(self.slot.container(), server)
@@ -157,7 +177,7 @@ class Whole(Contained):
         return f"{time.time():.6f}"
 
     def log(self, position: str = "") -> str:
-        since = f"--since={position}" if position else "--tail=200"
+        since = f"--since={position}" if position else f"--tail={self.log_lines}"
         return str(
             self.engine.attempt("logs", since, self.name, stderr=subprocess.STDOUT).stdout.decode(errors="replace")
         )

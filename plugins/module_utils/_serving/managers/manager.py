@@ -20,6 +20,7 @@ class Manager(ABC):
     """`folder` is the server's own, in the node's state."""
 
     passes_env = True  # so that a server which it starts has our API key
+    log_lines = 200  # of a log that isn't a file, unless a position is given
     the_sites_own = False  # it starts the server that we found, too
 
     def __init__(self, machine: Machine, launch: Launch, folder: Path) -> None:
@@ -43,8 +44,10 @@ class Manager(ABC):
         """How to bring back a server that we didn't start."""
         if self.the_sites_own and self.owns(server):
             return replace(self.launch, **as_started(server), found=True)
-        user = server.status("Uid")[0]
-        return Launch(**as_started(server), dir=server.directory(), user=user, port=self.launch.port, found=True)
+        user, output = server.status("Uid")[0], Path(f"/proc/{server.pid}/fd/1").resolve()
+        log = str(output) if output.is_file() and output.parent != self.folder else ""
+        found = Launch(**as_started(server), dir=server.directory(), user=user, port=self.launch.port, found=True)
+        return replace(found, log=log)
 
     @abstractmethod
     def start(self) -> None: ...
@@ -54,6 +57,9 @@ class Manager(ABC):
 
     def retire(self) -> None:  # noqa: B027
         """Make sure that it won't start the server again, now that another manager does."""
+
+    def remove(self) -> None:  # noqa: B027
+        """Take away what we have added for it outside the state folder, except what a server now runs by."""
 
     def running(self) -> bool:
         """Whether a server that doesn't listen yet may still come up."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
+from pathlib import Path
 from typing import Sequence
 
 from ..._base import disk
@@ -20,5 +22,13 @@ class Spawned(Manager):
         disk.make_folder(self.folder)
         if path.exists():
             path.replace(self.folder / "server.log.1")
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
+        with open(self._open_log(path), "ab") as log:
             return self.machine.spawn(command, self.marked(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def _open_log(self, ours: Path) -> int:
+        """A server that is brought back as it was found writes where it did, if that file is still there."""
+        if self.launch.found and self.launch.manager == "process":
+            with contextlib.suppress(OSError):
+                return os.open(self.launch.log, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)
+            self.log_path = ours
+        return os.open(ours, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -138,6 +138,19 @@ class Unit(Manager):
         subprocess.run(["systemctl", "disable", "--", self.launch.unit], capture_output=True)
         self._drop_in([])
 
+    def remove(self) -> None:
+        path = UNITS / self.launch.unit
+        if not runs():
+            return
+        if path.exists() and HEADER.encode() in path.read_bytes():
+            if self._show("ActiveState") == "active":
+                raise Failure(f"{path} is ours, and a server runs by it. Stop that, and run again.")
+            call("systemctl", "disable", "--", self.launch.unit)
+            path.unlink()
+        self._drop_in([])
+        call("systemctl", "daemon-reload")
+        subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
+
     def running(self) -> bool:
         if self._show("Job"):
             return True
@@ -150,7 +163,7 @@ class Unit(Manager):
     def log(self, position: str = "") -> str:
         if self.launch.log:
             return super().log(position)
-        since = f"--since=@{position}" if position else "--lines=200"
+        since = f"--since=@{position}" if position else f"--lines={self.log_lines}"
         return call("journalctl", "--output=cat", "--no-pager", since, f"--unit={self.launch.unit}")
 
 

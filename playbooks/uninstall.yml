@@ -1,0 +1,6 @@
+---
+- name: Bring the nodes back to how they were found, and remove our state
+  ansible.builtin.import_playbook: site.yml
+  vars:
+    __bi100_direction: rollback
+    __bi100_chore: uninstall

@@ -1,0 +1,52 @@
+"""What a plan changes, in the terms in which a person reviews it: patches, flags and variables."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from .._base.machine import account
+from .._base.store import fingerprint
+from .._patching.patcher import Plan
+from .._serving import differences
+from .._serving.launch import WHOLE, Launch
+from .._serving.service import Running, RunningRecord
+from .node import Node
+
+
+def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
+    """`now` has the files as they are. `basis` is what must still hold when a reviewed plan is carried out."""
+    old, new = _old_launch(node, running), node.launch
+    present = {name for name, status in now.committed_statuses.items() if status["state"] in ("applied", "satisfied")}
+    before = {patch.name: fingerprint(patch.stored()) for patch in now.stored if patch.name in present}
+    after = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
+    return {
+        "changes": {
+            "added": sorted(after.keys() - before.keys()),
+            "removed": sorted(before.keys() - after.keys()),
+            "changed": sorted(name for name in before.keys() & after.keys() if before[name] != after[name]),
+        },
+        "settings": differences.between(old and _comparable(old, new), _comparable(new, old) if old else new),
+        "basis": {"patches": after, "running": fingerprint(old and old.identity())},
+    }
+
+
+def _old_launch(node: Node, running: Running) -> Launch | None:
+    if running.process and not running.launch:
+        return node.as_it_runs().service.manager.found_launch(running.process)
+    return running.launch or RunningRecord.read(node.store).launch
+
+
+def _comparable(launch: Launch, other: Launch) -> Launch:
+    """A launch that was read from a process, without what the other would inherit or be given anyway."""
+    if not (launch.found or launch.manager == WHOLE) or other.found or other.manager == WHOLE:
+        return launch
+    inherits = launch.manager != "process" or bool(launch.container)
+    env = {name: value for name, value in launch.env.items() if name in other.env or not (inherits or name == "HOME")}
+    if launch.container:
+        same_user = not other.user
+    else:
+        same_user = launch.user == str(account(other.user).pw_uid if other.user else os.getuid())
+    command = launch.command if other.server_command else []
+    return replace(launch, env=env, command=command, user=other.user if same_user else launch.user)

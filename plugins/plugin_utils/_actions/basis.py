@@ -1,0 +1,34 @@
+"""Fingerprints of a host's inputs, by which a later run tells whether a plan still holds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base import disk, redact
+from ...module_utils._base.store import digest, fingerprint
+from .._inputs.settings import Settings
+from .._inputs.specs import DEFAULTS, OPTIONS
+
+# These decide who is asked or told, and nothing that happens to a node.
+_BESIDE = ("plan", "confirm", "unlock", "notify_url", "report_dir", "keep_reports", "metrics_file", "discover_dir")
+
+
+def sealed(value: object, host: str) -> str:
+    """Slow, since reports are passed around, and the value may hold a secret that can be guessed."""
+    return hashlib.pbkdf2_hmac("sha256", json.dumps(value, sort_keys=True).encode(), host.encode(), 20_000, 6).hex()
+
+
+def inputs(settings: Settings, host: str) -> dict[str, str]:
+    """Of the settings that aren't at their defaults. A task file counts by its contents."""
+    found, secrets = {}, settings.secrets()
+    for name in (name for name in settings if name.removeprefix("bi100_") not in _BESIDE):
+        value: Any = settings[name]
+        if value == DEFAULTS[name] or name in ("bi100_patch_dirs", "bi100_engine_wheel"):  # the patches stand for these
+            continue
+        if OPTIONS[name]["type"] == "path" and Path(value).is_file():
+            value = digest(disk.contents(value))
+        found[name] = fingerprint(value) if redact.deep(value, secrets) == value else sealed(value, host)
+    return found

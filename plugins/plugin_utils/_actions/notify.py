@@ -1,0 +1,89 @@
+"""Tell `bi100_notify_url` how a run is going. The address often holds a token, so it is never shown."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
+
+from ansible.module_utils.urls import ConnectionError as UrlError
+from ansible.module_utils.urls import open_url
+from ansible.utils.display import Display
+
+from ...module_utils._base.errors import Refusal
+from ...module_utils._base.names import MAINTENANCE
+from .._reporting import wording
+from .._rollout.state import some
+from .action import Action
+
+TIMEOUT = 10
+STARTED, CANARY, FINISHED, HALTED = "started", "canary_passed", "finished", "halted"
+
+
+def _text(event: str, report: Mapping[str, Any]) -> str:
+    waves = report["waves"]
+    if event == STARTED:
+        return f"started on {wording.count(sum(map(len, waves)))} in {wording.count(len(waves), 'wave')}"
+    if event == CANARY:
+        done = [name for wave in waves for name in wave if report["nodes"][name]["outcome"] != "not_reached"]
+        return f"the canary has passed: {some(done)}"
+    return f"{wording.headline(report)}. {report['halted']}".strip()
+
+
+def body(event: str, report: Mapping[str, Any]) -> dict[str, Any]:
+    """`text` is what chat services show."""
+    shared = {key: report.get(key) for key in ("run", "job", "by", "inventory", "waves", "halted")}
+    return {
+        "format": 1,
+        "event": event,
+        "text": f"bi100.fleet {report.get('job')} {report['run']}: {_text(event, report)}",
+        **shared,
+        "ok": event != HALTED,
+        "outcomes": {name: node["outcome"] for name, node in report["nodes"].items()},
+        "attention": [{**each, "message": wording.gist(each["message"])} for each in report["attention"]],
+    }
+
+
+def post(url: str | None, event: str, report: Mapping[str, Any]) -> None:
+    """A failure is a warning."""
+    if not url:
+        return
+    try:
+        if urlsplit(url).scheme not in ("http", "https"):
+            raise URLError("it must begin with http:// or https://")
+        data, headers = json.dumps(body(event, report)), {"Content-Type": "application/json"}
+        options = {"timeout": TIMEOUT, "follow_redirects": "none", "force_basic_auth": True, "use_netrc": False}
+        open_url(url, data, headers, "POST", **options).close()
+    except (OSError, ValueError, UrlError, http.client.HTTPException) as error:
+        cause = error.reason if isinstance(error, URLError) else type(error).__name__
+        status = f"status {error.code}, " if isinstance(error, HTTPError) else ""
+        Display().warning(f"Couldn't post `{event}` to bi100_notify_url: {status}{cause}.")
+
+
+def url_of(action: Action) -> str | None:
+    with contextlib.suppress(Refusal):  # the plan names the mistake
+        return str(action.read_settings("bi100_notify_url")["bi100_notify_url"] or "").strip()
+    return None
+
+
+def once(action: Action, event: str, report: Mapping[str, Any] | None = None) -> None:
+    posted, url = action.ledger.kept("", "posted"), url_of(action)
+    if url and event not in posted and not action._task.check_mode:
+        action.ledger.keep("", "posted", {**posted, event: True})
+        post(url, event, report or action.report())
+
+
+def ended(action: Action, report: Mapping[str, Any]) -> None:
+    """Of a run that goes in waves. One that had nothing to do, and found nothing wrong, stays silent."""
+    schedule = action.ledger.schedule()
+    if schedule.go and schedule.waves and report["ok"]:
+        if report["job"] != MAINTENANCE:
+            once(action, CANARY, report)  # where it was the only wave
+        once(action, FINISHED, report)
+    elif schedule.hosts and not report["ok"]:
+        once(action, HALTED, report)
+    action.ledger.keep("", "posted", {})  # one playbook may hold several runs
