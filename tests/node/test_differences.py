@@ -5,7 +5,7 @@ import json
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import redact
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import differences
-from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch, without_key
 
 API = "python3 -m vllm.entrypoints.openai.api_server"
 MASK = redact.MASK
@@ -49,3 +49,16 @@ def test_variables_are_masked_and_a_logins_own_are_left_out():
 def test_any_json_is_masked():
     pod = {"env": [{"name": "HF_TOKEN", "value": "ab"}], "args": ["--api-key", "cd", "x-long-one"], "DB_PASS": 12}
     assert not {"ab", "cd", "x-long-one", ": 12}"} & set(json.dumps(redact.deep(pod, ["long-one"])).split('"'))
+
+
+@pytest.mark.parametrize(
+    ("given", "left", "secrets"),
+    [
+        ("/m --api-key key-1 key-2 -tp 2", "/m --api-key key-1 key-2 -tp 2", ["key-1", "key-2"]),
+        ("/m --api-key key-1 -tp 2", "/m -tp 2", ["key-1"]),
+        ("--api-key key-1 /m", "/m", ["key-1"]),
+    ],
+)
+def test_several_api_keys_stay_in_the_command_and_are_all_secret(given, left, secrets):
+    found = without_key(["vllm", "serve", *given.split()], {})
+    assert (found["command"][2:], redact.secrets_in(found["env"], found["command"])) == (left.split(), secrets)

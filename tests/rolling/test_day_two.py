@@ -102,10 +102,10 @@ def test_a_long_step_says_what_it_waits_for_and_a_restart_keeps_the_release(flee
     fleet.balancer.ask("set server inference/b state ready")
     newer = {"bi100_service_env": {"TOY_RELEASE": "r2"}}
     with playbook.start("restart", fleet.inventory, env=BRIEF, bi100_drain_timeout=100, **newer) as process:
-        line = next((line for line in process.stdout if re.search("draining, .*1 ", line)), "")
+        line = next((line for line in process.stdout if re.search("open requests", line)), "")
         hold.unlink()
         rest = process.stdout.read()
-    assert re.match(r"wave 1 of 2  a  draining, \d+ s  .*\b1 .*request", line), rest
+    assert re.match(r"wave 1 of 2  a  draining, \d+ s  open requests: 1\n", line), rest
     run = playbook.Run(process.returncode, rest, fleet.folder / "reports").passed()
     assert (held.getresponse().status, run.outcomes) == (200, {"a": "restarted", "b": "restarted"})
     assert (fleet.serves(), statuses(fleet)) == ({"a": "r1", "b": "r1"}, "UU")

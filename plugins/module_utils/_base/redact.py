@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 MASK = "********"
@@ -31,11 +31,20 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET_FLAG.fullmatch(name) if name.startswith("-") else _SECRET_NAME.search(name))
 
 
+def _of_secret_flags(words: Sequence[Any]) -> Iterator[bool]:
+    """Whether each word is such a flag's value. Newer vLLM takes several after --api-key."""
+    flag = ""
+    for word in map(str, words):
+        yield bool(flag) and word[:1] != "-"
+        several = flag.replace("_", "-") == "--api-key" and word[:1] != "-"
+        flag = flag if several else word if _SECRET_FLAG.fullmatch(word) else ""
+
+
 def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
     """Values to mask wherever they turn up, as when a server prints one without its name."""
     found = [str(value).strip() for name, value in env.items() if _SECRET_NAME.search(name)]
     words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    found += [value for flag, value in zip(words, words[1:]) if _SECRET_FLAG.fullmatch(flag) and value[:1] != "-"]
+    found += [word for word, hidden in zip(words, _of_secret_flags(words)) if hidden]
     passwords = [match[2] for each in (*env.values(), *words) for match in _IN_ADDRESS.finditer(str(each))]
     return [value for value in (*found, *passwords, *map(unquote, passwords)) if len(value) > 3]
 
@@ -56,8 +65,7 @@ def deep(value: Any, secrets: Iterable[str] = ()) -> Any:
         hidden |= {"value"} if is_secret(str(value.get("name", ""))) else set()  # as Kubernetes lists variables
         return {name: MASK if name in hidden else deep(item, secrets) for name, item in value.items()}
     if isinstance(value, list):
-        follows = [isinstance(word, str) and bool(_SECRET_FLAG.fullmatch(word)) for word in (None, *value)]
-        return [MASK if hidden else deep(item, secrets) for hidden, item in zip(follows, value)]
+        return [MASK if hidden else deep(item, secrets) for hidden, item in zip(_of_secret_flags(value), value)]
     return text(value, secrets) if isinstance(value, str) else value
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._base.past import Past, Unstamped
 from .._base.store import fingerprint
-from .._serving.client import Client
 from .._serving.releases import Release, Releases
 from .node import Node
 from .plan import survey
@@ -21,7 +20,7 @@ def look(node: Node) -> dict[str, Any]:
         found = survey(replace(node, planning=True), restarts=False)
         return {"serving": found["serving"], "left_out": found["left_out"], "astray": found["plan"]["reasons"]}
     service = node.present
-    serving = bool(service.listener()) and Client(service.address, service.last_launch().port).healthy()
+    serving = bool(service.listener()) and service.last_client().healthy()
     return {"serving": serving, "past": past(node).dump()}
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._base.errors import Refusal
 from .._base.names import MAINTENANCE, RETURN, UNINSTALL
-from .._serving.client import Client
 from .node import Node
 from .progress import Progress
 
@@ -29,7 +28,7 @@ def survey(node: Node) -> dict[str, Any] | None:
     service = node.present
     process = service.listener()
     reasons = _reasons(node, bool(process)) if job == MAINTENANCE else []
-    healthy = bool(process) and Client(service.address, service.last_launch().port).healthy()
+    healthy = bool(process) and service.last_client().healthy()
     files: dict[str, Any] = {"generation": None, "patches": {}}
     with contextlib.suppress(Refusal):
         plan = node.as_it_runs().plan

@@ -91,9 +91,15 @@ def _check_only_restarts(node: Node, running: Running) -> None:
 
 
 def _check_wanted(node: Node) -> None:
-    if not node.release:
+    trusted = bool(node.service.client.trust.tls_pem)
+    if node.release:
+        for objection in refusals.unreachable(node.answer, trusted):
+            raise Refusal(objection)
+    else:
         port = node.launch.port if node.inquiry.direct and node.place.shares_network() else None
-        for objection in refusals.objections(refusals.Wanted(node.answer, node.final, node.dispatches(), port)):
+        for objection in refusals.objections(
+            refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
+        ):
             raise Refusal(objection)
         for fault in node.plan.faults(refusals.features(node.facts)) if node.facts else ():
             raise Refusal(fault)

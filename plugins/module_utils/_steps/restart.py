@@ -29,7 +29,7 @@ def reasons(seen: Observed) -> list[str]:
     plain = {
         "a transaction was interrupted": seen.interrupted,
         "its patches were lost": seen.lost,
-        f"{seen.changed_files} files change": seen.changed_files,
+        "1 file changes" if seen.changed_files == 1 else f"{seen.changed_files} files change": seen.changed_files,
         "nothing served before": not seen.managed and seen.unwanted,
         "no server runs": seen.managed and not up,
         "the server fails /health": seen.managed and up and not seen.healthy and not seen.loading,
