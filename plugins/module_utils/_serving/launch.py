@@ -109,12 +109,6 @@ def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any
     return without_key(rest, {KEY: found[1], **env})
 
 
-def _more_keys(command: Sequence[str], at: int) -> bool:
-    """Newer vLLM takes several, and its variable only one. In `vllm serve`, a word there may be the model instead."""
-    model_to_come = "serve" in command and command[command.index("serve") + 1].startswith("-")
-    return at < len(command) and not command[at].startswith("-") and not model_to_come
-
-
 def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None, binds: int | None = None) -> Launch:
     """`binds` is the port, where the engine has said it."""
     given = {**settings.env, **(patch_env or {}), **settings.service_env}
