@@ -118,13 +118,14 @@ class Asker:
 
     def tokenize(self, **request: object) -> list[int]:
         """Empty where the server has no such route, which isn't one of OpenAI's."""
-        return list(self._optional("/tokenize", request, "tokens") or ())
+        return list(self._optional("/tokenize", request).get("tokens") or ())
 
     def detokenize(self, tokens: Sequence[int]) -> str:
-        return str(self._optional("/detokenize", {"tokens": tokens}, "prompt") or "")
+        answer = self._optional("/detokenize", {"tokens": tokens})
+        return str(answer.get("prompt") or answer.get("text") or "")  # vLLM's name, and SGLang's
 
-    def _optional(self, path: str, request: dict[str, object], key: str) -> Any:
+    def _optional(self, path: str, request: dict[str, object]) -> dict[str, Any]:
         try:
-            return self.client.json(path, {"model": self.model, **request}, self.settings.request_timeout)[key]
-        except (Failure, KeyError, TypeError):
-            return None
+            return dict(self.client.json(path, {"model": self.model, **request}, self.settings.request_timeout))
+        except (Failure, TypeError, ValueError):
+            return {}

@@ -45,6 +45,11 @@ class Questions:
     def room(self) -> int:
         return self.asker.length - 16
 
+    @property
+    def safe_room(self) -> int:
+        """For a prompt from which a few tokens are decoded."""
+        return min(self.room, self.asker.settings.decode_limit - 8) if self.bars.long_decode else self.room
+
     def light(self, reads_cache: bool) -> None:
         """For a node that has traffic: four requests of a few tokens, or one where no evidence could be left."""
         if self._barred():
@@ -54,9 +59,10 @@ class Questions:
             self.asker.ask("completions", "a short prompt", "Hi", 1)
             return
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
-        self._cycle(size)  # first, so that compiling a kernel isn't timed
+        # First, so that compiling a kernel isn't timed.
+        self._cycle(min(size, self.safe_room) if self.bars.long_decode else size)
         fresh = self._fresh(size, again=True)
-        longer = (fresh + self.texts.cycle(2 * self.chunk + self.block + 3))[: self.room]  # type: ignore[operator]
+        longer = (fresh + self.texts.cycle(2 * self.chunk + self.block + 3))[: self.safe_room]  # type: ignore[operator]
         self.asker.ask("completions", "a prompt of several chunks", longer, 2)
 
     def fixed(self, last_good: Baseline) -> list[Reply]:
@@ -75,8 +81,7 @@ class Questions:
             ask("completions", "a short prompt", "Hi", 1)
             return short
         self._chat()
-        limit = self.asker.settings.decode_limit
-        needed, optional = lengths(self.chunk, min(self.room, limit - 8) if self.bars.long_decode else self.room)
+        needed, optional = lengths(self.chunk, self.safe_room)
         long = [self._long(length) for length in needed]
         for length in optional:
             if long[-1].error or long[-1].seconds * length / len(long[-1].request["prompt"]) > _CHEAP_S:

@@ -13,7 +13,9 @@ from .._base.procs import Process
 
 _POLL_S = 2
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
-_RAISED = re.compile(r"Exception in worker |Worker failed|WorkerProc hit an exception|Worker \S+ pid \d+ died")
+_RAISED = re.compile(
+    r"Exception in worker |Worker failed|(?:WorkerProc|Scheduler) hit an exception|Worker \S+ pid \d+ died"
+)
 _TRACEBACK_LINES = 40
 _OUTPUT_BYTES = 4 << 20
 
