@@ -136,7 +136,7 @@ def test_a_node_in_maintenance_stays_stopped_even_when_switched_off(fleet):
 def test_it_comes_back_through_the_gate_on_the_fleets_release(fleet):
     before = pids(fleet)["a"]
     run = fleet.play("maintenance", bi100_maintenance=False).passed()
-    assert (run.outcomes, bool(run.nodes["b"]["gate"])) == ({"a": "unchanged", "b": "upgraded"}, True)
+    assert (run.outcomes, bool(run.nodes["b"]["gate"])) == ({"a": "unchanged", "b": "returned"}, True)
     assert (fleet.serves(), statuses(fleet), pids(fleet)["a"]) == ({"a": "r2", "b": "r2"}, "UU", before)
     assert json.loads((run.reports / "maintenance.json").read_text())["nodes"] == {}
 

@@ -14,15 +14,17 @@ from . import advice, review, wording
 _WIDEST_CELL = 160
 _NAMES = 10
 _REWORDED = ("not_reached", "unchanged")  # these have several meanings
-_DOING = {
+_DOING = {  # by a step's last word
+    **dict.fromkeys(("drain", "drained", "held", "idle"), "draining"),
+    **dict.fromkeys(("return", "restored", "returned"), "returning"),
     "plan_info": "planning",
-    "idle": "draining",
-    "service stopped": "stopping",
+    "stopped": "stopping",
     "patches": "patching",
     "probe": "probing",
-    "service started": "loading",
+    "benchmark": "measuring",
+    "started": "loading",
     "smoke": "at the gate",
-    "soak watched": "soaking",
+    "watched": "soaking",
 }
 _OPTIONAL = ("DECODE", "CHECKS")  # columns that are left out when they are empty
 
@@ -37,7 +39,9 @@ def _cell(value: object) -> str:
 
 
 def table(rows: Sequence[Mapping[str, object]]) -> list[str]:
-    header = [name for name in (rows[0] if rows else ()) if name not in _OPTIONAL or any(row[name] for row in rows)]
+    if not rows:
+        return []
+    header = [name for name in rows[0] if name not in _OPTIONAL or any(row[name] for row in rows)]
     cells = [header, *([_cell(row[name]) for name in header] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
@@ -70,9 +74,7 @@ def plan(report: Mapping[str, Any], brief: bool = False) -> str:
 
 
 def progress(wave: str, node: str, step: str, seconds: float, waits_for: str) -> str:
-    doing = (
-        f"{_DOING.get(step) or ('draining' if step.endswith('drained') else step)}, {wording.duration(round(seconds))}"
-    )
+    doing = f"{_DOING.get(step.rpartition(' ')[2], step)}, {wording.duration(round(seconds))}"
     return "  ".join(_cell(part) for part in (wave, node, doing, waits_for) if part)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ...module_utils._balancers.base import Serving
 from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Failure, Refusal
-from ...module_utils._base.names import MAINTENANCE, RESTART, UNINSTALL, held_message
+from ...module_utils._base.names import MAINTENANCE, RESTART, RETURN, UNINSTALL, held_message
 from . import undo, waves
 from .floors import Floor
 from .state import Error, HostRun, Phase, Remedy, Schedule, Seat, some
@@ -131,5 +131,5 @@ def outcome(host: HostRun, check_mode: bool) -> tuple[str, str]:
         return "unchanged", ""
     if check_mode:
         return "not_reached", "would change"
-    words = {RESTART: "restarted", MAINTENANCE: "stopped", UNINSTALL: "uninstalled"}
+    words = {RESTART: "restarted", MAINTENANCE: "stopped", RETURN: "returned", UNINSTALL: "uninstalled"}
     return words.get(host.job, "rolled_back" if host.reached == "rollback" else "upgraded"), ""
