@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -132,6 +133,8 @@ class Unit(Manager):
             call("systemctl", "stop", "--", self.launch.unit)
         finally:
             patience.unlink()
+            with contextlib.suppress(OSError):
+                patience.parent.rmdir()
             call("systemctl", "daemon-reload")
 
     def retire(self) -> None:
