@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 from ansible.utils.display import Display
@@ -19,6 +20,8 @@ class ActionModule(Action):
         if schedule.go and missed:
             self.ledger.halt(f"The run never came to {some(missed)}.")
         found = {**self.report(), **origin.of_this_run()}
+        with contextlib.suppress(Refusal):  # writing says so
+            found["file"] = origin.short(str(self.report_dir() / f"{'audit' if auditing else found['run']}.json"))
         found = audit.judge(found) if auditing else found
         Display().display(tables.audit(found) if auditing else tables.outcomes(found))
         try:

@@ -8,6 +8,8 @@ import subprocess
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--remote-debugging-pipe")
+HEIGHT = 800
+PHONE = 390
 
 
 class Browser:
@@ -38,11 +40,14 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def open(self, path, width=1280):
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=HEIGHT, deviceScaleFactor=1, mobile=False)
+        self.call("Emulation.setScrollbarsHidden", hidden=True)
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
         while not self.seen("Page.loadEventFired"):
             self._read()
+        return self
 
     def js(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
@@ -53,6 +58,34 @@ class Browser:
         """Of the elements that match and are displayed."""
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return self.js(f"{found}.filter(each => each.checkVisibility()).map(each => each.innerText)")
+
+    def boxes(self, selector):
+        found = f"[...document.querySelectorAll({json.dumps(selector)})].filter(each => each.checkVisibility())"
+        return self.js(f"{found}.map(each => each.getBoundingClientRect().toJSON())")
+
+    def click(self, selector):
+        """With the mouse, so that the page gets what only a user's act allows."""
+        self.js(f"document.querySelector({json.dumps(selector)}).scrollIntoView({{block: 'center'}})")
+        box = self.js(f"document.querySelector({json.dumps(selector)}).getClientRects()[0].toJSON()")
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call(
+                "Input.dispatchMouseEvent", type=kind, x=box["x"] + 4, y=box["y"] + 4, button="left", clickCount=1
+            )
+        self.js("new Promise(done => setTimeout(() => requestAnimationFrame(done)))")
+
+    def press(self, key):
+        code, text = {"Tab": (9, ""), "Enter": (13, "\r"), "ArrowDown": (40, ""), "/": (191, "/")}[key]
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code, text=text)
+        self.call("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
+
+    def search(self, text):
+        """The nodes that are then listed."""
+        self.js("document.getElementById('search').select()")
+        self.call("Input.insertText", text=text)
+        return self.texts(".node > summary > b")
+
+    def complaints(self):
+        return self.seen("Log.entryAdded") + self.seen("Runtime.exceptionThrown")
 
 
 @contextlib.contextmanager

@@ -6,10 +6,27 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import evidence, judging
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import policy
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import HostRun, Survey, Wishes
 
 LOG = "The server exited while starting. The end of its log:\nINFO Loading model weights\nRuntimeError: out of memory"
+WEDGED = "Card 2 is wedged: no result within the 30 s to run. The node stays out of service until it is rebooted."
+BARRED = "triton_release: error (while serving: OutOfResources: shared memory)"
+GATE = [entry.check.__name__ for entry in judging.CHECKS]
+ORIGIN = {
+    "by": {"user": "deploy", "controller": "control-1"},
+    "inventory": {"sources": ["fleet"], "commit": "", "dirty": False},
+    "command": {
+        "directory": "/srv/fleet",
+        "playbooks": ["bi100.fleet.site"],
+        "options": ["-i", "fleet"],
+        "job_options": [],
+        "limit": "",
+        "dropped": [],
+    },
+}
 
 
 def kept():
@@ -37,55 +54,87 @@ def host(name, node, **fields):
     return HostRun(name, survey=Survey(plan.get("pending", False), plan.get("reasons", ())), shown=shown, **fields)
 
 
-def _record(node, start, chance):
-    """An upgraded node with four ranks."""
-    record = copy.deepcopy(node)
-    record["prefill"]["ranks"] = [{**node["prefill"]["ranks"][0], "rank": rank} for rank in range(4)]
-    record["before"]["first_token_s"] = chance.uniform(1.4, 1.8)
-    record["smoke"]["first_token_s"] = chance.uniform(0.6, 1.1)
-    for step in record["steps"]:
-        seconds = step["seconds"] * chance.uniform(8, 12)
-        step.update(started=start, finished=(start := start + seconds))
-    return record
+class Made:
+    """One made-up node, which goes through the same states as in a run, with the results of a lab node."""
+
+    def __init__(self, name, like, now, chance):
+        self.host, self.like, self.now, self.chance = HostRun(name), copy.deepcopy(like), now, chance
+        self.like["prefill"]["ranks"] = [{**like["prefill"]["ranks"][0], "rank": rank} for rank in range(4)]
+        self.like["smoke"]["first_token_s"] = chance.uniform(0.6, 1.1)
+        found = {key: self.like[key] for key in ("installs", "plan", "patches")}
+        self.old = like["plan"]["previous_generation"]
+        before = {"first_token_s": chance.uniform(1.4, 1.8)}
+        self.take("plan_info", 2, **found, generation=self.old, before=before, lock=None, shares=[name], serving=True)
+        self.take("progress lock", 1)
+
+    def take(self, step, seconds, target="inventory", **result):
+        started, self.now = self.now, self.now + seconds * self.chance.uniform(0.8, 1.2)
+        self.host = self.host.after(step, target, result, {"started": started, "finished": self.now})
+        if result.get("failed"):
+            self.host = replace(self.host, remedy=policy.remedy(self.host))
+
+    def cycle(self, target="inventory", fails="", **failure):
+        """From the drain to the end, or to the step that `fails`."""
+        gate = [{"name": name, "outcome": "passed", "reason": "It answered."} for name in GATE]
+        steps = {
+            "progress drain": (1, {"balancer_before": None}),
+            "idle": (30, {}),
+            "service stopped": (10, {}),
+            "patches": (3, {"generation": self.like["generation"] if target == "inventory" else self.old}),
+            "probe": (60, {"checks": self.like["checks"]}),
+            "service started": (200, {}),
+            "smoke": (20, {"prefill": self.like["prefill"], "smoke": self.like["smoke"], "gate": gate}),
+            "progress returned": (4, {}),
+            "progress done": (1, {}),
+        }
+        for step, (seconds, result) in steps.items():
+            if step == fails:
+                return self.take(step, seconds, target, failed=True, **failure)
+            self.take(step, seconds, target, **result)
+        return None
 
 
-def _spoil(hosts, wave):
+def _go_wrong(stranded, undone, mixed, slow, *others):
     """One wave with each way of going wrong."""
-    stranded, undone, mixed, *cut_off = (hosts[name].shown for name in wave[:15])
-    error, lost = Error("failure", LOG), Error("unreachable", "Can't be reached: no route to host")
-    wedged = {"rollback_error": "Card 2 is wedged.", "phase": Phase.CHANGING}
-    hosts[wave[0]] = replace(hosts[wave[0]], error=error, reached="", **wedged)
-    hosts[wave[1]] = replace(hosts[wave[1]], error=error, reached="last_good")
-    hosts.update({name: replace(hosts[name], error=lost, reached="", phase=Phase.LOCKED) for name in wave[3:15]})
-    for step in undone["steps"][-6:]:
-        step["target"] = "last_good"
-    mixed["prefill"].update(path="mixed", reason="rank 2: triton_paged: error (while serving: out of resources)")
-    mixed["prefill"]["ranks"][2].update(path="fallback", kernel="safe", reason="error (while serving)")
-    for record in (stranded, *cut_off):
-        del record["smoke"], record["prefill"], record["steps"][8:]
+    stranded.cycle(fails="service started", msg=LOG)
+    stranded.cycle("last_good", fails="probe", msg=WEDGED, wedged=True)
+    undone.cycle(fails="service started", msg=LOG)
+    undone.cycle("last_good")
+    prefill = mixed.like["prefill"]
+    prefill["ranks"][2].update(
+        path="fallback", kernel="safe", reason=BARRED, calls={"safe": 19}, cached_calls={"safe": 15}
+    )
+    prefill.update(evidence.summary([evidence.Evidence.load(rank) for rank in prefill["ranks"]]).dump())
+    slow.like["smoke"]["first_token_s"] = 2.4
+    for node in others[:12]:
+        node.cycle(fails="progress drain", kind="unreachable", msg="Can't be reached: no route to host")
+    for node in (mixed, slow, *others[12:]):
+        node.cycle()
 
 
-def fleet(size, failures=False):
-    """The arguments of `report.build`. With `failures`, the last wave but one goes wrong, and the last never starts."""
+def fleet(size, failures=False, name="gpu-{:03}"):
+    """The arguments of `report.build`. With `failures`, the last wave but one goes wrong, and the last never starts.
+
+    Every fifth node is like the lab's node on which Triton is wrong.
+    """
     chance, run = random.Random(0), kept()
-    names = [f"gpu-{number:03}" for number in range(1, size + 1)]
-    waves = [names[:1], *(names[at : at + size // 5] for at in range(1, size, size // 5))]
-    hosts, start = {}, run["started"]
-    for wave in waves:
+    likes = {name.format(at): run["nodes"]["node1" if at % 5 else "node2"] for at in range(1, size + 1)}
+    nodes = {name: Made(name, like, run["started"], chance) for name, like in likes.items()}
+    waves = policy.schedule([replace(node.host, wishes=Wishes(["1", "20%"])) for node in nodes.values()]).waves
+    for wave in waves[: -1 if failures else None]:
+        now = max(node.now for node in nodes.values())
         for name in wave:
-            node = _record(run["nodes"]["node2" if chance.random() < 0.2 else "node1"], start, chance)
-            hosts[name] = host(name, node, phase=Phase.DONE, reached="inventory")
-        start = max(hosts[name].shown["steps"][-1]["finished"] for name in wave)
-    if failures:
-        _spoil(hosts, waves[-2])
-        for name in waves[-1]:
-            absent = {patch: {"state": "absent", "reason": ""} for patch in hosts[name].shown["patches"]}
-            found = {key: hosts[name].shown[key] for key in ("installs", "plan")}
-            hosts[name] = host(name, {**found, "generation": "0", "patches": absent})
-    return run["run"], run["started"], [*hosts.values()], waves, f"{waves[-2][0]} failed." if failures else ""
+            nodes[name].now = now
+        if failures and wave == waves[-2]:
+            _go_wrong(*(nodes[name] for name in wave))
+        else:
+            for name in wave:
+                nodes[name].cycle()
+    halted = f"{waves[-2][4]} failed." if failures else ""  # the first to do so
+    return run["run"], run["started"], [node.host for node in nodes.values()], waves, halted
 
 
-def large(size, failures=False):
-    found = report.build(*fleet(size, failures))
+def large(size, failures=False, **options):
+    found = report.build(*fleet(size, failures, **options), origin=ORIGIN)
     ends = (step["finished"] for node in found["nodes"].values() for step in node.get("steps", ()))
     return {**found, "finished": max(ends)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import getpass
-import json
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from ansible.parsing.splitter import parse_kv
 
 from ...module_utils._base import redact
 from .._inputs.specs import OPTIONS, PREFIX
+from .._reporting.advice import assignment
 from .._rollout.state import Json
 
 _FLAGS = {
@@ -56,7 +56,7 @@ def of_this_run() -> Json:
 
 def inventory(sources: Sequence[str]) -> Json:
     """The commit is that of the first source's folder, and is empty outside git."""
-    found = {"sources": [_short(each) for each in sources], "commit": "", "dirty": False}
+    found = {"sources": [short(each) for each in sources], "commit": "", "dirty": False}
     for path in [Path(each).resolve() for each in sources if Path(each).exists()][:1]:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             folder = path if path.is_dir() else path.parent
@@ -81,16 +81,16 @@ def command(given: Mapping[str, Any]) -> Json:
     dropped = [f"--{name.replace('_', '-')}" for name in _NOT_KEPT if given.get(name)]
     for text in given.get("extra_vars") or ():
         if text.startswith("@"):
-            options += ["-e", f"@{_short(text[1:])}"]
+            options += ["-e", f"@{short(text[1:])}"]
             continue
         variables = {name: value for name, value in _inline(text).items() if name not in _ONE_SHOT}
         dropped += [f"-e {name}" for name, value in variables.items() if not _is_public(name, value)]
         for name, value in variables.items():
             if _is_public(name, value):
-                (again if name.startswith(_OF_THE_JOB) else options).extend(("-e", _assignment(name, value)))
+                (again if name.startswith(_OF_THE_JOB) else options).extend(("-e", assignment(name, value)))
     return {
         "directory": str(Path.cwd()),
-        "playbooks": [_short(each) for each in given.get("args") or ()],
+        "playbooks": [short(each) for each in given.get("args") or ()],
         "options": options,
         "job_options": again,
         "limit": given.get("subset") or "",
@@ -110,7 +110,7 @@ def _flags(given: Mapping[str, Any]) -> Iterator[str]:
             yield flag
         elif value and value != usual.get(name):
             for each in [value] if isinstance(value, str) else value:
-                yield from (flag, _short(str(each)))
+                yield from (flag, short(str(each)))
 
 
 def _inline(text: str) -> dict[str, Any]:
@@ -130,12 +130,7 @@ def _is_public(name: str, value: object) -> bool:
     return not redact.secrets_in(value if isinstance(value, dict) else {}, words) and redact.text(text) == text
 
 
-def _assignment(name: str, value: object) -> str:
-    simple = isinstance(value, str) and not set(value) & set(" \t\n'\"\\={")
-    return f"{name}={value}" if simple else json.dumps({name: value}, default=str)
-
-
-def _short(path: str) -> str:
+def short(path: str) -> str:
     """Ansible makes paths absolute."""
     inside = path.removeprefix(f"{Path.cwd()}/")
     return path if inside.startswith("-") else inside

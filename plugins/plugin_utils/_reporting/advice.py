@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Way:
-    """Each command is a playbook's name, `again` or `ping`, and its arguments. NODES and NODE limit it to those."""
+    """Each command is a playbook's name and its arguments, where NODES and NODE limit it to those.
+
+    In place of a name, `again` is the run's own command, `replan` and `apply` are that with and without check mode,
+    and `ping` tries the connection.
+    """
 
     topic: str
     sentence: str
@@ -38,13 +43,13 @@ _LOGS = "bundle NODES"
 _WAYS = {
     "wait": Way("failed", "The run is still dealing with this. Wait for its end."),
     "resume": Way("interrupted", "Run the same command again. It goes on where it stopped.", ("again",)),
-    "left_out": Way("out of service", "A rollout brings it back, before any other node.", ("site",)),
+    "left_out": Way("out of service", "A rollout brings such a node back first.", ("site",)),
     "wedged": Way("wedged card", "Reboot the node, and run again. It comes back on the fallback.", ("again",)),
-    "stranded": Way("out of service", "Fetch its logs, mend the cause, and run again to retry.", (_LOGS, "again")),
-    "failed": Way("failed", "Fetch its logs, mend the cause, and run again.", (_LOGS, "again")),
+    "stranded": Way("out of service", "Fetch the logs, mend the cause, and run again to retry.", (_LOGS, "again")),
+    "failed": Way("failed", "Fetch the logs, mend the cause, and run again.", (_LOGS, "again")),
     "rolled_back": Way(
         "rolled back",
-        "It serves its last good release. Fetch its logs, mend the cause, and run again.",
+        "The last good release serves again. Fetch the logs, mend the cause, and run again.",
         (_LOGS, "again"),
     ),
     "answers": Way(
@@ -60,12 +65,19 @@ _WAYS = {
         "Mend the cause and run again, or go on without the refused nodes.",
         ("again", "again -e bi100_skip_refused=true"),
     ),
-    "unreachable": Way("unreachable", "See that Ansible can reach it, and run again.", ("ping", "again")),
+    "unreachable": Way("unreachable", "Check the connection, and run again.", ("ping", "again")),
     "halted": Way("halted", "Once that is settled, run again. Nodes that are done are left alone.", ("again",)),
+    "outdated": Way("outdated plan", "Make a new plan, and review it.", ("replan",)),
+    "deployment": Way(
+        "rolled back", "The Deployment is back on its earlier template. Mend the cause, and run again.", ("again",)
+    ),
+    "pods": Way("failed", "Mend the cause, and run again.", ("again",)),
     "undo": Way("partly upgraded", "To take the upgraded nodes back instead, roll back.", ("rollback",)),
     "apply": Way("plan", "To carry out this plan, run:", ("apply",)),
     "maintenance": Way(
-        "in maintenance", "When the work is done, bring it back.", ("maintenance NODES -e bi100_maintenance=false",)
+        "in maintenance",
+        "When the work is done, return through the gate:",
+        ("maintenance NODES -e bi100_maintenance=false",),
     ),
     # The findings of an audit, by their kind.
     "drift": Way(
@@ -73,20 +85,31 @@ _WAYS = {
         "See the edits. Then keep them as a patch, or replace them.",
         ("plan NODES --diff", "capture NODE -e bi100_capture_name=hand_edits", "site NODES -e bi100_force=true"),
     ),
-    "lost": Way("patches lost", "Patch it again.", ("site NODES",)),
-    "stale_process": Way("old process", "Restart it on its files.", ("site NODES",)),
+    "lost": Way("patches lost", "Patch again.", ("site NODES",)),
+    "stale_process": Way("old process", "Restart on the present files.", ("site NODES",)),
     "model_changed": Way("model changed", "Load the new model, and have the gate judge it.", ("site NODES",)),
     "fell_back": Way(
         "fell back",
-        "Fetch its logs for the cause, and then probe it afresh.",
+        "Fetch the logs for the cause, and then probe afresh.",
         (_LOGS, "site NODES -e bi100_probe_again=true"),
     ),
     "differs": Way("differs", "See what a rollout would change, and roll.", ("plan NODES --diff", "site NODES")),
-    "not_serving": Way("not serving", "Fetch its logs, and start it through the gate.", (_LOGS, "site NODES")),
+    "not_serving": Way("not serving", "Fetch the logs, and start the server through the gate.", (_LOGS, "site NODES")),
     "unfinished": Way("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
-    "error": Way("not audited", "Mend the cause, and audit it again.", ("again",)),
+    "error": Way("not audited", "Mend the cause, and audit again.", ("again",)),
 }
-_BY_WORDS = {"bi100_unlock=true": "locked", "bi100_accept_answers=true": "answers", "wedged": "wedged"}
+_BY_WORDS = {
+    "bi100_unlock=true": "locked",
+    "bi100_accept_answers=true": "answers",
+    " is wedged": "wedged",
+    "bi100_plan": "outdated",
+}
+
+
+def assignment(name: str, value: object) -> str:
+    """For `-e`, which would split a value at its spaces."""
+    simple = isinstance(value, str) and not set(value) & set(" \t\n'\"\\={")
+    return f"{name}={value}" if simple else json.dumps({name: value}, default=str)
 
 
 def _command(report: Report, pattern: str, nodes: Sequence[str]) -> str:
@@ -96,14 +119,16 @@ def _command(report: Report, pattern: str, nodes: Sequence[str]) -> str:
         return shlex.join(["ansible", ",".join(nodes), *given["options"], "-m", "ansible.builtin.ping"])
     limit = ",".join(nodes) if "NODES" in rest else nodes[0] if "NODE" in rest else given["limit"]
     playbooks = [f"bi100.fleet.{name}"]
-    if name in ("again", "apply"):
+    if name in ("again", "apply", "replan"):
         only_plans = (
             name == "apply" and given["playbooks"][-1:] and given["playbooks"][-1].endswith(("plan", "plan.yml"))
         )
         usual = [f"bi100.fleet.{'audit' if report['audit'] else 'site'}"]
         playbooks = [*(usual if only_plans else given["playbooks"] or usual), *given["job_options"]]
-        playbooks += ["--check"] * (name == "again" and report["check_mode"])
+        playbooks += ["--check"] * (name == "replan" or (name == "again" and report["check_mode"]))
     more = [word for word in rest if word not in ("NODES", "NODE")]
+    if name == "apply" and report.get("file") and report["job"] != "kubernetes":
+        more += ["-e", assignment("bi100_plan", report["file"])]
     return shlex.join(
         ["ansible-playbook", *playbooks, *given["options"], *(["--limit", limit] if limit else []), *more]
     )
@@ -117,6 +142,8 @@ def _named_in(message: str) -> str:
 def _way(report: Report, node: NodeReport) -> str:
     if report.get("in_progress"):
         return "wait"
+    if report.get("job") == "kubernetes":
+        return "deployment" if node["outcome"] == "rolled_back" else "pods"
     if node["message"].startswith(wording.CUT_SHORT):
         return "resume"
     if node["outcome"] == "refused" and "bi100_force" in node["message"]:

@@ -46,10 +46,14 @@ def duration(seconds: float) -> str:
     return f"{larger} {smaller} {'min' if minutes >= 60 else 's'}" if smaller else larger
 
 
-def gist(message: str) -> str:
-    """One line: that of a failure and that of its rollback, each with the last line of any log that follows."""
+def gists(message: str) -> list[str]:
+    """The line of a failure and that of its rollback, each with the last line of any log that follows."""
     parts = (part.strip().splitlines() for part in re.split(r"\n(?=The rollback failed)", message) if part.strip())
-    return " ".join(f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts)
+    return [f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts]
+
+
+def gist(message: str) -> str:
+    return " ".join(gists(message))
 
 
 def notes(nodes: Mapping[str, NodeReport]) -> list[str]:
@@ -101,7 +105,7 @@ def timers(node: NodeReport) -> list[tuple[str, str, str]]:
 def reason(node: NodeReport) -> str:
     """One or two sentences: what went wrong, or else why this path serves."""
     if node["message"]:
-        return sentence(gist(node["message"]))
+        return " ".join(map(sentence, gists(node["message"])))
     checked = [f"{patch}: {node['checks'][patch]['reason']}" for patch in checks(node)]
     telling = observed(node) and ("prefill_dispatch" in node["patches"] or not checked)
     return kernels.why(node["prefill"]) if telling else "; ".join(checked)

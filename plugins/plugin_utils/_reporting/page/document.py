@@ -1,38 +1,81 @@
-"""The page's frame, and the order of its sections."""
+"""The page: what the other files here work out, put into the templates."""
 
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from .. import wording
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from .. import advice, wording
 from . import nodes, overview, probes, timeline
-from .markup import Html, tag
 
-_HERE = Path(__file__).parent
+_TEMPLATES = Path(__file__).with_name("templates")
+_TONES = {
+    "good": "ok, passed, upgraded, restarted, uninstalled, applied, in order, faster, gate",
+    "bad": "failed, unreachable, interrupted, out of service, wedged card, drifted, drift, lost, not serving, error, "
+    "wrong, crashed, hung, rollback",
+    "warn": "mixed, rolled back, refused, halted, locked, other answers, slower, needs attention, differs, fell back, "
+    "stale process, old process, model changed, unfinished, edited by hand, patches lost, not audited, stop, longest",
+    "blue": "would change, in progress, plan, start",
+    "teal": "fallback, satisfied, patch",
+    "violet": "triton, probe",
+    "pale": "not reached, waiting, not checked, return",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split(", ")}
+
+
+@functools.cache
+def _environment() -> Environment:
+    found = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    found.filters.update(
+        anchor=lambda name: f"node-{quote(name, safe='', errors='replace')}",
+        tone=lambda word: _TONE_OF.get(word, "plain"),
+        counted=wording.count,
+        duration=wording.duration,
+        gists=wording.gists,
+        utc=lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds)),
+    )
+    return found
 
 
 def render(report: Mapping[str, Any]) -> str:
-    style, script = (Html((_HERE / name).read_text(encoding="utf-8")) for name in ("page.css", "page.js"))
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script_hash}'"
-    metadata = Html(
-        f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    changes = overview.changes(report)
+    lines = nodes.lines(report, {name: tuple(sentences) for names, sentences in changes for name in names})
+    parts: Any = _environment().get_template("parts.html.j2").module
+    page = _environment().get_template("page.html.j2")
+    return page.render(
+        report=report,
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        headline=wording.headline(report),
+        state=overview.state(report),
+        steps=advice.steps(report),
+        caveat=advice.caveat(report),
+        shares=overview.shares(report),
+        first_token=overview.first_token(report),
+        longest=timeline.longest(report["nodes"]),
+        changes=changes,
+        notes=wording.notes(report["nodes"]),
+        lines=lines,
+        filters=nodes.filters(lines),
+        timeline=timeline.of(report),
+        patch_sets=overview.patch_sets(report),
+        cards=probes.cards(report),
+        panel=functools.cache(parts.panel),  # most nodes of a fleet have most of them in common
     )
-    headline = overview.headline(report)
-    started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(report["started"]))
-    facts = (started, f"took {wording.duration(report['finished'] - report['started'])}", f"run {report['run']}")
-    header = tag(
-        "header",
-        tag("h1", headline, kind="ok" if report["ok"] else "failed"),
-        tag("p.hint", " · ".join(("bi100.fleet", *facts))),
-    )
-    sections = (overview.attention, overview.totals, overview.patches, nodes.render, probes.render, timeline.render)
-    body = tag("body", header, tag("main", (each(report) for each in sections)), tag("script", script))
-    head = tag("head", metadata, tag("title", f"{headline} · bi100.fleet"), tag("style", style))
-    return f"<!doctype html>{tag('html', head, body, lang='en')}"

@@ -1,95 +1,117 @@
-"""The fleet at a glance: what needs attention, the totals, and which nodes have which patches."""
+"""The fleet at a glance: its totals, and which nodes have which patches."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
 from ..._rollout.state import NodeReport, some
-from .. import wording
-from .markup import Html, label, links, section, table, tag
+from .. import review, wording
+from .rows import Row, words
+
+_NOISE = 1.1  # two times within this ratio count as the same
+UNCHECKED = "not checked"
 
 
-def headline(report: Mapping[str, Any]) -> str:
-    total, urgent = len(report["nodes"]), len(report["attention"])
-    prefix = "Audit: " if report["audit"] else "Plan: " if report["check_mode"] else ""
-    outcomes = Counter(node["outcome"] for node in report["nodes"].values())
-    if urgent:
-        return f"{prefix}{urgent:,} of {wording.count(total)} {'needs' if urgent == 1 else 'need'} attention"
-    if report["halted"]:
-        return "Plan: the rollout would halt" if report["check_mode"] else "The rollout halted"
-    waiting = "would change" if report["check_mode"] else "not reached"
-    for outcome, words in (("upgraded", "upgraded"), ("rolled_back", "rolled back"), ("not_reached", waiting)):
-        if outcomes[outcome]:
-            return f"{prefix}{outcomes[outcome]:,} of {wording.count(total)} {words}"
-    return f"{prefix}{wording.count(total)} {'in order' if report['audit'] else 'unchanged'}"
+@dataclass(frozen=True)
+class Speed:
+    trend: str  # faster, slower or empty
+    verdict: str
+    figures: str
 
 
-def _alert(state: str, names: list[str], message: str) -> Html:
-    first = wording.gist(message)
-    more = tag("details", tag("summary", "In full"), tag("pre", message)) if first != message else None
-    return tag("div.alert", label(state), tag("div", links(names) if names else None, tag("p", first), more))
+@dataclass(frozen=True)
+class FirstToken:
+    speed: Speed
+    nodes: int
+    slower: list[str]
 
 
-def attention(report: Mapping[str, Any]) -> Html | None:
-    """Nodes with the same trouble share an entry."""
-    alike = wording.grouped(report["attention"], lambda each: (each["outcome"], each["message"]))
-    alerts = [_alert(outcome, [each["node"] for each in group], message) for (outcome, message), group in alike.items()]
-    alerts += [_alert("halted", [], report["halted"])] if report["halted"] else []
-    alerts += [_alert("note", [], note) for note in wording.notes(report["nodes"])]
-    title = "Notes" if report["ok"] else "Needs attention"
-    return section("attention", title, "", tag("div.card.scrolls", alerts)) if alerts else None
+@dataclass(frozen=True)
+class PatchSet:
+    nodes: list[str]
+    engine: str
+    generations: str
+    applied: list[str]
+    others: list[Row]
 
 
-def _shares(title: str, states: Iterable[str]) -> Html | None:
-    counts = Counter(states).most_common()
-    stack = tag("div.stack", (tag("i", kind=state, style=f"flex:{number}") for state, number in counts))
-    legend = (
-        tag("span", tag("b", f"{number:,}"), " ", state.replace("_", " "), kind=state) for state, number in counts
-    )
-    return tag("div.card", tag("h3", title), stack, tag("div.legend", legend)) if counts else None
+def state(report: Mapping[str, Any]) -> str:
+    """The word whose colour the headline has."""
+    if any(map(wording.out_of_service, report["nodes"].values())):
+        return "failed"
+    if report.get("in_progress") and not report["halted"]:
+        return "in progress"
+    return "halted" if not report["ok"] else "plan" if report["check_mode"] else "ok"
 
 
-def _first_token(nodes: Iterable[NodeReport]) -> Html | None:
-    timed = [pair for pair in map(wording.first_token, nodes) if pair[1]]
-    compared = [pair for pair in timed if pair[0]]
-    if not timed:
-        return None
-    sides = ([seconds for seconds in side if seconds] for side in zip(*(compared or timed), strict=True))
-    figure = " → ".join(wording.duration(median(side)) for side in sides if side)
-    basis = f"median of {wording.count(len(compared or timed))}{', before and after' if compared else ''}"
-    return tag("div.card", tag("h3", "Time to first token"), tag("div.figure", figure), tag("div.hint", basis))
+def path(node: NodeReport) -> str:
+    return str(node["prefill"]["path"]) if wording.observed(node) else UNCHECKED
 
 
-def totals(report: Mapping[str, Any]) -> Html:
+def shares(report: Mapping[str, Any]) -> dict[str, list[tuple[str, int]]]:
+    """Each adds up to the fleet."""
     nodes = report["nodes"].values()
-    outcomes = _shares("Outcome", (node["outcome"] for node in nodes))
-    paths = _shares("Prefill path", (node["prefill"]["path"] for node in nodes if wording.observed(node)))
-    decodes = _shares("Decode path", (path["path"] for path in map(wording.decode, nodes) if path))
-    return tag("section", outcomes, paths, decodes, _first_token(nodes), id="totals")
+    counts = {
+        "Outcome": Counter(wording.outcome(report, node) for node in nodes),
+        "Prefill path": Counter(map(path, nodes)),
+        "Decode path": Counter(found["path"] if found else UNCHECKED for found in map(wording.decode, nodes)),
+    }
+    return {title: each.most_common() for title, each in counts.items() if each.keys() - {UNCHECKED}}
 
 
-def _patch_set(node: NodeReport) -> tuple[str, tuple[tuple[str, str, str], ...]]:
-    patches = tuple(sorted((name, each["state"], each["reason"]) for name, each in node["patches"].items()))
-    return wording.installs(node), patches
+def changes(report: Mapping[str, Any]) -> list[tuple[list[str], list[str]]]:
+    """The plan in words. Of a run that went ahead, only what it meant to change, whatever came of that."""
+    pending = {name: node for name, node in report["nodes"].items() if node.get("plan", {}).get("pending")}
+    if report["check_mode"]:
+        return review.groups(report) if pending else []
+    planned = {name: {**node, "outcome": "not_reached"} for name, node in pending.items()}
+    return review.groups({**report, "nodes": planned, "attention": []})
 
 
-def _patch(name: str, state: str, reason: str) -> Html:
-    return label(state, name if state == "applied" else f"{name}: {state.replace('_', ' ')}", title=reason or state)
+def speed(before: float | None, after: float | None) -> Speed | None:
+    if not after:
+        return None
+    if not before:
+        return Speed("", wording.duration(after), "no earlier time")
+    figures = f"{wording.duration(before)} → {wording.duration(after)}"
+    ratio, trend = max(before, after) / min(before, after), "faster" if after < before else "slower"
+    if ratio < _NOISE:
+        return Speed("", "about the same", figures)
+    return Speed(trend, f"{ratio:.1f}\N{MULTIPLICATION SIGN} {trend}", figures)
 
 
-def patches(report: Mapping[str, Any]) -> Html | None:
+def first_token(report: Mapping[str, Any]) -> FirstToken | None:
+    """The medians, over the nodes that have both times if there are any."""
+    timed = {name: pair for name, node in report["nodes"].items() if (pair := wording.first_token(node))[1]}
+    pairs = [pair for pair in timed.values() if pair[0]] or list(timed.values())
+    overall = speed(*(median(pair[side] or 0 for pair in pairs) for side in (0, 1))) if pairs else None
+    slower = [name for name, pair in timed.items() if (own := speed(*pair)) and own.trend == "slower"]
+    return overall and FirstToken(overall, len(pairs), slower)
+
+
+def _patch_set(node: NodeReport) -> tuple[str, tuple[Row, ...]]:
+    patches = sorted(Row(name, words(each["state"]), each["reason"]) for name, each in node["patches"].items())
+    engine = ", ".join(f"{name} {each['version']}" for name, each in node.get("installs", {}).items())
+    return engine, tuple(patch for patch in patches if patch.state != "absent" or patch.text)
+
+
+def patch_sets(report: Mapping[str, Any]) -> list[PatchSet]:
     nodes = report["nodes"]
-    groups = wording.grouped((name for name in nodes if nodes[name]["generation"]), lambda n: _patch_set(nodes[n]))
-    rows = [
-        (
-            (tag("b", wording.count(len(names))), links(names)),
-            (engine, tag("div.hint.code", some(sorted({nodes[name]["generation"] for name in names}), 3))),
-            tag("div.labels", [_patch(*each) for each in found] or "none"),
+    groups = wording.grouped(nodes, lambda name: _patch_set(nodes[name]) if nodes[name]["generation"] else None)
+    unread = groups.pop(None, [])
+    found = [
+        PatchSet(
+            names,
+            key[0],
+            some(sorted({nodes[name]["generation"] for name in names} - {"0"}), 3),
+            [patch.name for patch in key[1] if patch.state == "applied"],
+            [patch for patch in key[1] if patch.state != "applied"],
         )
-        for (engine, found), names in sorted(groups.items(), key=lambda group: -len(group[1]))
+        for key, names in sorted(groups.items(), key=lambda group: -len(group[1]))
+        if key
     ]
-    body = tag("div.card.scrolls", table(("Nodes", "Engine and generation", "Patches"), rows))
-    return section("patches", "Nodes by patches", wording.count(len(rows), "set"), body) if rows else None
+    return found + [PatchSet(unread, "", "", [], [Row("Patches", "not read")])] * bool(found and unread)

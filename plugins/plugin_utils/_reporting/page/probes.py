@@ -4,14 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
 from ..._rollout.state import NodeReport
-from .. import wording
-from .markup import Html, bar, label, section, table, tag
+from .. import kernels, wording
+from .rows import Panel, Row, words
 
 Verdict = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Timing:
+    shape: str
+    seconds: float
+    share: float  # of the slowest kernel's
+    fastest: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    path: str
+    verdicts: list[tuple[str, int]]
+    timings: list[Timing]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    kernels: list[Kernel]
+    untried: list[str]
 
 
 def _verdicts(nodes: Iterable[NodeReport]) -> list[Verdict]:
@@ -22,49 +46,42 @@ def _timings(verdict: Verdict) -> Mapping[str, float]:
     return verdict.get("timings") or {}
 
 
-def of_node(node: NodeReport) -> Html | None:
-    rows = [
-        (
-            each["kernel"],
-            label(each["verdict"]),
-            ", ".join(f"{shape} {wording.duration(ms / 1000)}" for shape, ms in _timings(each).items()),
-            each.get("reason"),
-        )
-        for each in _verdicts([node])
+def _row(verdict: Verdict) -> Row:
+    times = (f"{kernels.SHAPES.get(s, s)} {wording.duration(ms / 1000)}" for s, ms in _timings(verdict).items())
+    parts = (kernels.accuracy(verdict.get("reason") or ""), ", ".join(times))
+    return Row(verdict["kernel"], words(verdict["verdict"]), " · ".join(filter(None, parts)))
+
+
+def of_node(node: NodeReport) -> Panel:
+    checks = [
+        Row(patch, verdict, kernels.accuracy(node["checks"][patch]["reason"] or ""))
+        for patch, verdict in wording.checks(node).items()
     ]
-    return table(("Probed kernel", "Verdict", "Timings", "Reason"), rows) if rows else None
+    return Panel("Probe", (*checks, *map(_row, _verdicts([node]))))
 
 
 def _medians(verdicts: Iterable[Verdict]) -> dict[str, float]:
     by_shape = wording.grouped((pair for each in verdicts for pair in _timings(each).items()), lambda pair: pair[0])
-    return {shape: median(ms for _, ms in pairs) for shape, pairs in by_shape.items()}
+    return {shape: median(ms for _, ms in pairs) for shape, pairs in sorted(by_shape.items())}
 
 
-def _timing(ms: float | None, rivals: list[float], family: str) -> Html | None:
-    if not ms:
-        return None
-    figure = tag("b" if ms == min(rivals) else "span", wording.duration(ms / 1000))
-    return tag("span.bars", figure, bar(ms / max(rivals), "triton" if family == "triton" else "fallback"))
-
-
-def _card(card: str, verdicts: list[Verdict]) -> Html:
+def _card(card: str, verdicts: list[Verdict]) -> Card:
     """A kernel that no node tried is only named."""
-    kernels = wording.grouped(verdicts, lambda each: each["kernel"])
-    untried = [name for name, found in kernels.items() if all(each["verdict"] == "not_tried" for each in found)]
-    medians = {name: _medians(found) for name, found in kernels.items() if name not in untried}
-    shapes = sorted({shape for times in medians.values() for shape in times})
-    rivals = {shape: [times[shape] for times in medians.values() if shape in times] for shape in shapes}
-    rows = []
+    by_name = wording.grouped(verdicts, lambda each: each["kernel"])
+    untried = [name for name, found in by_name.items() if all(each["verdict"] == "not_tried" for each in found)]
+    medians = {name: _medians(found) for name, found in by_name.items() if name not in untried}
+    found = []
     for name, times in medians.items():
-        counts = Counter(each["verdict"] for each in kernels[name]).most_common()
-        labels = tag("span.labels", (label(state, f"{n:,} {state.replace('_', ' ')}") for state, n in counts))
-        family = kernels[name][0]["family"]
-        rows.append((name, labels, *(_timing(times.get(shape), rivals[shape], family) for shape in shapes)))
-    rest = tag("p.hint", f"Not tried: {', '.join(untried)}") if untried else None
-    return tag("div.card.scrolls", table((f"Kernel on {card}", "Verdicts", *shapes), rows), rest)
+        timings = []
+        for shape, ms in times.items():
+            rivals = [other[shape] for other in medians.values() if shape in other]
+            fastest = ms == min(rivals) and len(rivals) > 1
+            timings.append(Timing(kernels.SHAPES.get(shape, shape), ms / 1000, ms / (max(rivals) or 1), fastest))
+        counts = Counter(words(each["verdict"]) for each in by_name[name]).most_common()
+        found.append(Kernel(name, "triton" if by_name[name][0]["family"] == "triton" else "fallback", counts, timings))
+    return Card(card, found, untried)
 
 
-def render(report: Mapping[str, Any]) -> Html | None:
-    cards = wording.grouped(_verdicts(report["nodes"].values()), lambda each: each["card"])
-    hint = "median over the nodes, extrapolated to the largest shape of each class"
-    return section("probes", "Probe timings", hint, (_card(*each) for each in cards.items())) if cards else None
+def cards(report: Mapping[str, Any]) -> list[Card]:
+    by_card = wording.grouped(_verdicts(report["nodes"].values()), lambda each: each["card"])
+    return [_card(*each) for each in by_card.items()]

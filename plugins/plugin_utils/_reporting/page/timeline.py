@@ -4,84 +4,101 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..._rollout.state import STEPS, NodeReport, some
-from .. import wording
-from .markup import Html, anchor, section, tag
+from ..._rollout.state import STEPS, NodeReport
 
 _ALL_LANES = 16
 _FAILED_LANES = 3  # in one wave
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
-_PHASES = {name: step.lane for name, step in STEPS.items() if step.lane}
+_LANES = {name: "gate" if step.lane == "smoke" else step.lane for name, step in STEPS.items() if step.lane}
+_TITLES = {
+    "plan_info": "Plan",
+    "audit_info": "Audit",
+    "progress lock": "Lock",
+    "service stopped": "Stop the server",
+    "service started": "Start the server",
+    "soak watched": "Soak",
+    "progress done": "Keep the release",
+}
+_OUTSIDE = ("plan_info", "audit_info", "progress lock", "progress done")  # the steps without a lane that are listed
 
 
-@dataclass(frozen=True)
-class Span:
-    phase: str
+class Span(NamedTuple):
+    title: str
+    lane: str
     start: float
     end: float
 
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
-def _spans(node: NodeReport) -> list[Span]:
-    spans: list[Span] = []
+
+@dataclass(frozen=True)
+class Wave:
+    nodes: Sequence[str]
+    lanes: dict[str, list[Span]]
+    seconds: float
+    longest: tuple[str, Span] | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    waves: list[Wave]
+    start: float
+    seconds: float
+    ticks: range
+    legend: list[str]
+    abridged: bool
+
+
+def spans(node: NodeReport) -> list[Span]:
+    """The node's steps as an operator names them. Those that follow each other under one name are one."""
+    found: list[Span] = []
     for step in node.get("steps", ()):
-        if step["step"] in _PHASES:
-            phase = "rollback" if step["target"] == "last_good" else _PHASES[step["step"]]
-            start = spans.pop().start if spans and spans[-1].phase == phase else step["started"]
-            spans.append(Span(phase, start, step["finished"]))
-    return spans
+        lane = _LANES.get(step["step"], "")
+        if lane or step["step"] in _OUTSIDE:
+            title = _TITLES.get(step["step"], lane.capitalize())
+            if step["target"] == "last_good":
+                title, lane = f"Rollback: {title.lower()}", lane and "rollback"
+            start = found.pop().start if found and found[-1].title == title else step["started"]
+            found.append(Span(title, lane, start, step["finished"]))
+    return found
 
 
-def _lane(name: str, spans: Sequence[Span], whole: Span) -> Html:
-    length = whole.end - whole.start or 1
-    marks = (
-        tag(
-            "i",
-            kind=span.phase,
-            title=f"{span.phase}: {wording.duration(span.end - span.start)}",
-            style=f"left:{(span.start - whole.start) / length:.2%};width:{(span.end - span.start) / length:.2%}",
-        )
-        for span in spans
+def _lanes(nodes: Mapping[str, NodeReport]) -> dict[str, list[Span]]:
+    changed = {name: node for name, node in nodes.items() if node["wave"]}
+    return {name: drawn for name, node in changed.items() if (drawn := [span for span in spans(node) if span.lane])}
+
+
+def _longest(lanes: Mapping[str, list[Span]]) -> tuple[str, Span] | None:
+    every = ((name, span) for name, drawn in lanes.items() for span in drawn)
+    return max(every, key=lambda pair: pair[1].seconds, default=None)
+
+
+def longest(nodes: Mapping[str, NodeReport]) -> tuple[str, Span] | None:
+    return _longest(_lanes(nodes))
+
+
+def _extent(lanes: Mapping[str, list[Span]]) -> Span:
+    start = min((drawn[0].start for drawn in lanes.values()), default=0)
+    return Span("", "", start, max((drawn[-1].end for drawn in lanes.values()), default=0))
+
+
+def of(report: Mapping[str, Any]) -> Timeline:
+    lanes, urgent = _lanes(report["nodes"]), {each["node"] for each in report["attention"]}
+    abridged, waves = len(lanes) > _ALL_LANES, []
+    for names in report["waves"]:
+        shown = own = {name: lanes[name] for name in names if name in lanes}
+        if own and abridged:
+            slowest = max((drawn[-1].end, name) for name, drawn in own.items())[1]
+            shown = {name: own[name] for name in (*[name for name in own if name in urgent][:_FAILED_LANES], slowest)}
+        waves.append(Wave(names, shown, _extent(own).seconds, _longest(own)))
+    whole = _extent(lanes)
+    step = next((tick for tick in _TICKS if whole.seconds / tick <= 7), _TICKS[-1])
+    used = {span.lane for drawn in lanes.values() for span in drawn}
+    legend = [lane for lane in (*dict.fromkeys(_LANES.values()), "rollback") if lane in used]
+    return Timeline(
+        waves, whole.start, whole.seconds or 1, range(0, int(whole.seconds * 0.85) + 1, step), legend, abridged
     )
-    return tag("div.lane", tag("a", name, href=f"#{anchor(name)}"), tag("div.marks", marks))
-
-
-def _axis(whole: Span) -> Html:
-    length = whole.end - whole.start or 1
-    step = next((tick for tick in _TICKS if length / tick <= 7), _TICKS[-1])
-    ticks = (
-        tag("span", wording.duration(at) if at else "0", style=f"left:{at / length:.2%}")
-        for at in range(0, int(length * 0.95) + 1, step)
-    )
-    return tag("div.wave.header", tag("span"), tag("div.lane", tag("span"), tag("div.axis", ticks)))
-
-
-def _extent(lanes: Sequence[Sequence[Span]]) -> Span:
-    return Span("", min(spans[0].start for spans in lanes), max(spans[-1].end for spans in lanes))
-
-
-def render(report: Mapping[str, Any]) -> Html | None:
-    if not report["waves"]:
-        return None
-    lanes = {name: spans for wave in report["waves"] for name in wave if (spans := _spans(report["nodes"][name]))}
-    urgent = {each["node"] for each in report["attention"]}
-    whole = _extent(list(lanes.values())) if lanes else Span("", 0, 0)
-    rows = [_axis(whole)] if lanes else []
-    for number, wave in enumerate(report["waves"], 1):
-        shown = [name for name in wave if name in lanes]
-        size, body = wording.count(len(wave)), [tag("div.hint", f"Not started: {some(wave)}")]
-        if shown:
-            extent = _extent([lanes[name] for name in shown])
-            size += f" · {wording.duration(extent.end - extent.start)}"
-            if len(lanes) > _ALL_LANES:
-                slowest = max(shown, key=lambda name: lanes[name][-1].end)
-                shown = list(dict.fromkeys([*[name for name in shown if name in urgent][:_FAILED_LANES], slowest]))
-            body = [_lane(name, lanes[name], whole) for name in shown]
-        rows.append(tag("div.wave", tag("div", tag("b", f"Wave {number} "), tag("span.hint", size)), tag("div", body)))
-    used = {span.phase for spans in lanes.values() for span in spans}
-    legend = (
-        tag("span", phase, kind=phase) for phase in (*dict.fromkeys(_PHASES.values()), "rollback") if phase in used
-    )
-    which = "each wave's failures and slowest node" if len(lanes) > _ALL_LANES else None
-    return section("waves", "Waves", (which, tag("div.legend", legend)), tag("div.card.scrolls", rows))

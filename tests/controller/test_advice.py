@@ -1,0 +1,173 @@
+"""What a report says in words: its headline, its reasons, and the commands for what comes next."""
+
+import shlex
+import subprocess
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import advice, audit, kernels, report, wording
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy, Survey
+
+from tests.support import reports
+
+SEEN = {"shown": {"files": []}}
+PENDING = {"survey": Survey(pending=True), **SEEN}
+DONE = {**PENDING, "phase": Phase.DONE, "reached": "inventory"}
+DRAINED = {**PENDING, "phase": Phase.DRAINED}
+ASIDE = {"left_out": True, "shown": {"maintenance": {"reason": "new fans", "user": "deploy", "time": 0}}}
+SITE = "ansible-playbook bi100.fleet.site -i fleet"
+
+
+def failing(kind="failure", message="It broke.", **fields):
+    return {**PENDING, "error": Error(kind, message), **fields}
+
+
+def undone(message="It broke."):
+    return failing(message=message, phase=Phase.DONE, reached="last_good", remedy=Remedy.ROLL_BACK)
+
+
+def build(*hosts, halted="", check_mode=False, job="", **command):
+    runs = [HostRun(name, **fields) for name, fields in zip("abc", hosts, strict=False)]
+    waves = [[host.name] for host in runs if host.survey.pending]
+    known = {**reports.ORIGIN, "command": {**reports.ORIGIN["command"], **command}}
+    return report.build("run", 0, runs, waves, halted, check_mode, job=job, origin=known)
+
+
+def commands(found):
+    return [command for step in advice.steps(found) for command in step.commands]
+
+
+@pytest.mark.parametrize(
+    ("found", "headline"),
+    [
+        (build(DONE, SEEN), "1 of 2 nodes upgraded"),
+        (build(SEEN, ASIDE), "2 nodes unchanged"),
+        (build(DONE, {**SEEN, "left_out": True}), "1 of 2 nodes upgraded, and 1 is out of service"),
+        (build(undone(), PENDING, halted="a failed."), "The rollout halted: no node is out of service"),
+        (
+            build(failing(phase=Phase.CHANGING), PENDING, halted="a failed.", job="restart"),
+            "The restart halted: 1 of 2 nodes is out of service",
+        ),
+        (build(failing("unreachable"), halted="a failed."), "The rollout halted: 1 of 1 node can't be reached"),
+        (build(DONE, failing("refusal")), "The rollout ended: 1 of 2 nodes needs attention"),
+        (build(PENDING, SEEN, check_mode=True), "Plan: 1 of 2 nodes would change"),
+        (build(failing("refusal"), halted="The plan failed.", check_mode=True), "Plan: the rollout would halt"),
+        (report.in_progress(build(DONE, DRAINED, SEEN), ["b"]), "The rollout is in progress: 1 of 2 nodes done"),
+        (report.interrupted(build(DONE, PENDING)), "The rollout was interrupted: no node is out of service"),
+        (report.interrupted(build(DRAINED, DRAINED)), "The rollout was interrupted: 2 of 2 nodes are out of service"),
+    ],
+)
+def test_the_headline_says_how_the_run_ended_and_what_is_out_of_service(found, headline):
+    assert wording.headline(found) == headline
+
+
+def test_a_node_that_is_yet_to_change_is_not_reached_only_once_the_run_is_over():
+    runs = build(PENDING, check_mode=True), report.in_progress(build(PENDING), []), build(PENDING, halted="No.")
+    assert [wording.outcome(each, each["nodes"]["a"]) for each in runs] == ["would change", "waiting", "not reached"]
+    assert {each["nodes"]["a"]["outcome"] for each in runs} == {"not_reached"}
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        (build(DONE, SEEN), []),
+        (report.in_progress(build(DONE, failing(phase=Phase.CHANGING), halted="b failed."), []), []),
+        (build(undone()), ["ansible-playbook bi100.fleet.bundle -i fleet --limit a", SITE]),
+        (build(undone("Run once with -e bi100_accept_answers=true.")), [f"{SITE} -e bi100_accept_answers=true"]),
+        (build(failing("unreachable"), failing("unreachable")), ["ansible a,b -i fleet -m ansible.builtin.ping", SITE]),
+        (build(failing("refusal"), halted="The plan failed."), [SITE, f"{SITE} -e bi100_skip_refused=true"]),
+        (build(PENDING, halted="Run again with -e bi100_unlock=true."), [f"{SITE} -e bi100_unlock=true"]),
+        (
+            build(PENDING, halted="Since the plan in bi100_plan was made, a changed."),
+            ["ansible-playbook bi100.fleet.site --check -i fleet"],
+        ),
+        (
+            report.interrupted(build(DONE, DRAINED, limit="rack1:!c")),
+            [f"{SITE} --limit 'rack1:!c'", "ansible-playbook bi100.fleet.rollback -i fleet --limit 'rack1:!c'"],
+        ),
+        (
+            report.interrupted(build(DRAINED, job="rollback", playbooks=["back.yml"], job_options=["-e", "to=0"])),
+            ["ansible-playbook back.yml -e to=0 -i fleet"],
+        ),
+        (
+            {**build(PENDING, check_mode=True, playbooks=["bi100.fleet.plan"]), "file": "reports/run.json"},
+            [f"{SITE} -e bi100_plan=reports/run.json"],
+        ),
+        (build(ASIDE), ["ansible-playbook bi100.fleet.maintenance -i fleet --limit a -e bi100_maintenance=false"]),
+        (build(undone(), job="kubernetes", playbooks=["pods.yml"]), ["ansible-playbook pods.yml -i fleet"]),
+    ],
+)
+def test_each_trouble_has_its_commands(found, expected):
+    assert commands(found) == expected
+
+
+def test_each_kind_of_finding_has_a_step_of_its_own():
+    findings = [{"kind": kind, "message": kind} for kind in audit.KINDS]
+    steps = advice.steps(audit.judge(build({"shown": {"findings": findings}})))
+    assert len({step.topic for step in steps} - {"failed"}) == len(audit.KINDS)
+    assert all(step.commands and step.nodes == ("a",) for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("reason", "sentence"),
+    [
+        ("triton_paged: wrong (error 2 against float64)", "Triton gave wrong results on this card"),
+        ("faster: 3 ms against 90 ms for triton_paged; triton_release: wrong (NaN)", "Triton was slower on this card"),
+        ("faster: 3 ms against 9 ms for safe; triton_paged: hung (no result)", "Triton hung this card"),
+        (reports.BARRED, "Triton failed while serving"),
+        (
+            "triton_paged: not_tried (set bi100_probe_risky_kernels to try it on this card); fused: wrong (NaN)",
+            "Triton wasn't tried, since it may hang this card",
+        ),
+        (
+            "triton_paged: not_tried (bi100_prefill_policy is fallback)",
+            "Triton is switched off by bi100_prefill_policy",
+        ),
+        ("triton_paged: unavailable (No module named 'triton')", "Triton can't run here"),
+    ],
+)
+def test_why_the_fallback_serves(reason, sentence):
+    assert kernels.why({"path": "fallback", "reason": reason}) == f"{sentence}, so the fallback serves."
+
+
+def test_another_kernels_fault_is_not_blamed_on_triton():
+    assert kernels.why({"path": "fallback", "reason": "fused: wrong (it calls triton)"}) == "The fallback serves."
+
+
+def test_the_figures_keep_every_clause():
+    reason = "faster: 3 ms against 9 ms for safe; safe serves many shapes; site: not_tried (it reaches Triton; no)"
+    assert kernels.figures(reason) == (
+        "It took 3 ms, where safe took 9 ms.",
+        "safe serves batches of prompts.",
+        "site wasn't tried: it reaches Triton; no.",
+    )
+
+
+def test_a_command_keeps_what_reaches_the_fleet_and_nothing_secret_or_meant_for_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inline = (
+        f"@{tmp_path}/vars.yml",
+        "bi100_waves=1,50% bi100_unlock=true bi100_api_key=hush1 ansible_password=hush2 bi100_rollback_to=0",
+        '{"bi100_service_env": {"HF_TOKEN": "hush3"}, "bi100_service_dir": "/my dir", "bi100_soak": 5}',
+        '{"bi100_service_command": ["vllm", "--api-key", "hush4"], "bi100_engine_wheel": "https://u:hush5@host/w"}',
+        "{bi100_api_key: !vault hush6}",
+    )
+    given = {"inventory": (f"{tmp_path}/fleet", "/etc/more"), "become": True, "ask_vault_pass": False}
+    found = origin.command({**given, "extra_vars": inline, "subset": "a", "ssh_common_args": "-o hush7"})
+    assert found["options"] == shlex.split(
+        """-i fleet -i /etc/more --become -e @vars.yml -e bi100_waves=1,50% -e '{"bi100_service_dir": "/my dir"}'
+        -e '{"bi100_soak": 5}'"""
+    )
+    assert (found["job_options"], found["limit"], len(found["dropped"])) == (["-e", "bi100_rollback_to=0"], "a", 7)
+    assert "hush" not in str(found)
+
+
+def test_the_inventorys_commit_is_dirty_by_its_own_files_and_not_by_reports(tmp_path):
+    (hosts := tmp_path / "hosts.yml").write_text("all:")
+    assert origin.inventory([str(hosts), "a,b"]) == {"sources": [str(hosts), "a,b"], "commit": "", "dirty": False}
+    git = "git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm t && git rev-parse HEAD"
+    commit = subprocess.check_output(["sh", "-c", git], cwd=tmp_path, text=True).strip()
+    for name, dirty in (("reports", False), ("group_vars", True)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "new").touch()
+        assert origin.inventory([str(hosts)]) == {"sources": [str(hosts)], "commit": commit, "dirty": dirty}
