@@ -22,6 +22,7 @@ CONTROLLER = {
     "_patches": "_base _inputs _patching",
     "_rollout": "_base _balancers",
     "_reporting": "_base _rollout",
+    "_adopting": "_base _inputs",
     "_actions": "_base _inputs _patches _rollout _reporting _balancers",
 }
 MAY_IMPORT = {**NODE, **CONTROLLER}

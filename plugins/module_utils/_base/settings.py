@@ -23,6 +23,9 @@ class Settings:
     def read(self, record: type[Record]) -> Record:
         return fill(record, self._values)
 
+    def changed(self, values: Mapping[str, Any]) -> Settings:
+        return Settings({**self._values, **values})
+
 
 @dataclasses.dataclass(frozen=True)
 class Call:

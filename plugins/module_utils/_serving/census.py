@@ -7,14 +7,14 @@ from typing import Sequence
 
 from .._base import procs
 from .._base.procs import Process
-from .command import server_words
+from .command import server_words, serves_sglang
 
 
 def engine_of(command: Sequence[str]) -> str:
     """`vllm` or `sglang` for a server's own Python, and nothing for a shell or a `sudo` that only names one."""
-    if not (command and os.path.basename(command[0]).startswith(("python", "vllm"))):
+    if not (command and os.path.basename(command[0]).startswith(("python", "vllm", "sglang"))):
         return ""
-    if any(word.endswith(("sglang.launch_server", "sglang/launch_server.py")) for word in command):
+    if serves_sglang(command):
         return "sglang"
     return "vllm" if server_words(command) else ""
 

@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence
 from .._base.errors import Refusal
 from .._base.past import Stamp
 from .._base.settings import fill
-from .._base.store import Store
+from .._base.store import Store, fingerprint
 from .launch import Launch
 
 KEPT = 5
@@ -24,13 +24,20 @@ class Release:
     probe: Mapping[str, Any] = field(default_factory=dict, compare=False)
     smoke: Mapping[str, Any] = field(default_factory=dict, compare=False)
     time: float = field(default=0, compare=False)
+    rollouts: Sequence[str] = field(default=(), compare=False)  # that brought it here, which other nodes know too
+
+    @property
+    def own_name(self) -> str:
+        """For one that no rollout has left its id on."""
+        return f"{self.generation}-{fingerprint(self.launch and self.launch.dump())[:6]}"
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Release:
         return fill(cls, {**data, "launch": data["launch"] and Launch.load(data["launch"])})
 
     def dump(self) -> dict[str, Any]:
-        return {**vars(self), "launch": self.launch and self.launch.dump()}
+        stored = {name: value for name, value in vars(self).items() if value or name != "rollouts"}
+        return {**stored, "launch": self.launch and self.launch.dump()}
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,10 @@ class Releases:
 
     def arrived(self, target: str, release: Release) -> Releases:
         """Once the release has passed. A rollout that leaves the node as it was doesn't count as its last."""
+        if target == "inventory":
+            earlier = next((each.rollouts for each in self.good if each == release), ())
+            new = [self.attempt.rollout] if self.attempt and release != self.last_good else []
+            release = replace(release, rollouts=[*(each for each in earlier if each not in new), *new][-KEPT:])
         after = self.promoted(release)
         if target == "last_good":
             return after.begun(False)
@@ -97,7 +108,17 @@ class Releases:
             return self.last_good
         if rollback_to == "previous":
             return self.last_good if self.half_way or not self.undo else self.undo
-        kept = {each.generation: each for each in (*self.good, self.zero)}
-        if rollback_to not in kept:
-            raise Refusal(f"This node hasn't kept generation {rollback_to}. It has: previous, {', '.join(kept)}.")
-        return kept[rollback_to]
+        kept = (*self.good, self.zero)
+        named = {name: each for each in kept for name in (each.generation, each.own_name, *each.rollouts)}
+        if rollback_to not in named:
+            raise Refusal(
+                f"This node hasn't kept a release or generation {rollback_to}. It has: previous, "
+                f"{', '.join(self.by_name())}. history.yml shows what they hold, and --limit leaves a node out."
+            )
+        return named[rollback_to]
+
+    def by_name(self) -> dict[str, Release]:
+        """Newest first, each under a name that `target` takes."""
+        later = sorted((each for each in self.good if each != self.zero), key=lambda each: -each.time)
+        named = {(each.own_name, *each.rollouts)[-1]: each for each in later}
+        return {**named, self.zero.generation: self.zero} if self.zero else named

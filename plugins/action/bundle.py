@@ -1,0 +1,56 @@
+import contextlib
+import io
+import json
+import tarfile
+from collections.abc import Mapping
+from urllib.parse import quote
+
+import yaml
+from ansible.release import __version__ as ansible_version
+from ansible.utils.display import Display
+
+from ..module_utils._base import disk
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._inputs.specs import ROOT
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        result = self.call(last_run=self._last_run())
+        if result.get("failed"):
+            return result
+        name, parts = f"{quote(self.host, safe='')}-{self.ledger.run}", result.pop("parts")
+        about = {"schema": 1, "node": self.host, "collection": _version(), "ansible": ansible_version}
+        parts["bundle.json"] = json.dumps({**about, "missing": result["missing"]}, indent=1) + "\n"
+        path = self.report_dir() / "bundles" / f"{name}.tar.gz"
+        disk.save(path, _archive(name, parts, self.ledger.started))
+        lacks = f" (without {', '.join(result['missing'])}; bundle.json says why)" if result["missing"] else ""
+        Display().display(f"Bundle: {path}{lacks}")
+        return {**result, "path": str(path)}
+
+    def _last_run(self) -> object:
+        """The node's part of the newest report that changed it or failed on it. The node masks it with the rest."""
+        for path in sorted(self.report_dir().glob("2*.json"), reverse=True):
+            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                report = json.loads(path.read_bytes())
+                node = report["nodes"][self.host]
+                if not report["check_mode"] and node["outcome"] not in ("unchanged", "not_reached"):
+                    return {"run": report["run"], "halted": report["halted"], **node}
+        return None
+
+
+def _version() -> str:
+    built = ROOT / "MANIFEST.json"
+    if built.exists():
+        return str(json.loads(built.read_bytes())["collection_info"]["version"])
+    return str(yaml.safe_load((ROOT / "galaxy.yml").read_bytes())["version"])
+
+
+def _archive(folder: str, parts: Mapping[str, str], time: float) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, text in sorted(parts.items()):
+            data, entry = text.encode(errors="backslashreplace"), tarfile.TarInfo(f"{folder}/{name}")
+            entry.size, entry.mtime, entry.mode = len(data), int(time), 0o600
+            archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()

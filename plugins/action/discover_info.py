@@ -1,0 +1,15 @@
+from ..module_utils._base.found import OF_A_SERVER
+from ..module_utils._base.store import fingerprint
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._inputs.specs import DEFAULTS, PREFIX
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        salt = fingerprint([str(self.ledger.folder), self.ledger.started])  # the folder's name is random
+        result = self.call(salt=salt, blank={name: DEFAULTS[PREFIX + name] for name in OF_A_SERVER})
+        if result.get("failed"):
+            return result
+        servers = result.pop("servers")
+        self.ledger.keep(self.host, "discovery", {"servers": servers})
+        return {**result, "ports": [each["port"] for each in servers if not each["left_out"]]}

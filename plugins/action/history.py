@@ -1,0 +1,32 @@
+import json
+from typing import Any
+
+from ansible.utils.display import Display
+
+from ..module_utils._base import disk
+from ..module_utils._base.errors import Refusal
+from ..plugin_utils._actions import origin
+from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._reporting import history
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def act(self) -> Result:
+        nodes = {str(name): self._node(str(name)) for name in self.variables["ansible_play_hosts_all"]}
+        try:
+            path = self.report_dir() / "history.json"
+            found = history.build(path.parent, nodes, limited=bool(self.variables.get("ansible_limit")))
+            Display().display(history.text(found, origin.of_this_run()["command"]["options"]))
+            disk.save(path, f"{json.dumps(found)}\n".encode(), 0o644)
+        except (OSError, Refusal) as error:
+            return {"failed": True, "msg": f"Can't write the history: {error}. Check bi100_report_dir."}
+        Display().display(f"History: {path}")
+        unread = " ".join(f"{name}: {node['error']}" for name, node in nodes.items() if node["error"])
+        return {"path": str(path), **({"failed": True, "msg": unread} if unread else {})}
+
+    def _node(self, name: str) -> dict[str, Any]:
+        kept, error = self.ledger.kept(name, "history"), self.ledger.host(name).error
+        trouble = "" if kept else error.message if error else "Its task failed, as Ansible's output shows."
+        return {"releases": [], "notes": [], **kept, "error": trouble}

@@ -1,0 +1,9 @@
+from ..plugin_utils._actions.action import NodeAction, Result
+
+
+class ActionModule(NodeAction):
+    def perform(self) -> Result:
+        result = self.call()
+        if not result.get("failed"):
+            self.ledger.keep(self.host, "history", {"releases": result["releases"], "notes": result["remarks"]})
+        return result

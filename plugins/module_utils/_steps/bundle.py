@@ -1,0 +1,178 @@
+"""What someone who can't log in needs to know of a node, with secrets masked. Reads only."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import platform
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from .._base import redact
+from .._base.errors import Failure
+from .._base.machine import answer, last_words
+from .._serving import census
+from .._serving.launch import KEY
+from .._serving.service import Service
+from .audit import audit
+from .history import history
+from .node import Node
+
+PART_BYTES, ALL_BYTES, LOG_LINES = 2 << 20, 32 << 20, 10000
+_SERVER_STATE = ("*.json", "lock/*.json")  # and not `environment` or `inputs`, which no mask could make safe
+_SHARED_STATE = ("*.json", "runtime/verdicts/*.json", "runtime/evidence/*.json")
+_PACKAGES = """
+import importlib.metadata as found, json, sys
+versions = {str(each.metadata["Name"]): each.version for each in reversed(list(found.distributions()))}
+print("\\nBI100", json.dumps({"python": sys.version, "packages": dict(sorted(versions.items()))}))
+"""
+
+
+@dataclass(frozen=True)
+class Reported:
+    last_run: Any = None
+
+
+def bundle(node: Node) -> dict[str, Any]:
+    """`parts` are the files' texts, and `missing` says why one isn't there. The node may be broken in any way."""
+    found: dict[str, Any] = {}
+    missing: dict[str, str] = {}
+    for name, read in _parts(node, missing):
+        with _noting(missing, name):
+            found[name] = read()
+    secrets = {*node.secrets(), *_secrets(found)}
+    with contextlib.suppress(OSError):
+        for server in census.servers():
+            secrets.update(_secrets({"env": server.environment(), "command": server.command()}))
+    secrets |= {line for secret in secrets for line in secret.splitlines() if len(line) > 7}
+    parts, room = {}, ALL_BYTES
+    for name, value in found.items():
+        masked = redact.deep(value, secrets)
+        text = masked if isinstance(masked, str) else json.dumps(masked, indent=1) + "\n"
+        if len(text) > room:
+            missing[name] = f"A bundle holds at most {ALL_BYTES >> 20} MiB."
+        else:
+            parts[name], room = text, room - len(text)
+    return {"parts": parts, "missing": {name: redact.text(cause, secrets) for name, cause in missing.items()}}
+
+
+@contextlib.contextmanager
+def _noting(missing: dict[str, str], name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # damaged state can raise anything, and is what a bundle is for
+        missing[name] = str(error) if isinstance(error, (Failure, OSError)) else f"{type(error).__name__}: {error}"
+
+
+def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    now = node
+    with contextlib.suppress(Exception):  # the parts that need it say why
+        now = node.as_it_runs()
+    yield "settings.json", lambda: json.loads(json.dumps(asdict(node.place.settings)))
+    if node.settings.read(Reported).last_run:
+        yield "last_run.json", lambda: node.settings.read(Reported).last_run
+    yield "audit.json", lambda: audit(now)
+    yield "releases.json", lambda: history(node)["releases"]
+    yield "processes.json", lambda: _processes(now.present)
+    yield "evidence.json", lambda: now.runtime.evidence(now.present.processes(now.present.listener()))
+    yield "system.json", lambda: {"system": platform.platform(), "release": _tail(Path("/etc/os-release"))}
+    yield "versions.json", lambda: _versions(now)
+    yield "cards.txt", lambda: _cards(now)
+    with _noting(missing, "container.json"):
+        inspection = getattr(now.place.machine, "found", None)
+        if inspection:
+            yield "container.json", lambda: inspection
+    yield "logs/server.log", lambda: _log(now)
+    with _noting(missing, "state"):
+        own, shared = node.store.folder, node.place.store.folder
+        os.listdir(own if os.path.exists(own) else shared)  # a glob would say nothing of a folder that is closed
+        for path in own.glob("server.log.1"):
+            yield "logs/server.log.1", functools.partial(_tail, path)
+        for folder, patterns in ((own, _SERVER_STATE), (shared, _SHARED_STATE)):
+            for path in (path for pattern in patterns for path in sorted(folder.glob(pattern))):
+                yield f"state/{path.relative_to(shared)}", functools.partial(_document, path)
+        yield "marks.json", lambda: sorted(path.name for path in shared.glob("runtime/marks/*"))
+
+
+def _secrets(value: Any) -> Iterator[str]:
+    """Of every launch, process and container in some JSON: an old log may hold an old key."""
+    if isinstance(value, list):
+        words = [each for each in value if isinstance(each, str)]
+        yield from redact.secrets_in(dict(word.partition("=")[::2] for word in words if "=" in word), words)
+        yield from (secret for each in value for secret in _secrets(each))
+    elif isinstance(value, dict):
+        env = value.get("env")
+        if isinstance(env, dict):
+            yield from filter(None, (env.get(KEY), *redact.secrets_in(env)))
+        yield from (secret for each in value.values() for secret in _secrets(each))
+
+
+def _document(path: Path) -> Any:
+    if path.stat().st_size > ALL_BYTES:
+        raise Failure(f"It is larger than {ALL_BYTES >> 20} MiB.")
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Failure(f"It is damaged ({error}), so its secrets can't be told from the rest.") from None
+
+
+def _end(text: str) -> str:
+    """Whole lines, since half a secret wouldn't be masked."""
+    return text if len(text) < PART_BYTES else "[Earlier lines are left out.]\n" + text[-PART_BYTES:].partition("\n")[2]
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 4 * PART_BYTES))
+        return _end(stream.read().decode(errors="replace"))
+
+
+def _log(node: Node) -> str:
+    """Its manager's, or else the file to which a server that was started by hand writes."""
+    try:
+        service = node.place.service(node.present.last_launch())
+    except Failure:
+        service = node.place.service(node.declared)
+    service.manager.log_lines = LOG_LINES
+    with contextlib.suppress(Failure):
+        server = service.listener() or service.loader()
+        output = server and not service.manager.owns(server) and Path(f"/proc/{server.pid}/fd/1")
+        if output and output.is_file():
+            return _tail(output)
+    text = service.manager.log()
+    if not text:
+        raise Failure("The server has no log that we know of. Name its file in bi100_service_log.")
+    return _end(text)
+
+
+def _processes(service: Service) -> list[dict[str, Any]]:
+    return [
+        {
+            "pid": each.pid,
+            "parent": each.parent,
+            "started": round(each.started_at()),
+            **{name: " ".join(each.status(name)) for name in ("State", "Uid", "VmRSS")},
+            "command": each.command(),
+            "env": each.environment(),
+        }
+        for each in sorted(service.processes(service.listener() or service.loader()), key=lambda each: each.start)
+    ]
+
+
+def _versions(node: Node) -> Any:
+    python = node.place.settings.python
+    done = node.place.machine.run([python, "-B", "-c", _PACKAGES], node.declared.context())
+    return answer(done, f"{python} can't list its packages")
+
+
+def _cards(node: Node) -> str:
+    try:
+        done = node.place.machine.run(["ixsmi"], node.declared.context(), timeout=15)
+    except Failure as failure:
+        raise Failure(str(failure).partition(" Check ")[0]) from None
+    if done.returncode:
+        raise Failure(f"ixsmi failed: {last_words(done)}")
+    return _end(done.stdout.decode(errors="replace"))

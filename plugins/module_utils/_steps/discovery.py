@@ -1,0 +1,210 @@
+"""Describe each server on a machine as the settings that would run it. Reads only, and sends no request."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+from .._base import procs, redact
+from .._base.errors import Failure, Refusal
+from .._base.found import Found
+from .._base.procs import Process
+from .._base.settings import Settings
+from .._patching import capture
+from .._patching.patcher import KEEP
+from .._places.container.engine import Engine, Inspection
+from .._serving import census, command, ports
+from .._serving.launch import KEY
+from .._serving.settings import ServiceSettings, words
+from . import starters
+from .target import Target
+
+_REACHED_BY_LOOPBACK = ("", "0.0.0.0", "::", "127.0.0.1")
+_LONG = 8  # a shorter secret may be in any word by chance
+
+
+@dataclass(frozen=True)
+class Asked:
+    salt: str
+    blank: Mapping[str, Any]  # the defaults of the settings that a server decides
+    container: str | None
+    container_engine: object
+    container_image: str | None
+    capture_ignore: Sequence[str]
+
+
+def discover(settings: Settings) -> dict[str, Any]:
+    if not procs.find(1):
+        raise Refusal("This host hides other users' processes. Set ansible_become.")
+    seen = [_look_at(server, settings) for server in census.servers()]
+    owners = [owner for _, owner in seen if owner]
+    shared = "It shares {} with another server, so neither can be restarted alone. Give each its own."
+    found = (
+        Found(each.process, each.port, left_out=shared.format(owner), needs_a_person=True)
+        if owners.count(owner) > 1
+        else each
+        for each, owner in seen
+    )
+    return {"servers": [*map(asdict, found)]}
+
+
+def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
+    """The server, and the unit or container that stops with it."""
+    found, env = Found(f"{procs.boot_id()}/{server.own_pid()}/{server.start}"), server.environment()
+
+    def without(cause: str, needs_a_person: bool = True) -> tuple[Found, str]:
+        said = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
+        return replace(found, left_out=said, needs_a_person=needs_a_person), ""
+
+    if census.engine_of(server.command()) != "vllm":
+        return without("It is SGLang's server. Describe it by hand.", needs_a_person=False)
+    try:
+        if starters.is_contained(server) and ("kubepods" in server.read("cgroup") or "KUBERNETES_PORT" in env):
+            return without("It runs in a Kubernetes pod. See docs/kubernetes.md.", needs_a_person=False)
+        "".join([*server.command(), *env.values(), server.directory()]).encode()
+        return _describe(server, settings, found)
+    except PermissionError:
+        return without(f"It belongs to user {server.status('Uid')[0]}, and can't be read. Set ansible_become.")
+    except UnicodeEncodeError:
+        return without("Its command, folder or environment is not UTF-8, which an inventory can't hold.")
+    except (Failure, OSError) as error:
+        return without(str(error))
+
+
+def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found, str]:
+    asked, declared, python = settings.read(Asked), settings.read(ServiceSettings), _python(server)
+    container: Inspection = {}
+    given: dict[str, Any] = {"python": python}
+    if starters.is_contained(server):
+        named = words(asked.container_engine, "container_engine")
+        engines = [Engine(named)] if named else [Engine([name]) for name in ("docker", "podman") if shutil.which(name)]
+        engine, container = starters.container_of(server, engines)
+        given.update({"container_engine": engine.name} if engines[1:] else {})
+    start = starters.in_a_container(server, python, container) if container else starters.on_the_host(server, python)
+    start = starters.by_us(server, start)
+    reach, notes = _reach(server, container)
+    given.update({**start.settings, **reach})
+    port = given["service_port"]
+    its_port = declared.service_port or command.port(words(declared.service_command, "service_command"))
+    claimed = given.get("container") == asked.container and its_port in ((port, None) if container else (port,))
+    as_declared = claimed and bool(declared.service_manager == "commands" or asked.container_image)
+    supervisor = "" if as_declared or start.owner or start.name else starters.supervisor(server)
+    if supervisor:
+        raise Refusal(
+            f"It is run by {supervisor}, which would start it again. Give its host bi100_service_port={port}, and "
+            "bi100_service_manager=commands with a start and a stop command."
+        )
+    env = dict(given.get("service_env", {}))
+    given.update({"api_key": env.pop(KEY), "service_env": env} if env.get(KEY) else {})
+    target = Target(settings if as_declared else settings.changed({**asked.blank, **given}))
+    edits, remarks = _hand_edits(target, asked)
+    if start.name:
+        given["service_env"] = _without_the_patches(target, given.get("service_env", {}))
+    secrets = redact.secrets_in(server.environment(), server.command())
+    described = replace(
+        found,
+        port=port,
+        settings={} if as_declared else hidden(given, secrets, asked.salt),
+        name=start.name,
+        claimed=claimed or start.name == target.call.name,
+        as_declared=as_declared,
+        edits=edits,
+        notes=[redact.text(note, secrets) for note in (*(() if as_declared else start.notes), *notes, *remarks)],
+    )
+    return described, start.owner
+
+
+def _python(server: Process) -> str:
+    """By the name that it was started with: /proc has only the program behind a virtual environment's link."""
+    program, path = server.command()[0], server.environment().get("PATH", os.defpath)
+    for folder in [""] if "/" in program else path.split(":"):
+        found = os.path.normpath(os.path.join(server.directory(), folder, program))
+        if os.path.basename(found).startswith("python") and os.path.lexists(f"/proc/{server.pid}/root{found}"):
+            return found
+    return os.readlink(f"/proc/{server.pid}/exe")
+
+
+def _binds(server: Process) -> int:
+    """Its other ports are the ranks' own, so the command must tell, or the `--config` file that it overrides."""
+    given = server.command()
+    port, config = command.port(given), command.option(given, "--config")
+    if config and not port:
+        text = Path(f"/proc/{server.pid}/root{os.path.join(server.directory(), config)}").read_bytes()
+        port = next(map(int, re.findall(rb"""\bport["']?\s*:\s*["']?(\d+)""", re.sub(rb"#.*", b"", text))), None)
+    return port or command.DEFAULT_PORT
+
+
+def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list[str]]:
+    """The port and the address at which its host reaches it."""
+    port = _binds(server)
+    bound = [each.local[0] for each in ports.sockets(port, f"/proc/{server.pid}/net") if each.state == "0A"]
+    notes = [] if bound else [f"It didn't listen on port {port} yet."]
+    if command.option(server.command(), "--ssl-certfile"):
+        notes.append("It speaks TLS, so it needs bi100_tls_ca.")
+    address = "" if set(bound) & set(_REACHED_BY_LOOPBACK) else next(iter(bound), "")
+    if container and server.network() != os.readlink("/proc/self/ns/net"):
+        network = container["NetworkSettings"]
+        published = (network.get("Ports") or {}).get(f"{port}/tcp")
+        own = [each["IPAddress"] for each in (network.get("Networks") or {}).values() if each["IPAddress"]]
+        if published:
+            port, address = int(published[0]["HostPort"]), published[0]["HostIp"]
+        elif own:
+            address = own[0]
+            notes.append("Its port isn't published, and the container's address may change at a restart.")
+        else:
+            raise Refusal(f"Its container publishes no port {port}, and has no address that the host can reach.")
+    return {"service_port": port, **({} if address in _REACHED_BY_LOOPBACK else {"service_address": address})}, notes
+
+
+def _hand_edits(target: Target, asked: Asked) -> tuple[dict[str, Sequence[str]], list[str]]:
+    try:
+        found = capture.hand_edits(target.patcher, "vllm", "vllm", asked.capture_ignore)
+    except (Failure, OSError) as error:
+        return {}, [f"Its files couldn't be checked for hand edits: {error}"]
+    return {**({"vllm": found["paths"]} if found["paths"] else {}), **found["others"]}, []
+
+
+def _without_the_patches(target: Target, env: Mapping[str, str]) -> Mapping[str, str]:
+    """A variable that a patch brought must go when the patch does."""
+    with contextlib.suppress(Failure, OSError):
+        brought = [each for patch in target.patcher.plan(KEEP, True).active() for each in patch.environment.items()]
+        return dict(each for each in env.items() if each not in brought)
+    return env
+
+
+def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> dict[str, Any]:
+    """With a stand-in for each secret, by which the controller can still tell equal ones."""
+
+    def stand_in(name: str, value: str) -> dict[str, str]:
+        return {"secret": name, "digest": hashlib.sha256(f"{salt}{value}".encode()).hexdigest()}
+
+    def text(name: str, value: str, known: Sequence[str] = ()) -> Any:
+        inside = redact.text(value, [each for each in secrets if len(each) >= _LONG]) != value
+        return stand_in(name, value) if inside or value.strip() in known else value
+
+    def line(name: str, given: Sequence[str]) -> list[Any]:
+        split: list[str] = []
+        for word in given:
+            flag, equals, value = word.partition("=")
+            apart = equals and flag.startswith("--") and (redact.is_secret(flag) or text(flag, value) != value)
+            split += [flag, value] if apart else [word]
+        shown = []
+        for word, masked in zip(split, redact.deep(split)):
+            name = word if word.startswith("--") else name
+            shown.append(text(name, word) if masked == word else stand_in(name, word))
+        return shown
+
+    def setting(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: text(key, each, redact.secrets_in({key: each})) for key, each in value.items()}
+        if name == "api_key":
+            return stand_in(KEY, value)
+        return line(name, value) if isinstance(value, list) else value
+
+    return {name: setting(name, value) for name, value in settings.items()}

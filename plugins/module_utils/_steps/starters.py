@@ -1,0 +1,162 @@
+"""What started a running server, and so which settings would start it again. Reads only."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterator, Mapping, Sequence
+from urllib.parse import unquote
+
+from .._base import procs
+from .._base.errors import Refusal
+from .._base.machine import account
+from .._base.procs import Process
+from .._base.store import Store
+from .._places.container.engine import Engine, Inspection, environment, labels
+from .._places.container.managers import LAUNCH_LABEL, holds, runs_itself
+from .._serving.command import script
+from .._serving.differences import own_env
+from .._serving.launch import MARKER, Launch
+from .._serving.managers import systemd
+from .._serving.managers.manager import as_started
+from .._serving.service import RunningRecord
+
+_SUPERVISORS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|PM2\b.*")
+
+
+@dataclass(frozen=True)
+class Start:
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    owner: str = ""  # the unit or container that stops with it
+    name: str = ""
+    notes: Sequence[str] = ()
+
+
+def ancestors(process: Process) -> Iterator[Process]:
+    parent = procs.find(process.parent)
+    if parent:
+        yield parent
+        yield from ancestors(parent)
+
+
+def is_contained(server: Process) -> bool:
+    """A unit with PrivateTmp has mounts of its own too, but the host's root and process ids."""
+    return len(server.status("NSpid")) > 1 or not os.path.samefile(f"/proc/{server.pid}/root", "/")
+
+
+def container_of(server: Process, engines: Sequence[Engine]) -> tuple[Engine, Inspection]:
+    troubles = []
+    for engine in engines:
+        try:
+            listed = engine.attempt("ps", "--quiet", timeout=60)
+            troubles += [str(engine.failure("ps", listed))] if listed.returncode else []
+            for name in listed.stdout.decode().split():
+                if holds(engine.inspect("container", name) or {"State": {"Pid": 0}}, server):
+                    return engine, engine.inspect("container", name)
+        except Refusal as refusal:
+            troubles.append(str(refusal))
+    raise Refusal(
+        " ".join(["It runs in a container that neither docker nor podman lists for this user.", *troubles])
+        + " Connect as the container's owner, or set bi100_container_engine."
+    )
+
+
+def supervisor(server: Process) -> str:
+    """One that would start the server again behind our back."""
+    parents = list(ancestors(server))
+    if parents and "--user" in parents[0].command() and re.search(r"/user@.*\.service$", server.read("cgroup"), re.M):
+        return "a user's systemd"
+    names = (os.path.basename(word) for parent in parents for word in parent.command()[:2])
+    return next(filter(_SUPERVISORS.fullmatch, names), "")
+
+
+def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
+    started = as_started(server)
+    program, *rest = started["command"]
+    # A name that the server's own PATH doesn't lead to was found by whoever started it.
+    command = [program if "/" in program or os.path.basename(python) == program else python, *rest]
+    return {"service_command": command, "service_dir": server.directory(), "service_env": own_env(started["env"])}
+
+
+def _by_hand(server: Process, python: str) -> Start:
+    scripts = [script(parent.command()) for parent in ancestors(server) if parent.read("comm").strip().endswith("sh")]
+    notes = [f"{name} started it and still runs. Make sure that it won't start it again." for name in scripts if name]
+    return Start({**_as_it_runs(server, python), "service_take_over": True}, notes=notes[:1])
+
+
+def _unit(server: Process) -> dict[str, str]:
+    """The unit that is there for this server. What a login or cron started is in their units, in another session."""
+    names = re.findall(r"/([^/\n]+\.service)(?=/|$)", server.read("cgroup"), re.M)
+    if not (names and systemd.runs()) or "getty" in names[-1]:
+        return {}
+    shown = systemd.call("systemctl", "show", "--property=Id,MainPID,ExecStart,FragmentPath", "--", names[-1])
+    unit = dict(line.partition("=")[::2] for line in shown.splitlines())
+    main = int(unit.get("MainPID") or 0)
+    above = main in (each.pid for each in (server, *ancestors(server)))
+    return unit if above and os.getsid(main) == os.getsid(server.pid) else {}
+
+
+def on_the_host(server: Process, python: str) -> Start:
+    user, unit = account(server.status("Uid")[0]), _unit(server)
+    start = _by_hand(server, python)
+    settings = {**start.settings, "service_user": user.pw_name}
+    if settings["service_env"].get("HOME") == user.pw_dir:
+        del settings["service_env"]["HOME"]
+    if not unit:
+        return Start(settings, notes=start.notes)
+    del settings["service_take_over"]
+    ours = unit["FragmentPath"] and systemd.HEADER in Path(unit["FragmentPath"]).read_text(errors="replace")
+    settings.update(service_manager="systemd" if ours else "systemd_drop_in", service_unit=unit["Id"][:-8])
+    command = server.command()  # for `vllm serve`, the kernel has put the interpreter first
+    if ours or any(f" argv[]={' '.join(words)} ; " in unit["ExecStart"] for words in (command, command[1:])):
+        return Start(settings, unit["Id"])
+    del settings["service_command"]
+    return Start(settings, unit["Id"], notes=[f"{unit['Id']} starts it in a way of its own, so it keeps the command."])
+
+
+def _uid_inside(server: Process) -> int:
+    outside = int(server.status("Uid")[0])
+    ranges = ([*map(int, line.split())] for line in server.read("uid_map").splitlines())
+    return next((inner + outside - outer for inner, outer, count in ranges if 0 <= outside - outer < count), outside)
+
+
+def in_a_container(server: Process, python: str, container: Inspection) -> Start:
+    name = container["Name"].lstrip("/")
+    if runs_itself(container, server):
+        image = "To replace it from an image again, add bi100_container_image and the other settings that made it."
+        return Start({"container": name}, f"the container {name}", notes=[image] if is_ours(container) else [])
+    start, given, user = _by_hand(server, python), environment(container), str(_uid_inside(server))
+    env = {key: value for key, value in start.settings["service_env"].items() if given.get(key) != value}
+    as_user = {"service_user": user} if user != (container["Config"].get("User") or "0") else {}
+    return Start({"container": name, **start.settings, "service_env": env, **as_user}, notes=start.notes)
+
+
+def is_ours(container: Inspection) -> bool:
+    return LAUNCH_LABEL in labels(container)
+
+
+def by_us(server: Process, start: Start) -> Start:
+    """Our record has the launch as it was declared, where the process shows only what a wrapper made of that."""
+    folder, launch = Path(server.environment().get(MARKER, "")), None
+    with contextlib.suppress(OSError):
+        if folder.is_absolute() and folder.stat().st_uid == os.getuid():  # any user can set a variable
+            launch = RunningRecord.read(Store(folder)).launch
+    if not launch:
+        return start
+    place = {key: value for key, value in start.settings.items() if key == "container"}
+    settings = {**place, "state_dir": str(folder.parents[3 if place else 1])}
+    declared = start.settings if launch.found else _declaring(launch)
+    return Start({**settings, **declared}, start.owner, unquote(folder.name))
+
+
+def _declaring(launch: Launch) -> dict[str, Any]:
+    given = {
+        "service_manager": launch.manager if launch.manager != "process" else "",
+        "service_unit": launch.unit[:-8],
+        **{f"service_{name}": getattr(launch, name) for name in ("command", "dir", "user", "log")},
+        **{f"service_{name}": getattr(launch, name) for name in ("start_command", "stop_command")},
+    }
+    return {**{name: value for name, value in given.items() if value}, "service_env": dict(launch.env)}

@@ -1,0 +1,65 @@
+"""The variables that a new inventory takes over from the one that Ansible was given, and from its command line."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+
+from ...module_utils._base import redact
+from ...module_utils._base.store import fingerprint
+from .._inputs.settings import plain
+from .._inputs.specs import OPTIONS, PREFIX
+
+_CONNECTION = re.compile(
+    r"ansible_(host|port|user|connection|password|private_key\w*|timeout|pipelining|remote_tmp|host_key_checking"
+    r"|python_interpreter|become\w*|(ssh(?!_host_key_\w+_public)|scp|sftp|su|sudo|shell|paramiko|docker|podman|kubectl)_\w+)"
+)
+_OPTIONS = {
+    "remote_user": "ansible_user",
+    **{name: f"ansible_{name}" for name in ("become", "become_user", "become_method", "connection")},
+    **{name: f"ansible_{name}" for name in ("private_key_file", "ssh_common_args", "ssh_extra_args")},
+}
+_NAMES_A_FILE = re.compile(r".*_(file|dir|path|checking)")
+# Any other setting that is given with -e is meant for this run alone.
+_LASTING = ("bi100_state_dir", "bi100_container_engine")
+
+
+def carried(hostvars: Any, host: str, extra: Collection[str]) -> dict[str, Any]:
+    """A secret is given as in `Found`."""
+    given = ((name, context.CLIARGS.get(option)) for option, name in _OPTIONS.items())
+    found = {name: value for name, value in given if value and value not in ("ssh", "sudo")}
+    raw = hostvars.raw_get(host)
+    for name in map(str, raw):
+        setting = name in OPTIONS and name != f"{PREFIX}discover_dir" and (name in _LASTING or name not in extra)
+        if setting or _CONNECTION.fullmatch(name):
+            with contextlib.suppress(AnsibleError):  # the host's own task has named what is undefined
+                found[name] = plain(hostvars[host][name])
+    return {
+        name: {"secret": name, "digest": fingerprint(value)} if _is_secret(name, value, raw) else value
+        for name, value in found.items()
+        if value is not None
+    }
+
+
+def _is_secret(name: str, value: Any, raw: Mapping[str, Any]) -> bool:
+    named = OPTIONS.get(name, {"type": "str"})["type"] == "str" and not _NAMES_A_FILE.fullmatch(name)
+    written_in = redact.deep(value) != value or "sshpass" in json.dumps(value) or name.endswith("_url")
+    return (named and redact.is_secret(name)) or written_in or _from_a_vault(raw.get(name), raw, frozenset([name]))
+
+
+def _from_a_vault(value: Any, raw: Mapping[str, Any], seen: frozenset[str]) -> bool:
+    """Whether it is encrypted, or a template that reads a variable which is, or which is named like a secret."""
+    if isinstance(value, (dict, list)):
+        return any(_from_a_vault(each, raw, seen) for each in (value.values() if isinstance(value, dict) else value))
+    if type(value).__name__ == "EncryptedString":
+        return True
+    names = set(re.findall(r"\w+", " ".join(re.findall(r"{{(.*?)}}", str(value), re.S)))) - seen
+    return any(
+        "vault" in name or redact.is_secret(name) or _from_a_vault(raw.get(name), raw, seen | names) for name in names
+    )
