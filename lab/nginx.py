@@ -1,6 +1,6 @@
 """A real nginx in front of servers on loopback."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,15 +52,13 @@ def why_not() -> str | None:
 
 
 @contextmanager
-def nginx(ports: Iterable[int], ca: Path | None = None, down: Collection[int] = ()) -> Iterator[Proxy]:
+def nginx(ports: Iterable[int], ca: Path | None = None) -> Iterator[Proxy]:
     """It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers."""
     system.require(why_not())
     with system.scratch() as folder:
         ports, log = list(ports), folder / "nginx.log"
         proxy = Proxy(processes.free_port(ports), folder / "nginx.conf", folder / "upstream.conf")
-        servers = "".join(
-            f"    server 127.0.0.1:{port} max_fails=0{' down' * (port in down)};  # a node\n" for port in ports
-        )
+        servers = "".join(f"    server 127.0.0.1:{port} max_fails=0;  # a node\n" for port in ports)
         proxy.upstream.write_text(f"upstream inference {{\n{servers}    keepalive 4;\n}}\n")
         folders = " ".join(f"{each}_temp_path {each};" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         passing = _TLS.format(ca, tls.NAME) if ca else "proxy_pass http://inference;"

@@ -39,7 +39,7 @@ class ActionModule(BalancerAction):
         schedule = self.ledger.schedule()
         here = self.instance.host, self.instance.address
         seats = ((seat, name) for name, seats in schedule.seats.items() for seat in seats if seat.balancer == here)
-        servers = [(seat.server, self.ledger.host(name)) for seat, name in seats]
+        servers = [(seat.server, self.ledger.host(name)) for seat, name in seats if name in schedule.hosts]
         return self.call(
             canaries=[server for server, host in servers if host.begun and not host.error and not host.reached],
             upgraded=[server for server, host in servers if host.reached or not (host.survey.pending or host.error)],

@@ -48,10 +48,10 @@ from ..module_utils._gate import judging
 from ..module_utils._gate.soak import SoakSettings
 from ..module_utils._steps import soak
 from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.node import Node
+from ..module_utils._steps.target import Target
 
 
-def step(node: Node, module: AnsibleModule) -> Result:
+def step(node: Target, module: AnsibleModule) -> Result:
     proxy, asked, state = HAProxy(node.settings), node.settings.read(soak.Soak), module.params["state"]
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode watches no traffic."}
@@ -68,4 +68,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 if __name__ == "__main__":
     states = ["lowered", "watched", "restored"]
-    run(Node, step, state={"type": "str", "choices": states, "required": True}, instance={"type": "int"})
+    run(Target, step, state={"type": "str", "choices": states, "required": True}, instance={"type": "int"})

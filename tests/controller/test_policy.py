@@ -182,6 +182,15 @@ def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
         read_balancer(host, schedule, {"pool": list(serving), "another": ["d"]})
 
 
+def test_the_floor_is_checked_on_each_instance():
+    seats = {name: [Seat("haproxy", (host, "socket"), "", name) for host in ("lb1", "lb2")] for name in "ab"}
+    schedule = Schedule(waves=(("a",),), floors=(Floor(1, frozenset("ab")),), seats=seats, serving=frozenset("ab"))
+    host = replace(planned(), phase=Phase.LOCKED)
+    policy.check_floor(host, schedule, seats["a"][0], {"pool": ["a", "b"]})
+    with pytest.raises(Failure, match="leave 0 nodes serving in lb2"):
+        policy.check_floor(host, schedule, seats["a"][1], {"pool": ["a"]})
+
+
 @pytest.mark.parametrize(
     ("healthy", "standing", "serving"),
     [(True, None, True), (True, UP, True), (False, UP, False), (True, replace(UP, up=False), False)],

@@ -1,6 +1,7 @@
 """What the tests of balancers and TLS share."""
 
 import http.client
+import os
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -22,6 +23,16 @@ def toy_server(folder, *flags):
             yield port
         finally:
             server.kill()
+
+
+def start_by_hand(fleet, name):
+    """Far cheaper than a first rollout. The fleet ends it with its other servers."""
+    host = fleet.hosts[name]
+    host["bi100_service_take_over"] = True
+    command = ["setsid", "--fork", *host["bi100_service_command"]]
+    env, quiet = {"PATH": os.defpath, **host["bi100_env"]}, subprocess.DEVNULL
+    subprocess.run(command, cwd=host["bi100_service_dir"], env=env, stdout=quiet, stderr=quiet, check=True)
+    processes.wait_until(lambda: processes.accepts(fleet.ports[name]), name)
 
 
 def settings(**given):
