@@ -1,5 +1,7 @@
 """Baking an image, and writing a build context."""
 
+import json
+
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._places.container.bake import BakeSettings, bake
@@ -49,6 +51,13 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
         node = host.node(container_image=tag)
         plan = node.patcher.plan(node.selection())
         assert plan.current == labels["bi100.fleet.generation"] and plan.trees[0].found["vllm/k.so"].content == large
+        # As the base's user, who isn't root.
+        status = json.loads(host.engine.run("run", "--rm", "--network=none", tag, "bi100", "status"))
+        assert (status["generation"], status["state"]) == (plan.current, "waiting")
+        host.engine.run("run", "--rm", "--network=none", tag, "touch", "/var/lib/bi100/runtime/evidence/some")
+        assert host.inspect(tag, "image")["Config"]["Labels"]["bi100.fleet.program"] == "1"
+    with pytest.raises(RuntimeError, match="doesn't know its base's entrypoint"):
+        host.engine.run("run", "--rm", "--network=none", "localhost/site:built", "bi100", "serve", "--entrypoint")
 
 
 def test_a_baked_image_carries_its_originals(host):

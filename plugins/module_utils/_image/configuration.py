@@ -7,6 +7,7 @@ import json
 import os
 import pkgutil
 import re
+import ssl
 from typing import Any, Mapping, Sequence
 
 from .._base import redact
@@ -14,6 +15,7 @@ from .._base.errors import Refusal
 from .._base.names import RUNTIME
 
 CARRIED = "settings.json"  # beside this file, in the program's zip
+_MAX_PEM = 1 << 20
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
@@ -43,7 +45,7 @@ def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
     if kind not in _WANTED:
         return text.lower() if choices else text
     try:
-        value = _TRUTH[text.lower()] if kind == "bool" else {"int": int, "float": float}.get(kind, json.loads)(text)  # type: ignore[operator]
+        value = _TRUTH[text.lower()] if kind == "bool" else float(text) if kind == "float" else json.loads(text)
     except (ValueError, KeyError, RecursionError):
         value = None
     if type(value).__name__ != kind or (kind in ("int", "float") and not 0 <= value < 1e9):
@@ -56,7 +58,18 @@ def values() -> dict[str, Any]:
     carried = _carried()
     texts = {name: os.environ.get(variable(name), "").strip() for name in carried["variables"]}
     given = {name: parse(name, text, carried["variables"][name]) for name, text in texts.items() if text}
-    return {**carried["values"], **given}
+    authority = {"tls_pem": _certificates(given["tls_ca"])} if "tls_ca" in given else {}
+    return {**carried["values"], **given, **authority}
+
+
+def _certificates(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_MAX_PEM).decode("ascii", errors="ignore")  # a byte order mark or a comment may be more
+        ssl.create_default_context(cadata=text or " ")
+    except OSError as error:
+        raise Refusal(f"BI100_TLS_CA names {path}, which is no readable file of PEM certificates: {error}.") from None
+    return text
 
 
 def worded(error: object, command: Sequence[str] = ()) -> str:

@@ -20,17 +20,17 @@ from .standing import FAILED, JUDGING, LOADING, PASSED, GateRecord
 
 def hold(store: Store, server: Process) -> None:
     """Answers that are handed over meanwhile take another round."""
-    record, command = GateRecord((server.pid, server.start)), server.command()
+    record = GateRecord((server.pid, server.start))
+    secrets = redact.secrets_in({**os.environ, **server.environment()}, server.command())
     while not record.settled(store) and instance.server() == server:
         try:
             record = _judge(store, server)
         except Exception as error:  # nobody sees this process, so every way in which it ends must be recorded
             known = isinstance(error, (Failure, OSError))
-            reason = configuration.worded(error if known else f"The gate broke down: {error!r}", command)
+            reason = configuration.worded(error if known else f"The gate broke down: {error!r}")
             record = replace(record, state=FAILED, reason=reason, result=getattr(error, "details", {}))
-        result = redact.result(dict(record.result), redact.secrets_in(server.environment(), command))
-        record = replace(record, reason=redact.text(record.reason, redact.secrets_in(server.environment())))
-        replace(record, result=result).write(store)
+        record = GateRecord(**redact.result(vars(record), secrets))
+        record.write(store)
         if record.state in (PASSED, FAILED):
             _log(server, f"bi100: {record.state}: {record.reason}")
 
@@ -50,8 +50,7 @@ def _judge(store: Store, server: Process) -> GateRecord:
     handed = store.load("expected")
     fleet = handed or expectation.otherwise()
     result = smoke.verify(node_of(server, is_canary=not fleet.get("canaries"), **fleet), drained=True)
-    client = {name: value for name, value in vars(service.client).items() if name != "key"}
-    return GateRecord(record.server, PASSED, passed(result), bool(handed), client, result)
+    return GateRecord(record.server, PASSED, passed(result), bool(handed), service.address, service.launch.port, result)
 
 
 def passed(result: Mapping[str, Any]) -> str:

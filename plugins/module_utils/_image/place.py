@@ -86,7 +86,9 @@ class Within(Host):
 
     def service(self, launch: Launch) -> Service:
         store, address = self.server_store, self.settings.service_address
-        service = OwnService(lambda each: Platform(self.machine, each, store.folder), store, launch, address)
+        service = OwnService(
+            lambda each: Platform(self.machine, each, store.folder), store, launch, address, self.trust
+        )
         service.process = self.own.own_process
         return service
 

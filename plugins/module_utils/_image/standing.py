@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
+from .._base.errors import Refusal
 from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
 from .._serving.client import Client
-from . import instance
+from .._serving.settings import Trust
+from . import configuration, instance
 
 WAITING, PASSED, FAILED = "waiting", "passed", "failed"
 LOADING, JUDGING = "loading", "judging"
@@ -29,7 +31,8 @@ class GateRecord:
     state: str = ""
     reason: str = ""
     expecting: bool = False  # it had the answers that `expect` hands over
-    client: Mapping[str, Any] = field(default_factory=dict)  # how to reach /health
+    address: str = ""
+    port: int = 0
     result: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -49,11 +52,19 @@ class GateRecord:
         return (passed or self.state == FAILED) and self.process.alive()
 
 
+def _ailment(record: GateRecord) -> str:
+    try:
+        client = Client(record.address, record.port, trust=fill(Trust, configuration.values()))
+        return "" if client.healthy() else "It doesn't answer /health now."
+    except Refusal as refusal:  # such as a certificate that has expired since
+        return configuration.worded(refusal)
+
+
 def standing(store: Store) -> Standing:
     record = GateRecord.read(store)
     if record.settled(store):
-        if record.state == PASSED and not Client(**record.client).healthy():
-            return Standing(WAITING, "The server passed the gate, but doesn't answer /health now.")
+        if record.state == PASSED and (ailment := _ailment(record)):
+            return Standing(WAITING, f"The server passed the gate. {ailment}")
         return Standing(record.state, record.reason)
     server = instance.server()
     if server:

@@ -75,7 +75,7 @@ class Inquiry:
         """Without words for a server that isn't vLLM. None where only a start would show what the command runs."""
         launch = self.declared
         words = command.server_words(launch.server_command)
-        if words or "sglang.launch_server" in launch.server_command:
+        if words or command.serves_sglang(launch.server_command):
             return Invocation(words, launch.context())
         known = fill(Seen, self.store.load("seen"))
         service = self.place.service(launch)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
+from .._inputs import authority
 from .._inputs.specs import DEFAULTS, OPTIONS, PREFIX, ROOT
 
 # The inventory's values of these go into the image. None is secret, or belongs to one host.
@@ -18,8 +19,8 @@ BAKED = (
     *("expect_path", "request_timeout", "logprob_tolerance", "decode_limit", "gate_prompts"),
     *("load_timeout", "drain_timeout", "drain_policy"),
 )
-# The container's environment may set those, and these, which are secret or meant for one start.
-VARIABLES = (*BAKED, "api_key", "probe_again", "accept_answers")
+# The container's environment may set those, and these, which are secret, or meant for one server or one start.
+VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept_answers")
 
 # For `python -c`, with the program on standard input and its arguments after this. A read-only root has /dev/shm.
 PIPED = (
@@ -52,6 +53,7 @@ def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting's value, and the specs of those that the environment may set."""
     values = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
     values.update({name: settings[PREFIX + name] for name in BAKED})
+    values["tls_pem"] = authority.certificates(settings["bi100_tls_ca"])
     # Paths are the image's own business, and any other variable may be secret.
     engine = (name for name in values["env"] if name.startswith("VLLM_"))
     given = {name: settings["bi100_env"].get(name, values["env"][name]) for name in engine}
