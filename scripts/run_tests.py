@@ -13,10 +13,10 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from xml.etree import ElementTree
 
-from lab import containers, haproxy
+from lab import containers, haproxy, kubernetes
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not}
+NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kubernetes": kubernetes.why_not}
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
 
 

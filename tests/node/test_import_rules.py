@@ -21,6 +21,7 @@ CONTROLLER = {
     "_inputs": "_base",
     "_patches": "_base _inputs _patching",
     "_rollout": "_base _balancers",
+    "_kubernetes": "_base _inputs _patches _rollout",
     "_reporting": "_base _rollout",
     "_adopting": "_base _inputs",
     "_actions": "_base _inputs _patches _rollout _reporting _balancers",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,7 @@ class Value:
         return fields
 
 
-def load(path: Path) -> Value:
+def _read(path: Path, parse: Callable[[bytes, Any], Any], max_depth: int) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
     data = path.read_bytes()
@@ -78,15 +78,24 @@ def load(path: Path) -> Value:
         depth = 0
         for event in yaml.parse(data, _LOADER):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise Value(path, event).error(f"nested more than {MAX_DEPTH} deep.")
-        node = yaml.compose(data, _LOADER)
+            if depth > max_depth:
+                raise Value(path, event).error(f"nested more than {max_depth} deep.")
+        return parse(data, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Refusal(f"{path}:{line}: not valid YAML: {error.problem} {error.context or ''}".rstrip() + ".") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise Refusal(f"{path}:{line}: {error.reason}. Save the file as UTF-8.") from None
+
+
+def load_all(path: Path, max_depth: int) -> list[Any]:
+    """Each document as plain data, for a format that isn't ours."""
+    return list(_read(path, lambda data, loader: list(yaml.load_all(data, loader)), max_depth))
+
+
+def load(path: Path) -> Value:
+    node = _read(path, yaml.compose, MAX_DEPTH)
     if node is None:
         raise Refusal(f"{path}:1: the file is empty.")
     return Value(path, node)

@@ -1,0 +1,97 @@
+"""Holds a cluster from the scenario's `create` to its `destroy`: `up` or `down`, with BI100_LAB as its folder.
+
+It bakes three images, and starts a site's Deployment of two unpatched servers. While the file `loading` exists, clients
+stream from its Service. When that file goes, they write `tally.json`.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from lab import containers, image, kubernetes, processes, system
+from lab.load import load
+from tests.support.playbook import ROOT, play
+
+FOLDER = Path(os.environ["BI100_LAB"])
+MARKER = "BI100_LAB_CLUSTER"
+LIFETIME = 3600  # seconds, should nobody call `down`
+PORT = 30080
+GOOD, WRONG, CRASHING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing"))
+RELEASES = ROOT / "tests/support/releases"
+
+
+def write(name: str, document: object) -> Path:
+    (FOLDER / "draft").write_text(json.dumps(document, default=str))
+    return (FOLDER / "draft").replace(FOLDER / name)
+
+
+def bake(engine: containers.Engine) -> None:
+    common = {
+        "ansible_connection": "local",
+        "ansible_python_interpreter": sys.executable,
+        "bi100_container_engine": engine.client(FOLDER),
+        "bi100_bake_base": image.NAME,
+        "bi100_prefill_policy": "fallback",
+        "bi100_prefill_kernels": ["safe"],
+    }
+    shutil.copytree(RELEASES / "all_wrong", FOLDER / "patches/all_wrong")
+    wrong = {"bi100_bake_tag": WRONG, "bi100_patch_dirs": [FOLDER / "patches"]}
+    hosts = {
+        name: {**common, **own, "bi100_state_dir": FOLDER / name}
+        for name, own in (("good", {"bi100_bake_tag": GOOD}), ("wrong", wrong))
+    }
+    play("bake", write("bake.json", {"inference": {"hosts": hosts}})).passed()
+    without_torch = "--change=ENV PYTHONPATH=/" + engine.image_environment["PYTHONPATH"].split(":")[0].strip("/")
+    engine.run("commit", without_torch, engine.run("create", GOOD, "true").strip(), CRASHING)
+
+
+def hold() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+    signal.alarm(LIFETIME)
+    with containers.podman() as engine:
+        bake(engine)
+        with kubernetes.cluster(engine, GOOD, WRONG, CRASHING, cards=3) as cluster:
+            cluster.apply(*kubernetes.site("llm", PORT, lifecycle={"preStop": {"sleep": {"seconds": 5}}}))
+            cluster.kubectl("rollout", "status", "deployment/llm", "--timeout=600s")
+            settings = {
+                "bi100_kubernetes_kubectl": cluster.client,
+                "bi100_kubernetes_kubeconfig": cluster.kubeconfig,
+                "bi100_kubernetes_deployment": "llm",
+                "bi100_kubernetes_image": GOOD,
+                "bi100_kubernetes_settle": 3,
+                "bi100_report_dir": FOLDER / "reports",
+            }
+            write("settings.json", settings)
+            while True:
+                if (FOLDER / "loading").exists():
+                    with cluster.entered(), load(PORT, clients=2, tokens=32, pause=1) as tally:
+                        processes.wait_until(lambda: not (FOLDER / "loading").exists(), "the load's end", LIFETIME)
+                    write("tally.json", asdict(tally))
+                time.sleep(0.2)
+
+
+def up() -> None:
+    system.require(kubernetes.why_not())
+    FOLDER.mkdir(parents=True)
+    log = FOLDER / "cluster.log"
+    holder = system.spawn(log, "setsid", "env", f"{MARKER}={FOLDER}", sys.executable, __file__, "hold")
+    (FOLDER / "holder").write_text(str(holder.pid))
+    processes.wait_until(lambda: system.alive(holder, log) and (FOLDER / "settings.json").exists(), "the cluster", 1200)
+
+
+def down() -> None:
+    pid = int((FOLDER / "holder").read_text()) if (FOLDER / "holder").exists() else 0
+    if pid in processes.with_variable(MARKER, str(FOLDER)):
+        os.kill(pid, signal.SIGTERM)
+        processes.wait_until(lambda: pid not in processes.with_variable(MARKER, str(FOLDER)), "the cluster to end", 300)
+    shutil.rmtree(FOLDER, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    {"up": up, "hold": hold, "down": down}[sys.argv[1]]()

@@ -1,0 +1,92 @@
+import time
+from pathlib import Path
+
+import yaml
+from ansible.utils.display import Display
+
+from ..module_utils._base import disk, redact
+from ..module_utils._base.errors import Refusal
+from ..module_utils._base.settings import fill
+from ..plugin_utils._actions import live
+from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._kubernetes import overlay
+from ..plugin_utils._kubernetes.run import Run
+from ..plugin_utils._kubernetes.settings import ClusterSettings
+from ..plugin_utils._patches import program
+from ..plugin_utils._reporting import review, tables, wording
+from ..plugin_utils._rollout import holder
+from ..plugin_utils._rollout.state import Schedule, some
+
+_SAY_EVERY = 10  # seconds
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def act(self) -> Result:
+        self.validate_argument_spec({"settings": {"type": "dict"}})
+        try:
+            given = self.read_settings()
+            for each in given.strangers():
+                if given["bi100_strict"]:
+                    raise Refusal(f"{each} Mend or remove that, or set bi100_strict=false.")
+                Display().warning(each)
+            settings = fill(ClusterSettings, given.for_node())
+            if settings.kubernetes_manifest or settings.kubernetes_patch_file:
+                return self._write_patch(settings)
+        except (Refusal, OSError) as error:
+            return {"failed": True, "msg": f"{str(error).rstrip('.')}. Nothing was changed."}
+        self._began = self._said = time.monotonic()
+        me, check_mode = holder.this_run(self.ledger.run), bool(self._task.check_mode)
+        self._watched = check_mode
+        self._run = run = Run(settings, me, check_mode, lambda: program.build(given), self._say, self._show_plan)
+        run.perform()
+        self._enter(run)
+        return self._result(run)
+
+    def _write_patch(self, settings: ClusterSettings) -> Result:
+        settings.check()
+        path = Path(str(settings.kubernetes_patch_file))
+        new, old = overlay.text(settings), overlay.present(path)
+        if new != old and not self._task.check_mode:
+            disk.save(path.absolute(), new.encode(), 0o644)
+        shown = {"diff": {"before": old, "after": new, "after_header": str(path)}} if self._task.diff else {}
+        return {"changed": new != old, "msg": f"The patch is in {path}. Its first lines say how to list it.", **shown}
+
+    def _say(self, text: str) -> None:
+        if (now := time.monotonic()) - self._said >= _SAY_EVERY:
+            self._said = now
+            line = " ".join(redact.text(text, self._run.secrets).split())
+            Display().display(f"[{wording.duration(round(now - self._began))}] {line}")
+            if self._watched:
+                self._enter(self._run)
+
+    def _enter(self, run: Run) -> None:
+        for host in run.hosts:
+            self.ledger.save_host(host)
+        self.ledger.begin(Schedule(tuple(host.name for host in run.hosts), tuple(map(tuple, run.waves))), run.halted)
+
+    def _show_plan(self, run: Run) -> None:
+        self._enter(run)
+        report = self.report()
+        groups = [[f"{some(names)}:", *(f"  {line}" for line in lines)] for names, lines in review.groups(report)]
+        Display().display(tables.paragraphs(*groups, [*wording.notes(report["nodes"]), *run.notes]))
+        if not self._watched:
+            try:
+                live.watch(self)
+            except OSError as error:
+                raise Refusal(f"Can't write the report: {error}. Check bi100_report_dir.") from None
+            self._watched = True
+
+    def _result(self, run: Run) -> Result:
+        troubles = [f"{host.name}: {host.error.message}" for host in run.hosts if host.error]
+        result: Result = {"changed": run.changed, "pods": [host.name for host in run.hosts]}
+        if troubles:
+            result |= {"failed": True, "msg": "\n".join(troubles)}
+        if self._task.diff and run.plan:
+            sides = {"before": run.plan.old, "after": run.plan.new}
+            result["diff"] = {
+                **{side: yaml.safe_dump(redact.deep(spec, run.secrets)) for side, spec in sides.items()},
+                **{f"{side}_header": run.name for side in sides},
+            }
+        return result

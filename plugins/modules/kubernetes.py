@@ -1,0 +1,33 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: kubernetes
+short_description: Roll a Deployment to a baked image, and prove each pod
+description:
+  - Gives the Deployment C(bi100_kubernetes_deployment) the image C(bi100_kubernetes_image), C(bi100 serve), probes
+    and a stop hook. One pod goes first, and must answer as an old pod does. If any pod fails, the Deployment goes back.
+  - With C(bi100_kubernetes_patch_file), it writes that change as a patch for Kustomize, and touches no cluster.
+  - It runs C(kubectl) on the controller, and supports check mode and diff mode.
+author: The bi100.fleet maintainers
+options:
+  settings:
+    description: Settings that replace the host's C(bi100_) variables, with or without that prefix.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Roll the Deployment
+  bi100.fleet.kubernetes:
+    settings:
+      kubernetes_deployment: llm
+      kubernetes_image: corex:patched
+"""
+
+RETURN = r"""
+pods:
+  description: The names under which M(bi100.fleet.report) shows the run. A trouble that is no pod's has the Deployment's.
+  returned: unless it writes a patch, or the settings can't be read
+  type: list
+  elements: str
+"""

@@ -1,0 +1,66 @@
+"""The user's kubectl. Documents go in on its standard input, so that no secret is on a command line."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from collections.abc import Sequence
+
+from ...module_utils._base.errors import Failure, Refusal
+from .._rollout.state import Json
+from .settings import ClusterSettings
+
+_SECONDS = 60
+
+
+class Kubectl:
+    def __init__(self, settings: ClusterSettings) -> None:
+        options = {name: getattr(settings, f"kubernetes_{name}") for name in ("kubeconfig", "context", "namespace")}
+        self._start = [settings.kubernetes_kubectl, *(f"--{name}={value}" for name, value in options.items() if value)]
+
+    def attempt(self, *words: str, stdin: bytes = b"", seconds: float = _SECONDS) -> tuple[int, str, str]:
+        """The exit status, the output and the errors."""
+        try:
+            done = subprocess.run([*self._start, *words], input=stdin, capture_output=True, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return 1, "", f"no answer in {seconds:g} s"
+        except OSError as error:
+            raise Refusal(
+                f"Can't run {self._start[0]}: {error.strerror}. Install kubectl, or set bi100_kubernetes_kubectl."
+            ) from None
+        return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace").strip()
+
+    def json(self, *words: str, document: object = None) -> Json:
+        status, output, errors = self.attempt(*words, "--output=json", stdin=json.dumps(document).encode())
+        if status:
+            said = [line for line in errors.splitlines() if "Unhandled Error" not in line]  # its own retries
+            raise Failure(f"kubectl {words[0]} failed: {' '.join(said)[-600:].rstrip('.')}.")
+        return dict(json.loads(output))
+
+    def may(self, verb: str, subresource: str) -> bool:
+        return self.attempt("auth", "can-i", verb, "pods", f"--subresource={subresource}")[0] == 0
+
+    def patch(self, deployment: Json, operations: Sequence[Json], dry_run: bool = False) -> Json:
+        """It fails, and changes nothing, if anyone has changed the Deployment since it was read."""
+        unchanged = {"op": "test", "path": "/metadata/generation", "value": deployment["metadata"]["generation"]}
+        words = ["deployment", deployment["metadata"]["name"], "--type=json", "--patch-file=/dev/stdin"]
+        return self.json("patch", *words, *["--dry-run=server"] * dry_run, document=[unchanged, *operations])
+
+    def ask(
+        self, pod: str, container: str, command: Sequence[str], stdin: bytes = b"", seconds: float = _SECONDS
+    ) -> Json:
+        """What a command in a pod prints as JSON, whatever its exit status."""
+        options = [f"--container={container}", *["--stdin"] * bool(stdin)]
+        _, output, errors = self.attempt("exec", pod, *options, "--", *command, stdin=stdin, seconds=seconds)
+        try:
+            return dict(json.loads(output))
+        except (ValueError, TypeError):
+            raise Failure(" ".join((errors or output or "it printed nothing").split())[-400:]) from None
+
+    def log(self, pod: str, container: str) -> str:
+        """The end of the last run that has ended, or else of the present one."""
+        for more in (["--previous"], []):
+            status, output, _ = self.attempt("logs", pod, f"--container={container}", "--tail=20", *more)
+            if not status and output.strip() and not output.startswith("unable to retrieve"):
+                return output.strip()[-4000:]
+        return ""

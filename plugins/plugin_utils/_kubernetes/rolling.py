@@ -1,0 +1,224 @@
+"""Follow Kubernetes through a rollout: hold it at one pod, let it go on, or send it back."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from ...module_utils._base import redact
+from ...module_utils._base.errors import Failure
+from ...module_utils._base.store import fingerprint
+from .._rollout.holder import Holder
+from .._rollout.state import Json
+from . import journal as journals
+from . import spec as specs
+from .journal import Journal, Stage
+from .kubectl import Kubectl
+from .plan import Plan, changes, stored
+from .proof import Prover
+from .settings import ClusterSettings
+from .view import Pod, View, look
+
+_PAUSE = 2  # seconds between two looks
+_OUTAGE = 120  # seconds for which the API server may be away
+RESUME = "Run the same command to resume."
+
+
+class Unproved(Failure):
+    """The new template must go. `pod` is empty where none could be made."""
+
+    def __init__(self, pod: str, message: str) -> None:
+        super().__init__(message)
+        self.pod = pod
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A new pod, from when the run first saw it until its verdict."""
+
+    started: float
+    finished: float = 0
+    status: Json = field(default_factory=dict)
+
+
+@dataclass
+class Rolling:
+    kubectl: Kubectl
+    settings: ClusterSettings
+    me: Holder
+    say: Callable[[str], None]
+    view: View
+    journal: Journal
+    prover: Prover
+    seen: dict[str, Seen] = field(default_factory=dict)
+    changed: bool = False
+
+    def __post_init__(self) -> None:
+        self._relics = {pod.name for pod in self.view.everyone if pod.ended}  # of earlier days
+
+    def refresh(self) -> View:
+        give_up = time.monotonic() + _OUTAGE
+        while True:
+            try:
+                self.view = look(self.kubectl, self.view.deployment["metadata"]["name"], self.prover.container)
+                return self.view
+            except Failure as failure:
+                if "(NotFound)" in str(failure):
+                    raise Failure("Someone has deleted the Deployment.") from None
+                if time.monotonic() > give_up:
+                    raise Failure(f"{failure} {RESUME}") from None
+                self.say(str(failure))
+                time.sleep(_PAUSE)
+
+    def write(self, journal: Journal, spec: Json) -> None:
+        """Both or neither. It is tried again where only something else has changed, such as the number of replicas."""
+        journal = replace(journal, holder=self.me)
+        before = self.view.deployment
+        for left in reversed(range(5)):
+            deployment = self.view.deployment
+            try:
+                patched = self.kubectl.patch(deployment, journals.operations(deployment, journal, spec))
+                break
+            except Failure as failure:
+                patched = self.refresh().deployment
+                if journals.read(patched).text() == journal.text() != journals.read(before).text():
+                    break  # only the answer was lost
+                if changes(patched["spec"]) != changes(before["spec"]) or journals.read(patched) != journals.read(
+                    before
+                ):
+                    raise Failure("Someone else has just changed the Deployment. Run again.") from None
+                if not left:
+                    raise Failure(f"{failure} {RESUME}") from None
+        self.journal, self.changed, self.view = journal, True, replace(self.view, deployment=patched)
+
+    def begin(self, plan: Plan, peers: Json) -> None:
+        ready, template = sum(pod.ready for pod in self.view.pods), plan.new["template"]
+        parts = (plan.container, changes(plan.old), specs.pacing(plan.new), fingerprint(template), ready, peers)
+        self.write(Journal(Stage.FIRST, self.me, *parts), {"template": template, **specs.held(plan.old)})
+
+    def abandon(self) -> None:
+        """Someone else's template stays. Only what is left of our hold goes."""
+        now, old = self.view.spec, self.journal.old
+        was_held = now.get("minReadySeconds") == specs.HOLD
+        hold = specs.held({**now, **old}) if was_held else {}
+        self.write(Journal(), {key: old[key] for key, value in hold.items() if now.get(key) == value})
+
+    def _looks(self, what: str) -> Iterator[View]:
+        """The Deployment again and again, while it is still this run's."""
+        while True:
+            view = self.refresh()
+            found = journals.read(view.deployment)
+            ours = self.journal.describes(view.deployment)
+            if ours and found.holder not in (self.me, None):
+                raise Failure(f"The run {found.holder and found.holder.run} has taken over this rollout.")
+            if not ours:
+                if found.holder in (self.me, None) or not found.describes(view.deployment):
+                    self.abandon()
+                raise Failure(f"Someone else changed the Deployment's template while {what}. Theirs stays.")
+            if view.spec.get("paused"):
+                raise Failure(f"Someone has paused the Deployment. Undo that. {RESUME}")
+            if view.observed:
+                yield view
+            else:
+                self.say("Waiting for the Deployment's controller.")
+            time.sleep(_PAUSE)
+
+    def _unproved(self, pod: Pod, reason: str) -> Unproved:
+        log = self.kubectl.log(pod.name, pod.logged_by) if pod.logged_by else ""
+        hidden = specs.secrets(specs.server(self.view.spec, self.prover.container))
+        self.seen[pod.name] = replace(self.seen[pod.name], finished=time.time())
+        message = f"{reason}. Its log ends:\n{log}" if log else f"{reason.rstrip('.')}."
+        return Unproved(pod.name, redact.text(message, hidden))
+
+    def _judge(self, pod: Pod, expected: Json) -> str:
+        """What the pod is still waiting for. Nothing once it has passed."""
+        seen = self.seen.setdefault(pod.name, Seen(time.time()))
+        if pod.trouble:
+            raise self._unproved(pod, pod.trouble)
+        verdict = self.prover.verdict(pod, expected)
+        if verdict.state != "waiting" and not seen.finished:
+            self.seen[pod.name] = Seen(seen.started, time.time(), self.prover.status(pod.name))
+        if verdict.state == "failed":
+            raise self._unproved(pod, verdict.reason)
+        if verdict.state == "passed":
+            return "" if pod.ready else "It has passed the gate, and isn't ready."
+        return pod.blocked or verdict.reason
+
+    def _prove(self, expected: Json, enough: Callable[[View, int], bool]) -> list[str]:
+        """Until `enough` new pods have passed. Returns their names."""
+        patience, most = self.journal.pacing["progressDeadlineSeconds"], 0
+        advanced = unblocked = time.monotonic()
+        for view in self._looks("it rolled"):
+            new = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._relics]
+            waits = {pod.name: self._judge(pod, expected) for pod in new}
+            passed, now = [name for name, wait in waits.items() if not wait], time.monotonic()
+            if not view.spec["replicas"]:
+                raise Unproved("", "The Deployment was scaled to 0 replicas before the rollout was through.")
+            if enough(view, len(passed)):
+                return passed
+            if len(passed) > most:
+                most, advanced = len(passed), now
+            unblocked = unblocked if view.blocked else now
+            name, wait = next(((name, wait) for name, wait in waits.items() if wait), ("", view.blocked))
+            if now - unblocked > self.settings.kubernetes_schedule_timeout:
+                raise Unproved(name, f"A new pod has had no place for {now - unblocked:.0f} s. {view.blocked}")
+            if now - advanced > patience:
+                raise Unproved(name, f"No new pod has passed for {patience} s. {wait}".strip())
+            leaving = sum(pod.leaving for pod in view.everyone)
+            parts = (f"{leaving} stopping" * bool(leaving), f"{name}: {wait}" if name else wait)
+            self.say("; ".join([f"{len(passed)} of {view.spec['replicas']} pods proved", *filter(None, parts)]))
+        raise NotImplementedError
+
+    def _first(self) -> None:
+        passed = self._prove({"peers": self.journal.peers}, lambda _, count: count > 0)
+        self.write(replace(self.journal, stage=Stage.REST, first=passed[0]), self.journal.pacing)
+
+    def _rest(self) -> None:
+        canaries = {}
+        with contextlib.suppress(Failure):  # it may be gone by the time that a run resumes
+            said = self.prover.answers(self.journal.first)
+            canaries = {} if said.keys() == {"reason"} else {self.journal.first: said}
+
+        def enough(view: View, count: int) -> bool:
+            return count == len(view.pods) >= view.spec["replicas"] <= view.count("availableReplicas")
+
+        self._prove({"peers": self.journal.peers, "canaries": canaries}, enough)
+        self.write(Journal(), {})
+
+    def turn_back(self, pod: str, reason: str) -> None:
+        old = stored(self.kubectl, self.view.deployment, {**self.view.spec, **self.journal.old})
+        back = replace(self.journal, stage=Stage.BACK, template=fingerprint(old["template"]), peers={})
+        self.write(replace(back, failed=pod, reason=reason), changes(old))
+
+    def back(self) -> None:
+        """Until as many old pods are ready as before."""
+        patience, most, advanced = self.journal.pacing["progressDeadlineSeconds"], 0, time.monotonic()
+        for view in self._looks("it went back"):
+            ready = sum(pod.current and pod.ready for pod in view.pods)
+            wanted = min(self.journal.ready, view.spec["replicas"])
+            if ready >= wanted and not view.mixed:
+                self.write(Journal(), {})
+                return
+            if ready > most:
+                most, advanced = ready, time.monotonic()
+            why = next(
+                (f"{pod.name}: {pod.trouble}." for pod in view.pods if pod.current and pod.trouble), view.blocked
+            )
+            state = f"{ready} of {wanted} old pods are ready. {why}".strip()
+            if time.monotonic() - advanced > patience:
+                self.write(Journal(), {})
+                raise Failure(f"The old template is back, but after {patience} s only {state}")
+            self.say(f"Going back: {state}")
+
+    def forward(self) -> Unproved | None:
+        """From the journal's stage to the last pod. If one fails, the Deployment has been turned back."""
+        try:
+            if self.journal.stage is Stage.FIRST:
+                self._first()
+            self._rest()
+        except Unproved as unproved:
+            self.turn_back(unproved.pod, str(unproved))
+            return unproved
+        return None

@@ -1,0 +1,61 @@
+"""What a run on Kubernetes is asked to do, and the deadlines that follow from it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...module_utils._base.errors import Refusal
+
+_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+_FORMS = {
+    "deployment": _NAME,
+    "namespace": _NAME,
+    "container": _NAME,
+    "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*",
+    "runtime_dir": r"/.+",
+}
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    kubernetes_deployment: str | None
+    kubernetes_image: str | None
+    kubernetes_namespace: str | None
+    kubernetes_container: str | None
+    kubernetes_kubectl: str
+    kubernetes_kubeconfig: str | None
+    kubernetes_context: str | None
+    kubernetes_runtime_dir: str | None
+    kubernetes_settle: float
+    kubernetes_proof_timeout: float
+    kubernetes_schedule_timeout: float
+    kubernetes_manifest: str | None
+    kubernetes_patch_file: str | None
+    container_engine: str | Sequence[str] | None
+    python: str
+    load_timeout: float
+    drain_timeout: float
+    stop_timeout: float
+    accept_answers: bool
+    unlock: bool
+
+    def check(self) -> None:
+        if not (self.kubernetes_deployment and self.kubernetes_image):
+            raise Refusal("Set bi100_kubernetes_deployment, and bi100_kubernetes_image to a baked image.")
+        for name, form in _FORMS.items():
+            if (value := getattr(self, f"kubernetes_{name}")) and not re.fullmatch(form, value):
+                wanted = "an absolute path" if name == "runtime_dir" else f"a valid {name} name"
+                raise Refusal(f"bi100_kubernetes_{name} is {value!r}, which is not {wanted}.")
+        if bool(self.kubernetes_manifest) != bool(self.kubernetes_patch_file):
+            raise Refusal("To write a patch, set both bi100_kubernetes_manifest and bi100_kubernetes_patch_file.")
+
+    @property
+    def start_seconds(self) -> int:
+        return math.ceil(self.load_timeout + self.kubernetes_proof_timeout)
+
+    @property
+    def stop_seconds(self) -> int:
+        return math.ceil(self.kubernetes_settle + self.drain_timeout + self.stop_timeout)

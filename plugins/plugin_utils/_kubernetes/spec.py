@@ -1,0 +1,197 @@
+"""The spec that a Deployment should have. Nothing here touches a cluster, or changes what it is given."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...module_utils._base import redact
+from ...module_utils._base.errors import Refusal
+from ...module_utils._base.names import PROGRAM, RUNTIME
+from .._rollout.state import Json
+from .settings import ClusterSettings
+
+VOLUME = "bi100-runtime"
+PACING = ("strategy", "minReadySeconds", "progressDeadlineSeconds")
+HOLD = 10**9  # seconds for which a new pod doesn't count as available, so that no second one follows it
+_PERIOD, _PROBE_TIMEOUT = 5, 30
+_STARTS_A_COMMAND = re.compile(r"(\S*/)?(python[\d.]*|vllm|(ba|da|z)?sh)")
+
+
+def containers(spec: Json) -> list[Json]:
+    return list(spec["template"]["spec"]["containers"])
+
+
+def server(spec: Json, name: str | None) -> Json:
+    """The container of that name. Without one, the only container, or else the only one that names vLLM."""
+    every = containers(spec)
+    if name:
+        found = [each for each in every if each["name"] == name]
+    else:
+        found = [each for each in every if not every[1:] or "vllm" in " ".join([each["name"], *words(each)])]
+    if len(found) != 1:
+        problem = f"has no container {name}" if name else "has several containers"
+        names = ", ".join(each["name"] for each in every)
+        raise Refusal(f"The Deployment {problem}. Set bi100_kubernetes_container to one of: {names}.")
+    return found[0]
+
+
+def words(container: Json) -> list[str]:
+    return [str(word) for part in ("command", "args") for word in container.get(part) or ()]
+
+
+def secrets(container: Json) -> list[str]:
+    env = {each["name"]: each.get("value", "") for each in container.get("env") or ()}
+    return redact.secrets_in(env, [part for word in words(container) for part in word.split()])
+
+
+def _runs(command: Sequence[str], verb: str) -> bool:
+    return list(command[:2]) in ([PROGRAM, verb], ["bi100", verb])
+
+
+def is_wrapped(container: Json) -> bool:
+    return _runs(words(container), "serve")
+
+
+def _wrapped(container: Json) -> Json:
+    command, args = container.get("command"), container.get("args")
+    if is_wrapped(container):
+        return {}
+    if command:
+        return {"command": [PROGRAM, "serve", "--", *command]}
+    if args and _STARTS_A_COMMAND.fullmatch(str(args[0])):  # the image's entrypoint only prepares, and then runs these
+        return {"args": [PROGRAM, "serve", "--", *args]}
+    return {"command": [PROGRAM, "serve", "--entrypoint", "--"]}
+
+
+def stop_hook(container: Json) -> Json:
+    return dict((container.get("lifecycle") or {}).get("preStop") or {})
+
+
+def _stop_hook(container: Json, settle: float) -> Json:
+    """Ours, which also runs the site's."""
+    hook = stop_hook(container)
+    theirs = hook["exec"]["command"] if "exec" in hook else []
+    if "sleep" in hook:
+        theirs = ["sleep", str(hook["sleep"]["seconds"])]
+    elif hook and not theirs:
+        raise Refusal(
+            f"The container {container['name']} has a preStop hook of the kind {next(iter(hook))}, and a container "
+            "can have only one. Make it an exec hook, which `bi100 idle` then runs for you."
+        )
+    if _runs(theirs, "idle"):
+        theirs = theirs[theirs.index("--") + 1 :] if "--" in theirs else []
+    return {"exec": {"command": [PROGRAM, "idle", "--settle", f"{settle:g}", *(["--", *theirs] if theirs else [])]}}
+
+
+def _probe(period: int, failures: int) -> Json:
+    """With every field that the API server would fill in, so that a second run finds nothing to change."""
+    times = {"periodSeconds": period, "timeoutSeconds": _PROBE_TIMEOUT}
+    return {"exec": {"command": [PROGRAM, "ready"]}, **times, "successThreshold": 1, "failureThreshold": failures}
+
+
+def _allowance(probe: Json) -> int:
+    return int(probe.get("initialDelaySeconds", 0) + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3))
+
+
+def _runtime(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json]:
+    """What the pod and the container need so that verdicts can be written, and kept where the site names a folder."""
+    volumes, mounts = pod.get("volumes") or [], container.get("volumeMounts") or []
+    mounted = next((each["name"] for each in mounts if each["mountPath"].rstrip("/") == RUNTIME), None)
+    source: Json = {"hostPath": {"path": folder, "type": "DirectoryOrCreate"}} if folder else {"emptyDir": {}}
+    ours = {"name": VOLUME, **source}
+    if mounted and folder:
+        if mounted != VOLUME:
+            raise Refusal(f"The volume {mounted} is already mounted at {RUNTIME}. Unset bi100_kubernetes_runtime_dir.")
+        return {"volumes": [ours if each["name"] == VOLUME else each for each in volumes]}, {}
+    if mounted or not (folder or (container.get("securityContext") or {}).get("readOnlyRootFilesystem")):
+        return {}, {}
+    return {"volumes": [*volumes, ours]}, {"volumeMounts": [*mounts, {"name": VOLUME, "mountPath": RUNTIME}]}
+
+
+def wanted(spec: Json, settings: ClusterSettings) -> Json:
+    """A deadline that the site has made longer than ours stays."""
+    pod, old = spec["template"]["spec"], server(spec, settings.kubernetes_container)
+    start = max(settings.start_seconds, _allowance(old["startupProbe"]) if old.get("startupProbe") else 0)
+    failures = max(1, math.ceil(start / _PERIOD))
+    stop = max(settings.stop_seconds, pod.get("terminationGracePeriodSeconds") or 0)
+    volumes, mounts = _runtime(pod, old, settings.kubernetes_runtime_dir)
+    new = {
+        **old,
+        "image": settings.kubernetes_image,
+        **_wrapped(old),
+        "startupProbe": _probe(_PERIOD, failures),
+        "readinessProbe": _probe(10, 3),
+        "lifecycle": {**(old.get("lifecycle") or {}), "preStop": _stop_hook(old, settings.kubernetes_settle)},
+        **mounts,
+    }
+    listed = [new if each is old else each for each in containers(spec)]
+    pod = {**pod, "containers": listed, "terminationGracePeriodSeconds": stop, **volumes}
+    # A new pod may have to wait for the cards of an old one.
+    progress = stop + math.ceil(settings.kubernetes_schedule_timeout) + failures * _PERIOD
+    progress = max(progress + (spec.get("minReadySeconds") or 0), spec.get("progressDeadlineSeconds") or 0)
+    return {**spec, "template": {**spec["template"], "spec": pod}, "progressDeadlineSeconds": progress}
+
+
+def pacing(spec: Json) -> Json:
+    return {key: spec.get(key, 0) for key in PACING}
+
+
+def may_lose_one(spec: Json) -> bool:
+    """Whether the site's strategy lets a pod go before another has come, as the Deployment controller rounds it."""
+    rolling = spec["strategy"]["rollingUpdate"]
+    surge, unavailable = (
+        rounded(int(value[:-1]) * spec["replicas"] / 100) if isinstance(value, str) else value
+        for value, rounded in ((rolling["maxSurge"], math.ceil), (rolling["maxUnavailable"], math.floor))
+    )
+    return bool(unavailable or not surge)
+
+
+def held(spec: Json) -> Json:
+    """The pacing under which exactly one new pod starts, and the rollout then stands still."""
+    lose = int(may_lose_one(spec))
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1 - lose, "maxUnavailable": lose}}
+    return {"strategy": strategy, "minReadySeconds": HOLD, "progressDeadlineSeconds": HOLD + 1}
+
+
+def cautions(spec: Json, container: Json) -> Iterator[str]:
+    """What this rollout can't spare the clients."""
+    if not stop_hook(container):
+        yield (
+            "The present pods have no stop hook, so Kubernetes ends each without waiting for its requests, and may "
+            "cut them. The new pods have one, so later rollouts cut none."
+        )
+    if spec["replicas"] == 1 and may_lose_one(spec):
+        yield "The Deployment has one pod, and its strategy ends that first. Nothing serves until the new one is ready."
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        kind = next((key for key in ("exec", "httpGet", "tcpSocket", "grpc", "sleep") if key in value), "")
+        what = _shown(value[kind]["command"]) if kind == "exec" else kind
+        return f"{what}, for {_allowance(dict(value))} s" if "periodSeconds" in value else what or None
+    return " ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def differences(old: Json, new: Json, name: str) -> list[Json]:
+    """For the plan: the name, old value and new value of what changes."""
+
+    def facets(spec: Json) -> Json:
+        pod, container = spec["template"]["spec"], server(spec, name)
+        ours = [each for each in pod.get("volumes") or () if each["name"] == VOLUME]
+        return {
+            **{key: container.get(key) for key in ("image", "command", "args", "startupProbe", "readinessProbe")},
+            "preStop": stop_hook(container),
+            "terminationGracePeriodSeconds": pod.get("terminationGracePeriodSeconds"),
+            "progressDeadlineSeconds": spec.get("progressDeadlineSeconds"),
+            RUNTIME: next((each.get("hostPath", {}).get("path", "emptyDir") for each in ours), None),
+        }
+
+    hidden, before, after = secrets(server(old, name)), facets(old), facets(new)
+    return [
+        {"name": key, "old": _shown(redact.deep(value, hidden)), "new": _shown(redact.deep(after[key], hidden))}
+        for key, value in before.items()
+        if value != after[key]
+    ]

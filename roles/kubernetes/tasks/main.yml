@@ -1,0 +1,16 @@
+---
+- name: Roll and report
+  block:
+    - name: Roll the Deployment, or write its patch
+      bi100.fleet.kubernetes:
+      register: __bi100_kubernetes
+
+  always:
+    - name: Write the report
+      bi100.fleet.report:
+      when: __bi100_kubernetes.pods is defined
+
+- name: Say where the patch is
+  ansible.builtin.debug:
+    msg: "{{ __bi100_kubernetes.msg }}"
+  when: __bi100_kubernetes.pods is not defined
