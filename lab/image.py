@@ -49,7 +49,8 @@ def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
     shutil.copytree(models.tiny(SHAPES["cpu"]), extras / MODEL[1:])
     (extras / "usr/local/bin").mkdir()
     (extras / PYTHON[1:]).symlink_to("/usr/bin/python3")
-    system.run("tar", "-cf", tar, "-C", debian(), "--exclude=./usr/local", ".", "-C", extras, "usr/local", MODEL[1:])
+    left_out = [f"--exclude=./usr/{name}" for name in ("local", "share/doc", "share/locale", "share/man")]
+    system.run("tar", "-cf", tar, "-C", debian(), *left_out, ".", "-C", extras, "usr/local", MODEL[1:])
     shutil.rmtree(extras)
     return tar, environment
 

@@ -18,6 +18,8 @@ from lab import containers, haproxy, kubernetes
 ROOT = Path(__file__).resolve().parent.parent
 NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kubernetes": kubernetes.why_not}
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
+# These jobs begin first, the longest at the front, so that no core idles at the end.
+LONG = ("kubernetes", "containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Job:
 class Result:
     counts: Counter[str] = field(default_factory=Counter)
     skips: Counter[str] = field(default_factory=Counter)
+    cpu_seconds: float = 0
 
 
 def pytest(*paths: str, env: str = "") -> Job:
@@ -58,7 +61,6 @@ def lint() -> list[Job]:
 
 
 def parts() -> dict[str, list[Job]]:
-    """The slowest first, so that the last jobs are short ones."""
     scenarios = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
     named = {
         "containers": [scenario("containers"), pytest("tests/containers")],
@@ -99,8 +101,10 @@ def run(job: Job, packed: str) -> Result:
     with tempfile.TemporaryDirectory(prefix="bi100-") as folder:
         junit = Path(folder, "junit.xml")
         options = [f"--junitxml={junit}", f"--basetemp={folder}/tmp"] if "pytest" in job.command else []
-        env = environment(job, packed)
-        done = subprocess.run([*job.command, *options], cwd=ROOT, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+        env, cpu = environment(job, packed), Path(folder, "cpu")
+        command = [sys.executable, "scripts/cpu_time.py", str(cpu), *job.command, *options]
+        done = subprocess.run(command, cwd=ROOT, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+        result.cpu_seconds = float(cpu.read_text())
         for case in ElementTree.parse(junit).iter("testcase") if junit.exists() else ():
             tags = {child.tag for child in case}
             result.counts[
@@ -112,9 +116,8 @@ def run(job: Job, packed: str) -> Result:
     if not result.counts:
         result.counts["passed"] += 1
     output = done.stdout.decode(errors="replace") if done.returncode else ""
-    print(
-        f"{output}{'FAILED' if done.returncode else 'ok':6} {time.monotonic() - started:4.0f} s  {job.name}", flush=True
-    )
+    took = f"{time.monotonic() - started:4.0f} s {result.cpu_seconds:4.0f} CPU s"
+    print(f"{output}{'FAILED' if done.returncode else 'ok':6} {took}  {job.name}", flush=True)
     return result
 
 
@@ -133,6 +136,7 @@ def main() -> None:
         subprocess.run([ROOT / "scripts/setup", name], check=True)
 
     jobs, started = [job for name in chosen for job in known[name]], time.monotonic()
+    jobs.sort(key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
     with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(args.jobs) as pool:
         results = list(pool.map(lambda job: run(job, packed), jobs))
@@ -142,7 +146,8 @@ def main() -> None:
         print(f"skipped {count}: {reason}")
     if not (args.parts or args.all):
         print(f"not run: {' and '.join(OTHER_PYTHONS)}, which need other Pythons; --all runs them")
-    print(f"==> {(time.monotonic() - started) / 60:.1f} minutes")
+    core_minutes = sum(result.cpu_seconds for result in results) / 60
+    print(f"==> {(time.monotonic() - started) / 60:.1f} minutes, {core_minutes:.1f} core-minutes")
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     if args.no_skips and any("CUDA" not in reason for reason in skips):
         sys.exit("Only tests that need a CUDA device may be skipped.")

@@ -1,3 +1,3 @@
 ---
-- name: Patch each container through its host
+- name: Patch the container through its host
   ansible.builtin.import_playbook: bi100.fleet.site

@@ -1,5 +1,5 @@
 ---
-- name: Put each container into a crash loop
+- name: Put the container into a crash loop
   hosts: inference
   gather_facts: false
   tasks:

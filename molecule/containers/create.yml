@@ -1,5 +1,5 @@
 ---
-- name: Start both engines, with a serving container in each
+- name: Start both engines, and a serving container
   hosts: localhost
   gather_facts: false
   tasks:

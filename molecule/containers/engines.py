@@ -1,7 +1,8 @@
 """Holds both engines from the scenario's `create` to its `destroy`: `up` or `down`, with BI100_LAB as its folder.
 
-The inventory has one host an engine, whose container `site` is its server. Each host's `fleet` is another inventory,
-of two nodes that run from an image.
+The inventory's one host has podman, and its container `site` is its server. Docker has two nodes that run from an
+image: they are in fleet.json, and docker.json has the variables to bake with. tests/containers tries both ways with
+both engines, on a stand-in server.
 """
 
 import json
@@ -9,7 +10,6 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,10 @@ def write_inventory(path: Path, hosts: dict[str, Any]) -> None:
     path.write_text(json.dumps({"inference": {"hosts": hosts}}))
 
 
-def host_for(engine: containers.Engine, ports: list[int]) -> dict[str, Any]:
+def variables(engine: containers.Engine) -> dict[str, Any]:
     folder = FOLDER / engine.name
     folder.mkdir()
-    for _ in range(3):
-        ports.append(processes.free_port(ports))
-    common = {
+    return {
         "ansible_connection": "local",
         "ansible_python_interpreter": sys.executable,
         "bi100_container_engine": str(engine.client(folder)),
@@ -38,26 +36,31 @@ def host_for(engine: containers.Engine, ports: list[int]) -> dict[str, Any]:
         "bi100_prefill_policy": "fallback",
         "bi100_prefill_kernels": ["safe"],
     }
+
+
+def write_fleet(common: dict[str, Any], ports: list[int]) -> None:
     declared = {"bi100_container_cards": "none", "bi100_container_volumes": [image.VOLUME], "bi100_api_key": "lab-key"}
     nodes = {
         name: {**common, **declared, "bi100_container": name, "bi100_service_command": image.command(port)}
-        for name, port in zip(("node1", "node2"), ports[-2:], strict=True)
+        for name, port in zip(("node1", "node2"), ports, strict=True)
     }
-    write_inventory(folder / "fleet.json", nodes)
-    engine.start("site", image.command(ports[-3]), "--restart=always")
-    return {**common, "bi100_container": "site", "bi100_report_dir": str(FOLDER / "reports"), "fleet": str(folder)}
+    write_inventory(FOLDER / "fleet.json", nodes)
+    (FOLDER / "docker.json").write_text(json.dumps(common))
 
 
 def hold() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     signal.signal(signal.SIGALRM, lambda *_: sys.exit())
     signal.alarm(LIFETIME)
-    with ExitStack() as stack:
+    with containers.docker() as docker, containers.podman() as podman:
         ports: list[int] = []
-        engines = [stack.enter_context(start()) for start in (containers.docker, containers.podman)]
-        hosts = {engine.name: host_for(engine, ports) for engine in engines}
-        processes.wait_until(lambda: all(map(processes.accepts, ports[::3])), "the servers", 600)
-        write_inventory(FOLDER / "draft.json", hosts)
+        for _ in range(3):
+            ports.append(processes.free_port(ports))
+        write_fleet(variables(docker), ports[1:])
+        podman.start("site", image.command(ports[0]), "--restart=always")
+        processes.wait_until(lambda: processes.accepts(ports[0]), "the server", 600)
+        host = {**variables(podman), "bi100_container": "site", "bi100_report_dir": str(FOLDER / "reports")}
+        write_inventory(FOLDER / "draft.json", {"podman": host})
         (FOLDER / "draft.json").replace(FOLDER / "inventory.json")
         signal.pause()
 

@@ -1,9 +1,11 @@
 ---
-# Each engine has a fleet of its own, with its own canary, so the playbooks run as commands.
+# These nodes have an inventory of their own, so the playbooks run as commands.
 - name: A baked image rolls onto two nodes, and a broken one is refused at the canary
-  hosts: inference
+  hosts: localhost
   gather_facts: false
+  vars_files: ["{{ lookup('env', 'BI100_LAB') }}/docker.json"]
   vars:
+    fleet: "{{ lookup('env', 'BI100_LAB') }}"
     bi100_bake_base: localhost/bi100-lab:base
     report: "{{ lookup('file', fleet ~ '/latest.json') | from_json }}"
     rollout: [ansible-playbook, bi100.fleet.site, -i, "{{ fleet }}/fleet.json", -e, "bi100_report_dir={{ fleet }}", -e]

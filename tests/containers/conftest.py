@@ -3,7 +3,9 @@
 import gc
 import json
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -34,14 +36,24 @@ def network(tmp_path_factory):
         yield entered
 
 
-@pytest.fixture(scope="session", params=["docker", "podman"])
-def engine(request, network):
-    held = getattr(containers, request.param)()
-    with network():
-        started = held.__enter__()
+@pytest.fixture(scope="session")
+def engines(network):
+    """Gives an engine by its name, and starts it the first time."""
+    stack = ExitStack()
+
+    @cache
+    def started(name):
+        with network():
+            return stack.enter_context(getattr(containers, name)())
+
     yield started
     with network():
-        held.__exit__(None, None, None)
+        stack.close()
+
+
+@pytest.fixture(params=["docker", "podman"])
+def engine(request, engines):
+    return engines(request.param)
 
 
 @dataclass

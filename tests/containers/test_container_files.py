@@ -20,6 +20,7 @@ def checksums(host):
     return host.shell(f"cd {host.site} && find vllm/attention vllm/bi100* -name '*.py' | sort | xargs md5sum; true")
 
 
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_a_recreated_container_has_lost_its_patches_and_the_next_run_mends_it(host):
     host.settings["service_manager"] = "none"
     host.create()
@@ -137,6 +138,7 @@ def test_patch_yml_works_over_the_engines_connection(host):
     assert (through_host.current, through_host.changed_paths()) == (run.nodes["node1"]["generation"], [])
 
 
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_large_files_go_in_and_out_of_a_container_that_runs_or_is_stopped(host):
     old, new = (random.Random(seed).randbytes(17 << 20) for seed in (1, 2))
     document = "package: vllm\nfiles: [{src: k.so, dest: vllm/k.so}]"

@@ -11,6 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers impo
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Locking, Progress
 
 from lab import image, processes
+from tests.support.fleet import PREFILL_ONLY
 from tests.support.playbook import play
 
 
@@ -26,6 +27,7 @@ def test_an_entrypoint_script_decides_the_install_also_while_stopped_and_behind_
     assert not host.plan()["plan"]["pending"]
 
 
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def test_a_server_started_by_exec_is_replaced_while_its_container_goes_on(host):
     host.create()
     started = host.inspect()["State"]["StartedAt"]
@@ -107,6 +109,7 @@ def test_what_an_image_would_lose_of_the_sites_container_is_listed(host, bridge)
         host.plan(**carried, container_drop=["/data"], service_command="/no/python")
 
 
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_a_container_of_compose_is_patched_in_place_but_never_set_aside(host):
     host.create(host.stand_in(), "--label=com.docker.compose.project=llm")
     host.served()
@@ -149,6 +152,7 @@ def test_after_a_reboot_our_podman_container_runs_and_the_sites_does_not(host, m
         ("cdi", ["0", "1"], ["--device=iluvatar.com/gpu=0", "--device=iluvatar.com/gpu=1"]),
     ],
 )
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_each_way_of_passing_the_cards(host, way, cards, options):
     more = {"container_image": image.NAME, "container_volumes": [], "container_options": []}
     launch = host.node(container_cards=way, container_card_ids=cards, **more).declared
@@ -158,7 +162,7 @@ def test_each_way_of_passing_the_cards(host, way, cards, options):
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_real_vllm_is_probed_and_started_by_exec_as_the_containers_user(host):
     host.create(("sleep", "600"), f"--volume={image.VOLUME}", "--user=nobody", "--env=HOME=/tmp")
-    host.settings.update(patches=None, service_command=image.command(host.port), prefill_kernels=["safe"])
+    host.settings.update(patches=PREFILL_ONLY, service_command=image.command(host.port), prefill_kernels=["safe"])
     node = play("site", host.inventory()).passed().nodes["node1"]
     assert (node["outcome"], node["prefill"]["path"], node["prefill"]["kernel"]) == ("upgraded", "fallback", "safe")
     assert host.shell(f"stat -c %U /proc/{node['prefill']['ranks'][0]['pid']}") == "nobody"

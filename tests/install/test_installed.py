@@ -62,7 +62,7 @@ def test_the_tarball_holds_the_product_alone(build):
 
 
 def test_ansible_doc_shows_every_module_and_role(sources, tmp_path):
-    install(BIN, tmp_path, sources["tarball"])
+    install(BIN, tmp_path, sources["git"])
     modules = [f"bi100.fleet.{path.stem}" for path in ROOT.glob("plugins/modules/*.py")]
     shown = json.loads(run(BIN, tmp_path, "ansible-doc", "--json", *modules))
     assert [name for name in modules if not (shown[name]["doc"]["description"] and shown[name]["examples"])] == []
@@ -71,30 +71,22 @@ def test_ansible_doc_shows_every_module_and_role(sources, tmp_path):
     assert [name for name in roles if not shown[name]["entry_points"]["main"]["description"]] == []
 
 
-@pytest.mark.parametrize(
-    ("tools", "source", "warps"),  # a change of warps makes each version of Ansible restart the node once
-    [
-        pytest.param(BIN, "tarball", 8, id="2.19-tarball"),
-        pytest.param(BIN, "git", 8, id="2.19-git"),
-        pytest.param(NEWEST, "git", 4, id="newest-git", marks=needs_newest),
-    ],
-)
-def test_the_main_job_runs(lab, sources, tmp_path, tools, source, warps):
-    install(tools, tmp_path, sources[source])
-    options = ("-i", lab.inventory, "-e", f"bi100_triton_warps={warps}")
-    run(tools, tmp_path, "ansible-playbook", *options, "bi100.fleet.site")
+def test_the_main_job_runs(lab, sources, tmp_path):
+    install(BIN, tmp_path, sources["tarball"])
+    run(BIN, tmp_path, "ansible-playbook", "-i", lab.inventory, "-e", "bi100_triton_warps=8", "bi100.fleet.site")
     check_report(tmp_path)
-    assert f"NUM_WARPS = {warps}" in (lab["node1"].site / "vllm/bi100_tiles.py").read_text()
-    if tools == NEWEST:
-        run(tools, tmp_path, "ansible-playbook", *options, "bi100.fleet.audit")
+    assert "NUM_WARPS = 8" in (lab["node1"].site / "vllm/bi100_tiles.py").read_text()
 
 
 @needs_newest
-def test_the_main_job_runs_through_ansible_runner(lab, sources, tmp_path):
-    """As in AWX, the job is a playbook of the site's project."""
-    install(NEWEST, tmp_path, sources["tarball"])
+def test_the_main_job_runs_from_git_through_ansible_runner_and_the_newest_ansible(lab, sources, tmp_path):
+    """As in AWX, the job is a playbook of the site's project. It takes the warps back, and so restarts the node."""
+    install(NEWEST, tmp_path, sources["git"])
     project = tmp_path / "job/project"
     project.mkdir(parents=True)
     (project / "fleet.yml").write_text("- ansible.builtin.import_playbook: bi100.fleet.site\n")
     output = run(NEWEST, tmp_path, "ansible-runner", "run", "job", "-p", "fleet.yml", "--inventory", lab.inventory)
-    assert re.search(rf"node1 +{check_report(project)['outcome']} +fallback", output)
+    assert check_report(project)["outcome"] == "upgraded"
+    assert re.search(r"node1 +upgraded +fallback", output)
+    assert "NUM_WARPS = 4" in (lab["node1"].site / "vllm/bi100_tiles.py").read_text()
+    run(NEWEST, tmp_path, "ansible-playbook", "-i", lab.inventory, "bi100.fleet.audit")

@@ -10,9 +10,9 @@ import pytest
 
 from lab import containers, image, processes, releases, ssh, system
 from lab.fleet import Lab
-from lab.node import MARKER
-from tests.support.fleet import QUICK, UNPROBED, add_flags, configure, contents, count_starts, role_playbook, starts
+from tests.support.fleet import LEAN, QUICK, UNPROBED, configure, contents, count_starts, role_playbook, starts
 from tests.support.playbook import play
+from tests.support.toy_fleet import toy_fleet
 
 AWKWARD = "a \"b\" 'c' $HOME %h \\n `d`\nsecond line; {{ 1 }}"
 
@@ -65,7 +65,7 @@ def test_systemd_with_a_drop_in_then_a_rollback_then_our_own_unit(tmp_path):
             bi100_service_env={"AWKWARD": AWKWARD},
             bi100_service_command=[*image.command(host.port), "--response-role", AWKWARD],
         )
-        ssh.write_inventory(inventory, [host], **QUICK, bi100_service_manager="systemd", bi100_service_user="serve")
+        ssh.write_inventory(inventory, [host], **LEAN, bi100_service_manager="systemd", bi100_service_user="serve")
         assert play("site", inventory, "-e", awkward).passed().nodes["node1"]["prefill"]["path"] == "fallback"
         assert AWKWARD in seen("bi100-vllm", "cmdline")
         assert f"AWKWARD={AWKWARD}" in seen("bi100-vllm", "environ")
@@ -99,7 +99,7 @@ def test_the_sites_own_commands_and_hooks_with_another_service_user():
                 (folder / f"{hook}.yml").write_text(json.dumps([task]))
             configure(
                 lab,
-                **QUICK,
+                **LEAN,
                 ansible_become=True,
                 bi100_service_user="serve",
                 bi100_service_manager="commands",
@@ -119,20 +119,18 @@ def test_the_sites_own_commands_and_hooks_with_another_service_user():
 
 
 def test_two_servers_that_share_an_install_go_together_and_fail_together(tmp_path):
-    with Lab(tmp_path).up(3, start=False, dtype="float32", cache_flags=()) as lab:
-        first, third = lab["node1"], lab["node3"]
-        third.vars["bi100_env"] = {**first.vars["bi100_env"], MARKER: str(third.folder)}
-        configure(lab, **UNPROBED)
-        assert "share an install" in play("plan", lab.inventory).failed().nodes["node3"]["message"]
+    with toy_fleet(tmp_path, "node1", "node2", "node3") as fleet:
+        first, third = fleet.hosts["node1"], fleet.hosts["node3"]
+        third["bi100_env"] = first["bi100_env"]
+        assert "share an install" in fleet.play("plan").failed().nodes["node3"]["message"]
 
-        third.vars["bi100_state_dir"] = first.vars["bi100_state_dir"]
-        add_flags(third, "--load-format", "pt")
-        lab.save()
-        before = contents(first.site)
-        run = play("site", lab.inventory).failed()
+        third["bi100_state_dir"] = first["bi100_state_dir"]
+        third["bi100_service_env"] = {"TOY_FAILS_ON": "Hi"}
+        before = contents(tmp_path / "node1/site")
+        run = fleet.play("site").failed()
         assert run.report["waves"] == [["node1", "node3"], ["node2"]]
         assert run.outcomes == {"node1": "rolled_back", "node2": "not_reached", "node3": "rolled_back"}
-        assert contents(first.site) == before
+        assert contents(tmp_path / "node1/site") == before
 
 
 def test_a_wheel_is_installed_and_patched_with_one_restart_and_rolled_back(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from lab import processes
 from lab.fleet import CACHE_FLAGS
 from tests.support import playbook
-from tests.support.fleet import QUICK, add_flags, configure, count_starts, starts
+from tests.support.fleet import LEAN, add_flags, configure, count_starts, starts
 from tests.support.playbook import play
 
 # Each run is killed once the task before has ended and this one has begun.
@@ -43,12 +43,16 @@ def kill(process):
     process.stdout.close()
 
 
+def attention(lab):
+    return json.loads((lab.folder / "reports/latest.json").read_text())["attention"]
+
+
 @pytest.fixture(scope="module")
 def lab(balanced):
     with balanced(1) as lab:
         add_flags(lab["node1"], *CACHE_FLAGS)
         count_starts(lab["node1"])
-        configure(lab, **QUICK, bi100_haproxy_host="node1")  # the other tests open the socket on the controller
+        configure(lab, **LEAN, bi100_haproxy_host="node1")  # the other tests open the socket on the controller
         yield lab
 
 
@@ -60,8 +64,8 @@ def test_killing_the_controller_at_each_step_converges_with_one_restart(lab):
         kill(process)
         if step == "Patch":
             assert lab.statuses() == {"node1": "MAINT"}
-            left = json.loads((lab.folder / "reports/latest.json").read_text())
-            assert "Run the same command" in left["attention"][0]["message"]
+            processes.wait_until(lambda: attention(lab), "the killed run's report", 30)
+            assert "Run the same command" in attention(lab)[0]["message"]
     node = play("site", lab.inventory).passed().nodes["node1"]
     assert (node["prefill"]["path"], node["plan"]["pending"]) == ("fallback", False)
     assert (lab.statuses(), starts(lab["node1"])) == ({"node1": "UP"}, 1)

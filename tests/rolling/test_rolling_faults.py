@@ -9,7 +9,7 @@ import pytest
 from lab import processes
 from lab.fleet import CACHE_FLAGS
 from tests.support import playbook
-from tests.support.fleet import FAULTS, QUICK, add_flags, configure, set_fault
+from tests.support.fleet import FAULTS, LEAN, add_flags, configure, set_fault
 from tests.support.playbook import Run, play
 
 CHANGE = {"bi100_triton_block": 32}
@@ -23,7 +23,7 @@ def deployed(balanced):
         for node in lab.nodes:
             add_flags(node, *CACHE_FLAGS)
         add_flags(lab["node2"], "--disable-log-stats")
-        configure(lab, **QUICK, bi100_patch_dirs=[FAULTS], bi100_waves=[2])
+        configure(lab, **LEAN, bi100_patch_dirs=[FAULTS], bi100_waves=[2])
         lab.balancer.ask("set server inference/node1 state maint")
         run = play("site", lab.inventory, *TWO).passed()
         statuses = lab.statuses()

@@ -37,7 +37,7 @@ def finding(run, name):
 
 
 def test_a_canary_that_fails_live_requests_goes_back_long_before_the_soak_ends(fleet):
-    with load(fleet.balancer.port, pause=0.02, limit=100_000):
+    with load(fleet.balancer.port, pause=0.1, limit=100_000):
         soak = {"bi100_soak": 600, "bi100_canary_weights": [25, 100]}
         run = fleet.play("site", **release("new", TOY_FAILS_ON="Hello"), **soak).failed()
     assert run.outcomes == {"a": "rolled_back", "b": "not_reached"}

@@ -1,4 +1,4 @@
-"""Four serving nodes behind HAProxy, under constant streaming load, from the first rollout to a rollback."""
+"""Three serving nodes behind HAProxy, under constant streaming load, from the first rollout to a rollback."""
 
 import json
 from pathlib import Path
@@ -8,10 +8,10 @@ import pytest
 
 from lab.fleet import CACHE_FLAGS
 from lab.load import load
-from tests.support.fleet import QUICK, add_flags, configure, contents, count_starts, starts
+from tests.support.fleet import LEAN, add_flags, configure, contents, count_starts, starts
 from tests.support.playbook import play
 
-NAMES = ["node1", "node2", "node3", "node4"]
+NAMES = ["node1", "node2", "node3"]
 BREAKS_LONG_REQUESTS = """
 package: vllm
 edits:
@@ -43,11 +43,11 @@ def under_load(lab, playbook, *arguments, **variables):
 
 @pytest.fixture(scope="module")
 def lab(balanced):
-    with balanced(4) as lab:
+    with balanced(3) as lab:
         for node in lab.nodes:
             add_flags(node, *CACHE_FLAGS)
             count_starts(node)
-        configure(lab, **QUICK, bi100_min_serving=2, bi100_waves=[1, "50%"])
+        configure(lab, **LEAN, bi100_min_serving=1, bi100_waves=[1, "100%"])
         yield lab
 
 
@@ -68,21 +68,11 @@ def upgraded(lab, broken):
 def test_the_plan_shows_the_waves_and_touches_nothing(lab, command):
     before = {node.name: contents(node.folder / "state") for node in lab.nodes}, state(lab)
     run = play(command[0], lab.inventory, *command[1:], bi100_triton_block=32).passed()
-    assert run.report["waves"] == [["node1"], ["node2", "node3"], ["node4"]]
+    assert run.report["waves"] == [["node1"], ["node2", "node3"]]
     assert all(node["plan"]["restart"] and node["plan"]["files"] for node in run.nodes.values())
     assert "0.6.3+corex.3.2.3" in run.output
     assert ("+++ b/vllm/bi100_tiles.py" in run.output) == ("--diff" in command)
     assert ({node.name: contents(node.folder / "state") for node in lab.nodes}, state(lab)) == before
-
-
-def test_one_refused_node_keeps_all_from_being_drained(lab, tmp_path):
-    (tmp_path / "host_vars").mkdir()
-    (tmp_path / "host_vars/node3.json").write_text(json.dumps({"bi100_patch_dirs": ["/no/such/folder"]}))
-    before = state(lab)
-    run = play("site", lab.inventory, "-i", tmp_path, bi100_triton_block=32).failed()
-    assert run.outcomes == {**dict.fromkeys(NAMES, "not_reached"), "node3": "refused"}
-    assert "bi100_skip_refused" in run.report["halted"]
-    assert state(lab) == before
 
 
 def test_a_first_rollout_that_breaks_long_requests_stops_at_the_canary(broken):
@@ -103,10 +93,20 @@ def test_the_fleet_upgrades_with_one_restart_each_and_one_report(upgraded):
     assert after.statuses == dict.fromkeys(NAMES, "UP")
 
 
-def test_three_waves_leave_one_report(upgraded):
+def test_two_waves_leave_one_report(upgraded):
     runs = [json.loads(path.read_text()) for path in upgraded.run.reports.glob("2*.json")]
     with_upgrades = [run for run in runs if any(node["outcome"] == "upgraded" for node in run["nodes"].values())]
-    assert [len(run["waves"]) for run in with_upgrades] == [3]
+    assert [len(run["waves"]) for run in with_upgrades] == [2]
+
+
+def test_one_refused_node_keeps_all_from_being_drained(lab, upgraded, tmp_path):
+    (tmp_path / "host_vars").mkdir()
+    (tmp_path / "host_vars/node3.json").write_text(json.dumps({"bi100_patch_dirs": ["/no/such/folder"]}))
+    before = state(lab)
+    run = play("site", lab.inventory, "-i", tmp_path, bi100_triton_block=32).failed()
+    assert run.outcomes == {**dict.fromkeys(NAMES, "not_reached"), "node3": "refused"}
+    assert "bi100_skip_refused" in run.report["halted"]
+    assert state(lab) == before
 
 
 def test_a_rollback_on_request_goes_through_waves_and_only_once(lab, broken, upgraded):

@@ -1,26 +1,14 @@
-"""audit.yml on real nodes."""
+"""audit.yml on real installs. test_kernel_faults.py audits a node that serves."""
 
-import json
 import shutil
 import sys
 
-import pytest
-
 from lab import trees
 from lab.fleet import Lab
-from tests.support.fleet import FAULTS, configure, contents, set_fault
+from tests.support.fleet import audit, configure, contents
 from tests.support.playbook import play
 
 PATCHED_FILE = "vllm/attention/ops/paged_attn.py"
-
-
-def audit(lab, **variables):
-    """The kinds of finding by node, which must agree with the exit status, and the report's nodes."""
-    run = play("audit", lab.inventory, **variables)
-    nodes = json.loads((run.reports / "audit.json").read_text())["nodes"]
-    kinds = {name: [each["kind"] for each in node["findings"]] for name, node in nodes.items() if node["findings"]}
-    assert run.status == (2 if kinds else 0), run.output
-    return kinds, nodes
 
 
 def test_files_that_drifted_were_lost_or_differ(tmp_path):
@@ -58,38 +46,3 @@ def test_a_dead_node_without_state_and_one_without_vllm(tmp_path):
         kinds, nodes = audit(lab)
         assert kinds == {"node1": ["not_serving"], "node2": ["error"]}
         assert "finds no vLLM" in nodes["node2"]["message"]
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    """One node that serves on Triton. The tests below spoil it step by step."""
-    with Lab(tmp_path_factory.mktemp("lab")).up(nodes=1, start=False) as made:
-        configure(made, bi100_patch_dirs=[FAULTS], bi100_prefill_kernels=["triton_release"])
-        play("site", made.inventory).passed()
-        yield made
-
-
-def test_a_sound_node_passes_and_gets_no_request(lab):
-    runtime = lab["node1"].folder / "state/runtime"  # where a request would change the counts of calls
-    before = contents(runtime)
-    kinds, nodes = audit(lab)
-    assert (kinds, nodes["node1"]["prefill"]["path"]) == ({}, "triton")
-    assert contents(runtime) == before
-
-
-def test_a_node_that_has_fallen_back_since_its_smoke(lab):
-    set_fault(lab["node1"], "triton_raises")
-    lab["node1"].complete(list(range(10, 110)))
-    kinds, nodes = audit(lab)
-    assert kinds == {"node1": ["fell_back"]}
-    assert "no kernel image" in nodes["node1"]["message"]
-
-
-def test_a_process_older_than_its_files(lab):
-    play("patch", lab.inventory, bi100_triton_warps=8).passed()
-    assert "stale_process" in audit(lab)[0]["node1"]
-
-
-def test_a_server_that_has_died(lab):
-    lab["node1"].stop()
-    assert audit(lab)[0] == {"node1": ["not_serving"]}

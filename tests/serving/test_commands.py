@@ -11,7 +11,7 @@ import yaml
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import ask
 
 from lab.fleet import Lab
-from tests.support.fleet import QUICK, configure
+from tests.support.fleet import LEAN, configure
 from tests.support.playbook import play
 
 # One process answers them all, since importing the engine is what takes the time.
@@ -86,7 +86,7 @@ def test_a_config_file_is_probed_and_a_bad_edit_of_it_is_rolled_back(lab):
     }
     config.write_text(yaml.safe_dump(flags))
     command = f"vllm serve {model_of(node)} --config serve.yaml --enforce-eager --disable-frontend-multiprocessing"
-    configure(lab, **QUICK, bi100_service_command=command)
+    configure(lab, **LEAN, bi100_service_command=command)
     served = play("site", lab.inventory).passed().nodes["node1"]
     assert (served["outcome"], served["prefill"]["path"]) == ("upgraded", "fallback")
     state = node.folder / "state/servers/node1"
@@ -111,7 +111,7 @@ def test_a_wrapper_is_started_to_see_its_command_and_an_edit_of_it_restarts(lab)
     wrapper = node.folder / "home/start.sh"
     wrapper.write_text(f"#!/bin/sh\nTYPE=float32\n{' '.join(node.vars['bi100_service_command'])} --dtype $TYPE\n")
     wrapper.chmod(0o755)
-    configure(lab, **QUICK, bi100_service_command="./start.sh")
+    configure(lab, **LEAN, bi100_service_command="./start.sh")
     assert play("site", lab.inventory).passed().nodes["node1"]["prefill"]["path"] == "fallback"
     assert json.loads((node.folder / "state/servers/node1/probe.json").read_text())["shapes"]["dtype"] == "float32"
     assert not play("plan", lab.inventory).passed().nodes["node1"]["plan"]["pending"]

@@ -1,12 +1,15 @@
-"""A Triton kernel that goes wrong ends in a node that serves on the fallback, and says why."""
+"""A Triton kernel that goes wrong ends in a node that serves on the fallback, and says why. So does the audit."""
+
+from types import SimpleNamespace
 
 import pytest
 
 from lab.fleet import Lab
-from tests.support.fleet import FAULTS, configure, set_fault
+from tests.support.fleet import FAULTS, PREFILL_ONLY, audit, configure, contents, set_fault
 from tests.support.playbook import play
 
 FAULT_OF = {"node1": "triton_raises", "node2": "triton_is_wrong", "node3": "triton_crashes", "node4": "triton_hangs"}
+LAST = "--limit", "node5"
 
 
 @pytest.fixture(scope="module")
@@ -16,9 +19,8 @@ def fleet(tmp_path_factory):
         for name, fault in FAULT_OF.items():
             set_fault(lab[name], fault)
         lab["node4"].vars["bi100_compile_timeout"] = 45
-        configure(
-            lab, bi100_patch_dirs=[FAULTS], bi100_prefill_policy="triton", bi100_prefill_kernels=["triton_release"]
-        )
+        configure(lab, bi100_patches=PREFILL_ONLY, bi100_patch_dirs=[FAULTS])
+        configure(lab, bi100_prefill_policy="triton", bi100_prefill_kernels=["triton_release"])
         yield lab, play("site", lab.inventory, bi100_waves=[3, 1]).passed()
 
 
@@ -43,10 +45,43 @@ def test_a_hang_bars_that_family_on_every_such_card(fleet):
     assert fleet[1].nodes["node5"]["prefill"]["path"] == "fallback"
 
 
-def test_a_hang_holds_in_later_runs_until_it_is_cleared(fleet):
+@pytest.fixture(scope="module")
+def cleared(fleet):
+    """Node 5 on Triton, and the plans on the way there. The audits below spoil it step by step."""
     lab, first = fleet
-    assert "hung the" in play("plan", lab.inventory, "--limit", "node5").passed().output  # from the report folder
+    from_the_report_folder = play("plan", lab.inventory, *LAST).passed().output
     (first.reports / "hung.json").unlink()
-    assert "hung the" in play("plan", lab.inventory, "--limit", "node4").passed().output  # from the node
-    run = play("site", lab.inventory, "--limit", "node5", bi100_probe_again=True).passed()
-    assert run.nodes["node5"]["prefill"]["path"] == "triton"
+    from_the_node = play("plan", lab.inventory, "--limit", "node4").passed().output
+    run = play("site", lab.inventory, *LAST, bi100_probe_again=True).passed()
+    return SimpleNamespace(lab=lab, node=lab["node5"], plans=(from_the_report_folder, from_the_node), run=run)
+
+
+def test_a_hang_holds_in_later_runs_until_it_is_cleared(cleared):
+    assert ["hung the" in plan for plan in cleared.plans] == [True, True]
+    assert cleared.run.nodes["node5"]["prefill"]["path"] == "triton"
+
+
+def test_a_sound_node_passes_the_audit_and_gets_no_request(cleared):
+    runtime = cleared.node.folder / "state/runtime"  # where a request would change the counts of calls
+    before = contents(runtime)
+    kinds, nodes = audit(cleared.lab, *LAST)
+    assert (kinds, nodes["node5"]["prefill"]["path"]) == ({}, "triton")
+    assert contents(runtime) == before
+
+
+def test_the_audit_finds_a_node_that_has_fallen_back_since_its_smoke(cleared):
+    set_fault(cleared.node, "triton_raises")
+    cleared.node.complete(list(range(10, 110)))
+    kinds, nodes = audit(cleared.lab, *LAST)
+    assert kinds == {"node5": ["fell_back"]}
+    assert "no kernel image" in nodes["node5"]["message"]
+
+
+def test_the_audit_finds_a_process_older_than_its_files(cleared):
+    play("patch", cleared.lab.inventory, *LAST, bi100_triton_warps=8).passed()
+    assert "stale_process" in audit(cleared.lab, *LAST)[0]["node5"]
+
+
+def test_the_audit_finds_a_server_that_has_died(cleared):
+    cleared.node.stop()
+    assert audit(cleared.lab, *LAST)[0] == {"node5": ["not_serving"]}

@@ -4,9 +4,14 @@ import hashlib
 import json
 from pathlib import Path
 
+from tests.support.playbook import play
+
 FAULTS = str(Path(__file__).parent / "faults")
 # The quickest probe that still leaves evidence.
 QUICK = {"bi100_prefill_policy": "fallback", "bi100_prefill_kernels": ["safe"]}
+# Without long_decode, whose probe and whose part of the gate take time too.
+PREFILL_ONLY = ["triton_import", "triton_tiles", "prefill_dispatch", "prefix_cache_fix", "stream_usage"]
+LEAN = {**QUICK, "bi100_patches": PREFILL_ONLY}
 # No probe at all, for tests of what happens around the server.
 UNPROBED = {"bi100_patches": ["triton_import"]}
 
@@ -47,3 +52,12 @@ def role_playbook(folder, role):
     path = Path(folder) / f"{role}.yml"
     path.write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "roles": [f"bi100.fleet.{role}"]}]))
     return path
+
+
+def audit(lab, *arguments, **variables):
+    """The kinds of finding by node, which must agree with the exit status, and the report's nodes."""
+    run = play("audit", lab.inventory, *arguments, **variables)
+    nodes = json.loads((run.reports / "audit.json").read_text())["nodes"]
+    kinds = {name: [each["kind"] for each in node["findings"]] for name, node in nodes.items() if node["findings"]}
+    assert run.status == (2 if kinds else 0), run.output
+    return kinds, nodes

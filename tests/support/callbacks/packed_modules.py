@@ -6,6 +6,7 @@ of the tests' time. The code that runs is the same, and another Python ignores t
 
 import base64
 import dataclasses
+import gc
 import importlib.util
 import io
 import marshal
@@ -37,6 +38,8 @@ class CallbackModule(CallbackBase):
 
     def __init__(self):
         super().__init__()
+        gc.freeze()  # or the worker of each task would walk, and so copy, all that Ansible has loaded
+        gc.set_threshold(100_000)
         self.shared = Path(os.environ["BI100_PACKED_MODULES"])
         self.own = Path(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache")
         shutil.copytree(self.shared, self.own, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
