@@ -7,17 +7,14 @@ both engines, on a stand-in server.
 
 import json
 import os
-import shutil
 import signal
 import sys
 from pathlib import Path
 from typing import Any
 
-from lab import containers, image, processes, system
+from lab import containers, holder, image, processes
 
 FOLDER = Path(os.environ["BI100_LAB"])
-MARKER = "BI100_LAB_ENGINES"
-LIFETIME = 3600  # seconds, should nobody call `down`
 
 
 def write_inventory(path: Path, hosts: dict[str, Any]) -> None:
@@ -49,9 +46,6 @@ def write_fleet(common: dict[str, Any], ports: list[int]) -> None:
 
 
 def hold() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
-    signal.alarm(LIFETIME)
     with containers.docker() as docker, containers.podman() as podman:
         ports: list[int] = []
         for _ in range(3):
@@ -65,22 +59,5 @@ def hold() -> None:
         signal.pause()
 
 
-def up() -> None:
-    system.require(containers.why_not())
-    FOLDER.mkdir(parents=True)
-    log = FOLDER / "engines.log"
-    holder = system.spawn(log, "setsid", "env", f"{MARKER}={FOLDER}", sys.executable, __file__, "hold")
-    (FOLDER / "holder").write_text(str(holder.pid))
-    processes.wait_until(lambda: system.alive(holder, log) and (FOLDER / "inventory.json").exists(), "the engines", 900)
-
-
-def down() -> None:
-    pid = int((FOLDER / "holder").read_text()) if (FOLDER / "holder").exists() else 0
-    if pid in processes.with_variable(MARKER, str(FOLDER)):
-        os.kill(pid, signal.SIGTERM)
-        processes.wait_until(lambda: pid not in processes.with_variable(MARKER, str(FOLDER)), "the engines to end", 300)
-    shutil.rmtree(FOLDER, ignore_errors=True)
-
-
 if __name__ == "__main__":
-    {"up": up, "hold": hold, "down": down}[sys.argv[1]]()
+    holder.main(FOLDER, hold, "inventory.json", containers.why_not)

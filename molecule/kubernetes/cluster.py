@@ -7,19 +7,17 @@ stream from its Service. When that file goes, they write `tally.json`.
 import json
 import os
 import shutil
-import signal
 import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
 
-from lab import containers, image, kubernetes, processes, system
+from lab import containers, holder, image, kubernetes, processes
 from lab.load import load
+from tests.support.fleet import PREFILL_ONLY
 from tests.support.playbook import ROOT, play
 
 FOLDER = Path(os.environ["BI100_LAB"])
-MARKER = "BI100_LAB_CLUSTER"
-LIFETIME = 3600  # seconds, should nobody call `down`
 PORT = 30080
 GOOD, WRONG, CRASHING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing"))
 RELEASES = ROOT / "tests/support/releases"
@@ -38,6 +36,7 @@ def bake(engine: containers.Engine) -> None:
         "bi100_bake_base": image.NAME,
         "bi100_prefill_policy": "fallback",
         "bi100_prefill_kernels": ["safe"],
+        "bi100_patches": PREFILL_ONLY,
     }
     shutil.copytree(RELEASES / "all_wrong", FOLDER / "patches/all_wrong")
     wrong = {"bi100_bake_tag": WRONG, "bi100_patch_dirs": [FOLDER / "patches"]}
@@ -51,9 +50,6 @@ def bake(engine: containers.Engine) -> None:
 
 
 def hold() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
-    signal.alarm(LIFETIME)
     with containers.podman() as engine:
         bake(engine)
         with kubernetes.cluster(engine, GOOD, WRONG, CRASHING, cards=3) as cluster:
@@ -71,27 +67,10 @@ def hold() -> None:
             while True:
                 if (FOLDER / "loading").exists():
                     with cluster.entered(), load(PORT, clients=2, tokens=32, pause=1) as tally:
-                        processes.wait_until(lambda: not (FOLDER / "loading").exists(), "the load's end", LIFETIME)
+                        processes.wait_until(lambda: not (FOLDER / "loading").exists(), "the end", holder.LIFETIME)
                     write("tally.json", asdict(tally))
                 time.sleep(0.2)
 
 
-def up() -> None:
-    system.require(kubernetes.why_not())
-    FOLDER.mkdir(parents=True)
-    log = FOLDER / "cluster.log"
-    holder = system.spawn(log, "setsid", "env", f"{MARKER}={FOLDER}", sys.executable, __file__, "hold")
-    (FOLDER / "holder").write_text(str(holder.pid))
-    processes.wait_until(lambda: system.alive(holder, log) and (FOLDER / "settings.json").exists(), "the cluster", 1200)
-
-
-def down() -> None:
-    pid = int((FOLDER / "holder").read_text()) if (FOLDER / "holder").exists() else 0
-    if pid in processes.with_variable(MARKER, str(FOLDER)):
-        os.kill(pid, signal.SIGTERM)
-        processes.wait_until(lambda: pid not in processes.with_variable(MARKER, str(FOLDER)), "the cluster to end", 300)
-    shutil.rmtree(FOLDER, ignore_errors=True)
-
-
 if __name__ == "__main__":
-    {"up": up, "hold": hold, "down": down}[sys.argv[1]]()
+    holder.main(FOLDER, hold, "settings.json", kubernetes.why_not)

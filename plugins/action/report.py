@@ -4,10 +4,11 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..plugin_utils._actions import origin
-from ..plugin_utils._actions.action import Action, Result
+from ..module_utils._base.names import MAINTENANCE
+from ..plugin_utils._actions import notify, origin
+from ..plugin_utils._actions.action import Action, Result, is_brief
 from ..plugin_utils._reporting import audit, folder, metrics, tables
-from ..plugin_utils._rollout.state import some
+from ..plugin_utils._rollout.state import Json, some
 
 
 class ActionModule(Action):
@@ -23,7 +24,9 @@ class ActionModule(Action):
         with contextlib.suppress(Refusal):  # writing says so
             found["file"] = origin.short(str(self.report_dir() / f"{'audit' if auditing else found['run']}.json"))
         found = audit.judge(found) if auditing else found
-        Display().display(tables.audit(found) if auditing else tables.outcomes(found))
+        Display().display(tables.audit(found) if auditing else tables.outcomes(found, is_brief()))
+        if not auditing:
+            notify.ended(self, found)
         try:
             path = folder.write(found, self.report_dir())
         except (OSError, Refusal) as error:
@@ -40,9 +43,12 @@ class ActionModule(Action):
                 metrics.write(found, Path(file).absolute())
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the metrics: {error}. Check bi100_metrics_file."}
+        return {"path": str(path), "failures": self._failures(found)}
+
+    def _failures(self, found: Json) -> dict[str, str]:
+        """A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none may still serve."""
         failures = {each["node"]: f"{each['outcome']}: {each['message']}" for each in found["attention"]}
-        if found["halted"] and not failures:
-            failures = {
-                name: found["halted"] for name, node in found["nodes"].items() if node["outcome"] == "not_reached"
-            }
-        return {"path": str(path), "failures": failures or ({self.host: found["halted"]} if found["halted"] else {})}
+        if not found["halted"] or (failures and found["job"] != MAINTENANCE):
+            return failures
+        missed = [name for name, node in found["nodes"].items() if node["outcome"] == "not_reached"]
+        return dict.fromkeys(missed, found["halted"]) | failures or {self.host: found["halted"]}

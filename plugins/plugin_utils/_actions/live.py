@@ -16,7 +16,7 @@ from .._reporting import folder, report
 from .._rollout import holder
 from .._rollout.ledger import Entry, Ledger
 from .._rollout.state import HostRun, Json
-from . import origin
+from . import notify, origin
 from .action import Action
 
 _LOOK_EVERY = 0.1
@@ -78,7 +78,7 @@ class _Watcher:
 
 def watch(action: Action) -> None:
     """Call it once the schedule is in the ledger. A report that can't be written raises here, before any drain."""
-    watcher = _Watcher(action)
+    watcher, url = _Watcher(action), notify.url_of(action)
     watcher.write_progress()
     if child := os.fork():
         os.waitpid(child, 0)
@@ -87,7 +87,7 @@ def watch(action: Action) -> None:
         gc.freeze()  # or collecting one of Ansible's files would close a descriptor that is ours by then
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.setsid()
-        if not os.fork():
-            watcher.follow()
+        if not os.fork() and (last := watcher.follow()):
+            notify.post(url, notify.HALTED, last)
     finally:
         os._exit(0)

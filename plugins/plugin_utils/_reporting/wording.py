@@ -11,7 +11,7 @@ from .._rollout.state import Json, NodeReport
 from . import kernels
 
 CUT_SHORT = "The run ended in the middle"
-_DONE = ("upgraded", "restarted", "stopped", "uninstalled", "rolled_back")
+_DONE = ("upgraded", "restarted", "stopped", "returned", "uninstalled", "rolled_back")
 _JOBS = {
     "rollback": "rollback",
     "restart": "restart",
@@ -121,7 +121,7 @@ def out_of_service(node: NodeReport) -> bool:
     """Against the operator's will, as far as the run could tell. Older reports say so only in the message."""
     down = any(each["kind"] == "not_serving" for each in node.get("findings", ()))
     said = node["message"].startswith(("The node is out of service.", CUT_SHORT))
-    return (down or node.get("out_of_service", said)) and node["outcome"] != "in_progress"
+    return bool(down or node.get("out_of_service", said)) and node["outcome"] != "in_progress"
 
 
 def outcome(report: Mapping[str, Any], node: NodeReport) -> str:
