@@ -1,4 +1,4 @@
-"""What the scenario tries on its cluster, in this order: `test_before` ahead of `converge`, and `test_after` past it."""
+"""What the scenario tries on its cluster, in order: `test_before` ahead of `converge`, and `test_after` past it."""
 
 import json
 import os

@@ -46,9 +46,9 @@ class ActionModule(Action):
         return {"path": str(path), "failures": self._failures(found)}
 
     def _failures(self, found: Json) -> dict[str, str]:
-        """A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none may still serve."""
+        """A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none may serve."""
         failures = {each["node"]: f"{each['outcome']}: {each['message']}" for each in found["attention"]}
         if not found["halted"] or (failures and found["job"] != MAINTENANCE):
             return failures
         missed = [name for name, node in found["nodes"].items() if node["outcome"] == "not_reached"]
-        return dict.fromkeys(missed, found["halted"]) | failures or {self.host: found["halted"]}
+        return {**dict.fromkeys(missed, found["halted"]), **failures} or {self.host: found["halted"]}

@@ -26,7 +26,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 pods:
-  description: The names under which M(bi100.fleet.report) shows the run. A trouble that is no pod's has the Deployment's.
+  description: The nodes of the run's report. For a trouble that is no pod's, the Deployment is one of them.
   returned: unless it writes a patch, or the settings can't be read
   type: list
   elements: str

@@ -45,7 +45,7 @@ def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
     if kind not in _WANTED:
         return text.lower() if choices else text
     try:
-        value = _TRUTH[text.lower()] if kind == "bool" else float(text) if kind == "float" else json.loads(text)
+        value: Any = _TRUTH[text.lower()] if kind == "bool" else float(text) if kind == "float" else json.loads(text)
     except (ValueError, KeyError, RecursionError):
         value = None
     if type(value).__name__ != kind or (kind in ("int", "float") and not 0 <= value < 1e9):

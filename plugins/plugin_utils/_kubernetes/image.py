@@ -47,7 +47,7 @@ def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
     """It runs where the Deployment's pods may, but has no labels, cards or volumes. So no Service sends it requests."""
     metadata, theirs = deployment["metadata"], deployment["spec"]["template"]["spec"]
     server = specs.server(deployment["spec"], settings.kubernetes_container)
-    container = {
+    container: Json = {
         **{key: server[key] for key in ("name", "imagePullPolicy", "securityContext") if key in server},
         "image": settings.kubernetes_image,
         "command": [PROGRAM, "--help"],

@@ -51,12 +51,12 @@ def zipped(members: Mapping[str, bytes]) -> bytes:
 
 def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting's value, and the specs of those that the environment may set."""
-    values = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
+    values: dict[str, Any] = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
     values.update({name: settings[PREFIX + name] for name in BAKED})
     values["tls_pem"] = authority.certificates(settings["bi100_tls_ca"])
     # Paths are the image's own business, and any other variable may be secret.
-    engine = (name for name in values["env"] if name.startswith("VLLM_"))
-    given = {name: settings["bi100_env"].get(name, values["env"][name]) for name in engine}
+    usual: Any = DEFAULTS["bi100_env"]
+    given = {name: settings["bi100_env"].get(name, usual[name]) for name in usual if name.startswith("VLLM_")}
     values["env"] = {name: str(value) for name, value in given.items() if value is not None}
     specs = {name: {key: OPTIONS[PREFIX + name].get(key) for key in ("type", "choices")} for name in VARIABLES}
     return {"values": values, "variables": specs}

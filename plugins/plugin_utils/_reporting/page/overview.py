@@ -90,7 +90,7 @@ def first_token(report: Mapping[str, Any]) -> FirstToken | None:
     pairs = [pair for pair in timed.values() if pair[0]] or list(timed.values())
     overall = speed(*(median(pair[side] or 0 for pair in pairs) for side in (0, 1))) if pairs else None
     slower = [name for name, pair in timed.items() if (own := speed(*pair)) and own.trend == "slower"]
-    return overall and FirstToken(overall, len(pairs), slower)
+    return FirstToken(overall, len(pairs), slower) if overall else None
 
 
 def _patch_set(node: NodeReport) -> tuple[str, tuple[Row, ...]]:
