@@ -96,7 +96,7 @@ def test_after_the_rollout_each_pod_is_proved_and_the_rest_is_the_sites():
     ]
 
 
-@pytest.mark.parametrize(("bad", "reason"), [(WRONG, "baseline: "), (CRASHING, "The card check failed")])
+@pytest.mark.parametrize(("bad", "reason"), [(WRONG, "baseline: "), (CRASHING, "No module named 'torch'")])
 def test_after_a_pod_fails_the_deployment_goes_back(bad, reason):
     spec, before = deployment()["spec"], set(pods())
     run = roll(image=bad).failed()

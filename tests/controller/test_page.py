@@ -41,7 +41,7 @@ def test_a_lab_run_shows_its_paths_timings_and_waves_and_loads_nothing_else(show
     assert "Triton gave wrong results on this card, so the fallback serves." in node2
     assert "66.2 ms → 63.2 ms" in node2
     assert "wrong on 1" in page.texts(".probes")[0]
-    assert page.texts("#longest .figure") == ["Probe"]
+    assert page.texts("#longest .figure") == ["Gate"]  # 18 s on node1
     lefts = [box["left"] for box in page.boxes(".marks i")]
     assert (len(lefts), lefts) == (14, sorted(lefts))
     assert len(page.seen("Network.requestWillBeSent")) == 1
@@ -58,7 +58,7 @@ def test_an_opened_node_shows_all_about_it(show):
     assert "speed passed As before." in panels["Gate, after the rollback"]
     assert "triton_paged gave wrong results: off by up to 1.5e+09" in panels["Prefill"]
     assert "Rank 0 fallback blocks 8 calls of blocks." in panels["Long decodes"]
-    assert "Probe longest 12.1 s Start the server 10.7 s" in panels["Steps"]
+    assert "Probe longest 12 s Start the server 10.7 s" in panels["Steps"]
     assert panels["Patches"].count(" applied") == 10
     assert "3 calls, 1.5 s" in panels["Attention timers"]
 

@@ -56,7 +56,8 @@ class Node(Progress):
     def _release(self, launch, smoke):
         return Release(self.files, None)
 
-    def _as_found(self):
+    @property
+    def as_found(self):
         return Releases(self._release(None, {}), [self._release(None, {})])
 
     def cycle(self, wanted, bad):

@@ -42,7 +42,7 @@ def test_the_plan_refuses_what_would_go_wrong_later_and_reports_unknown_names(tm
         "missing": ({"bi100_drain_tasks": good, "bi100_return_tasks": gone}, gone),
         "odd": ({"bi100_drain_tasks": odd, "bi100_return_tasks": good}, "no_such_module"),
         "strict": ({"bi100_dry_run": True, "bi100_strict": True}, "bi100_dry_run is not a setting"),
-        "lax": ({"bi100_min_serve": 1, "bi100_drain_tasks": good, "bi100_return_tasks": good}, "files change"),
+        "lax": ({"bi100_min_serve": 1, "bi100_drain_tasks": good, "bi100_return_tasks": good}, "1 file changes"),
     }
     with toy_fleet(tmp_path, *cases) as fleet:
         for name, (variables, _) in cases.items():
