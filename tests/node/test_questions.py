@@ -1,15 +1,21 @@
 """What the gate sends, seen by a stand-in for its HTTP client."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import waiting
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import requests, timing
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.asker import Asker
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.replies import Completion
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Questions
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.safety import Bars
 
-SETTINGS = SimpleNamespace(request_timeout=1, compile_timeout=1, decode_limit=32768)
+SETTINGS = SimpleNamespace(
+    request_timeout=1, compile_timeout=1, decode_limit=32768, first_token_ratio=2, token_time_ratio=2
+)
 
 
 class Client:
@@ -48,3 +54,22 @@ def test_a_waiting_operator_is_told_what_is_being_asked(tmp_path, monkeypatch):
     with waiting.shown("token"):
         Asker(Client(), SETTINGS).ask("cached", "a new prompt of 2 tokens", [1, 2], 1)
         assert board.read_text() == "asking for a new prompt of 2 tokens, to check `cached`"
+
+
+@pytest.mark.parametrize("measure", [timing.first_token, timing.token_time])
+@pytest.mark.parametrize(("times", "slow"), [([1], False), ([6, 1], False), ([6, 4, 1], False), ([6, 4, 5], True)])
+def test_only_what_is_slow_three_times_is_slow(measure, times, slow, monkeypatch):
+    monkeypatch.setattr(requests, "_PAUSES", (0, 0))
+    asker, left, first = Asker(Client(), SETTINGS), list(times), measure is timing.first_token
+
+    def send(question, compiles=False):
+        took = left.pop(0)
+        return replace(question, seconds=took) if first else replace(question, got=Completion(token_s=took))
+
+    asker.send = send
+    questions, last_good = Questions(asker, Bars(), 16, 512), Baseline(first_token_s={600: 1}, token_s={"p": 1})
+    asker.ask("cached" if first else "decode", "p", questions.texts.jumble(600), 1 if first else 6)
+    questions.time_again(last_good)
+    (time,) = measure(asker.replies, last_good, SETTINGS)
+    assert (left, time.now, time.excess > 1) == ([], min(times), slow)
+    assert len({str(each.request["prompt"]) for each in asker.replies}) == (len(times) if first else 1)

@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Callable, Sequence
 
+from . import timing
 from .checks import history, itself, paths, routes, site_prompts, speed
 from .records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 from .requests import CYCLE
@@ -101,7 +102,7 @@ def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) 
         precision=observed.precision,
         answers={name: reply.got.answer for name, reply in observed.fixed().items() if not name.startswith(CYCLE)},
         first_token_s={size: round(reply.seconds, 4) for size, reply in list(observed.timed().items())[:1] if timed},
-        token_s={reply.about: round(reply.got.token_s, 5) for reply in timed if reply.got.token_s is not None},
+        token_s={about: round(seconds, 5) for about, (seconds, _) in timing.streams(timed).items()},
         failed=tuple(finding.name for finding in findings if isinstance(finding.outcome, Failed)),
     )
 

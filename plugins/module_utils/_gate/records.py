@@ -92,7 +92,17 @@ class Reply:
     @property
     def timed(self) -> bool:
         """Whether its time is that of a prefill which no cache has helped."""
-        return self.topic in ("completions", "cached") and self.request["max_tokens"] == 1 and not self.against
+        topics = ("completions", "cached", "first_token")
+        return self.topic in topics and self.request["max_tokens"] == 1 and not self.against
+
+
+def fresh(replies: Sequence[Reply]) -> dict[int, Reply]:
+    """The fastest new prompt of each length."""
+    best: dict[int, Reply] = {}
+    for reply in (each for each in replies if each.timed and each.topic != "completions" and not each.error):
+        size = len(reply.request["prompt"])
+        best[size] = min(best.get(size, reply), reply, key=lambda each: each.seconds)
+    return best
 
 
 @dataclass(frozen=True)
@@ -118,8 +128,7 @@ class Observed:
         return {reply.about: reply for reply in self.replies if reply.fixed and not reply.error}
 
     def timed(self) -> dict[int, Reply]:
-        """The fresh prompts, by their lengths."""
-        return {len(r.request["prompt"]): r for r in self.on("cached") if r.timed and not r.error}
+        return fresh(self.replies)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Sequence
 
+from . import timing
 from .asker import Asker
 from .records import Baseline, Reply
 from .replies import Completion
@@ -21,6 +23,7 @@ _CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content":
 _COUNTED: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
 _CHEAP_S = 1.5  # a longer prompt than the chunks call for is asked too, if it should take no longer
 _CRAWL = 50  # prompt tokens a second, as under Triton's interpreter. A BI-V100 does about 600
+_PAUSES = (1, 4)  # seconds before each further try of what was too slow
 _OF_LONG = ("chat", "cached", "decode", "long_decode")
 _ALL = (*_OF_LONG, "completions", "sampling", "stop_string", "streaming", "together")
 
@@ -102,10 +105,27 @@ class Questions:
         alone = self.fixed(last_good)
         if alone and not any(reply.error for reply in alone[:3]):
             self._in_other_ways(alone, canary)
+            self.time_again(last_good)
         self.asker.skip(self.bars.long_prompt if site else "bi100_gate_prompts is empty", "site_prompts")
         for prompt in () if self.bars.long_prompt else site:
             request = {"temperature": 0, "max_tokens": 64, **prompt.request}
             self.asker.keep(self.asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
+
+    def time_again(self, last_good: Baseline) -> None:
+        """One slow moment is no slow release: what was too slow gets more tries, until one stays so."""
+        asker = self.asker
+        for measure in (timing.first_token, timing.token_time):
+            tries: Counter[str] = Counter()
+            while slow := [each for each in measure(asker.replies, last_good, asker.settings) if each.excess > 1]:
+                what, reply = min((each.what, each.reply) for each in slow)
+                if tries[what] == len(_PAUSES):
+                    break
+                time.sleep(_PAUSES[tries[what]])
+                tries[what] += 1
+                request = dict(reply.request)
+                if measure is timing.first_token:
+                    request["prompt"] = self.texts.jumble(len(request["prompt"]), seed=None)
+                asker.keep(asker.send(Reply(measure.__name__, reply.about, request)))
 
     def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
         first, long = alone[0], [reply for reply in alone[3:] if not reply.error]

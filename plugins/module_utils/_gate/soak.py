@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Mapping, Sequence
 
 from .._base.errors import Refusal
-from .checks.speed import FIRST_TOKEN_SLACK, TOKEN_SLACK
 from .judging import Finding
 from .records import Failed, Inconclusive, Outcome, Passed
+from .timing import FIRST_TOKEN_SLACK, TOKEN_SLACK
 
 FEWEST = 20  # requests on each side, below which an absence of trouble shows nothing
 # The traffic is looked at again and again, so a look before the last must be much surer.
