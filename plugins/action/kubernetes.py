@@ -7,7 +7,7 @@ from ansible.utils.display import Display
 from ..module_utils._base import disk, redact
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.settings import fill
-from ..plugin_utils._actions import live
+from ..plugin_utils._actions import live, notify
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._kubernetes import overlay
 from ..plugin_utils._kubernetes.run import Run
@@ -77,6 +77,7 @@ class ActionModule(Action):
             except OSError as error:
                 raise Refusal(f"Can't write the report: {error}. Check bi100_report_dir.") from None
             self._watched = True
+        notify.once(self, notify.STARTED, report)
 
     def _result(self, run: Run) -> Result:
         troubles = [f"{host.name}: {host.error.message}" for host in run.hosts if host.error]

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, tostring
 
 from ...module_utils._base import disk
 from . import tables, wording
-from .page.markup import Html, tag
 
 Measurement = Mapping[str, Any]  # the event of that name in docs/engine-protocol.md
 
@@ -56,30 +56,40 @@ def table(document: Mapping[str, Any]) -> str:
     return tables.paragraphs([_title(document)], tables.table(rows), left_out, chosen)
 
 
-def _rows(document: Mapping[str, Any]) -> Iterator[list[Html]]:
+def _tag(name: str, text: str = "", **attributes: object) -> Element:
+    element = Element(name, {key.replace("_", "-"): str(value) for key, value in attributes.items()})
+    element.text = text
+    return element
+
+
+def _rows(document: Mapping[str, Any]) -> Iterator[list[Element]]:
     """Each shape has its own scale, on which its slowest kernel fills the width."""
-    yield [tag("text", _title(document), x=10, **{"font-weight": "bold"})]
-    yield [tag("text", "Time of one call: shorter is faster. Green is the chosen kernel, and orange the site's.", x=10)]
+    yield [_tag("text", _title(document), x=10, font_weight="bold")]
+    yield [_tag("text", "Time of one call: shorter is faster. Green is the chosen kernel, orange the site's.", x=10)]
     for shape, rivals in _shapes(document).items():
         yield []
-        yield [tag("text", shape, x=10, **{"font-weight": "bold"})]
+        yield [_tag("text", shape, x=10, font_weight="bold")]
         slowest = max(each["ms"] or 0 for each in rivals)
         for each in rivals:
             length = each["ms"] / slowest * _BARS if each["ms"] else 0
             kind = "site" if each["site"] else "chosen" if each["kernel"] in document["choose"].values() else "other"
             figure = wording.duration(each["ms"] / 1000) if each["ms"] else "not measured"
             yield [
-                tag("text", each["kernel"], x=20),
-                tag("rect", x=_LEFT, y=-11, width=f"{length:.1f}", height=13, fill=_COLOURS[kind]),
-                tag("text", ", ".join(filter(None, (figure, _ratio(each, rivals)))), x=f"{_LEFT + length + 6:.1f}"),
+                _tag("text", each["kernel"], x=20),
+                _tag("rect", x=_LEFT, y=-11, width=f"{length:.1f}", height=13, fill=_COLOURS[kind]),
+                _tag("text", ", ".join(filter(None, (figure, _ratio(each, rivals)))), x=f"{_LEFT + length + 6:.1f}"),
             ]
 
 
 def plot(document: Mapping[str, Any]) -> str:
-    rows = [tag("g", row, transform=f"translate(0 {at * _ROW})") for at, row in enumerate(_rows(document), 1)]
-    size = {"width": _WIDTH, "height": (len(rows) + 1) * _ROW}
-    paper = tag("rect", fill="white", kind="", **size)
-    return tag("svg", paper, rows, kind="", xmlns="http://www.w3.org/2000/svg", style="font:12px sans-serif", **size)
+    rows = list(_rows(document))
+    width, height = _WIDTH, (len(rows) + 1) * _ROW
+    svg = _tag("svg", xmlns="http://www.w3.org/2000/svg", style="font:12px sans-serif", width=width, height=height)
+    svg.append(_tag("rect", fill="white", width=width, height=height))
+    for at, row in enumerate(rows, 1):
+        svg.append(group := _tag("g", transform=f"translate(0 {at * _ROW})"))
+        group.extend(row)
+    return tostring(svg, encoding="unicode")
 
 
 def write(document: Mapping[str, Any], folder: Path) -> list[Path]:
