@@ -6,7 +6,7 @@ type: stdout
 short_description: Show only a run's plan, its progress and its table
 description:
   - Leaves out Ansible's line for each task and its recap, and the gate's checks unless they fail.
-  - Failures, messages and diffs are still shown.
+  - Failures, warnings, messages and diffs are still shown.
   - Choose it with C(stdout_callback = bi100.fleet.brief) in C(ansible.cfg), or with C(ANSIBLE_STDOUT_CALLBACK).
 author: The bi100.fleet maintainers
 """
@@ -23,6 +23,7 @@ class CallbackModule(CallbackBase):
     CALLBACK_NAME = "bi100.fleet.brief"
 
     def v2_runner_on_failed(self, result: CallbackTaskResult, ignore_errors: bool = False) -> None:
+        self._handle_warnings(result.result)
         in_the_table = result.task.get_name().startswith("bi100.fleet.report : Fail")
         if not (ignore_errors or in_the_table):
             message = wording.gist(str(result.result.get("msg", "")))
@@ -32,6 +33,7 @@ class CallbackModule(CallbackBase):
         self.v2_runner_on_failed(result)
 
     def v2_runner_on_ok(self, result: CallbackTaskResult) -> None:
+        self._handle_warnings(result.result)
         if result.task.resolved_action == "ansible.builtin.debug":
             self._display.display(f"{result.host.name}: {result.result.get('msg', '')}")
 

@@ -79,6 +79,11 @@ class Nginx(Balancer):
             )
         return own
 
+    def _own_now(self) -> list[Server]:
+        """Under the lock, since a file with several names is written in place."""
+        with self._locked():
+            return self._own(self._config())
+
     def read(self) -> Standing:
         with self._locked():
             config = self._config()
@@ -98,7 +103,7 @@ class Nginx(Balancer):
         return [note] if self._unloaded else []
 
     def wanted(self, drained: bool) -> States:
-        return {each.upstream: MAINT if drained else READY for each in self._own(self._config())}
+        return {each.upstream: MAINT if drained else READY for each in self._own_now()}
 
     def serving(self) -> Serving:
         """It checks no health, so we try each server's port. A server goes by each name that would find it."""
@@ -140,7 +145,7 @@ class Nginx(Balancer):
     def drain(self, timeout: float, cut: bool) -> None:
         """nginx can't end one server's requests, so with `cut` they last until the server stops."""
         self._set(self.wanted(drained=True))
-        host, port = self._own(self._config())[0].endpoint
+        host, port = self._own_now()[0].endpoint
         addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, port)}
         started = busy = time.monotonic()
         while (count := self._open(addresses, port)) is not None:
@@ -170,7 +175,7 @@ class Nginx(Balancer):
         return False
 
     def restore(self, states: States, should_be_up: bool) -> None:
-        server, timeout = self._own(self._config())[0], self.given.nginx_timeout
+        server, timeout = self._own_now()[0], self.given.nginx_timeout
         deadline = time.monotonic() + timeout
         while should_be_up and READY in states.values() and (error := _unreachable(server.endpoint)):
             if time.monotonic() > deadline:
