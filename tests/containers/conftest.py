@@ -74,7 +74,11 @@ class Host:
         self.engine.run("run", "--detach", "--name=server", *options, tag, *command)
 
     def remove(self, *ids):
-        self.engine.run("rm", "--force", *(["--time=0"] if self.engine.name == "podman" else []), *ids)
+        words = ["rm", "--force", *(["--time=0", "--ignore"] if self.engine.name == "podman" else []), *ids]
+        try:
+            self.engine.run(*words)
+        except RuntimeError:  # podman 4.3 fails to kill a container that is just ending
+            self.engine.run(*words)
 
     def inspect(self, name="server", kind="container"):
         return json.loads(self.engine.run(kind, "inspect", name))[0]

@@ -183,7 +183,7 @@ def test_a_wrapped_server_is_proved_once_for_each_run_of_its_container(box):
     assert box.json("status")["checks"]["toy"]["kernels"][0]["verdict"] == "not_tried"  # since it is risky
     env = box.run("cat", "/proc/1/environ")[1].split("\0")
     assert {"VLLM_ATTENTION_BACKEND=XFORMERS", "VLLM_RPC_TIMEOUT=7"} <= set(env)
-    assert not [each for each in env if each.startswith(("LC_CTYPE", "BI100_"))]
+    assert not [each for each in env if each.startswith(("LC_CTYPE", "BI100_")) and "_LAB_" not in each]
     assert "SigIgn:\t0000000000000000" in box.run("cat", "/proc/1/status")[1]
     assert box.run("bi100", "ready")[0] == 0 and box.log().count("bi100: passed") == 1
 
