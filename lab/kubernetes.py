@@ -71,6 +71,14 @@ class Cluster:
     def kubeconfig(self) -> Path:
         return self.folder / "admin.json"
 
+    def operator(self, *rules: dict[str, Any]) -> Path:
+        """The kubeconfig of a user who may do only this."""
+        self.apply(
+            {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "op"}, "rules": rules}
+        )
+        self.kubectl("create", "rolebinding", "op", "--role=op", "--user=operator")
+        return self.folder / "operator.json"
+
     @property
     def stranger(self) -> Path:
         """The kubeconfig of a user with no role."""
@@ -123,8 +131,9 @@ def _kubeconfig(folder: Path, user: str, token: str) -> None:
 
 
 def _control_plane(folder: Path) -> dict[str, str]:
-    tokens = {user: secrets.token_hex() for user in ("admin", "stranger")}
-    (folder / "tokens.csv").write_text("{admin},admin,1,system:masters\n{stranger},stranger,2\n".format(**tokens))
+    tokens = {user: secrets.token_hex() for user in ("admin", "operator", "stranger")}
+    users = "{admin},admin,1,system:masters\n{operator},operator,2\n{stranger},stranger,3\n"
+    (folder / "tokens.csv").write_text(users.format(**tokens))
     for user, token in tokens.items():
         _kubeconfig(folder, user, token)
     system.run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")

@@ -12,6 +12,8 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import yaml
+
 from lab import containers, holder, image, kubernetes, processes
 from lab.load import load
 from tests.support.fleet import PREFILL_ONLY
@@ -49,6 +51,11 @@ def bake(engine: containers.Engine) -> None:
     engine.run("commit", without_torch, engine.run("create", GOOD, "true").strip(), CRASHING)
 
 
+def documented_rules() -> list[dict]:
+    blocks = (ROOT / "docs/kubernetes.md").read_text().split("```")
+    return yaml.safe_load(next(each for each in blocks if "\nrules:" in each).removeprefix("yaml"))["rules"]
+
+
 def hold() -> None:
     with containers.podman() as engine:
         bake(engine)
@@ -57,7 +64,7 @@ def hold() -> None:
             cluster.kubectl("rollout", "status", "deployment/llm", "--timeout=600s")
             settings = {
                 "bi100_kubernetes_kubectl": cluster.client,
-                "bi100_kubernetes_kubeconfig": cluster.kubeconfig,
+                "bi100_kubernetes_kubeconfig": cluster.operator(*documented_rules()),
                 "bi100_kubernetes_deployment": "llm",
                 "bi100_kubernetes_image": GOOD,
                 "bi100_kubernetes_settle": 3,
