@@ -1,4 +1,4 @@
-"""What differs in vLLM 0.35.0 and SGLang 1.0.1: their entry points, flags, configuration and metrics."""
+"""What differs in vLLM 0.36.0 and SGLang 1.0.1: their entry points, flags, configuration and metrics."""
 
 import shlex
 from types import SimpleNamespace
