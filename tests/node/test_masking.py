@@ -39,3 +39,7 @@ def test_a_secret_of_the_settings_is_masked_wherever_it_stands():
     secrets = redact.secrets_in(env, ["serve", "--hf-token", "third", "--api-key=fourth", "--port", "8000"])
     masked = redact.text("first sec/ond third fourth /home/ann 8000", secrets)
     assert masked.split() == [redact.MASK] * 4 + ["/home/ann", "8000"]
+
+
+def test_a_logs_colours_go():
+    assert redact.text("\x1b[1;36m(VllmWorkerProcess pid=7)\x1b[0;0m died") == "(VllmWorkerProcess pid=7) died"

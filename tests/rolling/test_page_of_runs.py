@@ -77,8 +77,10 @@ def interrupt_and_resume(operator, fleet):
                 assert (page.texts(".bad"), operator.latest()["ok"]) == ([], False)
             finally:
                 os.killpg(process.pid, signal.SIGINT)
+                process.wait()
+                hold.unlink()  # a worker that Ansible was just starting outlives it, and holds the pipe while it drains
+                request.close()
                 process.communicate()
-        hold.unlink()
     processes.wait_until(lambda: operator.latest()["interrupted"], "the last report", 60)
     page = operator.page()
     assert page.texts("h1") == ["The rollout was interrupted: 1 of 2 nodes is out of service"]
@@ -111,6 +113,7 @@ def fail_and_audit(operator, fleet):
     assert page.texts("h1") == ["Audit: 1 of 2 nodes needs attention, and 1 is out of service"]
     logs, start = page.texts(".step:first-of-type code")
     stray.unlink()
-    operator.run(f"{logs} -e '{json.dumps({'bi100_bundle_dir': str(fleet.folder)})}'")
+    operator.run(logs)
+    assert list(operator.reports.glob("bundles/a-*.tar.gz"))
     operator.run(start)
     assert fleet.serves() == {"a": "r3", "b": "r2"}

@@ -105,7 +105,8 @@ class NodeAction(Action):
         started = time.time()
         self.token = os.urandom(12).hex()
         self.module = self._task.resolved_action.rpartition(".")[2]
-        self.step = " ".join(filter(None, (self.module, self.args.get("state") or self.args.get("step"))))
+        part = self.args.get("state") or self.args.get("step") or ("baseline" if self.args.get("old_server") else "")
+        self.step = f"{self.module} {part}".strip()
         try:
             self.settings = self.read_settings()
             self._check_names()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._rollout.state import NodeReport
-from . import wording
+from . import audit, wording
 
 Report = Mapping[str, Any]
 _UNKNOWN = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
@@ -157,7 +157,8 @@ def _troubles(report: Report) -> Iterator[tuple[str, str, str]]:
     nodes, urgent = report["nodes"], dict.fromkeys(each["node"] for each in report["attention"])
     for name in urgent:
         if report["audit"]:
-            yield from ((each["kind"], name, each["message"]) for each in nodes[name]["findings"])
+            findings = sorted(nodes[name]["findings"], key=lambda each: audit.KINDS.index(each["kind"]))
+            yield from ((each["kind"], name, each["message"]) for each in findings)
         else:
             yield _way(report, nodes[name]), name, nodes[name]["message"]
     for name, node in nodes.items():

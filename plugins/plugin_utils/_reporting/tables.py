@@ -23,6 +23,7 @@ _DOING = {  # by a step's last word
     "probe": "probing",
     "benchmark": "measuring",
     "started": "loading",
+    "baseline": "asking the old server",
     "smoke": "at the gate",
     "watched": "soaking",
 }

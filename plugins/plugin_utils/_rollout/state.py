@@ -56,6 +56,7 @@ STEPS = {
     "probe": Step("probe"),
     "service started": Step("start", Phase.CHANGING, once_tried=True),
     "smoke": Step("smoke"),
+    "smoke baseline": Step("smoke"),
     "soak watched": Step("smoke"),
     "progress return": Step("return"),
     **{f"{kind.name} restored": Step("return") for kind in KINDS},
