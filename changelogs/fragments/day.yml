@@ -6,3 +6,5 @@ minor_changes:
   - The page gives each trouble its next step as a command, is kept current during a run, and can be read on a phone.
   - A baked image carries the program ``bi100``, which probes and gates its own server.
   - The playbook ``kubernetes`` rolls a Deployment through the gate, or writes the change as a patch for Kustomize.
+bugfixes:
+  - A file is no longer called a hand edit because its package's ``RECORD`` gives the hash in hexadecimal, as Debian's packages do.

@@ -18,6 +18,7 @@ from tests.support.toy_fleet import PATCH
 
 AWKWARD = "a \"b\" 'c' $HOME \\n # {{ 1 }}\nno: é"
 KEY, TOKEN = "sk-lab-51f0c2", "hf_lab_77aa01"
+THE_LABS = ("bi100_state_dir", "bi100_decode_limit")
 LOCAL = {"ansible_connection": "local", "ansible_python_interpreter": PYTHON}
 
 
@@ -43,7 +44,7 @@ def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_
         node.start()
         (old,) = census.servers()
         words, env, folder = old.command(), old.environment(), old.directory()
-        given = source(tmp_path, {"gpu": {**LOCAL, "bi100_state_dir": node.vars["bi100_state_dir"]}})
+        given = source(tmp_path, {"gpu": {**LOCAL, **{name: node.vars[name] for name in THE_LABS}}})
         before = contents(node.folder / "usr")
         output = ansible(given, "discover", "-v")
         written = (tmp_path / "discovered/hosts.yml").read_text()
@@ -168,7 +169,8 @@ def test_containers_that_are_their_server_or_had_it_started_by_exec(alone, tmp_p
         hosts = variables(path)
         whole, shell = hosts["gpu-9001"], hosts["gpu-9002"]
         assert (whole["bi100_container"], whole.get("bi100_service_command")) == ("whole", None)
-        assert (shell["bi100_service_env"], shell["bi100_service_dir"]) == ({"TOY_RELEASE": "7"}, "/tmp")
+        assert shell["bi100_service_env"] == {"TOY_RELEASE": "7", "HOME": "/nonexistent"}  # both by `exec`
+        assert shell["bi100_service_dir"] == "/tmp"
         assert (shell["bi100_service_user"], shell["bi100_service_take_over"]) == ("65534", True)
         if kind == "docker":
             assert set(play("site", path).passed().outcomes.values()) == {"upgraded"}

@@ -45,8 +45,9 @@ def unvouched(path, rows):
         return path.endswith(".py")
     if os.path.getsize(path) > 1 << 20:
         return not any(size in ("", str(os.path.getsize(path))) for _, size in rows)
-    found = "sha256=" + base64.urlsafe_b64encode(sha256(path).digest()).decode().rstrip("=")
-    return not any(each == found or not each.startswith("sha256=") for each, _ in rows)
+    digest = sha256(path).digest()
+    found = ["sha256=" + form for form in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())]
+    return not any(each in found or not each.startswith("sha256=") for each, _ in rows)
 
 others = []
 for folder in sorted({os.path.realpath(each) for each in [site, *sys.path]}):

@@ -112,5 +112,7 @@ def recorded_hashes(record: Data | None) -> dict[str, str]:
     for row in csv.reader(whole(record).decode(errors="replace").splitlines()):
         if len(row) > 1:
             algorithm, _, value = row[1].partition("=")
-            hashes[row[0]] = base64.urlsafe_b64decode(value + "==").hex() if algorithm == "sha256" else ""
+            if algorithm == "sha256" and len(value) != 64:  # some installers, such as Debian's, write hexadecimal
+                value = base64.urlsafe_b64decode(value + "==").hex()
+            hashes[row[0]] = value if algorithm == "sha256" else ""
     return hashes
