@@ -81,7 +81,7 @@ def plan(nodes, command, run):
     spared = () if command.wants else undo.choose(pasts).spared
     for name, past in pasts.items():
         node, wanted = nodes[name], FOUND
-        node.call = SimpleNamespace(run=run)
+        node.call = SimpleNamespace(run=run, job="rollout")
         node.target = "inventory" if command.wants else "last_good" if name in spared else "rollback"
         if past.touched or name not in spared:
             wanted = command.wants[name] if command.wants else node.release.generation

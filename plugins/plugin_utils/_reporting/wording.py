@@ -168,5 +168,5 @@ def headline(report: Mapping[str, Any]) -> str:
         return f"The {job} halted: {service}"
     if urgent:
         return f"The {job} ended: {needy}{also}"
-    most = next((word for each in (*_DONE, "not_reached") if outcomes[word := each.replace("_", " ")]), "")
+    most = next(filter(outcomes.get, (each.replace("_", " ") for each in (*_DONE, "not_reached"))), "")
     return f"{outcomes[most]:,} of {fleet} {most}{also}" if most else f"{fleet} unchanged{also}"
