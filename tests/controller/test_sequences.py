@@ -53,12 +53,12 @@ class Node(Progress):
         lambda self: None if self.target == "inventory" else self.releases.target(self.target, "previous")
     )
 
-    def _release(self, launch, smoke):
+    def as_release(self, launch, smoke):
         return Release(self.files, None)
 
     @property
     def as_found(self):
-        return Releases(self._release(None, {}), [self._release(None, {})])
+        return Releases(self.as_release(None, {}), [self.as_release(None, {})])
 
     def cycle(self, wanted, bad):
         """Gives each step's name and result."""
@@ -81,7 +81,7 @@ def plan(nodes, command, run):
     spared = () if command.wants else undo.choose(pasts).spared
     for name, past in pasts.items():
         node, wanted = nodes[name], FOUND
-        node.call = SimpleNamespace(run=run, job="rollout")
+        node.call = SimpleNamespace(run=run, job="")
         node.target = "inventory" if command.wants else "last_good" if name in spared else "rollback"
         if past.touched or name not in spared:
             wanted = command.wants[name] if command.wants else node.release.generation
