@@ -11,3 +11,4 @@ output:
   - file: CHANGELOG.rst
     format: rst
 use_fqcn: true
+vcs: git  # so that only tracked files are copied, and not .cache or .venv
