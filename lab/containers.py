@@ -29,6 +29,7 @@ network_config_dir = "{folder}/networks"
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "none"
+exit_command_delay = 1
 lock_type = "file"
 tmp_dir = "{folder}/tmp"
 """

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,8 @@ def test_before_the_first_pod_has_passed_no_second_one_follows_a_killed_run():
         processes.wait_until(lambda: GOOD in pods().values() or process.poll() is not None, "a new pod", 600)
         assert process.poll() is None, process.stdout.read()
         os.killpg(process.pid, signal.SIGKILL)
+    its_own = partial(processes.matching, lambda each: bytes(INVENTORY) in (each / "cmdline").read_bytes())
+    processes.wait_until(lambda: not its_own(), "the killed run's workers to end", 600)
     processes.wait_until(lambda: deployment()["status"].get("readyReplicas") == 2, "the new pod to be ready", 600)
     assert sorted(pods().values()) == [image.NAME, GOOD]
     assert json.loads((FOLDER / "reports/latest.json").read_text())["interrupted"]
@@ -84,7 +87,8 @@ def test_after_the_rollout_each_pod_is_proved_and_the_rest_is_the_sites():
     for (name,), compared in zip(rolled["waves"], ("baseline", "canary"), strict=True):
         node = rolled["nodes"][name]
         assert (node["outcome"], node["prefill"]["kernel"]) == ("upgraded", "safe")
-        assert {each["name"]: each["outcome"] for each in node["gate"]}[compared] == "passed"
+        (check,) = (each for each in node["gate"] if each["name"] == compared)
+        assert check["outcome"] == "passed", check["reason"]
         assert again["nodes"][name]["outcome"] == "unchanged" and name in (FOLDER / "reports/latest.html").read_text()
 
     found, spec = json.loads((FOLDER / "found.json").read_text()), deployment()["spec"]
@@ -96,7 +100,9 @@ def test_after_the_rollout_each_pod_is_proved_and_the_rest_is_the_sites():
     ]
 
 
-@pytest.mark.parametrize(("bad", "reason"), [(WRONG, "baseline: "), (CRASHING, "No module named 'torch'")])
+@pytest.mark.parametrize(
+    ("bad", "reason"), [(WRONG, "-e bi100_accept_answers=true"), (CRASHING, "No module named 'torch'")]
+)
 def test_after_a_pod_fails_the_deployment_goes_back(bad, reason):
     spec, before = deployment()["spec"], set(pods())
     run = roll(image=bad).failed()

@@ -147,6 +147,18 @@ def test_units_are_told_from_what_merely_runs_in_one(tmp_path):
             assert f"the key is {'********' if port == ports[0] else None}\n" in log
 
 
+def day_two(engine, inventory):
+    def after(playbook, **settings):
+        run = play(playbook, inventory, "--limit", "gpu-*", bi100_waves=[2], bi100_min_serving=0, **settings).passed()
+        return *set(run.outcomes.values()), processes.accepts(9001), processes.accepts(9002)
+
+    assert after("restart") == ("restarted", True, True)
+    assert after("maintenance", bi100_maintenance_reason="a fan") == ("stopped", False, False)
+    assert after("maintenance", bi100_maintenance=False) == ("returned", True, True)
+    assert after("uninstall") == ("uninstalled", True, True)
+    assert ["bi100" in engine.run("diff", name) for name in ("whole", "shell")] == [False, False]
+
+
 @pytest.mark.skipif(bool(containers.why_not()), reason=str(containers.why_not()))
 @pytest.mark.parametrize("kind", ["docker", "podman"])
 def test_containers_that_are_their_server_or_had_it_started_by_exec(alone, tmp_path, kind):
@@ -163,6 +175,7 @@ def test_containers_that_are_their_server_or_had_it_started_by_exec(alone, tmp_p
         engine.run("exec", "--detach", "--env=TOY_RELEASE=7", "--workdir=/tmp", "--user=65534", "shell", *command(9002))
         processes.wait_until(lambda: processes.accepts(9002) and engine.run("logs", "whole"), "the stand-ins")
         client = {"bi100_container_engine": str(engine.client(tmp_path)), "bi100_state_dir": str(tmp_path / "state")}
+        client["bi100_stop_timeout"] = 1  # as a container's first process, the stand-in ignores SIGTERM
         given, path = source(tmp_path, {"gpu": LOCAL | client | toy_patches(tmp_path)}), tmp_path / "found/hosts.yml"
 
         play("discover", given, bi100_discover_dir=path.parent).passed()
@@ -178,10 +191,14 @@ def test_containers_that_are_their_server_or_had_it_started_by_exec(alone, tmp_p
             for host in ("gpu-9001", "gpu-9002"):
                 kept = releases(path.parent / "reports", host)
                 assert [(each["serving"], each["patches"]) for each in kept] == [(True, ["limit"]), (False, [])]
+                assert kept[0]["settings"] == []
         play("bundle", path, "--limit", "gpu-9001").passed()
         parts = bundled(path.parent / "reports", "gpu-9001")
         assert "the key is ********" in parts["logs/server.log"]
         assert "VLLM_API_KEY=********" in parts["container.json"]
         assert [name for name, text in parts.items() if KEY in text] == []
+        if kind == "docker":
+            day_two(engine, path)
+            assert not (tmp_path / "state").exists()
         engine.run("rm", "--force", "whole", "shell")
         engine.run("network", "rm", "lab")

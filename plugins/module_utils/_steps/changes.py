@@ -27,9 +27,15 @@ def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
             "removed": sorted(before.keys() - after.keys()),
             "changed": sorted(name for name in before.keys() & after.keys() if before[name] != after[name]),
         },
-        "settings": differences.between(old and _comparable(old, new), _comparable(new, old) if old else new),
+        "settings": settings(old, new),
         "basis": {"patches": after, "running": fingerprint(old and old.identity())},
     }
+
+
+def settings(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
+    if old and new:
+        old, new = _comparable(old, new), _comparable(new, old)
+    return differences.between(old, new)
 
 
 def _old_launch(node: Node, running: Running) -> Launch | None:

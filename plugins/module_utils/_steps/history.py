@@ -8,9 +8,9 @@ from typing import Any
 
 from .._base.errors import Failure
 from .._base.store import fingerprint
-from .._serving import differences
 from .._serving.releases import Release
 from .._serving.service import RunningRecord
+from . import changes
 from .node import Node
 
 
@@ -29,7 +29,7 @@ def history(node: Node) -> dict[str, Any]:
             "image": launch and launch.image,
             "patches": None if patches is None else sorted(patches),
             "changes": _changes(before[1], patches) if before else {},
-            "settings": differences.between(before[0], launch) if before else [],
+            "settings": changes.settings(before[0], launch) if before else [],
         }
         releases.append(described)
         before = launch, patches

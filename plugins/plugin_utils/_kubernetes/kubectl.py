@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 
 from ...module_utils._base.errors import Failure, Refusal
+from .._rollout import holder
 from .._rollout.state import Json
 from .settings import ClusterSettings
 
@@ -14,12 +15,15 @@ _SECONDS = 60
 
 
 class Kubectl:
-    def __init__(self, settings: ClusterSettings) -> None:
+    def __init__(self, settings: ClusterSettings, run: holder.Holder) -> None:
+        self._run = run
         options = {name: getattr(settings, f"kubernetes_{name}") for name in ("kubeconfig", "context", "namespace")}
         self._start = [settings.kubernetes_kubectl, *(f"--{name}={value}" for name, value in options.items() if value)]
 
     def attempt(self, *words: str, stdin: bytes = b"", seconds: float = _SECONDS) -> tuple[int, str, str]:
         """The exit status, the output and the errors."""
+        if holder.has_ended(self._run):  # Ansible's worker has a session of its own, and outlives a killed playbook
+            raise SystemExit(1)
         try:
             done = subprocess.run([*self._start, *words], input=stdin, capture_output=True, timeout=seconds)
         except subprocess.TimeoutExpired:

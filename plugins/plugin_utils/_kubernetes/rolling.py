@@ -23,6 +23,7 @@ from .view import Pod, View, look
 
 _PAUSE = 2  # seconds between two looks
 _OUTAGE = 120  # seconds for which the API server may be away
+_ACCEPT = "bi100_accept_answers"  # a pod names its environment's variable, where the playbook needs the setting
 RESUME = "Run the same command to resume."
 
 
@@ -141,7 +142,7 @@ class Rolling:
         if verdict.state != "waiting" and not seen.finished:
             self.seen[pod.name] = Seen(seen.started, time.time(), self.prover.status(pod.name))
         if verdict.state == "failed":
-            raise self._unproved(pod, verdict.reason)
+            raise self._unproved(pod, verdict.reason.replace(_ACCEPT.upper(), _ACCEPT))
         if verdict.state == "passed":
             return "" if pod.ready else "It has passed the gate, and isn't ready."
         return pod.blocked or verdict.reason
@@ -152,6 +153,7 @@ class Rolling:
         advanced = unblocked = time.monotonic()
         for view in self._looks("it rolled"):
             new = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._relics]
+            new.sort(key=lambda pod: pod.name != self.journal.first)  # a resumed run sees several at once
             waits = {pod.name: self._judge(pod, expected) for pod in new}
             passed, now = [name for name, wait in waits.items() if not wait], time.monotonic()
             if not view.spec["replicas"]:

@@ -61,7 +61,7 @@ class Run:
         self.hosts = records.noting(self.hosts, self.notes)
 
     def _open(self) -> Rolling:
-        kubectl, name = Kubectl(self.settings), str(self.settings.kubernetes_deployment)
+        kubectl, name = Kubectl(self.settings, self.me), str(self.settings.kubernetes_deployment)
         server = specs.server(kubectl.json("get", "deployment", name)["spec"], self.settings.kubernetes_container)
         self.secrets = specs.secrets(server)
         view = look(kubectl, name, server["name"])

@@ -48,9 +48,7 @@ def _run(report: Json) -> dict[str, Any]:
 
 def _changes(plan: Json) -> Iterator[str]:
     yield from (f"Patches {kind}: {', '.join(names)}" for kind, names in plan.get("changes", {}).items() if names)
-    for each in plan.get("settings", ()):
-        old, new = ({None: "not set", True: "set"}.get(each[key], each[key]) for key in ("old", "new"))
-        yield f"{each['name']}: {old} → {new}"
+    yield from map(wording.change, plan.get("settings", ()))
 
 
 def _changed(plan: Json) -> list[str]:

@@ -12,10 +12,6 @@ _FILES_SHOWN = 6
 _DOES = {"maintenance": "Stops", "uninstall": "Goes back to how it was found"}
 
 
-def _value(value: object) -> str:
-    return "not set" if value is None else "set" if value is True else str(value)
-
-
 def _verdict(node: NodeReport, job: str) -> str:
     plan = node.get("plan", {})
     if node["outcome"] in ("refused", "unreachable") or (node["outcome"] == "failed" and not plan):
@@ -52,7 +48,7 @@ def _sentences(node: NodeReport, job: str) -> Iterator[str]:
     if plan.get("drift"):
         yield f"Hand edits that are replaced: {', '.join(plan['drift'])}"
     for each in plan.get("settings", ()):
-        yield f"{each['name']}: {_value(each['old'])} → {_value(each['new'])}"
+        yield wording.change(each)
     yield from _engines(node.get("installs", {}))
 
 

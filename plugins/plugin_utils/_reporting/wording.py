@@ -170,3 +170,10 @@ def headline(report: Mapping[str, Any]) -> str:
         return f"The {job} ended: {needy}{also}"
     most = next(filter(outcomes.get, (each.replace("_", " ") for each in (*_DONE, "not_reached"))), "")
     return f"{outcomes[most]:,} of {fleet} {most}{also}" if most else f"{fleet} unchanged{also}"
+
+
+def change(setting: Mapping[str, Any]) -> str:
+    old, new = (
+        "not set" if each is None else "set" if each is True else each for each in map(setting.get, ("old", "new"))
+    )
+    return f"{setting['name']}: {old} → {new}"

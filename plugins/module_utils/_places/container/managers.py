@@ -40,10 +40,11 @@ for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), output, o
 os.execvp(command[0], command)
 """
 _FORGET = """
-import os, shutil, sys
+import os, pathlib, shutil, sys
 state, runtime = sys.argv[1:]
 if not os.path.exists(state + "/manifest.json"):
     shutil.rmtree(runtime, ignore_errors=True)
+    pathlib.Path(state, ".keep").unlink(missing_ok=True)
     os.rmdir(state)
 """
 
