@@ -76,7 +76,7 @@ def text(settings: ClusterSettings) -> str:
                 raise Refusal(f"{manifest}: `{part}` must be a list of strings. Put numbers in quotes.")
         found = list(operations(old, specs.wanted(old, settings), "/spec"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        what = f"it lacks `{error.args[0]}`" if isinstance(error, KeyError) else error
+        what = f"it lacks `{error.args[0]}`" if isinstance(error, KeyError) else "a field is empty or of the wrong type"
         raise Refusal(f"{manifest} doesn't hold a valid Deployment: {what}.") from None
     name = {"op": "test", "path": "/metadata/name", "value": settings.kubernetes_deployment}
     file = Path(str(settings.kubernetes_patch_file)).name
