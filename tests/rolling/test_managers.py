@@ -1,6 +1,7 @@
 """Rollouts under systemd and under the site's own commands, with hooks, other users, shared installs and wheels."""
 
 import json
+import re
 import shlex
 import shutil
 import sysconfig
@@ -93,7 +94,8 @@ def test_the_sites_own_commands_and_hooks_with_another_service_user():
             node, trace = lab["node1"], folder / "trace"
             home = Path(node.vars["bi100_service_dir"])
             home.chmod(0o777)
-            start = f"nohup {shlex.join(node.vars['bi100_service_command'])} > server.log 2>&1 & echo $! > pid"
+            slowly = f"echo reading the shards; sleep 17; exec {shlex.join(node.vars['bi100_service_command'])}"
+            start = f"nohup sh -c {shlex.quote(slowly)} > server.log 2>&1 & echo $! > pid"
             for hook in ("drain", "return"):
                 task = {"ansible.builtin.shell": f"echo {hook} {{{{ inventory_hostname }}}} >> {trace}"}
                 (folder / f"{hook}.yml").write_text(json.dumps([task]))
@@ -109,7 +111,9 @@ def test_the_sites_own_commands_and_hooks_with_another_service_user():
                 bi100_drain_tasks=str(folder / "drain.yml"),
                 bi100_return_tasks=str(folder / "return.yml"),
             )
-            assert play("site", lab.inventory).passed().nodes["node1"]["prefill"]["path"] == "fallback"
+            run = play("site", lab.inventory).passed()
+            assert run.nodes["node1"]["prefill"]["path"] == "fallback"
+            assert re.search(r"node1  loading, \d+ s  reading the shards", run.output)  # read through sudo
             assert trace.read_text() == "drain node1\nreturn node1\n"
             assert Path(f"/proc/{(home / 'pid').read_text().strip()}").stat().st_uid >= ssh.FIRST_UID
 
