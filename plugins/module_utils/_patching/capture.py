@@ -50,7 +50,8 @@ def unvouched(path, rows):
     return not any(each in found or not each.startswith("sha256=") for each, _ in rows)
 
 others = []
-for folder in sorted({os.path.realpath(each) for each in [site, *sys.path]}):
+debians = "/usr/lib/python3/dist-packages"  # whose packagers strip and edit files after their RECORD is written
+for folder in sorted({os.path.realpath(each) for each in sys.path} - {debians} | {os.path.realpath(site)}):
     listed = {}
     for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
         for row in csv.reader(open(record, encoding="utf-8", errors="replace")):
