@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lab import haproxy
@@ -57,6 +57,12 @@ def faulty(name: str, *flags: str, bad: bool = True, **settings: object) -> Rele
     return Release(" ".join((name, *flags)), flags, {"bi100_patch_dirs": [str(RELEASES / name)], **settings}, bad)
 
 
+def untimed(release: Release) -> Release:
+    """For one that really is slower on a CPU: under Triton's interpreter, or a real model in emulated bfloat16."""
+    ratios = {"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000}
+    return replace(release, settings={**release.settings, **ratios})
+
+
 def chunks(size: int) -> tuple[str, str]:
     return "--max-num-batched-tokens", str(size)
 
@@ -71,7 +77,8 @@ def cpu_lanes() -> Iterator[Lane]:
     for at in range(0, len(bad), 4):
         yield Lane(f"bad {at // 4 + 1}", [safe, *bad[at : at + 4]])
     yield Lane("bad, two ranks", [safe, *map(faulty, TWO_RANKS)], {"tp": 2})
-    yield Lane("chunks", [safe, *(kernel("safe", *chunks(size)) for size in (32, 200, 512, 1024)), safe])
+    uneven = replace(kernel("safe", *chunks(200)), bad=True)  # vLLM dies of a chunk that isn't whole cache blocks
+    yield Lane("chunks", [safe, uneven, *(kernel("safe", *chunks(size)) for size in (32, 208, 512, 1024)), safe])
     bfloat16, two = ("--dtype", "bfloat16"), ("--tensor-parallel-size", "2")
     yield Lane(
         "precisions",
@@ -79,8 +86,7 @@ def cpu_lanes() -> Iterator[Lane]:
     )
     yield Lane("ranks", [safe, kernel("safe", *two), kernel("fused", *two, *bfloat16), safe])
     yield Lane("log-probabilities", [safe, *(kernel("safe", "--max-logprobs", top) for top in "02"), safe])
-    slow = {"bi100_first_token_ratio": 1000}  # Triton's interpreter
-    interpreted = [Release(each.name, (), {**each.settings, **slow}) for each in map(kernel, CUDA_KERNELS[3:])]
+    interpreted = map(untimed, map(kernel, CUDA_KERNELS[3:]))
     yield Lane("kernels", [safe, *interpreted, kernel("fused")])
 
 
@@ -106,8 +112,8 @@ def cuda_lanes() -> Iterator[Lane]:
 
 def smollm_lanes() -> Iterator[Lane]:
     bfloat16 = ("--dtype", "bfloat16")
-    good = [kernel("safe"), kernel("safe", *bfloat16), kernel("fused", *bfloat16, *chunks(256))]
-    yield Lane("SmolLM2", [*good, faulty("far_context", *bfloat16)], {"model": SMOLLM})
+    later = [kernel("safe", *bfloat16), kernel("fused", *bfloat16, *chunks(256)), faulty("far_context", *bfloat16)]
+    yield Lane("SmolLM2", [kernel("safe"), *map(untimed, later)], {"model": SMOLLM})
 
 
 def soak_lanes() -> Iterator[Lane]:
