@@ -19,7 +19,9 @@ ROOT = Path(__file__).resolve().parent.parent
 NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kubernetes": kubernetes.why_not}
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
 # These jobs begin first, the longest at the front, so that no core idles at the end.
-LONG = ("kubernetes", "containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
+LONG = ("containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
+# Last, with nothing beside it. A machine that starts the kubelet while Docker and podman are busy can go down.
+ALONE = "molecule kubernetes"
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,8 @@ def main() -> None:
     jobs.sort(key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
     with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(args.jobs) as pool:
-        results = list(pool.map(lambda job: run(job, packed), jobs))
+        results = list(pool.map(lambda job: run(job, packed), (job for job in jobs if job.name != ALONE)))
+        results += [run(job, packed) for job in jobs if job.name == ALONE]
     counts = sum((result.counts for result in results), Counter())
     skips = sum((result.skips for result in results), Counter())
     for reason, count in skips.items():
