@@ -20,7 +20,7 @@ NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kuberne
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
 # These jobs begin first, the longest at the front, so that no core idles at the end.
 LONG = ("containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
-# Last, with nothing beside it. A machine that starts the kubelet while Docker and podman are busy can go down.
+# Last, with nothing beside it. A machine that runs it beside the tests of Docker and podman can go down.
 ALONE = "molecule kubernetes"
 
 
