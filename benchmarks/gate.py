@@ -88,6 +88,9 @@ def cpu_lanes() -> Iterator[Lane]:
     yield Lane("log-probabilities", [safe, *(kernel("safe", "--max-logprobs", top) for top in "02"), safe])
     interpreted = map(untimed, map(kernel, CUDA_KERNELS[3:]))
     yield Lane("kernels", [safe, *interpreted, kernel("fused")])
+    each_to_each = ("safe", "half", "fused", "safe", "fused", "half", "safe")
+    yield Lane("kernels in bfloat16", [kernel(name, *bfloat16) for name in each_to_each])
+    yield Lane("chunks, fused", [kernel("fused", *chunks(size)) for size in (64, 48, 256, 768, 128)])
 
 
 def cuda_lanes() -> Iterator[Lane]:
