@@ -42,7 +42,7 @@ def wheel(folder, version, files):
     path = folder / f"vllm-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in release(version, files).items():
-            archive.writestr(name, data)
+            archive.writestr(zipfile.ZipInfo(name), data)  # a fixed date, so that the same wheel has the same hash
     return path
 
 
