@@ -58,8 +58,14 @@ class Balancer:
         def process() -> str:
             return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
 
-        old = process()
-        os.kill(int(self.socket.with_name("pid").read_text()), signal.SIGUSR2)
+        def heeds() -> bool:
+            """After a start or a reload, the master ignores the signal for a while, though its worker serves."""
+            caught = Path(f"/proc/{master}/status").read_text().partition("SigCgt:")[2].split()[0]
+            return bool(int(caught, 16) & (1 << (signal.SIGUSR2 - 1)))
+
+        old, master = process(), int(self.socket.with_name("pid").read_text())
+        processes.wait_until(heeds, "HAProxy's master to take signals")
+        os.kill(master, signal.SIGUSR2)
         processes.wait_until(lambda: process() not in ("", old), "HAProxy to reload")
 
     def servers(self) -> dict[str, dict[str, str]]:

@@ -32,6 +32,15 @@ def test_ssh_hosts_are_private_and_can_be_cut_off():
 
 
 @needs(haproxy.why_not())
+def test_no_reload_of_haproxy_is_lost_however_soon_it_comes():
+    with haproxy.haproxy({"node1": processes.free_port()}) as balancer:
+        for _ in range(5):
+            balancer.ask("set server inference/node1 state maint")
+            balancer.reload()
+            assert balancer.servers()["node1"]["status"] != "MAINT"
+
+
+@needs(haproxy.why_not())
 def test_load_through_haproxy_tells_complete_cut_and_failed_streams(tmp_path):
     with Lab(tmp_path).up(nodes=1, cache_flags=()) as lab, haproxy.haproxy({"node1": lab["node1"].port}) as balancer:
         with load(balancer.port) as tally:
