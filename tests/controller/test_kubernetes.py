@@ -4,13 +4,15 @@ import copy
 import json
 import subprocess
 from dataclasses import fields, replace
+from unittest.mock import Mock
 
 import pytest
 import yaml
-from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.names import PROGRAM, RUNTIME
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import journal, overlay, plan, spec, view
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.journal import Journal, Stage
+from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.proof import Prover
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.settings import ClusterSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
 
@@ -196,6 +198,18 @@ def test_only_the_deployments_own_pods_count():
     pods = [item("a", "old"), item("b", "new"), item("c", "theirs"), item("e", "new", status={"phase": "Failed"})]
     seen = view.View.of(item("d", "", "2"), [*sets, *pods], "vllm")
     assert [(pod.name, pod.current) for pod in seen.pods] == [("a", False), ("b", True)] and seen.mixed
+
+
+@pytest.mark.parametrize(
+    ("said", "answers", "why"),
+    [
+        ({"model": "m"}, {"model": "m"}, ""),
+        ({"reason": "It is busy."}, {}, "It is busy."),
+        (Failure("(NotFound)"), {}, "It can't be asked: (NotFound)"),
+    ],
+)
+def test_a_first_pod_without_answers_has_a_reason(said, answers, why):
+    assert Prover(Mock(ask=Mock(side_effect=[said])), "vllm").first_answers("p") == (answers, why)
 
 
 def test_a_selector_keeps_its_expressions():

@@ -54,6 +54,14 @@ class Prover:
         command = [python, "-IS", "-c", program.PIPED, "answers"] if piped else [PROGRAM, "answers"]
         return self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
 
+    def first_answers(self, name: str) -> tuple[Json, str]:
+        """A baseline, which is empty if there is a reason. The pod may be gone by the time that a run resumes."""
+        try:
+            said = self.answers(name)
+        except Failure as failure:
+            return {}, f"It can't be asked: {failure}"
+        return ({}, said["reason"]) if said.keys() == {"reason"} else (said, "")
+
     def old_answers(self, pods: Iterable[Pod], python: str, piped: bytes) -> tuple[Json, str]:
         """The first ready pod's that has any, by its name. Or else, why there are none."""
         reason, unreached = "No pod is ready.", ""

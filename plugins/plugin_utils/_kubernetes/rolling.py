@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -54,6 +53,7 @@ class Rolling:
     journal: Journal
     prover: Prover
     seen: dict[str, Seen] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     changed: bool = False
 
     def __post_init__(self) -> None:
@@ -178,15 +178,15 @@ class Rolling:
         self.write(replace(self.journal, stage=Stage.REST, first=passed[0]), self.journal.pacing)
 
     def _rest(self) -> None:
-        canaries = {}
-        with contextlib.suppress(Failure):  # it may be gone by the time that a run resumes
-            said = self.prover.answers(self.journal.first)
-            canaries = {} if said.keys() == {"reason"} else {self.journal.first: said}
+        first = self.journal.first
+        answers, why = self.prover.first_answers(first)
+        if why:
+            self.notes.append(f"Later pods are not compared with the first, {first}. {why}")
 
         def enough(view: View, count: int) -> bool:
             return count == len(view.pods) >= view.spec["replicas"] <= view.count("availableReplicas")
 
-        self._prove({"peers": self.journal.peers, "canaries": canaries}, enough)
+        self._prove({"peers": self.journal.peers, "canaries": {first: answers}}, enough)
         self.write(Journal(), {})
 
     def turn_back(self, pod: str, reason: str) -> None:

@@ -176,6 +176,7 @@ class Run:
                 rolling.back()
         except Failure as failure:
             stopped = failure
+        self.notes += [redact.text(note, self.secrets) for note in rolling.notes]
         self._record(rolling, planned, unproved, stopped)
         if stopped and not unproved:
             raise stopped
