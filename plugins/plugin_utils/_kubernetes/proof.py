@@ -49,31 +49,29 @@ class Prover:
         except Failure as failure:
             return {"message": f"It can't be asked: {failure}"}
 
-    def answers(self, name: str, python: str = "", piped: bytes = b"") -> Json:
-        """A baseline, or a `reason`. A pod whose image isn't baked is sent the program, and keeps nothing of it."""
+    def answers(self, name: str, python: str = "", piped: bytes = b"") -> tuple[Json, str]:
+        """A baseline, or a reason. A pod whose image isn't baked is sent the program, and keeps nothing of it."""
         command = [python, "-IS", "-c", program.PIPED, "answers"] if piped else [PROGRAM, "answers"]
-        return self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
+        said = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
+        return ({}, said["reason"]) if said.keys() == {"reason"} else (said, "")
 
     def first_answers(self, name: str) -> tuple[Json, str]:
-        """A baseline, which is empty if there is a reason. The pod may be gone by the time that a run resumes."""
+        """The pod may be gone by the time that a run resumes."""
         try:
-            said = self.answers(name)
+            return self.answers(name)
         except Failure as failure:
             return {}, f"It can't be asked: {failure}"
-        return ({}, said["reason"]) if said.keys() == {"reason"} else (said, "")
 
     def old_answers(self, pods: Iterable[Pod], python: str, piped: bytes) -> tuple[Json, str]:
         """The first ready pod's that has any, by its name. Or else, why there are none."""
         reason, unreached = "No pod is ready.", ""
         for pod in [pod for pod in pods if pod.ready][:_MOST_ASKED]:
             try:
-                said = self.answers(pod.name, python, piped)
+                answers, why = self.answers(pod.name, python, piped)
             except Failure as failure:
                 unreached = f"{pod.name}: {failure}"
                 continue
-            if said.keys() != {"reason"}:
-                return {pod.name: said}, ""
-            return {}, f"{pod.name}: {said['reason']}"
+            return ({pod.name: answers}, "") if answers else ({}, f"{pod.name}: {why}")
         if unreached:
             raise Failure(
                 f"Can't ask an old pod for its answers. {unreached.rstrip('.')}. Check bi100_python, or go on "
