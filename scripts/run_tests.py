@@ -18,9 +18,9 @@ from lab import containers, haproxy, kubernetes
 ROOT = Path(__file__).resolve().parent.parent
 NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kubernetes": kubernetes.why_not}
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
-# These jobs begin first, the longest at the front, so that no core idles at the end.
+# These jobs begin early, the longest at the front, so that no core idles at the end.
 LONG = ("containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
-# Last, with nothing beside it. A machine that runs it beside the tests of Docker and podman can go down.
+# Runs before all others, and alone. A machine that starts a kubelet while Docker or podman is at work can go down.
 ALONE = "molecule kubernetes"
 
 
@@ -141,8 +141,8 @@ def main() -> None:
     jobs.sort(key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
     with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(args.jobs) as pool:
-        results = list(pool.map(lambda job: run(job, packed), (job for job in jobs if job.name != ALONE)))
-        results += [run(job, packed) for job in jobs if job.name == ALONE]
+        results = [run(job, packed) for job in jobs if job.name == ALONE]
+        results += pool.map(lambda job: run(job, packed), (job for job in jobs if job.name != ALONE))
     counts = sum((result.counts for result in results), Counter())
     skips = sum((result.skips for result in results), Counter())
     for reason, count in skips.items():
