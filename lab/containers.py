@@ -92,27 +92,29 @@ def why_not_systemd() -> str | None:
 
 
 @contextmanager
+def in_network(namespace: str) -> Iterator[None]:
+    """Move this thread into the network namespace of that file."""
+
+    def join(descriptor: int) -> None:
+        if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0):
+            raise OSError(ctypes.get_errno(), "setns failed")
+
+    with open("/proc/thread-self/ns/net") as outside, open(namespace) as inside:
+        join(inside.fileno())
+        try:
+            yield
+        finally:
+            join(outside.fileno())
+
+
+@contextmanager
 def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """A network namespace with only loopback. Gives a context manager that moves this thread into it."""
     name = f"bi100-{os.urandom(4).hex()}"
-
-    def join(namespace: int) -> None:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
-            raise OSError(ctypes.get_errno(), "setns failed")
-
-    @contextmanager
-    def entered() -> Iterator[None]:
-        with open("/proc/thread-self/ns/net") as outside, open(f"/run/netns/{name}") as inside:
-            join(inside.fileno())
-            try:
-                yield
-            finally:
-                join(outside.fileno())
-
     system.run("ip", "netns", "add", name)
     try:
         system.run("ip", "-netns", name, "link", "set", "lo", "up")
-        yield entered
+        yield partial(in_network, f"/run/netns/{name}")
     finally:
         system.run("ip", "netns", "delete", name)
 

@@ -20,7 +20,7 @@ NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kuberne
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
 # These jobs begin early, the longest at the front, so that no core idles at the end.
 LONG = ("containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
-# Runs before all others, and alone. A machine that starts a kubelet while Docker or podman is at work can go down.
+# Runs first and alone: its oldest pods give a stream only five seconds to end, which a busy machine can't keep.
 ALONE = "molecule kubernetes"
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from lab import containers, holder, image, kubernetes, processes
+from lab import containers, holder, image, kubernetes
 from lab.load import load
 from tests.support.fleet import PREFILL_ONLY
 from tests.support.playbook import ROOT, play
@@ -59,7 +59,7 @@ def documented_rules() -> list[dict]:
 def hold() -> None:
     with containers.podman() as engine:
         bake(engine)
-        with kubernetes.cluster(engine, GOOD, WRONG, CRASHING, cards=3) as cluster:
+        with kubernetes.cluster(engine, cards=3) as cluster:
             cluster.apply(*kubernetes.site("llm", PORT, lifecycle={"preStop": {"sleep": {"seconds": 5}}}))
             cluster.kubectl("rollout", "status", "deployment/llm", "--timeout=600s")
             settings = {
@@ -71,10 +71,11 @@ def hold() -> None:
                 "bi100_report_dir": FOLDER / "reports",
             }
             write("settings.json", settings)
-            while True:
+            while cluster.alive():
                 if (FOLDER / "loading").exists():
                     with cluster.entered(), load(PORT, clients=2, tokens=32, pause=1) as tally:
-                        processes.wait_until(lambda: not (FOLDER / "loading").exists(), "the end", holder.LIFETIME)
+                        while cluster.alive() and (FOLDER / "loading").exists():
+                            time.sleep(0.2)
                     write("tally.json", asdict(tally))
                 time.sleep(0.2)
 

@@ -1,5 +1,5 @@
 ---
-# A real cluster with a kubelet, whose pods run the lab's real vLLM. cluster.py says what is in it.
+# A real control plane, whose pods run the lab's real vLLM under a stand-in for the kubelet. cluster.py says the rest.
 prerun: false
 ansible:
   cfg:
