@@ -4,8 +4,10 @@ The cards are made up: the node announces `iluvatar.com/gpu`, which the schedule
 """
 
 import json
+import os
 import secrets
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -117,6 +119,13 @@ def _control_plane(folder: Path) -> dict[str, str]:
     }
 
 
+def _end(daemon: subprocess.Popen[bytes]) -> None:
+    """With its group, since the node's calls of podman would outlive it."""
+    daemon.kill()
+    with suppress(ProcessLookupError):
+        os.killpg(daemon.pid, signal.SIGKILL)
+
+
 @contextmanager
 def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
     """The node's containers and images are those of `engine`, a private podman, which removes what is left of them."""
@@ -127,8 +136,8 @@ def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
         def start(name: str, *command: object) -> subprocess.Popen[bytes]:
             log = folder / f"{name}.log"
             with entered():
-                made.daemons[log] = stack.enter_context(system.spawn(log, *command))
-            stack.callback(made.daemons[log].kill)
+                made.daemons[log] = stack.enter_context(system.spawn(log, "setsid", *command))
+            stack.callback(_end, made.daemons[log])
             return made.daemons[log]
 
         def real(name: str) -> subprocess.Popen[bytes]:

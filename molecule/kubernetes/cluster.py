@@ -73,7 +73,7 @@ def hold() -> None:
             write("settings.json", settings)
             while cluster.alive():
                 if (FOLDER / "loading").exists():
-                    with cluster.entered(), load(PORT, clients=2, tokens=32, pause=1) as tally:
+                    with cluster.entered(), load(PORT, clients=2, tokens=32, pause=0.2) as tally:
                         while cluster.alive() and (FOLDER / "loading").exists():
                             time.sleep(0.2)
                     write("tally.json", asdict(tally))
