@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -69,8 +70,13 @@ def machine(network, tmp_path):
     frozen, folder = Path(__file__).with_name("format1"), tmp_path / TOP.name
     shutil.copytree(frozen / "patches", folder / "patches")
     (folder / "venv").symlink_to(sys.prefix)
-    script = 'mount --bind "$0" "$1" && echo ready && while read -r _; do :; done'
-    unshare = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", script, tmp_path, TOP.parent]
+    mounts = [["mount", "--rbind", tmp_path, TOP.parent]]
+    if ROOT.is_relative_to(TOP.parent):  # the checkout must stay in sight
+        mounts.insert(0, ["mount", "--rbind", "--mkdir", ROOT, tmp_path / ROOT.relative_to(TOP.parent)])
+    script = " && ".join(
+        [*(shlex.join(map(str, each)) for each in mounts), "echo ready && while read -r _; do :; done"]
+    )
+    unshare = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", script]
     with network(), subprocess.Popen(unshare, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"ready\n"
         spaces = f"/proc/{holder.pid}/ns"
