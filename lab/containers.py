@@ -129,11 +129,13 @@ def podman() -> Iterator[Engine]:
             _PODMAN_STORAGE.format(folder=folder) + '[storage.options.overlay]\nskip_mount_home = "true"\n'
         )
         engine = Engine("podman", {"CONTAINERS_CONF": str(config), "CONTAINERS_STORAGE_CONF": str(storage)})
-        with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
-            yield engine
         # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
         in_use = partial(processes.matching, lambda process: bytes(folder) in (process / "cmdline").read_bytes())
-        processes.wait_until(lambda: not in_use(), "podman to finish cleaning up")
+        try:
+            with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
+                yield engine
+        finally:
+            processes.wait_until(lambda: not in_use(), "podman to finish cleaning up")
 
 
 @contextmanager
