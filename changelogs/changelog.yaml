@@ -30,6 +30,8 @@ releases:
           an edit counts as done only at its own place or to the same effect. A site's
           patch that was misplaced or skipped changes files at the next run. ``plan.yml``
           shows which.
+        - A starting server is no longer taken to have exited at the moment when its
+          wrapper hands over to it, which rolled a good release back.
         - On newer vLLM, the chunk size is the server's own default, the cards are
           this machine's, and several API keys stay in the command.
         - On the vendor's build, a request with ``n=2`` or a swap no longer kills

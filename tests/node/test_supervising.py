@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
@@ -15,6 +16,8 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Sto
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.child import Deadlines
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.probe import Probe
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.verdicts import Runtime
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.process import Spawned
 
 CARDS = Path(__file__).resolve().parents[2] / "files/engine/cards.py"
 SAY = """import json, os, sys, time
@@ -87,3 +90,48 @@ def test_orphans_are_found_by_their_marker_and_zombies_do_not_count(tmp_path):
         (orphan,) = procs.family((), marker)
         procs.end([orphan], 0.1)
         assert not orphan.alive()
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_a_wrapper_that_becomes_another_program_is_never_lost_from_sight(padding):
+    again = 'exec sh -c "$0" "$0"'
+    with subprocess.Popen(["sh", "-c", again, again], env={"PAD": "x" * padding, "BI100_SERVER": "a"}) as wrapper:
+        process = procs.find(wrapper.pid)
+        try:
+            for _ in range(1000):
+                assert process.environment().keys() >= {"PAD", "BI100_SERVER"}
+                assert process.command() == ["sh", "-c", again, again]
+        finally:
+            wrapper.kill()
+
+
+def test_a_process_without_an_environment_is_not_waited_for(monkeypatch):
+    with subprocess.Popen(["/bin/cat"], env={}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
+        cat.stdin.write(b"up\n")
+        cat.stdout.readline()
+        process = procs.find(cat.pid)
+        monkeypatch.setattr(procs, "time", mock.Mock(wraps=time, sleep=pytest.fail))
+        assert process.environment() == {}
+        cat.kill()
+        os.waitid(os.P_PID, cat.pid, os.WEXITED | os.WNOWAIT)
+        assert (process.environment(), process.command()) == ({}, [])  # a zombie
+    assert (process.environment(), process.command()) == ({}, [])
+
+
+def test_a_wrapper_that_leaves_its_server_behind_while_we_look_has_not_exited(tmp_path, monkeypatch):
+    manager, listed = Spawned(Machine(), Launch(), tmp_path), procs.everyone
+    script = "read -r _; sleep 60 &"
+    with subprocess.Popen(["sh", "-c", script], env=dict([manager.marker]), stdin=subprocess.PIPE) as wrapper:
+
+        def everyone():
+            before = listed()
+            wrapper.stdin.close()
+            wrapper.wait()
+            return before
+
+        monkeypatch.setattr(procs, "everyone", everyone)
+        try:
+            assert manager.running()
+        finally:
+            procs.end(procs.family((), manager.marker), 1)
+    assert not manager.running()

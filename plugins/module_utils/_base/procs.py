@@ -12,6 +12,9 @@ from typing import Iterable
 
 from .errors import Failure
 
+_MOST_BYTES = 6 << 20  # that Linux gives a program as its arguments and environment
+_EXEC_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Process:
@@ -33,11 +36,30 @@ class Process:
         except OSError:  # it has ended, or is another user's
             return ""
 
+    def _strings(self, name: str) -> list[str]:
+        """While a wrapper becomes another program, these are empty, and a second `read` finds their end too soon."""
+        deadline = time.monotonic() + _EXEC_SECONDS
+        try:
+            while True:
+                with open(f"/proc/{self.pid}/{name}", "rb", buffering=0) as file:
+                    data = file.read(_MOST_BYTES)
+                if data or self._has_none(name) or time.monotonic() > deadline:
+                    return os.fsdecode(data).split("\0")
+                time.sleep(0.001)
+        except OSError:  # it has ended, or is another user's
+            return []
+
+    def _has_none(self, name: str) -> bool:
+        """It has no memory, like a zombie or a kernel thread, or its program is loaded and was given none."""
+        fields, start = _stat(self.pid), {"cmdline": 45, "environ": 47}[name]
+        memory, code = int(fields[20]), int(fields[23])
+        return not memory or (code > 0 and fields[start] == fields[start + 1])
+
     def command(self) -> list[str]:
-        return self.read("cmdline").split("\0")[:-1]
+        return self._strings("cmdline")[:-1]
 
     def environment(self) -> dict[str, str]:
-        return dict(entry.partition("=")[::2] for entry in self.read("environ").split("\0") if "=" in entry)
+        return dict(entry.partition("=")[::2] for entry in self._strings("environ") if "=" in entry)
 
     def directory(self) -> str:
         return os.readlink(f"/proc/{self.pid}/cwd")
@@ -61,10 +83,15 @@ def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
+def _stat(pid: int) -> list[bytes]:
+    """From the state on, which is field 3 in proc_pid_stat(5)."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
 def find(pid: int) -> Process | None:
     """The live process with that id. A zombie holds nothing, and doesn't count."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = _stat(pid)
     except OSError:
         return None
     ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still hold its sockets

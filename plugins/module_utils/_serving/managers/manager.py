@@ -63,7 +63,8 @@ class Manager(ABC):
 
     def running(self) -> bool:
         """Whether a server that doesn't listen yet may still come up."""
-        return bool(procs.family((), self.marker))
+        # One look misses a wrapper that starts the server and ends, if both happen after the processes were listed.
+        return any(procs.family((), self.marker) for _ in range(2))
 
     def log_position(self) -> str:
         return str(self.log_path.stat().st_size if self.log_path.exists() else 0)
