@@ -1,11 +1,13 @@
 """What the gate sends, seen by a stand-in for its HTTP client."""
 
 import json
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import waiting
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import requests, timing
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.asker import Asker
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
@@ -54,6 +56,38 @@ def test_a_waiting_operator_is_told_what_is_being_asked(tmp_path, monkeypatch):
     with waiting.shown("token"):
         Asker(Client(), SETTINGS).ask("cached", "a new prompt of 2 tokens", [1, 2], 1)
         assert board.read_text() == "asking for a new prompt of 2 tokens, to check `cached`"
+
+
+def test_a_dead_engine_ends_requests_at_once_though_the_server_keeps_the_others_open():
+    """vLLM 0.6.3 can fail one request, take no more connections, and leave the rest hanging."""
+    client, released, timed_out = Client(), threading.Event(), []
+
+    def lines(path, body, timeout):
+        if body["prompt"] != "fails" and not released.wait(10):
+            timed_out.append(body["prompt"])
+        raise Failure("The connection was closed.")
+
+    client.lines, client.healthy = lines, lambda: False
+    asker = Asker(client, SETTINGS)
+    with pytest.raises(Failure, match="stopped answering") as failure:
+        asker.at_once([asker.question("together", prompt, prompt, 1) for prompt in ("hangs", "fails", "hangs too")])
+    released.set()
+    assert (timed_out, "at fails:" in str(failure.value)) == ([], True)
+
+
+def test_requests_at_once_are_kept_in_the_order_in_which_they_were_given():
+    asker, last_ended = Asker(Client(), SETTINGS), threading.Event()
+
+    def send(question, compiles):
+        if question.about == "a":
+            last_ended.wait()
+        else:
+            threading.Timer(0.05, last_ended.set).start()
+        return question
+
+    asker.send = send
+    asker.at_once([asker.question("together", prompt, prompt, 1) for prompt in "ab"])
+    assert [reply.about for reply in asker.replies] == ["a", "b"]
 
 
 @pytest.mark.parametrize("measure", [timing.first_token, timing.token_time])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from typing import Any, Callable, Dict, List, Sequence, Union
 
@@ -75,26 +76,23 @@ class Asker:
         return reply
 
     def at_once(self, questions: Sequence[Reply]) -> None:
-        ends: dict[int, Reply | Failure] = {}
+        """Raises at the first sign of a dead server, which may leave the other requests open for ever."""
+        ends: list[Future[Reply]] = [Future() for _ in questions]
         start = threading.Barrier(len(questions))
 
         def send(number: int) -> None:
             start.wait()
             try:
-                ends[number] = self.send(questions[number], compiles=True)
-            except Failure as failure:
-                ends[number] = failure
+                ends[number].set_result(self.send(questions[number], compiles=True))
+            except Exception as error:
+                ends[number].set_exception(error)
 
-        # A pool's threads would keep the module from ending while a request hangs.
-        threads = [threading.Thread(target=send, args=[number], daemon=True) for number in range(len(questions))]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        for end in (ends[number] for number in range(len(questions))):
-            if isinstance(end, Failure):
-                raise end
-            self.keep(end)
+        for number in range(len(questions)):
+            # A pool's threads would keep the module from ending while a request hangs.
+            threading.Thread(target=send, args=[number], daemon=True).start()
+        for end in as_completed(ends):
+            end.result()
+        self.replies += (end.result() for end in ends)
 
     def send(self, question: Reply, compiles: bool = False) -> Reply:
         waiting.say(f"asking for {question.about}, to check `{question.topic}`")
