@@ -77,8 +77,7 @@ def interrupt_and_resume(operator, fleet):
                 assert (page.texts(".bad"), operator.latest()["ok"]) == ([], False)
             finally:
                 os.killpg(process.pid, signal.SIGINT)
-                process.wait()
-                hold.unlink()  # a worker that Ansible was just starting outlives it, and holds the pipe while it drains
+                hold.unlink()  # a worker that Ansible was just starting misses the signal, and goes on with its drain
                 request.close()
                 process.communicate()
     processes.wait_until(lambda: operator.latest()["interrupted"], "the last report", 60)

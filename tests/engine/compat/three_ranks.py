@@ -43,8 +43,7 @@ def worker(rank):
     if rank == 1:
         collectives.recv(received := torch.tensor([0]), 0)
         assert received.item() == 7
-    dist.barrier()
-    dist.destroy_process_group()
+    dist.barrier()  # The pool ends the ranks. To destroy a gloo group can deadlock on the GIL in torch 2.1.
 
 
 if __name__ == "__main__":
