@@ -129,13 +129,12 @@ def podman() -> Iterator[Engine]:
             _PODMAN_STORAGE.format(folder=folder) + '[storage.options.overlay]\nskip_mount_home = "true"\n'
         )
         engine = Engine("podman", {"CONTAINERS_CONF": str(config), "CONTAINERS_STORAGE_CONF": str(storage)})
-        # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
-        in_use = partial(processes.matching, lambda process: bytes(folder) in (process / "cmdline").read_bytes())
         try:
             with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
                 yield engine
         finally:
-            processes.wait_until(lambda: not in_use(), "podman to finish cleaning up")
+            # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
+            processes.wait_until(lambda: not processes.with_argument(folder), "podman to finish cleaning up")
 
 
 @contextmanager

@@ -7,29 +7,34 @@ import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from pathlib import Path
+
+from plugins.module_utils._base import procs
 
 
-def matching(test: Callable[[Path], bool]) -> list[int]:
-    """The ids of the other processes whose folder in /proc passes `test`."""
+def matching(test: Callable[[procs.Process], bool]) -> list[int]:
+    """The ids of the other processes that pass `test`."""
     found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # gone meanwhile, a zombie, or someone else's
-            if int(folder.name) != os.getpid() and test(folder):
-                found.append(int(folder.name))
+    for process in procs.everyone():
+        with suppress(OSError):  # gone meanwhile, or someone else's
+            if process.pid != os.getpid() and test(process):
+                found.append(process.pid)
     return found
 
 
 def with_variable(name: str, value: str) -> list[int]:
-    entry = os.fsencode(f"{name}={value}")
-    return matching(lambda folder: entry in (folder / "environ").read_bytes().split(b"\0"))
+    return matching(lambda process: process.environment().get(name) == value)
+
+
+def with_argument(path: os.PathLike[str]) -> list[int]:
+    """The processes that name this file, or something in this folder, on their command line."""
+    return matching(lambda process: any(os.fspath(path) in word for word in process.command()))
 
 
 def kill(find: Callable[[], Collection[int]]) -> None:
     """Kill what `find` returns until it returns nothing, which also catches children born meanwhile."""
 
     def all_gone() -> bool:
-        pids = find()
+        pids = find() or find()  # one look misses a process that forks and ends during it
         for pid in pids:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

@@ -11,6 +11,7 @@ from typing import Any
 
 from lab import processes, system
 from lab.fleet import Lab
+from plugins.module_utils._base import procs
 
 FIRST_UID = 61000
 
@@ -115,9 +116,9 @@ class SshHost:
         self._keeper.communicate()
 
     def _kill(self, program: str) -> None:
-        def on_this_host(process: Path) -> bool:
-            inside = os.readlink(process / "ns/mnt") == self._namespace and int(process.name) != self._keeper.pid
-            return inside and (process / "exe").readlink().name.startswith(program)
+        def on_this_host(process: procs.Process) -> bool:
+            inside = os.readlink(f"/proc/{process.pid}/ns/mnt") == self._namespace and process.pid != self._keeper.pid
+            return inside and Path(f"/proc/{process.pid}/exe").readlink().name.startswith(program)
 
         processes.kill(lambda: processes.matching(on_this_host))
         if self._sshd:

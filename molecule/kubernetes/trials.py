@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -72,8 +71,7 @@ def test_before_the_first_pod_has_passed_no_second_one_follows_a_killed_run():
         processes.wait_until(lambda: GOOD in pods().values() or process.poll() is not None, "a new pod", 600)
         assert process.poll() is None, process.stdout.read()
         os.killpg(process.pid, signal.SIGKILL)
-    its_own = partial(processes.matching, lambda each: bytes(INVENTORY) in (each / "cmdline").read_bytes())
-    processes.wait_until(lambda: not its_own(), "the killed run's workers to end", 600)
+    processes.wait_until(lambda: not processes.with_argument(INVENTORY), "the killed run's workers to end", 600)
     processes.wait_until(lambda: deployment()["status"].get("readyReplicas") == 2, "the new pod to be ready", 600)
     assert sorted(pods().values()) == [image.NAME, GOOD]
     assert json.loads((FOLDER / "reports/latest.json").read_text())["interrupted"]
