@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -85,6 +86,28 @@ def test_only_a_workers_death_ends_the_wait(word, fails):
                 watch.watching(*arguments)
         else:
             watch.watching(*arguments)
+
+
+def test_a_failure_is_seen_even_if_the_work_ends_before_the_first_look(monkeypatch):
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), thread.join()))
+    with pytest.raises(Failure, match="A worker failed"):
+        watch.watching(lambda: None, [], lambda: LOG)
+
+
+def test_a_failure_is_seen_even_if_the_work_ends_during_a_look(monkeypatch):
+    monkeypatch.setattr(watch, "_POLL_S", 0.01)
+    threads, released = queue.Queue(), threading.Event()
+
+    def log():
+        if released.is_set():
+            return LOG
+        released.set()
+        threads.get().join()
+        return ""
+
+    with pytest.raises(Failure, match="A worker failed"):
+        watch.watching(lambda: (threads.put(threading.current_thread()), released.wait()), [], log)
 
 
 def test_the_output_of_a_server_started_by_hand_is_found(tmp_path):

@@ -33,8 +33,10 @@ def watching(work: Callable[[], object], processes: Iterable[Process], log: Call
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
-    while thread.is_alive():
+    working = True
+    while working:
         thread.join(_POLL_S)
+        working = thread.is_alive()  # so that the last look comes after the work, however soon that ends
         if _RAISED.search(log()):
             raise Failure("A worker failed while the server was asked.")
         for worker in (worker for worker in workers if not worker.alive()):
