@@ -201,11 +201,18 @@ def test_a_failure_stays_and_another_containers_server_proves_nothing(box):
 
     # Its own server never listens, on a port where the first one answers.
     never = [image.PYTHON, "-c", "import time; time.sleep(600)", SERVER[2], "--port", str(box.host.port)]
+    box.client("exec", "--detach", "--user=root", "server", *never, str(box.host.folder))  # closed to the second's user
+    processes.wait_until(lambda: box.run("pgrep", "-f", f"^{image.PYTHON} .*{box.host.folder}$")[0] == 0, "root's")
     second = Box(box.host, "second").start(TOY, ["600"], "--entrypoint=sleep", "--pid=host")
     assert second.run("bi100", "ready") == (1, "waiting: No vLLM or SGLang server runs in this container.\n")
     assert second.json("status")["patches"]["toy"]["state"] == "applied"
+    second.client("exec", "--detach", "--user=root", "second", *never)
+    processes.wait_until(lambda: "No vLLM" not in second.json("status")["message"], "root's process")
+    for command in ("ready", "idle"):
+        status, said = second.run("bi100", command)
+        assert status == 1 and "can't be examined. Run bi100 as its user, 0." in said
     second.client("exec", "--detach", "second", *never)
-    processes.wait_until(lambda: "No vLLM" not in second.json("status")["message"], "its process")
+    processes.wait_until(lambda: "examined" not in second.json("status")["message"], "its process")
     assert second.run("bi100", "ready") == (1, "waiting: The server is loading.\n")
 
 

@@ -60,9 +60,16 @@ def server() -> Process | None:
     return found[0] if found and not preparing() and found[0].alive() else None
 
 
+def _elsewhere(process: Process) -> bool:
+    """Any user may read a process's table of mounts, and no two namespaces share a mount's id."""
+    tables = process.read("mountinfo"), Path("/proc/self/mountinfo").read_text(errors="replace")
+    theirs, ours = ({line.partition(" ")[0] for line in table.splitlines()} for table in tables)
+    return bool(theirs) and theirs.isdisjoint(ours)
+
+
 def unseen() -> list[Process]:
-    """Servers that this user may not look into."""
-    return [each for each in census.servers() if not _mounts(each.pid) and each.alive()]
+    """This container's servers that this user may not look into."""
+    return [each for each in census.servers() if not _mounts(each.pid) and not _elsewhere(each) and each.alive()]
 
 
 def prune(runs: Path = _RUNS) -> None:
