@@ -1,11 +1,12 @@
-"""Constant streaming load on a port, which counts how each stream ended."""
+"""Constant streaming load on a port from clients that keep their connections, which counts how each stream ended."""
 
-import http.client
-import json
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+import httpx2
+import openai
 
 from lab.node import SERVED_NAME
 
@@ -17,22 +18,37 @@ class Tally:
     complete: int = 0
     failed: int = 0
     cut: int = 0
+    connections: int = 0  # how many carried an answer
     errors: list[str] = field(default_factory=list)
 
 
-def _stream(port: int, body: str) -> tuple[str, str]:
+def client(port: int) -> openai.OpenAI:
+    """Return OpenAI's own client, which keeps its connections. It never retries, so that a failed request shows."""
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    address = f"http://127.0.0.1:{port}/v1"
+    return openai.OpenAI(base_url=address, api_key="none", max_retries=0, timeout=120, http_client=direct)
+
+
+def _stream(pool: openai.OpenAI, tokens: int, connections: set[object]) -> tuple[str, str]:
     """One request: the field of the tally that it counts in, and what went wrong."""
     outcome = "failed"
     try:
-        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
-            connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            if response.status != 200:
-                return outcome, f"status {response.status}"
+        # The whole body is read. A reader that stops at [DONE], as the parsing one does, gives its connection up.
+        with pool.completions.with_streaming_response.create(
+            model=SERVED_NAME,
+            prompt="Hello",
+            max_tokens=tokens,
+            temperature=0,
+            stream=True,
+            extra_body={"ignore_eos": True},
+        ) as response:
             outcome = "cut"
-            events = response.read().decode()
-    except (OSError, http.client.HTTPException) as error:
-        return outcome, repr(error)
+            connections.add(response.http_response.extensions["network_stream"])
+            events = response.text()
+    except openai.APIStatusError as error:
+        return outcome, f"status {error.status_code}"
+    except (openai.APIConnectionError, httpx2.TransportError) as error:
+        return outcome, repr(error.__cause__ or error)
     # After an error in mid-stream, vLLM still sends [DONE].
     if '"finish_reason":"length"' in events and events.rstrip().endswith("data: [DONE]"):
         return "complete", ""
@@ -45,21 +61,22 @@ def load(port: int, clients: int = 2, tokens: int = 16, pause: float = 0.2, limi
 
     The prompt is shorter than a cache block, so an unpatched server survives it if chunked prefill is off.
     """
-    request = {"prompt": "Hello", "max_tokens": tokens, "temperature": 0, "stream": True, "ignore_eos": True}
-    body = json.dumps({"model": SERVED_NAME, **request})
     tally, lock, stop = Tally(), threading.Lock(), threading.Event()
+    connections: set[object] = set()
 
-    def client() -> None:
-        for _ in range(limit):
-            outcome, error = _stream(port, body)
-            with lock:
-                vars(tally)[outcome] += 1
-                if error:
-                    tally.errors.append(error)
-            if stop.wait(pause):
-                return
+    def keep_asking(pool: openai.OpenAI) -> None:
+        with pool:
+            for _ in range(limit):
+                outcome, error = _stream(pool, tokens, connections)
+                with lock:
+                    vars(tally)[outcome] += 1
+                    tally.connections = len(connections)
+                    if error:
+                        tally.errors.append(error)
+                if stop.wait(pause):
+                    return
 
-    threads = [threading.Thread(target=client, daemon=True) for _ in range(clients)]
+    threads = [threading.Thread(target=keep_asking, args=[client(port)], daemon=True) for _ in range(clients)]
     for thread in threads:
         thread.start()
     try:

@@ -46,6 +46,7 @@ def test_load_through_haproxy_tells_complete_cut_and_failed_streams(tmp_path):
         with load(balancer.port) as tally:
             processes.wait_until(lambda: tally.complete >= 3 or tally.errors, "three streams")
         assert tally.errors == []
+        assert tally.connections < tally.complete
         assert balancer.servers()["node1"]["status"].startswith("UP")
 
         with load(balancer.port, clients=1, tokens=2000) as tally:
