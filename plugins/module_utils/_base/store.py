@@ -11,11 +11,9 @@ import re
 from pathlib import Path
 from typing import Any, Iterator
 
-from . import disk
+from . import disk, formats
 from .disk import Blob, Data
 from .errors import Refusal
-
-FORMAT = 1
 
 
 def digest(data: Data | None) -> str | None:
@@ -29,26 +27,25 @@ def fingerprint(value: object) -> str:
 
 
 class Store:
-    def __init__(self, folder: str | Path) -> None:
+    """A document's name is also its kind in `formats`, unless `kind` gives one for the whole folder."""
+
+    def __init__(self, folder: str | Path, kind: str = "") -> None:
         self.folder = Path(folder)
+        self._kind = kind
         self._blobs: dict[tuple[object, ...], Blob] = {}  # so that a large copy is hashed once
 
     def load(self, name: str) -> dict[str, Any]:
-        """The document, which is empty if it was never saved."""
+        """Return the document in today's format. It is empty if it was never saved."""
         path = self.folder / f"{name}.json"
         try:
-            document = json.loads(path.read_bytes())
-            found = document.pop("format")
+            return formats.migrated(self._kind or name, json.loads(path.read_bytes()), path)
         except FileNotFoundError:
             return {}
         except (ValueError, KeyError, AttributeError, TypeError) as error:
             raise Refusal(f"{path} is damaged ({error}). Restore it from a backup.") from None
-        if found != FORMAT:
-            raise Refusal(f"{path} has format {found}, and this release reads {FORMAT}. Upgrade the collection.")
-        return dict(document)
 
     def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
-        text = json.dumps({"format": FORMAT, **document}, indent=1, sort_keys=True)
+        text = json.dumps(formats.stamped(self._kind or name, document), indent=1, sort_keys=True)
         disk.save(self.folder / f"{name}.json", text.encode(), mode)
 
     def remove(self, name: str) -> None:

@@ -11,8 +11,9 @@ from typing import Any, Mapping
 from ..._base import disk
 from ..._base.disk import Data, File
 from ..._base.errors import Refusal
+from ..._base.formats import stamped
 from ..._base.names import PROGRAM, PROGRAM_LABEL, RUNTIME, SHARED_FOLDERS, STATE, checked_name
-from ..._base.store import FORMAT, digest, fingerprint
+from ..._base.store import digest, fingerprint
 from ..._patching import manifest
 from ..._patching.patcher import Patcher, Plan, Selection
 from ..._serving.settings import ServiceSettings, words
@@ -105,13 +106,13 @@ def _state(store: DraftStore) -> dict[str, File | None]:
         needed |= {entry.patches, entry.wheel, *(original.key for original, _ in entry.files.values() if original)}
         needed |= set(entry.blobs) - {current for _, current in entry.files.values()}
     files = {f"objects/{key}": data for key, data in store.contents.items() if key in needed}
-    files["manifest.json"] = json.dumps({"format": FORMAT, **manifest.dump(entries)}, indent=1, sort_keys=True).encode()
+    files["manifest.json"] = json.dumps(stamped("manifest", manifest.dump(entries)), indent=1, sort_keys=True).encode()
     return {f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in files.items()}
 
 
 def _equipment(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
     """The image's program, and what the base runs: a platform that puts `bi100 serve` first no longer tells."""
-    base = {"format": FORMAT, "entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []}
+    base = stamped("base", {"entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []})
     return {PROGRAM: File(program, 0o755, 0, 0), f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, 0, 0)}
 
 

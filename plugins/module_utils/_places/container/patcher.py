@@ -10,9 +10,10 @@ from typing import Any, Sequence
 
 from ..._base.disk import Data, whole
 from ..._base.errors import Refusal
+from ..._base.formats import migrated
 from ..._base.machine import Interpreter
 from ..._base.names import RUNTIME, STATE
-from ..._base.store import FORMAT, Store, digest
+from ..._base.store import Store, digest
 from ..._patching.patcher import KEEP, Patcher, Plan, Selection
 from .machines import Container, Image
 
@@ -34,12 +35,11 @@ class CarriedStore(Store):
         if name != "manifest" or own.get("machine") == self.machine.id or "manifest.json" not in self._carried:
             return own
         try:
-            carried = dict(json.loads(whole(self._carried["manifest.json"])))
-        except (ValueError, TypeError):
-            carried = {}
-        if carried.pop("format", None) != FORMAT:
-            raise Refusal(f"{self.machine.title} has a {STATE}/manifest.json that this release can't read. Bake again.")
-        return carried
+            return migrated(name, json.loads(whole(self._carried["manifest.json"])), self.machine.title)
+        except (ValueError, TypeError, KeyError, Refusal):
+            raise Refusal(
+                f"{self.machine.title} has a {STATE}/manifest.json that this release can't read. Bake again."
+            ) from None
 
     def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
         super().save(name, {**document, "machine": self.machine.id} if name == "manifest" else document, mode)
