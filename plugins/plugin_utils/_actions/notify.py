@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
-import json
 from collections.abc import Mapping
 from typing import Any
-from urllib.error import HTTPError, URLError
-from urllib.parse import urlsplit
 
-from ansible.module_utils.urls import ConnectionError as UrlError
-from ansible.module_utils.urls import open_url
 from ansible.utils.display import Display
 
-from ...module_utils._base.errors import Refusal
+from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import MAINTENANCE
 from .._reporting import wording
 from .._rollout.state import some
+from . import webhook
 from .action import Action
 
-TIMEOUT = 10
 STARTED, CANARY, FINISHED, HALTED = "started", "canary_passed", "finished", "halted"
 
 
@@ -53,15 +47,9 @@ def post(url: str | None, event: str, report: Mapping[str, Any]) -> None:
     if not url:
         return
     try:
-        if urlsplit(url).scheme not in ("http", "https"):
-            raise URLError("it must begin with http:// or https://")
-        data, headers = json.dumps(body(event, report)), {"Content-Type": "application/json"}
-        options = {"timeout": TIMEOUT, "follow_redirects": "none", "force_basic_auth": True, "use_netrc": False}
-        open_url(url, data, headers, "POST", **options).close()
-    except (OSError, ValueError, UrlError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, URLError) else type(error).__name__
-        status = f"status {error.code}, " if isinstance(error, HTTPError) else ""
-        Display().warning(f"Couldn't post `{event}` to bi100_notify_url: {status}{cause}.")
+        webhook.send(url, body(event, report))
+    except Failure as failure:
+        Display().warning(f"Couldn't post `{event}` to bi100_notify_url: {failure}.")
 
 
 def url_of(action: Action) -> str | None:
