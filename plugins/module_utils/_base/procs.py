@@ -14,6 +14,7 @@ from .errors import Failure
 
 _MOST_BYTES = 6 << 20  # that Linux gives a program as its arguments and environment
 _EXEC_SECONDS = 2
+_PF_EXITING = 0x4  # among the kernel's flags of a process
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Process:
 
     def alive(self) -> bool:
         return find(self.pid) == self
+
+    def ending(self) -> bool:
+        """Return whether it has begun to exit, or is gone. It may still hold its sockets, but shows no command."""
+        try:
+            return bool(int(_stat(self.pid)[6]) & _PF_EXITING)
+        except OSError:
+            return True
 
     def started_at(self) -> float:
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start / os.sysconf("SC_CLK_TCK")

@@ -14,6 +14,7 @@ from .._base.procs import Process, everyone
 from .._base.tcp import Socket, sockets
 
 TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
+_GRACE = 2  # seconds for a holder to end that we can't see ending, such as one outside this container
 _TIME_WAIT, _LISTEN = "06", "0A"
 _TCP_REPAIR = 19
 
@@ -24,16 +25,31 @@ def _listening(address: str, port: int, net: str) -> list[Socket]:
 
 
 def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
-    """The oldest process that listens there."""
-    found = _listening(address, port, net)
-    inodes = {each.inode for each in found}
-    for process in sorted(everyone(), key=lambda each: (each.start, each.pid)) if found else ():
+    """Return the oldest process that listens there.
+
+    A process that has died keeps its socket until the kernel has freed its memory, so this waits for such a one to go.
+    """
+    started = time.monotonic()
+    dying: list[Process] | None = None  # at the first look that found no holder
+    while found := _listening(address, port, net):
+        if holder := _live_holder(found):
+            return holder
+        if dying is None:
+            dying = [process for process in everyone() if process.ending()]
+        patience = TIMEOUT if any(process.alive() for process in dying) else _GRACE
+        if time.monotonic() - started > patience and _listening(address, port, net) == found:
+            remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
+            raise Refusal(f"Port {port} is held by a process of user {found[0].uid} that we can't see. {remedy}")
+        time.sleep(0.05)
+    return None
+
+
+def _live_holder(listening: list[Socket]) -> Process | None:
+    inodes = {each.inode for each in listening}
+    for process in sorted(everyone(), key=lambda each: (each.start, each.pid)):
         with contextlib.suppress(OSError):
-            if inodes & tcp.held_by(process.pid):
+            if inodes & tcp.held_by(process.pid) and not process.ending():
                 return process
-    if found and _listening(address, port, net):
-        remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
-        raise Refusal(f"Port {port} is held by a process of user {found[0].uid} that we can't see. {remedy}")
     return None
 
 
