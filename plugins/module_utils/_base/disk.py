@@ -9,11 +9,13 @@ import hashlib
 import os
 import shutil
 import stat
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, Mapping, Union
 
+UNFINISHED = ".bi100-new"  # ends the name of a file that is still being written
 _CHUNK = 1 << 20
 _ALWAYS_HELD = 64 << 10
 _HELD = 8 << 20  # of larger files, by one `read`
@@ -94,13 +96,20 @@ def sync_folder(folder: Path) -> None:
 
 
 def _staged(path: Path) -> Path:
-    return path.with_name(f".{path.name}.bi100-new")
+    """Return where `write` stages a file. The name is fixed, so that `tidy` finds it after a crash."""
+    return path.with_name(f".{path.name}{UNFINISHED}")
 
 
 def _stage(path: Path, data: Data, mode: int) -> Path:
     staged = _staged(path)
     staged.unlink(missing_ok=True)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    _fill(descriptor, staged, data, mode, path)
+    return staged
+
+
+def _fill(descriptor: int, staged: Path, data: Data, mode: int, path: Path) -> None:
+    """Write the open file `staged`, which is to become `path`. A failure removes it."""
     try:
         with open(descriptor, "wb") as target:
             target.writelines(chunks(data))
@@ -113,7 +122,6 @@ def _stage(path: Path, data: Data, mode: int) -> Path:
     except Exception:
         staged.unlink()
         raise
-    return staged
 
 
 def make_folder(folder: Path, owner: tuple[int, int] | None = None) -> None:
@@ -136,8 +144,11 @@ def _give(path: Path, uid: int, gid: int, strict: bool) -> None:
 
 
 def save(path: Path, data: Data, mode: int = 0o600) -> None:
+    """Replace one file whole. Each call has a temporary file of its own, so any number may run at once."""
     make_folder(path.parent)
-    os.replace(_stage(path, data, mode), path)
+    descriptor, staged = tempfile.mkstemp(UNFINISHED, f".{path.name}.", path.parent)
+    _fill(descriptor, Path(staged), data, mode, path)
+    os.replace(staged, path)
     sync_folder(path.parent)
 
 
@@ -173,7 +184,8 @@ def check_writable(paths: Iterable[str]) -> None:
 def write(changes: Mapping[str, File | None]) -> None:
     """Replace or remove files. All are staged first, so a full or read-only disk shows before any is replaced.
 
-    A rename leaves other hard links as they were, and following symbolic links first keeps those.
+    The caller holds a lock on them. A rename leaves other hard links as they were, and following symbolic links
+    first keeps those.
     """
     new = {Path(path).resolve(): file for path, file in changes.items() if file}
     for path, file in new.items():

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from .._base.disk import UNFINISHED
 from .._base.errors import Refusal
 from .._base.names import RUNTIME, held_message
 from .._base.store import Store
@@ -63,6 +64,8 @@ def _remove_shared(store: Store) -> list[str]:
         return [f"{store.folder} stays, since {patched[0]} is still patched. Uninstall with that one's bi100_python."]
     for name in _SHARED:
         _remove(store.folder / name)
+    for unfinished in store.folder.glob(f".*{UNFINISHED}"):  # from a run that was killed
+        unfinished.unlink()
     return []
 
 

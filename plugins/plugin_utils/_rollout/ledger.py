@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import tempfile
 import time
 from pathlib import Path
 from typing import TypeVar, cast
@@ -43,9 +44,10 @@ class Ledger:
         return cast(Entry, pickle.loads(path.read_bytes())) if path.exists() else blank
 
     def _write(self, name: str, entry: object) -> None:
-        draft = self.folder / f"{os.getpid()}.draft"
-        draft.write_bytes(pickle.dumps(entry))
-        draft.replace(self.folder / quote(name, safe=""))
+        """Replace an entry whole. Unlike `disk.save`, this doesn't wait for the disk: no entry outlasts the run."""
+        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".draft", delete=False) as draft:
+            pickle.dump(entry, draft)
+        os.replace(draft.name, self.folder / quote(name, safe=""))
 
     def host(self, name: str) -> HostRun:
         return self._read(f"host-{name}", HostRun(name))
