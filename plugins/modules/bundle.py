@@ -6,7 +6,7 @@ module: bundle
 short_description: Pack what is known of a node into one archive
 description:
   - Writes the node's logs, state, verdicts, versions and card listing to C(bundles) in C(bi100_report_dir).
-  - Secrets are masked, but the logs may hold prompts.
+  - Secrets are masked, and clients' text is left out of the logs.
   - It changes nothing on the node, and sends the server no request but C(/health).
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node

@@ -1,21 +1,25 @@
 """discover.yml on servers that run: released vLLM by hand, and a stand-in under systemd and in containers."""
 
+import http.client
 import json
 import re
 import shlex
 import subprocess
+from contextlib import closing
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import census
 
 from lab import containers, image, models, processes, trees
 from lab.fleet import SHAPES, Lab
+from lab.node import SERVED_NAME
 from tests.support import installing, toy
 from tests.support.adopting import PYTHON, bundled, command, releases, stand_in, variables
 from tests.support.fleet import contents
 from tests.support.playbook import BIN, play
 from tests.support.toy_fleet import PATCH
 
+PRIVATE = "diagnosis"
 AWKWARD = "a \"b\" 'c' $HOME \\n # {{ 1 }}\nno: é"
 KEY, TOKEN = "sk-lab-51f0c2", "hf_lab_77aa01"
 THE_LABS = ("bi100_state_dir", "bi100_decode_limit")
@@ -29,6 +33,21 @@ def source(folder, hosts):
 
 def toy_patches(folder):
     return {"bi100_patches": [], "bi100_patch_dirs": [str(toy.write(folder / "patches", {"limit/patch.yml": PATCH}))]}
+
+
+def ask_as_a_client(node):
+    """In each way that gets a client's words into vLLM's log: a record, an address and an exception."""
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    unknown_part = {"type": f"x\n{PRIVATE} on a second line"}
+    for path, body in (
+        (f"completions?note={PRIVATE}", {"prompt": f"{PRIVATE} \"a\" 'b'\n{PRIVATE}", "stop": [PRIVATE]}),
+        ("completions", {"prompt": [201, 202, 203]}),
+        ("chat/completions", {"messages": [{"role": "user", "content": [unknown_part]}]}),
+    ):
+        with closing(http.client.HTTPConnection("127.0.0.1", node.port, timeout=300)) as connection:
+            request = json.dumps({"model": SERVED_NAME, "max_tokens": 1, **body})
+            connection.request("POST", f"/v1/{path}", request, headers)
+            connection.getresponse().read()
 
 
 def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_tarball(alone, tmp_path):
@@ -63,9 +82,15 @@ def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_
         assert new.environment()["VLLM_API_KEY"] == KEY
 
         assert "Patches: triton_import" in ansible("discovered/hosts.yml", "history")
+        ask_as_a_client(node)
         ansible("discovered/hosts.yml", "bundle")
         parts = bundled(tmp_path / "reports", "gpu")
-        assert "Uvicorn running" in parts["logs/server.log"]
+        on_the_node = (node.folder / "state/servers/gpu/server.log").read_text()
+        for private in (f"prompt: '{PRIVATE}", "[201, 202, 203]", f"?note={PRIVATE}", f"] {PRIVATE} on a second line"):
+            assert private in on_the_node
+        assert [name for name, text in parts.items() if PRIVATE in text or "201, 202" in text] == []
+        for told in ("# GPU blocks", "Uvicorn running", "Received request cmpl-", "NotImplementedError: ["):
+            assert told in parts["logs/server.log"]
         assert json.loads(parts["versions.json"])["packages"]["vllm"].startswith("0.6.3")
         assert [name for name, text in parts.items() if KEY in text or TOKEN in text] == []
 

@@ -38,7 +38,8 @@ def test_releases_that_differ_only_in_settings_and_a_node_that_breaks(alone, tmp
         fleet.play("bundle").passed()
         parts = bundled(reports, "a")
         assert json.loads(parts["bundle.json"])["missing"] == {}
-        assert parts["logs/server.log"] == parts["logs/server.log.1"] == "the key is ********\n"
+        assert parts["logs/server.log"] == parts["logs/server.log.1"]
+        assert parts["logs/server.log"].endswith("the key is ********\n")
         assert parts["cards.txt"] == "a stand-in listing\n"
         assert json.loads(parts["last_run.json"])["run"] == runs[1]
         assert [name for name, text in parts.items() if OLD_KEY in text or NEW_KEY in text] == []

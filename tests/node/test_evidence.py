@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base import logs, procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import evidence, watch, weights
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.evidence import Evidence
@@ -116,7 +116,7 @@ def test_the_output_of_a_server_started_by_hand_is_found(tmp_path):
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=log) as child:
             read = watch.own_output(procs.find(child.pid))
             log.write(LOG.encode())
-            assert read() == LOG
+            assert read() == logs.shareable(LOG)
 
 
 def test_a_models_fingerprint_follows_its_bytes_and_not_its_place(tmp_path, monkeypatch):

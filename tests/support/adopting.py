@@ -14,6 +14,7 @@ ENTRY = "vllm.entrypoints.openai.api_server"
 def stand_in(site):
     """The toy package, with the stand-in server under the name of vLLM's."""
     server = b"import os, sys\nassert 'argparse' not in sys.modules, 'asked for its flags, it would begin to serve'\n"
+    server += b"print('INFO 01-01 00:00:00 api_server.py:1] vLLM API server version 1.0')\n"
     server += b"print('the key is', os.environ.get('VLLM_API_KEY'), flush=True)\n"
     server += toy_fleet.FILES["vllm/server.py"].replace(b'("127.0.0.1",', b'(os.environ.get("TOY_HOST", "127.0.0.1"),')
     return toy.write(site, toy.release("1.0", {**toy.FILES, ENTRY.replace(".", "/") + ".py": server}))

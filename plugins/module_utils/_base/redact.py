@@ -49,8 +49,12 @@ def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]
     return [value for value in (*found, *passwords, *map(unquote, passwords)) if len(value) > 3]
 
 
+def without_colours(log: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", log)
+
+
 def text(message: str, secrets: Iterable[str] = ()) -> str:
-    message = re.sub(r"\x1b\[[\d;]*m", "", message)  # a log's colours, which could also hide a secret's name
+    message = without_colours(message)  # they could hide a secret's name
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         message = message.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
     for pattern in _IN_TEXT:

@@ -8,14 +8,13 @@ import threading
 from pathlib import Path
 from typing import Callable, Iterable
 
+from .._base import logs
 from .._base.errors import Failure
 from .._base.procs import Process
 
 _POLL_S = 2
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
-_RAISED = re.compile(
-    r"Exception in worker |Worker failed|(?:WorkerProc|Scheduler) hit an exception|Worker \S+ pid \d+ died"
-)
+_RAISED = re.compile(logs.WORKER_FAILED)
 _TRACEBACK_LINES = 40
 _OUTPUT_BYTES = 4 << 20
 
@@ -56,7 +55,7 @@ def own_output(server: Process) -> Callable[[], str]:
             if start is not None:
                 with path.open("rb") as file:
                     file.seek(start)
-                    return file.read(_OUTPUT_BYTES).decode(errors="replace")
+                    return logs.shareable(file.read(_OUTPUT_BYTES).decode(errors="replace"))
         return ""
 
     return read
@@ -64,7 +63,7 @@ def own_output(server: Process) -> Callable[[], str]:
 
 def traceback_in(log: str) -> str:
     """The first traceback, which is the cause of those that follow. A worker's comes before any other."""
-    found = _RAISED.search(log) or re.search(r"Traceback \(most recent call last\)|Fatal Python error", log)
+    found = _RAISED.search(log) or re.search(logs.TRACEBACK, log)
     if not found:
         return ""
     first, *rest = log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()

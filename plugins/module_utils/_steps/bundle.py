@@ -1,4 +1,4 @@
-"""What someone who can't log in needs to know of a node, with secrets masked. Reads only."""
+"""What someone who can't log in needs to know of a node, with secrets masked and no client's text. Reads only."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from .._base import redact
+from .._base import logs, redact
 from .._base.errors import Failure
 from .._base.machine import answer, last_words
 from .._serving import census
@@ -73,12 +73,12 @@ def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[
         now = node.as_it_runs()
     yield "settings.json", lambda: json.loads(json.dumps(asdict(node.place.settings)))
     if node.settings.read(Reported).last_run:
-        yield "last_run.json", lambda: node.settings.read(Reported).last_run
+        yield "last_run.json", lambda: _without_prompts(node.settings.read(Reported).last_run)
     yield "audit.json", lambda: audit(now)
     yield "releases.json", lambda: history(node)["releases"]
     yield "processes.json", lambda: _processes(now.present)
     yield "evidence.json", lambda: now.runtime.evidence(now.present.processes(now.present.listener()))
-    yield "system.json", lambda: {"system": platform.platform(), "release": _tail(Path("/etc/os-release"))}
+    yield "system.json", lambda: {"system": platform.platform(), "release": Path("/etc/os-release").read_text()}
     yield "versions.json", lambda: _versions(now)
     yield "cards.txt", lambda: _cards(now)
     with _noting(missing, "container.json"):
@@ -110,6 +110,18 @@ def _secrets(value: Any) -> Iterator[str]:
         yield from (secret for each in value.values() for secret in _secrets(each))
 
 
+def _without_prompts(report: Any) -> Any:
+    """Filter the logs that a report quotes after a message's first line. Earlier releases left prompts in them."""
+    if isinstance(report, dict):
+        return {name: _without_prompts(value) for name, value in report.items()}
+    if isinstance(report, list):
+        return [_without_prompts(value) for value in report]
+    if not isinstance(report, str):
+        return report
+    message, newline, log = report.partition("\n")
+    return message + newline + logs.shareable(log, from_start=True)
+
+
 def _document(path: Path) -> Any:
     if path.stat().st_size > ALL_BYTES:
         raise Failure(f"It is larger than {ALL_BYTES >> 20} MiB.")
@@ -127,7 +139,7 @@ def _end(text: str) -> str:
 def _tail(path: Path) -> str:
     with path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - 4 * PART_BYTES))
-        return _end(stream.read().decode(errors="replace"))
+        return _end(logs.shareable(stream.read().decode(errors="replace")))
 
 
 def _log(node: Node) -> str:
@@ -142,7 +154,7 @@ def _log(node: Node) -> str:
         output = server and not service.manager.owns(server) and Path(f"/proc/{server.pid}/fd/1")
         if output and output.is_file():
             return _tail(output)
-    text = service.manager.log()
+    text = service.manager.shareable_log()
     if not text:
         raise Failure("The server has no log that we know of. Name its file in bi100_service_log.")
     return _end(text)

@@ -73,7 +73,7 @@ class Examination:
         return safety.Build(version, mended if self.patched else set(), self.facts.chunked, self.facts.prefix_caching)
 
     def log(self) -> str:
-        return self.service.manager.log(self._position) or self._own_output()
+        return self.service.manager.shareable_log(self._position) or self._own_output()
 
     def with_traceback(self, failure: Failure) -> Failure:
         launch = self.service.launch

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._base import procs
+from ..._base import logs, procs
 from ..._base.errors import Refusal
 from ..._base.machine import Context, Machine
 from ..command import check_needs_no_shell
@@ -69,12 +69,22 @@ class Manager(ABC):
     def log_position(self) -> str:
         return str(self.log_path.stat().st_size if self.log_path.exists() else 0)
 
+    def next_log_position(self) -> str:
+        """Return where the output of the next `start` will begin, or nothing if that can't be known."""
+        return self.log_position()
+
     def log(self, position: str = "") -> str:
+        """Return the log as it is, with clients' text. Only `shareable_log` may call this."""
         if not self.log_path.exists():
             return ""
+        start, size = int(position or 0), self.log_path.stat().st_size
         with self.log_path.open("rb") as stream:
-            stream.seek(max(int(position or 0), self.log_path.stat().st_size - LOG_BYTES))
+            stream.seek(max(start if start <= size else 0, size - LOG_BYTES))  # a shorter file was begun anew
             return stream.read().decode(errors="replace")
+
+    def shareable_log(self, position: str = "", from_start: bool = False) -> str:
+        """Return what may leave the node of the log. `from_start` says that the server was started at `position`."""
+        return logs.shareable(self.log(position), from_start and bool(position))
 
 
 class Unmanaged(Manager):

@@ -16,6 +16,9 @@ class Spawned(Manager):
     def start(self) -> None:
         self._spawn(self.launch.command)
 
+    def next_log_position(self) -> str:
+        return self.log_position() if self.launch.log else "0"
+
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
         """With a new log of our own, after keeping the last boot's beside it."""
         path = self.folder / "server.log"
