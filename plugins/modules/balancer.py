@@ -61,7 +61,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._balancers import instances
+from ..module_utils._balancers import states
 from ..module_utils._balancers.base import READY, DrainSettings
 from ..module_utils._balancers.kinds import KINDS
 from ..module_utils._steps.entry import Result, run
@@ -82,7 +82,7 @@ def step(node: Target, module: AnsibleModule) -> Result:
     standing, to = balancer.read(), module.params["to"]
     now = wanted = standing.states
     if state == "restored" and to and module.params["instance"] is not None:
-        recalled = instances.recalled(to, instances.prefixed(asked.prefix, now))
+        recalled = states.recalled(to, states.prefixed(asked.prefix, now))
         to = {key.rpartition(" ")[2]: each for key, each in recalled.items()}
     if state != "read":
         wanted = (state == "restored" and to) or balancer.wanted(drained=state != "restored")
@@ -95,7 +95,7 @@ def step(node: Target, module: AnsibleModule) -> Result:
         standing = balancer.read()
     return {
         "changed": wanted != now,
-        "balancer": asdict(replace(standing, states=instances.prefixed(asked.prefix, standing.states))),
+        "balancer": asdict(replace(standing, states=states.prefixed(asked.prefix, standing.states))),
         "sees_all": balancer.sees_all(),
         "remarks": balancer.notes(),
         "serving_servers": balancer.serving() if state == "read" else {},

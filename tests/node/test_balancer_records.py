@@ -1,7 +1,7 @@
 """Which balancers the settings name, their states as one record, and the edit of nginx's file."""
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._balancers import instances, upstreams
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers import instances, states, upstreams
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 
@@ -51,7 +51,7 @@ def test_a_node_is_up_only_if_it_is_up_on_all():
     ],
 )
 def test_stored_states_outlast_a_change_of_balancers(stored, wanted):
-    assert instances.recalled(stored, dict.fromkeys(wanted, "maint")) == {key: to for key, to in wanted.items() if to}
+    assert states.recalled(stored, dict.fromkeys(wanted, "maint")) == {key: to for key, to in wanted.items() if to}
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,9 @@ def test_a_mark_goes_in_and_out_and_no_other_byte_changes(text, upstream):
 )
 def test_addresses(address, endpoint):
     assert upstreams.servers(f"server {address};".encode(), "")[0].endpoint == endpoint
+
+
+def test_a_resumed_drain_remembers_the_lines_that_the_first_one_did_not_know():
+    now = {"1 p": "maint", "1 q/a": "ready", "2 p": "maint"}
+    assert states.completed({"p": "ready"}, now) == {"p": "ready", "1 q/a": "ready"}
+    assert states.completed({}, now) == now

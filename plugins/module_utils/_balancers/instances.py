@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
 from .._base.errors import Refusal
-from .base import DRAIN, MAINT, READY, Balancer, Standing, States
+from .base import Balancer, Standing, States
 from .kinds import KINDS
+from .states import recalled
 
 MOST = 32
 
@@ -47,32 +48,11 @@ def named(setting: Callable[[str], Any]) -> list[Instance]:
     return list(dict.fromkeys(found))
 
 
-def prefixed(prefix: str, states: States) -> States:
-    """With several instances, each pool's name follows that of its instance and a space."""
-    return {f"{prefix} {pool}".lstrip(): state for pool, state in states.items()}
-
-
 def merged(standings: Sequence[Standing]) -> Standing:
     """A node counts as serving only if it does so whichever instance has the traffic."""
     states = {key: state for each in standings for key, state in each.states.items()}
     up, parked = all(each.up for each in standings), any(each.parked for each in standings)
     return Standing(standings[0].server, states, up, parked)
-
-
-def recalled(stored: States, now: States) -> States:
-    """The stored states for the pools of `now`, though instances may have come, gone or been renamed since.
-
-    A new instance follows the most cautious of the old ones that had its pool. If it shares no pool with them, it takes
-    the node unless that was out of all.
-    """
-    found = {}
-    for key in now:
-        alike = [state for old, state in stored.items() if old.rpartition(" ")[2] == key.rpartition(" ")[2]]
-        if alike:
-            found[key] = stored.get(key) or next((each for each in (MAINT, DRAIN) if each in alike), alike[0])
-    known = {key.rpartition(" ")[0] for key in found}
-    overall = READY if READY in stored.values() else MAINT
-    return {**{key: overall for key in now if stored and key.rpartition(" ")[0] not in known}, **found}
 
 
 def as_stored(stored: States, now: States) -> bool:
