@@ -82,6 +82,7 @@ SEEN = Observed(
     probed={"k": ["f1"]},
     site_prompts=site.read([{"request": {"prompt": "p"}, "contains": "ac", "matches": "d$"}]),
     canaries=(GOOD,),
+    wants_key=True,
 )
 
 

@@ -42,6 +42,7 @@ class Machine:
 
     def play(self, name, *arguments, **variables):
         reports = self.inventory.with_name("reports")
+        variables["bi100_allow_open"] = True  # the frozen stand-in ignores the key that its inventory gives it
         extra = json.dumps({"bi100_report_dir": reports, **variables}, default=str)
         path = ROOT / f"playbooks/{name}.yml" if isinstance(name, str) else name
         playbook = [BIN / "ansible-playbook", "-i", self.inventory, path, "-e", extra]

@@ -44,7 +44,7 @@ def test_systemd_with_a_drop_in_then_a_rollback_then_our_own_unit(tmp_path):
         assert "VLLM_API_KEY=sk-lab-90ce" in seen("site", "environ")
         assert "sk-lab-90ce" not in host.run("systemctl cat site; systemctl show site")
 
-        assert play("rollback", inventory).passed().nodes["node1"]["generation"] == "0"
+        assert play("rollback", inventory, bi100_allow_open=True).passed().nodes["node1"]["generation"] == "0"
         assert host.run("systemctl cat site").strip().endswith(unit.strip())
 
         # The site's override sets the command, and its server ignores SIGTERM for longer than the test may take.

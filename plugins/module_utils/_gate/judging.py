@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Callable, Sequence
 
 from . import timing
-from .checks import history, itself, paths, routes, site_prompts, speed
+from .checks import access, history, itself, paths, routes, site_prompts, speed
 from .records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 from .requests import CYCLE
 from .weights import Weights
@@ -35,6 +35,7 @@ class Entry:
 CHECKS = (
     Entry(routes.survival, When.ALWAYS),
     Entry(routes.completions, When.ALWAYS, asks=True),
+    Entry(access.api_key, When.ALWAYS),
     Entry(routes.chat, asks=True, excusable=True),
     Entry(routes.sampling, asks=True, excusable=True),
     Entry(routes.stop_string, asks=True, excusable=True),
@@ -104,6 +105,7 @@ def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) 
         first_token_s={size: round(reply.seconds, 4) for size, reply in list(observed.timed().items())[:1] if timed},
         token_s={about: round(seconds, 5) for about, (seconds, _) in timing.streams(timed).items()},
         failed=tuple(finding.name for finding in findings if isinstance(finding.outcome, Failed)),
+        wants_key=observed.wants_key,
     )
 
 

@@ -29,6 +29,7 @@ class GateSettings:
     decode_limit: int
     accept_answers: bool
     gate_prompts: Sequence[Any]
+    allow_open: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Baseline:
     first_token_s: Mapping[int, float] = field(default_factory=dict)  # by the prompt's length
     token_s: Mapping[str, float] = field(default_factory=dict)  # by the name of a fixed prompt
     failed: tuple[str, ...] = ()  # checks
+    wants_key: bool | None = None  # unknown of a release that was never asked
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None, source: str) -> Baseline:
@@ -59,6 +61,7 @@ class Baseline:
             {int(size): seconds for size, seconds in stored["first_token_s"].items()},
             stored["token_s"],
             tuple(stored["failed"]),
+            stored.get("wants_key"),
         )
 
     def dump(self) -> dict[str, Any]:
@@ -71,6 +74,7 @@ class Baseline:
             "first_token_s": {str(size): seconds for size, seconds in self.first_token_s.items()},
             "token_s": dict(self.token_s),
             "failed": list(self.failed),
+            **({} if self.wants_key is None else {"wants_key": self.wants_key}),
         }
 
 
@@ -120,6 +124,9 @@ class Observed:
     site_prompts: tuple[SitePrompt, ...] = ()
     peers: tuple[Baseline, ...] = ()
     canaries: tuple[Baseline, ...] = ()
+    wants_key: bool = False  # it turned away a request without one
+    key_is_set: bool = False  # in the inventory, or for this server
+    wanted_key: bool = False  # the server before it did
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]

@@ -112,6 +112,7 @@ def main() -> None:
         args = parse(entry, arguments, said)
         said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
         said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
+        said["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
         said["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
         configure(args, said)
     except (Exception, SystemExit) as error:

@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Sequence
 
 from .._base import tcp
 from .._base.errors import Failure, Refusal, SettingsError
@@ -18,6 +18,7 @@ from . import tls
 from .settings import Trust
 
 MAX_BYTES = 16 << 20
+_TURNED_AWAY = (401, 403)
 OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue|grammar_queue)_reqs"
 
 
@@ -27,7 +28,7 @@ class Client:
 
     address: str
     port: int
-    key: str = field(default="", repr=False)
+    keys: Sequence[str] = field(default=(), repr=False)  # of which the server should take one
     trust: Trust = field(default_factory=Trust, repr=False)
     _plain: bool = field(default=False, init=False, repr=False)  # which spares its log a line for each handshake
 
@@ -44,7 +45,14 @@ class Client:
 
     def lines(self, path: str, body: object, timeout: float) -> tuple[int, list[tuple[float, bytes]]]:
         """The status, and each line of the answer with the time at which it came."""
-        headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {self.key}"} if self.key else {})}
+        for key in self.keys or [""]:
+            status, lines = self._exchange(path, body, timeout, key)
+            if status not in _TURNED_AWAY:
+                break
+        return status, lines
+
+    def _exchange(self, path: str, body: object, timeout: float, key: str) -> tuple[int, list[tuple[float, bytes]]]:
+        headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
         connection = http.client.HTTPConnection(self.address, self.port, timeout=timeout)
         deadline = time.monotonic() + timeout
         try:
@@ -88,6 +96,10 @@ class Client:
         except Failure:
             return False
 
+    def wants_key(self, timeout: float = 10) -> bool:
+        """Return whether the server turns away a request without a key. No engine guards /health or /metrics."""
+        return self._exchange("/v1/models", None, timeout, "")[0] in _TURNED_AWAY
+
     def metric(self, names: str) -> float | None:
         """The sum of the series whose names match, or None where /metrics has none or no server answers."""
         try:
@@ -107,7 +119,7 @@ def total(metrics: str, names: str) -> float | None:
 
 
 def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
-    if status in (401, 403):
+    if status in _TURNED_AWAY:
         return SettingsError(f"The server on port {port} refuses our API key. Check bi100_api_key.")
     return Failure(f"{path} answered with status {status}: {data[:300].decode(errors='replace')}")
 

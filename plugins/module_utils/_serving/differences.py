@@ -50,6 +50,7 @@ def _described(launch: Launch) -> dict[str, Any]:
     others = {
         "image": launch.image and launch.image.rpartition(":")[2][:12],
         "container options": shlex.join([*where.get("options", ()), *where.get("network", ())]),
+        "API key given": launch.key_python and "in a private --config file",
         "manager": launch.manager,
         "unit": launch.unit,
         "start command": shlex.join(launch.start_command),

@@ -92,6 +92,7 @@ class Answer:
     host: str | None = None
     tls: bool = False
     client_certs: bool = False  # it requires them
+    own_keys: bool = False  # its flags or its config file give API keys, so it ignores the variable
     portless: str = ""  # the flag with which it serves no HTTP on a port
     facts: Facts | None = None
     stage: str = ""

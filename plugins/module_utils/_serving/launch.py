@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,8 @@ from .._base.errors import Refusal
 from .._base.machine import Context, Interpreter
 from .._base.settings import fill
 from .._base.store import fingerprint
-from .command import DEFAULT_PORT, is_vllm, option, port, position
+from . import sglang_key
+from .command import DEFAULT_PORT, inner, is_vllm, option, port, position, serves_sglang
 from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
@@ -38,6 +40,7 @@ class Launch:
     log: str = ""
     found: bool = False  # as we found it: the site's own unit or commands start it, with nothing of ours
     container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see _places/container/launches
+    key_python: str = ""  # the interpreter that hands the key to SGLang; see sglang_key
     # These follow from the others, and so are no part of the identity.
     address: str = ""  # the one that the server binds, unless that is all of them
     files: Mapping[str, str | None] = field(default_factory=dict)  # see inputs; each with its hash
@@ -69,8 +72,18 @@ class Launch:
     def context(self, **more_env: str) -> Context:
         return Context({**self.env, **more_env}, self.dir, self.user)
 
+    def api_keys(self) -> list[str]:
+        """Return the keys that the server may want. vLLM 0.6.3 prefers its variable, and other engines their flag."""
+        found = (self.env.get(KEY), option(inner(self.server_command), "--api-key"))
+        return [*dict.fromkeys(key for key in found if key)]
+
     def key(self) -> str:
-        return self.env.get(KEY) or option(self.command, "--api-key")
+        return next(iter(self.api_keys()), "")
+
+    def program(self) -> list[str]:
+        """Return the words to run, which become the command."""
+        first = [self.key_python, "-c", inspect.getsource(sglang_key)] if self.key_python else []
+        return [*first, *self.command]
 
     def identity(self) -> str:
         # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
@@ -99,14 +112,37 @@ def _more_keys(command: Sequence[str], first: slice) -> bool:
     return follows and first.stop - first.start == 2 and not after_serve.startswith("-")
 
 
+def split_key(command: Sequence[str]) -> tuple[list[str], str]:
+    """Return the command without `--api-key`, and the key that counts. A flag with several keys stays."""
+    rest, keys = list(command), []
+    while found := position(rest, "--api-key"):
+        if _more_keys(rest, found[0]):
+            return list(command), ""
+        del rest[found[0]]
+        keys.append(found[1])
+    return rest, next(iter(keys), "")
+
+
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
-    """Move vLLM's key from the command, where `ps` and the server's own log would show it, to the environment."""
-    rest = list(command)
-    found = position(rest, "--api-key") if is_vllm(rest) else None
-    if not found or _more_keys(rest, found[0]):
-        return {"command": rest, "env": dict(env)}
-    del rest[found[0]]
-    return without_key(rest, {KEY: found[1], **env})
+    """Move the key of a vLLM that we found from its command to its environment, where that can't change the key."""
+    rest, key = split_key(command)
+    if key and is_vllm(command) and (env.get(KEY) or key) == key:
+        return {"command": rest, "env": {**env, KEY: key}}
+    return {"command": list(command), "env": dict(env)}
+
+
+def with_key(command: Sequence[str], env: Mapping[str, str], python: str) -> dict[str, Any]:
+    """Return the fields of a launch whose engine gets the variable's key, or else the flag's, unseen by `ps`."""
+    rest, flag = split_key(command)
+    key = env.get(KEY) or flag
+    if not key or not (is_vllm(command) or serves_sglang(command)):
+        return {"command": list(command), "env": dict(env)}
+    fields = {"command": rest, "env": {**env, KEY: key}}
+    if not serves_sglang(command):
+        return fields
+    if key.startswith("-"):
+        raise Refusal("SGLang would take an API key that begins with `-` for a flag. Choose another bi100_api_key.")
+    return {**fields, "key_python": python}
 
 
 def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None, binds: int | None = None) -> Launch:
@@ -121,7 +157,7 @@ def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = No
     command, manager = words(settings.service_command, "service_command"), settings.service_manager
     return Launch(
         manager=manager,
-        **without_key(command, env),
+        **with_key(command, env, settings.python),
         dir=settings.service_dir,
         user=settings.service_user or "",
         port=settings.service_port or binds or port(command) or DEFAULT_PORT,

@@ -72,6 +72,8 @@ class RunningRecord:
 class Service:
     """`launch` is the wanted one, and `manager_of` gives any launch's manager."""
 
+    _log_start = ""  # where the log stood when we started the server, until it has answered
+
     def __init__(
         self,
         manager_of: Callable[[Launch], Manager],
@@ -82,11 +84,11 @@ class Service:
     ) -> None:
         self._manager, self.store, self.launch, self.address = manager_of, store, launch, launch.address or address
         self.manager = manager_of(launch)
-        self.client = Client(self.address, launch.port, launch.key(), trust or Trust())
+        self.client = Client(self.address, launch.port, launch.api_keys(), trust or Trust())
 
     def last_client(self) -> Client:
         """For the server that runs, whose port may not be the wanted one. It has no key."""
-        return replace(self.client, port=self.last_launch().port, key="")
+        return replace(self.client, port=self.last_launch().port, keys=())
 
     def _record(self) -> RunningRecord:
         return RunningRecord.read(self.store)
@@ -146,7 +148,7 @@ class Service:
 
     def check_may_stop(self, running: Running, take_over: bool) -> None:
         server = running.process
-        if server and not running.ours:
+        if server and not running.ours and not server.ending():
             how = "is about to be taken" if running.loading else "is held"
             holder = f"Port {self.launch.port} {how} by process {server.pid} ({describe(server)})"
             if self._neighbour(server):
@@ -187,6 +189,7 @@ class Service:
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
             self._manager(last).retire()
         RunningRecord(generation, self.launch, time.time(), loading=True).write(self.store)
+        self._log_start = self.manager.next_log_position()
         self.manager.start()
 
     def amend(self, launch: Launch) -> None:
@@ -227,6 +230,7 @@ class Service:
                 time.sleep(min(2, 0.2 + waited / 100))
         except Failure as failure:
             raise self.with_log(failure) from None
+        self._log_start = ""
         server = self.holder(self.launch.port)
         if not server or not self.manager.owns(server):
             raise Failure(f"Port {self.launch.port} answers, but not for our server: {server and describe(server)}.")
@@ -234,7 +238,8 @@ class Service:
         return server
 
     def _log(self) -> list[str]:
-        log = redact.text(self.manager.log(), redact.secrets_in(self.launch.env, self.launch.server_command))
+        shareable = self.manager.shareable_log(self._log_start, from_start=True)
+        log = redact.text(shareable, redact.secrets_in(self.launch.env, self.launch.server_command))
         return [line[:400] for line in log.rstrip().splitlines()[-25:]]
 
     def with_log(self, failure: Failure) -> Failure:

@@ -14,7 +14,7 @@ from .._patching.patcher import Plan
 from .._probing.records import ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import baselines, changes, refusals, restart
+from . import access, baselines, changes, refusals, restart
 from .node import Node
 from .progress import Progress
 
@@ -40,6 +40,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         if reasons:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
             _check_wanted(node)
+        access.check(node, running, healthy, restarts=bool(reasons))
         if healthy and (not reasons or not node.service.manager.passes_env):
             node.service.client.json("/v1/models")  # a wrong key shows before anything is drained
     shapes = node.shapes() if node.needs_probe() else None

@@ -13,7 +13,7 @@ from .._gate.judging import Finding, When
 from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
-from . import baselines, old_release
+from . import access, baselines, old_release
 from .examination import Examination
 from .node import UNSETTLED, Node
 
@@ -99,6 +99,9 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
         dispatches=exam.dispatches and not goes_back,
         probed=_probed(node),
         site_prompts=prompts,
+        wants_key=not observed.died and node.service.client.wants_key(settings.request_timeout),
+        key_is_set=access.key_is_set(node),
+        wanted_key=when is not When.SERVING and access.wanted_key(node.releases.last_good),
         peers=tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items()),
         canaries=tuple(Baseline.load(each, f"the canary {host}") for host, each in fleet.canaries.items()),
     )

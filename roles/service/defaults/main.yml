@@ -50,7 +50,7 @@ bi100_service_unit: bi100-vllm
 # The file that the site's own commands or unit send the server's output to.
 # bi100_service_log:
 
-# The server's API key. It is passed as `VLLM_API_KEY`, and never shown.
+# The server's API key. A server that answers without it doesn't pass the gate. It is never shown.
 # bi100_api_key:
 
 # Seconds for the server to load its model and answer `/health`.

@@ -66,7 +66,7 @@ argument_specs:
         description: The file that the site's own commands or unit send the server's output to.
       bi100_api_key:
         type: str
-        description: The server's API key. It is passed as C(VLLM_API_KEY), and never shown.
+        description: The server's API key. A server that answers without it doesn't pass the gate. It is never shown.
       bi100_load_timeout:
         type: float
         default: 900

@@ -20,6 +20,9 @@ bi100_token_time_ratio: 2
 # Take the new release's answers as the baseline, however they differ from the old. Set it for one run.
 bi100_accept_answers: false
 
+# Let a server answer without an API key, although one is set or the old server wanted one. Set it for one run.
+bi100_allow_open: false
+
 # Requests that a node must answer before it gets traffic. Each has a `request` with `prompt` or `messages`, the text
 # that the answer `contains` or a pattern that it `matches`, and perhaps a `name`.
 bi100_gate_prompts: []

@@ -35,6 +35,11 @@ argument_specs:
         type: bool
         default: false
         description: Take the new release's answers as the baseline, however they differ from the old. Set it for one run.
+      bi100_allow_open:
+        type: bool
+        default: false
+        description: >-
+          Let a server answer without an API key, although one is set or the old server wanted one. Set it for one run.
       bi100_gate_prompts:
         type: list
         elements: raw

@@ -17,7 +17,7 @@ bi100_service_command: >-
 # The first rollout replaces servers that were started by hand. A rollback starts them again as they were.
 bi100_service_take_over: true
 
-# It reaches the server as VLLM_API_KEY, and no output shows it.
+# The server must turn away requests without it, and no output shows it.
 bi100_api_key: "{{ vault_api_key }}"
 
 # Every vLLM patch is applied by default. Add your own, such as a model overlay:

@@ -13,7 +13,7 @@ from ..._base.store import Store
 from ..._serving import launch
 from ..._serving.command import DEFAULT_PORT, inner, names_engine, position
 from ..._serving.command import port as named_port
-from ..._serving.launch import IMAGE, WHOLE, Launch, without_key
+from ..._serving.launch import IMAGE, WHOLE, Launch, split_key, with_key, without_key
 from ..._serving.settings import ServiceSettings, words
 from .engine import Inspection, environment, is_running, published
 
@@ -34,15 +34,16 @@ class ContainerSettings:
     container_drop: Sequence[str]
 
 
+def _runs(found: Inspection) -> list[str]:
+    if "Path" in found:
+        return [found["Path"], *found["Args"]]
+    config = found.get("Config", {})
+    return [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())]
+
+
 def own_command(found: Inspection) -> list[str]:
     """What a container or an image runs, looking through a shell's `-c`."""
-    config = found.get("Config", {})
-    given = (
-        [found["Path"], *found["Args"]]
-        if "Path" in found
-        else (config.get("Entrypoint") or []) + (config.get("Cmd") or [])
-    )
-    return inner(given)
+    return inner(_runs(found))
 
 
 def _as_started(container: Inspection) -> dict[str, Any]:
@@ -83,7 +84,8 @@ def whole(
     same = remembered.get("container", {}).get("id") == container["Id"]
     seen = _as_started(container) or (remembered if same else configured)
     found = without_key(seen["command"], seen["env"])
-    if settings.api_key:
+    if settings.api_key:  # we can't give it to the container, but it is the only key that we try
+        found["command"] = split_key(found["command"])[0]
         found["env"][launch.KEY] = settings.api_key
     restart = container["HostConfig"]["RestartPolicy"]["Name"]
     where = {**given.container, "id": container["Id"], "restart": restart}
@@ -138,6 +140,10 @@ def from_image(
 ) -> Launch:
     """`image` is empty where it is missing, which must not keep its container from being stopped."""
     given = from_settings(settings, where.container, image, patch_env)
+    if given.key() and not given.command:
+        keyed = with_key(_runs(image), given.env, settings.python)
+        if keyed != {"command": _runs(image), "env": given.env}:  # the variable alone wouldn't decide
+            given = replace(given, **keyed)
     extra = words(where.container_options, "container_options")
     if given.manager not in ("process", WHOLE):
         raise Refusal(f"With bi100_container_image, leave out bi100_service_manager, which is {given.manager}.")

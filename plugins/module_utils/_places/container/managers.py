@@ -135,6 +135,8 @@ class Contained(Manager):
 class Whole(Contained):
     """The server is the container's own command."""
 
+    passes_env = False
+
     def check(self) -> None:
         if self.slot.container().get("HostConfig", {}).get("AutoRemove"):
             raise Refusal(f"The container {self.name} was run with --rm, so stopping it would remove it. Recreate it.")
@@ -187,6 +189,8 @@ class Whole(Contained):
 class Created(Whole):
     """A container of ours. The one before it is kept, stopped and renamed, so that a rollback only starts it again."""
 
+    passes_env = True
+
     def owns(self, server: procs.Process) -> bool:
         return self._inside(server) and LAUNCH_LABEL in labels(self.slot.container())
 
@@ -202,7 +206,7 @@ class Created(Whole):
         self.engine.call("start", self.name)
 
     def _create(self, identity: str) -> None:
-        where, command = self.launch.container, self.launch.command
+        where, command = self.launch.container, self.launch.program()
         options, env = self.slot.machine().as_options(self.launch.context())
         ours = [
             *(f"--name={self._parked(identity)}", "--restart=unless-stopped"),
@@ -236,7 +240,7 @@ class Exec(Contained):
     def start(self) -> None:
         machine = self._wake()
         options, env = machine.as_options(self.marked())
-        self.engine.call("exec", "--detach", *options, machine.id, *self._logged(self.launch.command), env=env)
+        self.engine.call("exec", "--detach", *options, machine.id, *self._logged(self.launch.program()), env=env)
         deadline = time.monotonic() + 5  # the client may return before the process exists
         while not self.running() and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -246,6 +250,10 @@ class Exec(Contained):
 
     def log_position(self) -> str:
         return str(self._read_log(-1)["size"])
+
+    def next_log_position(self) -> str:
+        """Our own log is begun anew, and a stopped container can't be asked about the site's."""
+        return "" if self.launch.log else "0"
 
     def log(self, position: str = "") -> str:
         return str(self._read_log(int(position or -LOG_BYTES))["text"])

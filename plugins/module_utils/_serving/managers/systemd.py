@@ -50,8 +50,9 @@ def service_section(launch: Launch, env_path: Path) -> list[str]:
     lines = ["[Service]", f"EnvironmentFile={_value(str(env_path))}"]
     if launch.command:
         # systemd looks a bare name up on a path of its own.
-        program = shutil.which(launch.command[0], path=launch.env.get("PATH")) or launch.command[0]
-        words = [str(Path(launch.dir, program) if "/" in program else program), *launch.command[1:]]
+        program, *arguments = launch.program()
+        program = shutil.which(program, path=launch.env.get("PATH")) or program
+        words = [str(Path(launch.dir, program) if "/" in program else program), *arguments]
         lines += ["ExecStart=", f"ExecStart={command_line(words)}", f"WorkingDirectory={_value(launch.dir)}"]
     return [*lines, f"User={_value(launch.user)}"] if launch.user else lines
 

@@ -1,0 +1,19 @@
+"""A server that is meant to want an API key turns away a request without one."""
+
+from __future__ import annotations
+
+from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+
+ALLOW = "To let it serve without a key, run with -e bi100_allow_open=true."
+
+
+def api_key(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    if observed.wants_key:
+        return Passed("A request without the key is turned away.")
+    if settings.allow_open:
+        return Inconclusive("The server answers without a key, which bi100_allow_open permits.")
+    if observed.key_is_set:
+        return Failed(f"An API key is set, but the server answers a request without it. {ALLOW}")
+    if observed.wanted_key:
+        return Failed(f"The old server wanted an API key, and this one answers without. Set bi100_api_key. {ALLOW}")
+    return Inconclusive("No API key is set, so the server answers anyone who can reach it.")

@@ -1,0 +1,95 @@
+"""Whether a node's server must want an API key, and what can be known of that before anything is drained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterator
+
+from .._base.errors import Refusal
+from .._gate.checks.access import ALLOW
+from .._gate.records import GateSettings
+from .._serving.command import inner, option, serves_sglang
+from .._serving.launch import KEY, WHOLE, Launch
+from .._serving.releases import Release
+from .._serving.service import Running
+from . import baselines
+from .node import Node
+
+
+@dataclass(frozen=True)
+class Prospect:
+    key_is_set: bool = False
+    had_key: bool = False  # the server that runs wants one, or the last good one did
+    gets_key: bool = False  # the server that is to be started will want one, as far as we know
+    stays_open: bool = False  # it answers without a key, and would be started just as it was
+    restarts: bool = True
+    goes_back: bool = False  # to a release that the node has kept
+
+
+def objections(seen: Prospect) -> Iterator[str]:
+    if seen.key_is_set and seen.stays_open and not seen.goes_back:
+        yield (
+            "An API key is set, but the server answers without it, and a restart wouldn't change that. Have the "
+            "container, script or unit that starts it pass the key on, or give the engine's own command in "
+            "bi100_service_command, with bi100_container_image for a container."
+        )
+    if seen.gets_key or not seen.restarts:
+        return
+    if seen.goes_back and (seen.key_is_set or seen.had_key):
+        yield "The release that it would start answers without an API key. site.yml starts one with bi100_api_key."
+    elif seen.had_key:
+        yield "The server wants an API key, and the new one would have none. Set bi100_api_key."
+
+
+def key_is_set(node: Node) -> bool:
+    """Return whether the inventory gives a key, or the release that the node returns to had one."""
+    return bool(node.declared.key() or (node.release and wanted_key(node.release)))
+
+
+def wanted_key(release: Release | None) -> bool:
+    """Return whether its server wanted a key: as it showed when it was asked, or else as its launch suggests."""
+    shown = baselines.of(release).wants_key
+    if shown is not None:
+        return shown
+    return bool(release and release.launch and _reads_its_key(release.launch))
+
+
+def _reads_its_key(launch: Launch) -> bool:
+    command = inner(launch.server_command)
+    if serves_sglang(command) and not (launch.key_python or option(command, "--config")):
+        return bool(option(command, "--api-key"))
+    return bool(launch.key())
+
+
+def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
+    """Refuse a plan whose server would fail the gate for its key."""
+    launch = node.launch
+    if restarts and not node.release and launch.manager != WHOLE:
+        _check_no_other_keys(node)
+    if node.settings.read(GateSettings).allow_open:
+        return
+    wants_key = healthy and node.service.client.wants_key()
+    same_start = launch.manager == WHOLE or bool(running.launch and running.launch.matches(launch))
+    seen = Prospect(
+        key_is_set=key_is_set(node),
+        had_key=wants_key or wanted_key(node.releases.last_good),
+        gets_key=wanted_key(node.release) if node.release else bool(launch.key()),
+        stays_open=healthy and not wants_key and same_start,
+        restarts=restarts,
+        goes_back=bool(node.release),
+    )
+    for objection in objections(seen):
+        raise Refusal(f"{objection} {ALLOW}")
+
+
+def _check_no_other_keys(node: Node) -> None:
+    key, invocation = node.launch.env.get(KEY), node.invocation
+    if not (key and invocation and node.answer.own_keys):
+        return
+    configs = node.place.machine.read(invocation.config_files()).values()
+    in_words = any(key in (word, word.partition("=")[2]) for word in invocation.words)
+    if not (in_words or any(key.encode() in file.data for file in configs if file)):
+        raise Refusal(
+            "This vLLM prefers the API keys in its command or --config file, and bi100_api_key is none of them. "
+            "Remove them there, or add it to them."
+        )
