@@ -5,7 +5,6 @@ from ansible.utils.display import Display
 
 from ..module_utils._base import disk
 from ..module_utils._base.errors import Refusal
-from ..plugin_utils._actions import origin
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._reporting import history
 
@@ -18,7 +17,7 @@ class ActionModule(Action):
         try:
             path = self.report_dir() / "history.json"
             found = history.build(path.parent, nodes, limited=bool(self.variables.get("ansible_limit")))
-            Display().display(history.text(found, origin.of_this_run()["command"]["options"]))
+            Display().display(history.text(found, self.origin["command"]["options"]))
             disk.save(path, f"{json.dumps(found)}\n".encode(), 0o644)
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the history: {error}. Check bi100_report_dir."}

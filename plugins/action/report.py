@@ -20,7 +20,7 @@ class ActionModule(Action):
         missed = [name for wave in schedule.waves for name in wave if not self.ledger.host(name).begun]
         if schedule.go and missed:
             self.ledger.halt(f"The run never came to {some(missed)}.")
-        found = {**self.report(), **origin.of_this_run()}
+        found = self.report()
         with contextlib.suppress(Refusal):  # writing says so
             found["file"] = origin.short(str(self.report_dir() / f"{'audit' if auditing else found['run']}.json"))
         found = audit.judge(found) if auditing else found

@@ -14,6 +14,8 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._adopting import text
 from ansible_collections.bi100.fleet.plugins.plugin_utils._adopting.fleet import Source, adopt
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.specs import DEFAULTS
 
+from tests.support.secrets import PUBLIC, SECRET
+
 PATH = Path("/fleet/hosts.yml")
 TEXTS = [
     "1",
@@ -98,6 +100,22 @@ def test_equal_secrets_share_a_variable_and_none_is_written():
     assert group["hosts"]["a"]["bi100_api_key"] == "{{ vault_api_key_a }}"
     assert group["vars"]["bi100_service_command"][2::2] == ["{{ vault_hf_token }}", "{{ vault_secret }}"]
     assert group["vars"]["bi100_env"]["HF_HUB_DISABLE_IMPLICIT_TOKEN"] == "1"
+
+
+@pytest.mark.parametrize(("name", "value"), SECRET)
+def test_a_secret_of_any_known_shape_becomes_a_reference(name, value):
+    given = {"service_env": {name: value}, "service_command": ["env", f"{name}={value}", "vllm"]}
+    if name == "A":  # its shape alone tells
+        given["service_command"] += ["--a", value, f"--b={value}"]
+    written = text.inventory(adopt([Source("a", {}, [Found("1", 8000, hidden(given, [], "salt"))])]), PATH)
+    assert "hush" not in written.lower()
+    assert yaml.safe_load(written)["inference"]["vars"]["bi100_env"][name].startswith("{{ vault_")
+
+
+def test_what_only_looks_like_a_secret_is_copied_and_the_file_says_what_it_cant_know():
+    given = {"service_env": dict(PUBLIC), "service_command": ["vllm", "--revision", "a1b2" * 10, "--max-tokens=9000"]}
+    assert hidden(given, [], "salt") == given
+    assert "looks like any other value is copied" in text.inventory(adopt([Source("a", {}, [server("1")])]), PATH)
 
 
 def test_what_is_carried_over_from_the_source():

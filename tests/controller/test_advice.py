@@ -156,7 +156,7 @@ def test_a_command_keeps_what_reaches_the_fleet_and_nothing_secret_or_meant_for_
     found = origin.command({**given, "extra_vars": inline, "subset": "a", "ssh_common_args": "-o hush7"})
     assert found["options"] == shlex.split(
         """-i fleet -i /etc/more --become -e @vars.yml -e bi100_waves=1,50% -e '{"bi100_service_dir": "/my dir"}'
-        -e '{"bi100_soak": 5}'"""
+        -e '{"bi100_soak": 5}' -e @YOUR_SECRET_VARIABLES.yml"""
     )
     assert (found["job_options"], found["limit"], len(found["dropped"])) == (["-e", "bi100_rollback_to=0"], "a", 7)
     assert "hush" not in str(found)

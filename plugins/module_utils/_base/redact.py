@@ -1,29 +1,51 @@
-"""Keep secrets out of everything that a module returns."""
+"""Tell secrets by their names and their shapes, and keep them out of everything that we show."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from typing import Any, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 MASK = "********"
 _WORDS = "KEY|APIKEY|TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?"
-_SECRET_NAME = re.compile(rf"(^|_)({_WORDS})(_|$)|PASSWORD|_PWD$|_AUTH$", re.I)
+_LAST_WORDS = "PWD|AUTH|AUTHORIZATION|HEADERS?|COOKIES?|DSN|PAT|JWT|SIGNATURE|KEYS|SECRETS|AK|SK"
+_SECRET_NAME = re.compile(rf"(^|_)({_WORDS})(_|$)|_({_LAST_WORDS})$|(TOKEN|SECRET|APIKEY)$|PASSWORD|WEBHOOK", re.I)
 _SECRET_FLAG = re.compile(rf"--(?:[\w-]{{0,40}}[-_])?(?:{_WORDS})", re.I)
+_SWITCH = re.compile(r"\d{0,2}|true|false|yes|no|on|off|none|null", re.I)  # as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1
+
 # In free text only names that end in such a word count, and few in small letters: diffs have `key=` and `eos_token=`.
 _NAME = (
     rf"(?:[A-Z0-9_]{{0,60}}(?:_(?:{_WORDS}|PWD)|PASSWORD)"
-    r"|(?i:(?:api|hf|auth|access|secret)_(?:key|token)|(?:\w{0,40}_)?(?:password|passwd|secret)))"
+    r"|(?i:(?:api|hf|auth|access|secret)[_-](?:key|token)|(?:\w{0,40}_)?(?:password|passwd|secret)))"
 )
 _VALUE = r"""('[^'\n]*'|"[^"\n]*"|[^\s,)]+)"""
-_IN_ADDRESS = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/]{1,200})(?=@)")
+_PART = rf"(?:{_WORDS}|pwd|auth|authorization|cookie|sig|signature)"  # ends a name in an address, a header or JSON
+# Each pattern has two groups: what stands before a secret, and the secret.
 _IN_TEXT = (
-    re.compile(rf"""({_SECRET_FLAG.pattern}(?:=| +|['"], ))(?!-){_VALUE}""", re.I),
-    re.compile(rf"""(\b{_NAME}(?:=|['"]: )){_VALUE}"""),
-    re.compile(r"(\bBearer )([\w.~+/=-]+)"),
-    _IN_ADDRESS,
+    re.compile(rf"""({_SECRET_FLAG.pattern}(?:=| +|['"], ?))(?!-){_VALUE}""", re.I),
+    re.compile(rf"""([?&][\w.-]{{0,40}}{_PART}=)([^\s&#'"]+)""", re.I),
+    re.compile(rf"""((?<![?&])\b{_NAME}(?:=|['"]: ?)){_VALUE}"""),
+    re.compile(r"(\bBearer |(?i:\bAuthorization[:=] ?Basic) )([\w.~+/=-]+)"),
+    re.compile(r"(://[^\s/:]{0,200}:)([^\s/]{1,2000})(?=@)"),  # a password in an address
+    re.compile(r"((?<!ssh)://)([^\s/:@]{1,2000}(?=:?@)|[^\s/:@]{16,2000}(?=:[^\s/]{1,2000}@))"),  # a token as its user
 )
-_TEXT_FIELDS = ("msg", "reason", "prepared", "message", "module_stderr")
+# In a variable or an argument, where no code stands, more forms count.
+_IN_A_VALUE = (
+    *_IN_TEXT,
+    re.compile(rf"""({_PART}['"]?(?: ?=|: ?)(?:(?:Bearer|Basic|Token)(?: |%20))?)("[^"]*"|[^\s,;&}}]+)""", re.I),
+    re.compile(r"^([\w.-]+:)([^\s/]+)(?=@(?!sha256:))"),  # a proxy's address without its scheme
+    re.compile(r"(^|[\s=:,'\"])((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[\w-]{20,}|AKIA\w{16})"),
+    re.compile(r"(PRIVATE KEY-----)([^-]+)"),
+)
+# A long run of letters with digits among them, or a UUID. Those of cards and images are no secrets.
+_RANDOM = re.compile(
+    r"(?<![^\W_])(?<!GPU-)(?<!MIG-)(?<!sha256:)"
+    r"(?:(?=[a-z]*\d+[a-z]+\d)[a-z\d]{16,}|[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12})",
+    re.I | re.A,
+)
+_NAMES_A_HASH = re.compile(r"(revision|commit|sha\d*|hash|checksum|digest|version|_id)$", re.I)
+_TEXT_FIELDS = ("msg", "reason", "reasons", "notes", "remarks", "prepared", "message", "module_stderr")
 
 
 def is_secret(name: str) -> bool:
@@ -40,13 +62,48 @@ def _of_secret_flags(words: Sequence[Any]) -> Iterator[bool]:
         flag = flag if several else word if _SECRET_FLAG.fullmatch(word) else ""
 
 
+def _by_shape(value: str) -> list[str]:
+    found = (match[2].strip("'\"\n") for pattern in _IN_A_VALUE for match in pattern.finditer(value))
+    return [each for each in found if not _SWITCH.fullmatch(each)]
+
+
+def held_by(name: str, value: str) -> list[str]:
+    """Return the secrets, however short, in the value of a variable or a flag."""
+    found = [value.strip()] if is_secret(name) else []
+    found += _by_shape(value)
+    if not _NAMES_A_HASH.search(name):
+        for word in value.split():
+            is_path = re.match(r"([\w-]+=)?[.~]*/", word)
+            runs = [] if is_path else _RANDOM.findall(word)
+            found += [word, *runs] if runs else []
+    return [each for each in found if not _SWITCH.fullmatch(each)]
+
+
+def held_by_words(command: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the secrets, however short, in each word of a command."""
+    for before, word, hidden in zip(["", *command], command, _of_secret_flags(command)):
+        if hidden:
+            yield [word]
+        elif re.match(r"[\w-]+=", word):
+            yield [*held_by(*word.split("=", 1)), *_by_shape(word)]
+        else:
+            yield held_by(before if is_flag(before) and not is_flag(word) else "", word)
+
+
+def is_flag(word: str) -> bool:
+    return bool(re.fullmatch(r"--[\w.-]+", word))
+
+
+def worth_seeking(secrets: Iterable[str]) -> list[str]:
+    """Return those that are long enough to be told in a text, also as an address's reader decodes them."""
+    forms = dict.fromkeys(form for each in secrets for form in (each, unquote(each)))
+    return [each for each in forms if len(each) > 3 and not _SWITCH.fullmatch(each)]
+
+
 def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
     """Values to mask wherever they turn up, as when a server prints one without its name."""
-    found = [str(value).strip() for name, value in env.items() if _SECRET_NAME.search(name)]
-    words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    found += [word for word, hidden in zip(words, _of_secret_flags(words)) if hidden]
-    passwords = [match[2] for each in (*env.values(), *words) for match in _IN_ADDRESS.finditer(str(each))]
-    return [value for value in (*found, *passwords, *map(unquote, passwords)) if len(value) > 3]
+    of_variables = [each for name, value in env.items() for each in held_by(name, str(value))]
+    return worth_seeking([*of_variables, *itertools.chain(*held_by_words(command))])
 
 
 def without_colours(log: str) -> str:
@@ -74,10 +131,22 @@ def deep(value: Any, secrets: Iterable[str] = ()) -> Any:
     return text(value, secrets) if isinstance(value, str) else value
 
 
-def result(value: Any, secrets: list[str], key: str = "") -> Any:
-    """Mask the free text in a result. Names and hashes stay whole, even where a short secret happens to be in one."""
+def result(value: Any, secrets: list[str], variables: Collection[str] = (), key: str = "") -> Any:
+    """Mask the free text in a result. Names and hashes stay whole, even where a short secret happens to be in one.
+
+    `variables` hold a secret now, so their earlier values are masked too.
+    """
+    if isinstance(value, dict) and value.keys() == {"name", "old", "new"}:
+        return _change(value, secrets, variables)
     if isinstance(value, dict):
-        return {name: result(item, secrets, name) for name, item in value.items()}
+        return {name: result(item, secrets, variables, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [result(item, secrets, key) for item in value]
+        return [result(item, secrets, variables, key) for item in value]
     return text(value, secrets) if isinstance(value, str) and key in _TEXT_FIELDS else value
+
+
+def _change(change: Mapping[str, Any], secrets: list[str], variables: Collection[str]) -> dict[str, Any]:
+    """Mask both sides of a setting's change if either is secret: what a secret replaces was one as well."""
+    sides = {side: change[side] for side in ("old", "new") if isinstance(change[side], str)}
+    hidden = change["name"] in variables or any(secret in value for secret in secrets for value in sides.values())
+    return {**change, **(dict.fromkeys(sides, MASK) if hidden else {})}

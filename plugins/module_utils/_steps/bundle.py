@@ -7,9 +7,10 @@ import functools
 import json
 import os
 import platform
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 from .._base import logs, redact
 from .._base.errors import Failure
@@ -24,6 +25,7 @@ from .node import Node
 PART_BYTES, ALL_BYTES, LOG_LINES = 2 << 20, 32 << 20, 10000
 _SERVER_STATE = ("*.json", "lock/*.json")  # and not `environment` or `inputs`, which no mask could make safe
 _SHARED_STATE = ("*.json", "runtime/verdicts/*.json", "runtime/evidence/*.json")
+_WORDS = re.compile("command|options|cmd|args|entrypoint|env", re.I)  # names of lists that a site has written
 _PACKAGES = """
 import importlib.metadata as found, json, sys
 versions = {str(each.metadata["Name"]): each.version for each in reversed(list(found.distributions()))}
@@ -43,10 +45,11 @@ def bundle(node: Node) -> dict[str, Any]:
     for name, read in _parts(node, missing):
         with _noting(missing, name):
             found[name] = read()
-    secrets = {*node.secrets(), *_secrets(found)}
+    variables = [KEY, *node.secret_variables()]
+    secrets = {*node.secrets(), *_secrets(found, variables)}
     with contextlib.suppress(OSError):
         for server in census.servers():
-            secrets.update(_secrets({"env": server.environment(), "command": server.command()}))
+            secrets.update(_secrets({"env": server.environment(), "command": server.command()}, variables))
     secrets |= {line for secret in secrets for line in secret.splitlines() if len(line) > 7}
     parts, room = {}, ALL_BYTES
     for name, value in found.items():
@@ -97,17 +100,17 @@ def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[
         yield "marks.json", lambda: sorted(path.name for path in shared.glob("runtime/marks/*"))
 
 
-def _secrets(value: Any) -> Iterator[str]:
+def _secrets(value: Any, variables: Sequence[str]) -> Iterator[str]:
     """Of every launch, process and container in some JSON: an old log may hold an old key."""
     if isinstance(value, list):
-        words = [each for each in value if isinstance(each, str)]
-        yield from redact.secrets_in(dict(word.partition("=")[::2] for word in words if "=" in word), words)
-        yield from (secret for each in value for secret in _secrets(each))
+        yield from (secret for each in value for secret in _secrets(each, variables))
     elif isinstance(value, dict):
-        env = value.get("env")
-        if isinstance(env, dict):
-            yield from filter(None, (env.get(KEY), *redact.secrets_in(env)))
-        yield from (secret for each in value.values() for secret in _secrets(each))
+        for name, each in value.items():
+            if name == "env" and isinstance(each, dict):
+                yield from filter(None, (*map(each.get, variables), *redact.secrets_in(each)))
+            elif isinstance(each, list) and _WORDS.search(name):
+                yield from redact.secrets_in({}, [*map(str, each)])
+            yield from _secrets(each, variables)
 
 
 def _without_prompts(report: Any) -> Any:

@@ -102,6 +102,11 @@ def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found,
         )
     env = dict(given.get("service_env", {}))
     given.update({"api_key": env.pop(KEY), "service_env": env} if env.get(KEY) else {})
+    if given.get("api_key") and command.option(given.get("service_command", ()), "--api-key"):
+        notes.append(
+            f"Its --api-key and {KEY} differ, and a rollout keeps only bi100_api_key. Give that the key which its "
+            "clients use: vLLM 0.6.3 goes by the variable, and newer ones by the flag."
+        )
     target = Target(settings if as_declared else settings.changed({**asked.blank, **given}))
     edits, remarks = _hand_edits(target, asked)
     if start.name:
@@ -184,25 +189,24 @@ def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> di
     def stand_in(name: str, value: str) -> dict[str, str]:
         return {"secret": name, "digest": hashlib.sha256(f"{salt}{value}".encode()).hexdigest()}
 
-    def text(name: str, value: str, known: Sequence[str] = ()) -> Any:
-        inside = redact.text(value, [each for each in secrets if len(each) >= _LONG]) != value
-        return stand_in(name, value) if inside or value.strip() in known else value
+    def text(name: str, value: str, held: Sequence[str]) -> Any:
+        copied_in = any(each in value for each in secrets if len(each) >= _LONG)
+        return stand_in(name, value) if held or copied_in else value
 
     def line(name: str, given: Sequence[str]) -> list[Any]:
-        split: list[str] = []
-        for word in given:
-            flag, equals, value = word.partition("=")
-            apart = equals and flag.startswith("--") and (redact.is_secret(flag) or text(flag, value) != value)
-            split += [flag, value] if apart else [word]
         shown = []
-        for word, masked in zip(split, redact.deep(split)):
-            name = word if word.startswith("--") else name
-            shown.append(text(name, word) if masked == word else stand_in(name, word))
+        for word, held in zip(given, redact.held_by_words(given)):
+            flag, equals, value = word.partition("=")
+            name = flag if redact.is_flag(flag) else name
+            if text(name, word, held) != word and equals and name == flag:
+                shown += [flag, stand_in(name, value)]
+            else:
+                shown.append(text(name, word, held))
         return shown
 
     def setting(name: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: text(key, each, redact.secrets_in({key: each})) for key, each in value.items()}
+            return {key: text(key, each, redact.held_by(key, each)) for key, each in value.items()}
         if name == "api_key":
             return stand_in(KEY, value)
         return line(name, value) if isinstance(value, list) else value

@@ -44,5 +44,6 @@ def run(
         result = {**failure.details, "failed": True, "kind": cause, "msg": str(failure)}
     except OSError as error:
         result = {"failed": True, "kind": "failure", "msg": explain(error)}
-    result = redact.result({**result, "seconds": round(time.monotonic() - started, 3)}, node.secrets())
+    result = {**result, "seconds": round(time.monotonic() - started, 3)}
+    result = redact.result(result, node.secrets(), node.secret_variables())
     (module.fail_json if result.get("failed") else module.exit_json)(**result)

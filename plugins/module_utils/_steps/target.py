@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from .._base import redact
 from .._base.errors import Failure
@@ -21,6 +21,11 @@ from .._places.place import Place
 from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
 from .._serving.settings import ServiceSettings, words
+
+
+@dataclass(frozen=True)
+class Sent:
+    secrets: Sequence[str] = ()  # only the controller knows what came out of a vault
 
 
 @dataclass(frozen=True)
@@ -95,9 +100,15 @@ class Target:
         """Those of the settings, and a container's own where a step has looked at it."""
         given = self.settings.read(ServiceSettings)
         env = {**given.env, **given.service_env}
-        found = [given.api_key, *redact.secrets_in(env)]
+        found = [given.api_key, *self.settings.read(Sent).secrets, *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
             found += redact.secrets_in({}, words(given.service_command, "service_command"))
             if "_named_place" in vars(self):
                 found += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
         return [each for each in found if each]
+
+    def secret_variables(self) -> list[str]:
+        """Return the names of the server's variables that hold what the controller knows to be secret."""
+        given, secrets = self.settings.read(ServiceSettings), self.settings.read(Sent).secrets
+        env = {**given.env, **given.service_env}
+        return [name for name, value in env.items() if any(secret in str(value) for secret in secrets)]

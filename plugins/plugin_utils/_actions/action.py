@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import time
@@ -26,7 +27,7 @@ from .._inputs.specs import PREFIX, ROLES
 from .._reporting import report
 from .._rollout import absences
 from .._rollout.ledger import Ledger
-from .._rollout.state import Phase, Seat, Wishes
+from .._rollout.state import Json, Phase, Seat, Wishes
 from . import heartbeat, origin
 
 Result = dict[str, Any]
@@ -64,12 +65,12 @@ class Action(ActionBase):
         """With `only`, just those settings, so that a mistake in another can't keep them from being read."""
         variables, resolve = self.variables, self._templar.resolve_variable_expression
         if (host or self.host) != self.variables["inventory_hostname"]:
-            variables = self.variables["hostvars"][host or self.host]
-            resolve = variables.__getitem__
+            theirs = self.variables["hostvars"][host or self.host]
+            variables, resolve = dict.fromkeys(theirs), theirs.__getitem__
         overrides = self.args.get("settings") or {}
         if not isinstance(overrides, dict):
             raise Refusal("`settings` must be a mapping.")
-        return Settings(resolve, dict.fromkeys(name for name in only or variables if name in variables), overrides)
+        return Settings(resolve, {name: variables[name] for name in only or variables if name in variables}, overrides)
 
     def read_wishes(self, host: str = "") -> Wishes:
         """As many as can be read. The host's plan names the mistake."""
@@ -82,17 +83,26 @@ class Action(ActionBase):
 
     def masked(self, result: Result) -> Result:
         """For a failure that didn't come from one of our modules, which mask their own."""
-        secrets = []
+        return dict(redact.result(plain(result), self.secrets))
+
+    @functools.cached_property
+    def secrets(self) -> list[str]:
+        """The texts to mask. There are none to go by while the settings can't be read."""
         with contextlib.suppress(Refusal):
-            secrets = self.read_settings().secrets()
-        return dict(redact.result(plain(result), secrets))
+            return self.read_settings().secrets()
+        return []
+
+    @functools.cached_property
+    def origin(self) -> Json:
+        """The report's `by`, `inventory` and `command`."""
+        return origin.of_this_run(self.secrets)
 
     def report(self) -> dict[str, Any]:
         """The report so far."""
         ledger, schedule = self.ledger, self.ledger.schedule()
         hosts = [ledger.host(str(name)) for name in schedule.hosts or self.variables["ansible_play_hosts_all"]]
         known = ledger.run, ledger.started, hosts, schedule.waves, ledger.halted(), bool(self._task.check_mode)
-        return report.build(*known, origin=origin.of_this_run())
+        return report.build(*known, origin=self.origin)
 
     def report_dir(self) -> Path:
         return Path(self.read_settings("bi100_report_dir")["bi100_report_dir"]).absolute()
@@ -109,14 +119,15 @@ class NodeAction(Action):
         self.step = f"{self.module} {part}".strip()
         try:
             self.settings = self.read_settings()
+            self.secrets = self.settings.secrets()
             self._check_names()
-            with heartbeat.beating(self, self.ledger, self.host, self.step, self.token, self.settings.secrets()):
+            with heartbeat.beating(self, self.ledger, self.host, self.step, self.token, self.secrets):
                 result = self.perform()
             if "maintenance" in result:
                 absences.remember(self.report_dir(), self.host, result["maintenance"])
         except Failure as failure:
             kind = "refusal" if isinstance(failure, Refusal) else "failure"
-            result = {**failure.details, "failed": True, "kind": kind, "msg": str(failure)}
+            result = {**failure.details, "failed": True, "kind": kind, "msg": redact.text(str(failure), self.secrets)}
         except AnsibleConnectionFailure as error:
             # Ansible would drop the host and go on, without `rescue` or `always`.
             result = self.unreachable(f"Can't be reached: {error}".strip())
@@ -163,7 +174,7 @@ class NodeAction(Action):
         """`more` joins the settings."""
         run = {"name": self.host, "run": self.ledger.run, "locked": self.record.phase >= Phase.LOCKED}
         run["tls_pem"] = authority.certificates(self.settings["bi100_tls_ca"])
-        run |= {"job": self.record.job, "token": self.token}
+        run |= {"job": self.record.job, "token": self.token, "secrets": self.secrets}
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         arguments = {**self.args, "settings": settings}

@@ -13,7 +13,8 @@ from ansible.errors import AnsibleError
 
 from ...module_utils._base import redact
 from ...module_utils._base.store import fingerprint
-from .._inputs.settings import plain
+from .._inputs import vaulted
+from .._inputs.settings import plain, secrets_of
 from .._inputs.specs import OPTIONS, PREFIX
 
 _CONNECTION = re.compile(
@@ -49,17 +50,6 @@ def carried(hostvars: Any, host: str, extra: Collection[str]) -> dict[str, Any]:
 
 def _is_secret(name: str, value: Any, raw: Mapping[str, Any]) -> bool:
     named = OPTIONS.get(name, {"type": "str"})["type"] == "str" and not _NAMES_A_FILE.fullmatch(name)
-    written_in = redact.deep(value) != value or "sshpass" in json.dumps(value) or name.endswith("_url")
-    return (named and redact.is_secret(name)) or written_in or _from_a_vault(raw.get(name), raw, frozenset([name]))
-
-
-def _from_a_vault(value: Any, raw: Mapping[str, Any], seen: frozenset[str]) -> bool:
-    """Whether it is encrypted, or a template that reads a variable which is, or which is named like a secret."""
-    if isinstance(value, (dict, list)):
-        return any(_from_a_vault(each, raw, seen) for each in (value.values() if isinstance(value, dict) else value))
-    if type(value).__name__ == "EncryptedString":
-        return True
-    names = set(re.findall(r"\w+", " ".join(re.findall(r"{{(.*?)}}", str(value), re.S)))) - seen
-    return any(
-        "vault" in name or redact.is_secret(name) or _from_a_vault(raw.get(name), raw, seen | names) for name in names
-    )
+    written_in = secrets_of(name, value) or redact.deep(value) != value or "sshpass" in json.dumps(value)
+    from_a_vault = vaulted.reads_a_secret(raw.get(name), raw, frozenset([name]))
+    return bool((named and redact.is_secret(name)) or written_in or from_a_vault)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import getpass
 import socket
 import subprocess
@@ -16,8 +15,10 @@ from ansible import constants, context
 from ansible.parsing.splitter import parse_kv
 
 from ...module_utils._base import redact
-from .._inputs.specs import OPTIONS, PREFIX
-from .._reporting.advice import assignment
+from ...module_utils._base.errors import Refusal
+from .._inputs.settings import Settings, secrets_of
+from .._inputs.specs import OPTIONS
+from .._reporting.advice import WITHHELD, assignment
 from .._rollout.state import Json
 
 _FLAGS = {
@@ -37,20 +38,25 @@ _FLAGS = {
     "become_password_file": "--become-password-file",
 }
 _NOT_KEPT = ("ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args")  # free text, so perhaps secret
-_ONE_SHOT = ("bi100_plan", "bi100_unlock", "bi100_probe_again", "bi100_accept_answers", "bi100_force")
+_ONE_SHOT = (
+    "bi100_plan",
+    "bi100_unlock",
+    "bi100_probe_again",
+    "bi100_accept_answers",
+    "bi100_force",
+    "bi100_allow_open",
+)
 _OF_THE_JOB = ("bi100_rollback_to", "bi100_maintenance")  # beginnings of names that mean nothing to another playbook
-_SECRET = ("bi100_api_key", "bi100_notify_url")
 
 
-@functools.cache
-def of_this_run() -> Json:
+def of_this_run(secrets: Sequence[str] = ()) -> Json:
     """The report's `by`, `inventory` and `command`."""
     given = context.CLIARGS
     sources = [str(each) for each in given.get("inventory") or constants.DEFAULT_HOST_LIST]
     return {
         "by": {"user": getpass.getuser(), "controller": socket.gethostname()},
         "inventory": inventory(sources),
-        "command": command(given),
+        "command": command(given, secrets),
     }
 
 
@@ -74,27 +80,33 @@ def _git(folder: Path, *words: str) -> str:
     return done.stdout.decode(errors="replace").strip()
 
 
-def command(given: Mapping[str, Any]) -> Json:
-    """What it takes to write a command for the same fleet. `given` are Ansible's parsed options."""
+def command(given: Mapping[str, Any], secrets: Sequence[str] = ()) -> Json:
+    """What it takes to write a command for the same fleet. `given` are Ansible's parsed options.
+
+    A variable that may be secret gives way to a file that isn't there, so that the command can't run without it.
+    """
     options = list(_flags(given))
     again: list[str] = []
-    dropped = [f"--{name.replace('_', '-')}" for name in _NOT_KEPT if given.get(name)]
+    withheld: list[str] = []
     for text in given.get("extra_vars") or ():
         if text.startswith("@"):
             options += ["-e", f"@{short(text[1:])}"]
             continue
         variables = {name: value for name, value in _inline(text).items() if name not in _ONE_SHOT}
-        dropped += [f"-e {name}" for name, value in variables.items() if not _is_public(name, value)]
         for name, value in variables.items():
-            if _is_public(name, value):
+            if _is_public(name, value, secrets):
                 (again if name.startswith(_OF_THE_JOB) else options).extend(("-e", assignment(name, value)))
+            else:
+                withheld.append(f"-e {name if name.isidentifier() else '...'}")  # or it is a piece of some value
+    options += ["-e", f"@{WITHHELD}"] if withheld else []
+    dropped = [f"--{name.replace('_', '-')}" for name in _NOT_KEPT if given.get(name)]
     return {
         "directory": str(Path.cwd()),
         "playbooks": [short(each) for each in given.get("args") or ()],
         "options": options,
         "job_options": again,
         "limit": given.get("subset") or "",
-        "dropped": dropped,
+        "dropped": [*dropped, *withheld],
     }
 
 
@@ -122,12 +134,15 @@ def _inline(text: str) -> dict[str, Any]:
         return {"{...}": None}
 
 
-def _is_public(name: str, value: object) -> bool:
-    if not name.startswith(PREFIX) or name not in OPTIONS or name in _SECRET:
+def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
+    """Judge the value that the setting becomes: `-e name=...` gives a mapping or a command as one string."""
+    if name not in OPTIONS:
         return False
-    words = [str(each) for each in value] if isinstance(value, list) else str(value).split()
-    text = " ".join(words)
-    return not redact.secrets_in(value if isinstance(value, dict) else {}, words) and redact.text(text) == text
+    try:
+        checked = Settings({name: value}.get, {name: None}, {})[name]
+    except Refusal:  # so its secrets can't be told from the rest
+        return False
+    return not secrets_of(name, checked) and redact.deep(checked, secrets) == checked
 
 
 def short(path: str) -> str:

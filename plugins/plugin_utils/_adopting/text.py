@@ -16,6 +16,7 @@ from ...module_utils._base.store import fingerprint
 from .fleet import Fleet, Host, Template
 
 _SEAL = "# discover.yml replaces this file only while it matches this checksum: "
+_UNKNOWN = "A secret that looks like any other value is copied, so read the inventory before you share it."
 _MEANINGS = {
     "bi100_env": "as the servers have it, without what a login sets",
     "bi100_service_env": "on top of bi100_env, where null takes one away",
@@ -112,7 +113,7 @@ def _vault(found: Fleet, path: Path) -> list[str]:
     if not found.secrets:
         return []
     lines = [
-        "No secret was copied. Put them in a vault:",
+        "These values look like secrets, and were not copied. Put them in a vault:",
         f"  mkdir -p {shlex.quote(str(vault.parent))} && ansible-vault create {shlex.quote(str(vault))}",
         *(f"    {each.variable}: the value of {each.origin} on {_some(each.hosts)}" for each in found.secrets),
     ]
@@ -122,7 +123,7 @@ def _vault(found: Fleet, path: Path) -> list[str]:
 def _lines(found: Fleet, path: Path) -> Iterator[str]:
     yield "# The vLLM servers that discover.yml found running. See what a rollout would do to them:"
     yield f"#   {_playbook(found, path, 'bi100.fleet.plan')}"
-    yield from (f"# {line}" for line in _vault(found, path))
+    yield from (f"# {line}" for line in (*_vault(found, path), _UNKNOWN))
     if found.everywhere:
         yield from ("all:", "  vars:", *_variables(found.everywhere, " " * 4), "")
     yield "inference:"
@@ -153,7 +154,7 @@ def summary(found: Fleet, path: Path) -> str:
     ]
     lines = [
         f"Servers: {len(found.servers)} ({_some([host.name for host in found.servers])})",
-        *(*notes, *edits, *found.remarks, *_vault(found, path)),
+        *(*notes, *edits, *found.remarks, *_vault(found, path), _UNKNOWN),
         f"Inventory: {path}",
         f"Next:      {_playbook(found, path.with_name('hosts.yml'), 'bi100.fleet.plan')}",
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
+from . import vaulted
 from .specs import OPTIONS, PREFIX
 from .yaml_file import unknown
 
@@ -20,6 +22,29 @@ _SPEC = {
 }
 _ENVS = ("bi100_env", "bi100_service_env")
 
+_SECRET = ("bi100_api_key", "bi100_notify_url")
+_COMMANDS = [name for name in OPTIONS if name.endswith(("_command", "_options", "_engine"))]
+_HOLD_TEXT = (*_ENVS, "bi100_env_overrides", *_COMMANDS)  # of the site's own choosing, for the server to read
+
+
+def secrets_of(name: str, value: Any) -> list[str]:
+    """Return the secrets, however short, that show by a name or a shape in a setting's checked value."""
+    if name in _SECRET and value:
+        return [str(value)]
+    if name not in _HOLD_TEXT or not value:
+        return []
+    if isinstance(value, dict):
+        return [each for variable, text in value.items() for each in redact.held_by(variable, str(text))]
+    words = value if isinstance(value, list) else _split(str(value))
+    return [each for held in redact.held_by_words([*map(str, words)]) for each in held]
+
+
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # the node says what is wrong with it
+        return command.split()
+
 
 def plain(value: Any) -> Any:
     """Without Ansible's tags, so that nothing takes it for a template again."""
@@ -27,7 +52,10 @@ def plain(value: Any) -> Any:
 
 
 class Settings(Mapping[str, Any]):
-    """The checked settings. For a patch's templates, it also gives any other variable of the host."""
+    """The checked settings. For a patch's templates, it also gives any other variable of the host.
+
+    `variables` are as they were written, or None where only their names are known.
+    """
 
     def __init__(
         self, resolve: Callable[[str], Any], variables: Mapping[str, Any], overrides: Mapping[str, Any]
@@ -90,10 +118,13 @@ class Settings(Mapping[str, Any]):
         ]
 
     def secrets(self) -> list[str]:
-        command = self._values["bi100_service_command"] or []
-        words = command.split() if isinstance(command, str) else [str(word) for word in command]
-        env = {name: value for each in _ENVS for name, value in self._values[each].items()}
-        return [self._values["bi100_api_key"] or "", *redact.secrets_in(env, words)]
+        """Return the texts to mask, from the values that the settings resolved to, however they were given."""
+        found = []
+        for name, value in self._values.items():
+            found += secrets_of(name, value)
+            if name in _HOLD_TEXT and name in self._variables:
+                found += vaulted.parts(self._variables[name], value, self._variables, self._resolve)
+        return [*filter(None, [self._values["bi100_api_key"]]), *redact.worth_seeking(found)]
 
     def for_node(self) -> dict[str, Any]:
         return {name.removeprefix(PREFIX): value for name, value in self._values.items()}

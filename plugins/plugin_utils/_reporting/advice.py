@@ -12,6 +12,7 @@ from .._rollout.state import NodeReport
 from . import audit, wording
 
 Report = Mapping[str, Any]
+WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # in a command, for the variables that a report doesn't keep
 _UNKNOWN = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
 
 
@@ -201,4 +202,5 @@ def caveat(report: Report) -> str:
     if "command" not in report:
         return "This report doesn't name its inventory, so put yours in place of INVENTORY."
     dropped = ", ".join(report["command"]["dropped"])
-    return dropped and f"Add what the report doesn't keep, since it may be secret: {dropped}."
+    where = f" Put the variables in {WITHHELD}." if f"@{WITHHELD}" in report["command"]["options"] else ""
+    return dropped and f"Add what the report doesn't keep, since it may be secret: {dropped}.{where}"

@@ -14,7 +14,7 @@ from .manager import Manager
 
 class Spawned(Manager):
     def start(self) -> None:
-        self._spawn(self.launch.command)
+        self._spawn(self.launch.program())
 
     def next_log_position(self) -> str:
         return self.log_position() if self.launch.log else "0"
