@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab import processes, system, tls
+from lab.cache import CACHE
+
+NEW = CACHE / "envs/nginx/sbin/nginx"  # it has keepalive_min_timeout
+OLD = Path("/usr/sbin/nginx")  # Debian's, which lacks that
 
 _CONFIG = """\
 daemon off;
+user nobody nogroup;
 pid nginx.pid;
-error_log stderr;
+error_log stderr notice;
 events {{}}
 http {{
     access_log off;
     {folders}
+    {more}
     include upstream.conf;
     server {{
         listen 127.0.0.1:{port};
@@ -29,6 +35,7 @@ http {{
     }}
 }}
 """
+MIN_TIMEOUT = "keepalive_min_timeout 2s;"
 _TLS = "proxy_pass https://inference; proxy_ssl_verify on; proxy_ssl_trusted_certificate {}; proxy_ssl_name {};"
 
 
@@ -37,32 +44,42 @@ class Proxy:
     port: int
     config: Path
     upstream: Path
+    program: Path
 
     @property
     def command(self) -> list[str]:
-        return ["nginx", "-p", str(self.config.parent), "-c", str(self.config)]
+        return [str(self.program), "-e", "stderr", "-p", str(self.config.parent), "-c", str(self.config)]
 
     @property
     def settings(self) -> dict[str, str]:
         return {"bi100_nginx_upstream_file": str(self.upstream), "bi100_nginx_command": " ".join(self.command)}
 
+    def reloads(self) -> int:
+        """Count its reloads so far."""
+        return self.config.with_name("nginx.log").read_text().count(": reconfiguring\n")
+
 
 def why_not() -> str | None:
-    return system.lacking("nginx")
+    return system.lacking("nginx") or (None if NEW.exists() else "needs scripts/setup nginx")
 
 
 @contextmanager
-def nginx(ports: Iterable[int], ca: Path | None = None) -> Iterator[Proxy]:
-    """It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers."""
+def nginx(
+    ports: Iterable[int], ca: Path | None = None, program: Path = NEW, more: str = MIN_TIMEOUT
+) -> Iterator[Proxy]:
+    """It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers.
+
+    `more` goes into the `http` block.
+    """
     system.require(why_not())
     with system.scratch() as folder:
         ports, log = list(ports), folder / "nginx.log"
-        proxy = Proxy(processes.free_port(ports), folder / "nginx.conf", folder / "upstream.conf")
+        proxy = Proxy(processes.free_port(ports), folder / "nginx.conf", folder / "upstream.conf", program)
         servers = "".join(f"    server 127.0.0.1:{port} max_fails=0;  # a node\n" for port in ports)
         proxy.upstream.write_text(f"upstream inference {{\n{servers}    keepalive 4;\n}}\n")
         folders = " ".join(f"{each}_temp_path {each};" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         passing = _TLS.format(ca, tls.NAME) if ca else "proxy_pass http://inference;"
-        proxy.config.write_text(_CONFIG.format(port=proxy.port, folders=folders, passing=passing))
+        proxy.config.write_text(_CONFIG.format(port=proxy.port, folders=folders, passing=passing, more=more))
         with system.spawn(log, *proxy.command) as daemon:
             try:
                 children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children")

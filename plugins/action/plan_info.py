@@ -4,11 +4,17 @@ from ..module_utils._base.errors import Refusal
 from ..module_utils._base.names import MAINTENANCE, RESTART, RETURN
 from ..module_utils._gate import site, soak
 from ..plugin_utils._actions import basis, task_files
-from ..plugin_utils._actions.action import Result
+from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._rollout import hangs
 from ..plugin_utils._rollout.state import HostRun
 from ..plugin_utils._rollout.undo import Undoing
+
+NO_BALANCER = (
+    "A node without a balancer refuses requests from the stop of its server until the next one has loaded, and that "
+    "one gets them before its gate. If there is a balancer, set bi100_haproxy_socket, bi100_nginx_upstream_file or "
+    "bi100_drain_tasks."
+)
 
 
 class ActionModule(SelectingAction):
@@ -56,7 +62,14 @@ class ActionModule(SelectingAction):
             ]
             if self.record.spared and not result["resumed"]:
                 result["plan"].update(pending=False, restart=False, reasons=[])
+            result["plan"]["notes"] += self._refused_requests(result)
         return {**result, "job": self.record.job}
+
+    def _refused_requests(self, result: Result) -> list[str]:
+        """Return a note if the run will stop a server from which nothing keeps requests away."""
+        stops = result["plan"]["pending"] and (result["plan"]["restart"] or self.record.job == MAINTENANCE)
+        has_balancer = instances_of(self.settings) or self.settings["bi100_drain_tasks"]
+        return [NO_BALANCER] if stops and result.get("serving") and not has_balancer else []
 
     def _check_gate_settings(self) -> None:
         settings = self.settings

@@ -2,7 +2,7 @@ import time
 
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.past import Stamp
-from ..plugin_utils._actions import task_files
+from ..plugin_utils._actions import moves, task_files
 from ..plugin_utils._actions.action import NodeAction, Result
 from ..plugin_utils._rollout import holder, policy
 from ..plugin_utils._rollout.state import Phase
@@ -10,7 +10,16 @@ from ..plugin_utils._rollout.state import Phase
 
 class ActionModule(NodeAction):
     def perform(self) -> Result:
-        step, host = self.args.get("step"), self.record
+        step = self.args.get("step")
+        result = self._record(step)
+        if step == "drain" and not result.get("failed"):
+            moves.announce(self)
+        elif step == "return" and not result.get("failed"):
+            moves.announce(self, result.get("balancer_before") or {})
+        return result
+
+    def _record(self, step: str | None) -> Result:
+        host = self.record
         if step == "lock":
             return self._lock()
         if step == "aside":

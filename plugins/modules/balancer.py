@@ -5,7 +5,8 @@ DOCUMENTATION = r"""
 module: balancer
 short_description: Drain a server in its load balancer, or put it back
 description:
-  - Talks to C(bi100_haproxy_socket), or edits C(bi100_nginx_upstream_file). Delegate it to the balancer's host.
+  - Talks to C(bi100_haproxy_socket), or edits nginx's C(server) lines. Delegate it to the balancer's host.
+  - It moves every entry that has the server's address, and refuses a balancer that a drain would lose requests on.
   - C(bi100.fleet.haproxy) is another name for this module.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
@@ -58,12 +59,14 @@ sees_all:
 """
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any, Mapping, Sequence
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._balancers import states
-from ..module_utils._balancers.base import READY, DrainSettings
+from ..module_utils._balancers.base import READY, Companion, DrainSettings, States
 from ..module_utils._balancers.kinds import KINDS
+from ..module_utils._base.errors import Refusal
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.target import Target
 
@@ -74,30 +77,37 @@ class Asked:
     prefix: str
     should_be_up: bool
     should_be_out: bool
+    may_refuse: bool
+    companions: Sequence[Mapping[str, Any]] = ()
+    before: States | None = None  # its states until another node of the wave took it along
 
 
 def step(node: Target, module: AnsibleModule) -> Result:
     asked, drain, state = node.settings.read(Asked), node.settings.read(DrainSettings), module.params["state"]
     balancer = next(kind for kind in KINDS if kind.name == asked.kind)(node.settings)
     standing, to = balancer.read(), module.params["to"]
+    obstacles = balancer.obstacles()
+    if obstacles and asked.may_refuse:
+        raise Refusal(obstacles[0])
     now = wanted = standing.states
+    before, companions = asked.before or now, [Companion(**each) for each in asked.companions]
     if state == "restored" and to and module.params["instance"] is not None:
-        recalled = states.recalled(to, states.prefixed(asked.prefix, now))
-        to = {key.rpartition(" ")[2]: each for key, each in recalled.items()}
+        to = states.recalled_in(asked.prefix, to, now)
     if state != "read":
         wanted = (state == "restored" and to) or balancer.wanted(drained=state != "restored")
-    slipped = asked.should_be_out and READY in now.values() and not module.check_mode
+    slipped = asked.should_be_out and READY in before.values() and not module.check_mode
     if not module.check_mode and state != "read" and (state != "held" or wanted != now):
         if state == "restored":
-            balancer.restore(wanted, asked.should_be_up)
+            balancer.restore(wanted, asked.should_be_up, companions)
         else:
-            balancer.drain(drain.drain_timeout, cut=drain.drain_policy == "cut")
+            balancer.drain(drain.drain_timeout, drain.drain_policy == "cut", companions)
         standing = balancer.read()
     return {
-        "changed": wanted != now,
+        "changed": not wanted.items() <= before.items(),
         "balancer": asdict(replace(standing, states=states.prefixed(asked.prefix, standing.states))),
         "sees_all": balancer.sees_all(),
-        "remarks": balancer.notes(),
+        "remarks": [*obstacles, *balancer.notes()],
+        "carried": balancer.carried,
         "serving_servers": balancer.serving() if state == "read" else {},
         "requests": balancer.requests(),
         "slipped": slipped or balancer.slipped,

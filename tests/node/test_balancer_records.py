@@ -1,7 +1,10 @@
 """Which balancers the settings name, their states as one record, and the edit of nginx's file."""
 
+from pathlib import Path
+
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers import instances, states, upstreams
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.addresses import Endpoint
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 
@@ -57,7 +60,7 @@ def test_stored_states_outlast_a_change_of_balancers(stored, wanted):
 @pytest.mark.parametrize(
     ("text", "upstream"),
     [
-        ("server a:1|;", "bare"),
+        ("init_by_lua_block { t = {#t, '{'} -- }\n s = [[ } ]] } upstream u { server a:1|; }", "u"),
         ("upstream u{server a:1|;server b:1;}", "u"),
         ("upstream 'u' {\r\n\tserver \"a:1\" weight=2|\t;\r\n}\r\n", "u"),
         ("# server a:1;\nupstream u { # it's down; {\n server a:1| # down;\n ; }", "u"),
@@ -69,9 +72,9 @@ def test_a_mark_goes_in_and_out_and_no_other_byte_changes(text, upstream):
     before, after = (text.replace("|", mark).encode("latin-1") for mark in ("", " down"))
 
     def own(config):
-        return [each for each in upstreams.servers(config, "bare") if each.address == "a:1"]
+        return [each for each in upstreams.servers(upstreams.directives(config, Path())) if each.address == "a:1"]
 
-    assert [(each.upstream, each.has("down")) for each in own(before)] == [(upstream, False)]
+    assert [(each.upstream.value, each.has("down")) for each in own(before)] == [(upstream, False)]
     assert upstreams.marked(before, own(before), []) == after == upstreams.marked(after, own(after), [])
     assert upstreams.marked(after, [], own(after)) == before
 
@@ -80,7 +83,7 @@ def test_a_mark_goes_in_and_out_and_no_other_byte_changes(text, upstream):
     ("address", "endpoint"), [("a", ("a", 80)), ("[::1]:8000", ("::1", 8000)), ("[::1]", ("::1", 80))]
 )
 def test_addresses(address, endpoint):
-    assert upstreams.servers(f"server {address};".encode(), "")[0].endpoint == endpoint
+    assert Endpoint.of(address) == endpoint
 
 
 def test_a_resumed_drain_remembers_the_lines_that_the_first_one_did_not_know():

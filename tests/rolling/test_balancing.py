@@ -29,7 +29,7 @@ def server(tmp_path_factory):
 def behind(line, other, **more):
     """Server `a` has this port and these options."""
     with haproxy.haproxy({"a": line, "b": other}) as balancer:
-        yield balancer, HAProxy(settings(haproxy_socket=str(balancer.socket), **more))
+        yield balancer, HAProxy(settings(haproxy_socket=str(balancer.socket), nodes=["b"], **more))
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,38 @@ def test_a_reload_during_a_drain_is_noticed_and_mended(server):
         finally:
             hold.unlink()
         assert (held.result()[0], draining.result(), balancer.servers()["a"]["status"]) == (200, None, "MAINT")
+
+
+def test_a_node_leaves_every_backend_under_every_name_and_gets_each_state_back(server):
+    port, hold = server
+    elsewhere = f"""{port}
+        server twin 127.0.0.1:{port} weight 0
+        backend batch
+        server a 127.0.0.1:{processes.free_port()}
+        server resting 127.0.0.1:{port} disabled
+        server follower 127.0.0.1:{port} track inference/a
+        backend direct
+        server mapped [::ffff:127.0.0.1]:{port}
+        frontend more
+        bind 127.0.0.1:{(front := processes.free_port())}
+        default_backend direct"""
+    before = {"inference": "ready", "inference/twin": "ready", "batch/resting": "maint"}
+    before |= {"batch/follower": "ready", "direct/mapped": "ready"}
+    hold.touch()
+    with behind(port, elsewhere, haproxy_backend="inference") as (balancer, ours), ThreadPoolExecutor() as pool:
+        try:
+            assert (ours.read().states, "batch, direct, inference" in ours.notes()[0]) == (before, True)
+            held = pool.submit(get, front, "/hold")
+            processes.wait_until(lambda: ours._count("scur"), "the request")
+            with pytest.raises(Failure, match="1 requests are still open"):
+                ours.drain(0.3, cut=False)
+        finally:
+            hold.unlink()
+        ours.drain(60, cut=False)
+        assert (held.result()[0], get(front, "/")[0], balancer.servers()["b"]["status"]) == (200, 503, "UP")
+        assert set(ours.read().states.values()) == {"maint"}
+        ours.restore(before, should_be_up=True)
+        assert (ours.read().states, get(front, "/")[0]) == (before, 200)
 
 
 def test_the_balancers_host_needs_no_container_engine(tmp_path):

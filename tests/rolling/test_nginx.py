@@ -1,16 +1,21 @@
 """Stand-in servers behind a real nginx."""
 
+import http.client
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers import nginx as ours
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Companion
 from ansible_collections.bi100.fleet.plugins.module_utils._base import tcp
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 
 from lab import nginx, processes
-from tests.support.doors import get, settings, toy_server
+from lab.load import load
+from tests.support.doors import get, settings, start_by_hand, toy_server
+from tests.support.toy_fleet import toy_fleet
 
 pytestmark = pytest.mark.skipif(bool(nginx.why_not()), reason="needs nginx")
 READY = {"inference": "ready"}
@@ -28,15 +33,24 @@ def proxy(ports):
         yield proxy
 
 
+@pytest.fixture
+def old_proxy(ports):
+    with nginx.nginx(ports, program=nginx.OLD, more="") as proxy:
+        yield proxy
+
+
 def door(proxy, port, **more):
     return ours.Nginx(settings(**{**proxy.settings, "bi100_nginx_server": f"127.0.0.1:{port}", **more}))
 
 
-def reached(proxy):
-    return {int(get(proxy.port, "/port")[1]) for _ in range(4)}
+def reached(proxy, **headers):
+    return {int(get(proxy.port, "/port", **headers)[1]) for _ in range(4)}
 
 
-def test_a_drain_waits_for_the_old_workers_request_and_the_file_comes_back(proxy, ports, tmp_path_factory, monkeypatch):
+def test_a_drain_waits_for_the_old_workers_request_and_the_file_comes_back(
+    old_proxy, ports, tmp_path_factory, monkeypatch
+):
+    proxy = old_proxy
     real, hold = proxy.upstream.with_name("real"), tmp_path_factory.getbasetemp() / "hold"
     proxy.upstream.rename(real)
     proxy.upstream.symlink_to(real.name)
@@ -79,10 +93,8 @@ def test_a_mark_that_was_never_loaded_is_loaded_once(proxy, ports):
     assert (first.read().parked, "has changed since" in first.notes()[0]) == (True, True)
     first.drain(60, cut=False)
     assert reached(proxy) == {ports[1]}
-    processes.wait_until(lambda: first.drain(60, False) or not first.master.predates(proxy.upstream), "a clock tick")
-    workers = first.master.workers()
     first.restore({"inference": "maint"}, should_be_up=True)
-    assert (first.master.workers(), first.serving()) == (workers, {"inference": [f"127.0.0.1:{ports[1]}"]})
+    assert (proxy.reloads(), first.serving()) == (1, {"inference": [f"127.0.0.1:{ports[1]}"]})
 
 
 @pytest.mark.parametrize("rejected_by", ["test", "master"])
@@ -127,3 +139,94 @@ def test_a_server_that_cannot_be_reached_does_not_count_and_stays_down():
         with pytest.raises(Failure, match="hasn't reached"):
             only.restore(READY, should_be_up=True)
         assert only.read().states == {"inference": "maint"}
+
+
+def test_every_line_of_the_node_is_drained_and_gets_its_own_state_back(proxy, ports):
+    first, second = ports
+    folder = proxy.config.parent
+    (folder / "bare.list").write_text(f"server 127.0.0.001:{first};\nserver 127.0.0.1:{first} down;\n")
+    (folder / "batch.site").write_text(
+        f"upstream batch {{ include bare.list; server localhost:{first}; server 127.0.0.1:{second}; }}\n"
+        f"server {{ listen 127.0.0.1:{proxy.port}; server_name batch; location / {{ proxy_pass http://batch; }} }}\n"
+    )
+    proxy.config.write_text(proxy.config.read_text().removesuffix("}\n") + "include *.site; }")
+    files = {path: path.read_bytes() for path in (proxy.upstream, folder / "bare.list", folder / "batch.site")}
+    node = door(proxy, first, bi100_nginx_upstream="inference")
+    before = node.read().states
+    assert (list(before.values()), node.obstacles()) == (["ready", "ready", "maint", "ready"], [])
+    node.drain(60, cut=False)
+    assert (reached(proxy), reached(proxy, Host="batch"), proxy.reloads()) == ({second}, {second}, 1)
+    node.restore(before, should_be_up=True)
+    assert ({path: path.read_bytes() for path in files}, reached(proxy, Host="batch")) == (files, {first, second})
+
+
+def test_a_drain_outlasts_a_client_that_an_old_worker_would_pass_to_the_node(ports, monkeypatch):
+    monkeypatch.setattr(ours, "QUIET", 0.1)
+    with nginx.nginx(ports, more="keepalive_min_timeout 70s;") as proxy:
+        with closing(http.client.HTTPConnection("127.0.0.1", proxy.port)) as client:
+
+            def ask():
+                client.request("GET", "/port")
+                return int(client.getresponse().read())
+
+            assert ask() == ports[0]
+            with pytest.raises(Failure, match="old workers may still pass on requests"):
+                door(proxy, ports[1]).drain(0.5, cut=False)
+            assert ask() == ports[1]
+        door(proxy, ports[1]).drain(60, cut=False)
+        assert reached(proxy) == {ports[0]}
+
+
+def test_no_request_of_a_keep_alive_client_is_lost_to_reloads(proxy, ports):
+    with load(proxy.port, clients=8, tokens=0, pause=0) as tally:
+        for _ in range(5):
+            door(proxy, ports[0]).drain(60, cut=False)
+            door(proxy, ports[0]).restore(READY, should_be_up=True)
+    assert (tally.errors, proxy.reloads()) == ([], 10)
+    assert 8 < tally.connections < tally.complete
+
+
+@pytest.mark.parametrize(
+    ("program", "more", "obstacle", "note"),
+    [
+        (nginx.NEW, nginx.MIN_TIMEOUT, "", ""),
+        (nginx.NEW, "", "needs `keepalive_min_timeout 75s;`", ""),
+        (nginx.NEW, "keepalive_min_timeout 0;", "", "With keepalive_min_timeout 0"),
+        (nginx.OLD, "", "", "1.27.4 or later"),
+        (nginx.OLD, "keepalive_timeout 0;", "", ""),
+    ],
+)
+def test_the_plan_is_told_what_a_reload_would_lose(ports, program, more, obstacle, note):
+    with nginx.nginx(ports, program=program, more=more) as proxy:
+        node = door(proxy, ports[0])
+        assert [obstacle in each for each in node.obstacles()] == [True] * bool(obstacle)
+        assert [note in each for each in node.notes()] == [True] * bool(note)
+
+
+def test_a_companion_that_is_not_ready_stays_out_and_holds_nobody_up(ports):
+    def companion(port, stored):
+        return Companion(str(port), {"nginx_server": f"127.0.0.1:{port}"}, "", stored, should_be_up=True)
+
+    silent, unlisted = processes.free_port(), 1
+    with nginx.nginx([*ports, silent]) as proxy:
+        first = door(proxy, ports[0])
+        first.drain(60, False, [companion(port, None) for port in (unlisted, ports[1], silent)])
+        assert proxy.upstream.read_text().count(" down;") == 3
+        first.restore(READY, True, [companion(port, READY) for port in (unlisted, silent, ports[1])])
+        assert (first.carried, proxy.reloads()) == ({str(ports[1]): {"inference": "maint"}}, 2)
+        assert (reached(proxy), door(proxy, silent).read().states) == (set(ports), {"inference": "maint"})
+
+
+def test_a_wave_costs_two_reloads_and_no_request(tmp_path, ports):
+    """The third server is no node of the run, and takes the load meanwhile."""
+    with toy_fleet(tmp_path, "a", "b") as fleet, nginx.nginx([*fleet.ports.values(), ports[0]]) as proxy:
+        for name, host in fleet.hosts.items():
+            host["bi100_nginx_server"] = f"127.0.0.1:{fleet.ports[name]}"
+            start_by_hand(fleet, name)
+        fleet.common |= {**proxy.settings, "bi100_waves": [2], "bi100_min_serving": 0}
+        before = proxy.upstream.read_bytes()
+        with load(proxy.port, clients=3, tokens=5, pause=0.05) as tally:
+            run = fleet.play("site", bi100_service_env={"TOY_RELEASE": "new"}).passed()
+        assert (run.report["waves"], set(run.outcomes.values())) == ([["a", "b"]], {"upgraded"})
+        assert (proxy.reloads(), tally.errors, tally.complete > 10) == (2, [], True)
+        assert (proxy.upstream.read_bytes(), [node["notes"] for node in run.nodes.values()]) == (before, [[], []])

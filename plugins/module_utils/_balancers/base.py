@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Mapping, Sequence
+from typing import Any, ClassVar, Mapping, Sequence
 
 from .._base import waiting
 from .._base.settings import Settings
@@ -30,16 +30,37 @@ class DrainSettings:
     drain_policy: str
 
 
+@dataclass(frozen=True)
+class Neighbours:
+    """What the action adds to the settings, so that a server isn't taken for more than it is."""
+
+    addresses: Sequence[str] = ()  # of all the node's instances of this kind on this host
+    nodes: Sequence[str] = ()  # the names by which the balancer may know other nodes
+
+
+@dataclass(frozen=True)
+class Companion:
+    """Another node of the wave that is about to make the same move in the same balancer."""
+
+    key: str
+    settings: Mapping[str, Any]  # those in which it may differ
+    prefix: str
+    stored: States | None  # where it returns to. None for a drain
+    should_be_up: bool
+
+
 class Balancer(ABC):
     """One server's place in one balancer. It is driven from the host that `bi100_<name>_host` names."""
 
     name: ClassVar[str]
     switch: ClassVar[str]  # the setting that turns it on
     title: ClassVar[str]
+    moves_waves: ClassVar[bool] = False  # each change costs a reload, so it takes a node's companions along
     address: str
     pool: str  # empty for each one that has the server
     server: str
     slipped = False  # it took the server back during the drain
+    carried: Mapping[str, States] = {}  # the companions that it took along, by key, with their states before
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None: ...
@@ -55,11 +76,11 @@ class Balancer(ABC):
         """The states of a server that is fully out, or fully in."""
 
     @abstractmethod
-    def drain(self, timeout: float, cut: bool) -> None:
+    def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
         """Return once no request is open and none can come. At the deadline, fail or `cut` them."""
 
     @abstractmethod
-    def restore(self, states: States, should_be_up: bool) -> None:
+    def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
         """With `should_be_up`, the balancer's own check must pass it before it gets traffic."""
 
     @abstractmethod
@@ -69,6 +90,10 @@ class Balancer(ABC):
     def requests(self) -> int:
         """How many the server's pools have had, if it counts them."""
         return 0
+
+    def obstacles(self) -> list[str]:
+        """Return the reasons for which a drain would lose requests, each with what the site can do about it."""
+        return []
 
     def notes(self) -> list[str]:
         return []

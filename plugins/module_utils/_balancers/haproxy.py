@@ -9,12 +9,13 @@ import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Sequence
 
 from .._base import waiting
 from .._base.errors import Failure, Refusal
 from .._base.settings import Call, Settings
-from .base import Balancer, Serving, Standing, States, say_open, still_open
+from .addresses import resolved
+from .base import Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
 
 Row = Dict[str, str]
 _FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
@@ -31,13 +32,42 @@ class HAProxySettings:
     haproxy_sticky: str
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A server in one backend."""
+
+    backend: str
+    server: str
+    state: str
+    host: str  # the name that HAProxy looked up, if any
+    address: str
+    port: str
+
+    @classmethod
+    def of(cls, row: Row) -> _Entry:
+        bits = int(row["srv_admin_state"])
+        state = "maint" if bits & _FORCED_MAINTENANCE else "drain" if bits & _FORCED_DRAIN else "ready"
+        return cls(row["be_name"], row["srv_name"], state, row["srv_fqdn"], row["srv_addr"], row["srv_port"])
+
+    def leads_to(self, other: _Entry, node: str) -> bool:
+        """Return whether it is the same server as `other`, which is that of the inventory's host `node`."""
+        if self.port != other.port or self.port == "0":  # without a port, it takes that of the client's connection
+            return False
+        if self.host.lower() == node.lower():
+            return True
+        if {self.address, other.address} & {"-", "0.0.0.0", "::"}:  # a slot of a template that is not in use
+            return False
+        return bool(resolved(self.address) & resolved(other.address))
+
+
 class HAProxy(Balancer):
     name, switch, title = "haproxy", "haproxy_socket", "HAProxy"
 
     def __init__(self, settings: Settings) -> None:
         given = self.given = settings.read(HAProxySettings)
         self.address, self.pool = given.haproxy_socket, given.haproxy_backend or ""
-        self.server = given.haproxy_server or settings.read(Call).name
+        self._node, self._other_nodes = settings.read(Call).name, settings.read(Neighbours).nodes
+        self.server = given.haproxy_server or self._node
 
     def _ask(self, command: str) -> str:
         deadline = time.monotonic() + _RELOADING
@@ -74,33 +104,44 @@ class HAProxy(Balancer):
     def _all_stats(self) -> list[Row]:
         return list(csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines()))
 
-    def _own(self) -> list[Row]:
+    def _named(self) -> list[Row]:
+        """Return the statistics of the server where the settings name it."""
         return [row for row in self.stats() if row["svname"] == self.server]
 
-    def admin_states(self) -> dict[str, str]:
-        """`ready`, `drain` or `maint`, in each backend that has the server."""
+    def _entries(self) -> dict[str, _Entry]:
+        """Return where the settings name the server, by backend, and where else its address is, by backend and name."""
         if self._ask("show cli level") != "admin":
             raise Refusal(f"HAProxy's socket {self.address} needs `level admin`.")
-        rows = [line.split() for line in self._ask("show servers state").splitlines()[2:]]
-        flags = {row[1]: int(row[6]) for row in rows if row[3:4] == [self.server] and self.pool in ("", row[1])}
-        if not flags or not re.fullmatch(r"[\w.:-]+", self.server):
+        table = self._ask("show servers state").partition("# ")[2].splitlines()
+        everyone = [_Entry.of(row) for row in csv.DictReader(table, delimiter=" ")]
+        named = [each for each in everyone if each.server == self.server and self.pool in ("", each.backend)]
+        if not named or not re.fullmatch(r"[\w.:-]+", self.server):
             raise Refusal(
                 f"HAProxy has no server `{self.server}` in {self.pool or 'any backend'}. "
                 "Check bi100_haproxy_server and bi100_haproxy_backend."
             )
-        return {
-            backend: "maint" if bits & _FORCED_MAINTENANCE else "drain" if bits & _FORCED_DRAIN else "ready"
-            for backend, bits in flags.items()
-        }
+        found = {each.backend: each for each in named}
+        for each in everyone:
+            is_another_node = each.server != self.server and each.server in self._other_nodes  # behind one gateway
+            if each not in named and not is_another_node and any(each.leads_to(own, self._node) for own in named):
+                found[f"{each.backend}/{each.server}"] = each
+        return found
+
+    def admin_states(self) -> dict[str, str]:
+        """`ready`, `drain` or `maint`, for each of the server's entries."""
+        return {key: each.state for key, each in self._entries().items()}
 
     def read(self) -> Standing:
-        states, rows = self.admin_states(), self._own()
+        states, rows = self.admin_states(), self._named()
         parked = not any(states.get(row["pxname"]) == "ready" and _takes_turns(row) for row in rows)
         return Standing(self.server, states, any(map(_serves, rows)), parked)
 
     def notes(self) -> list[str]:
-        unchecked = sorted({row["pxname"] for row in self._own() if row["status"] == "no check"})
-        return [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
+        unchecked = sorted({row["pxname"] for row in self._named() if row["status"] == "no check"})
+        found = [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
+        if more := sorted({each.backend for key, each in self._entries().items() if key != each.backend}):
+            found.append(f"HAProxy has more entries for a node in the backend {', '.join(more)}. They are drained too.")
+        return found
 
     def wanted(self, drained: bool) -> States:
         return dict.fromkeys(self.admin_states(), "maint" if drained else "ready")
@@ -122,13 +163,14 @@ class HAProxy(Balancer):
         return sum(int(row["stot"]) for row in rows if row["pxname"] in backends)
 
     def _count(self, *fields: str) -> int:
-        return sum(int(row[field]) for row in self._own() for field in fields)
+        own = {(each.backend, each.server) for each in self._entries().values()}
+        rows = (row for row in self._all_stats() if (row["pxname"], row["svname"]) in own)
+        return sum(int(row[field]) for row in rows for field in fields)
 
     def set(self, states: States) -> None:
-        now = self.admin_states()
-        for backend, state in states.items():
-            if now.get(backend, state) != state:
-                self._set(f"{backend}/{self.server}", f"state {state}")
+        for key, each in self._entries().items():
+            if states.get(key, each.state) != each.state:
+                self._set(f"{each.backend}/{each.server}", f"state {states[key]}")
 
     def set_weight(self, backend: str, server: str, weight: int) -> None:
         self._set(f"{backend}/{server}", f"weight {weight}")
@@ -137,13 +179,13 @@ class HAProxy(Balancer):
         if complaint := self._ask(f"set server {server} {what}"):
             raise Failure(f"HAProxy refused to set {server} to {what}: {complaint}")
 
-    def drain(self, timeout: float, cut: bool) -> None:
+    def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
         """`maint` also stops the health checks, each of which would hold the port against a restart.
 
         It comes last, since with `on-marked-down shutdown-sessions` it ends what is open. But `drain` still admits
         sticky clients, so once one comes, only `maint` lets the sessions run out.
         """
-        states, deadline = self.admin_states(), time.monotonic() + timeout
+        deadline = time.monotonic() + timeout
         self._stop_admitting()
         admitted, may_move = self._count("stot"), self.given.haproxy_sticky == "move" and not self._maint_cuts()
         while count := self._count("scur", "qcur"):
@@ -163,12 +205,12 @@ class HAProxy(Balancer):
             time.sleep(0.1)
         if count and not cut:
             raise Failure(still_open(count, timeout))
-        for backend in states if count else ():
-            self._ask(f"shutdown sessions server {backend}/{self.server}")
+        for each in self._entries().values() if count else ():
+            self._ask(f"shutdown sessions server {each.backend}/{each.server}")
 
     def _stop_admitting(self) -> bool:
         """Returns whether it still did."""
-        ready = [backend for backend, state in self.admin_states().items() if state == "ready"]
+        ready = [key for key, state in self.admin_states().items() if state == "ready"]
         if ready:
             self.set(dict.fromkeys(ready, "drain"))
         return bool(ready)
@@ -181,13 +223,14 @@ class HAProxy(Balancer):
                     return True
         return False
 
-    def restore(self, states: States, should_be_up: bool) -> None:
+    def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
         """A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed."""
-        now, ready = self.admin_states(), [backend for backend, state in states.items() if state == "ready"]
+        now = self.admin_states()
+        ready = [row["pxname"] for row in self._named() if states.get(row["pxname"]) == "ready"]
         if should_be_up and ready:
             waking = [backend for backend in ready if now.get(backend) == "maint"]
             self.set(dict.fromkeys(waking, "drain"))
-            for row in self._own():
+            for row in self._named():
                 if row["pxname"] in waking and row["check_fall"] == "1":  # it would look the same before and after
                     self._set(f"{row['pxname']}/{self.server}", "health down")
             self._await_check(ready)
@@ -196,7 +239,7 @@ class HAProxy(Balancer):
     def _await_check(self, backends: list[str]) -> None:
         timeout = self.given.haproxy_check_timeout
         deadline = time.monotonic() + timeout
-        while failing := [row for row in self._own() if row["pxname"] in backends and not _passed(row)]:
+        while failing := [row for row in self._named() if row["pxname"] in backends and not _passed(row)]:
             if time.monotonic() > deadline:
                 row = failing[0]
                 raise Failure(

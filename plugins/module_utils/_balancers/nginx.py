@@ -1,26 +1,30 @@
-"""One server in open-source nginx, which has no runtime interface: we mark it `down` in a file, and reload."""
+"""One server in open-source nginx, which has no runtime interface: we mark its lines `down`, and reload."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import ContextManager
+from typing import Iterator, Mapping, Sequence
 
 from .._base import disk, tcp, waiting
 from .._base.errors import Failure, Refusal
 from .._base.settings import Call, Settings
 from .._base.store import Store
-from . import upstreams
-from .base import MAINT, READY, Balancer, Serving, Standing, States, say_open, still_open
+from . import nginx_lines, nginx_reloads, rewriting, upstreams
+from .addresses import Endpoint, resolved
+from .base import MAINT, READY, Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
+from .nginx_config import Configuration
+from .nginx_lines import Lines, Wanted
 from .nginx_master import Master
+from .nginx_reloads import MIN_TIMEOUT
+from .states import recalled_in
 from .upstreams import Server
 
-MAX_BYTES = 4 << 20
 QUIET = 3  # seconds. An old worker may still pass on a request that it was reading
 
 
@@ -35,138 +39,170 @@ class NginxSettings:
 
 class Nginx(Balancer):
     name, switch, title = "nginx", "nginx_upstream_file", "nginx"
+    moves_waves = True
 
     def __init__(self, settings: Settings) -> None:
         given = self.given = settings.read(NginxSettings)
+        self.settings = settings
         self.address, self.pool = given.nginx_upstream_file, given.nginx_upstream or ""
         self.server = (given.nginx_server or settings.read(Call).name).lower()
         self.master = Master(given.nginx_command, given.nginx_timeout)
-        self._unloaded = False
+        self._seen: tuple[Configuration, Lines] | None = None
+        self._unloaded: list[Path] = []
 
-    @property
-    def _path(self) -> Path:
-        return Path(self.address).expanduser().resolve()
+    @cached_property
+    def _wanted(self) -> Wanted:
+        path, *named = (
+            Path(name).expanduser().resolve() for name in (self.address, *self.settings.read(Neighbours).addresses)
+        )
+        return Wanted(path, self.pool, self.server, self.settings.read(Call).name, named)
 
-    def _locked(self) -> ContextManager[None]:
-        """The nodes of a wave edit one file at once. The lock is on its folder, since the file is replaced."""
-        if not self._path.is_file():
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[Configuration]:
+        """Give the configuration, which no other node edits meanwhile. Files are replaced, so folders are locked."""
+        folder = self._wanted.file.parent
+        if not self._wanted.file.is_file():
             raise Refusal(f"There is no file {self.address} here. Check bi100_nginx_upstream_file and _host.")
-        return Store(self._path.parent).locked()
+        with contextlib.ExitStack() as locks:
+            locks.enter_context(Store(folder).locked())
+            main = self.master.main_file
+            if not main.parent.samefile(folder):  # another node may name a file elsewhere
+                locks.enter_context(Store(main.parent).locked())
+            yield Configuration(main)
 
-    def _config(self) -> bytes:
-        if self._path.stat().st_size > MAX_BYTES:
-            raise Refusal(f"{self.address} is larger than {MAX_BYTES >> 20} MiB. Give the upstream a file of its own.")
-        return self._path.read_bytes()
-
-    def _servers(self, config: bytes) -> list[Server]:
-        found = upstreams.servers(config, self.pool or self._path.name.replace(" ", "_"))
-        return [each for each in found if not each.address.startswith("unix:")]
-
-    def _own(self, config: bytes) -> list[Server]:
-        pool = [each for each in self._servers(config) if self.pool in ("", each.upstream)]
-        own = [each for each in pool if self.server in _names(each)]
-        where = f"the upstream {self.pool} of {self.address}" if self.pool else self.address
-        if not own:
-            listed = ", ".join(each.address for each in pool[:10]) or "none"
-            raise Refusal(
-                f"nginx has no server `{self.server}` in {where}, which has {listed}. "
-                "Check bi100_nginx_server and bi100_nginx_upstream."
-            )
-        if len({each.upstream for each in own}) < len(own) or len({each.endpoint for each in own}) > 1:
-            raise Refusal(
-                f"`{self.server}` fits more than one line in {where}: {', '.join(each.address for each in own[:10])}. "
-                "Set bi100_nginx_server to an address that each upstream has once."
-            )
-        return own
-
-    def _own_now(self) -> list[Server]:
-        """Under the lock, since a file with several names is written in place."""
-        with self._locked():
-            return self._own(self._config())
+    def _look(self) -> tuple[Configuration, Lines]:
+        """Return the configuration and the node's lines, as they were at the last `read` or change."""
+        if not self._seen:
+            with self._locked() as config:
+                self._seen = config, nginx_lines.find(config, self._wanted)
+        return self._seen
 
     def read(self) -> Standing:
-        with self._locked():
-            config = self._config()
-            if not self.master.loads(self._path):
-                raise Refusal(
-                    f"nginx doesn't load {self.address}, so a change there would drain nothing. "
-                    "Check bi100_nginx_upstream_file and bi100_nginx_command."
-                )
-            own, self._unloaded = self._own(config), self.master.predates(self._path)
-            disk.check_writable([str(self._path)])
-        states = {each.upstream: MAINT if each.has("down") else READY for each in own}
-        parked = not any(map(_takes_turns, own))
-        return Standing(self.server, states, not parked and not _unreachable(own[0].endpoint), parked)
+        self._seen = None
+        config, lines = self._look()
+        self._unloaded = self.master.unloaded(config.files)
+        _check_writable(lines)
+        parked = not any(map(_takes_turns, lines.named.values()))
+        return Standing(self.server, lines.states, not parked and not _unreachable(lines.first.endpoint), parked)
+
+    def obstacles(self) -> list[str]:
+        config, lines = self._look()
+        found = [
+            f"nginx passes requests straight to {route.target} at {config.where(route.directive)}, and no drain can "
+            "stop them. Give that address an `upstream` block, and pass to its name."
+            for route in lines.direct
+        ]
+        found += [
+            f"`server {each.address}` at {config.where(each.line)} stands for this node and for other machines, so "
+            "the node can't leave alone. Give each machine a `server` line of its own."
+            for each in lines.shared
+            if not each.has("down")
+        ]
+        forgotten = [
+            each for each in nginx_reloads.unprotected(config, lines) if not nginx_reloads.is_chosen(config, each)
+        ]
+        if forgotten and self.master.has_min_timeout:
+            found.append(
+                f"nginx needs `{MIN_TIMEOUT} 75s;` in its `http` block, or each reload loses requests of keep-alive "
+                f"clients to {config.where(forgotten[0])}. Add that line, and reload nginx."
+            )
+        return found
 
     def notes(self) -> list[str]:
-        note = f"{self.address} has changed since nginx loaded it. A drain's reload brings those changes in too."
-        return [note] if self._unloaded else []
+        config, lines = self._look()
+        found = [
+            f"{path} has changed since nginx loaded it. A drain's reload brings those changes in too."
+            for path in self._unloaded
+        ]
+        if pools := sorted({each.upstream.value for each in lines.more.values()}):
+            found.append(f"nginx has more lines for a node in the upstream {', '.join(pools)}. They are drained too.")
+        if unprotected := nginx_reloads.unprotected(config, lines):
+            loss = "closes idle keep-alive connections at each reload, twice in a wave, so a few requests may fail."
+            if not self.master.has_min_timeout:
+                found.append(f"This nginx {loss} nginx 1.27.4 or later with {MIN_TIMEOUT} prevents that.")
+            elif any(nginx_reloads.is_chosen(config, each) for each in unprotected):
+                found.append(f"With {MIN_TIMEOUT} 0, nginx {loss}")
+        if limit := nginx_reloads.longest(config, "worker_shutdown_timeout"):
+            found.append(f"nginx's worker_shutdown_timeout cuts all nodes' streams {limit:g} s after each reload.")
+        return found
 
     def wanted(self, drained: bool) -> States:
-        return {each.upstream: MAINT if drained else READY for each in self._own_now()}
+        return dict.fromkeys(self._look()[1].all, MAINT if drained else READY)
 
     def serving(self) -> Serving:
         """It checks no health, so we try each server's port. A server goes by each name that would find it."""
-        with self._locked():
-            servers = self._servers(self._config())
-        endpoints = list({each.endpoint for each in servers if _takes_turns(each)})
-        with ThreadPoolExecutor(64) as pool:
-            errors = dict(zip(endpoints, pool.map(_unreachable, endpoints)))
-        uses = collections.Counter((each.upstream, name) for each in servers for name in _names(each))
+        listed = nginx_lines.listed(self._look()[0], self._wanted)
+        endpoints = list({each.endpoint for _, each in listed if _takes_turns(each)})
+        with ThreadPoolExecutor(64) as threads:
+            errors = dict(zip(endpoints, threads.map(_unreachable, endpoints)))
+        meanings = collections.defaultdict(set)
+        for pool, each in listed:
+            for name in nginx_lines.names(each):
+                meanings[pool, name].add(each.endpoint)
         found: dict[str, list[str]] = {}
-        for each in (each for each in servers if _takes_turns(each) and not errors[each.endpoint]):
-            found.setdefault(each.upstream, []).extend(name for name in _names(each) if uses[each.upstream, name] == 1)
+        for pool, each in listed:
+            if _takes_turns(each) and not errors[each.endpoint]:
+                clear = (name for name in nginx_lines.names(each) if len(meanings[pool, name]) == 1)
+                found.setdefault(pool, []).extend(clear)
         return found
 
-    def _set(self, states: States) -> None:
-        with self._locked():
-            before = self._config()
-            own = [each for each in self._own(before) if each.upstream in states]
-            up = [each for each in own if states[each.upstream] == READY]
-            after = upstreams.marked(before, [each for each in own if each not in up], up)
-            if after != before:
-                self._write(after)
-            elif not self.master.predates(self._path):  # or a run was killed before its reload
-                return
-            try:
-                self.master.reload()
-            except Failure as failure:
-                self._write(before)
-                raise Failure(f"{failure} {self.address} is as it was.") from None
+    def _set(self, states: States, companions: Sequence[Companion]) -> None:
+        """Give the node's lines these states, and the companions' lines theirs, with one reload."""
+        self._seen = None
+        with self._locked() as config:
+            own = nginx_lines.find(config, self._wanted).all
+            marks = {own[key]: state for key, state in states.items() if key in own}
+            carried = {}
+            for companion in companions:
+                with contextlib.suppress(Failure, OSError):  # its own turn comes, and names the cause
+                    lines = nginx_lines.find(config, Nginx(self.settings.changed(companion.settings))._wanted)
+                    marks.update(_marks(companion, lines))
+                    carried[companion.key] = lines.states
+            edited = _edited(config, marks)
+            if edited or self.master.unloaded(config.files):  # or a run was killed before its reload
+                try:
+                    with rewriting.rewritten(config.files, edited):
+                        self.master.reload()
+                except Failure as failure:
+                    raise Failure(f"{failure} nginx's files are as they were.") from None
+            self.carried = carried
 
-    def _write(self, config: bytes) -> None:
-        name = str(self._path)
-        file = disk.read([name])[name]
-        if file and self._path.stat().st_nlink == 1:
-            disk.write({name: replace(file, content=config)})
-        else:  # a new file would part it from its other names
-            self._path.write_bytes(config)
+    def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
+        """nginx can't end one server's requests, so with `cut` they last until the server stops.
 
-    def drain(self, timeout: float, cut: bool) -> None:
-        """nginx can't end one server's requests, so with `cut` they last until the server stops."""
-        self._set(self.wanted(drained=True))
-        host, port = self._own_now()[0].endpoint
-        addresses = {str(info[4][0]) for info in socket.getaddrinfo(host, port)}
+        An old worker knows nothing of the mark. With keepalive_min_timeout it takes one more request from each client,
+        for so long after that client's last answer, from whichever server. So then all the pool's answers count.
+        """
+        self._set(self.wanted(drained=True), companions)
+        config, lines = self._look()
+        lingering = nginx_reloads.longest(config, MIN_TIMEOUT)
+        pools = {each.upstream for each in lines.all.values()}
+        watched = [each for each in config.servers if each.upstream in pools] if lingering else lines.all.values()
+        peers = {(str(address), each.endpoint.port) for each in watched for address in resolved(each.endpoint.host)}
         started = busy = time.monotonic()
-        while (count := self._open(addresses, port)) is not None:
+        while (count := self._open(peers)) is not None:
             now = time.monotonic()
-            if count and now - started >= timeout:
+            busy = now if count else busy
+            if now - busy >= QUIET + lingering:
+                return
+            if now - started >= timeout and (count or lingering):
                 if cut:
                     return
-                raise Failure(still_open(count, timeout))
-            busy = now if count else busy
-            if now - busy >= QUIET:
-                return
-            say_open(count)
+                raise Failure(still_open(count, timeout) if count else _still_lingering(lingering, timeout))
+            if count:
+                say_open(count)
+            else:
+                waiting.say("nginx's old workers still have clients")
             time.sleep(0.2)
 
-    def _open(self, addresses: set[str], port: int) -> int | None:
-        """The connections that old workers have to the server, or None once those workers have gone."""
+    def _open(self, peers: set[tuple[str, int]]) -> int | None:
+        """Count the connections that old workers have to these servers, or return None once those workers have gone."""
         old = self.master.workers(retiring=True)
         if not old:
             return None
-        found = tcp.sockets(port, f"/proc/{self.master.process.pid}/net", outgoing=True)
-        inodes = {each.inode for each in found if each.peer[0] in addresses} - {"0"}
+        net, ports = f"/proc/{self.master.process.pid}/net", {port for _, port in peers}
+        found = (each for port in ports for each in tcp.sockets(port, net, outgoing=True))
+        inodes = {each.inode for each in found if _plain(each.peer) in peers} - {"0"}
         with contextlib.suppress(PermissionError):  # then anyone's connections count
             inodes &= {inode for worker in old for inode in tcp.held_by(worker.pid)}
         return len(inodes)
@@ -174,8 +210,8 @@ class Nginx(Balancer):
     def sees_all(self) -> bool:
         return False
 
-    def restore(self, states: States, should_be_up: bool) -> None:
-        server, timeout = self._own_now()[0], self.given.nginx_timeout
+    def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
+        server, timeout = self._look()[1].first, self.given.nginx_timeout
         deadline = time.monotonic() + timeout
         while should_be_up and READY in states.values() and (error := _unreachable(server.endpoint)):
             if time.monotonic() > deadline:
@@ -185,18 +221,53 @@ class Nginx(Balancer):
                 )
             waiting.say(f"nginx's host can't reach {server.address}")
             time.sleep(0.2)
-        self._set(states)
+        self._set(states, companions)
 
 
-def _names(server: Server) -> set[str]:
-    return {server.address.lower(), server.endpoint[0].lower()}
+def _marks(companion: Companion, lines: Lines) -> Mapping[Server, str]:
+    """Return the states for a companion's lines, or fail if it can't be moved yet."""
+    _check_writable(lines)
+    if companion.stored is None:
+        return dict.fromkeys(lines.all.values(), MAINT)
+    states = recalled_in(companion.prefix, companion.stored, lines.states)
+    if companion.should_be_up and READY in states.values() and (error := _unreachable(lines.first.endpoint)):
+        raise Failure(error)
+    return {lines.all[key]: state for key, state in states.items()}
+
+
+def _edited(config: Configuration, marks: Mapping[Server, str]) -> dict[Path, bytes]:
+    """Return the new contents of the files that change."""
+    found = {}
+    for path in sorted({each.line.path for each in marks}):
+        here = [each for each in marks if each.line.path == path]
+        down = [each for each in here if marks[each] != READY]
+        up = [each for each in here if marks[each] == READY]
+        found[path] = upstreams.marked(config.files[path], down, up)
+    return {path: content for path, content in found.items() if content != config.files[path]}
+
+
+def _check_writable(lines: Lines) -> None:
+    disk.check_writable({str(each.line.path) for each in lines.all.values()})
+
+
+def _still_lingering(lingering: float, timeout: float) -> str:
+    return (
+        f"nginx's old workers may still pass on requests after {timeout:g} s, since its {MIN_TIMEOUT} is "
+        f"{lingering:g} s. The server was not stopped. Raise bi100_drain_timeout, or set bi100_drain_policy=cut."
+    )
+
+
+def _plain(peer: tuple[str, int]) -> tuple[str, int]:
+    """Return a socket's peer as `resolved` would spell it."""
+    (address,) = resolved(peer[0])
+    return str(address), peer[1]
 
 
 def _takes_turns(server: Server) -> bool:
     return not (server.has("down") or server.has("backup"))
 
 
-def _unreachable(endpoint: tuple[str, int]) -> str:
+def _unreachable(endpoint: Endpoint) -> str:
     """Why, if so."""
     try:
         tcp.connect(*endpoint, timeout=3).close()

@@ -10,15 +10,18 @@ import subprocess
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import Iterable
 
 from .._base import procs, waiting
 from .._base.errors import Failure, Refusal
 from .._base.machine import last_words
 from .._base.procs import Process
 from . import upstreams
+from .nginx_reloads import MIN_TIMEOUT_SINCE
 
 _WORKER = "nginx: worker process"
 _RETIRING = f"{_WORKER} is shutting down"
+_TICKS = 0.03  # seconds. A process's start is known to a hundredth, and new workers must be seen to follow an edit
 
 
 class Master:
@@ -47,9 +50,22 @@ class Master:
     def _dump(self) -> bytes:
         return self._run("-T").stdout
 
-    def loads(self, path: Path) -> bool:
-        names = re.findall(rb"(?m)^# configuration file (.*):$", self._dump)
-        return any(Path(os.fsdecode(name)).resolve() == path for name in names)
+    @cached_property
+    def _build(self) -> str:
+        return self._run("-V").stderr.decode(errors="replace")
+
+    @property
+    def main_file(self) -> Path:
+        found = re.search(rb"(?m)^# configuration file (.*):$", self._dump)
+        if not found:
+            raise Refusal("`nginx -T` shows no configuration. Check bi100_nginx_command.")
+        return Path(os.fsdecode(found[1]))
+
+    @property
+    def has_min_timeout(self) -> bool:
+        """Whether it knows keepalive_min_timeout. Forks that count their versions apart are taken not to."""
+        version = re.search(r"nginx version: (?:nginx|openresty)/(\d+)\.(\d+)\.(\d+)", self._build)
+        return bool(version and tuple(map(int, version.groups())) >= MIN_TIMEOUT_SINCE)
 
     def _option(self, letter: str) -> str:
         found = (word[2:] or after for word, after in zip(self.command, [*self.command[1:], ""]) if word[:2] == letter)
@@ -57,11 +73,9 @@ class Master:
 
     @cached_property
     def process(self) -> Process:
-        built = dict(re.findall(r"--(prefix|pid-path)=(\S+)", self._run("-V").stderr.decode(errors="replace")))
+        built = dict(re.findall(r"--(prefix|pid-path)=(\S+)", self._build))
         config = os.fsencode(self._option("-g")) + b"\n" + self._dump
-        named = (
-            words[-1].text for block, words in upstreams.directives(config) if words[0].text == "pid" and not block
-        )
+        named = (each.value for each in upstreams.directives(config, Path()) if each.name == "pid" and not each.block)
         prefix = self._option("-p") or built.get("prefix", "/usr/local/nginx")
         path = Path(prefix, next(named, built.get("pid-path", "logs/nginx.pid")))
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -76,13 +90,15 @@ class Master:
         title = _RETIRING if retiring else _WORKER
         return {each for each in children if each.read("cmdline").rstrip("\0 ") == title}
 
-    def predates(self, path: Path) -> bool:
-        """Whether the file has changed since it was loaded."""
-        return min((each.started_at() for each in self.workers()), default=0) < path.stat().st_ctime
+    def unloaded(self, paths: Iterable[Path]) -> list[Path]:
+        """Return the files that have changed since they were loaded."""
+        loaded = min((each.started_at() for each in self.workers()), default=0)
+        return [path for path in paths if loaded < path.stat().st_ctime]
 
     def reload(self) -> None:
         """`-s reload` only sends a signal, and succeeds even if the master then rejects the configuration."""
         self._run("-t")
+        time.sleep(_TICKS)
         old, deadline = self.workers(), time.monotonic() + self.timeout
         self._run("-s", "reload")
         while not (now := self.workers()) or now & old:

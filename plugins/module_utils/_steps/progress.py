@@ -6,6 +6,7 @@ import contextlib
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Iterator, Mapping
 
+from .._balancers.states import completed
 from .._base.errors import Refusal
 from .._base.names import MAINTENANCE, RESTART, RETURN, UNREADABLE, held_message
 from .._base.past import Stamp
@@ -107,9 +108,10 @@ class Progress:
         return "balancer" if self._ours() else "balancer_by_hand"
 
     def balancer(self, now: Mapping[str, str] | None = None) -> Mapping[str, str] | None:
-        """Where the node stood before its drain. Only the first sight counts: a resumed run finds it drained."""
-        if now is not None and getattr(self.record(), self._memory()) is None:
-            self._update(**{self._memory(): now})
+        """Where the node stood before its drain. Only a line's first sight counts: a resumed run finds it drained."""
+        if now is not None:
+            stored = getattr(self.record(), self._memory()) or {}
+            self._update(**{self._memory(): completed(stored, now)})
         return getattr(self.record(), self._memory())
 
     def draining(self, now: Mapping[str, str]) -> Mapping[str, str] | None:

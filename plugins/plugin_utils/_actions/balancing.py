@@ -11,6 +11,17 @@ from ...module_utils._base.errors import Refusal
 from .action import NodeAction, Result, instances_of
 
 
+def prefix_of(instance: Instance, instances: list[Instance]) -> str:
+    """Return what stands before each pool's name in the node's states."""
+    return str(instance) if len(instances) > 1 else ""
+
+
+def settings_of(instance: Instance, instances: list[Instance]) -> dict[str, object]:
+    """Return the settings by which a module sees one of a node's instances."""
+    addresses = [each.address for each in instances if (each.kind, each.host) == (instance.kind, instance.host)]
+    return {instance.kind.switch: instance.address, "addresses": addresses}
+
+
 class BalancerAction(NodeAction):
     @cached_property
     def instances(self) -> list[Instance]:
@@ -31,7 +42,7 @@ class BalancerAction(NodeAction):
         """The module sees the settings of this one instance."""
         instance = self.instance
         try:
-            result = super().call(**{instance.kind.switch: instance.address}, **more)
+            result = super().call(**settings_of(instance, self.instances), **more)
         except AnsibleConnectionFailure as error:  # the node itself can still be put back on the others
             raise Refusal(f"{instance.kind.title}'s host {instance.host} can't be reached: {error}".strip()) from None
         if result.get("failed") and "msg" in result and self.instances[1:]:

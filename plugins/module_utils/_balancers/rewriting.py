@@ -1,0 +1,63 @@
+"""Change a balancer's files so that each is whole or untouched, and keeps its owner, mode and other names."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Iterator, Mapping
+
+from .._base import disk
+
+
+@contextlib.contextmanager
+def rewritten(before: Mapping[Path, bytes], after: Mapping[Path, bytes]) -> Iterator[None]:
+    """Write the files. If one can't be written, or the block fails, all get their old contents back."""
+    with contextlib.ExitStack() as undo:
+        for path, content in after.items():
+            _write(path, content)
+            undo.callback(_overwrite, path, before[path])  # in place, since a full disk has no room for a copy
+        yield
+        undo.pop_all()
+
+
+def _write(path: Path, content: bytes) -> None:
+    name = str(path)
+    file = disk.read([name])[name]
+    if not file or path.stat().st_nlink > 1:  # a new file would part it from its other names
+        _overwrite(path, content)
+        return
+    try:
+        disk.write({name: replace(file, content=content)})
+    except OSError as error:
+        disk.tidy([name])
+        if error.errno != errno.EBUSY:  # a file that is bind-mounted can't be replaced
+            raise
+        _overwrite(path, content)
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """Write in place. The file first grows by blank lines, so a full disk shows while it still means the same."""
+    old = path.read_bytes()
+    size = max(len(old), len(content))
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        _put(descriptor, b"\n" * (size - len(old)), len(old))
+        _put(descriptor, content.ljust(size, b"\n"), 0)
+        os.ftruncate(descriptor, len(content))
+    except OSError as error:
+        os.ftruncate(descriptor, len(old))
+        if path.read_bytes() != old:  # a file system that copies on write may fill up half way
+            _put(descriptor, old, 0)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)
+
+
+def _put(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+    os.fsync(descriptor)
