@@ -3,7 +3,8 @@
 TOY_RELEASE is what /release tells. /exit ends it. With TOY_FAILS_ON, it answers that prompt with status 500.
 /hold is a request in a long first step: it stays open, unseen by the gauges, for as long as the file `hold` exists.
 The gauges count one request for as long as the file `stuck` exists.
-The lab's load gets a stream, with a token every 10 ms. /port tells the port. It takes vLLM's flags for TLS.
+The lab's load gets a stream, with a token every 10 ms. /port tells the port. It takes vLLM's flags for TLS,
+and its flag or variable for a key.
 """
 
 import http.server
@@ -30,6 +31,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        if self.refused():
+            return
         while self.path == "/hold" and os.path.exists("hold"):
             time.sleep(0.05)
         texts = {"/release": os.environ.get("TOY_RELEASE", ""), "/metrics": metrics(), "/port": sys.argv[2]}
@@ -39,6 +42,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.refused():
+            return
         prompt = request.get("prompt", "")
         if request.get("stream") and prompt == "Hello" != os.environ.get("TOY_FAILS_ON"):
             self.stream(request["max_tokens"])
@@ -46,6 +51,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         logprobs = {"tokens": ["a"], "token_logprobs": [-1], "top_logprobs": [{"a": -1}]}
         choice = {"text": "a", "logprobs": logprobs, "finish_reason": "length"}
         self.answer(500 if os.environ.get("TOY_FAILS_ON") == prompt else 200, json.dumps({"choices": [choice]}))
+
+    def refused(self):
+        key = os.environ.get("VLLM_API_KEY") or flags.get("--api-key")
+        lacks_key = key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}"
+        if lacks_key:
+            self.answer(401, "{}")
+        return lacks_key
 
     def stream(self, tokens):
         self.send_response(200)
