@@ -17,7 +17,7 @@ global
     maxconn 256
     nbthread 1
 defaults
-    mode http
+    mode {mode}
     timeout connect 5s
     timeout client 300s
     timeout server 300s
@@ -79,7 +79,7 @@ def why_not() -> str | None:
 
 
 @contextmanager
-def haproxy(ports: Mapping[str, int], ca: Path | None = None) -> Iterator[Balancer]:
+def haproxy(ports: Mapping[str, int], ca: Path | None = None, mode: str = "http") -> Iterator[Balancer]:
     """Balance over the ports, given by server name. It never retries, so that a failed request shows.
 
     With `ca`, it speaks TLS to the servers.
@@ -90,7 +90,7 @@ def haproxy(ports: Mapping[str, int], ca: Path | None = None) -> Iterator[Balanc
         config, log = folder / "haproxy.cfg", folder / "haproxy.log"
         secure = f" ssl verify required ca-file {ca}" if ca else ""
         servers = "".join(f"    server {name} 127.0.0.1:{port}{secure}\n" for name, port in ports.items())
-        config.write_text(_CONFIG.format(**vars(balancer)) + servers)
+        config.write_text(_CONFIG.format(**vars(balancer), mode=mode) + servers)
         with system.spawn(log, "haproxy", "-W", "-db", "-p", folder / "pid", "-f", config) as daemon:
             try:
                 processes.wait_until(lambda: system.alive(daemon, log) and balancer.listens(), "HAProxy to listen")

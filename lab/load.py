@@ -1,5 +1,6 @@
-"""Constant streaming load on a port from clients that keep their connections, which counts how each stream ended."""
+"""Constant load on a port from clients that keep their connections, which counts how each request ended."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from lab.node import SERVED_NAME
 
 @dataclass
 class Tally:
-    """`failed` streams never began, and `cut` ones began but didn't end. `errors` says why, for both."""
+    """`failed` answers never began, and `cut` ones began but didn't end. `errors` says why, for both."""
 
     complete: int = 0
     failed: int = 0
@@ -22,14 +23,14 @@ class Tally:
     errors: list[str] = field(default_factory=list)
 
 
-def client(port: int) -> openai.OpenAI:
+def client(port: int, key: str = "none") -> openai.OpenAI:
     """Return OpenAI's own client, which keeps its connections. It never retries, so that a failed request shows."""
     direct = openai.DefaultHttpxClient(trust_env=False)
     address = f"http://127.0.0.1:{port}/v1"
-    return openai.OpenAI(base_url=address, api_key="none", max_retries=0, timeout=120, http_client=direct)
+    return openai.OpenAI(base_url=address, api_key=key, max_retries=0, timeout=120, http_client=direct)
 
 
-def _stream(pool: openai.OpenAI, tokens: int, connections: set[object]) -> tuple[str, str]:
+def _ask(pool: openai.OpenAI, tokens: int, stream: bool, connections: set[object]) -> tuple[str, str]:
     """One request: the field of the tally that it counts in, and what went wrong."""
     outcome = "failed"
     try:
@@ -39,25 +40,33 @@ def _stream(pool: openai.OpenAI, tokens: int, connections: set[object]) -> tuple
             prompt="Hello",
             max_tokens=tokens,
             temperature=0,
-            stream=True,
+            stream=stream,
             extra_body={"ignore_eos": True},
         ) as response:
             outcome = "cut"
             connections.add(response.http_response.extensions["network_stream"])
-            events = response.text()
+            body = response.text()
     except openai.APIStatusError as error:
         return outcome, f"status {error.status_code}"
     except (openai.APIConnectionError, httpx2.TransportError) as error:
         return outcome, repr(error.__cause__ or error)
-    # After an error in mid-stream, vLLM still sends [DONE].
-    if '"finish_reason":"length"' in events and events.rstrip().endswith("data: [DONE]"):
+    finished = re.search(r'"finish_reason": ?"length"', body)  # after an error in mid-stream, vLLM still sends [DONE]
+    if finished and (not stream or body.rstrip().endswith("data: [DONE]")):
         return "complete", ""
-    return outcome, f"the stream ended with {events[-200:]!r}"
+    return outcome, f"the answer ended with {body[-200:]!r}"
 
 
 @contextmanager
-def load(port: int, clients: int = 2, tokens: int = 16, pause: float = 0.2, limit: int = 5000) -> Iterator[Tally]:
-    """Each client streams one completion after another, `limit` at most. On leaving, open streams finish.
+def load(
+    port: int,
+    clients: int = 2,
+    tokens: int = 16,
+    pause: float = 0.2,
+    limit: int = 5000,
+    stream: bool = True,
+    key: str = "none",
+) -> Iterator[Tally]:
+    """Each client asks for one completion after another, `limit` at most. On leaving, open requests finish.
 
     The prompt is shorter than a cache block, so an unpatched server survives it if chunked prefill is off.
     """
@@ -67,7 +76,7 @@ def load(port: int, clients: int = 2, tokens: int = 16, pause: float = 0.2, limi
     def keep_asking(pool: openai.OpenAI) -> None:
         with pool:
             for _ in range(limit):
-                outcome, error = _stream(pool, tokens, connections)
+                outcome, error = _ask(pool, tokens, stream, connections)
                 with lock:
                     vars(tally)[outcome] += 1
                     tally.connections = len(connections)
@@ -76,7 +85,7 @@ def load(port: int, clients: int = 2, tokens: int = 16, pause: float = 0.2, limi
                 if stop.wait(pause):
                     return
 
-    threads = [threading.Thread(target=keep_asking, args=[client(port)], daemon=True) for _ in range(clients)]
+    threads = [threading.Thread(target=keep_asking, args=[client(port, key)], daemon=True) for _ in range(clients)]
     for thread in threads:
         thread.start()
     try:

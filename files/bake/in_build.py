@@ -3,6 +3,7 @@
 import json
 import os
 import pkgutil
+import site
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from bi100._base import disk
 from bi100._base.errors import Failure
 from bi100._base.machine import Context, Interpreter, Machine
-from bi100._base.names import PROGRAM, RUNTIME, SHARED_FOLDERS, STATE
+from bi100._base.names import PROGRAM, RUNTIME, SHARED_FOLDERS, STARTUP, STARTUP_LINES, STATE
 from bi100._base.store import Store
 from bi100._patching import manifest, transaction
 from bi100._patching.patcher import Patcher, Selection
@@ -19,6 +20,7 @@ from bi100._patching.patcher import Patcher, Selection
 def equip(store: Store) -> None:
     """Add the image's program, and let it work for whichever user runs the container."""
     disk.save(Path(PROGRAM), pkgutil.get_data("bi100", "program") or b"", 0o755)
+    disk.save(Path(site.getsitepackages()[0], STARTUP), STARTUP_LINES, 0o644)
     # The builder's clock says nothing about a server on another machine.
     entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
     store.save("manifest", manifest.dump(entries), 0o644)

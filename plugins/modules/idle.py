@@ -6,6 +6,7 @@ module: idle
 short_description: Wait for the server's requests to end
 description:
   - Waits until the running and waiting requests in the server's C(/metrics) are zero, up to C(bi100_drain_timeout).
+  - First asks a server that knows how to end each connection after its answer.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
 options:
@@ -15,8 +16,14 @@ options:
     default: 0
   connections:
     description:
-      - Also wait until each of the server's connections has closed, or has gone on to another request.
+      - Also wait until each of the server's connections has closed, or has shown that it is a monitor's.
       - The gauges miss a request until the engine's step ends, and some servers have none.
+    type: bool
+    default: true
+  drained:
+    description:
+      - Whether something keeps new requests from the server.
+      - If not, a connection that its client keeps is waited for only until its next answer.
     type: bool
     default: true
 """
@@ -41,9 +48,10 @@ from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    spent, connections = module.params["spent"], module.params["connections"]
-    return {"open_requests": None if module.check_mode else idle.wait(node, spent, connections)}
+    spent, connections, drained = (module.params[name] for name in ("spent", "connections", "drained"))
+    return {"open_requests": None if module.check_mode else idle.wait(node, spent, connections, drained)}
 
 
 if __name__ == "__main__":
-    run(Node, step, spent={"type": "float", "default": 0}, connections={"type": "bool", "default": True})
+    switch = {"type": "bool", "default": True}
+    run(Node, step, spent={"type": "float", "default": 0}, connections=switch, drained=switch)

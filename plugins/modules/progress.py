@@ -34,6 +34,7 @@ balancer_before:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._steps import idle
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import Draining, Leaving, Locking, Progress, working
@@ -59,6 +60,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
                 progress.finish()
             if name == "drain":
                 before = progress.draining(node.settings.read(Draining).balancer_now)
+                idle.announce(node)
                 return {"balancer_before": before, "maintenance": progress.record().maintenance}
             return {"balancer_before": progress.balancer()}
     return {}

@@ -6,6 +6,8 @@ import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._places.container.bake import BakeSettings, bake
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.settings import ServiceSettings
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import program
 
 from lab import image
 from tests.support.playbook import play
@@ -17,7 +19,7 @@ KEPT = ("Entrypoint", "Cmd", "Env", "User", "WorkingDir")
 
 def baked_by(node):
     read = node.settings.read
-    return bake(read(BakeSettings), read(ServiceSettings), node.selection(), False, b"")
+    return bake(read(BakeSettings), read(ServiceSettings), node.selection(), False, program.build(specs.DEFAULTS))
 
 
 def build(host, folder, tag, dockerfile=None):
@@ -55,6 +57,8 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
         status = json.loads(host.engine.run("run", "--rm", "--network=none", tag, "bi100", "status"))
         assert (status["generation"], status["state"]) == (plan.current, "waiting")
         host.engine.run("run", "--rm", "--network=none", tag, "touch", "/var/lib/bi100/runtime/evidence/some")
+        started = "import sys; sys.modules['bi100_startup']"
+        host.engine.run("run", "--rm", "--network=none", tag, image.PYTHON, "-c", started)
         assert host.inspect(tag, "image")["Config"]["Labels"]["bi100.fleet.program"] == "1"
     with pytest.raises(RuntimeError, match="doesn't know its base's entrypoint"):
         host.engine.run("run", "--rm", "--network=none", "localhost/site:built", "bi100", "serve", "--entrypoint")

@@ -20,8 +20,10 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import program
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import NodeReport
 
-from lab import image, processes, system
+from lab import haproxy, image, processes, system
+from lab.load import load
 from tests.support import toy, toy_fleet
+from tests.support.doors import toy_server
 
 ROOT = Path(__file__).resolve().parents[2]
 COMPOSE = ROOT / ".cache/envs/cluster/bin/docker-compose"
@@ -149,7 +151,7 @@ def mount(host):
 
 
 @only_under("docker")
-def test_vllm_probes_passes_and_then_fails_on_other_answers(host):
+def test_vllm_probes_passes_fails_on_other_answers_and_stops_without_a_loss(host):
     kernels = {"patches": None, "prefill_policy": "fallback", "prefill_kernels": ["safe"]}
     generation = baked(host, image.NAME, "localhost/site:proving", **kernels)
     command = ["bi100", "serve", "--", *image.command(host.port), "--api-key", "lab-secret"]
@@ -175,6 +177,29 @@ def test_vllm_probes_passes_and_then_fails_on_other_answers(host):
     assert status == 1 and said.startswith("failed: baseline:") and "BI100_ACCEPT_ANSWERS=true" in said
     assert box.json("expect", json.dumps(answers).encode())["state"] == "failed"  # only the first counts
     assert "bi100: failed: baseline:" in box.log()
+    stop_under_pooled_load(box)
+
+
+def stop_under_pooled_load(box):
+    """As with a pod, new connections go elsewhere and old ones stay, and it is stopped whatever its hook returns."""
+    with (
+        toy_server(box.host.folder) as other,
+        haproxy.haproxy({"box": box.host.port, "other": other}, mode="tcp") as door,
+    ):
+        door.ask("set server inference/other state maint")
+        processes.wait_until(lambda: door.servers()["box"]["status"] == "UP", "HAProxy's check")
+        asked = {"port": door.port, "pause": 0.1, "key": "lab-secret"}
+        with load(**asked, tokens=4, stream=False) as whole, load(**asked, clients=1) as streams:
+            processes.wait_until(lambda: min(whole.complete, streams.complete) > 2 or whole.errors, "some answers")
+            kept, closed = whole.connections, streams.connections
+            door.ask("set server inference/other state ready")
+            door.ask("set server inference/box state drain")
+            said = box.run("env", "BI100_DRAIN_TIMEOUT=60", "bi100", "idle")
+            box.host.remove("server")
+            before = whole.complete
+            processes.wait_until(lambda: whole.complete > before + 4, "answers from the other server")
+    assert (said, whole.errors, streams.errors) == ((0, "No request is open.\n"), [], [])
+    assert kept == 2 and closed > 2
 
 
 def test_a_wrapped_server_is_proved_once_for_each_run_of_its_container(box):

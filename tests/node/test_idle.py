@@ -1,19 +1,21 @@
 """The wait for a drained server's requests. The server is a stand-in whose gauges miss its requests."""
 
 import http.client
+import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports, stillness
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import idle
 
@@ -32,7 +34,7 @@ def port(tmp_path):
         server.kill()
 
 
-def wait(port, timeout, policy="halt", by_connections=True):
+def wait(port, timeout, policy="halt", by_connections=True, drained=True):
     launch, address = SimpleNamespace(port=port), "127.0.0.1"
     service = SimpleNamespace(
         last_client=lambda: Client(address, port),
@@ -40,7 +42,7 @@ def wait(port, timeout, policy="halt", by_connections=True):
         last_launch=lambda: launch,
     )
     settings = Settings({"drain_timeout": timeout, "drain_policy": policy})
-    return idle.wait(SimpleNamespace(present=service, settings=settings), 0, by_connections)
+    return idle.wait(SimpleNamespace(present=service, settings=settings), 0, by_connections, drained)
 
 
 def test_a_request_that_the_gauges_miss_is_waited_for(port, tmp_path):
@@ -62,12 +64,40 @@ def test_a_hung_engines_count_holds_only_while_a_client_is_there(port, tmp_path)
     assert wait(port, 60) == 0
 
 
-def test_a_monitor_that_keeps_its_connection_holds_nothing_up(port):
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as monitor, ThreadPoolExecutor() as pool:
-        monitor.connect()
-        waiting = pool.submit(wait, port, 30)
-        while not waiting.done():
-            monitor.request("GET", "/health")
-            monitor.getresponse().read()
-            time.sleep(0.1)
-        assert waiting.result() == 0
+@contextmanager
+def asking(port, *request):
+    """A client that sends the request again and again on one connection. The server knows nothing of drains."""
+    stop = threading.Event()
+
+    def keep_asking():
+        while not stop.wait(0.1):
+            client.request(*request)
+            client.getresponse().read()
+
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as client, ThreadPoolExecutor() as pool:
+        client.connect()
+        asked = pool.submit(keep_asking)
+        try:
+            yield
+        finally:
+            stop.set()
+        asked.result()
+
+
+def test_a_monitor_that_keeps_its_connection_holds_nothing_up(port, monkeypatch):
+    monkeypatch.setattr(stillness, "_MONITOR_SECONDS", 0.5)
+    with asking(port, "GET", "/health"):
+        assert wait(port, 60) == 0
+
+
+def test_a_pooled_client_holds_a_drain_up_between_its_requests(port):
+    completion = json.dumps({"prompt": "Hello", "stream": True, "max_tokens": 1})
+    with asking(port, "POST", "/v1/completions", completion):
+        with pytest.raises(Failure, match=r"1 requests are still open.*end_connections"):
+            wait(port, 2)
+        assert wait(port, 60, drained=False) == 0
+
+
+def test_a_neighbour_on_another_address_holds_nothing_up(port):
+    with socket.create_server(("127.0.0.2", port)), socket.create_connection(("127.0.0.2", port)):
+        assert wait(port, 0) == 0

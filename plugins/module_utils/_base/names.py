@@ -10,6 +10,8 @@ from .errors import Refusal
 STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
 PROGRAM, PROGRAM_LABEL = "/usr/local/bin/bi100", "bi100.fleet.program"  # the label holds the version of its commands
+# In the site folder of an image's Python, which then runs that module of the program's zip as it starts.
+STARTUP, STARTUP_LINES = "bi100.pth", f"{PROGRAM}\nimport bi100_startup\n".encode()
 SHARED_FOLDERS = (RUNTIME, f"{RUNTIME}/marks", f"{RUNTIME}/evidence")  # any user of an image may write in these
 # The jobs beside a rollout and a rollback that go through the same waves.
 RESTART, MAINTENANCE, RETURN, UNINSTALL = "restart", "maintenance", "return", "uninstall"

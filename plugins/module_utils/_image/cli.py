@@ -27,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     serve = add("serve", help="check the cards, probe, and become the server", usage="bi100 serve [options] -- COMMAND")
     serve.add_argument("--entrypoint", action="store_true", help="COMMAND is the arguments of the base's entrypoint")
     add("ready", help="exit 0 once the server has passed the gate, and else say why not")
-    idle = add("idle", help="wait until no request is open", usage="bi100 idle [--settle SECONDS] [-- HOOK]")
+    idle = add("idle", help="end connections, and wait for requests", usage="bi100 idle [--settle SECONDS] [-- HOOK]")
     idle.add_argument("--settle", type=_seconds, default=0, metavar="SECONDS", help="first let routing catch up")
     add("status", help="print the generation, the patches, each rank's path and the checks, as JSON")
     add("answers", help="print the server's answers to the gate's fixed prompts, as JSON")

@@ -15,6 +15,7 @@ from .._gate import evidence
 from .._gate.evidence import Evidence
 from .._gate.weights import Weights
 from .._probing.records import ProbeRecord
+from .._serving import connections
 from .._serving.launch import Launch
 from .._steps import idle as draining
 from .._steps import old_release
@@ -77,6 +78,8 @@ def _ask(server: Process) -> dict[str, Any]:
 
 def idle(settle: float, hook: Sequence[str]) -> int:
     """Returns the hook's exit status. One that fails doesn't cut the requests short."""
+    if server := instance.server():  # first, so that clients move to other servers while routing catches up
+        connections.ask_to_end(server)
     try:
         status = subprocess.call(hook) if hook else 0
     except OSError as error:

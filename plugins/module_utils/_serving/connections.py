@@ -1,45 +1,82 @@
-"""The requests that a server has open, seen by their connections. Its gauges miss those that came in during a step."""
+"""A server's connections: seeing them, and asking it to end them. Its gauges miss a request until its step ends."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import struct
-from dataclasses import dataclass
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, NamedTuple, Tuple
 
-from . import ports
+from .._base import procs, tcp
+from .._base.procs import Process
 
-_ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
+Peer = Tuple[str, int]
+
+_DRAIN_SIGNAL = 57  # as in files/patches/end_connections
+_ESTABLISHED, _FIN_WAIT1, _TIME_WAIT, _LISTEN = 1, 4, 6, 10
+_OPEN = (_ESTABLISHED, _FIN_WAIT1)  # in the second, the server has closed, and the client lacks the end of its answer
+_ANY_ADDRESS = {"0.0.0.0", "::"}
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2  # see sock_diag(7)
-_BYTES_RECEIVED = 128  # its offset in struct tcp_info
+_BYTES_ACKED = 120  # its offset in struct tcp_info, where the bytes received follow
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """HTTP/1.1 has one request open on a connection, so that request is over once the peer closes or sends more."""
+class Traffic(NamedTuple):
+    """The bytes of a connection so far."""
 
-    peer: tuple[str, int]
-    received: int | None  # unknown in a container with a network of its own
-
-
-def exchanges(port: int, net: str) -> set[Exchange]:
-    received: dict[int, int] = {}
-    for family in (socket.AF_INET, socket.AF_INET6):
-        with contextlib.suppress(OSError):
-            received.update(_received(family, port))
-    connected = (each.peer for each in ports.sockets(port, net) if int(each.state, 16) == _ESTABLISHED)
-    return {Exchange(peer, received.get(peer[1])) for peer in connected}
+    sent: int
+    received: int
 
 
-def deserted(own: Iterable[int], net: str) -> bool:
+def ask_to_end(server: Process) -> bool:
+    """Have the server end each connection after its next answer. Returns whether it knows how."""
+    asked = False
+    for process in procs.family([server]):
+        with contextlib.suppress(OSError):  # it has ended, or is another user's
+            if _heeds(process):
+                os.kill(process.pid, _DRAIN_SIGNAL)
+                asked = True
+    return asked
+
+
+def _heeds(process: Process) -> bool:
+    """The signal ends a process that doesn't catch it. Go programs, such as an engine's proxy, catch every signal."""
+    is_python = os.path.basename(os.readlink(f"/proc/{process.pid}/exe")).startswith("python")
+    caught = int("".join(process.status("SigCgt")) or "0", 16)
+    return is_python and bool(caught & (1 << (_DRAIN_SIGNAL - 1)))
+
+
+def open_to(server: Process, own: Iterable[int]) -> dict[Peer, Traffic | None]:
+    """Return the connections to the server's ports. Traffic is unknown in a container with a network of its own."""
+    found = {}
+    for port in own:
+        traffic: dict[int, Traffic] = {}
+        for family in (socket.AF_INET, socket.AF_INET6):
+            with contextlib.suppress(OSError):
+                traffic.update(_traffic(family, port))
+        for each in _sockets(server, port):
+            if int(each.state, 16) in _OPEN:
+                found[each.peer] = traffic.get(each.peer[1])
+    return found
+
+
+def deserted(server: Process, own: Iterable[int]) -> bool:
     """Whether the table shows the server listening on its ports, and no client at all."""
-    states = {int(each.state, 16) for port in own for each in ports.sockets(port, net)}
+    states = {int(each.state, 16) for port in own for each in _sockets(server, port)}
     return states - {_TIME_WAIT} == {_LISTEN}
 
 
-def _received(family: int, port: int) -> Iterator[tuple[int, int]]:
-    """Each peer's port, and how many bytes it has sent."""
+def _sockets(server: Process, port: int) -> list[tcp.Socket]:
+    """Those on the port, without a neighbour's that listens on another address."""
+    found, held = list(tcp.sockets(port, f"/proc/{server.pid}/net")), tcp.held_by(server.pid)
+    others = {each.local[0] for each in found if int(each.state, 16) == _LISTEN and each.inode not in held}
+    ours = {each.local[0] for each in found if each.inode in held}
+    neighbours = others - ours - _ANY_ADDRESS if ours else set()
+    return [each for each in found if each.local[0] not in neighbours]
+
+
+def _traffic(family: int, port: int) -> Iterator[tuple[int, Traffic]]:
+    """By each peer's port."""
     request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
         kernel.send(struct.pack("=IHH8x", 16 + len(request), _BY_FAMILY, _DUMP) + request)
@@ -49,8 +86,8 @@ def _received(family: int, port: int) -> Iterator[tuple[int, int]]:
                     return
                 local, peer = struct.unpack_from("!HH", message, 4)
                 info = dict(_parts(message[72:], "=HH")).get(_INFO, b"")
-                if local == port and len(info) >= _BYTES_RECEIVED + 8:
-                    yield peer, struct.unpack_from("=Q", info, _BYTES_RECEIVED)[0]
+                if local == port and len(info) >= _BYTES_ACKED + 16:
+                    yield peer, Traffic(*struct.unpack_from("=QQ", info, _BYTES_ACKED))
 
 
 def _parts(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:

@@ -1,46 +1,64 @@
-"""Wait until a drained server has no request open."""
+"""Wait until a drained server has no request open, and no connection that can bring one."""
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 from .._balancers.base import DrainSettings, say_open, still_open
 from .._base.errors import Failure
+from .._base.procs import Process
 from .._serving import command, connections
+from .._serving.client import Client
 from .._serving.service import own_network
+from .._serving.stillness import Look, Stillness
 from .node import Node
 
-_LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is an idle one
+_SERVED = "(?:vllm|sglang):(?:time_to_first_token|e2e_request_latency)_seconds_count"
+_KEEPS_CONNECTIONS = (
+    "Clients that keep their connections may be the cause, since this server can't be asked to end them. One with the "
+    "patch end_connections can, and so can one from a newly baked image."
+)
 
 
-def wait(node: Node, spent: float, by_connections: bool) -> int | None:
+def announce(node: Node) -> None:
+    """Ask the server to end its connections, for which a balancer that passes on TCP will wait."""
+    with contextlib.suppress(Failure):  # a node that can't be examined must still leave its balancer
+        if server := node.present.listener():
+            connections.ask_to_end(server)
+
+
+def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -> int | None:
     """Returns how many requests were left, or None where nothing tells."""
     service, settings = node.present, node.settings.read(DrainSettings)
-    server, port, started = service.listener(), service.last_launch().port, time.monotonic()
+    server, deadline = service.listener(), time.monotonic() + settings.drain_timeout - spent
     if not server:
         return None
-    client, own, net = service.last_client(), {port}, f"/proc/{server.pid}/net"
+    ends_connections, stillness = connections.ask_to_end(server), Stillness(drained)
+    client, own = service.last_client(), {service.last_launch().port}
     if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
         own.add(command.port(server.command()) or command.DEFAULT_PORT)
-
-    def exchanges() -> set[connections.Exchange]:
-        return {each for port in own for each in connections.exchanges(port, net)} if by_connections else set()
-
-    # Twice, for a request that was still arriving at the first look.
-    for _ in range(2):
-        waiting = exchanges()
-        while True:
-            gauged = client.open_requests()
-            if gauged and connections.deserted(own, net):
-                gauged = 0  # a hung engine goes on counting requests whose clients have left
-            waiting &= exchanges() if gauged is None or time.monotonic() - started < _LONGEST_STEP else set()
-            count = max(gauged or 0, len(waiting))
-            if not count:
-                break
-            if time.monotonic() - started + spent >= settings.drain_timeout:
-                if settings.drain_policy == "halt":
-                    raise Failure(still_open(count, settings.drain_timeout))
+    while True:
+        look = _look(client, server, own, by_connections)
+        count = stillness.open_after(look)
+        if count is None:
+            return look.gauged
+        if not count:
+            continue
+        if time.monotonic() >= deadline:
+            if settings.drain_policy != "halt":
                 return count
-            say_open(count)
-            time.sleep(0.25)
-    return gauged
+            message = still_open(count, settings.drain_timeout)
+            raise Failure(f"{message} {_KEEPS_CONNECTIONS}" if look.connections and not ends_connections else message)
+        say_open(count)
+        time.sleep(0.25)
+
+
+def _look(client: Client, server: Process, own: set[int], by_connections: bool) -> Look:
+    gauged = client.open_requests()
+    if gauged and connections.deserted(server, own):
+        gauged = 0  # a hung engine goes on counting requests whose clients have left
+    if not by_connections:
+        return Look(time.monotonic(), gauged, None, {})
+    served = client.metric(_SERVED) if gauged == 0 else None
+    return Look(time.monotonic(), gauged, served, connections.open_to(server, own))

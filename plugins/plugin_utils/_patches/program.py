@@ -71,5 +71,7 @@ def build(settings: Mapping[str, Any]) -> bytes:
     del members["bi100/_steps/entry.py"]  # which is Ansible's
     members["bi100/_image/settings.json"] = json.dumps(carried(settings), sort_keys=True).encode()
     members["bi100/_image/cards.txt"] = (ROOT / "files/engine/cards.py").read_bytes()
+    for path in (ROOT / "files/bake/bi100_startup.py", ROOT / "files/patches/end_connections/bi100_connections.py"):
+        members[path.name] = path.read_bytes()  # for the server's own Python
     interpreter = python if python.startswith("/") else f"/usr/bin/env -S {python}"
     return f"#!{interpreter} -IS\n".encode() + zipped({**members, "__main__.py": _MAIN})

@@ -12,7 +12,8 @@ from ..._base import disk
 from ..._base.disk import Data, File
 from ..._base.errors import Refusal
 from ..._base.formats import stamped
-from ..._base.names import PROGRAM, PROGRAM_LABEL, RUNTIME, SHARED_FOLDERS, STATE, checked_name
+from ..._base.machine import Context
+from ..._base.names import PROGRAM, PROGRAM_LABEL, RUNTIME, SHARED_FOLDERS, STARTUP, STARTUP_LINES, STATE, checked_name
 from ..._base.store import digest, fingerprint
 from ..._patching import manifest
 from ..._patching.patcher import Patcher, Plan, Selection
@@ -25,6 +26,7 @@ from .patcher import CarriedStore
 
 INPUT = "bi100.fleet.input"
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:]]"
+_SITE = "import json, site; print('\\nBI100', json.dumps({'result': site.getsitepackages()[0]}))"
 
 
 class Draft(Image):
@@ -34,6 +36,10 @@ class Draft(Image):
 
     def write(self, changes: Mapping[str, File | None]) -> None:
         self.changes = {**self.changes, **changes}
+
+    def site_folder(self) -> str:
+        """Return the folder whose .pth files its Python runs."""
+        return str(self._answer(_SITE, Context(), {}))
 
 
 class DraftStore(CarriedStore):
@@ -76,7 +82,8 @@ def bake(
         folder = Path(name)
         store = DraftStore(folder / "state", draft)
         plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
-        layer, gone = _layer(draft, {**_state(store), **_equipment(program, found["Config"])})
+        startup = {f"{draft.site_folder()}/{STARTUP}": File(STARTUP_LINES, 0o644, 0, 0)}
+        layer, gone = _layer(draft, {**_state(store), **startup, **_equipment(program, found["Config"])})
         marks = {
             "bi100.fleet.base": draft.id,
             "bi100.fleet.generation": plan.generation,

@@ -1,0 +1,48 @@
+"""ASGI middleware with which a draining server ends each connection after its answer.
+
+It only adds `Connection: close`. Closing without that header would fail the request that a client is about to send.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+DRAIN_SIGNAL = 57  # a real-time signal. The node sends it only to a process that catches it
+_DRAIN_SECONDS = 3600  # after which a server whose drain was called off keeps connections again
+_drain_ends = 0.0
+
+
+def _begin_drain(*_: object) -> None:
+    global _drain_ends
+    _drain_ends = time.monotonic() + _DRAIN_SECONDS
+
+
+class EndConnections:
+    """With `streams`, every stream is the last on its connection, since its headers may go before a drain begins."""
+
+    def __init__(self, app: Callable[..., Awaitable[None]], streams: bool = False) -> None:
+        self.app, self.streams = app, streams
+        if threading.current_thread() is threading.main_thread():  # an engine's side servers run in other threads
+            signal.signal(DRAIN_SIGNAL, _begin_drain)
+            signal.siginterrupt(DRAIN_SIGNAL, False)
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Callable[..., Awaitable[None]]) -> None:
+        async def send_marked(message: dict[str, Any]) -> None:
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": self._marked(list(message.get("headers", ())))}
+            await send(message)
+
+        has_the_header = scope.get("http_version") == "1.1"  # HTTP/2 forbids it
+        await self.app(scope, receive, send_marked if has_the_header else send)
+
+    def _marked(self, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        draining = time.monotonic() < _drain_ends
+        is_stream = dict(headers).get(b"content-type", b"").startswith(b"text/event-stream")
+        if not (draining or (self.streams and is_stream)):
+            return headers
+        others = [(name, value) for name, value in headers if name.lower() != b"connection"]
+        return [*others, (b"connection", b"close")]
