@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import httpx2
@@ -32,20 +32,15 @@ def client(port: int, key: str = "none") -> openai.OpenAI:
 
 def _ask(pool: openai.OpenAI, tokens: int, stream: bool, connections: set[object]) -> tuple[str, str]:
     """One request: the field of the tally that it counts in, and what went wrong."""
+    request = {"model": SERVED_NAME, "prompt": "Hello", "max_tokens": tokens, "temperature": 0}
+    request |= {"stream": stream, "ignore_eos": True}
     outcome = "failed"
     try:
         # The whole body is read. A reader that stops at [DONE], as the parsing one does, gives its connection up.
-        with pool.completions.with_streaming_response.create(
-            model=SERVED_NAME,
-            prompt="Hello",
-            max_tokens=tokens,
-            temperature=0,
-            stream=stream,
-            extra_body={"ignore_eos": True},
-        ) as response:
+        with closing(pool.post("/completions", body=request, cast_to=httpx2.Response, stream=True)) as response:
             outcome = "cut"
-            connections.add(response.http_response.extensions["network_stream"])
-            body = response.text()
+            connections.add(response.extensions["network_stream"])
+            body = response.read().decode()
     except openai.APIStatusError as error:
         return outcome, f"status {error.status_code}"
     except (openai.APIConnectionError, httpx2.TransportError) as error:
