@@ -10,7 +10,14 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
-from ansible_collections.bi100.fleet.plugins.module_utils._image import cli, configuration, expectation, gate, instance
+from ansible_collections.bi100.fleet.plugins.module_utils._image import (
+    cli,
+    configuration,
+    expectation,
+    gate,
+    instance,
+    serve,
+)
 from ansible_collections.bi100.fleet.plugins.module_utils._image.standing import GateRecord
 
 ANSWERS = Baseline(model="m").dump()
@@ -127,3 +134,17 @@ def test_a_mistyped_command_is_refused(words, message, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main()
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "key", "handed"),
+    [
+        ("python3 -m sglang.launch_server", "k", True),
+        ("python3 -m sglang.launch_server", "", False),
+        ("python3 -m sglang.launch_server --api-key own", "k", False),
+        ("vllm serve /model", "k", False),
+    ],
+)
+def test_serve_hands_sglang_the_key_that_it_would_not_read(command, key, handed):
+    words = serve.with_its_key(command.split(), {"VLLM_API_KEY": key}, "python3")
+    assert (words[3:] if handed else words) == command.split()

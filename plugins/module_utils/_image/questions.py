@@ -62,7 +62,8 @@ def answers() -> dict[str, Any]:
     try:
         record = GateRecord.read(store)
         if record.state == PASSED and record.process == server:
-            return dict(record.result["baseline"])
+            # The program of an earlier release may have written this record, without asking for that.
+            return {**record.result["baseline"], "wants_key": node_of(server).service.client.wants_key()}
         return _ask(server)
     except (Failure, OSError) as error:
         return {"reason": configuration.worded(error, server.command())}

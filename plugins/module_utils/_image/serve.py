@@ -19,8 +19,8 @@ from .._base.names import STATE
 from .._base.procs import Process
 from .._base.store import Store
 from .._serving.census import engine_of
-from .._serving.command import of_process
-from .._serving.launch import MARKER, Launch, without_key
+from .._serving.command import of_process, option
+from .._serving.launch import MARKER, Launch, with_key, without_key
 from .._steps import probe
 from . import configuration, instance
 from .place import launch_of, node_for
@@ -48,6 +48,7 @@ def become(command: Sequence[str]) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGINT):  # which the first process of a container would ignore
             signal.signal(number, lambda received, _: sys.exit(128 + received))
         env = _prepare(command, env)
+        command = with_its_key(command, env, configuration.values()["python"])
         instance.store().save("serve", {"process": [myself.pid, myself.start]})
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
         signal.signal(number, signal.SIG_DFL)
@@ -55,6 +56,13 @@ def become(command: Sequence[str]) -> NoReturn:
         os.execvpe(command[0], list(command), env)
     except OSError as error:
         raise Refusal(f"Can't run {command[0]}: {error.strerror}.") from None
+
+
+def with_its_key(command: Sequence[str], env: Mapping[str, str], python: str) -> Sequence[str]:
+    """Return the words to run. SGLang doesn't read the key's variable, so it is handed that unless it has a flag."""
+    if engine_of(command) != "sglang" or option(command, "--api-key"):
+        return command
+    return Launch(**with_key(command, env, python)).program()
 
 
 def _say(text: str) -> None:
