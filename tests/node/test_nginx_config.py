@@ -103,6 +103,12 @@ def test_requests_that_pass_no_upstream(read, text, direct):
     assert bool(read(text)[1].direct) == direct
 
 
+def test_many_paths_hide_no_address(read):
+    paths = " ".join(f"{number} /{number};" for number in range(10_001))
+    text = f"map $a $path {{ {paths} }} map $a $to {{ a u; b 10.0.0.1:8000; }} proxy_pass http://$to$path;"
+    assert [each.target for each in read(text)[1].direct] == ["10.0.0.1:8000"]
+
+
 @pytest.mark.parametrize(
     ("http", "server", "unprotected"),
     [

@@ -82,7 +82,7 @@ class Configuration:
         variables, found = self._variables(), []
         for each in self.directives:
             if re.fullmatch(r"(proxy|grpc|fastcgi|uwsgi|scgi)_pass", each.name):
-                for url in itertools.islice(_expanded(each.value, variables), _MOST_TARGETS):
+                for url in itertools.islice(_expanded(_without_path(each.value), variables), _MOST_TARGETS):
                     scheme, target = _scheme_and_target(url)
                     is_address = target and target not in pools
                     endpoint = Endpoint.of(target, 443 if scheme in ("https", "grpcs") else 80) if is_address else None
@@ -101,8 +101,12 @@ class Configuration:
 
 
 def _scheme_and_target(url: str) -> tuple[str, str]:
-    scheme, separator, rest = url.lower().partition("://")
-    return (scheme, rest.partition("/")[0]) if separator else ("", scheme.partition("/")[0])
+    scheme, _, target = url.lower().rpartition("://")
+    return scheme, target
+
+
+def _without_path(url: str) -> str:
+    return re.split(r"(?<![:/])/", url)[0]
 
 
 def _expanded(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -116,5 +120,5 @@ def _expanded(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str
         yield before
         return
     others = {other: values for other, values in variables.items() if other != name}
-    for value in dict.fromkeys(variables[name]):
-        yield from _expanded(before + value + after, others)
+    for each in dict.fromkeys(_without_path(before + value + after) for value in variables[name]):
+        yield from _expanded(each, others)
