@@ -230,3 +230,17 @@ def test_a_wave_costs_two_reloads_and_no_request(tmp_path, ports):
         assert (run.report["waves"], set(run.outcomes.values())) == ([["a", "b"]], {"upgraded"})
         assert (proxy.reloads(), tally.errors, tally.complete > 10) == (2, [], True)
         assert (proxy.upstream.read_bytes(), [node["notes"] for node in run.nodes.values()]) == (before, [[], []])
+
+
+def test_the_plan_refuses_a_way_past_the_upstream_and_names_the_lack_of_a_balancer(tmp_path):
+    with toy_fleet(tmp_path, "a", "b") as fleet, nginx.nginx([fleet.ports["a"]]) as proxy:
+        address = f"127.0.0.1:{fleet.ports['a']}"
+        fleet.hosts["a"] |= {**proxy.settings, "bi100_nginx_server": address}
+        direct = f"location /a/ {{ proxy_pass http://{address}/; }} location"
+        proxy.config.write_text(proxy.config.read_text().replace("location", direct))
+        for name in fleet.hosts:
+            start_by_hand(fleet, name)
+        run = fleet.play("plan", bi100_service_env={"TOY_RELEASE": "new"}).failed()
+    assert (run.outcomes["a"], f"straight to {address} at {proxy.config}:" in run.output) == ("refused", True)
+    warned = ["refuses requests" in "".join(node["plan"]["notes"]) for node in run.nodes.values()]
+    assert (warned, "A node without a balancer refuses requests" in run.output) == ([False, True], True)
