@@ -23,5 +23,6 @@
   bi100.fleet.idle:
     spent: "{{ __bi100_drains | map(attribute='seconds') | max | default(0) }}"
     connections: "{{ __bi100_drains is falsy or __bi100_drains | rejectattr('sees_all') is truthy or bi100_drain_tasks | default('') is truthy }}"
+    drained: "{{ __bi100_drains is truthy or bi100_drain_tasks | default('') is truthy }}"
   vars:
     __bi100_drains: "{{ __bi100_drained.results | default([]) }}"
