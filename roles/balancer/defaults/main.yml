@@ -10,7 +10,7 @@ bi100_balancer_state: returned
 # The inventory host on which that socket is opened, or a list of them. Two lists go in pairs.
 bi100_haproxy_host: localhost
 
-# The backend, by default each one that has the server.
+# The backend in which to look for the server, by default each one. It leaves all that have its address.
 # bi100_haproxy_backend:
 
 # The node's name in HAProxy, by default its name in the inventory.
@@ -24,13 +24,13 @@ bi100_haproxy_check_timeout: 120
 # configuration. Choose `wait` if you use it and `bi100_haproxy_host` can't read that.
 bi100_haproxy_sticky: move
 
-# The file that has the node's `server` line, or a list of them. Setting it turns nginx on.
+# A file that has the node's `server` line, or one for each nginx. Setting it turns nginx on.
 # bi100_nginx_upstream_file:
 
 # The inventory host on which nginx runs, or a list of them. Two lists go in pairs.
 bi100_nginx_host: localhost
 
-# The upstream, by default each one in that file that has the server.
+# The upstream in which to look for the server, by default each one in that file. It leaves all that have its address.
 # bi100_nginx_upstream:
 
 # The address in the node's `server` line, or only its host part if no other line has that. By default, the node's

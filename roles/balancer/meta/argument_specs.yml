@@ -18,7 +18,7 @@ argument_specs:
         description: The inventory host on which that socket is opened, or a list of them. Two lists go in pairs.
       bi100_haproxy_backend:
         type: str
-        description: The backend, by default each one that has the server.
+        description: The backend in which to look for the server, by default each one. It leaves all that have its address.
       bi100_haproxy_server:
         type: str
         description: The node's name in HAProxy, by default its name in the inventory.
@@ -36,14 +36,14 @@ argument_specs:
           in HAProxy's configuration. Choose C(wait) if you use it and C(bi100_haproxy_host) can't read that.
       bi100_nginx_upstream_file:
         type: raw
-        description: The file that has the node's C(server) line, or a list of them. Setting it turns nginx on.
+        description: A file that has the node's C(server) line, or one for each nginx. Setting it turns nginx on.
       bi100_nginx_host:
         type: raw
         default: localhost
         description: The inventory host on which nginx runs, or a list of them. Two lists go in pairs.
       bi100_nginx_upstream:
         type: str
-        description: The upstream, by default each one in that file that has the server.
+        description: The upstream in which to look for the server, by default each one in that file. It leaves all that have its address.
       bi100_nginx_server:
         type: str
         description: >-
