@@ -1,4 +1,4 @@
-"""Each record of a server opens what format 1 stored, and would store it the same."""
+"""Each record of a server opens what earlier releases stored, and would store it the same."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._probing.records impor
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.releases import Releases
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.service import RunningRecord
 
-FROZEN = Path(__file__).resolve().parents[1] / "released/format1"
+FROZEN = Path(__file__).resolve().parents[1] / "released"
 
 
 @pytest.mark.parametrize(
