@@ -11,6 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._serving import differ
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import vaulted
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import advice
 
 from tests.support import toy
@@ -58,7 +59,7 @@ def test_a_command_asks_for_a_variable_that_it_doesnt_keep(written):
 
 
 def test_a_command_keeps_what_only_looks_secret():
-    written = json.dumps({"bi100_service_env": dict(PUBLIC[1:])})
+    written = json.dumps({"bi100_service_env": {name: value for name, value in PUBLIC if not redact.is_secret(name)}})
     assert kept(written)["options"] == ["-e", written]
 
 
@@ -77,6 +78,12 @@ def test_a_command_keeps_what_only_looks_secret():
 def test_a_template_is_secret_where_it_reads_a_secret(written, resolved, expected):
     raw = {"plain": "open", "vault_a": "hush", "between": "x{{ vault_a }}", "loop": "{{ loop }}"}
     assert list(vaulted.parts(written, resolved, raw, {**raw, "between": "xhush"}.get)) == expected
+
+
+def test_the_values_in_a_command_from_a_vault_are_masked_one_by_one():
+    raw = {"bi100_service_command": "{{ vault_command }}", "vault_command": "vllm serve --licence=hush-hush -tp 4"}
+    secrets = Settings(lambda _: raw["vault_command"], raw, {}).secrets()
+    assert redact.text("vllm: --licence hush-hush", secrets) == f"vllm: --licence {redact.MASK}"
 
 
 def test_what_a_secret_replaces_is_masked_too():

@@ -57,7 +57,7 @@ def test_decode_is_reported_for_each_rank():
     assert evidence.decode([Evidence.load(record())]).path == "unknown"
 
 
-PREFIX = "\x1b[1;36m(VllmWorkerProcess pid=77)\x1b[0;0m ERROR 12-26 08:00:01 multiproc_worker_utils.py:231] "
+PREFIX = "(VllmWorkerProcess pid=77) ERROR 12-26 08:00:01 multiproc_worker_utils.py:231] "
 WORKER = [
     "Exception in worker VllmWorkerProcess while processing method start_worker_execution_loop: no, Traceback:",
     '  File "paged_attn.py", line 1, in forward_decode',

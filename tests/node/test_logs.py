@@ -90,6 +90,7 @@ def test_only_the_caller_can_vouch_for_a_start_up_of_an_unknown_form():
         f"{FRAME}\n    return attend(\nNameError: name 'attend' is not defined",
         f'{FRAME}\n    assert fits, "too long"\nAssertionError: too long',
         f"{FRAME}\ntorch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
+        f"[rank0]: {FRAME}\n[rank0]: ModuleNotFoundError: No module named 'lark'",
         f"Fatal Python error … Segmentation fault\n{FRAME.replace('9,', '9')}",
         'INFO:     10.0.0.1:5 - "POST /v1/completions… HTTP/1.1" 500',
         f"{OLD}Received request a: [9 characters left out]",

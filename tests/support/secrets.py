@@ -28,6 +28,7 @@ SECRET = [
 ]
 PUBLIC = [
     ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true"),
+    ("VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD", "1024"),
     ("TOKENIZERS_PARALLELISM", "false"),
     ("SSH_AUTH_SOCK", "/run/agent"),
     ("HF_ENDPOINT", "https://mirror.example:8443/hub?page=1"),

@@ -24,7 +24,8 @@ def _any_of(*forms: str) -> re.Pattern[str]:
 
 _LEVEL = "(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)"
 _HEADER = re.compile(
-    r"(?:\([\w:]+ pid=\d+\) ){0,2}"  # a process of vLLM's
+    r"(?:\([\w:]+ pid=\d+(?:, ip=[\d.]+)?\) ){0,2}"  # a process of vLLM's, or of Ray's
+    r"(?:\[rank\d+\]: )?"  # torch
     rf"(?:{_LEVEL} \d\d-\d\d [\d:.]+ \[?[\w./]+\.py:\d+\] ?"  # vLLM
     r"|\[\d{4}-\d\d-\d\d [\d:.]+(?: [A-Z_]+\d+)*\] ?)?"  # SGLang
     rf"(?:{_LEVEL}: +)?"  # uvicorn
@@ -105,6 +106,11 @@ def shareable(log: str, from_start: bool = False) -> str:
             counts = [sum(counts)]
         lines += [f"{header}{kept}{_gap(count, kept)}" for count in counts]
     return "\n".join(lines)
+
+
+def without_header(line: str) -> str:
+    """Return a line without the process, level, time and source that an engine puts before it."""
+    return line[len(_beginning(_HEADER, line)) :]
 
 
 def _gap(count: int, after: str) -> str:

@@ -69,7 +69,8 @@ def _by_shape(value: str) -> list[str]:
 
 def held_by(name: str, value: str) -> list[str]:
     """Return the secrets, however short, in the value of a variable or a flag."""
-    found = [value.strip()] if is_secret(name) else []
+    counts_tokens = "_TOKEN_" in name and re.fullmatch(r"[\d.]{1,8}", value)
+    found = [value.strip()] if is_secret(name) and not counts_tokens else []
     found += _by_shape(value)
     if not _NAMES_A_HASH.search(name):
         for word in value.split():

@@ -67,8 +67,7 @@ def traceback_in(log: str) -> str:
     if not found:
         return ""
     first, *rest = log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()
-    # vLLM puts the same prefix before each line of a message. Frames are indented, and the exception isn't.
-    bare = [re.sub(r"^(?:\S*\(\w+ pid=\d+\)\S* )?(?:[A-Z]+ [\d-]+ [\d:]+ \S+\] )?", "", line) for line in rest]
+    bare = [logs.without_header(line) for line in rest]  # frames are indented, and the exception isn't
     end = next((at for at, line in enumerate(bare, 1) if re.match(r"[\w.]+(:|$)", line)), 0)
     return "\n".join(line[:400] for line in (first, *bare[:end][-_TRACEBACK_LINES:]))
 

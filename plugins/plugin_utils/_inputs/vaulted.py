@@ -28,12 +28,16 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
     elif isinstance(written, EncryptedString):
         yield from _texts(resolved)
     elif _is_encrypted(written):  # with its whole file, which may also hold every word of a command
-        yield from (text for text in _texts(resolved) if len(text) >= _LONG and not text.startswith("--"))
+        yield from filter(_is_long, _texts(resolved))
     elif names := [name for name in _read_by(written) if _is_secret(name, raw, frozenset())]:
         sources = [text for name in names if name in raw for text in _parts_of(name, raw, resolve)]
         whole = list(_texts(resolved))
         came_through = [source for source in sources if any(source in text for text in whole)]
         yield from came_through or whole  # a filter or a lookup has made something else of it
+
+
+def _is_long(text: str) -> bool:
+    return len(text) >= _LONG and not text.startswith("--")
 
 
 def reads_a_secret(written: Any, raw: Mapping[str, Any], seen: frozenset[str] = frozenset()) -> bool:
@@ -83,3 +87,5 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(each)
     elif value is not None and (text := str(value).strip()):
         yield text
+        if len(text.split()) > 1:  # a command, whose values a plan shows one by one
+            yield from filter(_is_long, re.split(r"[\s='\"]+", text))
