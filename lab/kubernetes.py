@@ -21,6 +21,7 @@ from lab.cache import CACHE
 
 BIN = CACHE / "envs/cluster/bin"
 CARD = "iluvatar.com/gpu"
+STAND_IN_PROGRAM = Path(__file__).with_name("kubernetes_stand_ins") / "bi100"
 _FLAGS = ["--enable-prefix-caching"]  # with chunked prefill, any request kills an unpatched server
 CONTROLLERS = "deployment,replicaset,serviceaccount,endpointslice,garbagecollector,root-ca-cert-publisher"
 
@@ -161,6 +162,21 @@ def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
         wait_for("the node", "get", "nodes", "--output=name")
         wait_for("the default account", "get", "serviceaccount/default")
         yield made
+
+
+def idlers(name: str, replicas: int, shared: Path) -> dict[str, Any]:
+    """A Deployment with the default strategy, whose pods only hold a card each. `shared` is for STAND_IN_PROGRAM."""
+    idler = {
+        "name": "idler",
+        "image": image.NAME,
+        "command": ["sh", "-c", "trap exit TERM; sleep infinity & wait"],
+        "resources": {"limits": {CARD: "1"}},
+        "volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+    }
+    pod = {"containers": [idler], "volumes": [{"name": "shared", "hostPath": {"path": str(shared)}}]}
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod}
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
 
 def site(name: str, node_port: int, replicas: int = 2, **container: Any) -> list[dict[str, Any]]:

@@ -1,7 +1,8 @@
 """Holds a cluster from the scenario's `create` to its `destroy`: `up` or `down`, with BI100_LAB as its folder.
 
-It bakes three images, and starts a site's Deployment of two unpatched servers. While the file `loading` exists, clients
-stream from its Service. When that file goes, they write `tally.json`.
+It bakes the images, and starts a site's Deployment of two unpatched servers. A second Deployment, of four pods that
+only hold cards, fills the node. While the file `loading` exists, clients ask the first one's Service. When that file
+goes, they write `tally.json`.
 """
 
 import json
@@ -21,7 +22,7 @@ from tests.support.playbook import ROOT, play
 
 FOLDER = Path(os.environ["BI100_LAB"])
 PORT = 30080
-GOOD, WRONG, CRASHING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing"))
+GOOD, WRONG, CRASHING, IDLING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing", "idling"))
 RELEASES = ROOT / "tests/support/releases"
 
 
@@ -49,6 +50,9 @@ def bake(engine: containers.Engine) -> None:
     play("bake", write("bake.json", {"inference": {"hosts": hosts}})).passed()
     without_torch = "--change=ENV PYTHONPATH=/" + engine.image_environment["PYTHONPATH"].split(":")[0].strip("/")
     engine.run("commit", without_torch, engine.run("create", GOOD, "true").strip(), CRASHING)
+    idling = engine.run("create", image.NAME, "true").strip()
+    engine.run("cp", kubernetes.STAND_IN_PROGRAM, f"{idling}:/usr/local/bin/bi100")
+    engine.run("commit", idling, IDLING)
 
 
 def documented_rules() -> list[dict]:
@@ -59,15 +63,17 @@ def documented_rules() -> list[dict]:
 def hold() -> None:
     with containers.podman() as engine:
         bake(engine)
-        with kubernetes.cluster(engine, cards=3) as cluster:
-            cluster.apply(*kubernetes.site("llm", PORT, lifecycle={"preStop": {"sleep": {"seconds": 5}}}))
-            cluster.kubectl("rollout", "status", "deployment/llm", "--timeout=600s")
+        with kubernetes.cluster(engine, cards=6) as cluster:
+            (FOLDER / "shared").mkdir()
+            idlers = kubernetes.idlers("idlers", 4, FOLDER / "shared")
+            write("idlers.json", idlers)
+            cluster.apply(idlers, *kubernetes.site("llm", PORT, lifecycle={"preStop": {"sleep": {"seconds": 5}}}))
+            cluster.kubectl("rollout", "status", "deployment", "--timeout=600s")
             settings = {
                 "bi100_kubernetes_kubectl": cluster.client,
                 "bi100_kubernetes_kubeconfig": cluster.operator(*documented_rules()),
                 "bi100_kubernetes_deployment": "llm",
                 "bi100_kubernetes_image": GOOD,
-                "bi100_kubernetes_settle": 3,
                 "bi100_report_dir": FOLDER / "reports",
             }
             write("settings.json", settings)

@@ -1,5 +1,5 @@
 ---
-- name: Refuse, plan, and begin a rollout under load that is killed
+- name: Refuse, plan, roll on a full node, and begin a rollout that is killed
   hosts: localhost
   gather_facts: false
   tasks:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -11,24 +12,29 @@ from lab import image, kubernetes, processes, system
 from tests.support import playbook
 
 FOLDER = Path(os.environ["BI100_LAB"])
-GOOD, WRONG, CRASHING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing"))
+GOOD, WRONG, CRASHING, IDLING = (f"localhost/bi100-lab:{name}" for name in ("good", "wrong", "crashing", "idling"))
 SETTINGS = json.loads((FOLDER / "settings.json").read_text())
 KUBECONFIG = Path(SETTINGS["bi100_kubernetes_kubeconfig"])
 INVENTORY = FOLDER / "none.json"
+IDLERS = {"deployment": "idlers", "image": IDLING}
+UNCOMPARED = ("-e", "bi100_accept_answers=true")
+
+
+def kubectl(*words):
+    return system.run(SETTINGS["bi100_kubernetes_kubectl"], f"--kubeconfig={KUBECONFIG}", *words)
 
 
 def get(*words):
-    client = SETTINGS["bi100_kubernetes_kubectl"]
-    return json.loads(system.run(client, f"--kubeconfig={KUBECONFIG}", "get", *words, "--output=json"))
+    return json.loads(kubectl("get", *words, "--output=json"))
 
 
-def deployment():
-    return get("deployment", "llm")
+def deployment(name="llm"):
+    return get("deployment", name)
 
 
-def pods():
+def pods(name="llm"):
     """The image of each pod that isn't leaving."""
-    staying = [each for each in get("pods", "-lapp=llm")["items"] if "deletionTimestamp" not in each["metadata"]]
+    staying = [each for each in get("pods", f"-lapp={name}")["items"] if "deletionTimestamp" not in each["metadata"]]
     return {each["metadata"]["name"]: each["spec"]["containers"][0]["image"] for each in staying}
 
 
@@ -45,16 +51,59 @@ def roll(*arguments, **settings):
     ("settings", "message"),
     [
         ({"kubeconfig": KUBECONFIG.with_name("stranger.json")}, 'User "stranger" cannot get'),
-        ({"deployment": "other"}, '"other" not found'),
-        ({"container": "web"}, "has no container web"),
+        ({"deployment": "other"}, "There is no Deployment other"),
+        (IDLERS, "No old pod gives answers"),
         ({"image": image.NAME}, "so it is not baked"),
     ],
 )
 def test_before_any_change_a_mistake_is_refused(settings, message):
-    before = deployment()["metadata"]["generation"], pods()
+    def state():
+        return [(deployment(name)["metadata"]["generation"], pods(name)) for name in ("llm", "idlers")]
+
+    before = state()
     run = roll(**settings).failed()
     assert message in run.report["halted"] and list(run.outcomes.values()) == ["refused"]
-    assert (deployment()["metadata"]["generation"], pods()) == before
+    assert state() == before
+
+
+def allow_unavailable(limit):
+    strategy = {"rollingUpdate": {"maxUnavailable": limit}}
+    kubectl("patch", "deployment/idlers", f"--patch={json.dumps({'spec': {'strategy': strategy}})}")
+
+
+def test_before_a_pod_ends_a_strategy_that_needs_a_spare_card_fails_on_the_full_node():
+    allow_unavailable(0)
+    before = deployment("idlers")["spec"], pods("idlers")
+    (trouble,) = roll(*UNCOMPARED, **IDLERS).failed().report["attention"]
+    assert f"Insufficient {kubernetes.CARD}" in trouble["message"]
+    assert "maxSurge: 0 and maxUnavailable: 1" in trouble["message"]
+    assert (deployment("idlers")["spec"], pods("idlers")) == before
+    allow_unavailable("25%")
+
+
+def one_pod_loads_and_one_has_no_place():
+    every = get("pods", "-lapp=idlers")["items"]
+    new = [each for each in every if each["spec"]["containers"][0]["image"] == IDLING]
+    return len(every) == 5 and sorted("nodeName" in each["spec"] for each in new) == [False, True, True]
+
+
+def test_before_the_full_node_has_room_a_surge_pod_waits_and_then_one_command_takes_our_fields_out():
+    site, timeout = deployment("idlers")["spec"], 20
+    with playbook.start("kubernetes", INVENTORY, *UNCOMPARED, **variables(**IDLERS, schedule_timeout=timeout)) as run:
+        processes.wait_until(lambda: one_pod_loads_and_one_has_no_place() or run.poll() is not None, "a surge", 600)
+        time.sleep(timeout + 5)
+        (FOLDER / "shared/loaded").touch()
+        output = run.communicate()[0]
+    assert (run.returncode, list(pods("idlers").values())) == (0, [IDLING] * 4), output
+    assert "bi100_kubernetes_uninstall=true" in output
+
+    kubectl("apply", f"--filename={FOLDER}/idlers.json")
+    processes.wait_until(lambda: image.NAME in pods("idlers").values(), "the old image, with our probes", 600)
+    roll(**IDLERS, uninstall=True).passed()
+    assert deployment("idlers")["spec"] == site and deployment("idlers")["status"]["readyReplicas"] == 4
+
+    kubectl("apply", "--server-side", "--field-manager=argocd-controller", f"--filename={FOLDER}/idlers.json")
+    assert "Argo CD manages" in roll("--check", **IDLERS).failed().output
 
 
 def test_before_the_rollout_check_mode_shows_the_change():
@@ -66,7 +115,6 @@ def test_before_the_rollout_check_mode_shows_the_change():
 
 
 def test_before_the_first_pod_has_passed_no_second_one_follows_a_killed_run():
-    (FOLDER / "loading").touch()
     with playbook.start("kubernetes", INVENTORY, **variables()) as process:
         processes.wait_until(lambda: GOOD in pods().values() or process.poll() is not None, "a new pod", 600)
         assert process.poll() is None, process.stdout.read()
@@ -102,6 +150,7 @@ def test_after_the_rollout_each_pod_is_proved_and_the_rest_is_the_sites():
     ("bad", "reason"), [(WRONG, "-e bi100_accept_answers=true"), (CRASHING, "No module named 'torch'")]
 )
 def test_after_a_pod_fails_the_deployment_goes_back(bad, reason):
+    (FOLDER / "loading").touch()  # not before, since the site's own pods may cut requests as they end
     spec, before = deployment()["spec"], set(pods())
     run = roll(image=bad).failed()
     (trouble,) = run.report["attention"]

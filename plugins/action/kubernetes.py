@@ -47,11 +47,13 @@ class ActionModule(Action):
     def _write_patch(self, settings: ClusterSettings) -> Result:
         settings.check()
         path = Path(str(settings.kubernetes_patch_file))
-        new, old = overlay.text(settings), overlay.present(path)
+        made = overlay.make(settings)
+        new, old = made.text, overlay.present(path)
         if new != old and not self._task.check_mode:
             disk.save(path.absolute(), new.encode(), 0o644)
         shown = {"diff": {"before": old, "after": new, "after_header": str(path)}} if self._task.diff else {}
-        return {"changed": new != old, "msg": f"The patch is in {path}. Its first lines say how to list it.", **shown}
+        message = "\n".join([f"The patch is in {path}. Its first lines say how to list it.", *made.notes])
+        return {"changed": new != old, "msg": message, **shown}
 
     def _say(self, text: str) -> None:
         if (now := time.monotonic()) - self._said >= _SAY_EVERY:

@@ -8,6 +8,7 @@ description:
   - Gives the Deployment C(bi100_kubernetes_deployment) the image C(bi100_kubernetes_image), C(bi100 serve), probes
     and a stop hook. One pod goes first, and must answer as an old pod does. If any pod fails, the Deployment goes back.
   - With C(bi100_kubernetes_patch_file), it writes that change as a patch for Kustomize, and touches no cluster.
+  - With C(bi100_kubernetes_uninstall), it takes those fields out again.
   - It runs C(kubectl) on the controller, and supports check mode and diff mode.
 author: The bi100.fleet maintainers
 options:

@@ -1,58 +1,33 @@
-"""What a run decides about a Deployment. The scenario `kubernetes` tries it on a cluster."""
+"""What is decided about a Deployment's spec. `test_kubernetes_runs.py` has whole runs."""
 
 import copy
 import json
 import subprocess
-from dataclasses import fields, replace
-from unittest.mock import Mock
+from dataclasses import replace
 
 import pytest
 import yaml
-from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.names import PROGRAM, RUNTIME
-from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import journal, overlay, plan, spec, view
+from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import found as site
+from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import (
+    journal,
+    overlay,
+    plan,
+    spec,
+    strategy,
+    view,
+)
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.journal import Journal, Stage
-from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.proof import Prover
-from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.settings import ClusterSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
 
 from lab import kubernetes
-from lab.cache import ROOT
 from tests.support import playbook
+from tests.support.cluster_model import SETTINGS, deployment
 
-ROLES = ROOT.glob("roles/*/defaults/main.yml")
-DEFAULTS = {name: value for path in ROLES for name, value in (yaml.safe_load(path.read_text()) or {}).items()}
-SETTINGS = replace(
-    ClusterSettings(**{each.name: DEFAULTS.get(f"bi100_{each.name}") for each in fields(ClusterSettings)}),
-    kubernetes_deployment="llm",
-    kubernetes_image="baked:1",
-)
 KUBECTL = kubernetes.BIN / "kubectl"
 SERVE = [PROGRAM, "serve", "--"]
 IDLE = [PROGRAM, "idle", "--settle", "10"]
-
-
-def deployment(surge=0, unavailable=1, replicas=2, **container):
-    server = {
-        "name": "vllm",
-        "image": "base:1",
-        "command": ["python3", "-m", "vllm.entrypoints.openai.api_server", "--api-key", "s3cr3t-key"],
-        "resources": {"limits": {"iluvatar.com/gpu": "4"}},
-        "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}},
-        **container,
-    }
-    pod = {"containers": [{"name": "proxy", "image": "envoy"}, {k: v for k, v in server.items() if v is not None}]}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": "llm", "uid": "d", "generation": 1},
-        "spec": {
-            "replicas": replicas,
-            "selector": {"matchLabels": {"app": "llm"}},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}},
-            "template": {"metadata": {"labels": {"app": "llm"}}, "spec": pod},
-        },
-    }
 
 
 def hook(**kind):
@@ -84,6 +59,17 @@ def test_the_change_keeps_what_is_the_sites_and_is_made_once(found, expected):
     assert spec.wanted(new, SETTINGS) == new
 
 
+@pytest.mark.parametrize("folder", [None, "/verdicts"])
+@pytest.mark.parametrize("found", [found for found, _ in CHANGES])
+def test_every_field_of_the_change_can_be_taken_out_again(found, folder):
+    document = deployment(**found)
+    old = document["spec"]
+    new = spec.wanted(old, replace(SETTINGS, kubernetes_runtime_dir=folder))
+    record = site.read(view.View(document), old, "vllm").after(old, new, "vllm")
+    assert record.restored(new, "vllm") == record.restored(old, "vllm") == old
+    assert "s3cr3t" not in json.dumps(site.annotation(document, "vllm", record))
+
+
 @pytest.mark.parametrize("theirs", [0, 20_000])
 def test_the_deadlines_fit_a_slow_load_and_a_long_stream(theirs):
     old = deployment(startupProbe={"tcpSocket": {}, "periodSeconds": 1, "failureThreshold": theirs})["spec"]
@@ -99,9 +85,9 @@ def test_the_deadlines_fit_a_slow_load_and_a_long_stream(theirs):
     [(0, 1, 2, 1), (1, 0, 2, 0), ("25%", "25%", 3, 0), ("25%", "25%", 4, 1), (0, "10%", 2, 1), ("100%", 0, 40, 0)],
 )
 def test_the_hold_starts_one_pod_and_loses_none_that_the_site_wouldnt(surge, unavailable, replicas, loses):
-    held = spec.held(deployment(surge, unavailable, replicas)["spec"])
+    held = strategy.held(deployment(surge, unavailable, replicas)["spec"])
     assert held["strategy"]["rollingUpdate"] == {"maxSurge": 1 - loses, "maxUnavailable": loses}
-    assert held["progressDeadlineSeconds"] > held["minReadySeconds"] == spec.HOLD
+    assert held["progressDeadlineSeconds"] > held["minReadySeconds"] == strategy.HOLD
 
 
 def test_the_plan_masks_the_key_and_says_what_it_cant_spare():
@@ -122,6 +108,7 @@ def test_the_plan_masks_the_key_and_says_what_it_cant_spare():
         ({}, {"kubernetes_image": "--help"}, "not a valid image name"),
         ({}, {"kubernetes_runtime_dir": "d"}, "not an absolute path"),
         ({}, {"kubernetes_patch_file": "p.yml"}, "set both"),
+        ({}, {"kubernetes_uninstall": True, "kubernetes_manifest": "m", "kubernetes_patch_file": "p"}, "kustomization"),
     ],
 )
 def test_what_cant_be_changed_is_refused(found, settings, message):
@@ -129,23 +116,6 @@ def test_what_cant_be_changed_is_refused(found, settings, message):
     with pytest.raises(Refusal, match=message):
         settings.check()
         spec.wanted(deployment(**found)["spec"], settings)
-
-
-@pytest.mark.parametrize(
-    ("found", "current", "message"),
-    [
-        ({"strategy": {"type": "Recreate"}}, True, "Recreate"),
-        ({"paused": True}, True, "paused"),
-        ({"replicas": 0}, True, "0 replicas"),
-        ({"minReadySeconds": spec.HOLD}, True, "cut short"),
-        ({}, False, "Someone else's rollout"),
-    ],
-)
-def test_what_cant_roll_is_refused(found, current, message):
-    document = {**deployment(), "status": {"observedGeneration": 1}}
-    plan.check_can_roll(view.View(document, (view.Pod("p"),)))
-    with pytest.raises(Refusal, match=message):
-        plan.check_can_roll(view.View({**document, "spec": document["spec"] | found}, (view.Pod("p", current),)))
 
 
 def annotated(text):
@@ -160,17 +130,19 @@ def test_a_journal_is_read_as_it_was_written_unless_its_answers_are_too_large():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format": 2}', "newer"), *((each, "damaged") for each in ("", "[]", '{"format": 1}'))]
+    ("text", "message"),
+    [('{"format": 2}', "Upgrade the collection"), *((each, "damaged") for each in ("", "[]", '{"format": 1}'))],
 )
 def test_a_journal_that_cant_be_read_is_refused(text, message):
     with pytest.raises(Refusal, match=message):
         journal.read(annotated(text))
 
 
-def item(name, owner, revision="", **more):
+def item(name, owner, revision="0", **more):
     owners = [{"uid": owner, "controller": True}]
     notes = {"deployment.kubernetes.io/revision": revision}
-    return {"metadata": {"name": name, "uid": name, "ownerReferences": owners, "annotations": notes}, "spec": {}} | more
+    metadata = {"name": name, "uid": name, "ownerReferences": owners, "annotations": notes}
+    return {"metadata": metadata, "spec": {"template": {}}, **more}
 
 
 ENDED = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
@@ -200,18 +172,6 @@ def test_only_the_deployments_own_pods_count():
     assert [(pod.name, pod.current) for pod in seen.pods] == [("a", False), ("b", True)] and seen.mixed
 
 
-@pytest.mark.parametrize(
-    ("said", "answers", "why"),
-    [
-        ({"model": "m"}, {"model": "m"}, ""),
-        ({"reason": "It is busy."}, {}, "It is busy."),
-        (Failure("(NotFound)"), {}, "It can't be asked: (NotFound)"),
-    ],
-)
-def test_a_first_pod_without_answers_has_a_reason(said, answers, why):
-    assert Prover(Mock(ask=Mock(side_effect=[said])), "vllm").first_answers("p") == (answers, why)
-
-
 def test_a_selector_keeps_its_expressions():
     terms = [{"key": "a", "operator": "NotIn", "values": ["x", "y"]}, {"key": "b", "operator": "DoesNotExist"}]
     assert view.selector({"selector": {"matchLabels": {"k": "v"}, "matchExpressions": terms}}) == "k=v,a notin (x,y),!b"
@@ -235,7 +195,7 @@ def test_kustomize_makes_the_same_change_from_the_patch(tmp_path, found, again):
     base = deployment(**found)
     wanted = spec.wanted(base["spec"], SETTINGS)
     (tmp_path / "base.yml").write_text(yaml.safe_dump({**base, "spec": wanted} if again else base))
-    (tmp_path / "patch.yml").write_text(text := overlay.text(replace(SETTINGS, **files(tmp_path))))
+    (tmp_path / "patch.yml").write_text(text := overlay.make(replace(SETTINGS, **files(tmp_path))).text)
     assert kustomized(tmp_path)["spec"] == wanted and "s3cr3t" not in text
 
 
@@ -246,12 +206,13 @@ def test_kustomize_makes_the_same_change_from_the_patch(tmp_path, found, again):
         ("{kind: Deployment, metadata: {name: llm}}", "it lacks `spec`"),
         (yaml.safe_dump_all([deployment()] * 2), "several Deployments"),
         (yaml.safe_dump(deployment(args=["-tp", 4])), "Put numbers in quotes"),
+        (yaml.safe_dump(deployment(surge="many")), "of the wrong type"),
     ],
 )
 def test_a_manifest_that_wont_do_is_refused(tmp_path, text, message):
     (tmp_path / "base.yml").write_text(text)
     with pytest.raises(Refusal, match=message):
-        overlay.text(replace(SETTINGS, **files(tmp_path)))
+        overlay.make(replace(SETTINGS, **files(tmp_path)))
 
 
 def test_the_playbook_writes_the_patch_once_and_without_a_cluster(tmp_path):
@@ -260,7 +221,8 @@ def test_the_playbook_writes_the_patch_once_and_without_a_cluster(tmp_path):
     given = {"kubernetes_deployment": "llm", "kubernetes_image": "baked:1", "kubernetes_kubectl": "/bin/false"}
     variables = {f"bi100_{name}": value for name, value in (given | files(tmp_path)).items()}
     for changed in (1, 0):
-        assert f"changed={changed}" in playbook.play("kubernetes", tmp_path / "none.json", **variables).passed().output
+        output = playbook.play("kubernetes", tmp_path / "none.json", **variables).passed().output
+        assert f"changed={changed}" in output and "have no stop hook" in " ".join(output.split())
     assert spec.server(kustomized(tmp_path)["spec"], None)["image"] == "baked:1"
     (tmp_path / "patch.yml").write_text("mine")
     assert "didn't write it" in playbook.play("kubernetes", tmp_path / "none.json", **variables).failed().output

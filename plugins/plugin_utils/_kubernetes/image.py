@@ -69,6 +69,13 @@ def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
     }
 
 
+def _state(item: Json, container: str) -> Json:
+    """Return what the container's runtime says of its end, or of why it hasn't started."""
+    statuses = item["status"].get("containerStatuses", ())
+    state: Json = next((each["state"] for each in statuses if each["name"] == container), {})
+    return dict(state.get("terminated") or state.get("waiting") or {})
+
+
 def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettings, say: Callable[[str], None]) -> None:
     image, manifest = str(settings.kubernetes_image), trial_pod(deployment, settings)
     container, started = manifest["spec"]["containers"][0]["name"], time.monotonic()
@@ -79,11 +86,15 @@ def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettin
     try:
         while (item := kubectl.json("get", "pod", name))["status"].get("phase") != "Succeeded":
             pod, waited = pod_of(item, container), time.monotonic() - started
-            if PROGRAM in pod.trouble and "no such file" in pod.trouble.lower():
+            state = _state(item, container)
+            if state.get("exitCode") == 0:  # the pod's phase follows a moment later
+                return
+            if PROGRAM in state.get("message", "") and "no such file" in state["message"].lower():
                 raise _not_baked(image)
-            if pod.trouble and not pod.trouble.startswith(f"The container {container} ended with status 0 "):
-                raise Refusal(f"The image {image} doesn't run. {pod.trouble}. {kubectl.log(name, container)}".strip())
-            if waited > (settings.kubernetes_schedule_timeout if pod.blocked else settings.start_seconds):
+            if pod.trouble:
+                log = kubectl.log(name, container, may_have_served=False)
+                raise Refusal(f"The image {image} doesn't run. {pod.trouble}. {log}".strip())
+            if waited > (settings.place_seconds if pod.blocked else settings.start_seconds):
                 why = pod.blocked or "it is still starting"
                 raise Refusal(f"A pod to check the image hasn't run in {waited:.0f} s ({why}). {_OR_ELSE}")
             say(f"Checking the image in the pod {name}. {pod.blocked}")

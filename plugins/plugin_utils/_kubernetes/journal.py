@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
+from ...module_utils._base import formats
 from ...module_utils._base.errors import Refusal
 from ...module_utils._base.settings import fill
 from ...module_utils._base.store import fingerprint
@@ -14,7 +16,7 @@ from .._rollout.state import Json
 from . import spec as specs
 
 ANNOTATION = "bi100.fleet/rollout"
-FORMAT = 1
+_KIND = "kubernetes-rollout"
 _LARGEST_ANSWERS = 100_000  # bytes. All of an object's annotations may have 256 KiB
 
 
@@ -45,9 +47,14 @@ class Journal:
 
     def text(self) -> str:
         if self.stage is Stage.DONE:
-            return json.dumps({"format": FORMAT, "stage": self.stage})
+            return json.dumps(formats.stamped(_KIND, {"stage": self.stage}))
         peers = self.peers if len(json.dumps(self.peers)) <= _LARGEST_ANSWERS else {}
-        return json.dumps({"format": FORMAT, **asdict(self), "peers": peers}, separators=(",", ":"))
+        return json.dumps(formats.stamped(_KIND, {**asdict(self), "peers": peers}), separators=(",", ":"))
+
+
+def has_been_written(deployment: Json) -> bool:
+    """Return whether any run has changed the Deployment."""
+    return ANNOTATION in deployment["metadata"].get("annotations", {})
 
 
 def read(deployment: Json) -> Journal:
@@ -55,9 +62,7 @@ def read(deployment: Json) -> Journal:
     if text is None:
         return Journal()
     try:
-        stored = json.loads(text)
-        if stored["format"] > FORMAT:
-            raise Refusal(f"The annotation {ANNOTATION} has format {stored['format']}. Use a newer bi100.fleet.")
+        stored = formats.migrated(_KIND, json.loads(text), f"The annotation {ANNOTATION}")
         if Stage(stored["stage"]) is Stage.DONE:
             return Journal()
         old = {key: stored["old"][key] for key in ("template", *specs.PACING)}
@@ -70,11 +75,13 @@ def read(deployment: Json) -> Journal:
         ) from None
 
 
-def operations(deployment: Json, journal: Journal, changes: Json) -> list[Json]:
-    """A JSON patch that writes the journal, and these keys of the spec.
+def operations(deployment: Json, journal: Journal, changes: Json, annotations: Mapping[str, str]) -> list[Json]:
+    """Return a JSON patch that writes the journal, these keys of the spec, and these other annotations.
 
     A finished journal is overwritten and never removed: ReplicaSets copy annotations, and would keep the last one.
     """
-    ours = {"op": "add", "path": f"/metadata/annotations/{ANNOTATION.replace('/', '~1')}", "value": journal.text()}
-    room = [] if "annotations" in deployment["metadata"] else [{**ours, "path": "/metadata/annotations", "value": {}}]
-    return [*room, ours, *({"op": "add", "path": f"/spec/{key}", "value": value} for key, value in changes.items())]
+    values: Json = {} if "annotations" in deployment["metadata"] else {"/metadata/annotations": {}}
+    for name, text in {ANNOTATION: journal.text(), **annotations}.items():
+        values[f"/metadata/annotations/{name.replace('/', '~1')}"] = text
+    values.update({f"/spec/{key}": value for key, value in changes.items()})
+    return [{"op": "add", "path": path, "value": value} for path, value in values.items()]

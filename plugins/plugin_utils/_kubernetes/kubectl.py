@@ -6,12 +6,18 @@ import json
 import subprocess
 from collections.abc import Sequence
 
+from ...module_utils._base import logs
 from ...module_utils._base.errors import Failure, Refusal
 from .._rollout import holder
 from .._rollout.state import Json
 from .settings import ClusterSettings
 
 _SECONDS = 60
+_LINES_READ, _LINES_SHOWN = 2000, 20  # of a log
+
+
+class Missing(Failure):
+    """The cluster answered, and has no such Deployment."""
 
 
 class Kubectl:
@@ -39,7 +45,13 @@ class Kubectl:
         if status:
             said = [line for line in errors.splitlines() if "Unhandled Error" not in line]  # its own retries
             raise Failure(f"kubectl {words[0]} failed: {' '.join(said)[-600:].rstrip('.')}.")
-        return dict(json.loads(output))
+        return dict(json.loads(output or "{}"))
+
+    def deployment(self, name: str) -> Json:
+        found = self.json("get", "deployment", name, "--ignore-not-found", "--show-managed-fields")
+        if not found:
+            raise Missing(f"There is no Deployment {name}. Check bi100_kubernetes_namespace and the context.")
+        return found
 
     def may(self, verb: str, subresource: str) -> bool:
         return self.attempt("auth", "can-i", verb, "pods", f"--subresource={subresource}")[0] == 0
@@ -48,7 +60,8 @@ class Kubectl:
         """It fails, and changes nothing, if anyone has changed the Deployment since it was read."""
         unchanged = {"op": "test", "path": "/metadata/generation", "value": deployment["metadata"]["generation"]}
         words = ["deployment", deployment["metadata"]["name"], "--type=json", "--patch-file=/dev/stdin"]
-        return self.json("patch", *words, *["--dry-run=server"] * dry_run, document=[unchanged, *operations])
+        options = ["--dry-run=server"] if dry_run else []
+        return self.json("patch", *words, "--show-managed-fields", *options, document=[unchanged, *operations])
 
     def ask(
         self, pod: str, container: str, command: Sequence[str], stdin: bytes = b"", seconds: float = _SECONDS
@@ -61,10 +74,12 @@ class Kubectl:
         except (ValueError, TypeError):
             raise Failure(" ".join((errors or output or "it printed nothing").split())[-400:]) from None
 
-    def log(self, pod: str, container: str) -> str:
-        """The end of the last run that has ended, or else of the present one."""
+    def log(self, pod: str, container: str, may_have_served: bool) -> str:
+        """Return the end of the last run that has ended, or else of the present one, without any client's text."""
         for more in (["--previous"], []):
-            status, output, _ = self.attempt("logs", pod, f"--container={container}", "--tail=20", *more)
+            status, output, _ = self.attempt("logs", pod, f"--container={container}", f"--tail={_LINES_READ}", *more)
             if not status and output.strip() and not output.startswith("unable to retrieve"):
-                return output.strip()[-4000:]
+                is_whole = output.count("\n") < _LINES_READ
+                lines = logs.shareable(output.strip(), from_start=is_whole and not may_have_served).split("\n")
+                return "\n".join(lines[-_LINES_SHOWN:])[-4000:]
         return ""

@@ -7,6 +7,7 @@ So it holds none of the site's secrets, and a later change to the base's flags s
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import yaml
 from ...module_utils._base.errors import Refusal
 from .._inputs import yaml_file
 from .._rollout.state import Json, some
+from . import image, plan
 from . import spec as specs
 from .settings import ClusterSettings
 
@@ -26,6 +28,13 @@ _LISTING = """\
 #     - path: {file}
 #       target: {{kind: Deployment, name: {name}}}
 """
+_UNCHECKED = "It isn't checked that the image is baked. For that, name an engine that has it in bi100_container_engine."
+
+
+@dataclass(frozen=True)
+class Overlay:
+    text: str
+    notes: tuple[str, ...]
 
 
 def _find(documents: Sequence[Any], settings: ClusterSettings) -> Json:
@@ -65,7 +74,8 @@ def operations(old: Any, new: Any, path: str) -> Iterator[Json]:
         yield from ({"op": "add", "path": f"{path}/{at}", "value": word} for at, word in enumerate(front))
 
 
-def text(settings: ClusterSettings) -> str:
+def make(settings: ClusterSettings) -> Overlay:
+    """Return the patch for the manifest, or refuse as for the same Deployment in a cluster."""
     manifest = Path(str(settings.kubernetes_manifest))
     try:
         old = _find(yaml_file.load_all(manifest, _MAX_DEPTH), settings)["spec"]
@@ -74,14 +84,19 @@ def text(settings: ClusterSettings) -> str:
             words = container.get(part) or []
             if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
                 raise Refusal(f"{manifest}: `{part}` must be a list of strings. Put numbers in quotes.")
+        plan.check_spec(old, settings)
+        notes = list(specs.cautions(old, container))
         found = list(operations(old, specs.wanted(old, settings), "/spec"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         what = f"it lacks `{error.args[0]}`" if isinstance(error, KeyError) else "a field is empty or of the wrong type"
         raise Refusal(f"{manifest} doesn't hold a valid Deployment: {what}.") from None
+    if not image.checked_here(settings):
+        notes.append(_UNCHECKED)
     name = {"op": "test", "path": "/metadata/name", "value": settings.kubernetes_deployment}
     file = Path(str(settings.kubernetes_patch_file)).name
     listing = _LISTING.format(header=HEADER, file=file, name=settings.kubernetes_deployment)
-    return listing + yaml.safe_dump(found or [name], sort_keys=False, default_flow_style=None, width=120)
+    patch = yaml.safe_dump(found or [name], sort_keys=False, default_flow_style=None, width=120)
+    return Overlay(listing + patch, tuple(notes))
 
 
 def present(path: Path) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import held_message
 from .._rollout import holder
 from .._rollout.state import Json
+from . import found, journal, managers, strategy
 from . import spec as specs
 from .journal import Journal, Stage
 from .kubectl import Kubectl
@@ -15,6 +16,8 @@ from .settings import ClusterSettings
 from .view import View
 
 _NEEDS = {"exec": "create", "log": "get"}  # of pods. Reading and the dry run show the rest
+_UNINSTALL = "run this playbook with -e bi100_kubernetes_uninstall=true"
+_REPLACE = "give your own manifest to `kubectl replace`, which drops every field that it lacks"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Plan:
     old: Json
     new: Json  # as the API server would store it
     notes: tuple[str, ...] = ()
+    annotations: dict[str, str] = field(default_factory=dict)  # to write together with it
 
     @property
     def pending(self) -> bool:
@@ -39,25 +43,37 @@ def check_access(kubectl: Kubectl) -> None:
         raise Refusal(f"This kubeconfig's user may not {' or '.join(lacking)}, which the proof needs.")
 
 
-def check_holder(journal: Journal, unlock: bool) -> None:
-    if journal.stage is not Stage.DONE and journal.holder and not (unlock or holder.has_ended(journal.holder)):
-        raise Refusal(held_message(vars(journal.holder)))
+def check_holder(progress: Journal, unlock: bool) -> None:
+    if progress.stage is Stage.DONE or not progress.holder or unlock:
+        return
+    if not holder.has_ended(progress.holder):
+        raise Refusal(held_message(vars(progress.holder)))
 
 
-def check_can_roll(view: View) -> None:
-    spec, name = view.spec, view.deployment["metadata"]["name"]
-    if spec["strategy"]["type"] == "Recreate":
-        raise Refusal("The Deployment's strategy is Recreate, which ends every pod at once. Make it RollingUpdate.")
+def check_spec(spec: Json, settings: ClusterSettings) -> None:
+    """Refuse a spec that can't be rolled safely, whether it comes from a cluster or from a manifest."""
+    strategy.check(spec)
     if spec.get("paused"):
-        raise Refusal(f"The Deployment is paused. Resume it with `kubectl rollout resume deployment/{name}`.")
-    if not spec["replicas"]:
+        name = settings.kubernetes_deployment
+        raise Refusal(f"The Deployment is paused. Resume it, as with `kubectl rollout resume deployment/{name}`.")
+    if not strategy.replicas(spec) and not settings.kubernetes_uninstall:
         raise Refusal("The Deployment has 0 replicas, so no pod could prove the image. Scale it up first.")
-    if spec.get("minReadySeconds") == specs.HOLD:
-        raise Refusal(f"The Deployment's minReadySeconds is {specs.HOLD}, from a run that was cut short. Set yours.")
-    if view.mixed or not view.observed:
+    if spec.get("minReadySeconds") == strategy.HOLD:
+        raise Refusal(f"The Deployment's minReadySeconds is {strategy.HOLD}, from a run that was cut short. Set yours.")
+
+
+def check_cluster(view: View, planned: Plan, settings: ClusterSettings) -> None:
+    """Refuse what only a cluster shows. Taking our fields out is the way out of both, so that may go on."""
+    if settings.kubernetes_uninstall and planned.pending:
+        return
+    if planned.pending:
+        managers.check_unmanaged(view.deployment)
+    if view.mixed:
+        needs_program = specs.runs_program(view.spec, planned.container)
+        way_out = f" If it has brought back an image that isn't baked, {_UNINSTALL}." if needs_program else ""
         raise Refusal(
             "Someone else's rollout of the Deployment hasn't finished. Wait for it, or take it back with "
-            f"`kubectl rollout undo deployment/{name}`."
+            f"`kubectl rollout undo deployment/{settings.kubernetes_deployment}`.{way_out}"
         )
 
 
@@ -77,9 +93,39 @@ def stored(kubectl: Kubectl, deployment: Json, spec: Json) -> Json:
         raise Refusal(f"The cluster wouldn't take the change: {failure}") from None
 
 
-def make(kubectl: Kubectl, deployment: Json, old: Json, settings: ClusterSettings) -> Plan:
+def _rollout(kubectl: Kubectl, view: View, old: Json, name: str, settings: ClusterSettings) -> Plan:
+    new = stored(kubectl, view.deployment, specs.wanted(old, settings))
+    site = found.read(view, old, name)
+    annotations = found.annotation(view.deployment, name, site.after(old, new, name)) if site else {}
+    if old["template"] == new["template"]:
+        return Plan(name, old, new, annotations=annotations)
+    notes = list(specs.cautions(old, specs.server(old, name)))
+    if not (site and site.wrapped):
+        notes.append(
+            f"Before you {managers.next_write(view.deployment)}, take our fields out: "
+            f"{_UNINSTALL if site else _REPLACE}. Otherwise the old image comes back with our command and probes, "
+            "which it can't run."
+        )
+    return Plan(name, old, new, tuple(notes), annotations)
+
+
+def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> Plan:
+    site = found.read(view, old, name)
+    if not site:
+        raise Refusal(
+            "Neither the Deployment nor any of its ReplicaSets still tells which image and probes it had before ours. "
+            f"To take ours out, {_REPLACE}."
+        )
+    new = stored(kubectl, view.deployment, site.restored(old, name))
+    if specs.runs_program(old, name) and not journal.has_been_written(view.deployment):
+        raise Refusal("The Deployment runs bi100 because your own manifest or patch says so. Take it out there.")
+    notes = strategy.cautions(old) if strategy.replicas(old) else ()
+    return Plan(name, old, new, tuple(notes), found.annotation(view.deployment, name, None))
+
+
+def make(kubectl: Kubectl, view: View, old: Json, settings: ClusterSettings) -> Plan:
     """`old` is the spec to start from, which is not the present one in the middle of a rollout."""
-    server = specs.server(old, settings.kubernetes_container)
-    new = stored(kubectl, deployment, specs.wanted(old, settings))
-    replaced = old["template"] != new["template"]
-    return Plan(server["name"], old, new, tuple(specs.cautions(old, server)) if replaced else ())
+    name = specs.server(old, settings.kubernetes_container)["name"]
+    if settings.kubernetes_uninstall:
+        return _removal(kubectl, view, old, name)
+    return _rollout(kubectl, view, old, name, settings)

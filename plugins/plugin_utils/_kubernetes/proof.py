@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ...module_utils._base.errors import Failure
+from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import PROGRAM
 from .._patches import program
-from .._rollout.state import Json
+from .._rollout.state import Json, some
 from .kubectl import Kubectl
 from .view import Pod
 
 _ASK_EVERY = 10  # seconds, while a pod isn't ready
 _ANSWER_SECONDS = 1800
-_MOST_ASKED = 3
+_MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -50,31 +50,31 @@ class Prover:
             return {"message": f"It can't be asked: {failure}"}
 
     def answers(self, name: str, python: str = "", piped: bytes = b"") -> tuple[Json, str]:
-        """A baseline, or a reason. A pod whose image isn't baked is sent the program, and keeps nothing of it."""
+        """Return a baseline, or why there is none. A pod that isn't baked is sent the program, and keeps none of it."""
         command = [python, "-IS", "-c", program.PIPED, "answers"] if piped else [PROGRAM, "answers"]
-        said = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
-        return ({}, said["reason"]) if said.keys() == {"reason"} else (said, "")
-
-    def first_answers(self, name: str) -> tuple[Json, str]:
-        """The pod may be gone by the time that a run resumes."""
         try:
-            return self.answers(name)
+            said = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
         except Failure as failure:
             return {}, f"It can't be asked: {failure}"
+        return (said, "") if said.get("answers") else ({}, said.get("reason", "It answered no prompt."))
 
-    def old_answers(self, pods: Iterable[Pod], python: str, piped: bytes) -> tuple[Json, str]:
-        """The first ready pod's that has any, by its name. Or else, why there are none."""
-        reason, unreached = "No pod is ready.", ""
-        for pod in [pod for pod in pods if pod.ready][:_MOST_ASKED]:
-            try:
-                answers, why = self.answers(pod.name, python, piped)
-            except Failure as failure:
-                unreached = f"{pod.name}: {failure}"
-                continue
-            return ({pod.name: answers}, "") if answers else ({}, f"{pod.name}: {why}")
-        if unreached:
-            raise Failure(
-                f"Can't ask an old pod for its answers. {unreached.rstrip('.')}. Check bi100_python, or go on "
-                "without comparing, with bi100_accept_answers=true."
-            )
-        return {}, reason
+    def old_answers(self, serving: Sequence[Pod], python: str, piped: bytes, survived: Callable[[Pod], bool]) -> Json:
+        """Return the answers of the first of these pods that gives any, by its name. Refuse if none does."""
+        silent: dict[str, list[str]] = {}  # by their reason
+        for pod in serving:
+            answers, why = self.answers(pod.name, python, piped)
+            if answers:
+                return {pod.name: answers}
+            is_new = why not in silent
+            silent.setdefault(why, []).append(pod.name)
+            # Questions that end one server would end them all.
+            if is_new and pod != serving[-1] and not survived(pod):
+                raise Refusal(
+                    f"The old pod {pod.name} stopped serving when it was asked for its answers, so no other was "
+                    f"asked. {why.rstrip('.')}. To go on without comparing, add -e bi100_accept_answers=true."
+                )
+        reasons = " ".join(f"{some(names)}: {why.rstrip('.')}." for why, names in list(silent.items())[:_MOST_REASONS])
+        raise Refusal(
+            f"No old pod gives answers to compare the new ones with. {reasons} Mend that (bi100_python must name the "
+            "pods' Python), or go on without comparing, with -e bi100_accept_answers=true."
+        )

@@ -33,6 +33,11 @@ def waiting(name: str, plan: Plan) -> HostRun:
     return HostRun(name, JOB, survey=Survey(True, tuple(planned["reasons"])), shown=NodeReport(plan=planned))
 
 
+def untouched(name: str) -> HostRun:
+    """A pod that has none of our fields, and so nothing to say of itself."""
+    return HostRun(name, JOB, shown=_shown({}))
+
+
 def kept(name: str, status: Json, trouble: str = "") -> HostRun:
     """A pod that already has the wanted template."""
     if not trouble and status.get("state") != "passed":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...module_utils._base import redact
@@ -13,8 +13,10 @@ from .._rollout.holder import Holder
 from .._rollout.state import Json
 from . import journal as journals
 from . import spec as specs
+from . import strategy
 from .journal import Journal, Stage
-from .kubectl import Kubectl
+from .kubectl import Kubectl, Missing
+from .patience import Patience
 from .plan import Plan, changes, stored
 from .proof import Prover
 from .settings import ClusterSettings
@@ -22,7 +24,6 @@ from .view import Pod, View, look
 
 _PAUSE = 2  # seconds between two looks
 _OUTAGE = 120  # seconds for which the API server may be away
-_ACCEPT = "bi100_accept_answers"  # a pod names its environment's variable, where the playbook needs the setting
 RESUME = "Run the same command to resume."
 
 
@@ -43,6 +44,17 @@ class Seen:
     status: Json = field(default_factory=dict)
 
 
+def _disagreement(status: Json) -> str:
+    """Return a pod's failed checks, if it answers otherwise than the old one.
+
+    Its verdict says the same, but advises a variable of the container where the checks name the playbook's setting.
+    """
+    failed = {each["name"]: each["reason"] for each in status.get("gate", ()) if each["outcome"] == "failed"}
+    if "baseline" not in failed:
+        return ""
+    return " ".join(f"{name}: {reason}" for name, reason in failed.items())
+
+
 @dataclass
 class Rolling:
     kubectl: Kubectl
@@ -58,6 +70,7 @@ class Rolling:
 
     def __post_init__(self) -> None:
         self._relics = {pod.name for pod in self.view.everyone if pod.ended}  # of earlier days
+        self._may_have_served = {pod.name for pod in self.view.everyone}
 
     def refresh(self) -> View:
         give_up = time.monotonic() + _OUTAGE
@@ -65,30 +78,32 @@ class Rolling:
             try:
                 self.view = look(self.kubectl, self.view.deployment["metadata"]["name"], self.prover.container)
                 return self.view
+            except Missing:
+                raise Failure("Someone has deleted the Deployment.") from None
             except Failure as failure:
-                if "(NotFound)" in str(failure):
-                    raise Failure("Someone has deleted the Deployment.") from None
                 if time.monotonic() > give_up:
                     raise Failure(f"{failure} {RESUME}") from None
                 self.say(str(failure))
                 time.sleep(_PAUSE)
 
-    def write(self, journal: Journal, spec: Json) -> None:
-        """Both or neither. It is tried again where only something else has changed, such as the number of replicas."""
+    def write(self, journal: Journal, spec: Json, annotations: Mapping[str, str] | None = None) -> None:
+        """All or nothing. It is tried again where only something else has changed, such as the number of replicas."""
         journal = replace(journal, holder=self.me)
         before = self.view.deployment
         for left in reversed(range(5)):
             deployment = self.view.deployment
             try:
-                patched = self.kubectl.patch(deployment, journals.operations(deployment, journal, spec))
+                patched = self.kubectl.patch(
+                    deployment, journals.operations(deployment, journal, spec, annotations or {})
+                )
                 break
             except Failure as failure:
                 patched = self.refresh().deployment
                 if journals.read(patched).text() == journal.text() != journals.read(before).text():
                     break  # only the answer was lost
-                if changes(patched["spec"]) != changes(before["spec"]) or journals.read(patched) != journals.read(
-                    before
-                ):
+                same_spec = changes(patched["spec"]) == changes(before["spec"])
+                same_journal = journals.read(patched) == journals.read(before)
+                if not (same_spec and same_journal):
                     raise Failure("Someone else has just changed the Deployment. Run again.") from None
                 if not left:
                     raise Failure(f"{failure} {RESUME}") from None
@@ -97,13 +112,26 @@ class Rolling:
     def begin(self, plan: Plan, peers: Json) -> None:
         ready, template = sum(pod.ready for pod in self.view.pods), plan.new["template"]
         parts = (plan.container, changes(plan.old), specs.pacing(plan.new), fingerprint(template), ready, peers)
-        self.write(Journal(Stage.FIRST, self.me, *parts), {"template": template, **specs.held(plan.old)})
+        held = {"template": template, **strategy.held(plan.old)}
+        self.write(Journal(Stage.FIRST, self.me, *parts), held, plan.annotations)
+
+    def begin_removal(self, plan: Plan) -> None:
+        """Send the Deployment back to the site's own fields. Those pods have no gate, so nothing is held."""
+        journal = Journal(
+            Stage.BACK,
+            container=plan.container,
+            old=changes(plan.new),
+            pacing={"progressDeadlineSeconds": specs.progress_seconds(plan.old, self.settings)},
+            template=fingerprint(plan.new["template"]),
+            ready=plan.new["replicas"],
+        )
+        self.write(journal, changes(plan.new), plan.annotations)
 
     def abandon(self) -> None:
         """Someone else's template stays. Only what is left of our hold goes."""
         now, old = self.view.spec, self.journal.old
-        was_held = now.get("minReadySeconds") == specs.HOLD
-        hold = specs.held({**now, **old}) if was_held else {}
+        was_held = now.get("minReadySeconds") == strategy.HOLD
+        hold = strategy.held({**now, **old}) if was_held else {}
         self.write(Journal(), {key: old[key] for key, value in hold.items() if now.get(key) == value})
 
     def _looks(self, what: str) -> Iterator[View]:
@@ -127,7 +155,7 @@ class Rolling:
             time.sleep(_PAUSE)
 
     def _unproved(self, pod: Pod, reason: str) -> Unproved:
-        log = self.kubectl.log(pod.name, pod.logged_by) if pod.logged_by else ""
+        log = self.kubectl.log(pod.name, pod.logged_by, pod.name in self._may_have_served) if pod.logged_by else ""
         hidden = specs.secrets(specs.server(self.view.spec, self.prover.container))
         self.seen[pod.name] = replace(self.seen[pod.name], finished=time.time())
         message = f"{reason}. Its log ends:\n{log}" if log else f"{reason.rstrip('.')}."
@@ -136,38 +164,34 @@ class Rolling:
     def _judge(self, pod: Pod, expected: Json) -> str:
         """What the pod is still waiting for. Nothing once it has passed."""
         seen = self.seen.setdefault(pod.name, Seen(time.time()))
+        if pod.ready:
+            self._may_have_served.add(pod.name)
         if pod.trouble:
             raise self._unproved(pod, pod.trouble)
         verdict = self.prover.verdict(pod, expected)
         if verdict.state != "waiting" and not seen.finished:
             self.seen[pod.name] = Seen(seen.started, time.time(), self.prover.status(pod.name))
         if verdict.state == "failed":
-            raise self._unproved(pod, verdict.reason.replace(_ACCEPT.upper(), _ACCEPT))
+            raise self._unproved(pod, _disagreement(self.seen[pod.name].status) or verdict.reason)
         if verdict.state == "passed":
             return "" if pod.ready else "It has passed the gate, and isn't ready."
         return pod.blocked or verdict.reason
 
     def _prove(self, expected: Json, enough: Callable[[View, int], bool]) -> list[str]:
         """Until `enough` new pods have passed. Returns their names."""
-        patience, most = self.journal.pacing["progressDeadlineSeconds"], 0
-        advanced = unblocked = time.monotonic()
+        patience = Patience(self.settings, self.journal)
         for view in self._looks("it rolled"):
             new = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._relics]
             new.sort(key=lambda pod: pod.name != self.journal.first)  # a resumed run sees several at once
             waits = {pod.name: self._judge(pod, expected) for pod in new}
-            passed, now = [name for name, wait in waits.items() if not wait], time.monotonic()
+            passed = [name for name, wait in waits.items() if not wait]
             if not view.spec["replicas"]:
                 raise Unproved("", "The Deployment was scaled to 0 replicas before the rollout was through.")
             if enough(view, len(passed)):
                 return passed
-            if len(passed) > most:
-                most, advanced = len(passed), now
-            unblocked = unblocked if view.blocked else now
             name, wait = next(((name, wait) for name, wait in waits.items() if wait), ("", view.blocked))
-            if now - unblocked > self.settings.kubernetes_schedule_timeout:
-                raise Unproved(name, f"A new pod has had no place for {now - unblocked:.0f} s. {view.blocked}")
-            if now - advanced > patience:
-                raise Unproved(name, f"No new pod has passed for {patience} s. {wait}".strip())
+            if why := patience.exhausted(view, len(passed)):
+                raise Unproved(name, why if view.blocked else f"{why} {wait}".strip())
             leaving = sum(pod.leaving for pod in view.everyone)
             parts = (f"{leaving} stopping" * bool(leaving), f"{name}: {wait}" if name else wait)
             self.say("; ".join([f"{len(passed)} of {view.spec['replicas']} pods proved", *filter(None, parts)]))
@@ -179,12 +203,15 @@ class Rolling:
 
     def _rest(self) -> None:
         first = self.journal.first
-        answers, why = self.prover.first_answers(first)
+        answers, why = self.prover.answers(first)
         if why:
             self.notes.append(f"Later pods are not compared with the first, {first}. {why}")
 
         def enough(view: View, count: int) -> bool:
-            return count == len(view.pods) >= view.spec["replicas"] <= view.count("availableReplicas")
+            all_passed = count == len(view.pods)
+            enough_pods = count >= view.spec["replicas"]
+            enough_available = view.count("availableReplicas") >= view.spec["replicas"]
+            return all_passed and enough_pods and enough_available
 
         self._prove({"peers": self.journal.peers, "canaries": {first: answers}}, enough)
         self.write(Journal(), {})
@@ -196,22 +223,18 @@ class Rolling:
 
     def back(self) -> None:
         """Until as many old pods are ready as before."""
-        patience, most, advanced = self.journal.pacing["progressDeadlineSeconds"], 0, time.monotonic()
+        patience = Patience(self.settings, self.journal)
         for view in self._looks("it went back"):
             ready = sum(pod.current and pod.ready for pod in view.pods)
             wanted = min(self.journal.ready, view.spec["replicas"])
             if ready >= wanted and not view.mixed:
                 self.write(Journal(), {})
                 return
-            if ready > most:
-                most, advanced = ready, time.monotonic()
-            why = next(
-                (f"{pod.name}: {pod.trouble}." for pod in view.pods if pod.current and pod.trouble), view.blocked
-            )
-            state = f"{ready} of {wanted} old pods are ready. {why}".strip()
-            if time.monotonic() - advanced > patience:
+            troubles = [f"{pod.name}: {pod.trouble}." for pod in view.pods if pod.current and pod.trouble]
+            state = " ".join([f"{ready} of {wanted} old pods are ready.", *troubles[:1]])
+            if why := patience.exhausted(view, ready):
                 self.write(Journal(), {})
-                raise Failure(f"The old template is back, but after {patience} s only {state}")
+                raise Failure(f"The old template is back, but only {state} {why}")
             self.say(f"Going back: {state}")
 
     def forward(self) -> Unproved | None:

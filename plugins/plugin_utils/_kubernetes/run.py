@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure
 from .._rollout.holder import Holder
 from .._rollout.state import HostRun, Json
-from . import image, journal, plan, records
+from . import image, journal, plan, records, strategy
 from . import spec as specs
 from .journal import Journal, Stage
 from .kubectl import Kubectl
@@ -18,8 +18,9 @@ from .plan import Plan
 from .proof import Prover
 from .rolling import Rolling, Unproved
 from .settings import ClusterSettings
-from .view import View, look
+from .view import Pod, View, look, settled
 
+_STATUS_LAG, _LONGEST_PROBE = 5, 120  # seconds that a pod's status may take to show a dead server
 _UNCHECKED = "Check mode starts no pod, so it hasn't checked that the image is baked."
 
 
@@ -62,9 +63,9 @@ class Run:
 
     def _open(self) -> Rolling:
         kubectl, name = Kubectl(self.settings, self.me), str(self.settings.kubernetes_deployment)
-        server = specs.server(kubectl.json("get", "deployment", name)["spec"], self.settings.kubernetes_container)
+        server = specs.server(kubectl.deployment(name)["spec"], self.settings.kubernetes_container)
         self.secrets = specs.secrets(server)
-        view = look(kubectl, name, server["name"])
+        view = settled(kubectl, name, server["name"])
         plan.check_access(kubectl)
         found = journal.read(view.deployment)
         plan.check_holder(found, self.settings.unlock)
@@ -72,11 +73,17 @@ class Run:
         return self.rolling
 
     def _perform(self, rolling: Rolling) -> None:
-        if rolling.journal.stage is not Stage.DONE and self._resume(rolling):
+        if rolling.journal.stage is not Stage.DONE:
+            if self._resume(rolling):
+                return
+            self._open_again(rolling)
+        view = rolling.view
+        plan.check_spec(view.spec, self.settings)
+        self.plan = planned = plan.make(rolling.kubectl, view, view.spec, self.settings)
+        plan.check_cluster(view, planned, self.settings)
+        if self.settings.kubernetes_uninstall:
+            self._remove(rolling, planned)
             return
-        view = self._settled(rolling)
-        plan.check_can_roll(view)
-        self.plan = planned = plan.make(rolling.kubectl, view.deployment, view.spec, self.settings)
         if not planned.replaces_pods:
             self._keep(rolling, planned)
             return
@@ -88,17 +95,13 @@ class Run:
                 image.check_in_cluster(rolling.kubectl, view.deployment, self.settings, self.say)
         self.announce(self)
         if not self.check_mode:
-            rolling.begin(planned, self._peers(rolling))
+            rolling.begin(planned, self._peers(rolling, planned, view.pods))
             self._roll(rolling, planned)
 
-    def _settled(self, rolling: Rolling) -> View:
-        """The controller takes a moment to see a change."""
-        for _ in range(10):
-            if rolling.view.observed:
-                break
-            time.sleep(1)
-            rolling.refresh()
-        return rolling.view
+    def _open_again(self, rolling: Rolling) -> None:
+        """Between two rollouts of one run the lock is free."""
+        rolling.view = settled(rolling.kubectl, str(self.settings.kubernetes_deployment), rolling.prover.container)
+        plan.check_holder(journal.read(rolling.view.deployment), unlock=False)
 
     def _expect(self, view: View, planned: Plan) -> None:
         """Kubernetes chooses which pod goes first, so the plan has one wave."""
@@ -110,9 +113,9 @@ class Run:
         found, view = rolling.journal, rolling.view
         superseded = not found.describes(view.deployment)
         old = view.spec if superseded else {**view.spec, **found.old}
-        if superseded and view.spec.get("minReadySeconds") == specs.HOLD:
+        if superseded and view.spec.get("minReadySeconds") == strategy.HOLD:
             old = {**old, **specs.pacing(found.old)}
-        self.plan = planned = plan.make(rolling.kubectl, view.deployment, old, self.settings)
+        self.plan = planned = plan.make(rolling.kubectl, view, old, self.settings)
         same = not superseded and found.stage is not Stage.BACK and planned.new["template"] == view.spec["template"]
         does = "ends" if superseded else "finishes" if same else "first takes back"
         self.notes.append(f"This run {does} the rollout {found.holder and found.holder.run}, which was cut short.")
@@ -124,7 +127,11 @@ class Run:
             return True
         if superseded:
             rolling.abandon()
-        elif same or found.stage is Stage.BACK:
+        elif same:
+            old_pods = [pod for pod in view.pods if not pod.current]
+            peers = found.peers or self._peers(rolling, planned, old_pods)  # large ones aren't in the journal
+            rolling.write(replace(found, peers=peers), {}, planned.annotations)
+        elif found.stage is Stage.BACK:
             rolling.write(found, {})
         else:
             rolling.turn_back("", "")
@@ -142,7 +149,7 @@ class Run:
             self._expect(rolling.view, planned)
             return
         if planned.pending:
-            rolling.write(Journal(), specs.pacing(planned.new))
+            rolling.write(Journal(), specs.pacing(planned.new), planned.annotations)
         for pod in rolling.view.pods:
             trouble = "" if pod.running else f"{pod.trouble or pod.blocked or 'It is not running'}."
             self.hosts.append(records.kept(pod.name, {} if trouble else rolling.prover.status(pod.name), trouble))
@@ -150,18 +157,44 @@ class Run:
             short = f"It has {len(self.hosts)} of its {rolling.view.spec['replicas']} pods. {rolling.view.blocked}"
             self.hosts.append(records.whole(self.name, "failure", short.strip()))
 
-    def _peers(self, rolling: Rolling) -> Json:
-        if self.settings.accept_answers:
-            self.notes.append("The answers are not compared with an old pod's, since bi100_accept_answers is set.")
+    def _remove(self, rolling: Rolling, planned: Plan) -> None:
+        """Take our fields out, and wait for the site's own pods."""
+        before = {pod.name for pod in rolling.view.pods}
+        is_short = sum(pod.ready for pod in rolling.view.pods) < rolling.view.spec["replicas"]
+        if planned.pending or (is_short and journal.has_been_written(rolling.view.deployment)):
+            self._expect(rolling.view, planned)
+            self.announce(self)
+            if self.check_mode:
+                return
+            rolling.begin_removal(planned)
+            rolling.back()
+        names = [pod.name for pod in rolling.view.pods] or [self.name]
+        replaced = [pod.name for pod in rolling.view.pods if pod.name not in before]
+        self.waves = [replaced] if replaced else []
+        self.hosts = [
+            records.new(name, planned, None, "rollback") if name in replaced else records.untouched(name)
+            for name in names
+        ]
+
+    def _peers(self, rolling: Rolling, planned: Plan, old_pods: list[Pod]) -> Json:
+        """Return an old pod's answers, by its name. There are none only where none serves, or none are wanted."""
+        serving = [pod for pod in old_pods if pod.ready]
+        if self.settings.accept_answers or not serving:
+            why = "bi100_accept_answers is set" if self.settings.accept_answers else "none is ready"
+            self.notes.append(f"The answers are not compared with an old pod's, since {why}.")
             return {}
+        server = specs.server(planned.old, planned.container)
+
+        def survived(asked: Pod) -> bool:
+            probing = specs.allowance(server["readinessProbe"]) if "readinessProbe" in server else 0
+            time.sleep(_STATUS_LAG + min(probing, _LONGEST_PROBE))
+            # The run's own view stays as the plan saw it, so that a change since then fails the write.
+            view = look(rolling.kubectl, str(self.settings.kubernetes_deployment), planned.container)
+            return all(pod.ready and pod.restarts == asked.restarts for pod in view.pods if pod.name == asked.name)
+
         self.say("Asking an old pod for its answers.")
-        baked = specs.is_wrapped(specs.server(rolling.view.spec, rolling.prover.container))
-        peers, why = rolling.prover.old_answers(
-            rolling.view.pods, self.settings.python, b"" if baked else self.program()
-        )
-        if not peers:
-            self.notes.append(f"The answers are not compared with an old pod's. {redact.text(why, self.secrets)}")
-        return peers
+        piped = b"" if specs.is_wrapped(server) else self.program()
+        return rolling.prover.old_answers(serving, self.settings.python, piped, survived)
 
     def _roll(self, rolling: Rolling, planned: Plan) -> None:
         unproved, stopped = None, None
@@ -186,12 +219,10 @@ class Run:
         passed = {name for name, verdict in rolling.prover.verdicts.items() if verdict.state == "passed"}
         names = [name for name in rolling.seen if unproved or name in standing]
         self.waves = [wave for wave in (names[:1], names[1:]) if wave]
-        hosts = {
-            name: records.new(
-                name, planned, rolling.seen[name], "rollback" if unproved else "inventory" * (name in passed)
-            )
-            for name in names
-        }
+        hosts = {}
+        for name in names:
+            reached = "inventory" if name in passed else ""
+            hosts[name] = records.new(name, planned, rolling.seen[name], "rollback" if unproved else reached)
         if unproved:
             name = unproved.pod or self.name
             host = hosts.get(name) or records.waiting(name, planned)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...module_utils._base.errors import Refusal
 
+_PLACE_SECONDS = 600
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 _FORMS = {
     "deployment": _NAME,
@@ -31,7 +32,8 @@ class ClusterSettings:
     kubernetes_runtime_dir: str | None
     kubernetes_settle: float
     kubernetes_proof_timeout: float
-    kubernetes_schedule_timeout: float
+    kubernetes_schedule_timeout: float | None
+    kubernetes_uninstall: bool
     kubernetes_manifest: str | None
     kubernetes_patch_file: str | None
     container_engine: str | Sequence[str] | None
@@ -43,7 +45,7 @@ class ClusterSettings:
     unlock: bool
 
     def check(self) -> None:
-        if not (self.kubernetes_deployment and self.kubernetes_image):
+        if not (self.kubernetes_deployment and (self.kubernetes_image or self.kubernetes_uninstall)):
             raise Refusal("Set bi100_kubernetes_deployment, and bi100_kubernetes_image to a baked image.")
         for name, form in _FORMS.items():
             if (value := getattr(self, f"kubernetes_{name}")) and not re.fullmatch(form, value):
@@ -51,6 +53,16 @@ class ClusterSettings:
                 raise Refusal(f"bi100_kubernetes_{name} is {value!r}, which is not {wanted}.")
         if bool(self.kubernetes_manifest) != bool(self.kubernetes_patch_file):
             raise Refusal("To write a patch, set both bi100_kubernetes_manifest and bi100_kubernetes_patch_file.")
+        if self.kubernetes_uninstall and self.kubernetes_patch_file:
+            raise Refusal(
+                "bi100_kubernetes_uninstall changes a cluster. To take out the fields of a patch, remove that from "
+                "kustomization.yaml."
+            )
+
+    @property
+    def place_seconds(self) -> int:
+        given = self.kubernetes_schedule_timeout
+        return _PLACE_SECONDS if given is None else math.ceil(given)
 
     @property
     def start_seconds(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,11 +12,13 @@ from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
 from ...module_utils._base.names import PROGRAM, RUNTIME
 from .._rollout.state import Json
+from . import strategy
 from .settings import ClusterSettings
 
 VOLUME = "bi100-runtime"
 PACING = ("strategy", "minReadySeconds", "progressDeadlineSeconds")
-HOLD = 10**9  # seconds for which a new pod doesn't count as available, so that no second one follows it
+HANDLERS = {"startupProbe": "ready", "readinessProbe": "ready", "preStop": "idle"}  # and the command of ours in each
+_SERVE, _SERVE_ENTRYPOINT = [PROGRAM, "serve", "--"], [PROGRAM, "serve", "--entrypoint", "--"]
 _PERIOD, _PROBE_TIMEOUT = 5, 30
 _STARTS_A_COMMAND = re.compile(r"(\S*/)?(python[\d.]*|vllm|(ba|da|z)?sh)")
 
@@ -60,10 +63,18 @@ def _wrapped(container: Json) -> Json:
     if is_wrapped(container):
         return {}
     if command:
-        return {"command": [PROGRAM, "serve", "--", *command]}
+        return {"command": [*_SERVE, *command]}
     if args and _STARTS_A_COMMAND.fullmatch(str(args[0])):  # the image's entrypoint only prepares, and then runs these
-        return {"args": [PROGRAM, "serve", "--", *args]}
-    return {"command": [PROGRAM, "serve", "--entrypoint", "--"]}
+        return {"args": [*_SERVE, *args]}
+    return {"command": [*_SERVE_ENTRYPOINT]}
+
+
+def unwrapped(container: Json) -> Json:
+    """Return the `command` or `args` that we have put `bi100 serve` in front of, without it."""
+    if container.get("command") == _SERVE_ENTRYPOINT:
+        return {"command": None}
+    parts = {part: container.get(part) or [] for part in ("command", "args")}
+    return {part: given[len(_SERVE) :] for part, given in parts.items() if given[: len(_SERVE)] == _SERVE}
 
 
 def stop_hook(container: Json) -> Json:
@@ -92,7 +103,8 @@ def _probe(period: int, failures: int) -> Json:
     return {"exec": {"command": [PROGRAM, "ready"]}, **times, "successThreshold": 1, "failureThreshold": failures}
 
 
-def _allowance(probe: Json) -> int:
+def allowance(probe: Json) -> int:
+    """Return the seconds for which a probe lets a container fail."""
     return int(probe.get("initialDelaySeconds", 0) + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3))
 
 
@@ -111,49 +123,92 @@ def _runtime(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json
     return {"volumes": [*volumes, ours]}, {"volumeMounts": [*mounts, {"name": VOLUME, "mountPath": RUNTIME}]}
 
 
+def _start_failures(container: Json, settings: ClusterSettings) -> int:
+    """Return how often our start-up probe may fail."""
+    theirs = allowance(container["startupProbe"]) if container.get("startupProbe") else 0
+    return max(1, math.ceil(max(settings.start_seconds, theirs) / _PERIOD))
+
+
+def _stop_seconds(spec: Json, settings: ClusterSettings) -> int:
+    return max(settings.stop_seconds, spec["template"]["spec"].get("terminationGracePeriodSeconds") or 0)
+
+
+def progress_seconds(spec: Json, settings: ClusterSettings) -> int:
+    """Return how long it may take to replace one pod. The new one may have to wait for the cards of the old one."""
+    start = _start_failures(server(spec, settings.kubernetes_container), settings) * _PERIOD
+    ours = _stop_seconds(spec, settings) + settings.place_seconds + start + (spec.get("minReadySeconds") or 0)
+    return max(ours, spec.get("progressDeadlineSeconds") or 0)
+
+
 def wanted(spec: Json, settings: ClusterSettings) -> Json:
-    """A deadline that the site has made longer than ours stays."""
+    """Return the spec with our fields. A deadline that the site has made longer than ours stays."""
     pod, old = spec["template"]["spec"], server(spec, settings.kubernetes_container)
-    start = max(settings.start_seconds, _allowance(old["startupProbe"]) if old.get("startupProbe") else 0)
-    failures = max(1, math.ceil(start / _PERIOD))
-    stop = max(settings.stop_seconds, pod.get("terminationGracePeriodSeconds") or 0)
     volumes, mounts = _runtime(pod, old, settings.kubernetes_runtime_dir)
     new = {
         **old,
         "image": settings.kubernetes_image,
         **_wrapped(old),
-        "startupProbe": _probe(_PERIOD, failures),
+        "startupProbe": _probe(_PERIOD, _start_failures(old, settings)),
         "readinessProbe": _probe(10, 3),
         "lifecycle": {**(old.get("lifecycle") or {}), "preStop": _stop_hook(old, settings.kubernetes_settle)},
         **mounts,
     }
     listed = [new if each is old else each for each in containers(spec)]
-    pod = {**pod, "containers": listed, "terminationGracePeriodSeconds": stop, **volumes}
-    # A new pod may have to wait for the cards of an old one.
-    progress = stop + math.ceil(settings.kubernetes_schedule_timeout) + failures * _PERIOD
-    progress = max(progress + (spec.get("minReadySeconds") or 0), spec.get("progressDeadlineSeconds") or 0)
-    return {**spec, "template": {**spec["template"], "spec": pod}, "progressDeadlineSeconds": progress}
+    pod = {**pod, "containers": listed, "terminationGracePeriodSeconds": _stop_seconds(spec, settings), **volumes}
+    changed = {**spec, "template": {**spec["template"], "spec": pod}}
+    return {**changed, "progressDeadlineSeconds": progress_seconds(spec, settings)}
 
 
 def pacing(spec: Json) -> Json:
     return {key: spec.get(key, 0) for key in PACING}
 
 
-def may_lose_one(spec: Json) -> bool:
-    """Whether the site's strategy lets a pod go before another has come, as the Deployment controller rounds it."""
-    rolling = spec["strategy"]["rollingUpdate"]
-    surge, unavailable = (
-        rounded(int(value[:-1]) * spec["replicas"] / 100) if isinstance(value, str) else value
-        for value, rounded in ((rolling["maxSurge"], math.ceil), (rolling["maxUnavailable"], math.floor))
-    )
-    return bool(unavailable or not surge)
+def fields(spec: Json, name: str) -> Json:
+    """Return the value of each field that we may set, or None where it has none."""
+    pod, container = spec["template"]["spec"], server(spec, name)
+    return {
+        **{key: container.get(key) for key in ("image", "command", "args", "startupProbe", "readinessProbe")},
+        "preStop": stop_hook(container) or None,
+        "terminationGracePeriodSeconds": pod.get("terminationGracePeriodSeconds"),
+        "progressDeadlineSeconds": spec.get("progressDeadlineSeconds"),
+        "volume": next((each for each in pod.get("volumes") or () if each["name"] == VOLUME), None),
+    }
 
 
-def held(spec: Json) -> Json:
-    """The pacing under which exactly one new pod starts, and the rollout then stands still."""
-    lose = int(may_lose_one(spec))
-    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1 - lose, "maxUnavailable": lose}}
-    return {"strategy": strategy, "minReadySeconds": HOLD, "progressDeadlineSeconds": HOLD + 1}
+def with_fields(spec: Json, name: str, values: Json) -> Json:
+    """Return the spec with these values for some of its `fields`."""
+    spec = copy.deepcopy(spec)
+    pod, container = spec["template"]["spec"], server(spec, name)
+    holders = {"terminationGracePeriodSeconds": pod, "progressDeadlineSeconds": spec}
+
+    def put(holder: Json, key: str, value: object) -> None:
+        holder[key] = value
+        if value in (None, [], {}):
+            del holder[key]
+
+    for key, value in values.items():
+        if key == "preStop":
+            put(container.setdefault("lifecycle", {}), key, value)
+            put(container, "lifecycle", container["lifecycle"])
+        elif key == "volume" and value:
+            pod["volumes"] = [value if each["name"] == VOLUME else each for each in pod["volumes"]]
+        elif key == "volume":
+            for holder, listing in ((pod, "volumes"), (container, "volumeMounts")):
+                put(holder, listing, [each for each in holder.get(listing, ()) if each["name"] != VOLUME])
+        else:
+            put(holders.get(key, container), key, value)
+    return spec
+
+
+def our_handlers(values: Json) -> list[str]:
+    """Return those of the `fields` that are a probe or a hook which runs our program."""
+    commands = {key: (values[key] or {}).get("exec", {}).get("command", []) for key in HANDLERS}
+    return [key for key, verb in HANDLERS.items() if _runs(commands[key], verb)]
+
+
+def runs_program(spec: Json, name: str) -> bool:
+    """Return whether the container needs a baked image, for its command, a probe or its hook."""
+    return is_wrapped(server(spec, name)) or bool(our_handlers(fields(spec, name)))
 
 
 def cautions(spec: Json, container: Json) -> Iterator[str]:
@@ -163,15 +218,14 @@ def cautions(spec: Json, container: Json) -> Iterator[str]:
             "The present pods have no stop hook, so Kubernetes ends each without waiting for its requests, and may "
             "cut them. The new pods have one, so later rollouts cut none."
         )
-    if spec["replicas"] == 1 and may_lose_one(spec):
-        yield "The Deployment has one pod, and its strategy ends that first. Nothing serves until the new one is ready."
+    yield from strategy.cautions(spec)
 
 
 def _shown(value: Any) -> Any:
     if isinstance(value, Mapping):
         kind = next((key for key in ("exec", "httpGet", "tcpSocket", "grpc", "sleep") if key in value), "")
         what = _shown(value[kind]["command"]) if kind == "exec" else kind
-        return f"{what}, for {_allowance(dict(value))} s" if "periodSeconds" in value else what or None
+        return f"{what}, for {allowance(dict(value))} s" if "periodSeconds" in value else what or None
     return " ".join(map(str, value)) if isinstance(value, list) else value
 
 
@@ -179,15 +233,9 @@ def differences(old: Json, new: Json, name: str) -> list[Json]:
     """For the plan: the name, old value and new value of what changes."""
 
     def facets(spec: Json) -> Json:
-        pod, container = spec["template"]["spec"], server(spec, name)
-        ours = [each for each in pod.get("volumes") or () if each["name"] == VOLUME]
-        return {
-            **{key: container.get(key) for key in ("image", "command", "args", "startupProbe", "readinessProbe")},
-            "preStop": stop_hook(container),
-            "terminationGracePeriodSeconds": pod.get("terminationGracePeriodSeconds"),
-            "progressDeadlineSeconds": spec.get("progressDeadlineSeconds"),
-            RUNTIME: next((each.get("hostPath", {}).get("path", "emptyDir") for each in ours), None),
-        }
+        values = fields(spec, name)
+        volume = values.pop("volume")
+        return {**values, RUNTIME: volume and volume.get("hostPath", {}).get("path", "emptyDir")}
 
     hidden, before, after = secrets(server(old, name)), facets(old), facets(new)
     return [

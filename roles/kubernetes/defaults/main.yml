@@ -32,8 +32,13 @@ bi100_kubernetes_settle: 10
 # Seconds that a pod gets for its probe and its gate, beside `bi100_load_timeout`.
 bi100_kubernetes_proof_timeout: 1800
 
-# Seconds for which a new pod may find no node, or be denied by a quota, once no old pod is stopping.
-bi100_kubernetes_schedule_timeout: 600
+# Seconds for which a new pod may find no node, or be denied by a quota, while no other pod is starting or stopping.
+# By default 600, but a strategy that needs spare cards fails at once in a full cluster. Set it if the cluster adds
+# nodes on demand.
+# bi100_kubernetes_schedule_timeout:
+
+# Take our fields out of the Deployment, and give it back the image, command, probes and hook that it had.
+bi100_kubernetes_uninstall: false
 
 # For `bi100_kubernetes_patch_file`, a YAML or JSON file on the controller that has the Deployment.
 # bi100_kubernetes_manifest:

@@ -43,8 +43,14 @@ argument_specs:
         description: Seconds that a pod gets for its probe and its gate, beside C(bi100_load_timeout).
       bi100_kubernetes_schedule_timeout:
         type: float
-        default: 600
-        description: Seconds for which a new pod may find no node, or be denied by a quota, once no old pod is stopping.
+        description: >-
+          Seconds for which a new pod may find no node, or be denied by a quota, while no other pod is starting or
+          stopping. By default 600, but a strategy that needs spare cards fails at once in a full cluster. Set it if the
+          cluster adds nodes on demand.
+      bi100_kubernetes_uninstall:
+        type: bool
+        default: false
+        description: Take our fields out of the Deployment, and give it back the image, command, probes and hook that it had.
       bi100_kubernetes_manifest:
         type: path
         description: For C(bi100_kubernetes_patch_file), a YAML or JSON file on the controller that has the Deployment.

@@ -1,0 +1,69 @@
+"""Who else writes a Deployment, by the marks that they leave on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...module_utils._base.errors import Refusal
+from .._rollout.state import Json
+
+_ARGO_ID = "argocd.argoproj.io/tracking-id"
+_ARGO_LABEL = "argocd.argoproj.io/instance"
+# Before 3.0 its only other mark is app.kubernetes.io/instance, a label that most charts set too.
+_ARGO_WRITERS = ("argocd-controller", "argocd-application-controller")
+_KUSTOMIZATION = "kustomize.toolkit.fluxcd.io"
+_HELM_RELEASE = "helm.toolkit.fluxcd.io/name"
+_FLUX_1 = "fluxcd.io/sync-checksum"
+
+
+def _argo_marks(metadata: Json) -> Iterator[str]:
+    tracked = metadata.get("annotations", {}).get(_ARGO_ID, "")
+    if tracked.endswith(f":apps/Deployment:{metadata['namespace']}/{metadata['name']}"):  # it ignores a copied one
+        yield f"the annotation {_ARGO_ID}"
+    if _ARGO_LABEL in metadata.get("labels", {}):
+        yield f"the label {_ARGO_LABEL}"
+    for entry in metadata.get("managedFields", ()):
+        if entry.get("manager") in _ARGO_WRITERS and "f:spec" in entry.get("fieldsV1", {}):
+            yield f"{entry['manager']} in managedFields"
+
+
+def _flux_marks(metadata: Json) -> Iterator[str]:
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+
+    def policy(name: str) -> str:
+        key = f"{_KUSTOMIZATION}/{name}"
+        return str(annotations.get(key) or labels.get(key, "")).lower()
+
+    left_alone = policy("reconcile") == "disabled" or policy("ssa") in ("ignore", "ifnotpresent")
+    if f"{_KUSTOMIZATION}/name" in labels and not left_alone:
+        yield f"the label {_KUSTOMIZATION}/name"
+    if _HELM_RELEASE in labels:
+        yield f"the label {_HELM_RELEASE}"
+    if _FLUX_1 in annotations:
+        yield f"the annotation {_FLUX_1}"
+
+
+def check_unmanaged(deployment: Json) -> None:
+    """Refuse a Deployment to which a controller applies its own copy again and again."""
+    metadata = deployment["metadata"]
+    for manager, marks in (("Argo CD", _argo_marks), ("Flux", _flux_marks)):
+        if found := list(marks(metadata)):
+            raise Refusal(
+                f"{manager} manages the Deployment (it has {' and '.join(found)}), and would bring the old image back "
+                "with our command and probes, which that can't run. Use GitOps mode: set bi100_kubernetes_manifest "
+                "and bi100_kubernetes_patch_file, and commit the patch."
+            )
+    for owner in metadata.get("ownerReferences", ()):
+        if owner.get("controller"):
+            raise Refusal(
+                f"The Deployment belongs to the {owner['kind']} {owner['name']}, whose controller would undo the "
+                "change. Give the baked image, `bi100 serve` and the probes to that instead."
+            )
+
+
+def next_write(deployment: Json) -> str:
+    """Return, in words, what a person does that writes the site's own copy again."""
+    release = deployment["metadata"].get("annotations", {}).get("meta.helm.sh/release-name")
+    if release:
+        return f"upgrade or roll back the Helm release {release}"
+    return "apply the Deployment's own manifest again"
