@@ -79,10 +79,12 @@ def hold() -> None:
             write("settings.json", settings)
             while cluster.alive():
                 if (FOLDER / "loading").exists():
-                    with cluster.entered(), load(PORT, clients=2, tokens=32, pause=0.2) as tally:
+                    streams = load(PORT, clients=1, tokens=32, pause=0.5)
+                    pooled = load(PORT, clients=4, tokens=4, pause=2, stream=False)  # these keep their connections
+                    with cluster.entered(), streams as streamed, pooled as answered:
                         while cluster.alive() and (FOLDER / "loading").exists():
                             time.sleep(0.2)
-                    write("tally.json", asdict(tally))
+                    write("tally.json", [asdict(streamed), asdict(answered)])
                 time.sleep(0.2)
 
 

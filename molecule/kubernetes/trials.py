@@ -162,5 +162,5 @@ def test_after_a_pod_fails_the_deployment_goes_back(bad, reason):
 def test_after_all_this_no_request_has_failed():
     (FOLDER / "loading").unlink()
     processes.wait_until((FOLDER / "tally.json").exists, "the tally", 200)
-    tally = json.loads((FOLDER / "tally.json").read_text())
-    assert (tally["errors"], tally["complete"] > 20) == ([], True)
+    for tally in json.loads((FOLDER / "tally.json").read_text()):
+        assert (tally["errors"], tally["complete"] > 0) == ([], True)

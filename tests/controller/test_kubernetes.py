@@ -95,8 +95,10 @@ def test_the_plan_masks_the_key_and_says_what_it_cant_spare():
     found = spec.differences(old, spec.wanted(old, SETTINGS), "vllm")
     assert found[0] == {"name": "image", "old": "base:1", "new": "baked:1"}
     assert found[1]["name"] == "command" and "s3cr3t" not in json.dumps(found)
-    hookless, alone = spec.cautions(old, spec.server(old, None))
-    assert "no stop hook" in hookless and "one pod" in alone
+    hookless, alone = spec.cautions(old, "vllm", pods_are_known=True)
+    assert "can cut" in hookless and "one pod" in alone
+    rolled = spec.wanted(deployment()["spec"], SETTINGS)
+    assert [list(spec.cautions(rolled, "vllm", known)) for known in (True, False)] == [[], [hookless]]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +224,7 @@ def test_the_playbook_writes_the_patch_once_and_without_a_cluster(tmp_path):
     variables = {f"bi100_{name}": value for name, value in (given | files(tmp_path)).items()}
     for changed in (1, 0):
         output = playbook.play("kubernetes", tmp_path / "none.json", **variables).passed().output
-        assert f"changed={changed}" in output and "have no stop hook" in " ".join(output.split())
+        assert f"changed={changed}" in output and "can cut some" in " ".join(output.split())
     assert spec.server(kustomized(tmp_path)["spec"], None)["image"] == "baked:1"
     (tmp_path / "patch.yml").write_text("mine")
     assert "didn't write it" in playbook.play("kubernetes", tmp_path / "none.json", **variables).failed().output

@@ -78,12 +78,17 @@ def _from_history(view: View, spec: Json, name: str) -> Found | None:
     return None
 
 
+def is_recorded(deployment: Json) -> bool:
+    """Return whether a release that keeps this record has changed the Deployment. 0.2.0 kept none."""
+    return ANNOTATION in deployment["metadata"].get("annotations", {})
+
+
 def read(view: View, spec: Json, name: str) -> Found | None:
     """Return what the site had in the container `name` of `spec`, or None if that can't be known any more."""
     if record := _records(view.deployment).get(name):
         return record
-    has_records = ANNOTATION in view.deployment["metadata"].get("annotations", {})
-    if journal.has_been_written(view.deployment) and not has_records and specs.runs_program(spec, name):
+    rolled_without_record = journal.has_been_written(view.deployment) and not is_recorded(view.deployment)
+    if rolled_without_record and specs.runs_program(spec, name):
         return _from_history(view, spec, name)
     return _as_it_is(spec, name)
 

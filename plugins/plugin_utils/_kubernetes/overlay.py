@@ -85,7 +85,7 @@ def make(settings: ClusterSettings) -> Overlay:
             if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
                 raise Refusal(f"{manifest}: `{part}` must be a list of strings. Put numbers in quotes.")
         plan.check_spec(old, settings)
-        notes = list(specs.cautions(old, container))
+        notes = list(specs.cautions(old, container["name"], pods_are_known=False))
         found = list(operations(old, specs.wanted(old, settings), "/spec"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         what = f"it lacks `{error.args[0]}`" if isinstance(error, KeyError) else "a field is empty or of the wrong type"

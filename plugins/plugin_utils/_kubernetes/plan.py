@@ -99,7 +99,7 @@ def _rollout(kubectl: Kubectl, view: View, old: Json, name: str, settings: Clust
     annotations = found.annotation(view.deployment, name, site.after(old, new, name)) if site else {}
     if old["template"] == new["template"]:
         return Plan(name, old, new, annotations=annotations)
-    notes = list(specs.cautions(old, specs.server(old, name)))
+    notes = list(specs.cautions(old, name, pods_are_known=found.is_recorded(view.deployment)))
     if not (site and site.wrapped):
         notes.append(
             f"Before you {managers.next_write(view.deployment)}, take our fields out: "

@@ -211,12 +211,15 @@ def runs_program(spec: Json, name: str) -> bool:
     return is_wrapped(server(spec, name)) or bool(our_handlers(fields(spec, name)))
 
 
-def cautions(spec: Json, container: Json) -> Iterator[str]:
-    """What this rollout can't spare the clients."""
-    if not stop_hook(container):
+def cautions(spec: Json, name: str, pods_are_known: bool) -> Iterator[str]:
+    """Yield what this rollout can't spare the clients.
+
+    `pods_are_known` is whether this release has rolled them. The hook of an earlier one's image ends no connection.
+    """
+    if not (pods_are_known and "preStop" in our_handlers(fields(spec, name))):
         yield (
-            "The present pods have no stop hook, so Kubernetes ends each without waiting for its requests, and may "
-            "cut them. The new pods have one, so later rollouts cut none."
+            "The present pods may not end their connections and wait for their requests, so stopping them can cut "
+            "some. Roll at a quiet time."
         )
     yield from strategy.cautions(spec)
 
