@@ -1,5 +1,6 @@
 ---
 - name: Roll and report
+  tags: [bi100_kubernetes]
   block:
     - name: Roll the Deployment, or write its patch
       bi100.fleet.kubernetes:
@@ -14,3 +15,4 @@
   ansible.builtin.debug:
     msg: "{{ __bi100_kubernetes.msg }}"
   when: __bi100_kubernetes.pods is not defined
+  tags: [bi100_kubernetes]
