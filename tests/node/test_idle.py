@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports, stillness
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import connections, ports, stillness
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import idle
 
@@ -101,3 +101,12 @@ def test_a_pooled_client_holds_a_drain_up_between_its_requests(port):
 def test_a_neighbour_on_another_address_holds_nothing_up(port):
     with socket.create_server(("127.0.0.2", port)), socket.create_connection(("127.0.0.2", port)):
         assert wait(port, 0) == 0
+
+
+def test_a_connection_is_open_until_its_client_has_the_whole_answer():
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()) as client:
+        address, port = listener.getsockname()
+        with listener.accept()[0] as answering:
+            answering.setblocking(False)
+            answering.send(bytes(64 << 20))  # as much as fits, which is more than the client's side holds
+        assert list(connections.open_to(ports.listener(address, port), [port])) == [client.getsockname()]
