@@ -19,6 +19,10 @@
   ansible.builtin.include_tasks: "{{ bi100_drain_tasks | expanduser | expandvars | realpath }}"
   when: bi100_drain_tasks | default('') is truthy
 
+- name: Keep it out, since those tasks may have reloaded a balancer
+  ansible.builtin.import_tasks: hold.yml
+  when: bi100_drain_tasks | default('') is truthy
+
 - name: Wait for the server's requests to end
   bi100.fleet.idle:
     spent: "{{ __bi100_drains | map(attribute='seconds') | max | default(0) }}"
