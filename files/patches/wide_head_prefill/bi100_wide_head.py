@@ -9,6 +9,7 @@ from vllm.bi100_prefill.batch import Batch, Lengths
 from vllm.bi100_prefill.kernels import safe
 
 WIDEST_DENSE_HEAD = 128
+BLOCK_SIZE = 16  # vLLM's default. With it, a prompt's last block has the same bits here as after a cache hit
 
 
 def applies(query: torch.Tensor, attn_type: AttentionType) -> bool:
@@ -17,7 +18,7 @@ def applies(query: torch.Tensor, attn_type: AttentionType) -> bool:
 
 def attend(impl: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, seq_lens: list[int]) -> torch.Tensor:
     """Attend as the XFormersImpl `impl` would. There is no context, and during start-up no cache either."""
-    unused = query.new_empty(0, 0, 0, 1)
+    unused = query.new_empty(0, key.shape[1], key.shape[2], BLOCK_SIZE)
     batch = Batch(
         query,
         key,

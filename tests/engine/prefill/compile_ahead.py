@@ -9,7 +9,7 @@ import triton
 from triton.compiler import ASTSource, AttrsDescriptor
 from triton.compiler.backends.cuda import CUDABackend
 from vllm.bi100_prefill.catalog import candidates
-from vllm.bi100_prefill.kernels import decode_split, paged
+from vllm.bi100_prefill.kernels import decode_split, paged, paged_triton
 from vllm.bi100_prefill.synthetic import Geometry, make_batch, make_step
 
 CAPABILITY = 80  # for 70, stock Triton 2.3.1 compiles neither this kernel nor the release's
@@ -45,7 +45,8 @@ class Compiler:
 assert triton.__version__ == "2.3.1"
 geometry = Geometry(4, 1, 256, torch.float16, 16)
 (first,) = (kernel for kernel in candidates(geometry) if kernel.name == "triton_paged")
-with mock.patch.multiple(paged, PACKING_ROWS=1, **{n: Compiler(vars(paged)[n]) for n in ("pack", "attend", "combine")}):
+paged.PACKING_ROWS = 1
+with mock.patch.multiple(paged_triton, **{n: Compiler(vars(paged_triton)[n]) for n in ("pack", "attend", "combine")}):
     first.run(make_batch(geometry, [(2, 300)], torch.device("cpu")))
 with mock.patch.multiple(decode_split, **{n: Compiler(vars(decode_split)[n]) for n in ("attend", "combine")}):
     decode_split.run(make_step(geometry, [(1, 300)], torch.device("cpu")))

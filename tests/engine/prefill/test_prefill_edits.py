@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 import torch
 
+from benchmarks.prefill_inputs import make_tokens, put
+
 XFORMERS_IMPORTS = ("xformers", "xformers.ops.fmha.attn_bias", "vllm.attention.backends.utils")
 
 
@@ -50,6 +52,14 @@ def test_wide_heads_avoid_the_dense_kernel(engine, backend, extras):
     output = impl._run_memory_efficient_xformers_forward(*batch[:3], SimpleNamespace(seq_lens=[30, 7, 19]))
     assert engine.error(output, batch._replace(query=batch.query / 2)) < 3e-3  # the model's own scale holds
     assert not backend.xops.mock_calls
+
+
+def test_a_dense_prefill_ends_with_the_bits_of_a_cache_hit(engine, backend):
+    geometry = engine.geometry(head_size=256)
+    tokens = make_tokens("normal", geometry, 90, 90, engine.device)
+    impl = backend.XFormersImpl(4, 256, 1 / 16, 2, None, None, "auto")
+    cold = impl._run_memory_efficient_xformers_forward(*tokens, SimpleNamespace(seq_lens=[90]))
+    assert cold[80:].equal(engine.forward(put(tokens, engine.make([(10, 80)], head_size=256))))
 
 
 @pytest.mark.parametrize(("head_size", "kind"), [(128, "DECODER"), (256, "ENCODER")])

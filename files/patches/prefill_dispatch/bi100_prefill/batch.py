@@ -37,7 +37,8 @@ class Geometry(NamedTuple):
 
     def __str__(self) -> str:
         sizes = f"{self.heads}/{self.kv_heads} heads of size {self.head_size}, blocks of {self.block_size}"
-        return ", ".join([sizes, str(self.dtype).removeprefix("torch."), *sorted(self.extras)])
+        dtype = str(self.dtype).removeprefix("torch.")
+        return ", ".join([sizes, dtype, *sorted(self.extras)])
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,16 @@ class Lengths:
 
     @classmethod
     def packed(cls, queries: Sequence[int], contexts: Sequence[int]) -> Lengths:
-        return cls([0, *accumulate(queries)][:-1], queries, contexts)
+        """Return the lengths of sequences whose new tokens follow each other in the query."""
+        bounds = [0, *accumulate(queries)]
+        return cls(bounds[:-1], queries, contexts)
 
     @classmethod
     def fetch(cls, query_start_loc: torch.Tensor, seq_lens: torch.Tensor, context_lens: torch.Tensor) -> Lengths:
         """Copy the lengths from the device, with one synchronisation."""
         starts, totals, contexts = torch.stack((query_start_loc[: len(seq_lens)], seq_lens, context_lens)).tolist()
-        return cls(starts, [total - context for total, context in zip(totals, contexts, strict=True)], contexts)
+        queries = [total - context for total, context in zip(totals, contexts, strict=True)]
+        return cls(starts, queries, contexts)
 
     @cached_property
     def max_query(self) -> int:
@@ -68,7 +72,7 @@ class Lengths:
 
     @cached_property
     def shape_class(self) -> str:
-        """Kernels rank differently by shape, so the probe times each of these classes."""
+        """The kind of step that this is. Kernels rank differently by shape, so the probe times each kind."""
         if len(self.queries) >= 4:
             return "many"
         if self.max_context == 0:
@@ -77,6 +81,8 @@ class Lengths:
 
 
 class Batch(NamedTuple):
+    """A prefill step: the new tokens of some sequences, whose earlier keys and values are in the cache."""
+
     query: torch.Tensor  # [tokens, heads, head]
     key: torch.Tensor  # [tokens, kv_heads, head]
     value: torch.Tensor
@@ -135,9 +141,14 @@ class Step(NamedTuple):
 
     @property
     def geometry(self) -> Geometry:
-        """A sliding window shortens the block table, so decode never sees one."""
-        _, kv_heads, head_size, block = self.value_cache.shape
-        alibi = self.alibi_slopes is not None
+        _, kv_heads, head_size, block_size = self.value_cache.shape
         return Geometry(
-            self.query.shape[1], kv_heads, head_size, self.query.dtype, block, self.kv_cache_dtype, 0, alibi
+            self.query.shape[1],
+            kv_heads,
+            head_size,
+            self.query.dtype,
+            block_size,
+            self.kv_cache_dtype,
+            sliding_window=0,  # vLLM shortens the block table instead
+            alibi=self.alibi_slopes is not None,
         )

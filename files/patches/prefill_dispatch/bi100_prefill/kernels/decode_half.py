@@ -1,10 +1,10 @@
 """Decode made only of matrix products in the model's 16-bit type, and of elementwise operations.
 
-Blocks are copied whole and never transposed. Instead the query is spread over a block's slots: a matrix with a column
-for each slot and head, which is zero outside that slot. A second product gives what rounding took from each score.
+To check a result would mean to wait for the card, so nothing is left to chance. The product with the keys is followed
+by a second one that gives what rounding took from each score. Each weight is held as two 16-bit numbers. The product
+with the values sums over the whole sequence before it rounds, so values may cancel.
 
-The host takes as long to launch this as a fast card takes to run it. So there are as few operations as can be, and
-single views stand for chains of them.
+The host takes as long to launch this as a fast card takes to run it, so there are as few operations as can be.
 """
 
 from __future__ import annotations
@@ -16,74 +16,84 @@ import torch
 from .. import settings
 from ..batch import OverBudget, Step
 from .products import SumsInFloat32
+from .sequences import round_up
 
-# Weights sum to this and not to 1, where those of a long sequence would be subnormal. The last product undoes it.
-WEIGHT_SUM = 2.0**14
-SCORE_BYTES = 16  # for each head and token: its product, score and weight, and their copies where reads are joined
+SHRINK = 2.0**21  # scores are divided by this, so that no query and key in float16 can make one overflow
+# What rounding took from a score is multiplied by this, so that it doesn't underflow. Above 4e9 it is cut off.
+REMAINDER_GAIN = 2.0**16
+WEIGHT_SUM = 2.0**15  # weights sum to this and not to 1, where those of a long sequence would underflow
+SCORE_BYTES = 16  # for each head and token: its score, the last one, and its weight in float32 and in two parts
 
 
 def run(step: Step) -> torch.Tensor:
     _, kv_heads, head_size, block = step.value_cache.shape
-    heads, longest = step.query.shape[1], max(step.lengths)
-    room = (settings.SCRATCH_MIB << 20) * 15 // 16 - heads * (6 * head_size * block * block + SCORE_BYTES * longest)
-    tokens_per_read = room // (2 * kv_heads * head_size * block) * block
-    if tokens_per_read < 16 * block:
-        raise OverBudget(f"the scores of {longest} tokens don't fit in bi100_prefill_scratch_mib")
-    with SumsInFloat32(step.query.dtype):
-        outputs = [_attend(step, index, length, tokens_per_read) for index, length in enumerate(step.lengths)]
-    return _joined(outputs, 0).view(-1, heads, head_size)
+    queries = step.query.view(len(step.lengths), kv_heads, -1, head_size)
+    output = queries.new_empty(queries.shape)
+    # Whole blocks move 8 bytes at a time, and are put in order on the way.
+    keys = step.key_cache.view(torch.int64).permute(1, 0, 3, 2, 4)  # [kv_heads, blocks, slots, head / x, x]
+    values = step.value_cache.view(torch.int64).permute(1, 2, 0, 3)  # [kv_heads, head, blocks, slots]
+    together = _heads_that_fit(step)
+    with SumsInFloat32(output.dtype):
+        for index, length in enumerate(step.lengths):
+            blocks = step.block_tables[index, : round_up(length, block) // block]
+            for first in range(0, kv_heads, together):
+                heads = slice(first, first + together)
+                scores = _scores(queries[index, heads], keys[heads].index_select(1, blocks), length, step.scale)
+                _weigh(scores, values[heads].index_select(2, blocks), length, output[index, heads])
+    return output.view(step.query.shape)
 
 
-def _attend(step: Step, index: int, length: int, tokens_per_read: int) -> torch.Tensor:
-    """[kv_heads, sharing, head], where `sharing` query heads have one KV head."""
+def _heads_that_fit(step: Step) -> int:
+    """Return how many KV heads' keys, or values, can be copied at a time."""
     _, kv_heads, head_size, block = step.value_cache.shape
-    x, sharing, page = step.key_cache.shape[4], step.query.shape[1] // kv_heads, head_size * block
-    columns, table, spread = block * sharing, step.block_tables.select(0, index), None
-    reads = [(first // block, min(tokens_per_read, length - first)) for first in range(0, length, tokens_per_read)]
-
-    def pages(cache: torch.Tensor, x: int, first: int, tokens: int) -> torch.Tensor:
-        """[kv_heads, blocks, page]. Slots past the end may hold NaN, which a zero wouldn't cancel."""
-        blocks, used = -(-tokens // block), tokens % block
-        copy = cache.view(torch.int64).index_select(0, table.narrow(0, first, blocks)).view(cache.dtype)
-        if used:
-            unused = (kv_heads * head_size // x, (block - used) * x)
-            copy.as_strided(unused, (block * x, 1), (blocks - 1) * kv_heads * page + used * x).zero_()
-        return copy.as_strided((kv_heads, blocks, page), (page, kv_heads * page, 1))
-
-    def by_token(products: torch.Tensor, tokens: int) -> torch.Tensor:
-        """[kv_heads, blocks, columns] as [kv_heads, sharing, tokens]"""
-        return products.as_strided((kv_heads, sharing, tokens), (products.stride(0), 1, sharing))
-
-    scores, spaces, shares = [], [], []
-    for first, tokens in reads:
-        keys = pages(step.key_cache, x, first, tokens)
-        if spread is None:  # once the card has work
-            query = step.query.select(0, index).view(kv_heads, 1, sharing, head_size // x, 1, x)
-            spread = (query * _slots(block, query.dtype, query.device)).view(kv_heads, columns, page).mT
-        products = keys.new_empty(kv_heads, keys.shape[1], columns).baddbmm_(keys, spread, beta=0, alpha=step.scale)
-        rounded = by_token(products, tokens)
-        exact = rounded.to(torch.float32, memory_format=torch.contiguous_format)
-        products.baddbmm_(keys, spread, beta=-1, alpha=step.scale)
-        scores.append(exact.add_(rounded))
-        spaces.append(products)
-        del keys
-    weights = _joined(spaces, 1)  # past the end it holds products with zeros
-    torch.mul(_joined(scores, 2).softmax(2), WEIGHT_SUM, out=by_token(weights, length))
-    for first, tokens in reads:
-        values = pages(step.value_cache, 1, first, tokens)
-        sums = values.new_empty(kv_heads, columns, page)
-        sums.baddbmm_(weights.narrow(1, first, values.shape[1]).mT, values, beta=0, alpha=1 / WEIGHT_SUM)
-        # Of each slot's weights times every slot's values, only its own count.
-        own = sums.as_strided((kv_heads, sharing, head_size, block), (columns * page, page, block, sharing * page + 1))
-        shares.append(own if len(reads) == 1 else own.clone())
-        del values
-    return _joined(shares, 3).sum(3)
+    longest = round_up(max(step.lengths), block)
+    element_bytes = 2 if step.query.dtype == torch.float16 else 6
+    token_bytes = element_bytes * head_size + SCORE_BYTES * step.query.shape[1] // kv_heads
+    heads = (settings.SCRATCH_MIB << 20) * 15 // 16 // (longest * token_bytes)
+    if heads == 0:
+        raise OverBudget(f"the keys of {max(step.lengths)} tokens don't fit in bi100_prefill_scratch_mib")
+    return heads
 
 
-def _joined(parts: list[torch.Tensor], dim: int) -> torch.Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+def _scores(query: torch.Tensor, pages: torch.Tensor, length: int, scale: float) -> torch.Tensor:
+    """Return [kv_heads, sharing, slots] in float32, where `sharing` query heads have one KV head."""
+    kv_heads, sharing, head_size = query.shape
+    keys = pages.view(query.dtype).view(kv_heads, -1, head_size).mT
+    if query.dtype == torch.bfloat16:  # even two of its numbers hold only 16 bits, too few for a large score
+        scores = torch.bmm(query.float(), keys.float()).mul_(scale)
+    else:
+        products = query.new_empty((kv_heads, sharing, keys.shape[2]))
+        products.baddbmm_(query, keys, beta=0, alpha=scale / SHRINK)
+        scores = products * _shrink(query.device)
+        products.baddbmm_(query, keys, beta=-REMAINDER_GAIN, alpha=scale / SHRINK * REMAINDER_GAIN)
+        scores.add_(products.nan_to_num_(torch.nan), alpha=SHRINK / REMAINDER_GAIN)
+    if length < keys.shape[2]:
+        scores[..., length:].fill_(-torch.inf)
+    return scores
+
+
+def _weigh(scores: torch.Tensor, pages: torch.Tensor, length: int, output: torch.Tensor) -> None:
+    """Write the weighted values into `output`, which is [kv_heads, sharing, head]."""
+    kv_heads, sharing, slots = scores.shape
+    values = pages.view(output.dtype).view(1, -1, slots).mT
+    if length < slots:  # unused slots may hold NaN, which a weight of zero wouldn't cancel
+        values[:, length:].zero_()
+    weights = scores.softmax(2)
+    parts = output.new_empty((2, kv_heads, sharing, slots))
+    rounded, excess = parts.unbind()
+    torch.mul(weights, WEIGHT_SUM, out=rounded)
+    torch.sub(rounded, weights, alpha=WEIGHT_SUM, out=excess)
+
+    # One product of every head's weights with every KV head's values, because only a single product is split over
+    # the card. Of its result, only each head's own part counts.
+    sums = output.new_empty((1, 2 * kv_heads * sharing, values.shape[2]))
+    sums.baddbmm_(parts.view(1, -1, slots), values, beta=0, alpha=1 / WEIGHT_SUM)
+    row = sums.shape[2]
+    own = sums.as_strided((2, *output.shape), (kv_heads * sharing * row, sharing * row + output.shape[2], row, 1))
+    torch.sub(*own.unbind(), out=output).nan_to_num_(torch.nan)  # the largest value may have been rounded up
 
 
 @cache
-def _slots(block: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return torch.eye(block, device=device).to(dtype).view(block, 1, 1, block, 1)
+def _shrink(device: torch.device) -> torch.Tensor:
+    """Return SHRINK as a tensor, which makes a product with it float32."""
+    return torch.full((1,), SHRINK, dtype=torch.float32, device=device)

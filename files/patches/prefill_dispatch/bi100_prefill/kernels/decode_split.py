@@ -10,25 +10,28 @@ from .. import settings
 from ..batch import Step
 from ..card import processors
 from .decode_triton import attend, combine
+from .paged import triton_size
 
 COMBINED_DIMS = 32
 
 
 def run(step: Step, keys: int = 32, warps: int = 2, stages: int = 1, waves: int = 4) -> torch.Tensor:
-    query, tables = step.query, step.block_tables.contiguous()
+    query = step.query
+    tables = step.block_tables.contiguous()
     count, heads, head_size = query.shape
     _, kv_heads, _, block, x = step.key_cache.shape
     if query.stride()[1:] != (head_size, 1):
         query = query.contiguous()
     if query.dtype == torch.float32:  # the same shared memory
         keys = max(16, keys // 2)
-    width, part_size = _power_of_two(head_size), count * heads * (head_size + 2)
+    part_size = count * heads * (head_size + 2)
 
     # Each program takes the same number of tiles, so a long sequence among short ones still fills the card.
-    longest = -(-max(step.lengths) // keys)
-    even_share = -(-kv_heads * sum(step.lengths) // (keys * waves * processors(query.device)))
-    tiles = max(even_share, -(-longest * 8 * part_size // (settings.SCRATCH_MIB << 20)))
-    splits = -(-longest // tiles)
+    longest = math.ceil(max(step.lengths) / keys)
+    even_share = math.ceil(kv_heads * sum(step.lengths) / (keys * waves * processors(query.device)))
+    least_that_fits = math.ceil(longest * 8 * part_size / (settings.SCRATCH_MIB << 20))
+    tiles = max(even_share, least_that_fits)
+    splits = math.ceil(longest / tiles)
 
     parts = query.new_empty(splits * part_size, dtype=torch.float32)
     attend[splits, kv_heads, count](
@@ -43,9 +46,9 @@ def run(step: Step, keys: int = 32, warps: int = 2, stages: int = 1, waves: int 
         tiles,
         step.scale * math.log2(math.e),
         GROUP=heads // kv_heads,
-        ROWS=_power_of_two(heads // kv_heads),
+        ROWS=triton_size(heads // kv_heads),
         HEAD=head_size,
-        WIDTH=width,
+        WIDTH=triton_size(head_size),
         BLOCK=block,
         X=x,
         KEYS=keys,
@@ -53,12 +56,7 @@ def run(step: Step, keys: int = 32, warps: int = 2, stages: int = 1, waves: int 
         num_stages=stages,
     )
     output = query.new_empty(query.shape)
-    combine[count * heads, -(-head_size // COMBINED_DIMS)](
+    combine[count * heads, math.ceil(head_size / COMBINED_DIMS)](
         parts, output, splits, HEAD=head_size, DIMS=COMBINED_DIMS, SHARES=256
     )
     return output
-
-
-def _power_of_two(size: int) -> int:
-    """Triton multiplies nothing smaller than 16."""
-    return max(16, 1 << (size - 1).bit_length())

@@ -1,4 +1,4 @@
-"""The Triton code of decode_triton, in the language of Triton 2.3.1. Scores are in units of log 2."""
+"""The Triton code of decode_triton, in the language of Triton 2.3.1."""
 
 # Triton reads annotations as part of its language, and takes none but constexpr.
 # mypy: allow-untyped-defs
@@ -68,7 +68,7 @@ def attend(
     part = Parts + ((sequence * kv_heads * GROUP + head) * tl.num_programs(0) + split) * (HEAD + 2)
     tl.store(part[:, None] + dim[None, :], result, mask=real)
     tl.store(part + HEAD, total, mask=row < GROUP)
-    tl.store(part + HEAD + 1, peak, mask=row < GROUP)
+    tl.store(part + HEAD + 1, peak * scale, mask=row < GROUP)
 
 
 @triton.jit(do_not_specialize=["splits"])

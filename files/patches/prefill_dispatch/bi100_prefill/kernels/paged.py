@@ -9,47 +9,50 @@ import torch
 from .. import settings
 from ..batch import Batch
 from ..card import processors
-from .groups import round_up
-from .paged_triton import attend, combine, pack
+from . import last_block, paged_triton
+from .sequences import round_up
 
 FEWEST_KEYS = 128  # in a share of the context
 PACKING_ROWS = 2048
 
 
 def run(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Tensor:
-    query, key, value = (_with_dense_heads(tensor) for tensor in batch[:3])
+    return last_block.overwrite(attend(batch, rows, keys, warps, stages), batch)
+
+
+def attend(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Tensor:
+    """Return the attention of all tokens by this kernel alone, in tiles of `rows` by `keys`."""
+    query = _with_dense_heads(batch.query)
+    key = _with_dense_heads(batch.key)
+    value = _with_dense_heads(batch.value)
+    key_cache = batch.key_cache.contiguous()
+    tables = batch.block_tables.contiguous()
     tokens, heads, head_size = query.shape
-    _, kv_heads, _, block, x = batch.key_cache.shape
-    lengths, group = batch.lengths, heads // kv_heads
+    _, kv_heads, _, block, x = key_cache.shape
+    group = heads // kv_heads
+    count = len(batch.lengths.queries)
     if query.dtype == torch.float32:  # the same shared memory
-        rows, keys = rows // 2, keys // 2
-    width = max(16, 1 << (head_size - 1).bit_length())
-
-    budget = settings.SCRATCH_MIB << 20
-
-    # With too few programs to fill the card, each takes a share of the context.
-    programs = kv_heads * sum(-(-count * group // rows) for count in lengths.queries)
-    part_size = tokens * heads * (width + 4)
-    most = min(processors(query.device) // programs, budget // 4 // (4 * part_size))
-    split_keys = round_up(max(FEWEST_KEYS, -(-lengths.max_context // max(1, most))), keys)
-    splits = max(1, -(-lengths.max_context // split_keys))
-
-    output = query.new_empty(query.shape)
-    parts = query.new_empty(splits * part_size if splits > 1 else 1, dtype=torch.float32)
-    key_cache, tables = batch.key_cache.contiguous(), batch.block_tables.contiguous()
-
-    # Keys that many programs will read are worth copying first, as far as there is room.
-    tile_size = len(lengths.queries) * kv_heads * keys * width
-    worth_packing = lengths.max_query * group >= PACKING_ROWS
-    packed_tiles = worth_packing * min(lengths.max_context // keys, budget * 2 // 3 // (tile_size * key.element_size()))
-    packed = key.new_empty(packed_tiles * tile_size) if packed_tiles else output
+        rows //= 2
+        keys //= 2
+    width = triton_size(head_size)
     layout = {"HEAD": head_size, "WIDTH": width, "BLOCK": block, "X": x, "KEYS": keys}
+    output = query.new_empty(query.shape)
+
+    part_size = tokens * heads * (width + 4)
+    split_keys = round_up(_keys_in_a_share(batch, rows, part_size), keys)
+    splits = max(1, math.ceil(batch.lengths.max_context / split_keys))
+    parts = query.new_empty(splits * part_size if splits > 1 else 1, dtype=torch.float32)
+
+    tile_size = count * kv_heads * keys * width
+    packed_tiles = _tiles_worth_packing(batch, keys, tile_size)
+    packed = output  # any tensor of the type will do where none is packed
     if packed_tiles:
-        pack[packed_tiles, kv_heads, len(lengths.queries)](
+        packed = key.new_empty(packed_tiles * tile_size)
+        paged_triton.pack[packed_tiles, kv_heads, count](
             key_cache, tables, batch.context_lens, packed, tables.shape[1], **layout
         )
 
-    attend[kv_heads * splits, -(-lengths.max_query * group // rows), len(lengths.queries)](
+    paged_triton.attend[kv_heads * splits, math.ceil(batch.lengths.max_query * group / rows), count](
         query,
         key,
         value,
@@ -77,10 +80,34 @@ def run(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Te
         num_stages=stages,
     )
     if splits > 1:
-        combine[(tokens * heads,)](parts, output, splits, HEAD=head_size, WIDTH=width, SHARES=16)
+        paged_triton.combine[(tokens * heads,)](parts, output, splits, HEAD=head_size, WIDTH=width, SHARES=16)
     return output
 
 
+def triton_size(size: int) -> int:
+    """Return the least size from `size` on that Triton multiplies: a power of two, and at least 16."""
+    return max(16, 1 << (size - 1).bit_length())
+
+
+def _keys_in_a_share(batch: Batch, rows: int, part_size: int) -> int:
+    """Return how much of the context a program takes. With too few programs to fill the card, that isn't all."""
+    kv_heads = batch.key.shape[1]
+    group = batch.query.shape[1] // kv_heads
+    programs = kv_heads * sum(math.ceil(new * group / rows) for new in batch.lengths.queries)
+    shares_that_fit = (settings.SCRATCH_MIB << 20) // 4 // (4 * part_size)
+    shares = max(1, min(processors(batch.query.device) // programs, shares_that_fit))
+    return max(FEWEST_KEYS, math.ceil(batch.lengths.max_context / shares))
+
+
+def _tiles_worth_packing(batch: Batch, keys: int, tile_size: int) -> int:
+    """Return how many tiles of keys to copy first. That pays where many programs read them, as far as there is room."""
+    group = batch.query.shape[1] // batch.key.shape[1]
+    if batch.lengths.max_query * group < PACKING_ROWS:
+        return 0
+    tiles_that_fit = (settings.SCRATCH_MIB << 20) * 2 // 3 // (tile_size * batch.key.element_size())
+    return min(batch.lengths.max_context // keys, tiles_that_fit)
+
+
 def _with_dense_heads(tensor: torch.Tensor) -> torch.Tensor:
-    """A slice of the QKV projection already is."""
+    """Return the tensor with each token's heads side by side, as a slice of the QKV projection already has them."""
     return tensor if tensor.stride()[1:] == (tensor.shape[2], 1) else tensor.contiguous()

@@ -2,7 +2,7 @@
 
 A program holds ROWS rows of one KV head, where a row is a token and one of the GROUP query heads that share that KV
 head, so each key is loaded once for all of them. The cache's layout is known at compile time, so loads are 16 bytes
-wide, and whole tiles need no mask. Scores are in units of log 2.
+wide, and whole tiles need no mask. `scale` turns a product into a score in units of log 2.
 """
 
 # Triton reads annotations as part of its language, and takes none but constexpr.
@@ -38,11 +38,17 @@ def _cached_values(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, B
 
 @triton.jit
 def _absorb(result, total, peak, scores, values, scale):
-    """One step of the running softmax. Every row must see at least one key by the end of its first step."""
-    new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
-    weights = tl.math.exp2(scores * scale - new_peak[:, None])
-    decay = tl.math.exp2(peak - new_peak)
-    result = tl.dot(weights.to(values.dtype), values, result * decay[:, None])
+    """One step of the running softmax. Every row must see at least one key by the end of its first step.
+
+    The largest weight is 2 ** 15, so that small ones don't underflow. Each is multiplied as two 16-bit numbers, since
+    one is too coarse where values cancel.
+    """
+    new_peak = tl.maximum(peak, tl.max(scores, 1))
+    weights = tl.math.exp2((scores - new_peak[:, None]) * scale + 15)
+    decay = tl.math.exp2((peak - new_peak) * scale)
+    rounded = weights.to(values.dtype)
+    remainder = (weights - rounded.to(tl.float32)).to(values.dtype)
+    result = result * decay[:, None] + tl.dot(rounded, values, tl.dot(remainder, values))
     return result, total * decay + tl.sum(weights, 1), new_peak
 
 
@@ -176,7 +182,7 @@ def attend(
         part = Parts + (line * splits + split) * (WIDTH + 4)
         tl.store(part[:, None] + dim[None, :], result, mask=real[:, None])
         tl.store(part + WIDTH, total, mask=real)
-        tl.store(part + WIDTH + 1, peak, mask=real)
+        tl.store(part + WIDTH + 1, peak * scale, mask=real)
     else:
         normalised = (result / total[:, None]).to(Output.dtype.element_ty)
         tl.store(Output + line[:, None] * HEAD + dim[None, :], normalised, mask=real[:, None] & in_head[None, :])

@@ -10,10 +10,18 @@ import torch
 import vllm.attention.ops.prefix_prefill as prefix_prefill
 
 from ..batch import Batch
+from . import last_block
 
 
 def run(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
-    """Without `block` and `warps`, which need the patch triton_tiles, the kernel picks its own."""
+    return last_block.overwrite(attend(batch, block, warps), batch)
+
+
+def attend(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
+    """Return the attention of all tokens by this kernel alone.
+
+    Without `block` and `warps`, which need the patch triton_tiles, it picks its own.
+    """
     output = torch.empty_like(batch.query)
     with _tiles(block, warps) if block else nullcontext():
         prefix_prefill.context_attention_fwd(

@@ -1,0 +1,71 @@
+"""Count the bytes and the arithmetic of a call, and estimate its least time on a BI-V100.
+
+Only PyTorch's own operations are seen, so this says nothing of Triton, of fused attention or of a site's .so file.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# As operators have published them. The second is for float16, and is granted to float32 too, for want of a figure.
+BYTES_A_SECOND = 584e9
+FLOPS_A_SECOND = 32e12
+
+PRODUCTS = {"mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_"}
+NO_TRAFFIC = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
+# These don't read their first argument, or read only as much of it as they return.
+NOT_READING = {"copy_", "fill_", "zero_", "new_zeros", "new_ones", "new_full", "zeros_like", "full_like"}
+GATHERING = {"index", "index_select", "gather"}
+
+
+class Cost(TorchDispatchMode):
+    """Within `with Cost() as cost`, each operation reads its inputs once and writes its result once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations: Counter[str] = Counter()
+        self.bytes = 0
+        self.flops = 0  # of matrix products
+        self.least_ms = 0.0  # each operation takes as long as its bytes or its arithmetic, whichever is longer
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with self:  # in inference mode, an operation that is made of others arrives whole
+            result = function.decompose(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        result = function(*args, **kwargs)
+        name = function.overloadpacket.__name__
+        if not function.is_view and name not in NO_TRAFFIC:
+            self._count(name, args, kwargs, result)
+        return result
+
+    def _count(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        if name == "index_put_":
+            moved = 2 * _bytes(args[2])
+        elif name in GATHERING:
+            moved = _bytes(args[1:]) + 2 * _bytes(result)
+        elif name in NOT_READING or kwargs.get("beta") == 0:
+            moved = _bytes(args[1:]) + _bytes(result)
+        else:
+            moved = _bytes(args) + _bytes(result)
+        flops = 2 * result.numel() * args[-1].shape[-2] if name in PRODUCTS else 0
+        self.operations[name] += 1
+        self.bytes += moved
+        self.flops += flops
+        self.least_ms += 1000 * max(moved / BYTES_A_SECOND, flops / FLOPS_A_SECOND)
+
+
+def _bytes(value: Any) -> int:
+    """Return the size of the tensors in `value`. An expanded dimension counts once."""
+    if isinstance(value, (list, tuple)):
+        return sum(_bytes(each) for each in value)
+    if not isinstance(value, torch.Tensor):
+        return 0
+    sizes = [size for size, stride in zip(value.shape, value.stride(), strict=True) if stride]
+    return math.prod(sizes) * value.element_size()

@@ -1,0 +1,218 @@
+"""The attention of as many of a sequence's new tokens as fit in the scratch memory at once, by 16-bit products.
+
+The sequence's first keys are done in float32. They hold its sink, which would push all other scores far below zero, and
+they give each row a guess at its shift. The other keys are read a stretch at a time, and multiplied once with the
+guess. Rows whose weights turn out too large stray: their shift is measured, and they are multiplied again. At the end,
+rows whose estimated rounding error is too large for their result are computed in float32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from .. import settings
+from . import float32
+from .half_keys import GAIN, MOST_KEYS, VALUE_COLUMNS, Keys, padded_size
+from .half_rows import TokenRows
+from .sequences import Sequence, round_down, round_up
+
+FIRST_KEYS = 64
+SINK_KEYS = 16  # of those, the ones that the guess leaves out
+GUESS_MARGIN = 0.3  # the guess is the logarithm of the others' total weight, less this
+MOST_WEIGHT = 6.5  # scores above 2, whose weight is 7.4, are rounded twice as coarsely
+MANY_STRAYS = 0.25  # above this share of the rows, it is cheaper to measure them all
+SUSPECT_ROWS = 1 / 128  # this share is measured unasked, so that a few strays cost no wait for the host
+# A measured shift raises the guess by at most this, or one needle would make all later weights underflow.
+MOST_RISE = 8.0
+TILE_ROWS = 4096
+
+
+def first_keys(sequence: Sequence) -> int:
+    """Return how many keys are done in float32. A panel's tokens must come after them."""
+    return round_up(FIRST_KEYS, sequence.block_size)
+
+
+def most_tokens(sequence: Sequence) -> int:
+    return max(1, _budget() * 3 // 10 // _token_bytes(sequence))
+
+
+def _budget() -> int:
+    return (settings.SCRATCH_MIB << 20) * 61 // 64  # the rest covers masks, vectors and the allocator's rounding
+
+
+def _token_bytes(sequence: Sequence) -> int:
+    """Return the room for a token's queries, its float32 sums, and its sums over one stretch of keys."""
+    _, heads, head_size = sequence.batch.query.shape
+    return heads * (2 * padded_size(head_size) + 4 * head_size + 2 * (head_size + VALUE_COLUMNS))
+
+
+def _sizes(sequence: Sequence, begin: int, end: int) -> tuple[int, int]:
+    """Return how many keys make a stretch, and how many tokens a tile. Stretches are of about one length."""
+    _, kv_heads, head_size, block = sequence.batch.value_cache.shape
+    key_bytes = 2 * kv_heads * (padded_size(head_size) + head_size + VALUE_COLUMNS)
+    longest = round_down(min(MOST_KEYS, _budget() // 6 // key_bytes), block)
+    keys = end - first_keys(sequence)
+    stretches = round_up(keys, longest) // longest
+    stretch = round_up(keys, stretches * block) // stretches
+    room = _budget() - (end - begin) * _token_bytes(sequence) - stretch * key_bytes
+    heads = sequence.batch.query.shape[1]
+    tokens = min(TILE_ROWS * kv_heads // heads, room // (2 * heads * stretch))
+    return stretch, round_down(tokens, 64 if tokens > 64 else 1)
+
+
+class Sums(NamedTuple):
+    """A running softmax. For each row, it is in units of exp(`level`)."""
+
+    level: torch.Tensor
+    values: torch.Tensor  # weighted
+    total: torch.Tensor  # of the weights
+    doubt: torch.Tensor  # the square of the least size that `values` must have to be trusted
+
+    def joined(self, keys: Keys, parts: torch.Tensor, shift: torch.Tensor) -> Sums:
+        """Return these sums with those over a stretch of keys."""
+        level = torch.maximum(self.level, shift)
+        old = (self.level - level).exp_()
+        new = (shift - level).exp_()
+        return Sums(
+            level,
+            (self.values * old).add_(parts[..., : keys.head_size] * new, alpha=1 / GAIN),
+            (self.total * old).add_(keys.total(parts).mul_(new), alpha=1 / GAIN),
+            (self.doubt * old.pow(2)).add_(keys.doubt(parts).mul_(new.pow(2))),
+        )
+
+    def doubtful_rows(self) -> torch.Tensor:
+        """Return the indices of the rows that can't be trusted under some KV head. Those with NaN are among them."""
+        size = self.values.norm(dim=2, keepdim=True).pow(2).div_(self.values.shape[2])
+        trusted = (self.doubt < size) & (size < torch.inf)
+        return (~trusted.all(0)).nonzero()[:, 0]
+
+
+class Panel:
+    """The new tokens at positions `begin` to `end`.
+
+    Whatever can be is launched while the card is busy with products, since a fast card would else wait for the host.
+    """
+
+    def __init__(self, sequence: Sequence, begin: int, end: int) -> None:
+        self.sequence = sequence
+        self.stretch, tile_tokens = _sizes(sequence, begin, end)
+        self.rows = TokenRows(sequence, range(begin, end), tile_tokens)
+        self.head_size = self.rows.shape[3]
+
+        keys, values = float32.read(sequence, 0, first_keys(sequence))
+        scores = float32.scores_of(self.rows.query[..., : self.head_size].float(), keys, sequence.scale)
+        self._first: tuple[torch.Tensor, torch.Tensor] = (scores, values)
+        others = scores[..., SINK_KEYS:FIRST_KEYS]
+        self.guess = (others[..., :1] - others.log_softmax(2)[..., :1]).sub_(GUESS_MARGIN)
+        self.rows.set_shift(self.guess)
+        self.wary = True  # whether to try the guess on one tile first
+        self.upcoming: Keys | None = None  # the next stretch, if it was read ahead
+
+    @cached_property
+    def sums(self) -> Sums:
+        """Over the keys so far, which at first are those done in float32."""
+        softmax = float32.Softmax(*self._first)
+        del self._first
+        return Sums(softmax.level, softmax.sums, softmax.total, torch.zeros_like(softmax.total))
+
+    def fill(self, output: torch.Tensor, meanwhile: list[Callable[[], None]]) -> None:
+        """Write the tokens' attention. The jobs in `meanwhile` are done at a time when the card is busy."""
+        span = self.rows.span
+        for first in range(first_keys(self.sequence), span.stop, self.stretch):
+            if first + self.stretch > span.start:  # a real model's largest scores are often those of near tokens
+                self.wary = True
+            self._add(first, meanwhile)
+        doubtful = self.sums.doubtful_rows()
+        result = self.sums.values.div_(self.sums.total)
+        self._redo_in_float32(result, doubtful)
+        self.sequence.tokens(output, span.start, span.stop).copy_(result.view(self.rows.shape))
+
+    def _read(self, first: int) -> Keys | None:
+        """Return the stretch of keys that begins at `first`, if there is one."""
+        count = round_up(self.rows.span.stop, self.sequence.block_size) - first
+        return Keys(self.sequence, first, min(self.stretch, count)) if count > 0 else None
+
+    def _add(self, first: int, meanwhile: list[Callable[[], None]]) -> None:
+        """Add a stretch of keys to the sums."""
+        keys = self.upcoming or self._read(first)
+        self.upcoming = None
+        assert keys is not None
+        parts = self.rows.new_parts()
+        guessed = self._weigh_by_guess(keys, parts)
+        shift = self.guess if guessed else self._weigh_by_measure(keys, parts)
+        while meanwhile:
+            meanwhile.pop()()
+        if not guessed:
+            self.sums = self.sums.joined(keys, parts, shift)
+            return
+
+        shift, strays = self._redo_suspects(keys, parts)
+        hoped = self.sums.joined(keys, parts, shift)
+        upcoming = self._read(first + self.stretch)
+        indices = strays.nonzero()[:, 0]  # waits for the card
+        if len(indices) == 0:
+            self.sums = hoped
+            self.upcoming = upcoming
+            return
+        del hoped, upcoming  # there is no room for them beside a tile
+        if len(indices) > MANY_STRAYS * len(strays):
+            shift = self._weigh_by_measure(keys, parts)
+        else:
+            rows = self.rows.pick(indices)
+            shift[:, indices] = rows.settle(keys, self.guess.index_select(1, indices))
+            parts[:, indices] = rows.weigh(keys, rows.new_parts())
+        self.sums = self.sums.joined(keys, parts, shift)
+
+    def _weigh_by_guess(self, keys: Keys, parts: torch.Tensor) -> bool:
+        """Fill `parts`, and return True. When wary, return False as soon as many rows of the last tile stray."""
+        if not self.wary:
+            self.rows.weigh(keys, parts)
+            return True
+        trial = self.rows.weigh(keys, parts, slice(-1, None))[:, self.rows.tiles[-1].first :]
+        if _strays(keys.peaks(trial)).sum().item() > MANY_STRAYS * trial.shape[1]:
+            return False
+        self.wary = False
+        self.rows.weigh(keys, parts, slice(-1))
+        return True
+
+    def _weigh_by_measure(self, keys: Keys, parts: torch.Tensor) -> torch.Tensor:
+        """Measure every row's shift, fill `parts` and return the shift. The next guess follows it."""
+        shift = self.rows.settle(keys, self.guess)
+        self.rows.weigh(keys, parts)
+        self.guess = self.guess + (shift - self.guess).clamp(max=MOST_RISE)
+        self.rows.set_shift(self.guess)
+        self.wary = True
+        return shift
+
+    def _redo_suspects(self, keys: Keys, parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Measure and weigh the rows with the largest weights. Return each row's shift, and whether it still strays."""
+        peaks = keys.peaks(parts)
+        suspects = peaks.topk(math.ceil(SUSPECT_ROWS * len(peaks)), sorted=False).indices
+        rows = self.rows.pick(suspects)
+        guess = self.guess.index_select(1, suspects)
+        measured = rows.measure(keys, guess, guess)
+        parts[:, suspects] = rows.weigh(keys, rows.new_parts())
+        shift = self.guess.clone()
+        shift[:, suspects] = measured
+        strays = _strays(peaks)
+        strays[suspects] = ~rows.is_exact(measured - guess)
+        return shift, strays
+
+    def _redo_in_float32(self, result: torch.Tensor, doubtful: torch.Tensor) -> None:
+        """Replace these rows of the result."""
+        step = float32.most_tokens(self.rows.shape[0], self.head_size)
+        for first in range(0, len(doubtful), step):
+            indices = doubtful[first : first + step]
+            rows = self.rows.pick(indices)
+            span = range(int(rows.positions[0]), int(rows.positions[-1]) + 1)
+            exact = float32.attend(self.sequence, rows.query[:, :, None, : self.head_size], rows.positions, span)
+            result[:, indices] = exact[:, :, 0]
+
+
+def _strays(peaks: torch.Tensor) -> torch.Tensor:
+    return ~(peaks < MOST_WEIGHT * GAIN)  # NaN strays too

@@ -1,0 +1,40 @@
+"""The tokens after a sequence's last block boundary, which decide a prompt's first token.
+
+They are the only ones that are computed again when the whole prompt is in the prefix cache. Every kernel leaves them to
+this one computation. Its shapes depend on nothing but the boundary's position, so the result has the same bits whether
+the earlier tokens are cached or new, however they were cut into chunks, and whatever else is in the batch.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from ..batch import Batch
+from . import float32
+from .sequences import Sequence, sequences
+
+
+def start(sequence: Sequence) -> int:
+    """Return the position of the first new token that `fill` writes."""
+    return max(sequence.context, sequence.last_block)
+
+
+def fill(output: torch.Tensor, sequence: Sequence) -> None:
+    """Write the attention of the sequence's new tokens in its last block. The queries are padded to the whole block."""
+    begin = start(sequence)
+    span = range(sequence.last_block, sequence.last_block + sequence.block_size)
+    new = slice(begin - span.start, sequence.length - span.start)
+    query = sequence.tokens(sequence.batch.query, begin, sequence.length)
+    kv_heads, _, sharing, head_size = query.shape
+    padded = query.new_zeros((kv_heads, len(span), sharing, head_size), dtype=torch.float32)
+    padded[:, new] = query
+    positions = torch.arange(span.start, span.stop, device=query.device)
+    result = float32.attend(sequence, padded, positions, span)
+    sequence.tokens(output, begin, sequence.length).copy_(result[:, new])
+
+
+def overwrite(output: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """Replace every sequence's last block in the output of a kernel that can't leave tokens out, and return it."""
+    for sequence in sequences(batch):
+        fill(output, sequence)
+    return output
