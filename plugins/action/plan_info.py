@@ -6,7 +6,7 @@ from ..module_utils._gate import site, soak
 from ..plugin_utils._actions import basis, task_files
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
-from ..plugin_utils._rollout import hangs
+from ..plugin_utils._rollout import contests, hangs
 from ..plugin_utils._rollout.state import HostRun
 from ..plugin_utils._rollout.undo import Undoing
 
@@ -48,6 +48,7 @@ class ActionModule(SelectingAction):
             return {"serving": self.seen.serving}
         result = super().perform()
         self.ledger.keep(self.host, "gate", result.pop("for_gate", {}))
+        held = result.pop("contests", [])
         found = [] if self.settings["bi100_probe_again"] else result.get("hung", [])
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, found, forget=False)
         if "plan" in result:
@@ -60,6 +61,9 @@ class ActionModule(SelectingAction):
                 for each in hung
                 if not self.settings["bi100_probe_again"]
             ]
+            if not self.settings["bi100_probe_again"]:
+                will_probe = result["plan"]["restart"] and self.record.job == "rollout"
+                result["plan"]["notes"] += contests.plan_notes(self.report_dir(), self.ledger.run, held, will_probe)
             if self.record.spared and not result["resumed"]:
                 result["plan"].update(pending=False, restart=False, reasons=[])
             result["plan"]["notes"] += self._refused_requests(result)

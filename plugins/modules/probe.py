@@ -40,7 +40,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
     with working(node, "probe", module.check_mode):
         needed = node.needs_probe()
         record = probe.probe(node) if needed and not module.check_mode else ProbeRecord.read(node.store)
-        return {"changed": needed, "checks": record.checks, "hung": node.runtime.hung()}
+        return {"changed": needed, "checks": record.checks, "contests": record.contests(), "hung": node.runtime.hung()}
 
 
 if __name__ == "__main__":

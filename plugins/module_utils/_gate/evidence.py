@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
 _SHOWN = ("rank", "pid", "generation", "path", "kernel", "reason", "calls", "cached_calls")
+_EXPLAINING = ("cause", "details")  # which the files of an earlier release don't record
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,18 @@ class Evidence:
     fingerprints: Mapping[str, str] = field(default_factory=dict)  # by kernel, the verdict that it looked for
     geometry: str = ""
     decode: Evidence | None = None
+    cause: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def load(cls, record: Mapping[str, Any]) -> Evidence:
         known = {key: value for key, value in record.items() if key in cls.__dataclass_fields__ and key != "decode"}
         worker = {key: known[key] for key in known.keys() & {"rank", "pid", "generation"}}
         return cls(**known, decode=cls.load({**worker, **record["decode"]}) if record.get("decode") else None)
+
+    def dump(self) -> dict[str, Any]:
+        explained = [key for key in _EXPLAINING if getattr(self, key)]
+        return {key: getattr(self, key) for key in (*_SHOWN, *explained)}
 
     def sought(self) -> dict[str, str]:
         return {**self.fingerprints, **(self.decode.fingerprints if self.decode else {})}
@@ -46,8 +53,11 @@ class Prefill:
     kernel: str = ""
 
     def dump(self) -> dict[str, Any]:
-        ranks = [{key: getattr(rank, key) for key in _SHOWN} for rank in self.ranks]
-        return {"path": self.path, "kernel": self.kernel, "reason": self.reason, "ranks": ranks}
+        ranks = [rank.dump() for rank in self.ranks]
+        shown = {"path": self.path, "kernel": self.kernel, "reason": self.reason, "ranks": ranks}
+        if self.path in ("triton", "fallback") and self.ranks and self.ranks[0].cause:
+            shown["cause"] = self.ranks[0].cause
+        return shown
 
 
 def summary(records: Sequence[Evidence]) -> Prefill:

@@ -62,10 +62,13 @@ class Probe:
     def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
         """Run one check to its end, and keep its verdicts."""
         events = self.follow(module, request, budget, keep=True)[-1]
-        return {
-            **{key: events[-1].get(key) for key in ("passed", "path", "reason")},
-            "kernels": of_kind("verdict", events),
-        }
+        done = events[-1]
+        # A check may give a kernel's verdict again, with more in it.
+        verdicts = {each["fingerprint"]: each for each in of_kind("verdict", events)}
+        result = {key: done.get(key) for key in ("passed", "path", "reason")}
+        if done.get("changes"):
+            result["changes"] = done["changes"]
+        return {**result, "kernels": list(verdicts.values())}
 
     def follow(self, module: str, request: Mapping[str, Any], budget: float, keep: bool) -> list[list[Event]]:
         """The events of each attempt: a program is started again after each kernel that takes it down.

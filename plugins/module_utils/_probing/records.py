@@ -48,6 +48,7 @@ class ProbeRecord:
     checks: Mapping[str, Any] = field(default_factory=dict)
     used: Sequence[str] = ()
     shapes: Mapping[str, Any] | None = None  # those that it was made for
+    grounds: Mapping[str, str] | None = None  # hashes of what its choice of kernels rests on
 
     @classmethod
     def read(cls, store: Store) -> ProbeRecord:
@@ -61,6 +62,9 @@ class ProbeRecord:
 
     def verdicts(self) -> dict[str, Verdict]:
         return {each["fingerprint"]: Verdict(each) for check in self.checks.values() for each in check["kernels"]}
+
+    def contests(self) -> list[dict[str, Any]]:
+        return [each.fields["contest"] for each in self.verdicts().values() if each.fields.get("contest")]
 
 
 def wedged_card(store: Store) -> str:

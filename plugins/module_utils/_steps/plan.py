@@ -11,10 +11,10 @@ from .._base.errors import Refusal
 from .._base.names import RESTART
 from .._base.store import fingerprint
 from .._patching.patcher import Plan
-from .._probing.records import ProbeSettings, wedged_card
+from .._probing.records import ProbeRecord, ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import access, baselines, changes, refusals, restart
+from . import access, baselines, changes, kernel_changes, refusals, restart
 from .node import Node
 from .progress import Progress
 
@@ -77,6 +77,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         "left_out": progress.left_out() or (node.launch.managed and not healthy),
         "lock": progress.holder(),
         "hung": node.runtime.hung(),
+        "contests": ProbeRecord.read(node.store).contests(),
         "shares": [f"{procs.boot_id()}/{install}" for install in node.place.install_ids(plan)],
         "state_dir": str(node.place.store.folder.resolve()),
         "for_gate": good.smoke.get("baseline", {}) if good else {},
@@ -138,7 +139,7 @@ def _plan_as_it_runs(node: Node) -> Plan:
 
 
 def _notes(node: Node, cards: str) -> list[str]:
-    notes = [*node.place.notes(), *node.plan.notes()]
+    notes = [*node.place.notes(), *node.plan.notes(), *kernel_changes.notes(node)]
     if not node.settings.read(ProbeSettings).probe_risky_kernels and "BI-V100" in cards:
         notes.append("On a BI-V100, Triton and fused attention are not_tried until bi100_probe_risky_kernels is set.")
     if node.launch.manager == WHOLE:

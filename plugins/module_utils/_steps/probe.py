@@ -13,6 +13,7 @@ from .._probing.probe import Probe, of_kind
 from .._probing.records import ProbeRecord, ProbeSettings
 from .._serving.releases import Release
 from .._serving.service import describe
+from . import kernel_changes
 from .node import Node
 
 BENCHMARK = "vllm.bi100_prefill.benchmark"
@@ -27,6 +28,7 @@ class BenchmarkSettings:
 class Probing:
     hung: Sequence[Mapping[str, str]]  # anywhere in the fleet
     card_script: str
+    contests: Sequence[Mapping[str, Any]] = ()  # held anywhere in the fleet
 
 
 def _check_stopped(node: Node) -> None:
@@ -64,8 +66,12 @@ def probe(node: Node) -> ProbeRecord:
         node = replace(node)
     runner, request = _runner(node)
     node.keep_answers()
+    last = kernel_changes.last_probe(node)
+    contests = list(node.settings.read(Probing).contests)
     if settings.probe_again:
         node.runtime.forget(node.runtime.verdicts())
+    else:
+        contests += last.contests()
     record = ProbeRecord(used=ProbeRecord.read(store).used)
     record.write(store)
     runner.store.remove("wedged")
@@ -73,10 +79,15 @@ def probe(node: Node) -> ProbeRecord:
     try:
         runner.check_cards()
         for name, module in node.checks().items():
-            checks[name] = runner.run(module, request, settings.probe_budget)
+            served = last.checks.get(name, {}).get("kernels", [])
+            checks[name] = runner.run(
+                module, {**request, "served": served, "contests": contests}, settings.probe_budget
+            )
             if not checks[name]["passed"]:
                 raise Failure(f"The check of {name} failed: {checks[name]['reason']}")
         record = replace(record, key=node.probe_key(), checks=checks, shapes=request["model"])
+        if node.dispatches():
+            record = replace(record, grounds=kernel_changes.grounds(node))
     except Failure as failure:
         failure.details.update(checks=checks, hung=node.runtime.hung())
         raise

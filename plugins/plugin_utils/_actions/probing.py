@@ -8,10 +8,10 @@ from .action import NodeAction, Result
 
 
 class ProbingAction(NodeAction):
-    def call_on_cards(self) -> Result:
+    def call_on_cards(self, **more: object) -> Result:
         """The node learns what has hung anywhere in the fleet, and the fleet what hangs on the node."""
         forget = self.settings["bi100_probe_again"] and not self._task.check_mode
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget)
-        result = self.call(hung=hung, card_script=(ROOT / "files/engine/cards.py").read_text())
+        result = self.call(hung=hung, card_script=(ROOT / "files/engine/cards.py").read_text(), **more)
         hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), forget)
         return result

@@ -1,11 +1,12 @@
-"""Plain sentences for the terse reasons that the engine records with its choice of a kernel."""
+"""Plain sentences for the cause and the details that the engine records with its choice of a kernel."""
 
 from __future__ import annotations
 
-import functools
 import re
+from collections import defaultdict
 
 from .._rollout.state import Json
+from . import old_reasons
 
 SHAPES = {
     "long": "long prompts",
@@ -14,84 +15,85 @@ SHAPES = {
     "many": "batches of prompts",
     "decode": "long decodes",
 }
-# The first that is found in a reason is the cause. Each is what Triton did.
-_CAUSES = {
-    r": hung\b": "hung this card",
-    r": error \(while serving": "failed while serving",
-    r": wrong\b": "gave wrong results on this card",
-    r": crashed\b": "crashed on this card",
-    r": error\b": "failed in its probe",
-    r"bi100_prefill_policy is fallback": "is switched off by bi100_prefill_policy",
-    r"bi100_probe_risky_kernels": "wasn't tried, since it may hang this card",
-    r": unavailable\b": "can't run here",
-    r"no verdict": "hasn't been probed yet",
-    r": not_tried\b": "wasn't tried",
+# By cause, what Triton did.
+_SERVES = {
+    "policy": "gave right results on this card, and serves as bi100_prefill_policy asks",
+    "faster": "gave right results on this card and was the fastest, so it serves",
+    "stays": "gave right results on this card, so it serves",
 }
-_ERROR = re.compile(r"error (\S+) against ([\w ]+)")
-_FASTER = re.compile(r"faster: (.+ ms) against (.+ ms) for (\S+)")
-_SERVES = re.compile(r"(\S+) serves (\w+) shapes")
-_VERDICT = re.compile(r"([\w.]+): (wrong|hung|crashed|error|unavailable|not_tried)(?: \((.*)\))?", re.S)
+_YIELDS = {
+    "slower": "was slower on this card",
+    "too_close": "wasn't enough faster to be worth a change",
+    "hung": "hung this card",
+    "failed_serving": "failed while serving",
+    "wrong": "gave wrong results on this card",
+    "crashed": "crashed on this card",
+    "error": "failed in its probe",
+    "unrepeatable": "gave other results for a cached prompt",
+    "switched_off": "is switched off by bi100_prefill_policy",
+    "no_consent": "wasn't tried, since it may hang this card",
+    "unavailable": "can't run here",
+    "unprobed": "hasn't been probed yet",
+    "out_of_time": "wasn't tried within bi100_probe_budget",
+    "hopeless": "was slower on this card",
+    "not_tried": "wasn't tried",
+}
 _VERBS = {
     "wrong": "gave wrong results",
     "error": "failed",
     "unavailable": "can't run here",
     "not_tried": "wasn't tried",
 }
+_ERROR = re.compile(r"error (\S+) against ([\w ]+)")
 
 
-def _clauses(reason: str) -> list[str]:
-    return re.split(r"; (?=[\w.]+: |\S+ (?:serves|is [\d.e+]+ times) |rank \d+: )(?!while )", reason)
-
-
-@functools.cache
-def _why(path: str, reason: str) -> str:
-    if path == "triton":
-        if "bi100_prefill_policy is" in reason:
-            return "Triton gave right results on this card, and serves as bi100_prefill_policy asks."
-        return f"Triton gave right results on this card{' and was the fastest' * ('faster: ' in reason)}, so it serves."
-    if path != "fallback":
-        return f"The path is unknown: {reason}."
-    clauses = _clauses(reason)
-    if any((won := _FASTER.search(each)) and "triton" in won[3] for each in clauses):
-        return "Triton was slower on this card, so the fallback serves."
-    of_triton = "\n".join(each for each in clauses if "triton" in each.partition(" (")[0])
-    for pattern, cause in _CAUSES.items():
-        if re.search(pattern, of_triton):
-            return f"Triton {cause}, so the fallback serves."
-    if "names no Triton kernel" in reason:
+def why(path: Json) -> str:
+    """Say in one sentence why a path serves. `path` is a node's `prefill` or `decode`."""
+    if path["path"] == "mixed":
+        fallen = [rank for rank in path["ranks"] if rank["path"] != "triton"]
+        ranks = "ranks" if len(fallen) > 1 else "rank"
+        numbers = ", ".join(str(rank["rank"]) for rank in fallen)
+        return f"The ranks differ. On {ranks} {numbers}, {why(fallen[0]).replace('The ', 'the ', 1)}"
+    if path["path"] not in ("triton", "fallback"):
+        return f"The path is unknown: {path['reason']}."
+    cause = path.get("cause") or old_reasons.cause(path["path"], path["reason"])
+    if cause in _SERVES:
+        return f"Triton {_SERVES[cause]}."
+    if cause in _YIELDS:
+        return f"Triton {_YIELDS[cause]}, so the fallback serves."
+    if cause == "not_named":
         return "No Triton kernel is named in bi100_prefill_kernels, so the fallback serves."
     return "The fallback serves."
 
 
-def why(path: Json) -> str:
-    """`path` is a node's `prefill` or `decode`, or one of their ranks."""
-    if path["path"] != "mixed":
-        return _why(path["path"], path["reason"])
-    fallen = [rank for rank in path["ranks"] if rank["path"] != "triton"]
-    which = f"rank{'s' * (len(fallen) > 1)} {', '.join(str(rank['rank']) for rank in fallen)}"
-    return f"The ranks differ. On {which}, {why(fallen[0]).replace('The ', 'the ', 1)}"
+def figures(reason: str, details: Json | None = None) -> tuple[str, ...]:
+    """Return all that one rank recorded of its choice, as sentences."""
+    details = details or old_reasons.details(reason)
+    sentences = [accuracy(remark) for remark in details["remarks"]]
+    sentences += [f"{kernel} serves {SHAPES.get(shape, shape)}" for shape, kernel in details["elsewhere"].items()]
+    for fault in details["faults"]:
+        what = f"{fault['kernel']} {_VERBS.get(fault['verdict'], fault['verdict'])}"
+        sentences.append(f"{what}: {accuracy(fault['reason'])}" if fault["reason"] else what)
+    return tuple(f"{sentence.rstrip('.')}." for sentence in sentences)
+
+
+def changes(checks: Json) -> list[str]:
+    """Return a sentence for each kernel that a node's probe has put in the place of another."""
+    shapes = defaultdict(list)
+    for check in checks.values():
+        for change in check.get("changes", ()):
+            shapes[change["old"], change["new"]].append(SHAPES.get(change["shape_class"], change["shape_class"]))
+    return [
+        f"The probe chose {new} in place of {old} for {', '.join(names)}. Greedy answers may differ."
+        for (old, new), names in shapes.items()
+    ]
 
 
 def accuracy(reason: str) -> str:
-    """A verdict's reason, with its error explained."""
-    return _ERROR.sub(
-        lambda found: f"off by up to {found[1]} from {'an exact reference' if found[2] == 'float64' else found[2]}",
-        reason,
-    )
+    """Return a verdict's reason, with its error explained."""
+    return _ERROR.sub(_explained, reason)
 
 
-def _figure(clause: str) -> str:
-    if found := _FASTER.fullmatch(clause):
-        return f"It took {found[1]}, where {found[3]} took {found[2]}."
-    if found := _SERVES.fullmatch(clause):
-        return f"{found[1]} serves {SHAPES.get(found[2], found[2])}."
-    if found := _VERDICT.fullmatch(clause):
-        detail = f": {accuracy(found[3]).rstrip('.')}" if found[3] else ""
-        return f"{found[1]} {_VERBS.get(found[2], found[2])}{detail}."
-    return f"{accuracy(clause).rstrip('.')}."
-
-
-@functools.cache
-def figures(reason: str) -> tuple[str, ...]:
-    """All that one rank's reason says, clause by clause."""
-    return tuple(map(_figure, filter(None, _clauses(reason))))
+def _explained(found: re.Match[str]) -> str:
+    reference = "an exact reference" if found[2] == "float64" else found[2]
+    return f"off by up to {found[1]} from {reference}"

@@ -35,19 +35,25 @@ def _calls(rank: Json) -> str:
     )
 
 
+def _figures(choice: Json) -> tuple[str, ...]:
+    """Return the figures of one rank, or of a path whose ranks agree."""
+    first_rank = next(iter(choice.get("ranks", ())), choice)
+    return kernels.figures(choice["reason"], first_rank.get("details"))
+
+
 def _path(title: str, path: Json) -> Panel:
     alike = len({rank["reason"] for rank in path["ranks"]}) == 1
     ranks = tuple(
         Row(
             f"Rank {rank['rank']}",
             rank["path"],
-            " ".join((f"{_calls(rank) or 'No calls yet'}.", *(() if alike else kernels.figures(rank["reason"])))),
+            " ".join((f"{_calls(rank) or 'No calls yet'}.", *(() if alike else _figures(rank)))),
             rank["kernel"],
         )
         for rank in path["ranks"]
     )
     known = alike and path["path"] != "unknown"
-    return Panel(title, ranks, kernels.why(path), kernels.figures(path["reason"]) if known else ())
+    return Panel(title, ranks, kernels.why(path), _figures(path) if known else ())
 
 
 def _facts(node: NodeReport) -> Iterator[Row]:

@@ -1,0 +1,84 @@
+"""Whether a rollout may change the attention kernels that serve, and with them the model's answers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from .._base.settings import fill
+from .._base.store import fingerprint
+from .._patching.records import ENGINE
+from .._probing.records import ProbeRecord, ProbeSettings
+from .node import Node
+
+_KERNEL_FILES = ("vllm/bi100_prefill/", "vllm/bi100_tiles.py", "vllm/attention/ops/")
+_CHANGES = {
+    "code": "their code or settings change",
+    "engine": "the engine or its image changes",
+    "shapes": "the model's shapes or limits change",
+    "consent": "bi100_probe_risky_kernels changes",
+    "site": "your patches or variables change, which your own kernel may read",
+}
+
+
+def grounds(node: Node) -> dict[str, str]:
+    """Return a hash of each thing whose change can make a probe choose anew."""
+    patches = [
+        patch.stored()
+        for patch in node.plan.active()
+        if patch.family == ENGINE or any(path.startswith(_KERNEL_FILES) for path in patch.written_paths())
+    ]
+    shapes = node.shapes()
+    return {
+        "code": fingerprint(patches),
+        "engine": fingerprint([[each.version for each in node.plan.trees], node.launch.image]),
+        "shapes": fingerprint(shapes and asdict(shapes)),
+        "consent": fingerprint(node.settings.read(ProbeSettings).probe_risky_kernels),
+        "site": fingerprint([node.tree(node.plan), dict(node.launch.env)]),
+    }
+
+
+def last_probe(node: Node) -> ProbeRecord:
+    """Return the probe whose choice has served so far. One that was cut short leaves that to the last good release."""
+    record = ProbeRecord.read(node.store)
+    good = node.releases.last_good
+    if record.checks or not good:
+        return record
+    return fill(ProbeRecord, good.probe)
+
+
+def notes(node: Node) -> list[str]:
+    """Return the plan's note on the kernels, if they may change."""
+    if not (node.dispatches() and node.launch.managed):
+        return []
+    if node.release:
+        causes = _going_back(last_probe(node), fill(ProbeRecord, node.release.probe))
+    elif not node.needs_probe():
+        causes = []
+    elif node.settings.read(ProbeSettings).probe_again:
+        causes = ["bi100_probe_again is set"]
+    else:
+        causes = why_anew(last_probe(node), grounds(node))
+    if not causes:
+        return []
+    return [f"The attention kernels may change, and greedy answers with them: {'; '.join(causes)}."]
+
+
+def why_anew(last: ProbeRecord, now: dict[str, str]) -> list[str]:
+    """Return why the next probe may hold a new contest. Without a reason, it follows the last one."""
+    if not last.checks:
+        return ["none has been probed here yet"]
+    if not last.grounds:
+        return [_CHANGES["code"]]
+    verdicts = [each.fields for each in last.verdicts().values()]
+    changed = [name for name in _CHANGES if last.grounds[name] != now[name]]
+    if "site" in changed and not any(each.get("site") for each in verdicts):
+        changed.remove("site")
+    causes = [_CHANGES[name] for name in changed]
+    if any(each.get("cause") == "out_of_time" for each in verdicts):
+        causes.append("the last probe ran out of time for some")
+    return causes
+
+
+def _going_back(last: ProbeRecord, wanted: ProbeRecord) -> list[str]:
+    same = last.contests() == wanted.contests() and last.verdicts().keys() == wanted.verdicts().keys()
+    return [] if same else ["they go back to those of the earlier release"]
