@@ -371,6 +371,20 @@ def test_a_pod_that_fails_sends_the_deployment_back(site_of, bad, reason):
     assert (site.cluster.spec, site.images) == (site.spec, ["base:1"] * 2)
 
 
+def test_the_cause_is_told_even_if_the_deployment_cant_be_sent_back(site_of):
+    site = site_of()
+    look_at_the_log = site.cluster._logs
+
+    def go_away(*arguments):
+        site.cluster.outage = 1
+        return look_at_the_log(*arguments)
+
+    site.cluster._logs = go_away
+    halted = site.run("crashing:1").halted
+    assert "isn't sent back yet" in halted and "ImportError" in halted
+    assert site.run().ok
+
+
 @pytest.mark.parametrize("resumed", [False, True])
 def test_nothing_that_a_client_sent_is_quoted_from_a_pod_that_has_served(site_of, resumed):
     site = site_of()

@@ -244,6 +244,9 @@ class Rolling:
                 self._first()
             self._rest()
         except Unproved as unproved:
-            self.turn_back(unproved.pod, str(unproved))
+            try:
+                self.turn_back(unproved.pod, str(unproved))
+            except Failure as failure:
+                raise Failure(f"The rollout failed, and isn't sent back yet. {failure} The cause: {unproved}") from None
             return unproved
         return None
