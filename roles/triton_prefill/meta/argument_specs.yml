@@ -11,8 +11,9 @@ argument_specs:
         default: fastest
         choices: [fastest, triton, fallback]
         description: >-
-          Which of the kernels that the probe found right will serve. V(fastest) takes the fastest for each class of
-          shape, V(triton) takes a Triton kernel wherever one is right, and V(fallback) never launches one.
+          Which of the kernels that the probe found right will serve. V(fastest) takes the fastest, but keeps the one that
+          serves unless another is 1.25 times as fast. V(triton) takes a Triton kernel wherever one is right, and
+          V(fallback) never launches one.
       bi100_prefill_kernels:
         type: list
         elements: str

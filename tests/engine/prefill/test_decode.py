@@ -64,7 +64,7 @@ def test_half_reads_in_parts_what_outgrows_the_budget_and_declines_beyond_that(e
     step = engine.step([2500], dtype=HALF_DTYPES[-1])
     assert engine.error(engine.kernel("decode_half").run(step), step) < ROUNDING[step.query.dtype]
     with pytest.raises(engine.batch.OverBudget):
-        engine.kernel("decode_half").run(engine.step([20], heads=16))
+        engine.kernel("decode_half").run(engine.step([9000]))
 
 
 def test_up_to_the_limit_the_vendors_kernel_serves_and_the_evidence_names_ours(limited):

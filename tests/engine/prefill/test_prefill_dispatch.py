@@ -54,6 +54,7 @@ def test_without_a_verdict_the_fallback_serves(engine):
     record = serve(engine)
     assert "triton_release: not_tried (no verdict for 4/2 heads of size 64" in record.pop("reason")
     assert record.pop("fingerprints")["safe"] == engine.fingerprint("safe")
+    assert record.pop("details")["faults"][0]["kernel"] == "triton_release"
     assert record == {
         "format": 1,
         "pid": os.getpid(),
@@ -64,6 +65,7 @@ def test_without_a_verdict_the_fallback_serves(engine):
         "generation": "first",
         "path": "fallback",
         "kernel": "safe",
+        "cause": "unprobed",
         "calls": {"safe": 1},
         "cached_calls": {"safe": 1},
         "geometry": "4/2 heads of size 64, blocks of 16, float16",
@@ -247,3 +249,18 @@ def test_a_missing_site_fallback_is_named(unpatched):
 def test_a_tree_without_triton_serves(engine, monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
     assert "triton_release: unavailable (ModuleNotFoundError" in serve(engine)["reason"]
+
+
+def test_lengths_that_do_not_fit_the_query_are_refused_in_every_layer(engine):
+    batch = engine.make([(9, 20)])
+    garbage = batch._replace(seq_lens=batch.seq_lens - 4)
+    for _layer in range(2):
+        with pytest.raises(ValueError, match=r"don't fit a query of 9 tokens.* \[5\] new and \[20\] cached"):
+            engine.forward(garbage)
+
+
+def test_a_fingerprint_covers_the_files_that_a_kernel_imports(engine):
+    before = {name: engine.fingerprint(name) for name in ("safe", "decode_safe", "half")}
+    with (engine.site / "vllm/bi100_prefill/kernels/float32.py").open("a") as file:
+        file.write("# changed\n")
+    assert all(engine.fingerprint(name) != fingerprint for name, fingerprint in before.items())

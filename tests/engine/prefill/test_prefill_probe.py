@@ -29,7 +29,7 @@ def verdicts(events):
 
 
 def launched(events):
-    return [event["kernel"] for event in events if event["event"] == "begin"]
+    return list(dict.fromkeys(event["kernel"] for event in events if event["event"] == "begin"))
 
 
 @pytest.fixture
@@ -67,8 +67,8 @@ def test_the_dispatcher_follows_the_real_child(unpatched):
     evidence = unpatched.evidence()
     assert evidence["path"] == "triton"
     assert evidence["fingerprints"] == {name: record["fingerprint"] for name, record in verdicts(events).items()}
-    assert events[-1] == {"event": "done", "passed": True} | {
-        key: evidence[key] for key in ("path", "kernel", "reason")
+    assert events[-1] == {"event": "done", "passed": True, "changes": []} | {
+        key: evidence[key] for key in ("path", "kernel", "cause", "reason", "details")
     }
 
 
@@ -138,7 +138,7 @@ def test_a_bi_v100_needs_consent(engine, probe):
 def test_a_wrong_fallback_fails_the_check(engine, probe, model):
     engine.settings.KERNELS = []
     assert probe(model=model)[-1]["passed"]
-    engine.kernel("safe").HIDDEN = 0.0
+    engine.kernel("float32").hide_later_keys = lambda *arguments: None
     done = probe(model=model)[-1]
     assert not done["passed"] and done["reason"].startswith("safe: wrong")
 
@@ -163,3 +163,52 @@ def test_the_fingerprint_covers_the_platform(engine):
 def test_another_format_is_refused(probe):
     with pytest.raises(SystemExit, match="sent format 2"):
         probe(format=2)
+
+
+def flawed_attention(engine, flaw):
+    """Attention with a short cut that is harmless on random inputs."""
+
+    def run(batch):
+        if flaw == "it clips outliers":
+            batch = batch._replace(key=batch.key.clamp(-8, 8), key_cache=batch.key_cache.clamp(-8, 8))
+        with mock.patch.object(torch.Tensor, "softmax", softmax):
+            return engine.synthetic.reference(batch, device=engine.device).to(batch.query.dtype)
+
+    def softmax(scores, dim):
+        if flaw == "its scores are in float16":
+            scores = torch.where(scores.abs() > 100, scores.half().double(), scores)
+        if flaw == "its mask is -10,000":
+            scores = torch.cat([scores, torch.full_like(scores[..., :1], -1e4)], dim)
+            return torch.softmax(scores, dim)[..., :-1]
+        if flaw == "its shift comes from the newest keys":
+            newest = torch.where(scores.isfinite().flip(dim).cumsum(dim).flip(dim) <= 8, scores, -torch.inf)
+            weights = (scores - newest.amax(dim, keepdim=True)).exp()
+            weights = weights.masked_fill(weights > 1e11, torch.inf)
+            return weights / weights.sum(dim, keepdim=True)
+        return torch.softmax(scores, dim)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flaw", "feature"),
+    [
+        ("its scores are in float16", "large scores"),
+        ("its mask is -10,000", "large scores"),
+        ("its shift comes from the newest keys", "a sink, a needle and outliers"),
+        ("it clips outliers", "a sink, a needle and outliers"),
+    ],
+)
+def test_a_kernel_that_is_wrong_only_on_real_models_numbers_is_caught(engine, probe, flaw, feature):
+    engine.settings.KERNELS = ["safe", "fused"]
+    fused = engine.kernel("fused")
+    fused.run = fused.attend = flawed_attention(engine, flaw)
+    found = verdicts(probe())["fused"]
+    assert found["verdict"] == "wrong" and found["reason"].endswith(f"with {feature}")
+
+
+def test_a_decode_kernel_whose_scores_overflow_is_caught(engine):
+    engine.settings.KERNELS, engine.settings.DECODE_LIMIT = ["half"], 40
+    engine.kernel("decode_half").run = flawed_attention(engine, "its scores are in float16")
+    found = verdicts(engine.probe_events("decode_probe"))["decode_half"]
+    assert found["verdict"] == "wrong" and found["reason"].endswith("with large scores")

@@ -149,7 +149,7 @@ def test_every_probe_judges_the_sites_kernel_afresh(unpatched):
     unpatched.probe_events()
     unpatched.module("native").prefill = lambda query, *rest, causal: torch.zeros_like(query)
     events = unpatched.probe_events(known=unpatched.known())
-    assert [event["kernel"] for event in events if event["event"] == "begin"] == ["site"]
+    assert {event["kernel"] for event in events if event["event"] == "begin"} == {"site"}
     assert events[-1]["kernel"] == "safe" and "site: wrong" in events[-1]["reason"]
 
 
@@ -169,3 +169,45 @@ def test_a_sites_higher_threshold_never_takes_the_vendors_kernel_past_the_limit(
     assert unpatched.error(unpatched.decode(step), step) < 3e-3
     assert "leaves 41 tokens to the vendor's kernel" in unpatched.evidence()["decode"]["reason"]
     assert unpatched.decode(unpatched.step([40])).eq(7).all()
+
+
+@pytest.mark.parametrize(
+    "garbage", ["a narrow table", "a huge context", "a negative context", "too few lengths", "fp4"]
+)
+def test_a_call_that_we_cannot_serve_goes_to_the_sites_function(unpatched, garbage):
+    rewrite(unpatched, "return torch.full_like(query, max_query_len)")
+    judged(unpatched, safe=1, site=20)
+    batch = unpatched.make([(2, 33), (3, 0)])
+    changes = {
+        "a narrow table": {"block_tables": batch.block_tables[:, :2]},
+        "a huge context": {"context_lens": batch.context_lens + 2**30},
+        "a negative context": {"context_lens": batch.context_lens - 40, "seq_lens": batch.seq_lens - 40},
+        "too few lengths": {"context_lens": batch.context_lens[:1]},
+        "fp4": {"kv_cache_dtype": "fp4"},
+    }
+    for _layer in range(2):
+        assert unpatched.forward(batch._replace(**changes[garbage])).eq(3).all()
+    good = unpatched.make()
+    assert unpatched.error(unpatched.forward(good), good) < 3e-3
+    assert unpatched.evidence()["calls"] == {"site": 2, "safe": 1}
+
+
+@pytest.mark.parametrize("beside", [INNER, ""], ids=["with a fallback", "without"])
+def test_such_a_call_never_launches_triton_unproven(unpatched, beside):
+    rewrite(unpatched, "return context_attention_fwd(query.clone())", beside)
+    batch = unpatched.make([(2, 33)])
+    narrow = batch._replace(block_tables=batch.block_tables[:, :2])
+    if beside:
+        assert unpatched.forward(narrow).eq(5).all()
+    else:
+        with pytest.raises(ValueError, match="too narrow"):
+            unpatched.forward(narrow)
+
+
+def test_a_decode_step_that_we_cannot_serve_goes_to_the_sites_function(unpatched):
+    own_decode(unpatched, threshold=40)
+    judged(unpatched, decode_safe=1, decode_site=20)
+    unpatched.module("native").decode = lambda query, *rest, scale: torch.full_like(query, 5)
+    step = unpatched.step([50, 45])
+    assert unpatched.decode(step._replace(block_tables=step.block_tables[:, :3])).eq(5).all()
+    assert unpatched.error(unpatched.decode(step), step) < 3e-3

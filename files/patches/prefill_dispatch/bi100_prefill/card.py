@@ -39,12 +39,13 @@ def synchronize(device: torch.device) -> None:
 
 
 def _driver_version() -> str:
-    """torch doesn't know it, so ask the vendor's tool."""
+    """Ask the vendor's tool for the version, which torch doesn't know."""
     tool = shutil.which("ixsmi") or shutil.which("nvidia-smi")
     if tool is None:
         return "unknown"
     command = [tool, "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.partition("\n")[0]
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout
     except (OSError, subprocess.SubprocessError):
         return "unknown"
+    return listing.partition("\n")[0]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -23,6 +25,8 @@ RELEASE_TILES = ((64, 4), (128, 8), (32, 4))
 PAGED_TILE_NAMES = ("rows", "keys", "warps", "stages")
 EVERYTHING = frozenset({"ALiBi", "a sliding window", "fp8"})
 PAGED_ATTN = "../attention/ops/paged_attn.py"
+# A change to what a kernel is given, or to how it is judged, voids every verdict.
+SHARED_SOURCES = ("batch.py", "trial.py", "prompts.py")
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,24 @@ class Kernel:
     name: str
     family: str  # torch, half, site, fused or triton
     module: str  # in kernels/
-    sources: tuple[str, ...] = ()  # other files that decide what it computes
+    sources: tuple[str, ...] = ()  # files outside kernels/ that decide what it computes
     extras: frozenset[str] = frozenset()  # those of Geometry.extras that it covers
     options: dict[str, int] = field(default_factory=dict, compare=False)  # of its module's `run`, such as tiles
 
     @cached_property
     def run(self) -> Callable[[Any], torch.Tensor]:
-        return partial(import_module(f"{__package__}.kernels.{self.module}").run, **self.options)
+        return partial(self._code.run, **self.options)
+
+    @property
+    def attend(self) -> Callable[[Any], torch.Tensor]:
+        """The kernel alone, where `run` leaves some rows or small calls to float32."""
+        if self.decodes or self.is_sites:
+            return self.run
+        return partial(self._code.attend, **self.options)
+
+    @property
+    def _code(self) -> ModuleType:
+        return import_module(f"{__package__}.kernels.{self.module}")
 
     @property
     def decodes(self) -> bool:
@@ -56,12 +71,12 @@ class Kernel:
         return "triton" if self.family == "triton" and not self.is_sites else "fallback"
 
     def obstacle(self, geometry: Geometry) -> str | None:
-        """Why the kernel can't be launched at all, if so."""
+        """Return why the kernel can't be launched at all, if so."""
         if missing := geometry.extras - self.extras:
             return f"does not cover {' or '.join(sorted(missing))}"
         if self.family == "half" and geometry.dtype == torch.float32:
             return "does not cover float32"
-        if self.is_sites and not self.decodes and not (own.forward_prefix() or own.prefix_fallback()):
+        if self.module == "site" and not (own.forward_prefix() or own.prefix_fallback()):
             return "the tree has neither a forward_prefix of its own nor _forward_prefix_pytorch"
         try:
             self.run  # noqa: B018
@@ -70,50 +85,60 @@ class Kernel:
         return None
 
     def fingerprint(self, geometry: Geometry, card: Card) -> str:
-        """The probe isn't told of ALiBi. It tries a kernel that covers it both ways, so the verdict holds for both."""
+        """Hash all that a verdict depends on.
+
+        ALiBi is left out: the probe isn't told of it, and tries a kernel that covers it both ways.
+        """
         triton = _triton_version() if self.family == "triton" else None
         shape = tuple(geometry._replace(alibi=False))
         facts = (self.name, self.options, shape, card, torch.__version__, triton, settings.SCRATCH_MIB)
         digest = hashlib.sha256(repr(facts).encode())
-        for source in (f"kernels/{self.module}.py", "batch.py", "trial.py", *self.sources):
+        ours = [f"kernels/{module}.py" for module in _with_imports(self.module)]
+        for source in (*ours, *SHARED_SOURCES, *self.sources):
             with suppress(FileNotFoundError):  # the kernel is then unavailable
                 digest.update((PACKAGE / source).read_bytes())
         return digest.hexdigest()[:32]
 
+    def identity(self, geometry: Geometry, card: Card) -> str:
+        """Hash the kernel itself. Unlike a site kernel's fingerprint, this ignores the rest of paged_attn.py."""
+        if not self.is_sites:
+            return self.fingerprint(geometry, card)
+        if self.decodes:
+            function = own.forward_decode()
+        else:
+            function = own.prefix_fallback() if self.options.get("inner") else own.forward_prefix()
+        return hashlib.sha256(own.source(function).encode()).hexdigest() if function else ""
 
-SAFE = Kernel("safe", "torch", "safe", ("kernels/groups.py",), EVERYTHING)
-HALF = Kernel("half", "half", "half", ("kernels/groups.py", "kernels/products.py"))
+
+SAFE = Kernel("safe", "torch", "safe", extras=EVERYTHING)
+HALF = Kernel("half", "half", "half")
 SITE = Kernel("site", "site", "site", (PAGED_ATTN,))
-FUSED = Kernel("fused", "fused", "fused", ("kernels/groups.py",))
-PAGED = Kernel("triton_paged", "triton", "paged", ("kernels/paged_triton.py",))
+FUSED = Kernel("fused", "fused", "fused")
+PAGED = Kernel("triton_paged", "triton", "paged")
 # With ALiBi the release launches another kernel, which the probe doesn't try.
 RELEASE = Kernel("triton_release", "triton", "release", ("../attention/ops/prefix_prefill.py",), EVERYTHING - {"ALiBi"})
 
-DECODE_SAFE = Kernel("decode_safe", "torch", "decode_safe", ("kernels/safe.py", *SAFE.sources), EVERYTHING)
-DECODE_HALF = Kernel("decode_half", "half", "decode_half", HALF.sources)
+DECODE_SAFE = Kernel("decode_safe", "torch", "decode_safe", extras=EVERYTHING)
+DECODE_HALF = Kernel("decode_half", "half", "decode_half")
 DECODE_SITE = Kernel("decode_site", "site", "decode_site", (PAGED_ATTN,))
-DECODE_TRITON = Kernel("decode_triton", "triton", "decode_split", ("kernels/decode_triton.py", *PAGED.sources))
+DECODE_TRITON = Kernel("decode_triton", "triton", "decode_split")
 
 
 def candidates(geometry: Geometry) -> list[Kernel]:
-    """The prefill kernels that the settings allow, and the site's. A kernel's other tiles follow it."""
+    """Return the prefill kernels that the settings allow, and the site's. A kernel's other tiles follow it."""
     kernels = [SAFE, *_site_kernels()]
     if settings.FALLBACK != "site":
         kernels += [kernel for kernel in (HALF, FUSED) if kernel.name in settings.KERNELS]
     if "triton_release" in settings.KERNELS:
         kernels += _release_variants()
     if "triton_paged" in settings.KERNELS:
-        kernels += _variants(
-            PAGED, [dict(zip(PAGED_TILE_NAMES, tiles, strict=True)) for tiles in _paged_tiles(geometry)]
-        )
+        kernels += _paged_variants(geometry)
     return _least_risky_first(kernels)
 
 
 def decode_candidates(_geometry: Geometry) -> list[Kernel]:
-    """Each of ours is allowed with the prefill kernel of its kind. A site's own always competes."""
-    kernels = [DECODE_SAFE]
-    if function := own.forward_decode():
-        kernels.append(replace(DECODE_SITE, family=own.family(function)))
+    """Return the site's decode kernel, and each of ours whose prefill kernel the settings allow."""
+    kernels = [DECODE_SAFE, *sites_own(decode=True)]
     if "half" in settings.KERNELS:
         kernels.append(DECODE_HALF)
     if "triton_paged" in settings.KERNELS:
@@ -121,10 +146,25 @@ def decode_candidates(_geometry: Geometry) -> list[Kernel]:
     return _least_risky_first(kernels)
 
 
+def sites_own(decode: bool) -> list[Kernel]:
+    """Return the site's functions for this work, whatever the settings say: the whole one first."""
+    if decode:
+        function = own.forward_decode()
+        return [replace(DECODE_SITE, family=own.family(function))] if function else []
+    kernels = []
+    if whole := own.forward_prefix():
+        kernels.append(replace(SITE, family=own.family(whole)))
+    if inner := own.prefix_fallback():
+        kernels.append(replace(SITE, family=own.family(inner), options={"inner": True}))
+    return kernels
+
+
 def describe(error: BaseException) -> str:
-    """An exception on one line. A compiler's message can be pages long, and ends with the cause."""
+    """Put an exception on one line. A compiler's message can be pages long, and ends with the cause."""
     message = " ".join(str(error).split())
-    return f"{type(error).__name__}: {message if len(message) <= 400 else f'{message[:200]} ... {message[-200:]}'}"
+    if len(message) > 400:
+        message = f"{message[:200]} ... {message[-200:]}"
+    return f"{type(error).__name__}: {message}"
 
 
 def _least_risky_first(kernels: list[Kernel]) -> list[Kernel]:
@@ -132,13 +172,32 @@ def _least_risky_first(kernels: list[Kernel]) -> list[Kernel]:
 
 
 def _site_kernels() -> list[Kernel]:
-    """The site's forward_prefix. A fallback must be free of Triton, so that may be the function behind it."""
-    whole, inner = own.forward_prefix(), own.prefix_fallback()
-    kernels = [replace(SITE, family=own.family(whole))] if whole else []
-    if settings.FALLBACK == "site" and inner and (not kernels or kernels[0].family not in ("site", own.family(inner))):
-        renamed = [replace(kernel, name=f"site_{kernel.family}") for kernel in kernels]
-        return [replace(SITE, family=own.family(inner), options={"inner": True}), *renamed]
-    return kernels or ([SITE] if settings.FALLBACK == "site" else [])
+    """Return the site's forward_prefix. A fallback must be free of Triton, so that may be the function behind it."""
+    kernels = sites_own(decode=False)
+    whole = next((kernel for kernel in kernels if not kernel.options), None)
+    inner = next((kernel for kernel in kernels if kernel.options), None)
+    if settings.FALLBACK != "site":
+        return [whole] if whole else []
+    if whole and inner and whole.family not in ("site", inner.family):
+        return [inner, replace(whole, name=f"site_{whole.family}")]
+    return [whole or inner or SITE]
+
+
+def _with_imports(module: str) -> list[str]:
+    """Return a module of kernels/, and all there that it imports, directly or not."""
+    modules = [module]
+    for each in modules:  # grows on the way
+        modules += [name for name in _imports(each) if name not in modules]
+    return modules
+
+
+@cache
+def _imports(module: str) -> list[str]:
+    names = set()
+    for node in ast.walk(ast.parse((PACKAGE / "kernels" / f"{module}.py").read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.level == 1:
+            names |= {node.module} if node.module else {alias.name for alias in node.names}
+    return sorted(names)
 
 
 def _triton_version() -> str | None:
@@ -156,14 +215,21 @@ def _release_variants() -> list[Kernel]:
     return _variants(RELEASE, [{"block": block, "warps": warps} for block, warps in tiles])
 
 
+def _paged_variants(geometry: Geometry) -> list[Kernel]:
+    """Return our Triton kernel at each size of tile. The first fits the 128 KiB of shared memory of a BI-V100."""
+    return _variants(PAGED, [dict(zip(PAGED_TILE_NAMES, sizes, strict=True)) for sizes in _paged_tiles(geometry)])
+
+
 def _paged_tiles(geometry: Geometry) -> list[tuple[int, int, int, int]]:
-    """The first fits the 128 KiB of shared memory of a BI-V100."""
     if geometry.head_size > 128:
         return [(64, 32, 4, 2), (128, 64, 8, 2)]
     return [(64, 64, 4, 2), (128, 64, 8, 5)]
 
 
 def _variants(kernel: Kernel, tiles: list[dict[str, int]]) -> list[Kernel]:
-    """The first keeps the kernel's name, and the others have their tiles added to it."""
-    names = [kernel.name] + ["_".join([kernel.name, *map(str, other.values())]) for other in tiles[1:]]
-    return [replace(kernel, name=name, options=sizes) for name, sizes in zip(names, tiles, strict=True)]
+    """Return the kernel at each size of tile. All but the first have their sizes added to the name."""
+    variants = [replace(kernel, options=tiles[0])]
+    for sizes in tiles[1:]:
+        suffix = "_".join(str(size) for size in sizes.values())
+        variants.append(replace(kernel, name=f"{kernel.name}_{suffix}", options=sizes))
+    return variants

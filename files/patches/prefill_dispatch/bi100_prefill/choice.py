@@ -1,71 +1,150 @@
-"""From verdicts to the kernel that serves each class of shape, and why. The probe and the dispatchers share this."""
+"""From verdicts to the kernel that serves each class of shape. The probe and the dispatchers share this."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from . import settings
 from .batch import Geometry
 from .card import Card
 from .catalog import Kernel
+from .explanation import Explanation, Rankings, explain, headline_kernel
+from .verdict import Cause, Verdict, Verdicts
 
-RISKY = "set bi100_probe_risky_kernels to try it on this card"
 RISKY_FAMILIES = {"triton": "Triton", "fused": "fused attention"}
 PREFILL_CLASSES = ("long", "cold", "short", "many")
 
 
 @dataclass(frozen=True)
-class Verdict:
-    verdict: str
-    reason: str = ""
-    timings: Mapping[str, float] = field(default_factory=dict)  # milliseconds by class, scaled to its largest shape
-    launches: Mapping[str, Sequence[float]] = field(default_factory=dict)  # as measured, on growing shapes
-    pairs: Mapping[str, float] = field(default_factory=dict)  # of query and key, in each class's largest shape
-
-    @classmethod
-    def from_record(cls, record: Mapping) -> Verdict:
-        timings = {name: float(ms) for name, ms in (record.get("timings") or {}).items()}
-        launches, pairs = record.get("launches") or {}, record.get("pairs") or {}
-        return cls(record["verdict"], record.get("reason") or "", timings, launches, pairs)
-
-    def __str__(self) -> str:
-        return f"{self.verdict} ({self.reason})" if self.reason else self.verdict
-
-
-Verdicts = Mapping[Kernel, Verdict]
-
-
-@dataclass(frozen=True)
 class Choice:
-    rankings: dict[str, list[Kernel]]  # by class of shape: the winner, then those that take a call that it declines
-    reason: str
+    rankings: Rankings
+    explanation: Explanation
 
     @property
     def kernel(self) -> Kernel:
-        """The one to name in a report: that of the longest prefills on this path."""
-        return max((ranking[0] for ranking in self.rankings.values()), key=lambda kernel: kernel.path == "triton")
+        return headline_kernel(self.rankings)
 
     @property
     def path(self) -> str:
         return self.kernel.path
 
+    @property
+    def cause(self) -> Cause:
+        return self.explanation.cause
+
+    @property
+    def reason(self) -> str:
+        return self.explanation.reason
+
+    def summary(self) -> dict[str, object]:
+        """Return the fields that the evidence and the probe's last event share."""
+        return {
+            "path": self.path,
+            "kernel": self.kernel.name,
+            "cause": self.cause,
+            "reason": self.reason,
+            "details": self.explanation.details(),
+        }
+
 
 def ruled_out(kernel: Kernel, geometry: Geometry) -> Verdict | None:
-    """The verdict on a kernel that can't serve, whatever a probe would find."""
-    if kernel.is_sites and not (kernel.decodes or "site" in settings.KERNELS or _is_the_sites_fallback(kernel)):
+    """Return the verdict on a kernel that can't serve, whatever a probe would find."""
+    is_sites_prefill = kernel.is_sites and not kernel.decodes
+    if is_sites_prefill and "site" not in settings.KERNELS and not _is_the_sites_fallback(kernel):
         return Verdict("not_tried", "bi100_prefill_kernels leaves it out")
     if kernel.family == "triton" and settings.POLICY == "fallback":
-        return Verdict("not_tried", _reaching(kernel) + "bi100_prefill_policy is fallback")
+        return Verdict("not_tried", _reaching(kernel) + "bi100_prefill_policy is fallback", cause=Cause.SWITCHED_OFF)
     if obstacle := kernel.obstacle(geometry):
         return Verdict("unavailable", obstacle)
     return None
 
 
-def risk(kernel: Kernel, card: Card) -> str | None:
-    """What to tell the operator, where the kernel may hang the card."""
-    return _reaching(kernel) + RISKY if card.wedges and kernel.family in RISKY_FAMILIES else None
+def without_consent(kernel: Kernel, card: Card) -> Verdict | None:
+    """Return the verdict on a kernel that may hang this card, and that the operator hasn't allowed."""
+    if not card.wedges or kernel.family not in RISKY_FAMILIES:
+        return None
+    advice = "set bi100_probe_risky_kernels to try it on this card"
+    return Verdict("not_tried", _reaching(kernel) + advice, cause=Cause.NO_CONSENT)
+
+
+def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
+    """Follow the probe's contest among the kernels that may still serve. `barred` failed while serving."""
+    verdicts = {kernel: barred.get(kernel, found) for kernel, found in verdicts.items()}
+    last_resort = next(iter(verdicts))
+    contest = verdicts[last_resort].contest
+    allowed = rivals(verdicts, barred)
+    rankings = {}
+    for shape_class in shape_classes(last_resort):
+        placed = contest.rankings.get(shape_class, ()) if contest else ()
+        ranking = [kernel for name in placed for kernel in allowed if kernel.name == name]
+        ranking += fastest_first(allowed, verdicts, shape_class)
+        rankings[shape_class] = list(dict.fromkeys([*ranking, last_resort]))
+    unrepeatable = [kernel for kernel in _permitted(verdicts, barred) if kernel not in allowed]
+    return Choice(rankings, explain(rankings, allowed, unrepeatable, verdicts))
+
+
+def shape_classes(kernel: Kernel) -> Sequence[str]:
+    """Return the classes of shape of a kernel's work, the one that matters most first."""
+    return ("decode",) if kernel.decodes else PREFILL_CLASSES
+
+
+def fastest_first(kernels: Sequence[Kernel], verdicts: Verdicts, shape_class: str) -> list[Kernel]:
+    """Sort kernels by the times of their own trials. Long prefills decide where they were too slow for a class."""
+
+    def times(kernel: Kernel) -> list[float]:
+        timings = verdicts[kernel].timings
+        return [timings.get(shape_class, math.inf), timings.get("long", math.inf)]
+
+    return sorted(kernels, key=times)
+
+
+def rivals(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
+    """Return the kernels among which speed decides.
+
+    Where one gives the same bits cold and cached, those of ours that don't are left out.
+    """
+    permitted = _permitted(verdicts, barred)
+    if not any(verdicts[kernel].tail for kernel in permitted):
+        return permitted
+    site_is_repeatable = any(kernel.is_sites and verdicts[kernel].tail for kernel in permitted)
+    return [kernel for kernel in permitted if verdicts[kernel].tail or (kernel.is_sites and not site_is_repeatable)]
+
+
+def _permitted(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
+    """Return the kernels that their verdicts and the settings let serve."""
+    last_resort = next(iter(verdicts))
+    proven = _proven(verdicts, barred)
+    triton = [kernel for kernel in proven if kernel.path == "triton"]
+    if triton and settings.POLICY == "triton":
+        return triton
+    if any(_is_the_sites_fallback(kernel) for kernel in proven):
+        return proven
+    if site := _site_awaiting_probe(verdicts):
+        return [site, *proven]
+    listed = [kernel for kernel in proven if not kernel.is_sites or "site" in settings.KERNELS]
+    if listed and "safe" not in settings.KERNELS:
+        return proven
+    return [last_resort, *proven]
+
+
+def _proven(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
+    """Return those found right, but for the last resort. A hang, or a failure while serving, closes a family."""
+    closed = {kernel.family for kernel, found in verdicts.items() if kernel in barred or found.verdict == "hung"}
+    right = [kernel for kernel, found in verdicts.items() if found.is_ok and not kernel.is_last_resort]
+    return [kernel for kernel in right if kernel.family not in closed]
+
+
+def _site_awaiting_probe(verdicts: Verdicts) -> Kernel | None:
+    """Return the site's kernel if it goes on serving because no probe has run."""
+    last_resort = next(iter(verdicts))
+    nothing_probed = verdicts[last_resort].verdict == "not_tried"
+    for kernel, found in verdicts.items():
+        waits = kernel.family == "site" and found.cause == Cause.UNPROBED
+        if waits and (nothing_probed or _is_the_sites_fallback(kernel)):
+            return kernel
+    return None
 
 
 def _reaching(kernel: Kernel) -> str:
@@ -74,92 +153,3 @@ def _reaching(kernel: Kernel) -> str:
 
 def _is_the_sites_fallback(kernel: Kernel) -> bool:
     return kernel.name == "site" and settings.FALLBACK == "site"
-
-
-def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
-    """The first verdict is the last resort's. `barred` holds kernels that failed while serving."""
-    verdicts = {**verdicts, **{kernel: found for kernel, found in barred.items() if kernel in verdicts}}
-    last_resort = next(iter(verdicts))
-    classes = ("decode",) if last_resort.decodes else PREFILL_CLASSES
-    rivals = _rivals(verdicts, barred)
-
-    def ranking(name: str) -> list[Kernel]:
-        # Where kernels were too slow to be timed on a class, the long prefills decide.
-        ranked = sorted(rivals, key=lambda kernel: [_time(verdicts[kernel], each) for each in (name, classes[0])])
-        return list(dict.fromkeys([*ranked, last_resort]))
-
-    rankings = {name: ranking(name) for name in classes}
-    return Choice(rankings, _reason(rankings, rivals, verdicts))
-
-
-def _rivals(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
-    """The kernels among which speed decides. A hang, or a failure while serving, rules out a whole family."""
-    last_resort, *others = verdicts
-    closed = {kernel.family for kernel, found in verdicts.items() if kernel in barred or found.verdict == "hung"}
-    proven = [kernel for kernel in others if verdicts[kernel].verdict == "ok" and kernel.family not in closed]
-    triton = [kernel for kernel in proven if kernel.path == "triton"]
-    if triton and settings.POLICY == "triton":
-        return triton
-    if any(map(_is_the_sites_fallback, proven)):
-        return proven
-    # Until a probe has run, what the site was serving with goes on.
-    for kernel in others:
-        waits = kernel.family == "site" and verdicts[kernel].reason.startswith("no verdict")
-        if waits and (verdicts[last_resort].verdict == "not_tried" or _is_the_sites_fallback(kernel)):
-            return [kernel, *proven]
-    listed = [kernel for kernel in proven if not kernel.is_sites or "site" in settings.KERNELS]
-    return proven if listed and "safe" not in settings.KERNELS else [last_resort, *proven]
-
-
-def _time(verdict: Verdict, shape_class: str) -> float:
-    return verdict.timings.get(shape_class, math.inf)
-
-
-def _reason(rankings: dict[str, list[Kernel]], rivals: list[Kernel], verdicts: Verdicts) -> str:
-    best = Choice(rankings, "").kernel
-    name = next(name for name, ranking in rankings.items() if ranking[0] == best)
-    timed = [kernel for kernel in rankings[name] if kernel != best and name in verdicts[kernel].timings]
-    beaten = [kernel for kernel in timed if kernel in rivals]
-    notes = []
-    if best.path == "triton" and all(kernel.path == "triton" for kernel in rivals):
-        notes.append(f"{best.name}: ok, and bi100_prefill_policy is {settings.POLICY}")
-    elif beaten:
-        other = min(beaten, key=lambda kernel: kernel.path == best.path)  # the best of the other path, if there is one
-        ours, theirs = _compared(verdicts[best], verdicts[other], name)
-        notes.append(f"faster: {_ms(ours)} against {_ms(theirs)} for {other.name}")
-    elif best.is_sites and verdicts[best].verdict != "ok":
-        notes.append(f"{best.name} goes on serving until a probe has judged it")
-    if name in verdicts[best].timings:
-        sites = [kernel for kernel, found in verdicts.items() if kernel.is_sites and name in found.timings]
-        for other in [kernel for kernel in timed if not kernel.is_sites][:1] if best.is_sites else sites:
-            ours, theirs = _compared(verdicts[best], verdicts[other], name)
-            notes.append(f"{best.name} is {theirs / ours:.3g} times as fast as {other.name}")
-    notes += [f"{ranking[0].name} serves {name} shapes" for name, ranking in rankings.items() if ranking[0] != best]
-    notes += _failures(verdicts)
-    return "; ".join(notes) or "bi100_prefill_kernels names no Triton kernel"
-
-
-def _compared(winner: Verdict, loser: Verdict, name: str) -> tuple[float, float]:
-    """Their times on the largest shape that both ran. If that belies the timings, which are scaled, then those."""
-    shared = list(zip(winner.launches.get(name, ()), loser.launches.get(name, ()), strict=False))
-    scaled = _time(winner, name), _time(loser, name)
-    return shared[-1] if shared and (shared[-1][0] < shared[-1][1]) == (scaled[0] < scaled[1]) else scaled
-
-
-def _failures(verdicts: Verdicts) -> list[str]:
-    """What kept kernels from serving, Triton's first. A kernel's other tiles are named only if they were launched."""
-    notes, seen = [], set()
-    for kernel, found in sorted(verdicts.items(), key=lambda item: item[0].path != "triton"):
-        is_variant = kernel.module in seen and not kernel.is_sites
-        if found.verdict == "not_tried":
-            telling = not is_variant and not kernel.is_last_resort
-        else:
-            telling = found.verdict != "ok" and not (is_variant and found.verdict == "unavailable")
-        if telling:
-            notes.append(f"{kernel.name}: {found}")
-        seen.add(kernel.module)
-    return notes
-
-
-def _ms(time: float) -> str:
-    return f"{time:.3g} ms" if time < 100 else f"{time:,.0f} ms"

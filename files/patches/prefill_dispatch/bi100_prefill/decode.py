@@ -42,30 +42,52 @@ class DecodeDispatcher:
     ) -> torch.Tensor:
         tensors = query, key_cache, value_cache, block_tables, seq_lens
         # While a CUDA graph is captured, max_seq_len is only a bound, and nothing may be copied to the host.
-        ours = max_seq_len > settings.DECODE_LIMIT and not blocksparse and not _capturing(query)
-        if ours or self._router.changed:
-            if ours and seq_lens is not self._seq_lens:  # vLLM hands the same tensor to every layer of a step
-                self._seq_lens, self._lengths = seq_lens, [max_seq_len] if len(query) == 1 else seq_lens.tolist()
-                self._router.changed = True
-            step = Step(*tensors, self._lengths, num_kv_heads, scale, kv_cache_dtype, alibi_slopes, k_scale, v_scale)
-            route = self._router.route(step)
-            if ours:
-                _check_table(step, max_seq_len)
-                _, output = self._router.serve(route, step)
-            if self._router.changed:
-                self._runtime.evidence.write(decode=self._router.summary() | {"limit": settings.DECODE_LIMIT})
-        if ours:
-            return output
+        is_long = max_seq_len > settings.DECODE_LIMIT and not blocksparse and not _capturing(query)
+        if is_long or self._router.changed:
+            step = Step(*tensors, [max_seq_len], num_kv_heads, scale, kv_cache_dtype, alibi_slopes, k_scale, v_scale)
+            if is_long:
+                return self._serve(step)
+            self._router.route(step)  # so that the evidence names the kernel before a sequence gets long
+            self._write_evidence()
         return self._original(
             *tensors, max_seq_len, kv_cache_dtype, num_kv_heads, scale, alibi_slopes, k_scale, v_scale, **blocksparse
         )
+
+    def _serve(self, as_given: Step) -> torch.Tensor:
+        """Serve a step whose `lengths` has only the longest, which is all that vLLM has on the host."""
+        route = self._router.route(as_given)
+        try:
+            step = self._with_lengths(as_given)
+            _check_lengths(step)
+            _, output = self._router.serve(route, step)
+        except Exception as error:
+            _, output = self._router.hand_over(route, as_given, error)
+        if self._router.changed:
+            self._write_evidence()
+        return output
+
+    def _with_lengths(self, step: Step) -> Step:
+        """Fetch the lengths once a step: vLLM hands the same tensor to every layer."""
+        if step.seq_lens is not self._seq_lens:
+            self._lengths = step.lengths if len(step.query) == 1 else step.seq_lens.tolist()
+            self._seq_lens = step.seq_lens
+            self._router.changed = True
+        return step._replace(lengths=self._lengths)
+
+    def _write_evidence(self) -> None:
+        self._runtime.evidence.write(decode=self._router.summary() | {"limit": settings.DECODE_LIMIT})
 
 
 def _capturing(query: torch.Tensor) -> bool:
     return query.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _check_table(step: Step, longest: int) -> None:
-    width, block = step.block_tables.shape[1], step.value_cache.shape[3]
+def _check_lengths(step: Step) -> None:
+    """Refuse lengths with which a kernel would read out of bounds."""
+    if len(step.lengths) != len(step.query) or min(step.lengths) < 1:
+        raise ValueError(f"The lengths {step.lengths} don't fit a decode step of {len(step.query)} sequences.")
+    longest = max(step.lengths)
+    width = step.block_tables.shape[1]
+    block = step.value_cache.shape[3]
     if longest > width * block:
         raise ValueError(f"The block table is too narrow: {width} blocks of {block} tokens can't hold {longest}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 
 import torch
@@ -16,7 +17,7 @@ class Dispatcher:
     def __init__(self, runtime: Runtime | None = None) -> None:
         self._runtime = runtime or Runtime.from_stamp()
         self._router = Router("prefill", candidates, self._runtime)
-        self._step: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None] = (None, None, None)
+        self._step: tuple[torch.Tensor | None, ...] = (None, None, None)  # the tensors that _lengths came from
         self._lengths = Lengths((), (), ())
         self._cached_calls: Counter[str] = Counter()
 
@@ -39,13 +40,6 @@ class Dispatcher:
         v_scale: float = 1.0,
         is_causal_decoder: bool | None = None,  # passed by some sites' trees; attention is causal either way
     ) -> torch.Tensor:
-        # vLLM builds these tensors anew for each step, and hands the same ones to every layer.
-        step = self._step
-        if step[0] is not query_start_loc or step[1] is not seq_lens_tensor or step[2] is not context_lens:
-            self._lengths = Lengths.fetch(query_start_loc, seq_lens_tensor, context_lens)
-            self._step = (query_start_loc, seq_lens_tensor, context_lens)
-            self._router.changed = True
-        lengths = self._lengths
         batch = Batch(
             query,
             key,
@@ -56,7 +50,7 @@ class Dispatcher:
             query_start_loc,
             seq_lens_tensor,
             context_lens,
-            lengths,
+            self._lengths,
             kv_cache_dtype,
             alibi_slopes,
             max(sliding_window or 0, 0),
@@ -65,16 +59,50 @@ class Dispatcher:
             is_causal_decoder,
         )
         route = self._router.route(batch)
-        geometry = route.geometry
-        if lengths.max_context > block_tables.shape[1] * geometry.block_size:
-            raise ValueError(
-                f"The block table is too narrow: {block_tables.shape[1]} blocks of {geometry.block_size} tokens can't "
-                f"hold a context of {lengths.max_context}. With chunked prefill and prefix caching both on, vLLM 0.6.3 "
-                "does this unless the patch prefix_cache_fix is applied."
-            )
-        kernel, output = self._router.serve(route, batch)
-        if lengths.max_context:
+        try:
+            batch = self._with_lengths(batch)
+            _check_table(batch)
+            kernel, output = self._router.serve(route, batch)
+        except Exception as error:
+            # A site's function reads the lengths from the tensors itself, and takes only this one from the host.
+            as_given = batch._replace(lengths=Lengths.packed([max_query_len], [0]))
+            kernel, output = self._router.hand_over(route, as_given, error)
+        if self._lengths.max_context:
             self._cached_calls[kernel.name] += 1
         if self._router.changed:
             self._runtime.evidence.write(**self._router.summary(), cached_calls=self._cached_calls)
         return output
+
+    def _with_lengths(self, batch: Batch) -> Batch:
+        """Fetch the lengths once a step: vLLM builds their tensors anew for each, and hands them to every layer."""
+        step = batch.query_start_loc, batch.seq_lens, batch.context_lens
+        if all(map(operator.is_, step, self._step)):
+            return batch
+        self._router.changed = True
+        self._step = (None, None, None)
+        self._lengths = Lengths.fetch(*step)
+        _check_lengths(self._lengths, len(batch.query))
+        self._step = step
+        return batch._replace(lengths=self._lengths)
+
+
+def _check_lengths(lengths: Lengths, tokens: int) -> None:
+    """Refuse lengths with which a kernel would read out of bounds, or leave rows unwritten."""
+    negative = any(count < 0 for count in (*lengths.queries, *lengths.contexts))
+    packed = lengths.starts == Lengths.packed(lengths.queries, lengths.contexts).starts
+    if negative or not packed or sum(lengths.queries) != tokens:
+        raise ValueError(
+            f"The lengths don't fit a query of {tokens} tokens: sequences start at {lengths.starts}, with "
+            f"{lengths.queries} new and {lengths.contexts} cached tokens."
+        )
+
+
+def _check_table(batch: Batch) -> None:
+    context = batch.lengths.max_context
+    width = batch.block_tables.shape[1]
+    block = batch.value_cache.shape[3]
+    if context > width * block:
+        raise ValueError(
+            f"The block table is too narrow: {width} blocks of {block} tokens can't hold a context of {context}. One "
+            "cause is vLLM 0.6.3 with chunked prefill and prefix caching, but without the patch prefix_cache_fix."
+        )

@@ -35,10 +35,12 @@ def _code(function: Function) -> CodeType | None:
 
 
 def forward_prefix() -> Function | None:
-    """The forward_prefix that the dispatcher took the place of, unless it is vLLM's own."""
+    """Return the forward_prefix that the dispatcher took the place of, unless it is vLLM's own."""
     function = _method("_bi100_forward_prefix")
     code = function and _code(function)
-    return None if code and _names(code) == STOCK_PREFIX else function
+    if code and _names(code) == STOCK_PREFIX:
+        return None
+    return function
 
 
 def prefix_fallback() -> Function | None:
@@ -46,30 +48,59 @@ def prefix_fallback() -> Function | None:
 
 
 def forward_decode() -> Function | None:
-    """Likewise, unless it is the vendor's, which sends everything to its V1 kernel."""
+    """Return the forward_decode that the dispatcher took the place of, unless it is the vendor's."""
     function = _method("_bi100_forward_decode")
     code = function and _code(function)
-    if code and _names(code) <= STOCK_DECODE:
-        pairs = pairwise(dis.get_instructions(code))
-        if any(first.argval is True and "use_v1" in second.argrepr for first, second in pairs):
-            return None
+    if code and _names(code) <= STOCK_DECODE and _forces_v1(code):
+        return None
     return function
+
+
+def _forces_v1(code: CodeType) -> bool:
+    """Return whether the code says `use_v1 = True`."""
+    steps = pairwise(dis.get_instructions(code))
+    return any(load.argval is True and "use_v1" in store.argrepr for load, store in steps)
 
 
 @cache
 def family(function: Function) -> str:
-    """`triton` or `fused` if any branch of the function can get there, and else `site`. Nothing is launched."""
-    names = _reach(function)
+    """Return `triton` or `fused` if any branch of the function can get there, and else `site`. Nothing is launched."""
+    names = _names_in_reach(function)
     if names & TRITON_NAMES:
         return "triton"
-    return "fused" if any(word in name for name in names for word in FUSED_WORDS) else "site"
+    if any(word in name for name in names for word in FUSED_WORDS):
+        return "fused"
+    return "site"
 
 
-def _reach(function: Function) -> set[str]:
-    """The names in a function and in all of the site's code that it names. A library's object adds its own."""
+def source(function: Function) -> str:
+    """Return the text of a function, and of all the site's functions that it can reach."""
+    texts = set()
+    for thing in _reach(function):
+        if _is_sites_function(thing):
+            with suppress(OSError):  # it was made by exec, or shipped without its source
+                texts.add(inspect.getsource(thing.__code__))
+    return "".join(sorted(texts))
+
+
+def _names_in_reach(function: Function) -> set[str]:
+    """Return the names in a function and in all of the site's code that it names. A library's object adds its own."""
     names: set[str] = set()
     defined: set[str] = set()  # a loop in PyTorch may well be named after flash attention
-    seen: dict[int, object] = {}
+    for thing in _reach(function):
+        names.add(_package(_home(thing)))
+        names.add(str(getattr(thing, "__name__", "")))
+        if isinstance(thing, FunctionType):
+            names |= TRITON_NAMES & vars(thing).keys()
+        if _is_sites_function(thing):
+            names |= {part for name in _names(thing.__code__) for part in name.split(".")}
+            defined.add(thing.__name__)
+    return names - (defined - TRITON_NAMES)
+
+
+def _reach(function: Function) -> Iterator[Any]:
+    """Yield the function, and every callable and module that the site's code names from there, but for ours."""
+    seen: dict[int, object] = {}  # it keeps them alive, so that no id is used twice
     pending: list[Any] = [function]
     while pending:
         thing = pending.pop()
@@ -80,19 +111,23 @@ def _reach(function: Function) -> set[str]:
             pending.append(thing.__func__)
         elif isinstance(thing, partial):
             pending.append(thing.func)
-        elif isinstance(thing, dict | list | tuple):
-            pending += filter(callable, thing.values() if isinstance(thing, dict) else thing)
+        elif isinstance(thing, dict):
+            pending += filter(callable, thing.values())
+        elif isinstance(thing, list | tuple):
+            pending += filter(callable, thing)
         elif (callable(thing) or isinstance(thing, ModuleType)) and not _home(thing).startswith(str(__package__)):
-            attributes = getattr(thing, "__dict__", {})
-            names |= {_home(thing).partition(".")[0], str(getattr(thing, "__name__", ""))}
-            names |= TRITON_NAMES & attributes.keys() if isinstance(thing, FunctionType) else set()
-            pending.append(attributes.get("__wrapped__"))
-            if isinstance(thing, FunctionType) and thing.__globals__["__name__"].partition(".")[0] not in LIBRARIES:
-                used = _names(thing.__code__)
-                names |= {part for name in used for part in name.split(".")}
-                defined.add(thing.__name__)
-                pending += _named(thing, used)
-    return names - (defined - TRITON_NAMES)
+            yield thing
+            pending.append(getattr(thing, "__dict__", {}).get("__wrapped__"))
+            if _is_sites_function(thing):
+                pending += _named(thing)
+
+
+def _is_sites_function(thing: object) -> bool:
+    return isinstance(thing, FunctionType) and _package(thing.__globals__["__name__"]) not in LIBRARIES
+
+
+def _package(module_name: str) -> str:
+    return module_name.partition(".")[0]
 
 
 def _home(thing: object) -> str:
@@ -110,21 +145,27 @@ def _names(code: CodeType) -> set[str]:
     return {name for part in _nested(code) for name in part.co_names}
 
 
-def _named(function: FunctionType, used: set[str]) -> list[object]:
-    """The function's globals, closure and imports, and those of their attributes that it may use."""
+def _named(function: FunctionType) -> list[object]:
+    """Return the function's globals, closure and imports, and those of their attributes that it may use."""
+    used = _names(function.__code__)
     found = [function.__globals__.get(name) for name in used]
     for cell in function.__closure__ or ():
-        with suppress(ValueError):
+        with suppress(ValueError):  # an empty cell
             found.append(cell.cell_contents)
+    found += _imported(function)
+    opened = set()
+    for holder in found:  # grows on the way
+        if id(holder) not in opened and _package(_home(holder)) not in LIBRARIES:
+            opened.add(id(holder))
+            found += (inspect.getattr_static(holder, name, None) for name in (*used, "__call__", "forward"))
+    return found
+
+
+def _imported(function: FunctionType) -> Iterator[ModuleType]:
+    """Yield the modules of the import statements in the function's body."""
     for code in _nested(function.__code__):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with suppress(Exception):  # what can't be imported can't be reached
-                    found.append(__import__(step.argval, function.__globals__, None, members.argval, level.argval))
-    opened = set()
-    for holder in found:  # grows on the way
-        if id(holder) not in opened and _home(holder).partition(".")[0] not in LIBRARIES:
-            opened.add(id(holder))
-            found += (inspect.getattr_static(holder, name, None) for name in (*used, "__call__", "forward"))
-    return found
+                    yield __import__(step.argval, function.__globals__, None, members.argval, level.argval)

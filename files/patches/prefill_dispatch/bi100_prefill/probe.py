@@ -6,21 +6,23 @@ import json
 import sys
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from . import shapes
+from . import contest, shapes
 from .batch import Geometry
-from .card import identify
+from .card import identify, synchronize
 from .catalog import Kernel, candidates, decode_candidates
-from .choice import Choice, Verdict, choose, risk, ruled_out
+from .choice import RISKY_FAMILIES, Choice, choose, rivals, ruled_out, without_consent
 from .runtime import DIED, FORMAT, Runtime
 from .trial import Trial, judge, largest_pairs
+from .verdict import Cause, Contest, Verdict
 
 # Without a server there is no model to ask, and only the safe kernel is checked.
 STAND_IN_GEOMETRY = Geometry(heads=4, kv_heads=1, head_size=64, dtype=torch.float16, block_size=16)
-# Other tiles don't rescue a kernel that is this many times slower than the safe one on every class of shape.
+# Neither other tiles nor a duel rescue a kernel that is this many times slower than another.
 HOPELESS = 20
 
 
@@ -48,17 +50,28 @@ def geometry_of(model: dict[str, Any]) -> Geometry:
     )
 
 
+def limits_of(model: dict[str, Any]) -> shapes.Limits:
+    return shapes.Limits(**{name: model[name] for name in shapes.Limits._fields if model.get(name)})
+
+
 class Probe:
     """Of the prefill kernels, or of those for decode."""
 
     def __init__(self, request: dict[str, Any], decode: bool = False) -> None:
-        self.request, model = request, request["model"] or {}
+        model = request["model"]
+        self.request = request
         self.geometry = geometry_of(model) if model else STAND_IN_GEOMETRY
-        self.limits = shapes.Limits(**{name: model[name] for name in shapes.Limits._fields if model.get(name)})
+        self.limits = limits_of(model or {})
         if decode:
             self.geometry = self.geometry._replace(sliding_window=0)
-        self.kernels = (decode_candidates if decode else candidates)(self.geometry)[: None if model else 1]
-        self.ladders = (shapes.decode_ladders if decode else shapes.prefill_ladders)(self.limits)
+            self.kernels = decode_candidates(self.geometry)
+            self.ladders = shapes.decode_ladders(self.limits)
+        else:
+            self.kernels = candidates(self.geometry)
+            self.ladders = shapes.prefill_ladders(self.limits)
+        self.last_resort = self.kernels[0]
+        if not model:
+            self.kernels = [self.last_resort]
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.card = identify(self.device)
         self.deadline = time.monotonic() + request["budget"]
@@ -69,16 +82,19 @@ class Probe:
     @torch.inference_mode()
     def run(self) -> None:
         for kernel in self.kernels:
-            verdict = self.verdicts[kernel] = self.examine(kernel)
-            emit("verdict", **self.subject(kernel), **asdict(verdict))
-        choice, failure = self.choice(), self.failure()
-        reason = choice.reason if self.request["model"] else "not_tried: no vLLM server, so no model to probe for"
-        emit("done", passed=not failure, path=choice.path, kernel=choice.kernel.name, reason=failure or reason)
+            self._give(kernel, self.examine(kernel))
+        if failure := self.failure():
+            emit("done", passed=False, path="fallback", kernel=self.last_resort.name, reason=failure)
+        elif not self.request["model"]:
+            reason = "not_tried: no vLLM server, so no model to probe for"
+            emit("done", passed=True, path="fallback", kernel=self.last_resort.name, reason=reason)
+        else:
+            self._choose()
 
     def failure(self) -> str | None:
-        """Only the last resort can fail the check."""
-        kernel, found = self.kernels[0], self.verdicts[self.kernels[0]]
-        return None if found.verdict in ("ok", "not_tried") else f"{kernel.name}: {found}"
+        """Return why the check fails, which only the last resort can make it do."""
+        found = self.verdicts[self.last_resort]
+        return None if found.verdict in ("ok", "not_tried") else f"{self.last_resort.name}: {found}"
 
     def may_launch(self, kernel: Kernel) -> bool:
         return not (ruled_out(kernel, self.geometry) or self.objection(kernel))
@@ -86,14 +102,20 @@ class Probe:
     def choice(self) -> Choice:
         return choose(self.verdicts, self.barred)
 
-    def subject(self, kernel: Kernel) -> dict[str, str]:
-        fingerprint = kernel.fingerprint(self.geometry, self.card)
-        return {"fingerprint": fingerprint, "kernel": kernel.name, "family": kernel.family, "card": self.card.name}
+    def subject(self, kernel: Kernel) -> dict[str, Any]:
+        return {
+            "fingerprint": kernel.fingerprint(self.geometry, self.card),
+            "kernel": kernel.name,
+            "family": kernel.family,
+            "site": kernel.is_sites,
+            "card": self.card.name,
+        }
 
     def trial(self, kernel: Kernel) -> Trial:
         return Trial(kernel, self.geometry, self.device, emit)
 
     def examine(self, kernel: Kernel, **more: str) -> Verdict:
+        """Return the kernel's verdict: a known one that still holds, or else that of a new trial."""
         if verdict := ruled_out(kernel, self.geometry):
             return verdict
         subject = self.subject(kernel)
@@ -103,47 +125,138 @@ class Probe:
         known = Verdict.from_record(record) if record else None
         if known and (kernel in self.barred or not self._is_stale(kernel, known)):
             return self._rescaled(known)
-        if objection := self.objection(kernel):
-            return self._rescaled(known) if known else Verdict("not_tried", objection)
+        if untried := self._untried(kernel):
+            return self._rescaled(known) if known else untried
         emit("begin", **subject, **more)
         return judge(self.trial(kernel), self.ladders)
 
+    def objection(self, kernel: Kernel) -> str | None:
+        """Return why a kernel that could be launched shouldn't be."""
+        untried = self._untried(kernel)
+        return untried.reason if untried else None
+
+    def _give(self, kernel: Kernel, verdict: Verdict) -> None:
+        self.verdicts[kernel] = verdict
+        emit("verdict", **self.subject(kernel), **asdict(verdict))
+
     def _is_stale(self, kernel: Kernel, known: Verdict) -> bool:
-        """A server can't tell its limits from its tensors, nor what a site's code reads: no fingerprint has them."""
+        """Return whether something has changed that no fingerprint has: the limits, or what a site's code reads."""
         if kernel.is_sites:
             return known.verdict not in ("hung", "crashed")
         return bool(known.pairs) and known.pairs != largest_pairs(self.ladders)
 
     def _rescaled(self, known: Verdict) -> Verdict:
-        """Timings that were taken under other limits, made comparable with today's."""
+        """Make timings that were taken under other limits comparable with today's."""
         largest = largest_pairs(self.ladders)
         if not known.pairs or known.pairs == largest:
             return known
         timings = {name: ms * largest[name] / known.pairs[name] for name, ms in known.timings.items()}
         return replace(known, timings=timings, launches={}, pairs=largest)
 
-    def objection(self, kernel: Kernel) -> str | None:
-        """Why a kernel that could be launched shouldn't be."""
-        hung = [*self.request["hung"], *(old for old in self.request["known"].values() if old["verdict"] == "hung")]
-        if any((entry.get("card"), entry.get("family")) == (self.card.name, kernel.family) for entry in hung):
-            return f"a {kernel.family} kernel has hung on {self.card.name}"
+    def _untried(self, kernel: Kernel) -> Verdict | None:
+        """Return the verdict on a kernel that is to get no trial."""
+        if danger := self._danger(kernel):
+            return danger
         if kernel.is_last_resort:
             return None
         if kernel.decodes and not self.limits.decodes_long:
-            return "no sequence of this server can pass bi100_decode_limit"
-        if not self.request["risky"] and (warning := risk(kernel, self.card)):
-            return warning
+            return Verdict("not_tried", "no sequence of this server can pass bi100_decode_limit")
+        if futile := self._futile(kernel):
+            return futile
         if time.monotonic() >= self.deadline:
-            return "the probe's time budget is spent"
-        for earlier, found in self.verdicts.items():
-            if earlier.module != kernel.module or earlier == kernel or kernel.is_sites:
+            return Verdict("not_tried", "the probe's time budget is spent", cause=Cause.OUT_OF_TIME)
+        return None
+
+    def _danger(self, kernel: Kernel) -> Verdict | None:
+        """Return the verdict on a kernel whose launch might hang the card."""
+        hung_here = [known for known in self.request["known"].values() if known["verdict"] == "hung"]
+        for hang in (*self.request["hung"], *hung_here):
+            if hang.get("card") == self.card.name and hang.get("family") == kernel.family:
+                return Verdict("not_tried", f"a {kernel.family} kernel has hung on {self.card.name}")
+        return None if self.request["risky"] else without_consent(kernel, self.card)
+
+    def _futile(self, kernel: Kernel) -> Verdict | None:
+        """Return the verdict on a kernel that has done too badly with other tiles."""
+        for other, found in self.verdicts.items():
+            if other.module != kernel.module or other == kernel or kernel.is_sites:
                 continue
             if found.verdict in ("wrong", "crashed"):
-                return f"with other tiles it was judged {found.verdict}"
-            safe = self.verdicts[self.kernels[0]].timings
+                return Verdict("not_tried", f"with other tiles it was judged {found.verdict}")
+            safe = self.verdicts[self.last_resort].timings
             if found.timings and all(ms > HOPELESS * safe.get(name, ms) for name, ms in found.timings.items()):
-                return f"with other tiles it is over {HOPELESS} times slower than the safe kernel"
+                reason = f"with other tiles it is over {HOPELESS} times slower than the safe kernel"
+                return Verdict("not_tried", reason, cause=Cause.HOPELESS)
         return None
+
+    def _choose(self) -> None:
+        """Settle which kernels serve, and leave that in the last resort's verdict for every rank to follow."""
+        serving = self._serving_so_far()
+        self._give(self.last_resort, replace(self.verdicts[self.last_resort], contest=self._contest(serving)))
+        choice = self.choice()
+        winners = {shape_class: ranking[0].name for shape_class, ranking in choice.rankings.items()}
+        changes = [
+            {"shape_class": shape_class, "old": serving[shape_class], "new": winner}
+            for shape_class, winner in winners.items()
+            if serving.get(shape_class, winner) != winner
+        ]
+        emit("done", passed=True, **choice.summary(), changes=changes)
+
+    def _serving_so_far(self) -> dict[str, str]:
+        """Return by class of shape the kernel that the node's last probe chose, or without one the site's own."""
+        served = {record["kernel"]: Verdict.from_record(record) for record in self.request.get("served", ())}
+        last = served.get(self.last_resort.name)
+        if last and last.contest:
+            return {shape_class: ranking[0] for shape_class, ranking in last.contest.rankings.items()}
+        sites = [kernel for kernel in self.kernels if kernel.is_sites and not kernel.obstacle(self.geometry)]
+        if sites and sites[0].name not in served:
+            return dict.fromkeys(self.ladders, sites[0].name)
+        if not last:
+            return {}
+        # A release that held no contest took the lowest timing.
+        verdicts = {kernel: served[kernel.name] for kernel in self.kernels if kernel.name in served}
+        return {shape_class: ranking[0].name for shape_class, ranking in choose(verdicts, {}).rankings.items()}
+
+    def _contest(self, serving: dict[str, str]) -> Contest:
+        """Return an earlier contest between these very kernels if there is one, and else hold one."""
+        verdicts = self.verdicts | self.barred
+        allowed = rivals(verdicts, self.barred)
+        identities = {kernel: kernel.identity(self.geometry, self.card) for kernel in self.kernels}
+        entrants = contest.entrants(identities, verdicts, (self.ladders, self.request["risky"]))
+        earlier = [Contest.from_record(record) for record in self.request.get("contests", ())]
+        for each in (*earlier, verdicts[self.last_resort].contest):
+            if each and contest.still_holds(each, entrants, verdicts, allowed):
+                return each
+        return contest.Referee(verdicts, allowed, serving, self._duel).hold_contest(entrants)
+
+    def _duel(self, holder: Kernel, challenger: Kernel, shape_class: str) -> contest.Turns | None:
+        """Time the two in turns, on the largest shape of the class that both of their trials got to."""
+        if self._danger(holder) or self._danger(challenger):
+            return None
+        holders, challengers = (self.verdicts[each].launches.get(shape_class, ()) for each in (holder, challenger))
+        if not challengers:
+            return None
+        rung = max(0, min(len(holders), len(challengers)) - 1)
+        defence, attack = self.trial(holder), self.trial(challenger)
+        if holders and challengers[rung] > max(attack.slow_ms, HOPELESS * holders[rung]):
+            return None
+
+        # If the process dies or hangs now, the node holds that against the kernel of the last `begin`.
+        suspect = max(challenger, holder, key=_suspicion)
+        emit("begin", **self.subject(suspect))
+        try:
+            batch = attack.make(self.ladders[shape_class][rung])
+            defence.first_launch(batch)
+            attack.first_launch(batch)
+            turns = contest.take_turns(partial(defence.time, batch), partial(attack.time, batch))
+        except Exception:  # such as a lack of memory. Both have passed their trials, so the holder stays
+            synchronize(self.device)  # raises a device fault again
+            turns = None
+        self._give(suspect, self.verdicts[suspect])
+        return turns
+
+
+def _suspicion(kernel: Kernel) -> tuple[bool, ...]:
+    return kernel.family == "triton", kernel.family in RISKY_FAMILIES, kernel.is_sites, not kernel.is_last_resort
 
 
 def main() -> None:

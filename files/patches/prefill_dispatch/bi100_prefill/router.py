@@ -12,9 +12,10 @@ import torch
 
 from .batch import FP8_TYPES, Batch, Geometry, OverBudget, Step
 from .card import identify, synchronize
-from .catalog import Kernel, describe
-from .choice import Choice, Verdict, choose, risk, ruled_out
+from .catalog import Kernel, describe, sites_own
+from .choice import Choice, choose, ruled_out, without_consent
 from .runtime import DIED, Runtime
+from .verdict import Cause, Verdict
 
 logger = logging.getLogger(__name__)  # under vLLM's own logger
 
@@ -34,11 +35,14 @@ class Router:
     """For one kind of `work`, which is prefill or decode. `changed` says that the summary is due to be written."""
 
     def __init__(self, work: str, candidates: Callable[[Geometry], list[Kernel]], runtime: Runtime) -> None:
-        self._work, self._candidates, self._runtime = work, candidates, runtime
+        self._work = work
+        self._candidates = candidates
+        self._runtime = runtime
         self._routes: dict[Geometry, Route] = {}
         self._barred: dict[Kernel, Verdict] = {}
         self._calls: Counter[str] = Counter()
         self._announced = False
+        self._has_handed_over = False
         self.changed = True
 
     def route(self, batch: Batch | Step) -> Route:
@@ -46,28 +50,47 @@ class Router:
         return self._routes.get(geometry) or self._add_route(geometry, batch.query.device)
 
     def serve(self, route: Route, batch: Batch | Step) -> tuple[Kernel, torch.Tensor]:
-        if self.changed:
-            _check_cache_type(batch)
+        _check_cache_type(batch)
         kernel, output = self._first_that_works(route, batch)
         self._calls[kernel.name] += 1
         return kernel, output
 
+    def hand_over(self, route: Route, batch: Batch | Step, error: Exception) -> tuple[Kernel, torch.Tensor]:
+        """Give the site's own function a call that we can't serve. Without one that may run, raise the error."""
+        kernels = [kernel for kernel in sites_own(self._work == "decode") if self._may_stand_in(route, kernel)]
+        if not kernels:
+            raise error
+        if not self._has_handed_over:
+            self._has_handed_over = True
+            message = "[paged_attn] The site's own %s takes calls that ours can't serve. The first: %s"
+            logger.warning(message, self._work, describe(error))
+        output = kernels[0].run(batch)
+        self._calls[kernels[0].name] += 1
+        return kernels[0], output
+
     def summary(self) -> dict[str, Any]:
-        """For the evidence. Where layers differ in shape, it tells of the shape that was probed."""
+        """Return the fields of the evidence. Where layers differ in shape, they tell of the shape that was probed."""
         self.changed = False
 
         def standing(route: Route) -> tuple[bool, bool]:
-            return route.choice.path == "triton", any(found.verdict == "ok" for found in route.verdicts.values())
+            return route.choice.path == "triton", any(found.is_ok for found in route.verdicts.values())
 
         route = max(self._routes.values(), key=standing)
         return {
-            "path": route.choice.path,
-            "kernel": route.choice.kernel.name,
-            "reason": route.choice.reason,
+            **route.choice.summary(),
             "calls": self._calls,
             "fingerprints": {kernel.name: fingerprint for kernel, fingerprint in route.fingerprints.items()},
             "geometry": str(route.geometry),
         }
+
+    def _may_stand_in(self, route: Route, kernel: Kernel) -> bool:
+        """Return whether a site's function may take a call unasked: it must not put the card at risk."""
+        if kernel.options and route.geometry.extras:  # _forward_prefix_pytorch would ignore them
+            return False
+        found = self._barred.get(kernel) or route.verdicts.get(kernel) or Verdict("not_tried")
+        if kernel.family == "site":
+            return found.verdict not in ("hung", "crashed")
+        return found.is_ok
 
     def _first_that_works(self, route: Route, batch: Batch | Step) -> tuple[Kernel, torch.Tensor]:
         shape_class = batch.shape_class
@@ -104,31 +127,35 @@ class Router:
             logger.warning(
                 "[paged_attn] The %s %s failed, and won't run again: %s", kernel.name, self._work, describe(error)
             )
-        self._barred[kernel] = Verdict("error", f"while serving: {describe(error)}")
+        self._barred[kernel] = Verdict("error", f"while serving: {describe(error)}", cause=Cause.FAILED_SERVING)
         for route in self._routes.values():
             route.choice = choose(route.verdicts, self._barred)
         self.changed = True
 
     def _add_route(self, geometry: Geometry, device: torch.device) -> Route:
         card = identify(device)
-        verdicts, fingerprints = {}, {}
+        unprobed = Verdict("not_tried", f"no verdict for {geometry} on {card.name}", cause=Cause.UNPROBED)
+        verdicts = {}
+        fingerprints = {}
         for kernel in self._candidates(geometry):
-            verdict = ruled_out(kernel, geometry)
-            if verdict is None:
-                fingerprint = fingerprints[kernel] = kernel.fingerprint(geometry, card)
-                unproven = risk(kernel, card) or f"no verdict for {geometry} on {card.name}"
-                verdict = self._runtime.verdict(fingerprint) or Verdict("not_tried", unproven)
-                if self._runtime.died_in(fingerprint):
-                    self._barred.setdefault(kernel, DIED)
-            verdicts[kernel] = verdict
-        route = self._routes[geometry] = Route(geometry, verdicts, fingerprints, choose(verdicts, self._barred))
+            if verdict := ruled_out(kernel, geometry):
+                verdicts[kernel] = verdict
+                continue
+            fingerprint = kernel.fingerprint(geometry, card)
+            fingerprints[kernel] = fingerprint
+            verdicts[kernel] = self._runtime.verdict(fingerprint) or without_consent(kernel, card) or unprobed
+            if self._runtime.died_in(fingerprint):
+                self._barred.setdefault(kernel, DIED)
+        route = Route(geometry, verdicts, fingerprints, choose(verdicts, self._barred))
+        self._routes[geometry] = route
         logger.info("[paged_attn] %s kernel %s: %s", self._work.title(), route.choice.kernel.name, route.choice.reason)
         self.changed = True
         return route
 
 
 def _check_cache_type(batch: Batch | Step) -> None:
-    name, stored = batch.kv_cache_dtype, batch.key_cache.dtype
+    name = batch.kv_cache_dtype
+    stored = batch.key_cache.dtype
     if name != "auto" and name not in FP8_TYPES:
         raise ValueError(f"Unknown kv_cache_dtype {name!r}. The choices are auto, {', '.join(FP8_TYPES)}.")
     if (name in FP8_TYPES) != (stored == torch.uint8):

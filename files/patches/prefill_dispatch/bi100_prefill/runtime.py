@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .choice import Verdict
+from .verdict import Verdict
 
 FORMAT = 1
 DIED = Verdict("crashed", "a server died or hung in its first launch; set bi100_probe_again to retry")
@@ -28,7 +28,7 @@ NO_PREFILL = {
 
 
 def start_time(pid: int) -> int | None:
-    """Field 22 of the process's stat, or None if it has ended."""
+    """Return field 22 of the process's stat, or None if it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
@@ -40,6 +40,11 @@ def process_name(pid: int) -> str:
     return f"{pid}-{start_time(pid)}"
 
 
+def _is_alive(name: str) -> bool:
+    pid = name.partition("-")[0]
+    return pid.isdecimal() and name == process_name(int(pid))
+
+
 @dataclass(frozen=True)
 class Runtime:
     generation: str | None = None
@@ -48,7 +53,7 @@ class Runtime:
     @classmethod
     @cache
     def from_stamp(cls) -> Runtime:
-        """Read once, when vLLM is imported, so that it names the files that this process runs."""
+        """Read the stamp once, when vLLM is imported, so that it names the files that this process runs."""
         try:
             stamp = json.loads(Path(__file__).with_name("stamp.json").read_bytes())
             return cls(stamp["generation"], Path(stamp["runtime_dir"]))
@@ -86,14 +91,11 @@ class Runtime:
                 self._own_mark(self.folder, fingerprint).unlink()
 
     def died_in(self, fingerprint: str) -> bool:
-        """Whether a process that is gone left a mark. One that lives is another rank, in its own first launch."""
+        """Return whether a process that is gone left a mark. One that lives is another rank, in its first launch."""
         if self.folder:
             with suppress(OSError):
-                for mark in (self.folder / "marks").glob(f"{fingerprint}.*"):
-                    owner = mark.suffix[1:]
-                    pid = owner.partition("-")[0]
-                    if not pid.isdecimal() or owner != process_name(int(pid)):
-                        return True
+                marks = (self.folder / "marks").glob(f"{fingerprint}.*")
+                return any(not _is_alive(mark.suffix.removeprefix(".")) for mark in marks)
         return False
 
     @staticmethod
@@ -125,7 +127,7 @@ class Evidence:
             self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
 
     def write(self, **fields: object) -> None:
-        """Fields that aren't given stay as they were."""
+        """Update the record. Fields that aren't given stay as they were."""
         if self._descriptor is not None:
             self._record.update(fields)
             record = json.dumps(self._record).encode().ljust(self._size)  # blanks cover a longer record

@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
     @property
     def chunk(self) -> int:
-        """Without chunked prefill a step may hold a whole prompt, and then there would be no room for a context."""
+        """The new tokens of the largest prefill. Half the length is left for its context, even without chunks."""
         return max(16, min(self.max_batched_tokens, self.length // 2, MOST_NEW_TOKENS))
 
     @property
@@ -35,7 +35,7 @@ class Limits(NamedTuple):
 
 
 def pairs(shape: Shape) -> float:
-    """Of query and key: the measure of a shape's work."""
+    """Count the pairs of query and key, which measure a shape's work."""
     return sum(query * (context + query / 2) for query, context in shape)
 
 
@@ -52,7 +52,7 @@ def prefill_ladders(limits: Limits) -> Ladders:
 
 
 def decode_ladders(limits: Limits) -> Ladders:
-    """Only lengths above the limit reach these kernels. Where none can, one short length will do."""
+    """Return lengths above the limit, since no others reach these kernels. Where none can, a short one will do."""
     if not limits.decodes_long:
         return {"decode": [[(1, min(limits.length, 512) - 2)]]}
     lengths = [max(limits.length, settings.DECODE_LIMIT + 1)]
@@ -62,26 +62,30 @@ def decode_ladders(limits: Limits) -> Ladders:
 
 
 def benchmark_shapes(limits: Limits, decode: bool) -> dict[str, Shape]:
-    """By label: the server's chunk over growing contexts and its other classes of shape, or its decode lengths."""
+    """Return by label the server's chunk over growing contexts and its other classes, or its decode lengths."""
     if decode:
         return {f"decode at {shape[0][1] + 1:,}": shape for shape in decode_ladders(limits)["decode"]}
     largest = {name: ladder[-1] for name, ladder in prefill_ladders(limits).items()}
     ((chunk, longest),) = largest["long"]
     contexts = sorted({0, min(chunk, longest), _in_blocks(longest // 2), longest})
-    shapes = [*([(chunk, context)] for context in contexts), largest["short"], largest["many"]]
-    return {
-        f"{f'{len(shape)} x ' * (len(shape) > 1)}{shape[0][0]:,} new + {shape[0][1]:,} cached": shape
-        for shape in shapes
-    }
+    shapes: list[Shape] = [[(chunk, context)] for context in contexts]
+    shapes += [largest["short"], largest["many"]]
+    return {_label(shape): shape for shape in shapes}
+
+
+def _label(shape: Shape) -> str:
+    new, cached = shape[0]
+    first = f"{new:,} new + {cached:,} cached"
+    return f"{len(shape)} x {first}" if len(shape) > 1 else first
 
 
 def _in_blocks(context: int) -> int:
-    """A context that a chunk or the prefix cache left ends on a block, and a site's fast kernel may take no other."""
+    """Round a context down to whole blocks, as chunks and the prefix cache do. A site's kernel may take no other."""
     return context // 32 * 32
 
 
 def _up_to(largest: Shape) -> list[Shape]:
-    """Contexts shrink first, so that a slow card still gets to the server's own chunk size."""
+    """Return shapes that grow to the largest. Contexts grow last, so a slow card still gets to the chunk size."""
     ladder = [largest]
     while pairs(ladder[0]) > GROWTH * LEAST_PAIRS:
         ladder.insert(0, [_smaller(query, context) for query, context in ladder[0]])

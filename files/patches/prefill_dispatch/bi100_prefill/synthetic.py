@@ -12,7 +12,7 @@ from .shapes import Shape
 
 
 def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Batch:
-    """Blocks are shuffled, and every slot outside a context holds NaN. `sharpness` scales the queries."""
+    """Make a batch with shuffled blocks, and NaN in every slot outside a context. `sharpness` scales the queries."""
     heads, kv_heads, head_size, dtype, block = geometry[:5]
     queries, contexts = [query for query, _ in shape], [context for _, context in shape]
     generator = torch.Generator(device).manual_seed(seed)
@@ -58,7 +58,7 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
 
 
 def make_step(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Step:
-    """The same for decode, where each sequence has one new token, and the cache holds that too."""
+    """Make the same for decode, where each sequence has one new token, and the cache holds that too."""
     lengths = [context + 1 for _, context in shape]
     batch = make_batch(geometry, [(1, length) for length in lengths], device, sharpness, seed)
     return Step(
@@ -83,7 +83,7 @@ def reference(
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float64,
 ) -> torch.Tensor:
-    """Attention by its definition, for the ascending `rows` of the query. Not every card has float64."""
+    """Compute attention by its definition, for the ascending `rows` of the query. Not every card has float64."""
     heads, kv_heads, head_size, _, block, _, window, _ = batch.geometry
     wanted = torch.as_tensor(range(len(batch.query)) if rows is None else rows, device=device)
     fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
@@ -118,7 +118,7 @@ def reference(
 
 
 def worst_error(output: torch.Tensor, expected: torch.Tensor) -> float:
-    """The largest relative error of any token's head. NaN counts as infinite."""
+    """Return the largest relative error of any token's head. NaN counts as infinite."""
     expected = expected.float()
     errors = (output.to(expected.device).float() - expected).norm(dim=-1) / expected.norm(dim=-1)
     return errors.nan_to_num(torch.inf, torch.inf).max().item()

@@ -1,31 +1,37 @@
-"""One kernel's trial: is it right, and how long does it take on each class of shape?"""
+"""One kernel's trial: is it right, is it the same cold and cached, and how long does each class of shape take?"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import torch
 
-from . import settings
+from . import prompts, settings
 from .batch import Batch, Geometry, OverBudget, Step
 from .card import synchronize
 from .catalog import Kernel, describe
-from .choice import Verdict
+from .prompts import Prompt
 from .shapes import Ladders, Shape, pairs
 from .synthetic import make_batch, make_step, reference, worst_error
+from .verdict import Verdict
 
 # Ragged, with lengths on no block or tile boundary, a sequence without context and one of a single token.
 ACCURACY_SHAPE = ((21, 19), (5, 0), (1, 67))
+# `half` leaves a sequence's first tokens to float32, so its 16-bit products need a longer one.
+HALF_NEW, HALF_CACHED = 37, 131
 SHARPNESS = 4.0
 # Of worst_error. Triton multiplies float32 as TF32.
 TOLERANCE = {torch.float16: 0.01, torch.bfloat16: 0.05, torch.float32: 0.03}
 # Each class is timed on growing shapes, up to the last or until a launch takes this long. The time is then scaled to
 # the last shape, so that all kernels can be compared and a slow one can't use up the probe's budget.
 SLOW_MS = {"cuda": 300.0, "cpu": 10.0}
-REPEATS = 5
+REPEATS = 2
 SAMPLED_TOKENS = 32
+# The most new and cached tokens of the prompt with a sink and a needle, on a card.
+FAR_BACK = (2048, 65536)
 
 
 class Wrong(Exception):
@@ -33,30 +39,38 @@ class Wrong(Exception):
 
 
 def judge(trial: Trial, ladders: Ladders) -> Verdict:
-    launches = {}
     try:
         error = trial.accuracy(ladders)
-        for name, ladder in ladders.items():
-            times = launches[name] = trial.climb(ladder)
-            if len(times) == 1 and times[0] > trial.slow_ms and not trial.kernel.is_last_resort:
-                break  # slow on a few dozen tokens: it will win no class
+        launches = trial.climb_all(ladders)
+        timings = _scaled_to_largest(launches, ladders)
+        tail = trial.real_numbers(ladders, timings)
     except Wrong as wrong:
         return Verdict("wrong", str(wrong))
     except Exception as raised:
         # A device fault spoils the whole process. This raises it again, so that it isn't blamed on the next kernel.
         synchronize(trial.device)
         return Verdict("error", describe(raised))
-    largest = largest_pairs(ladders)
-    timings = {
-        name: round(times[-1] * largest[name] / pairs(ladders[name][len(times) - 1]), 4)
-        for name, times in launches.items()
-        if times
-    }
-    return Verdict("ok", f"error {error:.2g} against float64", timings, launches, largest)
+    reason = f"error {error:.2g} against float64"
+    if not tail and not trial.kernel.decodes:
+        reason += "; a cached prompt changes its output"
+    return Verdict("ok", reason, timings, launches, largest_pairs(ladders), tail=tail, outputs=trial.outputs)
 
 
 def largest_pairs(ladders: Ladders) -> dict[str, float]:
     return {name: pairs(ladder[-1]) for name, ladder in ladders.items()}
+
+
+def _scaled_to_largest(launches: Mapping[str, list[float]], ladders: Ladders) -> dict[str, float]:
+    timings = {}
+    for name, times in launches.items():
+        if times:
+            reached, largest = ladders[name][len(times) - 1], ladders[name][-1]
+            timings[name] = round(times[-1] * pairs(largest) / pairs(reached), 4)
+    return timings
+
+
+def _checksum(output: torch.Tensor) -> str:
+    return f"{zlib.crc32(output.float().cpu().numpy().tobytes()):08x}"
 
 
 @dataclass(frozen=True)
@@ -67,39 +81,71 @@ class Trial:
     geometry: Geometry
     device: torch.device
     announce: Callable[[str], None]
+    outputs: dict[str, str] = field(default_factory=dict)  # of a site's kernel: checksums, by input
 
     @property
     def slow_ms(self) -> float:
         return SLOW_MS[self.device.type]
 
     def accuracy(self, ladders: Ladders) -> float:
-        shape: Shape = ACCURACY_SHAPE
-        if self.kernel.decodes:
-            # A site's function leaves a short batch to the vendor's kernel.
-            shape = [*shape, *ladders["decode"][0]] if self.kernel.is_sites else [*shape, (1, 200)]
-        make, errors = make_step if self.kernel.decodes else make_batch, []
-        for alibi in (False, True) if "ALiBi" in self.kernel.extras else (False,):
+        """Check a small ragged batch against float64, and return the error."""
+        shape = list(ACCURACY_SHAPE)
+        if self.kernel.decodes and self.kernel.is_sites:
+            shape += ladders["decode"][0]  # it would leave a short batch to the vendor's kernel
+        if self.kernel.family == "half":
+            shape.append((HALF_NEW, HALF_CACHED))
+        make = make_step if self.kernel.decodes else make_batch
+        with_alibi = (False, True) if "ALiBi" in self.kernel.extras else (False,)
+        errors = []
+        for alibi in with_alibi:
             batch = make(self.geometry._replace(alibi=alibi), shape, self.device, SHARPNESS)
-            errors.append(self._within(worst_error(self._first_launch(batch), reference(batch)), "float64"))
+            error = worst_error(self.first_launch(batch, bare=True), reference(batch))
+            errors.append(self._within(error, "float64"))
         return max(errors)
 
+    def real_numbers(self, ladders: Ladders, timings: Mapping[str, float]) -> str:
+        """Check large scores, a sink, a needle and outliers. Return the verdict's `tail`."""
+        if self.kernel.decodes:
+            self._decode_real_numbers(ladders, timings)
+            return ""
+        if self.kernel.family == "half":
+            self._bare_real_numbers()
+        block = self.geometry.block_size
+        new, cached = self._far_back(ladders["long"][-1], timings.get("long")) or (2 * block, block)
+        # Each ends one token short of a block boundary, so that its tail is as long as can be.
+        length = (new + cached) // block * block - 1
+        chunked = prompts.with_peaks(self.geometry, new - 1, length, self.device)
+        whole = prompts.with_large_scores(self.geometry, 2 * block - 1, 2 * block - 1, self.device)
+        tails = [self._cold_and_cached(prompt) for prompt in (chunked, whole)]
+        return "".join(tails) if all(tails) else ""
+
+    def climb_all(self, ladders: Ladders) -> dict[str, list[float]]:
+        launches = {}
+        for name, ladder in ladders.items():
+            times = self.climb(ladder)
+            launches[name] = times
+            slow_on_the_smallest = len(times) == 1 and times[0] > self.slow_ms
+            if slow_on_the_smallest and not self.kernel.is_last_resort:
+                break  # it will win no class
+        return launches
+
     def climb(self, ladder: list[Shape]) -> list[float]:
+        """Check and time each shape until one is slow or declined. Return the times."""
         times = []
         for shape in ladder:
             try:
                 batch = self.make(shape)
-                self.check(batch)
-                times.append(round(min(self.times(batch, REPEATS, 2 * self.slow_ms)), 4))
+                times.append(round(self._check_and_time(batch), 4))
             except (OverBudget, torch.cuda.OutOfMemoryError):
                 break
-            if self.kernel.family == "fused" and not self.kernel.is_sites and self.device.type == "cuda":
+            if self.kernel.module == "fused" and self.device.type == "cuda":
                 self._check_scratch(batch)
             if times[-1] > self.slow_ms:
                 break
         return times
 
     def make(self, shape: Shape) -> Batch | Step:
-        """With whole tensors, where the accuracy batch has slices: a site's fast kernel may take nothing else."""
+        """Return a batch of whole tensors, not slices: a site's fast kernel may take nothing else."""
         if self.kernel.decodes:
             step = make_step(self.geometry, shape, self.device)
             return step._replace(query=step.query.contiguous())
@@ -109,43 +155,108 @@ class Trial:
         )
 
     def check(self, batch: Batch | Step) -> float:
-        """Large shapes take other branches. float64 would be slow on them, and so would all of their tokens."""
-        output = self._first_launch(batch)
-        rows = sorted({(len(output) - 1) * index // (SAMPLED_TOKENS - 1) for index in range(SAMPLED_TOKENS)})
-        error = worst_error(output[rows], reference(batch, rows, self.device, torch.float32))
-        source = f"float32 on {len(output)} new tokens, in sequences of up to {int(batch.seq_lens.max())}"
-        return self._within(error if output.isfinite().all() else torch.inf, source)
+        """Launch the kernel, and return its error. Large shapes take other branches than the accuracy batch."""
+        return self._check_sample(batch, self.first_launch(batch))
 
     def times(self, batch: Batch | Step, most: int, within_ms: float) -> list[float]:
-        """Of a few launches, in milliseconds, with the host's share."""
+        """Return the times of a few launches."""
         times: list[float] = []
         while len(times) < most and sum(times) < within_ms:
-            if sum(times) > 1000:
-                self.announce("run")
-            began = time.perf_counter()
-            self.kernel.run(batch)
-            synchronize(self.device)
-            times.append((time.perf_counter() - began) * 1e3)
+            times.append(self.time(batch))
         return times
+
+    def time(self, batch: Batch | Step) -> float:
+        """Return the milliseconds of one launch, with the host's share."""
+        began = time.perf_counter()
+        self.kernel.run(batch)
+        synchronize(self.device)
+        elapsed = (time.perf_counter() - began) * 1e3
+        if elapsed > self.slow_ms / 10:
+            self.announce("run")  # or a series of long launches would look like a hang
+        return elapsed
 
     def scratch_mib(self, batch: Batch | Step) -> float:
         torch.cuda.reset_peak_memory_stats()
         _output = self.kernel.run(batch)
         return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20
 
-    def _first_launch(self, batch: Batch | Step) -> torch.Tensor:
+    def first_launch(self, batch: Batch | Step, bare: bool = False) -> torch.Tensor:
+        """Launch the kernel. With `bare`, it computes even the rows that it would leave to float32."""
         self.announce("compile")
-        output = self.kernel.run(batch)
+        output = self.kernel.attend(batch) if bare else self.kernel.run(batch)
         self.announce("run")  # a launch returns once the kernel is compiled and queued
         synchronize(self.device)
         return output
 
-    def _within(self, error: float, source: str) -> float:
-        if error > TOLERANCE[self.geometry.dtype]:
+    def _check_and_time(self, batch: Batch | Step) -> float:
+        began = time.perf_counter()
+        output = self.first_launch(batch)
+        first_ms = (time.perf_counter() - began) * 1e3
+        self._check_sample(batch, output)
+        if self.device.type == "cpu" and first_ms > 20 * self.slow_ms:
+            return first_ms  # nothing is compiled there, so another launch would tell no more
+        return min(self.times(batch, REPEATS, 2 * self.slow_ms))
+
+    def _far_back(self, largest: Shape, largest_ms: float | None) -> tuple[int, int] | None:
+        """Return the new and cached tokens of a long prompt, unless the device or the kernel is too slow for one."""
+        if self.device.type != "cuda" or largest_ms is None:
+            return None
+        new, cached = (min(tokens, most) for tokens, most in zip(largest[0], FAR_BACK, strict=True))
+        expected_ms = largest_ms * pairs([(new, cached)]) / pairs(largest)
+        if expected_ms > 10 * self.slow_ms or cached < FAR_BACK[0]:
+            return None
+        block = self.geometry.block_size
+        return max(2, new // block) * block, cached
+
+    def _bare_real_numbers(self) -> None:
+        """Check the 16-bit products themselves, which `half` doesn't use for a call this small."""
+        for make in (prompts.with_peaks, prompts.with_large_scores):
+            prompt = make(self.geometry, HALF_NEW, HALF_NEW + HALF_CACHED, self.device)
+            batch = prompt.prefill(HALF_NEW)
+            self._check_sample(batch, self.first_launch(batch, bare=True), prompt)
+
+    def _decode_real_numbers(self, ladders: Ladders, timings: Mapping[str, float]) -> None:
+        length = 4 * self.geometry.block_size - 1
+        if self.kernel.is_sites or self._far_back(ladders["decode"][-1], timings.get("decode")):
+            length = ladders["decode"][0][0][1] + 1
+        queries = -(-len(prompts.LARGE_SCORES) // self.geometry.heads)
+        for make in (prompts.with_peaks, prompts.with_large_scores):
+            prompt = make(self.geometry, queries, length, self.device)
+            step = prompt.decode()
+            self._check_sample(step, self.first_launch(step), prompt)
+
+    def _cold_and_cached(self, prompt: Prompt) -> str:
+        """Check the prompt's last chunk. Return a checksum of its tail, if a cache hit gives the same bits."""
+        chunk = prompt.prefill(len(prompt.query))
+        cold = self.first_launch(chunk)
+        self._check_sample(chunk, cold, prompt)
+        hit = prompt.prefill(prompt.tail)
+        cached = self.first_launch(hit)
+        if torch.equal(cold[-prompt.tail :], cached):
+            return _checksum(cached)
+        self._check_sample(hit, cached, prompt)
+        return ""
+
+    def _check_sample(self, batch: Batch | Step, output: torch.Tensor, prompt: Prompt | None = None) -> float:
+        """Compare some of the tokens with float32. All of them, or float64, would be slow on large shapes."""
+        tokens, longest = len(output), int(batch.seq_lens.max())
+        rows = sorted({(tokens - 1) * index // (SAMPLED_TOKENS - 1) for index in range(SAMPLED_TOKENS)})
+        error = worst_error(output[rows], reference(batch, rows, self.device, torch.float32))
+        if not output.isfinite().all():
+            error = torch.inf
+        feature = f", with {prompt.feature}" if prompt else ""
+        if self.kernel.is_sites:
+            self.outputs[f"{len(batch.seq_lens)}/{tokens}/{longest}{feature}"] = _checksum(output[rows])
+        source = f"float32 on {tokens} new tokens, in sequences of up to {longest}{feature}"
+        return self._within(error, source, prompt.rounding if prompt else 0)
+
+    def _within(self, error: float, source: str, rounding: float = 0) -> float:
+        if error > TOLERANCE[self.geometry.dtype] + rounding:
             raise Wrong(f"error {error:.2g} against {source}")
         return error
 
     def _check_scratch(self, batch: Batch | Step) -> None:
-        """Where it has no fused kernel for the inputs, PyTorch silently builds the whole score matrix."""
-        if (scratch := self.scratch_mib(batch)) > settings.SCRATCH_MIB:
+        """Refuse the whole score matrix, which PyTorch builds silently where it has no fused kernel for the inputs."""
+        scratch = self.scratch_mib(batch)
+        if scratch > settings.SCRATCH_MIB:
             raise MemoryError(f"took {scratch:.0f} MiB, and bi100_prefill_scratch_mib is {settings.SCRATCH_MIB}")

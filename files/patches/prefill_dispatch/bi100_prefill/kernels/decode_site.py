@@ -14,16 +14,21 @@ _forward: Any = own.forward_decode()
 
 
 def run(step: Step) -> torch.Tensor:
-    """Where the site's threshold lies above bi100_decode_limit, its function would launch the kernel that hangs."""
+    """Call it with the vendor's kernel barred: its own threshold may lie above bi100_decode_limit."""
     longest = max(step.lengths)
 
     def refuse(*_arguments: object, **_keywords: object) -> None:
         raise RuntimeError(f"it leaves {longest} tokens to the vendor's kernel, which is above bi100_decode_limit")
 
-    vendors, ops.paged_attention_v1 = ops.paged_attention_v1, refuse
+    vendors = ops.paged_attention_v1
+    ops.paged_attention_v1 = refuse
     try:
         return _forward(
-            *step[:5],
+            step.query,
+            step.key_cache,
+            step.value_cache,
+            step.block_tables,
+            step.seq_lens,
             longest,
             step.kv_cache_dtype,
             step.head_mapping,

@@ -1,0 +1,127 @@
+"""Decide which kernel serves. Any change of kernel changes the model's answers, so the one that serves is favoured."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from . import settings
+from .catalog import Kernel
+from .choice import fastest_first, shape_classes
+from .verdict import MARGIN, Cause, Contest, Duel, Verdicts
+
+# A challenger wins once this many of its launches each beat the holder's best launch by the margin. Noise only ever
+# adds time, so it takes that many slow launches of the holder, and not a single quick one, to win by luck.
+CONVINCING = 5
+LEAST_TURNS = 3
+MOST_TURNS = 25
+MOST_MS = 4000
+
+
+@dataclass
+class Turns:
+    """The times of a holder and a challenger that are launched alternately, in milliseconds."""
+
+    holder: list[float] = field(default_factory=list)
+    challenger: list[float] = field(default_factory=list)
+
+    @property
+    def challenger_wins(self) -> bool:
+        return sum(ms * MARGIN <= min(self.holder) for ms in self.challenger) >= CONVINCING
+
+    @property
+    def decided(self) -> bool:
+        count = len(self.challenger)
+        if count < LEAST_TURNS:
+            return False
+        if self.challenger_wins or min(self.challenger) >= min(self.holder):
+            return True
+        out_of_time = sum(self.holder) + sum(self.challenger) > MOST_MS
+        return count >= MOST_TURNS or (count >= CONVINCING and out_of_time)
+
+
+def take_turns(time_holder: Callable[[], float], time_challenger: Callable[[], float]) -> Turns:
+    turns = Turns()
+    while not turns.decided:
+        turns.holder.append(time_holder())
+        turns.challenger.append(time_challenger())
+    return turns
+
+
+def entrants(identities: Mapping[Kernel, str], verdicts: Verdicts, conditions: object) -> str:
+    """Hash all that a contest depends on. No measured time goes in, so that noise can't cause a rematch."""
+    kernels = []
+    for kernel, found in verdicts.items():
+        outcome = "ok" if found.cause == Cause.HOPELESS else found.verdict
+        kernels.append((kernel.name, identities[kernel], outcome))
+    chosen_by = (settings.POLICY, sorted(settings.KERNELS), settings.FALLBACK)
+    return hashlib.sha256(repr((kernels, chosen_by, conditions)).encode()).hexdigest()[:32]
+
+
+def site_outputs(verdicts: Verdicts) -> dict[str, str]:
+    """Return the checksums of the site's kernels. They show a change that came from a variable or a .so file."""
+    return {
+        f"{kernel.name}, {label}": checksum
+        for kernel, found in verdicts.items()
+        for label, checksum in found.outputs.items()
+    }
+
+
+def still_holds(contest: Contest, todays_entrants: str, verdicts: Verdicts, rivals: Sequence[Kernel]) -> bool:
+    """Return whether a contest, from this node or another, was between today's kernels."""
+    if contest.entrants != todays_entrants:
+        return False
+    # A slow kernel may not get to the same shapes in every trial.
+    outputs = site_outputs(verdicts)
+    same_outputs = all(outputs[label] == contest.outputs[label] for label in outputs.keys() & contest.outputs.keys())
+    winners = {ranking[0] for ranking in contest.rankings.values()}
+    return same_outputs and winners <= {kernel.name for kernel in rivals}
+
+
+@dataclass
+class Referee:
+    """`duel` times a holder and a challenger on a class of shape, or returns None where they can't be compared."""
+
+    verdicts: Verdicts
+    rivals: Sequence[Kernel]
+    serving: Mapping[str, str]  # by class, the name of the kernel that has served so far
+    duel: Callable[[Kernel, Kernel, str], Turns | None]
+    duels: list[Duel] = field(default_factory=list)
+
+    def hold_contest(self, todays_entrants: str) -> Contest:
+        main_class, *other_classes = shape_classes(self.rivals[0])
+        site_first = sorted(self.rivals, key=lambda kernel: not kernel.is_sites)
+        champion = self._winner(main_class, self.rivals, default=site_first[0])
+        winners = {main_class: champion}
+
+        partners = [kernel for kernel in self.rivals if self._same_bits(kernel, champion)]
+        for shape_class in other_classes:
+            winners[shape_class] = self._winner(shape_class, partners, default=champion)
+
+        rankings = {}
+        for shape_class, winner in winners.items():
+            others = [kernel for kernel in self.rivals if kernel != winner]
+            ranking = [winner, *fastest_first(others, self.verdicts, shape_class)]
+            rankings[shape_class] = [kernel.name for kernel in ranking]
+        return Contest(todays_entrants, site_outputs(self.verdicts), rankings, self.duels)
+
+    def _same_bits(self, kernel: Kernel, other: Kernel) -> bool:
+        """Return whether two kernels may share the classes: a prompt is in one when cold, and another when cached."""
+        if kernel.is_sites or other.is_sites:  # its checksum could match ours only by luck
+            return kernel == other
+        tail = self.verdicts[kernel].tail
+        return kernel == other or (bool(tail) and tail == self.verdicts[other].tail)
+
+    def _winner(self, shape_class: str, kernels: Sequence[Kernel], default: Kernel) -> Kernel:
+        """Let each kernel in turn challenge the one that holds the class."""
+        holder = next((kernel for kernel in kernels if kernel.name == self.serving.get(shape_class)), default)
+        for challenger in [kernel for kernel in kernels if kernel != holder]:
+            turns = self.duel(holder, challenger, shape_class)
+            if turns is None:
+                continue
+            best = {holder.name: min(turns.holder), challenger.name: min(turns.challenger)}
+            self.duels.append(Duel(shape_class, {name: round(ms, 4) for name, ms in best.items()}))
+            if turns.challenger_wins:
+                holder = challenger
+        return holder
