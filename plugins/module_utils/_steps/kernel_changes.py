@@ -39,7 +39,7 @@ def grounds(node: Node) -> dict[str, str]:
 
 def last_probe(node: Node) -> ProbeRecord:
     """Return the probe whose choice has served so far. One that was cut short leaves that to the last good release."""
-    record = ProbeRecord.read(node.store)
+    record = ProbeRecord.read(node.place.probe_store)
     good = node.releases.last_good
     if record.checks or not good:
         return record

@@ -94,6 +94,8 @@ def probe(node: Node) -> ProbeRecord:
     finally:
         record = replace(record, used=sorted({*record.used, *ProbeRecord(checks=checks).verdicts()}))
         record.write(store)
+    if runner.store.folder != store.folder:
+        record.write(runner.store)  # a baked image's own store ends with its container
     if settings.probe_again or not node.call.locked:
         node.runtime.publish(node.launch.user)  # which else the rollout's start does
     return record

@@ -212,3 +212,20 @@ def test_a_decode_kernel_whose_scores_overflow_is_caught(engine):
     engine.kernel("decode_half").run = flawed_attention(engine, "its scores are in float16")
     found = verdicts(engine.probe_events("decode_probe"))["decode_half"]
     assert found["verdict"] == "wrong" and found["reason"].endswith("with large scores")
+
+
+@pytest.mark.parametrize("declines", [False, True])
+def test_a_card_gets_a_long_prompt_unless_the_kernel_declines_it(engine, probe, monkeypatch, declines):
+    monkeypatch.setattr(engine.trial.Trial, "_far_back", lambda *arguments: (48, 1000))
+    engine.settings.KERNELS = ["safe", "fused"]
+    real, lengths = engine.kernel("fused").run, []
+
+    def run(batch):
+        lengths.append(int(batch.seq_lens.max()))
+        if declines and lengths[-1] > 1000:
+            raise engine.batch.OverBudget
+        return real(batch)
+
+    engine.kernel("fused").run = run
+    found = verdicts(probe())["fused"]
+    assert (found["verdict"], bool(found["tail"]), max(lengths)) == ("ok", True, 1039)

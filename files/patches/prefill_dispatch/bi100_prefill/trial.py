@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -105,19 +106,12 @@ class Trial:
 
     def real_numbers(self, ladders: Ladders, timings: Mapping[str, float]) -> str:
         """Check large scores, a sink, a needle and outliers. Return the verdict's `tail`."""
-        if self.kernel.decodes:
-            self._decode_real_numbers(ladders, timings)
-            return ""
-        if self.kernel.family == "half":
-            self._bare_real_numbers()
-        block = self.geometry.block_size
-        new, cached = self._far_back(ladders["long"][-1], timings.get("long")) or (2 * block, block)
-        # Each ends one token short of a block boundary, so that its tail is as long as can be.
-        length = (new + cached) // block * block - 1
-        chunked = prompts.with_peaks(self.geometry, new - 1, length, self.device)
-        whole = prompts.with_large_scores(self.geometry, 2 * block - 1, 2 * block - 1, self.device)
-        tails = [self._cold_and_cached(prompt) for prompt in (chunked, whole)]
-        return "".join(tails) if all(tails) else ""
+        check = self._decode_real_numbers if self.kernel.decodes else self._prefill_real_numbers
+        main_class = "decode" if self.kernel.decodes else "long"
+        if far_back := self._far_back(ladders[main_class][-1], timings.get(main_class)):
+            with suppress(OverBudget, torch.cuda.OutOfMemoryError):
+                return check(ladders, far_back)
+        return check(ladders, None)
 
     def climb_all(self, ladders: Ladders) -> dict[str, list[float]]:
         launches = {}
@@ -208,6 +202,18 @@ class Trial:
         block = self.geometry.block_size
         return max(2, new // block) * block, cached
 
+    def _prefill_real_numbers(self, _ladders: Ladders, far_back: tuple[int, int] | None) -> str:
+        if self.kernel.family == "half":
+            self._bare_real_numbers()
+        block = self.geometry.block_size
+        new, cached = far_back or (2 * block, block)
+        # Each ends one token short of a block boundary, so that its tail is as long as can be.
+        length = (new + cached) // block * block - 1
+        chunked = prompts.with_peaks(self.geometry, new - 1, length, self.device)
+        whole = prompts.with_large_scores(self.geometry, 2 * block - 1, 2 * block - 1, self.device)
+        tails = [self._cold_and_cached(prompt) for prompt in (chunked, whole)]
+        return "".join(tails) if all(tails) else ""
+
     def _bare_real_numbers(self) -> None:
         """Check the 16-bit products themselves, which `half` doesn't use for a call this small."""
         for make in (prompts.with_peaks, prompts.with_large_scores):
@@ -215,15 +221,17 @@ class Trial:
             batch = prompt.prefill(HALF_NEW)
             self._check_sample(batch, self.first_launch(batch, bare=True), prompt)
 
-    def _decode_real_numbers(self, ladders: Ladders, timings: Mapping[str, float]) -> None:
+    def _decode_real_numbers(self, ladders: Ladders, far_back: tuple[int, int] | None) -> str:
         length = 4 * self.geometry.block_size - 1
-        if self.kernel.is_sites or self._far_back(ladders["decode"][-1], timings.get("decode")):
-            length = ladders["decode"][0][0][1] + 1
+        if far_back or self.kernel.is_sites:
+            ((_, cached),) = ladders["decode"][0]
+            length = cached + 1
         queries = -(-len(prompts.LARGE_SCORES) // self.geometry.heads)
         for make in (prompts.with_peaks, prompts.with_large_scores):
             prompt = make(self.geometry, queries, length, self.device)
             step = prompt.decode()
             self._check_sample(step, self.first_launch(step), prompt)
+        return ""  # no decode is ever cached
 
     def _cold_and_cached(self, prompt: Prompt) -> str:
         """Check the prompt's last chunk. Return a checksum of its tail, if a cache hit gives the same bits."""
