@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, tables
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting.folder import write
 
 from tests.support import reports
 
@@ -24,9 +25,9 @@ def measure(size: int, folder: Path) -> float:
     times = []
     for _ in range(REPEATS):
         begun = time.perf_counter()
-        found = report.build(run, started, list(map(pickle.loads, ledger)), waves, halted)
+        found = report.of_hosts(run, started, list(map(pickle.loads, ledger)), waves, halted)
         tables.outcomes(found)
-        report.write(found, folder)
+        write(found, folder)
         times.append(time.perf_counter() - begun)
     return statistics.median(times)
 

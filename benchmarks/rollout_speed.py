@@ -16,7 +16,7 @@ from lab.cache import ROOT
 from lab.fleet import CACHE_FLAGS, Lab
 from lab.load import load
 
-OWN_STEPS = ("service stopped", "probe", "service started", "smoke")
+OWN_STEPS = ("smoke baseline", "service stopped", "probe", "service started", "smoke")
 
 
 def seconds(node: dict[str, Any], step: str) -> float:

@@ -1,7 +1,7 @@
 ---
 - name: Turn one node's hand edits into a patch
   hosts: inference
-  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear
   gather_facts: false
   tasks:

@@ -1,7 +1,7 @@
 ---
 - name: Find the servers that run, and write their inventory
   hosts: all
-  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear
   gather_facts: false
   tasks:

@@ -1,7 +1,7 @@
 ---
 - name: Show what site.yml would do
   hosts: inference
-  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear
   gather_facts: false
   check_mode: true

@@ -2,5 +2,4 @@
 - name: Restart the fleet in waves, on the release that each node has
   ansible.builtin.import_playbook: site.yml
   vars:
-    __bi100_direction: last_good
-    __bi100_chore: restart
+    __bi100_job: restart

@@ -1,7 +1,7 @@
 ---
 - name: Plan the whole fleet
   hosts: inference
-  serial: "{{ query('bi100.fleet.schedule', 'whole_fleet') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear
   gather_facts: false
   tasks:
@@ -16,8 +16,8 @@
         tasks_from: schedule
 
 - name: Roll in waves
-  hosts: "{{ query('bi100.fleet.schedule', 'hosts') }}"
-  serial: "{{ query('bi100.fleet.schedule', 'serial') }}"
+  hosts: "{{ query('bi100.fleet._schedule', 'hosts') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'serial') }}"
   strategy: linear
   gather_facts: false
   tasks:

@@ -12,7 +12,3 @@ class ActionModule(NodeAction):
         if not result.get("failed"):
             result["traits"] = {**traits, "kernels": result.pop("kernels")}
         return result
-
-    def unreachable(self, message: str) -> Result:
-        excuse = self.excused()
-        return {**excuse, "findings": []} if excuse else super().unreachable(message)

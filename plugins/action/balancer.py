@@ -6,63 +6,112 @@ from ansible.utils.display import Display
 from ..module_utils._balancers import instances
 from ..module_utils._balancers.base import Standing
 from ..module_utils._balancers.kinds import KINDS
-from ..module_utils._base.errors import Refusal
-from ..module_utils._base.names import RETURN
-from ..plugin_utils._actions import moves
+from ..module_utils._base.errors import Failure, Refusal
+from ..module_utils._base.vocabulary import Step
+from ..plugin_utils._actions import moves, readings
 from ..plugin_utils._actions.action import Result, seats_of
-from ..plugin_utils._actions.balancing import BalancerAction, prefix_of
-from ..plugin_utils._rollout import policy
+from ..plugin_utils._actions.balancing import BalancerAction, may_refuse, own_settings
+from ..plugin_utils._rollout import cycle, policy
+from ..plugin_utils._rollout.state import Json, Phase, Seat
+
+_STEPS = {"drained": Step.TAKE_OUT, "held": Step.HOLD_OUT, "restored": Step.PUT_BACK}
 
 
 class ActionModule(BalancerAction):
+    def act(self) -> Result:
+        self.step = _STEPS.get(self.args.get("state", ""), Step.READ_BALANCER)
+        return super().act()
+
     def perform(self) -> Result:
         if not self.instances:
             raise Refusal(f"Set {' or '.join(f'bi100_{kind.switch}' for kind in KINDS)}.")
-        instance, host, state = self.instance, self.record, self.args.get("state", "read")
-        self.step = self.step.replace("balancer", instance.kind.name)
-        call = partial(
-            self.call,
-            kind=instance.kind.name,
-            prefix=prefix_of(instance, self.instances),
-            nodes=self._other_nodes(),
-            may_refuse=state in ("read", "drained") and self._is_before_a_drain(),
-            should_be_up=host.should_be_up,
-            should_be_out=state == "held" or (state == "restored" and policy.was_kept_out(host)),
-        )
-        if state == "drained":
-            result = moves.drain(self, call)
-        elif state == "restored":
-            result = moves.restore(self, call)
-        else:
-            result = call()
+        self.balancer_kind = self.instance.kind.name
+        result = self._read() if self.step is Step.READ_BALANCER else self._move()
         result.pop("carried", None)
-        serving = result.pop("serving_servers", {})
         if result.pop("slipped", False):
-            self._warn(result, state)
+            self._warn(result)
+        if "serving_servers" in result:
+            self.ledger.save_serving(self._seat(), result.pop("serving_servers"))
+        if absence := result.pop("absence", None):
+            self.ledger.keep(self.host, "absence", absence)
         if "balancer" in result:
-            own = Standing(**result["balancer"])
-            result["balancer"] = asdict(self._merged(own, result.pop("requests", 0)))
-            if state == "drained" and host.standing and host.standing.states != result["balancer"]["states"]:
-                result["changed"] = True  # though another node of the wave may have made the change
-            if state == "read":
-                seat = seats_of(self.settings, self.host)[self.instances.index(instance)]
-                self.ledger.save_serving(seat, serving)
-                policy.check_floor(replace(host, standing=own), self.ledger.schedule(), seat, serving)
-                policy.check_returned(replace(host, standing=own))
+            self._take_standing(result)
         return result
 
-    def _other_nodes(self) -> list[str]:
-        """Return the names that the rest of the fleet may have in a balancer."""
-        seats = self.ledger.schedule().seats
-        names = {*map(str, self.variables["groups"].get("inference", ()))} - seats.keys() - {self.host}
-        return sorted(names | {seat.server for name in seats.keys() - {self.host} for seat in seats[name]})
+    def _seat(self) -> Seat:
+        return seats_of(self.settings, self.host)[self.instances.index(self.instance)]
 
-    def _is_before_a_drain(self) -> bool:
-        """Return whether a refusal would keep the node in service. One that is out must be able to come back."""
+    def _read(self) -> Result:
+        compares = self._take_out_can_compare()
+        self.ledger.keep(self.host, "take-out", {"compares": compares})
+        if compares:
+            return {"skipped": True, "msg": "The drain will see whether the balancer is still as it was."}
+        return readings.read(self, nodes=self._fleet_names())
+
+    def _take_out_can_compare(self) -> bool:
+        """Return whether one call can check and drain. It can't speak for other balancers or other nodes."""
         host = self.record
-        if host.begun or host.survey.resumed or host.job == RETURN:
+        if not (host.phase is Phase.LOCKED and policy.is_about_to_leave(host) and host.standing):
             return False
-        return host.survey.pending or not host.job  # without a job, the role is used alone
+        takes_others_along = self.instance.kind.moves_waves and len(self.variables["ansible_play_batch"]) > 1
+        if len(self.instances) > 1 or takes_others_along:
+            return False
+        try:
+            policy.check_floor(host, self.ledger.schedule(), self._seat(), self.ledger.serving(self._seat()))
+        except Failure:
+            return False  # by an earlier look, so only a new one can tell
+        return True
+
+    def _move(self) -> Result:
+        host = self.record
+        call = partial(
+            self.call,
+            **own_settings(self, self.instance),
+            nodes=self._fleet_names(),
+            may_refuse=self.step is Step.TAKE_OUT and may_refuse(host),
+            should_be_up=host.should_be_up,
+            should_be_out=self.step is Step.HOLD_OUT or (self.step is Step.PUT_BACK and policy.was_kept_out(host)),
+            notes_absence=host.locked and self.step is not Step.HOLD_OUT,
+        )
+        if self.step is Step.TAKE_OUT:
+            return self._take_out(call)
+        return moves.restore(self, call) if self.step is Step.PUT_BACK else call()
+
+    def _take_out(self, call: partial[Result]) -> Result:
+        marker = self.ledger.kept(self.host, "marker") if cycle.ends_stopped(self.record) else None
+        result = moves.drain(self, partial(call, marker=marker, **self._conditions()))
+        self.ledger.keep(self.host, "take-out", {"stale": bool(result.get("stale"))})
+        if "sees_all" in result:
+            drain = {"seconds": result["seconds"], "sees_all": result["sees_all"]}
+            self.ledger.keep(self.host, "drains", {**self.ledger.kept(self.host, "drains"), str(self.instance): drain})
+        return result
+
+    def _conditions(self) -> Json:
+        """Return what must still hold for the drain to begin, where no read has come just before it."""
+        host, seat = self.record, self._seat()
+        if not (self.ledger.kept(self.host, "take-out").get("compares") and host.standing):
+            return {}
+        counted_on = policy.counted_on(host, self.ledger.schedule(), seat, self.ledger.serving(seat))
+        return {"expected": asdict(host.standing), "counted_on": counted_on}
+
+    def _take_standing(self, result: Result) -> None:
+        host, own = self.record, Standing(**result["balancer"])
+        result["balancer"] = asdict(self._merged(own, result.pop("requests", 0)))
+        if self.step is Step.READ_BALANCER or result.get("stale"):
+            try:
+                seat = self._seat()
+                policy.check_floor(replace(host, standing=own), self.ledger.schedule(), seat, self.ledger.serving(seat))
+            except Failure as failure:
+                failure.details.update(balancer=result["balancer"])
+                raise
+        elif self.step is Step.TAKE_OUT and host.standing and host.standing.states != result["balancer"]["states"]:
+            result["changed"] = True  # though another node of the wave may have made the change
+
+    def _fleet_names(self) -> list[str]:
+        """Return the names that the fleet's nodes may have in a balancer."""
+        seats = self.ledger.schedule().seats
+        names = {*map(str, self.variables["groups"].get("inference", ()))} - seats.keys()
+        return sorted(names | {seat.server for own in seats.values() for seat in own})
 
     def _merged(self, own: Standing, requests: int) -> Standing:
         """With what the other instances showed last. The soak goes by their `requests` since the first look."""
@@ -73,14 +122,11 @@ class ActionModule(BalancerAction):
         self.ledger.keep(self.host, "balancers", seen)
         return instances.merged([seen[name]["standing"] for name in map(str, self.instances) if name in seen])
 
-    def _warn(self, result: Result, state: str) -> None:
-        instance, kinds = self.instance, tuple(kind.name for kind in KINDS)
-        steps = (each["step"] for each in reversed(self.record.shown.get("steps", [])))
-        last = next((step for step in steps if not step.startswith((*kinds, "progress"))), "")
-        when = f"by the end of the step `{last}`" if last and state != "drained" else "during its drain"
-        mended = (
-            "It may have had traffic before it passed the gate." if state == "restored" else "It was drained again."
-        )
+    def _warn(self, result: Result) -> None:
+        instance, last = self.instance, self.record.last_work
+        when = f"by the end of the step `{last}`" if last and self.step is not Step.TAKE_OUT else "during its drain"
+        came_back = self.step is Step.PUT_BACK
+        mended = "It may have had traffic before it passed the gate." if came_back else "It was drained again."
         remark = (
             f"{instance.kind.title} on {instance.host} ({instance.address}) had put the node back {when}, "
             f"as a reload or a new configuration does. {mended}"

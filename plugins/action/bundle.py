@@ -12,6 +12,7 @@ from ansible.utils.display import Display
 from ..module_utils._base import disk
 from ..plugin_utils._actions.action import NodeAction, Result
 from ..plugin_utils._inputs.specs import ROOT
+from ..plugin_utils._reporting import stored
 
 
 class ActionModule(NodeAction):
@@ -30,9 +31,8 @@ class ActionModule(NodeAction):
 
     def _last_run(self) -> object:
         """The node's part of the newest report that changed it or failed on it. The node masks it with the rest."""
-        for path in sorted(self.report_dir().glob("2*.json"), reverse=True):
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                report = json.loads(path.read_bytes())
+        for report in stored.readable(stored.paths(self.report_dir())):
+            with contextlib.suppress(KeyError):
                 node = report["nodes"][self.host]
                 if not report["check_mode"] and node["outcome"] not in ("unchanged", "not_reached"):
                     return {"run": report["run"], "halted": report["halted"], **node}

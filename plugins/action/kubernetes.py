@@ -7,6 +7,7 @@ from ansible.utils.display import Display
 from ..module_utils._base import disk, redact
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.settings import fill
+from ..module_utils._base.vocabulary import ErrorCode
 from ..plugin_utils._actions import live, notify
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._kubernetes import overlay
@@ -15,7 +16,7 @@ from ..plugin_utils._kubernetes.settings import ClusterSettings
 from ..plugin_utils._patches import program
 from ..plugin_utils._reporting import review, tables, wording
 from ..plugin_utils._rollout import holder
-from ..plugin_utils._rollout.state import Schedule, some
+from ..plugin_utils._rollout.state import Error, Schedule, some
 
 _SAY_EVERY = 10  # seconds
 
@@ -64,9 +65,8 @@ class ActionModule(Action):
                 self._enter(self._run)
 
     def _enter(self, run: Run) -> None:
-        for host in run.hosts:
-            self.ledger.save_host(host)
-        self.ledger.begin(Schedule(tuple(host.name for host in run.hosts), tuple(map(tuple, run.waves))), run.halted)
+        schedule = Schedule(tuple(run.nodes), tuple(map(tuple, run.waves)), pods=run.nodes)
+        self.ledger.begin(schedule, Error(ErrorCode.FAILED, run.halted) if run.halted else None)
 
     def _show_plan(self, run: Run) -> None:
         self._enter(run)
@@ -82,8 +82,8 @@ class ActionModule(Action):
         notify.once(self, notify.STARTED, report)
 
     def _result(self, run: Run) -> Result:
-        troubles = [f"{host.name}: {host.error.message}" for host in run.hosts if host.error]
-        result: Result = {"changed": run.changed, "pods": [host.name for host in run.hosts]}
+        troubles = [f"{name}: {node['message']}" for name, node in run.nodes.items() if node["code"]]
+        result: Result = {"changed": run.changed, "pods": list(run.nodes)}
         if troubles:
             result |= {"failed": True, "msg": "\n".join(troubles)}
         if self._task.diff and run.plan:

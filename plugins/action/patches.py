@@ -1,5 +1,6 @@
+from ..module_utils._base.vocabulary import Step
 from ..plugin_utils._actions.selecting import SelectingAction
 
 
 class ActionModule(SelectingAction):
-    pass
+    step = Step.PATCH

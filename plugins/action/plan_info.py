@@ -1,12 +1,15 @@
+import time
 from dataclasses import replace
 
+from ansible import context
+
 from ..module_utils._base.errors import Refusal
-from ..module_utils._base.names import MAINTENANCE, RESTART, RETURN
+from ..module_utils._base.vocabulary import Goal, Job, Step
 from ..module_utils._gate import site, soak
-from ..plugin_utils._actions import basis, task_files
+from ..plugin_utils._actions import basis, readings, task_files, weights
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
-from ..plugin_utils._rollout import contests, hangs
+from ..plugin_utils._rollout import contests, hangs, holder
 from ..plugin_utils._rollout.state import HostRun
 from ..plugin_utils._rollout.undo import Undoing
 
@@ -15,70 +18,105 @@ NO_BALANCER = (
     "one gets them before its gate. If there is a balancer, set bi100_haproxy_socket, bi100_nginx_upstream_file or "
     "bi100_drain_tasks."
 )
+_JOB_FOR_A_TARGET = {Goal.ROLLBACK: Job.ROLLBACK}
+_JOB_FOR_A_RETURN = {Job.MAINTENANCE: Job.RETURN}  # with bi100_maintenance=false
 
 
 class ActionModule(SelectingAction):
+    step = Step.PLAN
+
     def act(self) -> Result:
-        job = self.args.pop("job", "") or ("rollback" if self.target() == "rollback" else "rollout")
-        self.seen, self.record = self.record, HostRun(self.host, job, wishes=self.read_wishes())  # it starts here
+        job = Job(self.args.pop("job", "") or _JOB_FOR_A_TARGET.get(super().goal(), Job.ROLLOUT))
+        self.seen = self.record
+        self.record = HostRun(self.host, job, wishes=self.read_wishes())  # it starts here
+        for topic in ("seats", "absence", "weights", "traffic"):  # one playbook may hold several runs
+            self.ledger.keep(self.host, topic, {})
         return super().act()
 
-    def unreachable(self, message: str) -> Result:
-        excuse = self.record.job in ("rollout", "rollback", RESTART) and self.excused()
-        return excuse or super().unreachable(message)
+    def goal(self) -> Goal:
+        return super().goal() if "target" in self.args and not self.record.spared else self.record.goal
 
-    def _check_maintenance(self) -> None:
-        if not self.settings["bi100_maintenance"]:
-            self.record = replace(self.record, job=RETURN)
-        elif not (self.settings["bi100_maintenance_reason"] or "").strip():
-            raise Refusal("Say why the node is taken out: -e 'bi100_maintenance_reason=\"a new fan\"'.")
-        elif self.variables["ansible_play_hosts_all"][1:] and not self.variables.get("ansible_limit"):
-            raise Refusal("Name the nodes to stop with --limit. For the whole fleet, that is `--limit all`.")
+    def call(self, **more: object) -> Result:
+        given = {"target": self.goal().value, **({} if self.record.spared else self.args)}
+        return self.call_with(given, **more)
 
     def perform(self) -> Result:
-        if self.record.job == MAINTENANCE:
-            self._check_maintenance()
-        task_files.check_hooks(self)
-        self._check_gate_settings()
-        undoing = self.ledger.undoing() if self.record.job == "rollback" else Undoing()
+        if not self.settings["bi100_maintenance"]:
+            self.record = replace(self.record, job=_JOB_FOR_A_RETURN.get(self.record.job, self.record.job))
+        readings.announce(self)
+        self._check_the_hosts()
+        self._check_the_settings()
+        if self.record.traits.ends_stopped:
+            self._note_the_reason()
+        undoing = self.ledger.undoing() if self.record.traits.chooses_rollout else Undoing()
         if undoing.refusal:
             raise Refusal(undoing.refusal)
         self.record = replace(self.record, spared=self.host in undoing.spared)
         if self.record.spared and not self.seen.past.touched:
-            return {"serving": self.seen.serving}
+            return {"serving": self.seen.serving, "taken_out": self.seen.taken_out}
         result = super().perform()
         self.ledger.keep(self.host, "gate", result.pop("for_gate", {}))
-        held = result.pop("contests", [])
-        found = [] if self.settings["bi100_probe_again"] else result.get("hung", [])
-        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, found, forget=False)
+        notes = [*undoing.note(), *self._gather_hangs(result), *self._gather_contests(result)]
         if "plan" in result:
-            known = {**result["plan"]["basis"], "wanted": result.get("wanted")}
-            launches = {name: basis.sealed(known.get(name), self.host) for name in ("running", "wanted")}
-            result["plan"]["basis"] |= {**launches, "inputs": basis.inputs(self.settings, self.host)}
-            result["plan"]["notes"] += undoing.note() + [
-                f"{each['family']} kernels hung the {each['card']} of {each['node']}, and aren't probed on such cards "
-                "until bi100_probe_again is set."
-                for each in hung
-                if not self.settings["bi100_probe_again"]
-            ]
-            if not self.settings["bi100_probe_again"]:
-                will_probe = result["plan"]["restart"] and self.record.job == "rollout"
-                result["plan"]["notes"] += contests.plan_notes(self.report_dir(), self.ledger.run, held, will_probe)
-            if self.record.spared and not result["resumed"]:
-                result["plan"].update(pending=False, restart=False, reasons=[])
-            result["plan"]["notes"] += self._refused_requests(result)
-        return {**result, "job": self.record.job}
+            self._complete(result, notes)
+        return {**result, "job": self.record.job.value}
 
-    def _refused_requests(self, result: Result) -> list[str]:
-        """Return a note if the run will stop a server from which nothing keeps requests away."""
-        stops = result["plan"]["pending"] and (result["plan"]["restart"] or self.record.job == MAINTENANCE)
-        has_balancer = instances_of(self.settings) or self.settings["bi100_drain_tasks"]
-        return [NO_BALANCER] if stops and result.get("serving") and not has_balancer else []
+    def _check_the_hosts(self) -> None:
+        traits, several = self.record.traits, len(self.variables["ansible_play_hosts_all"]) > 1
+        if context.CLIARGS.get("subset") == "":
+            raise Refusal("--limit is empty, as from a variable that is not set, and Ansible would take every host.")
+        if several and traits.measures:
+            raise Refusal("A benchmark takes one node out of service. Name it with --limit.")
+        if several and traits.ends_stopped and not self.variables.get("ansible_limit"):
+            raise Refusal("Name the nodes to stop with --limit. For the whole fleet, that is `--limit all`.")
 
-    def _check_gate_settings(self) -> None:
+    def _check_the_settings(self) -> None:
         settings = self.settings
+        task_files.check_hooks(self)
         site.read(settings["bi100_gate_prompts"])
         watched = bool(settings["bi100_haproxy_socket"] and settings["bi100_soak"])
         soak.check(settings["bi100_canary_weights"], settings["bi100_soak_min_requests"], watched)
         for name in ("bi100_gate_tasks", "bi100_soak_tasks"):
             task_files.check(self, name)
+
+    def _note_the_reason(self) -> None:
+        reason = self.settings["bi100_maintenance_reason"]
+        if not (reason or "").strip():
+            raise Refusal("Say why the node is taken out: -e 'bi100_maintenance_reason=\"a new fan\"'.")
+        user = holder.this_run(self.ledger.run).user
+        self.ledger.keep(self.host, "marker", {"reason": reason, "user": user, "time": round(time.time())})
+
+    def _gather_hangs(self, result: Result) -> list[str]:
+        """Add the hangs that the node knows of to the fleet's, and return a note on each of those."""
+        if self.settings["bi100_probe_again"]:
+            return []
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", []), forget=False)
+        return [
+            f"{each['family']} kernels hung the {each['card']} of {each['node']}, and aren't probed on such cards "
+            "until bi100_probe_again is set."
+            for each in hung
+        ]
+
+    def _gather_contests(self, result: Result) -> list[str]:
+        """Add the kernels' contests that the node knows of to the fleet's, and say if it will follow another's."""
+        noted, own = result.pop("fleet_contests", []), result.pop("contests", [])
+        if self.settings["bi100_probe_again"]:
+            return []
+        contests.gather(self.report_dir(), self.ledger.run, noted, forget=False)
+        return contests.plan_notes(self.report_dir(), self.ledger.run, own, will_probe=bool(result.get("needs_probe")))
+
+    def _complete(self, result: Result, notes: list[str]) -> None:
+        """Add to the node's plan what only the controller knows."""
+        plan = result["plan"]
+        known = {**plan["basis"], "wanted": result.get("wanted")}
+        launches = {name: basis.sealed(known.get(name), self.host) for name in ("running", "wanted")}
+        plan["basis"] |= {**launches, "inputs": basis.inputs(self.settings, self.host)}
+        if self.record.spared and not result["resumed"]:
+            plan.update(pending=False, restart=False, reasons=[])
+        stops = plan["pending"] and (plan["restart"] or self.record.traits.ends_stopped)
+        has_balancer = instances_of(self.settings) or self.settings["bi100_drain_tasks"]
+        plan["notes"] += notes
+        if stops and result["serving"] and not has_balancer:
+            plan["notes"].append(NO_BALANCER)
+        result["soak_stages"] = len(self.settings["bi100_canary_weights"]) or 1
+        result["usual_weights"] = weights.recall(self, result["usual_weights"])

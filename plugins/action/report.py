@@ -4,7 +4,6 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..module_utils._base.names import MAINTENANCE
 from ..plugin_utils._actions import notify, origin
 from ..plugin_utils._actions.action import Action, Result, is_brief
 from ..plugin_utils._reporting import audit, folder, metrics, tables
@@ -48,7 +47,7 @@ class ActionModule(Action):
     def _failures(self, found: Json) -> dict[str, str]:
         """A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none may serve."""
         failures = {each["node"]: f"{each['outcome']}: {each['message']}" for each in found["attention"]}
-        if not found["halted"] or (failures and found["job"] != MAINTENANCE):
+        if not found["halted"] or (failures and not self.record.traits.ends_stopped):
             return failures
         missed = [name for name, node in found["nodes"].items() if node["outcome"] == "not_reached"]
         return {**dict.fromkeys(missed, found["halted"]), **failures} or {self.host: found["halted"]}

@@ -1,5 +1,8 @@
-from ..plugin_utils._actions.action import NodeAction
+from ..module_utils._base.vocabulary import Step
+from ..plugin_utils._actions.action import NodeAction, Result
 
 
 class ActionModule(NodeAction):
-    pass
+    def act(self) -> Result:
+        self.step = Step.STOP if self.args.get("state") == "stopped" else Step.START
+        return super().act()

@@ -10,14 +10,6 @@ description:
     crashes.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
-options:
-  state:
-    description:
-      - C(measured) measures.
-      - C(planned) touches no node. After M(bi100.fleet.plan_info), it makes the run's waves include this host.
-    type: str
-    choices: [planned, measured]
-    default: measured
 """
 
 EXAMPLES = r"""
@@ -28,11 +20,11 @@ EXAMPLES = r"""
 RETURN = r"""
 benchmark:
   description: The card's C(setup), the C(measurements), the C(verdicts), and the kernels that those C(choose).
-  returned: measured
+  returned: success
   type: dict
 paths:
   description: The files that were written on the controller.
-  returned: measured
+  returned: success
   type: list
 """
 
@@ -52,4 +44,4 @@ def step(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(Node, step, state={"type": "str", "choices": ["planned", "measured"], "default": "measured"})
+    run(Node, step)

@@ -44,27 +44,9 @@ files:
   type: list
 """
 
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._steps.entry import Result, run
-from ..module_utils._steps.target import Target, TargetSettings
-
-
-def step(node: Target, module: AnsibleModule) -> Result:
-    force = node.settings.read(TargetSettings).force
-    if module.check_mode:
-        plan = node.patcher.plan(node.selection(), force)
-    else:
-        plan, _ = node.patcher.apply(node.selection(), force)
-    diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
-    return {
-        "changed": bool(plan.changed_paths()) or plan.interrupted,
-        **plan.summary(),
-        **diff,
-        "notes": [*node.place.notes(), *plan.notes()],
-    }
-
+from ..module_utils._steps.entry import run
+from ..module_utils._steps.patching import patch
+from ..module_utils._steps.target import Target
 
 if __name__ == "__main__":
-    run(Target, step, family={"type": "str"})
+    run(Target, lambda node, module: patch(node, module.check_mode, module._diff), family={"type": "str"})

@@ -45,24 +45,39 @@ from dataclasses import replace
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.store import fingerprint
-from ..module_utils._steps import maintenance
+from ..module_utils._steps import fleet_notes, maintenance, plan
 from ..module_utils._steps.entry import READS_ONLY, Result, run
 from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.plan import survey
+from ..module_utils._steps.progress import Progress
+
+
+def full_plan(node: Node, shows_diff: bool) -> Result:
+    result = plan.survey(node)
+    result["wanted"] = fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()])
+    if shows_diff:
+        result["diff"] = {"prepared": node.plan.diff()}
+    return result
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    if aside := maintenance.survey(node):
-        return {"changed": module.check_mode and aside["plan"]["pending"], **aside, "past": past(node).dump()}
-    node = replace(node, planning=True)
-    result = survey(node)
-    diff = {"diff": {"prepared": node.plan.diff()}} if module._diff and module.check_mode else {}
-    result.update(
-        past=past(node).dump(),
-        wanted=fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()]),
-    )
-    return {"changed": module.check_mode and result["plan"]["pending"], **result, **diff}
+    plan.check_not_renamed(node)
+    progress = Progress(node)
+    if maintenance.needs_full_plan(node.traits, progress.record()):
+        result = full_plan(replace(node, planning=True), module._diff and module.check_mode)
+    else:
+        result = maintenance.survey(node)
+    return {
+        **result,
+        "changed": module.check_mode and result["plan"]["pending"],
+        "past": past(node).dump(),
+        "lock": progress.holder(),
+        "maintenance": progress.record().maintenance,
+        "taken_out": progress.taken_out(),
+        "hung": [*result.get("hung", ()), *fleet_notes.hangs(node)],
+        "fleet_contests": fleet_notes.contests(node),
+        "usual_weights": fleet_notes.weights(node),
+    }
 
 
 if __name__ == "__main__":

@@ -27,21 +27,9 @@ hung:
   type: list
 """
 
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._probing.records import ProbeRecord
-from ..module_utils._steps import probe
-from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.cycle import try_kernels
+from ..module_utils._steps.entry import run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.progress import working
-
-
-def step(node: Node, module: AnsibleModule) -> Result:
-    with working(node, "probe", module.check_mode):
-        needed = node.needs_probe()
-        record = probe.probe(node) if needed and not module.check_mode else ProbeRecord.read(node.store)
-        return {"changed": needed, "checks": record.checks, "contests": record.contests(), "hung": node.runtime.hung()}
-
 
 if __name__ == "__main__":
-    run(Node, step)
+    run(Node, lambda node, module: try_kernels(node, module.check_mode))

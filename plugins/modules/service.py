@@ -32,21 +32,20 @@ seconds:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._steps import probe, service
+from ..module_utils._steps import cycle
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.progress import working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
     state = module.params["state"]
-    with working(node, "stop" if state == "stopped" else "start", module.check_mode):
-        stopped = state != "started" and service.stop(node, module.check_mode)
-        if state == "stopped":
-            return {"changed": stopped}
-        if node.release and not module.check_mode:
-            probe.restore(node, node.release)
-        return {"changed": service.start(node, module.check_mode) or stopped, "remarks": node.not_restored()}
+    if state == "stopped":
+        return cycle.stop(node, module.check_mode)
+    if not node.call.locked:  # the role is used alone, so no plan has looked
+        node.place.check_may_replace(node.launch)
+    stopped = state == "restarted" and cycle.stop(node, module.check_mode)["changed"]
+    result = cycle.start(node, module.check_mode)
+    return {**result, "changed": result["changed"] or stopped}
 
 
 if __name__ == "__main__":

@@ -52,27 +52,17 @@ smoke:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._steps import old_release, smoke
+from ..module_utils._steps import cycle
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.node import Node
-from ..module_utils._steps.progress import Progress, working
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    if module.check_mode:
-        return {"skipped": True, "msg": "Check mode sends no requests."}
     if module.params["old_server"]:
-        with working(node, "drain"):
-            return {"msg": old_release.ask_its_server(node.as_it_runs())}
-    if not module.params["gate"]:
-        if maintenance := Progress(node).record().maintenance:
-            return {"maintenance": maintenance, "msg": "A node in maintenance gets no request."}
-        return smoke.verify(node.as_it_runs(), drained=False)
-    with working(node, "smoke"):
-        result = smoke.verify(node, drained=True)
-        kept = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
-        Progress(node).note("smoke", passed={**result["smoke"], **kept})
-        return result
+        return cycle.ask_old_server(node, module.check_mode)
+    if module.params["gate"]:
+        return cycle.gate(node, module.check_mode)
+    return cycle.light_smoke(node, module.check_mode)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import Goal
 from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import Engine
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import service
@@ -108,7 +109,7 @@ class Host:
         variables = specs.DEFAULTS | self.variables(**more)
         settings = {name.removeprefix("bi100_"): value for name, value in variables.items()}
         run = {"name": "node1", "run": "run", "locked": True, "selection": catalog.select(variables)}
-        return Node(Settings(settings | run), target)
+        return Node(Settings(settings | run), Goal(target))
 
     def plan(self, **more):
         return survey(replace(self.node(**more), planning=True))

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 
 import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Goal
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import advice, audit, kernels, report, wording
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy, Survey
@@ -12,25 +13,30 @@ from tests.support import reports
 
 SEEN = {"shown": {"files": []}}
 PENDING = {"survey": Survey(pending=True), **SEEN}
-DONE = {**PENDING, "phase": Phase.DONE, "reached": "inventory"}
+DONE = {**PENDING, "phase": Phase.DONE, "reached": Goal.INVENTORY}
 DRAINED = {**PENDING, "phase": Phase.DRAINED}
 ASIDE = {"left_out": True, "shown": {"maintenance": {"reason": "new fans", "user": "deploy", "time": 0}}}
 SITE = "ansible-playbook bi100.fleet.site -i fleet"
 
 
-def failing(kind="failure", message="It broke.", **fields):
-    return {**PENDING, "error": Error(kind, message), **fields}
+MISLEADING = "It broke. Its log has bi100_force, bi100_unlock=true, bi100_plan and that a card is wedged."
 
 
-def undone(message="It broke."):
-    return failing(message=message, phase=Phase.DONE, reached="last_good", remedy=Remedy.ROLL_BACK)
+def failing(code="failed", **fields):
+    return {**PENDING, "error": Error(ErrorCode(code), MISLEADING, refused=code == "refused"), **fields}
 
 
-def build(*hosts, halted="", check_mode=False, job="", **command):
+def undone(code="failed"):
+    return failing(code, phase=Phase.DONE, reached=Goal.LAST_GOOD, remedy=Remedy.ROLL_BACK)
+
+
+def build(*hosts, halted="", code="failed", check_mode=False, job="rollout", **command):
     runs = [HostRun(name, **fields) for name, fields in zip("abc", hosts, strict=False)]
     waves = [[host.name] for host in runs if host.survey.pending]
     known = {**reports.ORIGIN, "command": {**reports.ORIGIN["command"], **command}}
-    return report.build("run", 0, runs, waves, halted, check_mode, job=job, origin=known)
+    nodes = {host.name: report.of_host(host, check_mode) for host in runs}
+    halt = Error(ErrorCode(code), halted) if halted else None
+    return report.build("run", 0, nodes, waves, halt, check_mode, job=job, origin=known)
 
 
 def commands(found):
@@ -49,10 +55,10 @@ def commands(found):
             "The restart halted: 1 of 2 nodes is out of service",
         ),
         (build(failing("unreachable"), halted="a failed."), "The rollout halted: 1 of 1 node can't be reached"),
-        (build(DONE, failing("refusal")), "The rollout ended: 1 of 2 nodes needs attention"),
+        (build(DONE, failing("refused")), "The rollout ended: 1 of 2 nodes needs attention"),
         (build(PENDING, SEEN, check_mode=True), "Plan: 1 of 2 nodes would change"),
-        (build(failing("refusal"), halted="The plan failed.", check_mode=True), "Plan: the rollout would halt"),
-        (report.in_progress(build(DONE, DRAINED, SEEN), ["b"]), "The rollout is in progress: 1 of 2 nodes done"),
+        (build(failing("refused"), halted="The plan failed.", check_mode=True), "Plan: the rollout would halt"),
+        (report.in_progress(build(DONE, DRAINED, SEEN)), "The rollout is in progress: 1 of 2 nodes done"),
         (report.interrupted(build(DONE, PENDING)), "The rollout was interrupted: no node is out of service"),
         (report.interrupted(build(DRAINED, DRAINED)), "The rollout was interrupted: 2 of 2 nodes are out of service"),
     ],
@@ -62,7 +68,7 @@ def test_the_headline_says_how_the_run_ended_and_what_is_out_of_service(found, h
 
 
 def test_a_node_that_is_yet_to_change_is_not_reached_only_once_the_run_is_over():
-    runs = build(PENDING, check_mode=True), report.in_progress(build(PENDING), []), build(PENDING, halted="No.")
+    runs = build(PENDING, check_mode=True), report.in_progress(build(PENDING)), build(PENDING, halted="No.")
     assert [wording.outcome(each, each["nodes"]["a"]) for each in runs] == ["would change", "waiting", "not reached"]
     assert {each["nodes"]["a"]["outcome"] for each in runs} == {"not_reached"}
 
@@ -71,14 +77,14 @@ def test_a_node_that_is_yet_to_change_is_not_reached_only_once_the_run_is_over()
     ("found", "expected"),
     [
         (build(DONE, SEEN), []),
-        (report.in_progress(build(DONE, failing(phase=Phase.CHANGING), halted="b failed."), []), []),
+        (report.in_progress(build(DONE, failing(phase=Phase.CHANGING), halted="b failed.")), []),
         (build(undone()), ["ansible-playbook bi100.fleet.bundle -i fleet --limit a", SITE]),
-        (build(undone("Run once with -e bi100_accept_answers=true.")), [f"{SITE} -e bi100_accept_answers=true"]),
+        (build(undone("other_answers")), [f"{SITE} -e bi100_accept_answers=true"]),
         (build(failing("unreachable"), failing("unreachable")), ["ansible a,b -i fleet -m ansible.builtin.ping", SITE]),
-        (build(failing("refusal"), halted="The plan failed."), [SITE, f"{SITE} -e bi100_skip_refused=true"]),
-        (build(PENDING, halted="Run again with -e bi100_unlock=true."), [f"{SITE} -e bi100_unlock=true"]),
+        (build(failing("refused"), halted="The plan failed."), [SITE, f"{SITE} -e bi100_skip_refused=true"]),
+        (build(PENDING, halted="Another run is there.", code="locked"), [f"{SITE} -e bi100_unlock=true"]),
         (
-            build(PENDING, halted="Since the plan in bi100_plan was made, a changed."),
+            build(PENDING, halted="Since then, a changed.", code="plan_outdated"),
             ["ansible-playbook bi100.fleet.site --check -i fleet"],
         ),
         (

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import audit, metrics, report
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import audit, folder, metrics, report
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -29,7 +30,7 @@ def node(patches=("one", "two"), version="0.6.3", generation="g", path="triton",
 
 def judge(**records):
     hosts = [HostRun(name, shown=each, error=each.pop("error", None)) for name, each in records.items()]
-    return audit.judge(report.build("run", 0, hosts))
+    return audit.judge(report.of_hosts("run", 0, hosts))
 
 
 def messages(found):
@@ -72,7 +73,7 @@ def test_damaged_nodes_do_not_outvote_a_sound_one():
 
 
 def test_a_node_that_was_not_read_is_a_finding():
-    found = judge(a=node(findings=[DRIFT]), b={"error": Error("unreachable", "No route.")}, c={})
+    found = judge(a=node(findings=[DRIFT]), b={"error": Error(ErrorCode.UNREACHABLE, "No route.")}, c={})
     assert [found["nodes"][name]["findings"][0]["kind"] for name in messages(found)] == [
         "unreachable",
         "error",
@@ -81,10 +82,10 @@ def test_a_node_that_was_not_read_is_a_finding():
 
 
 def test_audits_replace_each_other_and_nothing_else(tmp_path):
-    report.write(report.build("rollout", 0, []), tmp_path)
+    folder.write(report.of_hosts("rollout", 0, [HostRun("a")]), tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     for run in ("first", "second"):
-        report.write({**judge(a=node()), "run": run}, tmp_path)
+        folder.write({**judge(a=node()), "run": run}, tmp_path)
     after = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert b"second" in after.pop("audit.json")
     assert b"1 node in order" in after.pop("audit.html")

@@ -57,7 +57,7 @@ class Site:
             made.halted = "killed"
         self.cluster.before_call = outer
         self.kill(made)
-        made.errors = " ".join(f"{each.error.message} {each.rollback_error}" for each in made.hosts if each.error)
+        made.errors = " ".join(node["message"] for node in made.nodes.values() if node["code"])
         made.ok, made.seconds = not (made.halted or made.errors), self.cluster.now - began
         assert "s3cr3t" not in made.errors + made.halted
         return made
@@ -82,7 +82,7 @@ class Site:
     def assert_refused(self, message, **options):
         before = clone(self.cluster.spec), self.cluster.patches
         made = self.run(**options)
-        assert message in made.halted and [each.error.kind for each in made.hosts] == ["refusal"], made.halted
+        assert message in made.halted and [node["outcome"] for node in made.nodes.values()] == ["refused"], made.halted
         assert (self.cluster.spec, self.cluster.patches) == before
         return made.halted
 

@@ -1,12 +1,11 @@
 """The fleet page, as Chromium shows it, for a kept report and for large made-up fleets."""
 
-import json
 import re
 import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, report
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, report, stored
 
 from tests.support import reports
 from tests.support.browser import CHROMIUM, HEIGHT, PHONE, browser
@@ -64,7 +63,7 @@ def test_an_opened_node_shows_all_about_it(show):
 
 
 def test_a_report_that_an_earlier_release_left_when_it_was_killed_says_so(show):
-    page = show(json.loads((Path(__file__).parents[1] / "released/format1/probing/reports/latest.json").read_text()))
+    page = show(stored.read(Path(__file__).parents[1] / "released/format1/probing/reports/latest.json"))
     assert page.texts("h1") == ["The rollout was interrupted: 1 of 1 node is out of service"]
     assert page.texts("code") == ["ansible-playbook bi100.fleet.site -i INVENTORY"]
 
@@ -139,7 +138,9 @@ def test_the_keyboard_reaches_the_filters_the_nodes_and_a_node_that_is_not_liste
 
 
 def test_a_page_in_progress_that_is_not_rewritten_stops_claiming_so(show):
-    running = report.in_progress(reports.kept(), ["node2"])
+    half_way = reports.kept()
+    half_way["nodes"]["node2"]["code"] = "interrupted"
+    running = report.in_progress(half_way)
     assert show({**running, "finished": time.time()}).texts("h1") == ["The rollout is in progress: 1 of 2 nodes done"]
     page = show({**running, "finished": time.time() - 630})
     assert page.texts("h1") == ["The run was probably interrupted"]

@@ -2,16 +2,15 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.action import balancer
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
-from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import holder, policy, waves
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Job, Step
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import cycle, holder, outcomes, policy, waves
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.floors import Floor
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.results import StepResult
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import (
     Error,
     HostRun,
@@ -22,10 +21,11 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import 
     Wishes,
 )
 
-DRAIN = ["progress lock", "progress drain", "haproxy drained", "idle"]
-CHANGE = [*DRAIN, "service stopped", "patches", "probe", "service started", "smoke"]
-CYCLE = [*CHANGE, "progress return", "haproxy restored", "progress returned"]
-BROKE = {"failed": True, "kind": "failure", "msg": "It broke."}
+DRAIN = ["progress lock", "progress drain", "balancer drained", "idle"]
+CHANGE = [*DRAIN, "service stopped", "patches", "probe", "service started", "gate"]
+CYCLE = [*CHANGE, "progress return", "balancer restored", "progress returned"]
+BROKE = {"failed": True, "msg": "It broke."}
+REFUSED = {"code": "refused", "refused": True}
 UP = Standing("a", {"pool": "ready"}, up=True, parked=False)
 
 
@@ -36,45 +36,40 @@ def planned(name="a", standing=UP, **survey):
     )
 
 
-def through(host, steps, target="inventory", **last):
+def through(host, steps, runs_last_good=False, **last):
     """The steps pass, and the last has this result."""
     for at, step in enumerate(steps, 1):
-        host = host.after(step, target, {"balancer_before": {}, **(last if at == len(steps) else {})}, {})
+        result = {"balancer_before": {}, "runs_last_good": runs_last_good, **(last if at == len(steps) else {})}
+        host = cycle.advance(host, StepResult.of(Step(step), result))
     return host
-
-
-def read_balancer(host, schedule, serving):
-    """The action, with a stand-in for its module."""
-    given, action = {"bi100_haproxy_socket": "socket"}, object.__new__(balancer.ActionModule)
-    ledger = SimpleNamespace(
-        schedule=lambda: schedule, save_serving=lambda *_: None, kept=lambda *_: {}, keep=lambda *_: None
-    )
-    vars(action).update(host=host.name, record=host, ledger=ledger, args={}, step="balancer")
-    action.settings = Settings(given.get, given, {})
-    action.call = lambda **_: {"balancer": vars(host.standing), "serving_servers": serving}
-    action.perform()
 
 
 def failed(steps, **last):
     host = through(planned(), steps, **BROKE | last)
-    return replace(host, remedy=policy.remedy(host))
+    return replace(host, remedy=cycle.remedy(host))
 
 
 @pytest.mark.parametrize(
     ("steps", "result", "remedy"),
     [
-        (["progress lock", "haproxy"], {}, "leave"),
+        (["progress lock", "balancer"], {}, "leave"),
         (DRAIN[:2], {}, "leave"),
         (DRAIN[:3], {}, "return"),
         (DRAIN, {}, "return"),
         *((CYCLE[:end], {}, "roll_back") for end in range(len(DRAIN) + 1, len(CYCLE) + 1)),
         ([*CYCLE, "smoke"], {}, "roll_back"),
         ([*CYCLE, "progress done"], {}, "roll_back"),
-        (CHANGE, {"kind": "refusal"}, "roll_back"),
-        (CHANGE, {"kind": "settings"}, "leave"),
-        (CHANGE, {"kind": "unreachable"}, "leave"),
-        (CHANGE, {"wedged": True}, "leave"),
-        (CHANGE, {"locked_out": True}, "leave"),
+        (CHANGE, REFUSED, "roll_back"),
+        (CHANGE, {"code": "wrong_settings"}, "leave"),
+        (CHANGE, {"code": "unreachable"}, "leave"),
+        (CHANGE, {"code": "wedged_card"}, "leave"),
+        (CHANGE, {"code": "lock_lost"}, "leave"),
+        (CHANGE, {"code": 7}, "roll_back"),  # as a task of the site's own may give
+        (CHANGE[:-2], {"runs_last_good": True}, "roll_back"),  # it hasn't been tried yet
+        (CHANGE[:-1], {"runs_last_good": True}, "leave"),
+        (CHANGE, {"runs_last_good": True}, "leave"),
+        (CYCLE[:-1], {"runs_last_good": True}, "withdraw"),
+        ([*CYCLE, "smoke"], {"runs_last_good": True}, "withdraw"),
     ],
 )
 def test_the_remedy_follows_from_how_far_the_node_got(steps, result, remedy):
@@ -82,7 +77,7 @@ def test_the_remedy_follows_from_how_far_the_node_got(steps, result, remedy):
 
 
 def test_a_half_upgraded_node_whose_drain_fails_gets_no_traffic():
-    assert policy.remedy(through(planned(resumed=True), DRAIN, **BROKE)) == "leave"
+    assert cycle.remedy(through(planned(resumed=True), DRAIN, **BROKE)) == "leave"
 
 
 @pytest.mark.parametrize(
@@ -91,36 +86,36 @@ def test_a_half_upgraded_node_whose_drain_fails_gets_no_traffic():
         (HostRun("a"), "not_reached", ""),
         (through(HostRun("a"), ["patches"]), "unchanged", ""),
         (through(HostRun("a"), ["patches"], changed=True), "upgraded", ""),
-        (through(HostRun("a"), ["patches"], **BROKE | {"kind": "refusal"}), "refused", "It broke."),
+        (through(HostRun("a"), ["patches"], **BROKE | REFUSED), "refused", "It broke."),
         (planned(pending=False), "unchanged", ""),
         (through(planned(), ["progress lock"]), "not_reached", "2 files change"),
         (through(planned(), CYCLE), "failed", "The run ended in the middle"),
         (through(planned(), [*CYCLE, "progress done"]), "upgraded", ""),
-        (through(planned(), [*CYCLE, "progress done"], "rollback"), "rolled_back", ""),
-        (through(planned(), [*CYCLE, "progress done", "node_info"], **BROKE), "failed", "It broke."),
+        (through(replace(planned(), job=Job.ROLLBACK), [*CYCLE, "progress done"]), "rolled_back", ""),
+        (through(planned(), [*CYCLE, "progress done", "last look"], **BROKE), "failed", "It broke."),
         (
-            through(failed(CHANGE), [*CYCLE[1:], "progress done", "node_info"], "last_good", **BROKE),
+            through(failed(CHANGE), [*CYCLE[1:], "progress done", "last look"], **BROKE),
             "failed",
             "It broke.",
         ),
-        (failed(CHANGE, kind="refusal"), "failed", "The node is out of service. It broke."),
-        (failed(CHANGE, kind="unreachable"), "unreachable", "The node is out of service."),
-        (through(failed(CHANGE), [*CYCLE[1:], "progress done"], "last_good"), "rolled_back", "It broke."),
-        (through(failed(DRAIN), ["progress returned", "progress done"], "last_good"), "failed", "It broke."),
+        (failed(CHANGE, **REFUSED), "failed", "The node is out of service. It broke."),
+        (failed(CHANGE, code="unreachable"), "unreachable", "The node is out of service."),
+        (through(failed(CHANGE), [*CYCLE[1:], "progress done"]), "rolled_back", "It broke."),
+        (through(failed(DRAIN), ["progress returned", "progress done"]), "failed", "It broke."),
         (
-            through(failed([*CYCLE, "smoke"]), CHANGE[1:], "last_good", **BROKE | {"msg": "Again."}),
+            through(failed([*CYCLE, "smoke"]), CHANGE[1:], **BROKE | {"msg": "Again."}),
             "failed",
-            "The node is out of service. It broke.\nThe rollback failed too: Again.",
+            "The node is out of service. It broke.\n\n\nThe rollback failed too: Again.",
         ),
     ],
 )
 def test_outcomes(host, outcome, message):
-    found = policy.outcome(host, check_mode=False)
-    assert (found[0], found[1][: len(message) or None]) == (outcome, message)
+    found = outcomes.of(host, check_mode=False)
+    assert (found.word, found.message[: len(message) or None]) == (outcome, message)
 
 
 def test_a_failed_releases_verdicts_survive_its_rollback():
-    host = through(failed(CHANGE, gate=["bad"], checks={"bad": 1}), CHANGE[1:], "last_good", gate=["good"], checks={})
+    host = through(failed(CHANGE, gate=["bad"], checks={"bad": 1}), CHANGE[1:], gate=["good"], checks={})
     assert [host.shown[key] for key in ("gate", "rollback_gate", "checks")] == [["bad"], ["good"], {"bad": 1}]
 
 
@@ -128,8 +123,8 @@ def test_a_failed_releases_verdicts_survive_its_rollback():
     ("other", "skip_refused", "stale", "refusal"),
     [
         (planned("b"), False, [], None),
-        (planned("b").failing(Error("refusal", "No.")), False, [], "The plan failed for b"),
-        (planned("b").failing(Error("unreachable", "No.")), True, [], None),
+        (replace(planned("b"), error=Error(ErrorCode.REFUSED, "No.")), False, [], "The plan failed for b"),
+        (replace(planned("b"), error=Error(ErrorCode.UNREACHABLE, "No.")), True, [], None),
         (planned("b", lock=Holder("r1", "ann", "desk", 7)), True, ["a"], "r1 holds the lock: ann on desk, process 7"),
         (planned("b", lock=Holder("r1", "ann", "desk", 7)), False, ["b"], None),
     ],
@@ -158,7 +153,7 @@ def test_hosts_that_share_an_install_must_want_the_same_and_none_may_share_a_por
 
 @pytest.mark.parametrize(("install", "falls"), [("x", True), ("y", False)])
 def test_a_node_falls_with_one_that_shares_its_install(install, falls):
-    other = planned("b", shares=(install,)).failing(Error("failure", "No."))
+    other = replace(planned("b", shares=(install,)), error=Error(ErrorCode.FAILED, "No."))
     with pytest.raises(Failure, match="b, which shares") if falls else nullcontext():
         policy.check_siblings(planned(shares=("x",)), [other])
     policy.check_siblings(replace(other, name="a"), [other])  # on its own way back, it isn't held up again
@@ -177,15 +172,15 @@ def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
     seats = {name: [Seat("haproxy", ("localhost", "socket"), "pool", name)] for name in "abcd"}
     floors = (Floor(2, frozenset("abcd")), Floor(5, frozenset("xyz")))
     schedule = Schedule(waves=(("a", "b"),), floors=floors, seats=seats, serving=frozenset("abcd"))
-    host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase)
+    host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase, locked=True)
     with pytest.raises(Failure, match="leave 1 nodes") if stops else nullcontext():
-        read_balancer(host, schedule, {"pool": list(serving), "another": ["d"]})
+        policy.check_floor(host, schedule, seats["a"][0], {"pool": list(serving), "another": ["d"]})
 
 
 def test_the_floor_is_checked_on_each_instance():
     seats = {name: [Seat("haproxy", (host, "socket"), "", name) for host in ("lb1", "lb2")] for name in "ab"}
     schedule = Schedule(waves=(("a",),), floors=(Floor(1, frozenset("ab")),), seats=seats, serving=frozenset("ab"))
-    host = replace(planned(), phase=Phase.LOCKED)
+    host = replace(planned(), phase=Phase.LOCKED, locked=True)
     policy.check_floor(host, schedule, seats["a"][0], {"pool": ["a", "b"]})
     with pytest.raises(Failure, match="leave 0 nodes serving in lb2"):
         policy.check_floor(host, schedule, seats["a"][1], {"pool": ["a"]})
@@ -218,8 +213,8 @@ def test_the_waves_honour_each_hosts_wishes_or_refuse():
 )
 def test_after_a_run_the_balancer_must_show_the_node_as_it_stood(standing, complaint):
     host = replace(through(planned(), [*CYCLE, "progress done"]), stood=UP.states, standing=standing)
-    with pytest.raises(Failure, match=complaint) if complaint else nullcontext():
-        read_balancer(host, Schedule(), {})
+    found = policy.astray_in_the_balancer(host)
+    assert complaint in found if complaint else not found
 
 
 @pytest.mark.parametrize(
@@ -233,4 +228,4 @@ def test_a_lock_is_taken_only_from_a_process_that_is_seen_to_be_gone(differs, en
 @pytest.mark.parametrize(("standing", "expected"), [(UP, True), (replace(UP, up=False), False)])
 def test_a_new_server_must_come_up_in_the_balancer_and_an_old_one_only_if_it_was(standing, expected):
     host = through(planned(standing=standing), CHANGE)
-    assert (host.should_be_up, host.failing(Error("failure", "No.")).should_be_up) == (True, expected)
+    assert (host.should_be_up, cycle.failing(host, Error(ErrorCode.FAILED, "No.")).should_be_up) == (True, expected)

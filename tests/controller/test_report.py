@@ -3,18 +3,19 @@
 import json
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, tables, wording
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, report, stored, tables, wording
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy
 
 from tests.support import reports
 
 
-def error(kind, message="It broke."):
-    return {"error": Error(kind, message)}
+def error(code, message="It broke."):
+    return {"error": Error(ErrorCode(code), message, refused=code == "refused")}
 
 
 def build(check_mode=False, **hosts):
-    return report.build("run", 0, [HostRun(name, **fields) for name, fields in hosts.items()], check_mode=check_mode)
+    return report.of_hosts("run", 0, [HostRun(name, **fields) for name, fields in hosts.items()], check_mode=check_mode)
 
 
 def test_a_node_that_nothing_looked_at_has_the_public_fields():
@@ -28,17 +29,30 @@ def test_check_mode_upgrades_nothing():
 
 
 def test_a_node_left_out_of_service_comes_first_with_both_causes():
-    stranded = {**error("failure", reports.LOG), "rollback_error": "Card 2 is wedged.", "phase": Phase.CHANGING}
-    found = build(a=error("refusal"), b=error("unreachable"), c=stranded)
+    stranded = {**error("failed", reports.LOG), "phase": Phase.CHANGING}
+    stranded |= {"remedy": Remedy.ROLL_BACK, "remedy_error": Error(ErrorCode.WEDGED_CARD, "Card 2 is wedged.")}
+    found = build(a=error("refused"), b=error("unreachable"), c=stranded)
     assert [each["node"] for each in found["attention"]] == ["c", "b", "a"]
+    assert found["nodes"]["c"]["code"] == "wedged_card"
     first = tables.outcomes(found).splitlines()[0]
     assert first.startswith("c: The node is out of service.")
     assert first.endswith("out of memory The rollback failed too: Card 2 is wedged.")
 
 
-def test_a_kept_report_of_format_1_is_written_as_it_is_and_rendered(tmp_path):
+def test_a_report_of_schema_1_opens_whole_and_gets_its_codes(tmp_path):
+    old = json.loads(reports.FORMAT_1.read_text())
+    cut_short = {"outcome": "failed", "message": "The run ended in the middle of this node's upgrade."}
+    old["nodes"]["node2"] |= cut_short
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    opened = stored.read(tmp_path / "old.json")
+    added = {"node1": {"code": None, "out_of_service": False}, "node2": {"code": "interrupted", "out_of_service": True}}
+    nodes = {name: node | added[name] for name, node in old["nodes"].items()}
+    assert opened == {**old, "schema": 2, "halted_code": None, "nodes": nodes}
+
+
+def test_a_kept_report_is_written_as_it_is_and_rendered(tmp_path):
     kept = reports.kept()
-    path = report.write(kept, tmp_path)
+    path = folder.write(kept, tmp_path)
     assert json.loads(path.read_text()) == json.loads((tmp_path / "latest.json").read_text()) == kept
     assert path.with_suffix(".html").read_text() == (tmp_path / "latest.html").read_text()
     assert "2 of 2 nodes upgraded" in path.with_suffix(".html").read_text()
@@ -54,15 +68,15 @@ def test_a_kept_report_of_format_1_is_written_as_it_is_and_rendered(tmp_path):
 
 def test_a_report_has_every_field_of_format_1():
     kept = reports.kept()
-    fresh = report.build("run", 0, [reports.host("node1", kept["nodes"]["node1"])])
+    fresh = report.of_hosts("run", 0, [reports.host("node1", kept["nodes"]["node1"])])
     assert fresh["schema"] == kept["schema"]
     assert fresh.keys() >= kept.keys()
     assert fresh["nodes"]["node1"].keys() >= kept["nodes"]["node1"].keys()
 
 
 def test_text_that_is_not_unicode_survives(tmp_path):
-    found = build(a=error("failure", "bad byte \udcff"))
-    assert json.loads(report.write(found, tmp_path).read_text()) == found
+    found = build(a=error("failed", "bad byte \udcff"))
+    assert json.loads(folder.write(found, tmp_path).read_text()) == found
 
 
 def test_the_plan_names_a_shared_install_path_once():
@@ -101,7 +115,7 @@ def test_the_table_shows_decode_paths_checks_and_timers():
 
 
 def test_a_message_cannot_steer_the_terminal():
-    assert not {"\x1b", "\x9b"} & set(tables.outcomes(build(a=error("failure", "\x1b[2J\x9b2J"))))
+    assert not {"\x1b", "\x9b"} & set(tables.outcomes(build(a=error("failed", "\x1b[2J\x9b2J"))))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +135,7 @@ def test_durations(seconds, text):
 
 def test_a_planned_node_is_never_called_not_reached():
     planned = reports.host("a", reports.kept()["nodes"]["node1"])
-    found = report.build("run", 0, [planned], [["a"]], check_mode=True)
+    found = report.of_hosts("run", 0, [planned], [["a"]], check_mode=True)
     assert found["nodes"]["a"]["outcome"] == "not_reached"
     assert "would change" in tables.outcomes(found)
     assert "reached" not in tables.outcomes(found) + tables.plan(found)

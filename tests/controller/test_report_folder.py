@@ -30,7 +30,7 @@ def test_pruning_leaves_the_current_run_the_newest_and_every_other_file(tmp_path
 
 def test_a_draft_never_replaces_the_last_report(tmp_path):
     draft = folder.Draft(tmp_path, RUNS[0])
-    assert draft.write(report.in_progress(of(RUNS[0]), []))
+    assert draft.write(report.in_progress(of(RUNS[0])))
     assert read(tmp_path, "latest")["in_progress"]
     folder.write(of(RUNS[0]), tmp_path)
     assert not draft.write(report.interrupted(of(RUNS[0])))
@@ -39,7 +39,7 @@ def test_a_draft_never_replaces_the_last_report(tmp_path):
 
 def test_a_draft_leaves_the_latest_to_a_later_run_and_outlives_its_pruning(tmp_path):
     draft = folder.Draft(tmp_path, RUNS[0])
-    draft.write(report.in_progress(of(RUNS[0]), []))
+    draft.write(report.in_progress(of(RUNS[0])))
     folder.write(of(RUNS[1]), tmp_path)
     folder.prune(tmp_path, 1, RUNS[1])
     for state in (report.in_progress(of(RUNS[0]), []), report.interrupted(of(RUNS[0]))):

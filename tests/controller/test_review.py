@@ -21,7 +21,7 @@ def planned(*names, was="0.6.3+corex.3.2.3", version="0.6.3+corex.3.2.3"):
         "basis": {"inputs": {"bi100_soak": "1"}, "patches": {"new": "1"}, "running": "1", "wanted": "1"},
     }
     hosts = [reports.host(name, copy.deepcopy(node)) for name in names]
-    return json.loads(json.dumps(report.build("run", 0, hosts, [[name] for name in names], check_mode=True)))
+    return json.loads(json.dumps(report.of_hosts("run", 0, hosts, [[name] for name in names], check_mode=True)))
 
 
 def test_alike_nodes_share_their_words():

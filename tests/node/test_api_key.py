@@ -11,6 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.names import UNREADABLE
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import Goal
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
 from ansible_collections.bi100.fleet.plugins.module_utils._image.place import OwnNode
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
@@ -44,13 +45,13 @@ class Site:
     def env(self):
         return {"PYTHONPATH": str(self.folder), "READS": self.reads, "SITE": str(self.folder)}
 
-    def node(self, target="inventory", job="", **more):
+    def node(self, target="inventory", job="rollout", **more):
         given = {"python": sys.executable, "env": self.env(), "patches": [], "service_command": self.command()}
         given |= {"state_dir": str(self.folder / "state"), "service_take_over": True, "stop_timeout": 1, **more}
         variables = specs.DEFAULTS | {f"bi100_{name}": value for name, value in given.items()}
         settings = {name.removeprefix("bi100_"): value for name, value in variables.items()}
         call = {"name": "node1", "run": "run", "locked": True, "job": job, "selection": catalog.select(variables)}
-        return Node(Settings(settings | call), target)
+        return Node(Settings(settings | call), Goal(target))
 
     def plan(self, **more):
         return survey(replace(self.node(**more), planning=True))["plan"]

@@ -54,7 +54,7 @@ def test_the_card_is_checked_again_after_a_hang(tmp_path):
     runner = probe(tmp_path, "time.sleep(60)", WEDGED_CARD)
     with pytest.raises(Failure, match="Card cuda:2 is wedged") as failure:
         runner.run("check", {"hung": []}, 60)
-    assert failure.value.details == {"wedged": True}
+    assert failure.value.code == "wedged_card"
     assert runner.runtime.hung() == [{"card": "Stand-in", "family": "triton"}]
 
 

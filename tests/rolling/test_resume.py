@@ -12,17 +12,16 @@ from tests.support import playbook
 from tests.support.fleet import LEAN, add_flags, configure, count_starts, starts
 from tests.support.playbook import play
 
+CHANGE = "Stop, patch, probe and start"
 # Each run is killed once the task before has ended and this one has begun.
 STEPS = [
-    "Remember that on the node",
+    "Remember on the node where it stands",
     "Wait for the server's requests to end",
-    "Patch",
-    "Check the cards and try the kernels",
-    "Start the server",
+    CHANGE,
     "Ask it what users ask",
     "Put the node back in the balancer",
-    "Keep the release as the last good one",
-    "Give up the rollout lock",
+    "Note that the node is done",
+    "Look at the node once more, and give up the lock",
 ]
 
 
@@ -59,10 +58,10 @@ def lab(balanced):
 def test_killing_the_controller_at_each_step_converges_with_one_restart(lab):
     for step in STEPS:
         process = run_until(lab, step)
-        if step == "Start the server":  # the node is left loading its model
+        if step == CHANGE:  # the node is left loading its model
             processes.wait_until(lambda: starts(lab["node1"]), "the start", 120)
         kill(process)
-        if step == "Patch":
+        if step == CHANGE:
             assert lab.statuses() == {"node1": "MAINT"}
             processes.wait_until(lambda: attention(lab), "the killed run's report", 30)
             assert "Run the same command" in attention(lab)[0]["message"]

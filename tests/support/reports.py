@@ -1,15 +1,16 @@
 """A lab run's report of format 1, and made-up fleets of any size grown from it."""
 
 import copy
-import json
 import random
 from dataclasses import replace
 from pathlib import Path
 
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Step
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import evidence, judging
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import policy
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import HostRun, Survey, Wishes
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, stored
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import cycle, policy
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.results import StepResult, Timing, reported_name
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Survey, Wishes
 
 LOG = "The server exited while starting. The end of its log:\nINFO Loading model weights\nRuntimeError: out of memory"
 WEDGED = "Card 2 is wedged: no result within the 30 s to run. The node stays out of service until it is rebooted."
@@ -29,8 +30,11 @@ ORIGIN = {
 }
 
 
+FORMAT_1 = Path(__file__).with_name("report_format_1.json")
+
+
 def kept():
-    return json.loads(Path(__file__).with_name("report_format_1.json").read_text())
+    return stored.read(FORMAT_1)
 
 
 def gated():
@@ -49,9 +53,11 @@ def gated():
 
 def host(name, node, **fields):
     """The host that a report shows as `node`."""
-    shown = {key: value for key, value in node.items() if key not in ("outcome", "message", "wave")}
+    shown = {key: value for key, value in node.items() if key not in ("outcome", "message", "code", "wave")}
     plan = node.get("plan", {})
-    return HostRun(name, survey=Survey(plan.get("pending", False), plan.get("reasons", ())), shown=shown, **fields)
+    return HostRun(
+        name, survey=Survey(plan.get("pending", False), reasons=plan.get("reasons", ())), shown=shown, **fields
+    )
 
 
 class Made:
@@ -69,9 +75,10 @@ class Made:
 
     def take(self, step, seconds, target="inventory", **result):
         started, self.now = self.now, self.now + seconds * self.chance.uniform(0.8, 1.2)
-        self.host = self.host.after(step, target, result, {"started": started, "finished": self.now})
+        timing = Timing(reported_name(Step(step)), target, started, self.now)
+        self.host = cycle.advance(self.host, StepResult.of(Step(step), result, timing))
         if result.get("failed"):
-            self.host = replace(self.host, remedy=policy.remedy(self.host))
+            self.host = replace(self.host, remedy=cycle.remedy(self.host))
 
     def cycle(self, target="inventory", fails="", **failure):
         """From the drain to the end, or to the step that `fails`."""
@@ -83,7 +90,7 @@ class Made:
             "patches": (3, {"generation": self.like["generation"] if target == "inventory" else self.old}),
             "probe": (60, {"checks": self.like["checks"]}),
             "service started": (200, {}),
-            "smoke": (20, {"prefill": self.like["prefill"], "smoke": self.like["smoke"], "gate": gate}),
+            "gate": (20, {"prefill": self.like["prefill"], "smoke": self.like["smoke"], "gate": gate}),
             "progress returned": (4, {}),
             "progress done": (1, {}),
         }
@@ -97,7 +104,7 @@ class Made:
 def _go_wrong(stranded, undone, mixed, slow, *others):
     """One wave with each way of going wrong."""
     stranded.cycle(fails="service started", msg=LOG)
-    stranded.cycle("last_good", fails="probe", msg=WEDGED, wedged=True)
+    stranded.cycle("last_good", fails="probe", msg=WEDGED, code="wedged_card")
     undone.cycle(fails="service started", msg=LOG)
     undone.cycle("last_good")
     prefill = mixed.like["prefill"]
@@ -107,13 +114,13 @@ def _go_wrong(stranded, undone, mixed, slow, *others):
     prefill.update(evidence.summary([evidence.Evidence.load(rank) for rank in prefill["ranks"]]).dump())
     slow.like["smoke"]["first_token_s"] = 2.4
     for node in others[:12]:
-        node.cycle(fails="progress drain", kind="unreachable", msg="Can't be reached: no route to host")
+        node.cycle(fails="progress drain", code="unreachable", msg="Can't be reached: no route to host")
     for node in (mixed, slow, *others[12:]):
         node.cycle()
 
 
 def fleet(size, failures=False, name="gpu-{:03}"):
-    """The arguments of `report.build`. With `failures`, the last wave but one goes wrong, and the last never starts.
+    """The arguments of `report.of_hosts`. With `failures`, the last wave but one goes wrong, and the last never starts.
 
     Every fifth node is like the lab's node on which Triton is wrong.
     """
@@ -130,11 +137,11 @@ def fleet(size, failures=False, name="gpu-{:03}"):
         else:
             for name in wave:
                 nodes[name].cycle()
-    halted = f"{waves[-2][4]} failed." if failures else ""  # the first to do so
+    halted = Error(ErrorCode.FAILED, f"{waves[-2][4]} failed.") if failures else None  # the first to do so
     return run["run"], run["started"], [node.host for node in nodes.values()], waves, halted
 
 
 def large(size, failures=False, **options):
-    found = report.build(*fleet(size, failures, **options), origin=ORIGIN)
+    found = report.of_hosts(*fleet(size, failures, **options), origin=ORIGIN)
     ends = (step["finished"] for node in found["nodes"].values() for step in node.get("steps", ()))
     return {**found, "finished": max(ends)}

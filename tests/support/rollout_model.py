@@ -47,6 +47,9 @@ class Model:
                 self.half.add(name)
                 self.open.update({name: rollout} if command.wants else {})
                 return False
+            if name == command.fails and wants[name] == self.good[name]:  # it has nothing else to go back to
+                self.open[name] = rollout
+                return False
             self.half.discard(name)
             self.open.pop(name, None)
             if name == command.fails or wants[name] == self.good[name]:

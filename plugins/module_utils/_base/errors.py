@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from .vocabulary import ErrorCode
+
 
 class Failure(Exception):
-    """A step went wrong. The keyword arguments join the module's result."""
+    """A step went wrong. The keyword arguments join the module's result, and `code` among them names the cause."""
 
-    def __init__(self, message: str, **details: object) -> None:
+    usual_code = ErrorCode.FAILED
+
+    def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
         self.details = details
+
+    @property
+    def code(self) -> ErrorCode:
+        return ErrorCode(self.details.get("code", self.usual_code))
+
+    def as_result(self) -> dict[str, Any]:
+        """Return the result of a task that has failed in this way."""
+        refused = isinstance(self, Refusal)
+        return {**self.details, "failed": True, "code": self.code.value, "refused": refused, "msg": str(self)}
 
 
 class Refusal(Failure):
     """The input or the node's state doesn't allow the step, and nothing was changed."""
 
+    usual_code = ErrorCode.REFUSED
+
 
 class SettingsError(Failure):
     """The inventory is wrong about a node that may be healthy, so a rollback would mend nothing."""
+
+    usual_code = ErrorCode.WRONG_SETTINGS
 
 
 class Misfit(Exception):

@@ -9,8 +9,28 @@ from .errors import Refusal
 Document = Dict[str, Any]
 Migration = Callable[[Document], Document]
 
+
+def _with_doubts(record: Document) -> Document:
+    """Format 2 of a rollout's record lists the kept releases that have since failed the full gate."""
+    return {**record, "doubted": []}
+
+
+def _with_percents(noted: Document) -> Document:
+    """Format 2 of a soak's usual weights says to which shares they were lowered. Any may have been."""
+    return {"usual": noted["weights"], "percents": list(range(1, 100))}
+
+
+def _with_ports(noted: Document) -> Document:
+    """Format 2 of the report folder's list of nodes in maintenance has each one's port, where that is known."""
+    return {"nodes": {name: {"marker": marker, "port": None} for name, marker in noted["nodes"].items()}}
+
+
 # A kind's first step turns format 1 into format 2, and so on. A kind that isn't listed is at format 1.
-MIGRATIONS: dict[str, list[Migration]] = {}
+MIGRATIONS: dict[str, list[Migration]] = {
+    "rollout": [_with_doubts],
+    "weights": [_with_percents],
+    "maintenance": [_with_ports],
+}
 
 
 def current(kind: str) -> int:

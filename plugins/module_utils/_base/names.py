@@ -13,8 +13,6 @@ PROGRAM, PROGRAM_LABEL = "/usr/local/bin/bi100", "bi100.fleet.program"  # the la
 # In the site folder of an image's Python, which then runs that module of the program's zip as it starts.
 STARTUP, STARTUP_LINES = "bi100.pth", f"{PROGRAM}\nimport bi100_startup\n".encode()
 SHARED_FOLDERS = (RUNTIME, f"{RUNTIME}/marks", f"{RUNTIME}/evidence")  # any user of an image may write in these
-# The jobs beside a rollout and a rollback that go through the same waves.
-RESTART, MAINTENANCE, RETURN, UNINSTALL = "restart", "maintenance", "return", "uninstall"
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
 UNREADABLE = {"run": "unreadable", "user": "", "controller": "", "pid": 0}  # stands for the holder of a damaged lock
 

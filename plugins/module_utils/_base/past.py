@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 from .settings import fill
 
 
 @dataclass(frozen=True)
 class Stamp:
-    """A rollout on one node. A run that finishes an earlier one's work takes over its id."""
+    """A rollout on one node. A run that finishes an earlier one's work, or catches up with it, takes over its id."""
 
     rollout: str
     time: float
@@ -19,23 +19,13 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Unstamped:
-    """What is known of the last rollout where it left no id."""
-
-    before: str  # the generation that served before it
-    change: str  # what serves now, if that is something else
-    unfinished: bool = False
-    undone: bool = False  # a rollback on request came after it
-    older: Sequence[str] = ()  # generations from which it was upgraded
-
-
-@dataclass(frozen=True)
 class Past:
     touched: bool = False
     finished: Stamp | None = None  # the last rollout that changed the node
     attempt: Stamp | None = None  # a later one that meant to
-    unstamped: Unstamped | None = None
+    lacks_id: bool = False  # its last rollout was made by a release that gave none
     stood: Mapping[str, str] | None = None  # in the balancer, before an unfinished rollout's drain
+    current_generation: str = ""  # of its last good release, if the inventory still has that one's launch
 
     @property
     def last(self) -> Stamp | None:
@@ -43,8 +33,8 @@ class Past:
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Past:
-        parts = {"finished": Stamp, "attempt": Stamp, "unstamped": Unstamped}
-        return fill(cls, {**data, **{name: fill(kind, data[name]) for name, kind in parts.items() if data.get(name)}})
+        stamps = {name: fill(Stamp, data[name]) for name in ("finished", "attempt") if data.get(name)}
+        return fill(cls, {**data, **stamps})
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Iterable
 
 from .errors import Failure
+from .vocabulary import ErrorCode
 
 _MOST_BYTES = 6 << 20  # that Linux gives a program as its arguments and environment
 _EXEC_SECONDS = 2
@@ -141,4 +142,5 @@ def end(processes: Iterable[Process], timeout: float, first: Process | None = No
             time.sleep(0.05)
     stuck = sorted(process.pid for process in left if process.alive())
     if stuck:
-        raise Failure(f"Processes {stuck} outlive SIGKILL, as they do on a wedged card. Reboot the node.", wedged=True)
+        message = f"Processes {stuck} outlive SIGKILL, as they do on a wedged card. Reboot the node."
+        raise Failure(message, code=ErrorCode.WEDGED_CARD)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Mapping, TypeVar
+from typing import Any, Mapping, Sequence, TypeVar
+
+from .vocabulary import Job
 
 Record = TypeVar("Record")
 
@@ -34,5 +36,6 @@ class Call:
     name: str
     run: str
     locked: bool
-    job: str = ""  # see `names`
+    job: str = Job.ROLLOUT
+    fleet: Sequence[str] = ()  # the inventory's hosts
     token: str = ""  # see `waiting`

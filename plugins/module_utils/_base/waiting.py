@@ -18,6 +18,7 @@ class _Board:
     path: str
     descriptor: int | None = None
     next_look: float = 0
+    step: str = ""
 
 
 _boards: list[_Board] = []
@@ -41,6 +42,13 @@ def shown(token: str) -> Iterator[None]:
         _boards.clear()
 
 
+def begin(step: str) -> None:
+    """Name the step that a call of several has come to. The file has it on its first line."""
+    for board in _boards:
+        board.step = step
+    say("")
+
+
 def say(what: str | Callable[[], str]) -> None:
     """Give a function for a text that is costly to find. A note that can't be left never fails the step."""
     for board in _boards:
@@ -49,7 +57,8 @@ def say(what: str | Callable[[], str]) -> None:
                 return
             board.next_look = time.monotonic() + _COSTLY_EVERY
         with contextlib.suppress(OSError, Failure):
-            data = (what() if callable(what) else what).encode(errors="replace")
+            text = what() if callable(what) else what
+            data = f"{board.step}\n{text}".encode(errors="replace")
             if board.descriptor is None:
                 board.descriptor = os.open(board.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             os.pwrite(board.descriptor, data, 0)

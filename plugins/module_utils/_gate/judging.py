@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass
 from typing import Callable, Sequence
 
+from .._base.vocabulary import ErrorCode
 from . import timing
 from .checks import access, history, itself, paths, routes, site_prompts, speed
 from .records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
@@ -107,6 +108,12 @@ def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) 
         failed=tuple(finding.name for finding in findings if isinstance(finding.outcome, Failed)),
         wants_key=observed.wants_key,
     )
+
+
+def code(findings: Sequence[Finding]) -> ErrorCode:
+    """Return the cause that all the checks which block have in common, if they have one."""
+    codes = {finding.outcome.code for finding in findings if finding.blocks and isinstance(finding.outcome, Failed)}
+    return codes.pop() if len(codes) == 1 else ErrorCode.FAILED
 
 
 def verdict(findings: Sequence[Finding]) -> str:

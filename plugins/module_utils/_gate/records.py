@@ -8,6 +8,7 @@ from typing import Any, Mapping, Sequence, Union
 from .._base.errors import Refusal
 from .._base.settings import fill
 from .._base.store import fingerprint
+from .._base.vocabulary import ErrorCode
 from . import answers
 from .answers import Answer
 from .evidence import Prefill
@@ -173,6 +174,7 @@ class Passed:
 @dataclass(frozen=True)
 class Failed:
     reason: str
+    code: ErrorCode = ErrorCode.FAILED
 
 
 @dataclass(frozen=True)

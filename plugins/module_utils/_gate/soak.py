@@ -123,3 +123,8 @@ def shares(weights: Mapping[str, int], canaries: Sequence[str], percent: int) ->
         name: max(round(weight * scale * percent / 100), min(weight, 1)) if name in canaries else weight * scale
         for name, weight in weights.items()
     }
+
+
+def possible_weights(weights: Mapping[str, int], server: str, percents: Sequence[int]) -> set[int]:
+    """Return each weight that a soak with these shares may have given a server, as a canary or not."""
+    return {shares(weights, canaries, percent)[server] for percent in percents for canaries in ([server], [])}

@@ -9,6 +9,7 @@ from typing import Sequence
 from .._base.disk import whole
 from .._base.errors import Refusal
 from .._base.store import Store
+from .._base.vocabulary import ErrorCode
 from . import tree
 from .manifest import ManifestEntry
 from .records import Patch
@@ -48,6 +49,7 @@ def drift(each: Tree, stored: Sequence[Patch]) -> Refusal:
     return Refusal(
         f"Someone edited {', '.join(each.edited)} in {each.install.site} by hand. Keep the edit as a patch with "
         f"capture.yml, or set bi100_force=true to save that copy and replace it.\n{changes[:20000]}",
+        code=ErrorCode.HAND_EDITS,
         patches={
             name: {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
             for name, paths in touched.items()

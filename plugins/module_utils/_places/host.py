@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Mapping
 
 from .._base.machine import Machine
+from .._base.procs import Process
 from .._base.settings import Settings
 from .._patching.patcher import Patcher, Plan
 from .._serving.launch import Launch, declared
 from .._serving.settings import Trust
+from .imports import imports
 from .place import Place
 
 if TYPE_CHECKING:
@@ -56,3 +58,6 @@ class Host(Place):
 
     def install_ids(self, plan: Plan) -> list[str]:
         return [each.install.inode for each in plan.trees]
+
+    def runs_from(self, process: Process, plan: Plan) -> bool:
+        return any(imports(process, each.install) for each in plan.trees)

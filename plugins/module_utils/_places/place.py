@@ -6,14 +6,15 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Mapping
-from urllib.parse import quote
 
 from .._base.machine import Machine
+from .._base.procs import Process
 from .._base.settings import Call, Settings
 from .._base.store import Store
 from .._patching.patcher import Patcher, Plan
 from .._serving.launch import Launch
 from .._serving.settings import ServiceSettings
+from . import server_folder
 
 if TYPE_CHECKING:
     from .._probing.verdicts import Runtime
@@ -21,10 +22,16 @@ if TYPE_CHECKING:
 
 
 class Place(ABC):
+    is_a_container = False
+
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings, self.store = settings.read(ServiceSettings), Store(folder)
-        # Servers that share an install share its manifest, and each has this folder to itself.
-        self.server_store = Store(folder / "servers" / quote(settings.read(Call).name, safe=""))
+        self.call = settings.read(Call)
+
+    @cached_property
+    def server_store(self) -> Store:
+        """Servers that share an install share its manifest, and each has this folder to itself."""
+        return server_folder.locate(self.store.folder / "servers", self.call, self.settings, self.is_a_container)
 
     @cached_property
     def declared(self) -> Launch:
@@ -57,6 +64,10 @@ class Place(ABC):
     def install_ids(self, plan: Plan) -> list[str]:
         """Equal for two hosts of one machine that patch the same files."""
 
+    @abstractmethod
+    def runs_from(self, process: Process, plan: Plan) -> bool:
+        """Whether another server's process imports the files that the plan is about."""
+
     def shares_network(self) -> bool:
         """Whether the address and the port that the server binds are the host's."""
         return True
@@ -74,7 +85,7 @@ class Place(ABC):
         return None
 
     def check_may_replace(self, wanted: Launch) -> None:  # noqa: B027
-        """Refuse a launch that would lose something of what runs here now."""
+        """Refuse a launch that would be more open than what runs here now, or lose something of it."""
 
     def notes(self) -> list[str]:
         return []

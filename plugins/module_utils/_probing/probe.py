@@ -10,6 +10,7 @@ from .._base import procs, waiting
 from .._base.errors import Failure
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store
+from .._base.vocabulary import ErrorCode
 from . import child
 from .child import Deadlines
 from .records import Verdict
@@ -45,7 +46,7 @@ class Probe:
                 self.store.save("wedged", {"boot_id": procs.boot_id(), "card": card})
                 raise Failure(
                     f"{card} is wedged: {event['reason']}. The node stays out of service until it is rebooted.",
-                    wedged=True,
+                    code=ErrorCode.WEDGED_CARD,
                 )
             if event["event"] in ("hung", "crashed") or event.get("passed") is False:
                 raise Failure(f"The card check failed: {event['reason']}")

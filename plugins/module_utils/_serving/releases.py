@@ -9,6 +9,7 @@ from .._base.errors import Refusal
 from .._base.past import Stamp
 from .._base.settings import fill
 from .._base.store import Store, fingerprint
+from .._base.vocabulary import Goal
 from .launch import Launch
 
 KEPT = 5
@@ -82,16 +83,16 @@ class Releases:
             return replace(self, undo=self.last_good, undo_of=self.attempt, attempt=None)
         return replace(self, attempt=None)
 
-    def arrived(self, target: str, release: Release) -> Releases:
+    def arrived(self, goal: Goal, release: Release) -> Releases:
         """Once the release has passed. A rollout that leaves the node as it was doesn't count as its last."""
-        if target == "inventory":
+        if goal is Goal.INVENTORY:
             earlier = next((each.rollouts for each in self.good if each == release), ())
             new = [self.attempt.rollout] if self.attempt and release != self.last_good else []
             release = replace(release, rollouts=[*(each for each in earlier if each not in new), *new][-KEPT:])
         after = self.promoted(release)
-        if target == "last_good":
+        if goal is Goal.LAST_GOOD:
             return after.begun(False)
-        if target == "rollback":
+        if goal is Goal.ROLLBACK:
             return replace(after, undo=release)
         if release == self.last_good:
             return replace(after, attempt=None)
@@ -100,11 +101,11 @@ class Releases:
     def promoted(self, release: Release) -> Releases:
         return replace(self, good=[*(each for each in self.good if each != release), release][-KEPT:])
 
-    def target(self, name: str, rollback_to: str) -> Release:
+    def target(self, goal: Goal, rollback_to: str) -> Release:
         """The release that `last_good` or `rollback` stands for."""
         if not (self.zero and self.last_good):
             raise Refusal("No rollout has touched this node. To remove patches, set bi100_patch_state=absent.")
-        if name == "last_good":
+        if goal is Goal.LAST_GOOD:
             return self.last_good
         if rollback_to == "previous":
             return self.last_good if self.half_way or not self.undo else self.undo

@@ -154,7 +154,7 @@ class Service:
             if self._neighbour(server):
                 raise Refusal(
                     f"{holder}, which serves for the host whose state is in {self._neighbour(server)}. Give each host "
-                    "a port of its own. If this host was renamed, rename that folder too."
+                    "a port of its own."
                 )
             if not is_engine(server):
                 raise Refusal(f"{holder}, which is no inference server. Stop it, or choose another port.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from .._base.names import RESTART
 from .._base.procs import Process
 from .._gate import weights
 from .._gate.records import Baseline
@@ -18,7 +17,7 @@ def of(release: Release | None) -> Baseline:
 
 def model_changed(node: Node, process: Process | None) -> bool:
     """Whether the model's files are others than the last good release has, or newer than the server."""
-    if not process or (node.release and node.call.job != RESTART) or not node.launch.managed:
+    if not process or (node.release and not node.traits.full_gate) or not node.launch.managed:
         return False
     recorded = of(node.releases.last_good).weights
     folder = recorded.folder or (node.facts.folder if node.facts else "")

@@ -2,46 +2,50 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 from dataclasses import replace
-from typing import Any
 
-from .._base.past import Past, Unstamped
-from .._base.store import fingerprint
-from .._serving.releases import Release, Releases
+from .._base.errors import Failure, Refusal
+from .._base.jobs import Rollout
+from .._base.past import Past
 from .node import Node
 from .plan import survey
 from .progress import Progress
+from .request import Result
 
 
-def look(node: Node) -> dict[str, Any]:
-    """With a release as the target, `astray` says how the node differs from it."""
+def look(node: Node) -> Result:
+    """Return whether the node serves, and its past. With a release as the target, fail unless it runs that."""
     if node.release:
-        found = survey(replace(node, planning=True), restarts=False)
-        return {"serving": found["serving"], "left_out": found["left_out"], "astray": found["plan"]["reasons"]}
+        return _check_release(node)
     service = node.present
     serving = bool(service.listener()) and service.last_client().healthy()
-    return {"serving": serving, "past": past(node).dump()}
+    return {"serving": serving, "taken_out": Progress(node).taken_out(), "past": past(node).dump()}
+
+
+def _check_release(node: Node) -> Result:
+    """Fail unless the node's files, process and command are those of its release."""
+    found = survey(replace(node, planning=True), restarts=False)
+    seen = {key: found[key] for key in ("serving", "left_out")}
+    if reasons := found["plan"]["reasons"]:
+        raise Failure(f"The node doesn't run its release: {'; '.join(reasons)}.", **seen)
+    return seen
 
 
 def past(node: Node) -> Past:
-    releases, record = node.releases, Progress(node).record()
-    stamps = releases.undo_of, releases.attempt
-    return Past(bool(releases.good), *stamps, _unstamped(releases, bool(record.step)), record.balancer)
-
-
-def _unstamped(releases: Releases, unfinished: bool) -> Unstamped | None:
-    undo, now = releases.undo, releases.last_good
-    if releases.undo_of or not (undo and now):
-        return None
-    change = "" if undo == now else now.generation if now.generation != undo.generation else _difference(undo, now)
-    undone = any(each.time > now.time for each in releases.good)
-    return Unstamped(undo.generation, change, unfinished, undone, [each.generation for each in releases.good[:-1]])
-
-
-def _difference(one: Release, other: Release) -> str:
-    """Equal for two nodes whose launches changed in the same way."""
-    first, second = (
-        set(json.dumps(each.dump()["launch"], indent=0).replace(",", "").split("\n")) for each in (one, other)
+    releases = node.releases
+    return Past(
+        touched=bool(releases.good),
+        finished=releases.undo_of,
+        attempt=releases.attempt,
+        lacks_id=bool(releases.undo and not releases.undo_of),
+        stood=Progress(node).record().balancer,
+        current_generation=_current_generation(node) if node.traits.rollout is Rollout.CATCHES_UP else "",
     )
-    return f"{other.generation} with settings {fingerprint(sorted(first ^ second))}"
+
+
+def _current_generation(node: Node) -> str:
+    with contextlib.suppress(Refusal):
+        if node.wants_last_good():
+            return node.plan.generation
+    return ""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.errors import Refusal
-from .._base.names import MAINTENANCE, RETURN, UNINSTALL
+from .._base.jobs import Absent, Traits
 from .node import Node
-from .progress import Progress
+from .progress import Progress, RolloutRecord
 
 
 @dataclass(frozen=True)
@@ -17,17 +17,23 @@ class MaintenanceSettings:
     maintenance_reason: str | None
 
 
-def survey(node: Node) -> dict[str, Any] | None:
-    """None for a node that needs the usual plan."""
-    progress, job = Progress(node), node.call.job
-    record = progress.record()
-    if record.maintenance and job == UNINSTALL:
+def needs_full_plan(traits: Traits, record: RolloutRecord) -> bool:
+    """Return whether the node's files and server must be examined. A stopped node's needn't be."""
+    if traits.ends_stopped:
+        return False
+    if traits.absent is Absent.RETURNS:
+        return bool(record.maintenance or record.step)
+    if record.maintenance and traits.absent is Absent.REFUSED:
         raise Refusal("The node is in maintenance. Bring it back first, with -e bi100_maintenance=false.")
-    if not (job == MAINTENANCE or (not (record.maintenance or record.step) if job == RETURN else record.maintenance)):
-        return None
+    return not record.maintenance
+
+
+def survey(node: Node) -> dict[str, Any]:
+    record = Progress(node).record()
     service = node.present
     process = service.listener()
-    reasons = _reasons(node, bool(process)) if job == MAINTENANCE else []
+    stops = node.traits.ends_stopped
+    reasons = _reasons(node, bool(process)) if stops else []
     healthy = bool(process) and service.last_client().healthy()
     files: dict[str, Any] = {"generation": None, "patches": {}}
     with contextlib.suppress(Refusal):
@@ -46,17 +52,18 @@ def survey(node: Node) -> dict[str, Any] | None:
             "basis": {},
         },
         "serving": healthy and not record.maintenance,
-        "resumed": bool(record.step or record.maintenance) and job == MAINTENANCE,
-        "maintenance": record.maintenance,
-        "lock": progress.holder(),
-        "shares": [],
+        "resumed": stops and bool(record.step or record.maintenance),
+        "ends_without_server": stops,
+        "port": service.last_launch().port,
     }
 
 
 def _reasons(node: Node, runs: bool) -> list[str]:
-    reason, noted = node.settings.read(MaintenanceSettings).maintenance_reason, Progress(node).record().maintenance
+    reason = node.settings.read(MaintenanceSettings).maintenance_reason
+    record = Progress(node).record()
     service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
         raise Refusal("The settings name no server that could be stopped. Set bi100_service_command.")
     service.check_may_stop(service.observe("", 0), node.place.settings.service_take_over)
-    return [f"it goes into maintenance: {reason}"] if runs or not noted or noted["reason"] != reason else []
+    as_asked = record.maintenance and record.maintenance["reason"] == reason and not (runs or record.step)
+    return [] if as_asked else [f"it goes into maintenance: {reason}"]

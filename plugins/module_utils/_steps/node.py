@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any, Mapping
 
 from .._base.errors import Refusal
-from .._base.names import RESTART, UNINSTALL
 from .._base.procs import Process
 from .._base.store import fingerprint
+from .._base.vocabulary import Goal
 from .._patching.patcher import KEEP, ZERO, Plan
 from .._patching.records import ENGINE, SITE
 from .._probing.records import ProbeRecord, ProbeSettings
@@ -173,14 +173,14 @@ class Node(Target):
     def releases(self) -> Releases:
         """A node that no rollout has touched can be restarted and uninstalled all the same."""
         stored = Releases.read(self.store)
-        if stored.good or self.target == "inventory" or self.call.job not in (RESTART, UNINSTALL):
+        if stored.good or self.target is Goal.INVENTORY or self.traits.needs_history:
             return stored
         return self.as_found
 
     @cached_property
     def as_found(self) -> Releases:
         """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
-        node = replace(self, target="inventory", planning=False).as_it_runs()
+        node = replace(self, target=Goal.INVENTORY, planning=False).as_it_runs()
         running, launch = node.running(), None
         if running.process and node.declared.managed:
             service = node.service
@@ -189,6 +189,27 @@ class Node(Target):
         zero = replace(now, generation=ZERO, sets=[], probe={})
         patched = running.generation == node.on_disk != UNSETTLED if running.process else True
         return Releases(zero, [now if patched else zero])
+
+    def kept_release(self) -> Release | None:
+        """Return the release that the node has kept with the wanted files and launch, if it has one."""
+        if self.release:
+            return self.release
+        releases = self.releases
+        for kept in filter(None, (*reversed(releases.good), releases.undo, releases.zero)):
+            same_launch = kept.launch.matches(self.launch) if kept.launch else not self.launch.managed
+            if same_launch and kept.generation == self.plan.generation:
+                return kept
+        return None
+
+    def wants_last_good(self) -> bool:
+        last_good = self.releases.last_good
+        return last_good is not None and self.kept_release() == last_good
+
+    def has_last_good(self) -> bool:
+        """Return whether a rollback would change nothing: not the files, the launch or the choice of kernels."""
+        last_good = self.releases.last_good
+        same_kernels = last_good and ProbeRecord.read(self.store).checks == last_good.probe.get("checks", {})
+        return bool(same_kernels) and self.wants_last_good()
 
     def as_release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:
         probe = ProbeRecord.read(self.store).dump()

@@ -1,4 +1,4 @@
-"""A baseline for a release that has none: from its server just before it stops, or from a record of format 1."""
+"""A baseline for a release that has none, from its server just before it stops."""
 
 from __future__ import annotations
 
@@ -8,10 +8,7 @@ from .._base.errors import Failure
 from .._base.procs import Process
 from .._gate import judging, weights
 from .._gate.judging import When
-from .._gate.records import Baseline, GateSettings, SmokeRecord
-from .._gate.requests import cycle_name
-from .._serving.command import option
-from .._serving.releases import Release
+from .._gate.records import Baseline, GateSettings
 from .._serving.service import Service
 from . import baselines
 from .examination import Examination
@@ -55,17 +52,3 @@ def ask_its_server(node: Node) -> str:
     zero, undo = (asked if each == good else each for each in (releases.zero, releases.undo))
     replace(releases, zero=zero, good=[*releases.good[:-1], asked], undo=undo).write(node.store)
     return f"The old server gave {len(baseline.answers)} answers."
-
-
-def of_format_1(release: Release | None, exam: Examination) -> Baseline:
-    """An older record has one answer and one time, and doesn't name its model. Its command and date must tell."""
-    record, facts = SmokeRecord.load(release.smoke if release else {}), exam.facts
-    if not (release and release.launch and record.answer):
-        return Baseline()
-    command = release.launch.command or exam.process.command()
-    same_name = facts.model in (option(command, "--model"), *command)
-    quantized_alike = option(command, "--quantization") == option(exam.process.command(), "--quantization")
-    if not (same_name and quantized_alike and exam.weights.written < release.time):
-        return Baseline()
-    answers, times = {cycle_name(record.prompt_tokens): record.answer}, {record.prompt_tokens: record.first_token_s}
-    return Baseline("the last good record", exam.model, answers=answers, first_token_s=times)

@@ -8,13 +8,14 @@ from typing import Any
 
 from .._base import procs
 from .._base.errors import Refusal
-from .._base.names import RESTART
 from .._base.store import fingerprint
+from .._base.vocabulary import ErrorCode
 from .._patching.patcher import Plan
+from .._places import server_folder
 from .._probing.records import ProbeRecord, ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import access, baselines, changes, kernel_changes, refusals, restart
+from . import access, baselines, changes, kernel_changes, refusals, restart, sharing
 from .node import Node
 from .progress import Progress
 
@@ -25,6 +26,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     if wedged and not node.settings.read(ProbeSettings).probe_again:
         raise Refusal(
             f"{wedged} is wedged. Reboot the node, or set bi100_probe_again=true to check it again.",
+            code=ErrorCode.WEDGED_CARD,
             hung=node.runtime.hung(),
         )
     for sentence in node.not_restored():
@@ -32,9 +34,9 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     running = node.running()
     healthy = bool(running.process) and node.service.client.healthy()
     reasons = restart.reasons(_observe(node, running, healthy))
-    if restarts and node.call.job == RESTART:
+    if restarts and node.traits.restarts_because:
         _check_only_restarts(node, running)
-        reasons = ["a restart was asked for"] if node.launch.managed else []
+        reasons = [node.traits.restarts_because] if node.launch.managed else []
     if node.launch.managed:
         node.service.manager.check()
         if reasons:
@@ -73,9 +75,11 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         **({"endpoint": node.service.endpoint()} if node.launch.managed else {}),
         "serving": healthy,
         "resumed": bool(progress.step() or progress.record().maintenance),
-        "maintenance": progress.record().maintenance,
+        "needs_probe": node.needs_probe(),
+        "same_release": node.wants_last_good(),
+        "ends_without_server": not node.launch.managed and (not healthy or (restarts and running.ours)),
+        **_sharing(node),
         "left_out": progress.left_out() or (node.launch.managed and not healthy),
-        "lock": progress.holder(),
         "hung": node.runtime.hung(),
         "contests": ProbeRecord.read(node.store).contests(),
         "shares": [f"{procs.boot_id()}/{install}" for install in node.place.install_ids(plan)],
@@ -85,7 +89,31 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     }
 
 
+def _sharing(node: Node) -> dict[str, Any]:
+    """Return the node's own processes, and those of other servers under which its files would change."""
+    if not node.plan.changed_paths():
+        return {}
+    others = [{"name": sharing.name_of(each), "message": sharing.described(each)} for each in sharing.others(node)]
+    return {"other_servers": others, "processes": [sharing.name_of(each) for each in sharing.own_processes(node)]}
+
+
+def check_not_renamed(node: Node) -> None:
+    """Refuse a host without state, on a machine where one that the inventory has lost is out of service."""
+    if node.store.folder.exists():
+        return
+    for store in server_folder.orphans(node.store.folder.parent, node.call):
+        record = store.load("rollout")
+        if record.get("maintenance") or record.get("step"):
+            raise Refusal(
+                f"This machine has the state of {server_folder.host_of(store)}, which is out of service and not in the "
+                "inventory. If this host was renamed, run once with its old port, or bring it back under its old name.",
+                code=ErrorCode.RENAMED,
+            )
+
+
 def _check_only_restarts(node: Node, running: Running) -> None:
+    if node.traits.measures and not node.dispatches():
+        raise Refusal("A benchmark needs a node that site.yml has brought up with prefill_dispatch.")
     if node.plan.changed_paths() and not Progress(node).step():
         raise Refusal("Its files have changed since its last rollout, and a restart would undo that. Run site.yml.")
     if baselines.model_changed(node, running.process):

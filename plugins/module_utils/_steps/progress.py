@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, Sequence
 
+from .._balancers.base import States
 from .._balancers.states import completed
 from .._base.errors import Refusal
-from .._base.names import MAINTENANCE, RESTART, RETURN, UNREADABLE, held_message
+from .._base.jobs import Absent, Rollout
+from .._base.names import UNREADABLE, held_message
 from .._base.past import Stamp
 from .._base.settings import fill
 from .._base.store import Store
+from .._base.vocabulary import ErrorCode
+from .._serving.releases import Release, Releases
 from .node import Node
+
+_BACK_IN_SERVICE = ("returned", "done")  # among the stored steps
 
 
 @dataclass(frozen=True)
 class RolloutRecord:
     step: str | None = None
     passed: Mapping[str, Any] | None = None  # the smoke record, once the gate has passed
-    balancer: Mapping[str, str] | None = None  # the node's states before the rollout's drain
-    balancer_by_hand: Mapping[str, str] | None = None  # and before an operator's
+    balancer: States | None = None  # the node's states before the rollout's drain
+    balancer_by_hand: States | None = None  # and before an operator's
     maintenance: Mapping[str, Any] | None = None  # its reason, user and time
+    doubted: Sequence[str] = ()  # kept releases that have since been put to the full gate, and haven't come through
 
 
 @dataclass(frozen=True)
@@ -29,17 +36,7 @@ class Locking:
     holder: Mapping[str, Any]
     stale: str  # a run whose lock may be taken
     pending: bool
-    stamp: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Draining:
-    balancer_now: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Leaving:
-    marker: Mapping[str, Any]
+    stamp: Mapping[str, Any] | None  # None where the node is to stay on its last good release
 
 
 class Progress:
@@ -56,12 +53,17 @@ class Progress:
         return dict(UNREADABLE)
 
     def step(self) -> str:
-        """Where an unfinished rollout stands."""
+        """Return the step at which an unfinished rollout stands."""
         return self.record().step or ""
 
     def left_out(self) -> bool:
-        """Whether an unfinished rollout has the node out of its balancer."""
-        return self.step() not in ("", "returned", "done")
+        """Return whether an unfinished rollout has the node out of its balancer."""
+        return bool(self.step()) and self.step() not in _BACK_IN_SERVICE
+
+    def taken_out(self) -> bool:
+        """Return whether we have drained the node for any reason, and haven't put it back."""
+        record = self.record()
+        return self.left_out() or bool(record.maintenance) or record.balancer_by_hand is not None
 
     def record(self) -> RolloutRecord:
         return fill(RolloutRecord, self.store.load("rollout"))
@@ -69,84 +71,106 @@ class Progress:
     def _update(self, **fields: Any) -> None:
         self.store.save("rollout", asdict(replace(self.record(), **fields)))
 
-    def _ours(self) -> bool:
+    def is_ours(self) -> bool:
         return bool(self.holder().get("run") == self.node.call.run)
 
     def lock(self, asked: Locking) -> None:
-        """Before anything changes, note what there is to go back to."""
+        """Take the lock. Before anything changes, note what there is to go back to."""
         with self.locks.locked():
             held = self.holder()
             if held and held["run"] not in (asked.holder["run"], asked.stale):
-                raise Refusal(held_message(held))
+                raise Refusal(held_message(held), code=ErrorCode.LOCKED)
             self.locks.save("holder", dict(asked.holder))
         if asked.pending:
-            releases = self.node.releases if self.node.releases.good else self.node.as_found
-            if self._changes_release():
-                onwards = self.node.target == "inventory"
-                releases = releases.awaiting(Stamp(**asked.stamp)) if onwards else releases.turning_back()
-            releases.write(self.store)
+            self._awaiting(asked.stamp).write(self.store)
 
-    def _changes_release(self) -> bool:
-        return self.node.call.job not in (RESTART, MAINTENANCE)
+    def _awaiting(self, stamp: Mapping[str, Any] | None) -> Releases:
+        releases = self.node.releases if self.node.releases.good else self.node.as_found
+        rollout = self.node.traits.rollout
+        if rollout is Rollout.UNDOES:
+            return releases.turning_back()
+        if stamp and rollout is not Rollout.NONE:
+            return releases.awaiting(Stamp(**stamp))
+        return releases
 
     def unlock(self) -> None:
-        if self._ours():
+        if self.is_ours():
             self.locks.remove("holder")
 
     def check_lock(self) -> None:
-        """Stop a rollout whose lock was taken from it."""
-        held = self.holder()
-        if self.node.call.locked and held and not self._ours():
-            raise Refusal(held_message(held), locked_out=True)
+        """Stop a run whose lock was taken from it, also where the run that took it has since ended."""
+        if self.node.call.locked and not self.is_ours():
+            held = self.holder()
+            message = held_message(held) if held else "Another run has taken this run's lock, and has ended."
+            raise Refusal(message, code=ErrorCode.LOCK_LOST)
 
     def note(self, step: str, **fields: object) -> None:
-        if self._ours():
+        if self.is_ours():
             self._update(step=step, **fields)
 
     def _memory(self) -> str:
         """A node that an operator drained is in maintenance as far as a rollout is concerned."""
-        return "balancer" if self._ours() else "balancer_by_hand"
+        return "balancer" if self.is_ours() else "balancer_by_hand"
 
-    def balancer(self, now: Mapping[str, str] | None = None) -> Mapping[str, str] | None:
-        """Where the node stood before its drain. Only a line's first sight counts: a resumed run finds it drained."""
-        if now is not None:
-            stored = getattr(self.record(), self._memory()) or {}
-            self._update(**{self._memory(): completed(stored, now)})
-        return getattr(self.record(), self._memory())
+    def balancer(self) -> States | None:
+        """Return where the node stood before its drain."""
+        stood: States | None = getattr(self.record(), self._memory())
+        return stood
 
-    def draining(self, now: Mapping[str, str]) -> Mapping[str, str] | None:
-        """From here on, a node that returns from maintenance is like any that a rollout has half done."""
-        if self._ours() and self.node.releases.attempt and self._changes_release():
+    def draining(self, now: States, afresh: bool, changes_release: bool) -> None:
+        """Note that the drain begins. Unless `afresh`, earlier states stay: a resumed run finds the node drained."""
+        if self.is_ours() and changes_release and self.node.releases.attempt:
             self.node.releases.begun().write(self.store)
-        if self._ours() and self.node.call.job == RETURN:
-            self._update(maintenance=None)
-        return self.balancer(now)
+        if self.is_ours() and self.node.traits.absent is Absent.RETURNS:
+            self._update(maintenance=None)  # from here on, it is like any node that a rollout has half done
+        earlier = {} if afresh else self.balancer() or {}
+        self._update(**{self._memory(): completed(earlier, now)})
 
     def returned(self) -> None:
         if self.balancer() is not None:
             self._update(**{self._memory(): None})
 
+    def doubt(self, release: Release) -> None:
+        """Note that a kept release is put to the full gate. Until it passes that, it gets no lighter one."""
+        if self.is_ours():
+            self._update(doubted=sorted({*self.record().doubted, release.own_name}))
+
+    def trusts_the_release(self) -> bool:
+        """Return whether the node goes back to a release that only has to show that it is as it was."""
+        release = self.node.release
+        if not release or self.node.traits.full_gate:
+            return False
+        return release.own_name not in self.record().doubted
+
     def finish(self) -> None:
-        """What passed smoke becomes the last good release."""
-        passed, node = self.record().passed, self.node
-        if passed is not None:
-            release = node.release or node.as_release(node.launch if node.launch.managed else None, passed)
+        """Make what has passed the gate the last good release."""
+        record, node = self.record(), self.node
+        doubted = set(record.doubted)
+        if record.passed is not None:
+            proven = node.kept_release()
+            doubted -= {proven.own_name} if proven else set()
+            release = node.release or node.as_release(node.launch if node.launch.managed else None, record.passed)
             node.releases.arrived(node.target, release).write(self.store)
         elif node.releases.half_way:  # only the drain failed
             node.releases.begun(False).write(self.store)
-        self._update(step=None, passed=None, balancer=None)
+        # A drain by hand that noted no states went through the site's own tasks, and so has this return.
+        by_hand = record.balancer_by_hand or None
+        self._update(step=None, passed=None, balancer=None, balancer_by_hand=by_hand, doubted=sorted(doubted))
 
     def set_aside(self, maintenance: Mapping[str, Any]) -> None:
-        """Where the node stood in its balancer stays noted, for its return."""
+        """Note that the node is in maintenance. Where it stood in its balancer stays noted, for its return."""
         self._update(step=None, passed=None, maintenance=maintenance)
 
 
 @contextlib.contextmanager
 def working(node: Node, step: str, check_mode: bool = False) -> Iterator[None]:
-    """One step on a server. It waits for a step that a killed controller left running."""
+    """Hold the server for one step, after any that a killed controller left running. The run must keep its lock."""
     with node.store.locked(write=not check_mode):
-        if not check_mode:
-            progress = Progress(node)
-            progress.check_lock()
-            progress.note(step, **({"passed": None} if step == "stop" else {}))
+        if check_mode:
+            yield
+            return
+        progress = Progress(node)
+        progress.check_lock()
+        progress.note(step, **({"passed": None} if step == "stop" else {}))
         yield
+        progress.check_lock()

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
 from .._base.errors import Failure
-from .._base.names import RESTART
 from .._base.procs import Process
 from .._gate import evidence, judging, site
 from .._gate.judging import Finding, When
 from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
-from . import access, baselines, old_release
+from . import access, baselines
 from .examination import Examination
 from .node import UNSETTLED, Node
+from .progress import Progress
 
 _UNMANAGED = Finding("upgrade", Inconclusive("A server that the rollout doesn't start gets only one request."))
 
@@ -42,7 +42,7 @@ def verify(node: Node, drained: bool) -> dict[str, Any]:
         findings = _examine(node, process, drained, result) if process else _without_a_server(node)
         result["gate"] = [finding.dump() for finding in findings]
         if verdict := judging.verdict(findings):
-            raise Failure(verdict)
+            raise Failure(verdict, code=judging.code(findings))
     except Failure as failure:
         failure.details.update(result)
         raise
@@ -77,23 +77,28 @@ def _without_a_server(node: Node) -> list[Finding]:
     return [Finding("survival", Inconclusive("The node has no server.")), *(each for each in findings if each.blocks)]
 
 
+def occasion(node: Node, drained: bool) -> When:
+    """Return which of the gate's checks the server must pass."""
+    if not (drained and node.launch.managed):
+        return When.SERVING
+    return When.ROLLBACK if Progress(node).trusts_the_release() else When.UPGRADE
+
+
 def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]) -> list[Finding]:
     settings, fleet = _settings(node), node.settings.read(Fleet)
-    goes_back = bool(node.release) and node.call.job != RESTART
-    when = When.SERVING if not (drained and node.launch.managed) else When.ROLLBACK if goes_back else When.UPGRADE
+    goes_back = bool(node.release) and not node.traits.full_gate
+    when = occasion(node, drained)
     release = node.release or node.releases.last_good
     last_good = baselines.of(release)
     exam = Examination(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
     if when is When.SERVING:
         observed = exam.run(lambda questions: questions.light(exam.dispatches))
+    elif when is When.ROLLBACK:
+        observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
     else:
-        last_good = last_good if last_good.source else old_release.of_format_1(release, exam)
-        if when is When.ROLLBACK:
-            observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
-        else:
-            answered = bool(node.release and last_good.answers)
-            observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary), answered)
+        answered = bool(node.release and last_good.answers)
+        observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary), answered)
     observed = replace(
         observed,
         dispatches=exam.dispatches and not goes_back,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from dataclasses import dataclass, field
-from typing import Dict, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Dict, Mapping, Sequence
 
 from .._balancers.haproxy import HAProxy
 from .._base import waiting
@@ -32,9 +32,12 @@ class Soak:
 
     canaries: Sequence[str] = ()
     upgraded: Sequence[str] = ()  # the others that don't run the old release
-    usual_weights: Weights = field(default_factory=dict)
-    percents: Sequence[int] = ()
-    seconds: float = 0
+    usual: Weights = field(default_factory=dict)
+    percents: Sequence[int] = ()  # the canaries' share in each stage
+    percent: int = 100  # and in this one
+    seconds: float = 0  # of this stage
+    later_seconds: float = 0  # of those after it
+    traffic: Mapping[str, Any] = field(default_factory=dict)  # of those before it
     tls_pem: str = ""
 
 
@@ -48,35 +51,54 @@ def weights(proxy: HAProxy) -> Weights:
     }
 
 
-def weigh(proxy: HAProxy, asked: Soak, percent: int) -> bool:
-    now, changed = weights(proxy), False
-    for backend, usual in asked.usual_weights.items():
-        for server, weight in soak.shares(usual, asked.canaries, percent).items():
+def lower(proxy: HAProxy, asked: Soak) -> bool:
+    """Give the canaries this stage's share. Return whether a weight changed."""
+    wanted = {backend: soak.shares(usual, asked.canaries, asked.percent) for backend, usual in asked.usual.items()}
+    return _set(proxy, wanted)
+
+
+def restore(proxy: HAProxy, asked: Soak) -> bool:
+    """Give back the usual weights, where a server still has one that the soak gave it. Any other is an operator's."""
+    now = weights(proxy)
+    wanted = {
+        backend: {
+            server: weight
+            for server, weight in usual.items()
+            if now.get(backend, {}).get(server) in soak.possible_weights(usual, server, asked.percents)
+        }
+        for backend, usual in asked.usual.items()
+    }
+    return _set(proxy, wanted)
+
+
+def _set(proxy: HAProxy, wanted: Weights) -> bool:
+    now = weights(proxy)
+    changed = False
+    for backend, servers in wanted.items():
+        for server, weight in servers.items():
             if now.get(backend, {}).get(server, weight) != weight:
                 proxy.set_weight(backend, server, weight)
                 changed = True
     return changed
 
 
-def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> list[Finding]:
-    """The findings on this server. It ends early, and leaves the weights low, if any canary fails."""
-    meter, steps, started = _Meter(proxy, asked), asked.percents or [100], time.monotonic()
-    for number, percent in enumerate(steps, 1):
-        weigh(proxy, asked, percent)
-        end = started + asked.seconds * number / len(steps)
-        while True:
-            time.sleep(max(min(max(asked.seconds / _LOOKS, 0.5), end - time.monotonic()), 0))
-            step_ended = time.monotonic() >= end
-            meter.look()
-            left = max(started + asked.seconds - time.monotonic(), 0)
-            waiting.say(f"{meter.canaries[proxy.server].requests} requests so far, {left:.0f} s left")
-            found = soak.judge(meter.canaries, meter.old, settings, ended=step_ended and number == len(steps))
-            if any(finding.blocks for findings in found.values() for finding in findings):
-                return found[proxy.server]
-            if step_ended:
-                break
-    weigh(proxy, asked, 100)
-    return found[proxy.server]
+def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> tuple[list[Finding], dict[str, Any]]:
+    """Watch one stage, and return the findings on this server and the traffic so far. It ends early if a canary fails.
+
+    Weights are set only as it begins, since the controller may be gone by the time that it ends.
+    """
+    lower(proxy, asked)
+    meter = _Meter(proxy, asked)
+    end = time.monotonic() + asked.seconds
+    while True:
+        time.sleep(max(min(max(asked.seconds / _LOOKS, 0.5), end - time.monotonic()), 0))
+        stage_ended = time.monotonic() >= end
+        meter.look()
+        left = max(end - time.monotonic(), 0) + asked.later_seconds
+        waiting.say(f"{meter.canaries[proxy.server].requests} requests so far, {left:.0f} s left")
+        found = soak.judge(meter.canaries, meter.old, settings, ended=stage_ended and not asked.later_seconds)
+        if stage_ended or any(finding.blocks for findings in found.values() for finding in findings):
+            return found[proxy.server], meter.dump()
 
 
 class _Meter:
@@ -84,11 +106,16 @@ class _Meter:
 
     def __init__(self, proxy: HAProxy, asked: Soak) -> None:
         self.proxy, self.upgraded = proxy, set(asked.upgraded)
-        self.canaries, self.old = dict.fromkeys(asked.canaries, Traffic()), Traffic()
+        earlier = asked.traffic.get("canaries", {})
+        self.canaries = {server: Traffic(**earlier.get(server, {})) for server in asked.canaries}
+        self.old = Traffic(**asked.traffic.get("old", {}))
         self._last: dict[tuple[str, str], Sequence[float]] = {}
         self._trust = Trust(asked.tls_pem)  # each node has checked its own name, and we don't know the others'
         self._clients: dict[str, Client] = {}
         self.look()
+
+    def dump(self) -> dict[str, Any]:
+        return {"canaries": {server: asdict(each) for server, each in self.canaries.items()}, "old": asdict(self.old)}
 
     def look(self) -> None:
         rows = self.proxy.stats()

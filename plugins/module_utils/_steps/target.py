@@ -8,24 +8,20 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 from .._base import redact
 from .._base.errors import Failure
-from .._base.names import UNINSTALL
-from .._base.settings import Call, Settings
+from .._base.jobs import TRAITS, Traits
 from .._base.store import Store
-from .._patching.patcher import ZERO, Patcher, Selection
+from .._base.vocabulary import Goal, Job
+from .._patching.patcher import Patcher, Selection
 from .._places import choice
 from .._places.place import Place
 from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
 from .._serving.settings import ServiceSettings, words
-
-
-@dataclass(frozen=True)
-class Sent:
-    secrets: Sequence[str] = ()  # only the controller knows what came out of a vault
+from .request import Request
 
 
 @dataclass(frozen=True)
@@ -40,16 +36,12 @@ class Selected:
 
 
 @dataclass
-class Target:
-    """`target` is `inventory`, or a release to return to: `last_good`, or `rollback` for `bi100_rollback_to`."""
-
-    settings: Settings
-    target: str = "inventory"
+class Target(Request):
     pinned: Launch | None = None  # takes the place of what the settings declare
 
     @property
-    def call(self) -> Call:
-        return self.settings.read(Call)
+    def traits(self) -> Traits:
+        return TRAITS[Job(self.call.job)]
 
     @cached_property
     def _named_place(self) -> Place:
@@ -71,8 +63,8 @@ class Target:
     @cached_property
     def release(self) -> Release | None:
         """The one to return to."""
-        rollback_to = ZERO if self.call.job == UNINSTALL else self.settings.read(TargetSettings).rollback_to
-        return None if self.target == "inventory" else self.releases.target(self.target, rollback_to)
+        rollback_to = self.traits.fixed_release or self.settings.read(TargetSettings).rollback_to
+        return None if self.target is Goal.INVENTORY else self.releases.target(self.target, rollback_to)
 
     @cached_property
     def kept(self) -> Launch | None:
@@ -93,14 +85,11 @@ class Target:
             return self.patcher.restoring(self.release.sets)
         return Selection.load(self.settings.read(Selected).selection or {})
 
-    def keep_answers(self) -> None:
-        """Store what the engine has said during this step."""
-
     def secrets(self) -> list[str]:
         """Those of the settings, and a container's own where a step has looked at it."""
         given = self.settings.read(ServiceSettings)
         env = {**given.env, **given.service_env}
-        found = [given.api_key, *self.settings.read(Sent).secrets, *redact.secrets_in(env)]
+        found = [given.api_key, *super().secrets(), *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
             found += redact.secrets_in({}, words(given.service_command, "service_command"))
             if "_named_place" in vars(self):
@@ -109,6 +98,7 @@ class Target:
 
     def secret_variables(self) -> list[str]:
         """Return the names of the server's variables that hold what the controller knows to be secret."""
-        given, secrets = self.settings.read(ServiceSettings), self.settings.read(Sent).secrets
+        given = self.settings.read(ServiceSettings)
+        secrets = super().secrets()
         env = {**given.env, **given.service_env}
         return [name for name, value in env.items() if any(secret in str(value) for secret in secrets)]

@@ -12,6 +12,7 @@ from .._base.disk import UNFINISHED
 from .._base.errors import Refusal
 from .._base.names import RUNTIME, held_message
 from .._base.store import Store
+from .._base.vocabulary import ErrorCode
 from .._patching import manifest
 from .._serving.releases import Releases
 from .._serving.service import RunningRecord
@@ -26,7 +27,7 @@ def uninstall(node: Node, check_mode: bool) -> dict[str, Any]:
     store, server = node.place.store, node.store
     held = Progress(node).holder()
     if held and held["run"] != node.call.run:
-        raise Refusal(held_message(held))
+        raise Refusal(held_message(held), code=ErrorCode.LOCKED)
     alone = not [each for each in store.folder.glob("servers/*") if each != server.folder]
     found = [each for each in (server.folder, *(store.folder / name for name in _SHARED if alone)) if each.exists()]
     if check_mode or not found:

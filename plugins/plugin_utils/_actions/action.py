@@ -1,4 +1,4 @@
-"""What our action plugins share: read the host's settings, call the module once, and enter the result in the ledger."""
+"""What our action plugins share: read the host's settings, call the module, and enter the result in the ledger."""
 
 from __future__ import annotations
 
@@ -21,13 +21,15 @@ from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.settings import Settings as NodeSettings
 from ...module_utils._base.settings import fill
+from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
 from .._inputs import authority
 from .._inputs.settings import Settings, plain
 from .._inputs.specs import PREFIX, ROLES
 from .._reporting import report
-from .._rollout import absences
+from .._rollout import absences, cycle, holder
 from .._rollout.ledger import Ledger
-from .._rollout.state import Json, Phase, Seat, Wishes
+from .._rollout.results import StepResult, Timing, reported_name
+from .._rollout.state import HostRun, Json, Seat, Wishes
 from . import heartbeat, origin
 
 Result = dict[str, Any]
@@ -51,6 +53,9 @@ def seats_of(settings: Settings, host: str) -> tuple[Seat, ...]:
 
 class Action(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        if self._task.async_val:
+            message = "This task can't run with `async`: its action must see the result. Nothing was changed."
+            return Refusal(message).as_result()
         self.variables = task_vars or {}
         self.host = str(self.variables["inventory_hostname"])
         self.args = dict(self._task.args)
@@ -81,6 +86,10 @@ class Action(ActionBase):
                 return fill(Wishes, {**settings.for_node(), "seats": seats_of(settings, host or self.host)})
         return Wishes()
 
+    def batch(self) -> list[HostRun]:
+        """Return the hosts that go through the play's tasks together with this one."""
+        return [self.ledger.host(str(name)) for name in self.variables["ansible_play_batch"]]
+
     def masked(self, result: Result) -> Result:
         """For a failure that didn't come from one of our modules, which mask their own."""
         return dict(redact.result(plain(result), self.secrets))
@@ -100,63 +109,67 @@ class Action(ActionBase):
     def report(self) -> dict[str, Any]:
         """The report so far."""
         ledger, schedule = self.ledger, self.ledger.schedule()
+        course = schedule.waves, ledger.halted(), bool(self._task.check_mode)
+        if schedule.pods:
+            job = report.DEPLOYMENT
+            return report.build(ledger.run, ledger.started, schedule.pods, *course, job=job, origin=self.origin)
         hosts = [ledger.host(str(name)) for name in schedule.hosts or self.variables["ansible_play_hosts_all"]]
-        known = ledger.run, ledger.started, hosts, schedule.waves, ledger.halted(), bool(self._task.check_mode)
-        return report.build(*known, origin=self.origin)
+        return report.of_hosts(ledger.run, ledger.started, hosts, *course, origin=self.origin)
 
     def report_dir(self) -> Path:
         return Path(self.read_settings("bi100_report_dir")["bi100_report_dir"]).absolute()
 
 
 class NodeAction(Action):
-    """Runs the module of the task's name."""
+    """Runs the module of the task's name. `step` is what that is to a rollout."""
+
+    step = Step.OTHER
+    balancer_kind = ""
 
     def act(self) -> Result:
-        started = time.time()
+        self.started = time.time()
         self.token = os.urandom(12).hex()
         self.module = self._task.resolved_action.rpartition(".")[2]
-        part = self.args.get("state") or self.args.get("step") or ("baseline" if self.args.get("old_server") else "")
-        self.step = f"{self.module} {part}".strip()
+        result = self._attempt()
+        result.pop("invocation", None)
+        if result.get("module_stderr"):  # the module broke down, and masked nothing
+            result = self.masked(result)
+        if result.get("refused") and not self.record.begun:
+            first, newline, rest = result["msg"].partition("\n")
+            result["msg"] = f"{first} Nothing was changed.{newline}{rest}"
+        self.enter(result, time.time())
+        return result
+
+    def _attempt(self) -> Result:
         try:
             self.settings = self.read_settings()
             self.secrets = self.settings.secrets()
             self._check_names()
-            with heartbeat.beating(self, self.ledger, self.host, self.step, self.token, self.secrets):
+            with heartbeat.beating(self, self.ledger, self.host, self.step, self.module, self.token, self.secrets):
                 result = self.perform()
             if "maintenance" in result:
-                absences.remember(self.report_dir(), self.host, result["maintenance"])
+                absences.remember(self.report_dir(), self.host, result["maintenance"], result.get("port"))
+            return result
         except Failure as failure:
-            kind = "refusal" if isinstance(failure, Refusal) else "failure"
-            result = {**failure.details, "failed": True, "kind": kind, "msg": redact.text(str(failure), self.secrets)}
+            return {**failure.as_result(), "msg": redact.text(str(failure), self.secrets)}
         except AnsibleConnectionFailure as error:
             # Ansible would drop the host and go on, without `rescue` or `always`.
-            result = self.unreachable(f"Can't be reached: {error}".strip())
+            return Failure(f"Can't be reached: {error}".strip(), code=ErrorCode.UNREACHABLE).as_result()
         except OSError as error:
-            result = {"failed": True, "kind": "refusal", "msg": f"On the controller: {error}."}
+            return Refusal(f"On the controller: {error}.").as_result()
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
-        result.pop("invocation", None)
-        if result.get("module_stderr"):  # the module broke down, and masked nothing
-            result = self.masked(result)
-        if result.get("kind") == "refusal" and not self.record.begun:
-            first, newline, rest = result["msg"].partition("\n")
-            result["msg"] = f"{first} Nothing was changed.{newline}{rest}"
-        times = {"started": round(started, 3), "finished": round(time.time(), 3)}
-        self.ledger.save_host(self.record.after(self.step, self.target(), plain(result), times))
-        return result
 
-    def unreachable(self, message: str) -> Result:
-        return {"failed": True, "kind": "unreachable", "msg": message}
+    def enter(self, result: Result, finished: float) -> None:
+        """Advance the host by the result of the present step. The next begins where that one ended."""
+        times = round(self.started, 3), round(finished, 3), result.get("seconds")
+        timing = Timing(self.step_name(), self.goal().value, *times)
+        self.record = cycle.advance(self.record, StepResult.of(self.step, plain(result), timing))
+        self.ledger.save_host(self.record)
+        self.started = finished
 
-    def excused(self) -> Result | None:
-        """In place of `unreachable`, for a node that was in maintenance when it was last seen."""
-        with contextlib.suppress(Refusal, OSError):
-            if maintenance := absences.recall(self.report_dir(), self.host):
-                return {
-                    "maintenance": maintenance,
-                    "remarks": [f"{self.host} is in maintenance, and can't be reached."],
-                }
-        return None
+    def step_name(self) -> str:
+        return self.module if self.step is Step.OTHER else reported_name(self.step, self.balancer_kind)
 
     def _check_names(self) -> None:
         """Before the host's first step."""
@@ -171,16 +184,27 @@ class NodeAction(Action):
         return self.call()
 
     def call(self, **more: object) -> Result:
-        """`more` joins the settings."""
-        run = {"name": self.host, "run": self.ledger.run, "locked": self.record.phase >= Phase.LOCKED}
-        run["tls_pem"] = authority.certificates(self.settings["bi100_tls_ca"])
-        run |= {"job": self.record.job, "token": self.token, "secrets": self.secrets}
+        """Run the module with the task's own arguments. `more` joins the settings."""
+        return self.call_with(self.args, **more)
+
+    def call_with(self, arguments: Json, **more: object) -> Result:
+        if self.record.locked and holder.has_ended(holder.this_run(self.ledger.run)):  # a worker can outlive its run
+            raise Refusal("The run has ended, so this step wasn't made.", code=ErrorCode.LOCK_LOST)
+        run = {
+            "name": self.host,
+            "fleet": [str(name) for name in self.variables["groups"]["all"]],
+            "run": self.ledger.run,
+            "job": self.record.job,
+            "locked": self.record.locked,
+            "token": self.token,
+            "secrets": self.secrets,
+            "tls_pem": authority.certificates(self.settings["bi100_tls_ca"]),
+        }
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
-        arguments = {**self.args, "settings": settings}
-        if self.record.spared and self.target() == "rollback":
-            arguments["target"] = "last_good"
-        return dict(self._execute_module(f"bi100.fleet.{self.module}", arguments, task_vars=self.variables))
+        module = f"bi100.fleet.{self.module}"
+        return dict(self._execute_module(module, {**arguments, "settings": settings}, task_vars=self.variables))
 
-    def target(self) -> str:
-        return str(self.args.get("target", "inventory"))
+    def goal(self) -> Goal:
+        """Return the release that the task names. The module refuses a name that is none."""
+        return next((goal for goal in Goal if goal == self.args.get("target")), Goal.INVENTORY)

@@ -8,12 +8,28 @@ from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils._balancers.instances import Instance
 from ...module_utils._base.errors import Refusal
+from .._rollout.state import HostRun, Json
 from .action import NodeAction, Result, instances_of
 
 
 def prefix_of(instance: Instance, instances: list[Instance]) -> str:
     """Return what stands before each pool's name in the node's states."""
     return str(instance) if len(instances) > 1 else ""
+
+
+def own_settings(action: NodeAction, instance: Instance) -> dict[str, object]:
+    """Return the settings in which the action's host may differ from others that are behind the same instance."""
+    instances, given = instances_of(action.settings), action.settings.for_node()
+    of_the_kind = {name: value for name, value in given.items() if name.startswith(f"{instance.kind.name}_")}
+    seat = {"name": action.host, "kind": instance.kind.name, "prefix": prefix_of(instance, instances)}
+    return {**of_the_kind, **seat, "state_dir": given["state_dir"], **settings_of(instance, instances)}
+
+
+def may_refuse(host: HostRun) -> bool:
+    """Return whether a refusal would keep the node in service. One that is out must be able to come back."""
+    if host.begun or host.survey.resumed:
+        return False
+    return host.survey.pending or not host.planned  # without a plan, the role is used alone
 
 
 def settings_of(instance: Instance, instances: list[Instance]) -> dict[str, object]:
@@ -38,11 +54,11 @@ class BalancerAction(NodeAction):
             )
         return self.instances[int(number)]
 
-    def call(self, **more: object) -> Result:
+    def call_with(self, arguments: Json, **more: object) -> Result:
         """The module sees the settings of this one instance."""
         instance = self.instance
         try:
-            result = super().call(**settings_of(instance, self.instances), **more)
+            result = super().call_with(arguments, **{**settings_of(instance, self.instances), **more})
         except AnsibleConnectionFailure as error:  # the node itself can still be put back on the others
             raise Refusal(f"{instance.kind.title}'s host {instance.host} can't be reached: {error}".strip()) from None
         if result.get("failed") and "msg" in result and self.instances[1:]:

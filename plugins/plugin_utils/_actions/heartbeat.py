@@ -14,6 +14,7 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ...module_utils._base import redact, waiting
+from ...module_utils._base.vocabulary import Step
 from .._reporting import tables
 from .._rollout.ledger import Ledger
 
@@ -28,7 +29,7 @@ def _peek(action: ActionBase, token: str, found: list[str]) -> None:
     twin._connection.become = copy.copy(action._connection.become)
     with contextlib.suppress(AnsibleError, OSError):
         result = twin._low_level_execute_command(f"cat {waiting.path_of(token)}")
-        found += [] if result["rc"] else [result["stdout"].strip()]
+        found += [] if result["rc"] else [result["stdout"]]
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:
@@ -39,11 +40,11 @@ def _start(work: Callable[[], None]) -> threading.Thread:
 
 @contextlib.contextmanager
 def beating(
-    action: ActionBase, ledger: Ledger, host: str, step: str, token: str, secrets: Sequence[str]
+    action: ActionBase, ledger: Ledger, host: str, step: Step, name: str, token: str, secrets: Sequence[str]
 ) -> Iterator[None]:
     """In a wave the lines keep their pace from one step to the next, so that many short steps aren't silent."""
     schedule, started, over = ledger.schedule(), time.time(), threading.Event()
-    number = schedule.number(host) if ledger.host(host).out_of_service or step == "soak watched" else None
+    number = schedule.number(host) if ledger.host(host).out_of_service or step is Step.SOAK else None
     last = ledger.kept(host, "line").get("time", started) if number is not None else started
     ledger.keep(host, "line", {"time": last})
 
@@ -53,8 +54,9 @@ def beating(
             found: list[str] = []
             _start(lambda: _peek(action, token, found)).join(_PEEK)  # noqa: B023
             wave = "" if number is None else f"wave {number + 1} of {len(schedule.waves)}"
-            detail = redact.text("".join(found), secrets)
-            Display().display(tables.progress(wave, host, step, time.time() - started, detail))
+            reached, _, detail = (part.strip() for part in "".join(found).partition("\n"))
+            doing = tables.doing(reached or step, name)
+            Display().display(tables.progress(wave, host, doing, time.time() - started, redact.text(detail, secrets)))
             ledger.keep(host, "line", {"time": time.time()})
             due = time.time() + EVERY
 

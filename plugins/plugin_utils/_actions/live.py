@@ -16,7 +16,7 @@ from .._reporting import folder, report
 from .._rollout import holder
 from .._rollout.ledger import Entry, Ledger
 from .._rollout.state import HostRun, Json
-from . import notify, origin
+from . import notify
 from .action import Action
 
 _LOOK_EVERY = 0.1
@@ -50,11 +50,10 @@ class _Watcher:
         return [self.ledger.host(name) for name in self.ledger.schedule().hosts]
 
     def report(self) -> Json:
-        return {**self.action.report(), **origin.of_this_run()}
+        return self.action.report()
 
     def write_progress(self) -> None:
-        working = [host.name for host in self.hosts() if host.begun and not (host.reached or host.error)]
-        self.draft.write(report.in_progress(self.report(), working))
+        self.draft.write(report.in_progress(self.report()))
 
     def follow(self) -> Json | None:
         """Until the run ends. If that was before its last report, this writes and returns one."""
@@ -62,7 +61,11 @@ class _Watcher:
         shown, written, rested = None, 0.0, 0.0
         while not self.draft.superseded():
             ended = holder.has_ended(self.controller)
-            state = self.ledger.halted(), [(host.phase, host.error) for host in self.hosts()]
+            state = (
+                self.ledger.halted(),
+                self.ledger.schedule().pods,
+                [(host.phase, host.error) for host in self.hosts()],
+            )
             if ended:
                 last = report.interrupted(self.report())
                 return last if self.draft.write(last) else None

@@ -14,7 +14,7 @@ from ...module_utils._balancers.instances import Instance
 from ...module_utils._base.store import Store, fingerprint
 from .._rollout.ledger import Ledger
 from .action import NodeAction, Result, instances_of
-from .balancing import BalancerAction, prefix_of, settings_of
+from .balancing import BalancerAction, own_settings, prefix_of
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,7 @@ def announce(action: NodeAction, stored: States | None = None) -> None:
     instances, given = instances_of(action.settings), action.settings.for_node()
     moves = {}
     for instance in (each for each in instances if each.kind.moves_waves):
-        settings = {name: value for name, value in given.items() if name.startswith(f"{instance.kind.name}_")}
-        settings |= {"name": action.host, **settings_of(instance, instances)}
+        settings = own_settings(action, instance)
         key = f"{action.host} {instance}"
         companion = Companion(key, settings, prefix_of(instance, instances), stored, action.record.should_be_up)
         moves[str(instance)] = Move(action.host, instance, (instance.host, given["nginx_command"]), companion)

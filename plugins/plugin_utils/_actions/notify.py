@@ -9,7 +9,6 @@ from typing import Any
 from ansible.utils.display import Display
 
 from ...module_utils._base.errors import Failure, Refusal
-from ...module_utils._base.names import MAINTENANCE
 from .._reporting import wording
 from .._rollout.state import some
 from . import webhook
@@ -69,7 +68,7 @@ def ended(action: Action, report: Mapping[str, Any]) -> None:
     """Of a run that goes in waves. One that had nothing to do, and found nothing wrong, stays silent."""
     schedule = action.ledger.schedule()
     if schedule.go and schedule.waves and report["ok"]:
-        if report["job"] != MAINTENANCE:
+        if not action.record.traits.ends_stopped:
             once(action, CANARY, report)  # where it was the only wave
         once(action, FINISHED, report)
     elif schedule.hosts and not report["ok"]:

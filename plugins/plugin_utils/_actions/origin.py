@@ -49,7 +49,7 @@ _ONE_SHOT = (
 _OF_THE_JOB = ("bi100_rollback_to", "bi100_maintenance")  # beginnings of names that mean nothing to another playbook
 
 
-def of_this_run(secrets: Sequence[str] = ()) -> Json:
+def of_this_run(secrets: Sequence[str]) -> Json:
     """The report's `by`, `inventory` and `command`."""
     given = context.CLIARGS
     sources = [str(each) for each in given.get("inventory") or constants.DEFAULT_HOST_LIST]

@@ -2,16 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from ...module_utils._base.store import Store, fingerprint
 from .._inputs.specs import ROOT
-from .._rollout import hangs
+from .._reporting import kernels
+from .._rollout import contests, hangs
+from .._rollout.state import Json
 from .action import NodeAction, Result
 
 
 class ProbingAction(NodeAction):
-    def call_on_cards(self, **more: object) -> Result:
-        """The node learns what has hung anywhere in the fleet, and the fleet what hangs on the node."""
-        forget = self.settings["bi100_probe_again"] and not self._task.check_mode
-        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget)
-        result = self.call(hung=hung, card_script=(ROOT / "files/engine/cards.py").read_text(), **more)
-        hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), forget)
+    @property
+    def _forgets(self) -> bool:
+        return bool(self.settings["bi100_probe_again"] and not self._task.check_mode)
+
+    def for_cards(self) -> Json:
+        """Return what the node needs before it launches a kernel, such as what has hung anywhere in the fleet."""
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), self._forgets)
+        return {"hung": hung, "card_script": (ROOT / "files/engine/cards.py").read_text()}
+
+    def after_cards(self, result: Result) -> Result:
+        """Tell the fleet what has hung on the node."""
+        hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), self._forgets)
         return result
+
+    def for_probe(self) -> Json:
+        return {**self.for_cards(), "contests": contests.gather(self.report_dir(), self.ledger.run, (), self._forgets)}
+
+    def after_probe(self, result: Result) -> Result:
+        """Add the node's contests between kernels to the fleet's, and remark on a kernel that has changed."""
+        held = self.after_cards(result).pop("contests", ())
+        if result.get("failed") or self._task.check_mode:
+            return result
+        contests.gather(self.report_dir(), self.ledger.run, held, self._forgets)
+        if result["changed"]:
+            result["remarks"] = kernels.changes(result["checks"])
+        return result
+
+    def as_the_first(self, probe: Callable[[], Result]) -> Result | None:
+        """Probe while the nodes that are set up alike wait. Return None if one has come through without a hang."""
+        like = fingerprint([self.record.survey.probe_like or self.host, self.settings["bi100_probe_risky_kernels"]])
+        turns = Store(self.ledger.folder / "probed")
+        with turns.locked():
+            if turns.load(like):
+                return None
+            result = probe()
+            if result.get("changed") and not result.get("failed"):
+                turns.save(like, {"node": self.host})
+            return result

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ansible.utils.display import Display
 
+from ...module_utils._base.vocabulary import Goal
 from .._patches import catalog, engine_wheel
 from .._patches.sources import Sources, send
 from .action import NodeAction, Result
@@ -22,12 +24,14 @@ class SelectingAction(NodeAction):
         return {**selection, "uploads": sources.uploads}
 
     def perform(self) -> Result:
-        if self.target() != "inventory":
-            return self.call()
+        return self.with_patches(self.call) if self.goal() is Goal.INVENTORY else self.call()
+
+    def with_patches(self, call: Callable[..., Result]) -> Result:
+        """Make the call with the selection, and again with each large file that the node asks for."""
         selection = self.selection()
         sent: dict[str, object] = {}
-        while True:  # a file travels only to a node that asks for it
-            result = self.call(selection={**selection, "uploads": sent})
+        while True:
+            result = call(selection={**selection, "uploads": sent})
             wanted = {key: selection["uploads"][key] for key in result.get("upload", ()) if key not in sent}
             if not wanted:
                 return result

@@ -21,6 +21,19 @@ _SPEC = {
     name: {key: value for key, value in option.items() if key != "description"} for name, option in OPTIONS.items()
 }
 _ENVS = ("bi100_env", "bi100_service_env")
+# Each keeps a run from doing something, or has it take a node out first. An empty text must not switch that off.
+HOLDS_BACK = frozenset(
+    PREFIX + name
+    for names in (
+        ("plan", "confirm", "strict", "waves", "min_serving", "rollback_to", "maintenance"),
+        ("soak", "soak_tasks", "soak_min_requests", "canary_weights"),
+        ("gate_prompts", "gate_tasks", "expect_path", "api_key", "tls_ca", "tls_name"),
+        ("haproxy_socket", "nginx_upstream_file", "drain_tasks", "return_tasks", "drain_policy"),
+        ("kubernetes_manifest", "kubernetes_patch_file"),
+        ("kubernetes_kubeconfig", "kubernetes_context", "kubernetes_namespace"),
+    )
+    for name in names
+)
 
 _SECRET = ("bi100_api_key", "bi100_notify_url")
 _COMMANDS = [name for name in OPTIONS if name.endswith(("_command", "_options", "_engine"))]
@@ -68,6 +81,11 @@ class Settings(Mapping[str, Any]):
                 raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
             given[name] = plain(value)
         for name, value in given.items():
+            if name in HOLDS_BACK and isinstance(value, str) and not value.strip(" ,\t\r\n"):
+                raise Refusal(
+                    f"{name} is empty, as from a variable that is not set, and would hold nothing back. Give it a "
+                    "value, leave it out, or set it to null."
+                )
             if OPTIONS[name]["type"] == "list" and isinstance(value, str):  # as `-e name=a,b` or `-e name=[a,b]` give
                 if name in ("bi100_patches", "bi100_patch_dirs") and not value.strip(" ,"):
                     raise Refusal(

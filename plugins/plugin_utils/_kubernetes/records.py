@@ -1,18 +1,20 @@
-"""Pods as the hosts of a report."""
+"""Pods as the nodes of a report."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import cast
 
-from .._rollout.state import Error, HostRun, Json, NodeReport, Phase, Remedy, Survey
+from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
+from .._rollout import outcomes
+from .._rollout.outcomes import Outcome
+from .._rollout.state import Json, NodeReport
 from . import spec as specs
 from .plan import Plan
 from .rolling import Seen
 
-JOB = "kubernetes"
-_OURS = ("outcome", "message", "wave", "steps", "plan")
+UPGRADED, ROLLED_BACK, UNJUDGED = Outcome("upgraded"), Outcome("rolled_back"), outcomes.INTERRUPTED
+_OURS = ("outcome", "message", "code", "wave", "steps", "plan")
 
 
 def _shown(status: Json) -> NodeReport:
@@ -27,44 +29,47 @@ def _planned(plan: Plan) -> Json:
     return {"pending": True, "restart": plan.replaces_pods, "reasons": reasons, "settings": found, "notes": plan.notes}
 
 
-def waiting(name: str, plan: Plan) -> HostRun:
+def waiting(plan: Plan) -> NodeReport:
     """An old pod that the run hasn't replaced."""
     planned = _planned(plan)
-    return HostRun(name, JOB, survey=Survey(True, tuple(planned["reasons"])), shown=NodeReport(plan=planned))
+    return NodeReport(plan=planned) | Outcome("not_reached", "; ".join(planned["reasons"])).shown()
 
 
-def untouched(name: str) -> HostRun:
+def untouched() -> NodeReport:
     """A pod that has none of our fields, and so nothing to say of itself."""
-    return HostRun(name, JOB, shown=_shown({}))
+    return _shown({}) | Outcome("unchanged").shown()
 
 
-def kept(name: str, status: Json, trouble: str = "") -> HostRun:
+def kept(status: Json, trouble: str = "") -> NodeReport:
     """A pod that already has the wanted template."""
     if not trouble and status.get("state") != "passed":
         trouble = f"It hasn't passed the gate. {status['message']}"
-    return HostRun(name, JOB, shown=_shown(status), error=Error("failure", trouble) if trouble else None)
+    outcome = Outcome("failed", trouble, ErrorCode.FAILED) if trouble else Outcome("unchanged")
+    return _shown(status) | outcome.shown()
 
 
-def new(name: str, plan: Plan, seen: Seen | None, reached: str) -> HostRun:
-    """`reached` is as for a host: `inventory`, `rollback`, or nothing while it has no verdict."""
+def new(plan: Plan, seen: Seen | None, outcome: Outcome) -> NodeReport:
+    """A pod that the run has started."""
     shown = _shown(seen.status if seen else {})
     if seen and seen.finished:
         times = {"started": round(seen.started, 3), "finished": round(seen.finished, 3)}
-        step = {"step": "service started", "target": "inventory", "seconds": round(seen.finished - seen.started, 3)}
-        shown["steps"] = [{**step, **times}]
-    host = waiting(name, plan)
-    return replace(host, phase=Phase.DONE if reached else Phase.RETURNED, reached=reached, shown=host.shown | shown)
+        seconds = round(seen.finished - seen.started, 3)
+        shown["steps"] = [{"step": Step.START.value, "target": Goal.INVENTORY.value, "seconds": seconds, **times}]
+    return waiting(plan) | shown | outcome.shown()
 
 
-def failed(host: HostRun, reason: str, rollback_error: str = "") -> HostRun:
-    done = replace(host, phase=Phase.DONE, reached="last_good", remedy=Remedy.ROLL_BACK)
-    return replace(done, error=Error("failure", reason), rollback_error=rollback_error)
+def failed(node: NodeReport, reason: str, rollback_error: str = "") -> NodeReport:
+    failures = [reason, f"The rollback failed too: {rollback_error}"] if rollback_error else [reason]
+    word = "failed" if rollback_error else "rolled_back"
+    return node | Outcome(word, outcomes.joined(failures), ErrorCode.FAILED).shown()
 
 
-def whole(name: str, kind: str, message: str) -> HostRun:
+def whole(message: str, refused: bool = False) -> NodeReport:
     """The Deployment itself, for a trouble that is no pod's."""
-    return HostRun(name, JOB, error=Error(kind, message))
+    if refused:
+        return Outcome("refused", message, ErrorCode.REFUSED).shown()
+    return Outcome("failed", message, ErrorCode.FAILED).shown()
 
 
-def noting(hosts: Sequence[HostRun], notes: Sequence[str]) -> list[HostRun]:
-    return [replace(host, remarks=(*host.remarks, *notes)) for host in hosts]
+def noting(nodes: Mapping[str, NodeReport], notes: Sequence[str]) -> dict[str, NodeReport]:
+    return {name: node | {"notes": [*node.get("notes", ()), *notes]} for name, node in nodes.items()}

@@ -1,4 +1,4 @@
-"""One run against a cluster, from the first look to the hosts of its report."""
+"""One run against a cluster, from the first look to the nodes of its report."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure
 from .._rollout.holder import Holder
-from .._rollout.state import HostRun, Json
+from .._rollout.state import Json, NodeReport
 from . import image, journal, plan, records, strategy
 from . import spec as specs
 from .journal import Journal, Stage
@@ -32,7 +32,7 @@ class Run:
     program: Callable[[], bytes]  # for an old pod that has none
     say: Callable[[str], None]
     announce: Callable[[Run], None]  # once the plan stands
-    hosts: list[HostRun] = field(default_factory=list)
+    nodes: dict[str, NodeReport] = field(default_factory=dict)
     waves: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     secrets: list[str] = field(default_factory=list)
@@ -57,9 +57,10 @@ class Run:
             self.halted = redact.text(str(failure), self.secrets)
             if not self.changed:
                 self.halted += " Nothing was changed."
-                self.hosts, self.waves = [], []
-            self.hosts.insert(0, records.whole(self.name, "failure" if self.changed else "refusal", self.halted))
-        self.hosts = records.noting(self.hosts, self.notes)
+                self.nodes, self.waves = {}, []
+            pods = {name: node for name, node in self.nodes.items() if name != self.name}
+            self.nodes = {self.name: records.whole(self.halted, refused=not self.changed), **pods}
+        self.nodes = records.noting(self.nodes, self.notes)
 
     def _open(self) -> Rolling:
         kubectl, name = Kubectl(self.settings, self.me), str(self.settings.kubernetes_deployment)
@@ -106,7 +107,8 @@ class Run:
     def _expect(self, view: View, planned: Plan) -> None:
         """Kubernetes chooses which pod goes first, so the plan has one wave."""
         names = [pod.name for pod in view.pods] or [self.name]
-        self.hosts, self.waves = [records.waiting(name, planned) for name in names], [names]
+        self.nodes = {name: records.waiting(planned) for name in names}
+        self.waves = [names]
 
     def _resume(self, rolling: Rolling) -> bool:
         """Deals with a run that was cut short. Returns whether that was all of this run's work."""
@@ -140,7 +142,7 @@ class Run:
         elif not superseded:
             rolling.back()
         if not same:
-            self.hosts, self.waves = [], []
+            self.nodes, self.waves = {}, []
         return same
 
     def _keep(self, rolling: Rolling, planned: Plan) -> None:
@@ -152,10 +154,10 @@ class Run:
             rolling.write(Journal(), specs.pacing(planned.new), planned.annotations)
         for pod in rolling.view.pods:
             trouble = "" if pod.running else f"{pod.trouble or pod.blocked or 'It is not running'}."
-            self.hosts.append(records.kept(pod.name, {} if trouble else rolling.prover.status(pod.name), trouble))
-        if len(self.hosts) < rolling.view.spec["replicas"]:
-            short = f"It has {len(self.hosts)} of its {rolling.view.spec['replicas']} pods. {rolling.view.blocked}"
-            self.hosts.append(records.whole(self.name, "failure", short.strip()))
+            self.nodes[pod.name] = records.kept({} if trouble else rolling.prover.status(pod.name), trouble)
+        if len(self.nodes) < rolling.view.spec["replicas"]:
+            short = f"It has {len(self.nodes)} of its {rolling.view.spec['replicas']} pods. {rolling.view.blocked}"
+            self.nodes[self.name] = records.whole(short.strip())
 
     def _remove(self, rolling: Rolling, planned: Plan) -> None:
         """Take our fields out, and wait for the site's own pods."""
@@ -171,10 +173,8 @@ class Run:
         names = [pod.name for pod in rolling.view.pods] or [self.name]
         replaced = [pod.name for pod in rolling.view.pods if pod.name not in before]
         self.waves = [replaced] if replaced else []
-        self.hosts = [
-            records.new(name, planned, None, "rollback") if name in replaced else records.untouched(name)
-            for name in names
-        ]
+        back = records.new(planned, None, records.ROLLED_BACK)
+        self.nodes = {name: back if name in replaced else records.untouched() for name in names}
 
     def _peers(self, rolling: Rolling, planned: Plan, old_pods: list[Pod]) -> Json:
         """Return an old pod's answers, by its name. There are none only where none serves, or none are wanted."""
@@ -219,13 +219,13 @@ class Run:
         passed = {name for name, verdict in rolling.prover.verdicts.items() if verdict.state == "passed"}
         names = [name for name in rolling.seen if unproved or name in standing]
         self.waves = [wave for wave in (names[:1], names[1:]) if wave]
-        hosts = {}
+        nodes = {}
         for name in names:
-            reached = "inventory" if name in passed else ""
-            hosts[name] = records.new(name, planned, rolling.seen[name], "rollback" if unproved else reached)
+            outcome = records.UPGRADED if name in passed else records.UNJUDGED
+            nodes[name] = records.new(planned, rolling.seen[name], records.ROLLED_BACK if unproved else outcome)
         if unproved:
             name = unproved.pod or self.name
-            host = hosts.get(name) or records.waiting(name, planned)
-            hosts[name] = records.failed(host, str(unproved), redact.text(str(stopped or ""), self.secrets))
+            node = nodes.get(name) or records.waiting(planned)
+            nodes[name] = records.failed(node, str(unproved), redact.text(str(stopped or ""), self.secrets))
             self.halted = f"{name} failed, so the Deployment was sent back to its earlier template."
-        self.hosts = [*hosts.values(), *(records.waiting(name, planned) for name in standing if name not in hosts)]
+        self.nodes = nodes | {name: records.waiting(planned) for name in standing if name not in nodes}

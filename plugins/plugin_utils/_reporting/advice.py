@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils._base.vocabulary import ErrorCode
 from .._rollout.state import NodeReport
 from . import audit, wording
+from .report import DEPLOYMENT
 
 Report = Mapping[str, Any]
 WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # in a command, for the variables that a report doesn't keep
@@ -99,11 +101,14 @@ _WAYS = {
     "unfinished": Way("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
     "error": Way("not audited", "Mend the cause, and audit again.", ("again",)),
 }
-_BY_WORDS = {
-    "bi100_unlock=true": "locked",
-    "bi100_accept_answers=true": "answers",
-    " is wedged": "wedged",
-    "bi100_plan": "outdated",
+_BY_CODE: dict[str | None, str] = {
+    ErrorCode.INTERRUPTED: "resume",
+    ErrorCode.LOCKED: "locked",
+    ErrorCode.LOCK_LOST: "locked",
+    ErrorCode.OTHER_ANSWERS: "answers",
+    ErrorCode.WEDGED_CARD: "wedged",
+    ErrorCode.PLAN_OUTDATED: "outdated",
+    ErrorCode.HAND_EDITS: "drift",
 }
 
 
@@ -128,29 +133,21 @@ def _command(report: Report, pattern: str, nodes: Sequence[str]) -> str:
         playbooks = [*(usual if only_plans else given["playbooks"] or usual), *given["job_options"]]
         playbooks += ["--check"] * (name == "replan" or (name == "again" and report["check_mode"]))
     more = [word for word in rest if word not in ("NODES", "NODE")]
-    if name == "apply" and report.get("file") and report["job"] != "kubernetes":
+    if name == "apply" and report.get("file") and report["job"] != DEPLOYMENT:
         more += ["-e", assignment("bi100_plan", report["file"])]
     return shlex.join(
         ["ansible-playbook", *playbooks, *given["options"], *(["--limit", limit] if limit else []), *more]
     )
 
 
-def _named_in(message: str) -> str:
-    """The way that a message itself points to. What follows a colon at a line's end is a log."""
-    return next((way for words, way in _BY_WORDS.items() if words in wording.gist(message)), "")
-
-
 def _way(report: Report, node: NodeReport) -> str:
     if report.get("in_progress"):
         return "wait"
-    if report.get("job") == "kubernetes":
+    if report.get("job") == DEPLOYMENT:
         return "deployment" if node["outcome"] == "rolled_back" else "pods"
-    if node["message"].startswith(wording.CUT_SHORT):
-        return "resume"
-    if node["outcome"] == "refused" and "bi100_force" in node["message"]:
-        return "drift"
-    stranded = node["outcome"] == "failed" and wording.out_of_service(node)
-    return _named_in(node["message"]) or ("stranded" if stranded else node["outcome"])
+    if node["code"] in _BY_CODE:
+        return _BY_CODE[node["code"]]
+    return "stranded" if node["outcome"] == "failed" and wording.out_of_service(node) else node["outcome"]
 
 
 def _troubles(report: Report) -> Iterator[tuple[str, str, str]]:
@@ -165,10 +162,11 @@ def _troubles(report: Report) -> Iterator[tuple[str, str, str]]:
     for name, node in nodes.items():
         if name not in urgent and wording.out_of_service(node) and not report.get("in_progress"):
             yield "left_out", name, "It was drained or down before this run, and still is."
-    if report.get("interrupted") and not any(nodes[name]["message"].startswith(wording.CUT_SHORT) for name in urgent):
+    halt_needs_its_own_step = not urgent or report["halted_code"] == ErrorCode.LOCKED
+    if report.get("interrupted") and not any(nodes[name]["code"] == ErrorCode.INTERRUPTED for name in urgent):
         yield "resume", "", "The controller stopped before the run's end."
-    elif report["halted"] and not report.get("in_progress") and (not urgent or "bi100_unlock" in report["halted"]):
-        yield _named_in(report["halted"]) or "halted", "", report["halted"]
+    elif report["halted"] and not report.get("in_progress") and halt_needs_its_own_step:
+        yield _BY_CODE.get(report["halted_code"], "halted"), "", report["halted"]
 
 
 def _options(report: Report) -> Iterator[tuple[str, str, str]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils._base.vocabulary import ErrorCode
 from .._rollout.state import NodeReport, some
 from . import wording
 
@@ -74,12 +75,13 @@ def judge(report: Mapping[str, Any]) -> dict[str, Any]:
     for name, node in report["nodes"].items():
         unreachable = node["outcome"] == "unreachable"
         unread = {"kind": "unreachable" if unreachable else "error", "message": node["message"] or "It wasn't audited."}
-        findings = node.get("findings", [unread])
+        findings = node.get("findings", [] if node.get("maintenance") else [unread])
         if name in differences:
             findings = [{"kind": "differs", "message": differences[name]}]
         outcome = "unreachable" if unreachable else "failed" if findings else "unchanged"
         message = " ".join(each["message"] for each in findings)
-        nodes[name] = {**node, "outcome": outcome, "message": message, "findings": findings}
+        code = node["code"] or (ErrorCode.FAILED.value if findings else None)
+        nodes[name] = {**node, "outcome": outcome, "message": message, "code": code, "findings": findings}
     urgency = {
         n: min(KINDS.index(f["kind"]) for f in node["findings"]) for n, node in nodes.items() if node["findings"]
     }

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._base.errors import Refusal
 from .._rollout.state import Json, some
-from . import wording
-from .report import SCHEMA
+from . import stored, wording
 
+SCHEMA = 1
 RUNS_SHOWN = 20
 
 
 def build(folder: Path, nodes: Mapping[str, Json], limited: bool) -> dict[str, Any]:
     """Where the play is `limited`, only the runs that came to one of its nodes."""
     runs, notes = [], []
-    for path in sorted(folder.glob("2*.json"), reverse=True):
+    for path in stored.paths(folder):
         try:
-            report = json.loads(path.read_bytes())
-            if report["schema"] > SCHEMA:
-                notes.append(f"{path} is from a newer release of the collection, and is left out.")
-            elif not limited or report["nodes"].keys() & nodes.keys():
+            report = stored.read(path)
+            if not limited or report["nodes"].keys() & nodes.keys():
                 runs.append(_run(report))
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except Refusal as refusal:
+            notes.append(f"{refusal}, and is left out.")
+        except stored.UNREADABLE as error:
             notes.append(f"{path} can't be read as a report ({error!r}), and is left out.")
     runs.sort(key=lambda run: -run["started"])
     return {"schema": SCHEMA, "runs": runs, "nodes": nodes, "notes": notes}

@@ -1,58 +1,69 @@
-"""A run's report, from the records in its ledger."""
+"""A run's report, from what is known of its nodes."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import time
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._rollout import policy
-from .._rollout.state import HostRun, NodeReport
-from .folder import write as write
+from ...module_utils._base.vocabulary import ErrorCode
+from .._rollout import outcomes
+from .._rollout.state import Error, HostRun, NodeReport
+from .stored import SCHEMA
 
-SCHEMA = 1
+DEPLOYMENT = "kubernetes"  # the `job` of a run that rolls pods
 _NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not smoked in this run", "ranks": []}
 _URGENCY = ("failed", "unreachable", "rolled_back", "refused")  # after the nodes that are out of service
+
+
+def of_host(host: HostRun, check_mode: bool) -> NodeReport:
+    """Return a host's part of the report. A node in maintenance is out on purpose, and is counted apart."""
+    is_out = (host.out_of_service or host.left_out) and not host.shown.get("maintenance")
+    node = host.shown | outcomes.of(host, check_mode).shown() | {"out_of_service": is_out}
+    if host.remarks:
+        node["notes"] = [*host.shown.get("notes", ()), *host.remarks]
+    return node
+
+
+def of_hosts(
+    run: str,
+    started: float,
+    hosts: Sequence[HostRun],
+    waves: Sequence[Sequence[str]] = (),
+    halt: Error | None = None,
+    check_mode: bool = False,
+    *,
+    origin: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    nodes = {host.name: of_host(host, check_mode) for host in hosts}
+    return build(run, started, nodes, waves, halt, check_mode, job=hosts[0].job.value, origin=origin)
 
 
 def build(
     run: str,
     started: float,
-    hosts: Sequence[HostRun],
-    waves: Sequence[Sequence[str]] = (),
-    halted: str = "",
-    check_mode: bool = False,
+    found: Mapping[str, NodeReport],
+    waves: Sequence[Sequence[str]],
+    halt: Error | None,
+    check_mode: bool,
     *,
-    job: str = "",
+    job: str,
     origin: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """`job` is by default that of the hosts. `origin` has the keys `by`, `inventory` and `command`."""
+    """Return the report. Each node must have its outcome, and `origin` has the keys `by`, `inventory` and `command`."""
     wave_of = {name: number for number, wave in enumerate(waves, 1) for name in wave}
-    nodes: dict[str, NodeReport] = {}
-    urgent = {}
-    for host in hosts:
-        outcome, message = policy.outcome(host, check_mode)
-        ours = NodeReport(outcome=outcome, message=message, wave=wave_of.get(host.name))
-        nodes[host.name] = ours | NodeReport(generation=None, patches={}, prefill=_NO_PREFILL) | host.shown
-        nodes[host.name]["out_of_service"] = _is_out(host)
-        if host.remarks:
-            nodes[host.name]["notes"] = [*host.shown.get("notes", ()), *host.remarks]
-        if host.error or outcome == "failed":
-            urgent[host.name] = (not _is_out(host), _URGENCY.index(outcome))
-    attention = [
-        {"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]}
-        for name in sorted(urgent, key=urgent.__getitem__)
-    ]
+    blank = NodeReport(generation=None, patches={}, prefill=_NO_PREFILL, out_of_service=False)
+    nodes = {name: blank | node | {"wave": wave_of.get(name)} for name, node in found.items()}
+    order = sorted((name for name in nodes if nodes[name]["code"]), key=lambda name: _urgency(nodes[name]))
+    attention = [{"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]} for name in order]
     return {
         "schema": SCHEMA,
         "attention": attention,
-        "ok": not attention and not halted,
-        "halted": halted,
+        "ok": not attention and not halt,
+        "halted": halt.message if halt else "",
+        "halted_code": halt.code.value if halt else None,
         "run": run,
-        "job": job or next((host.job for host in hosts if host.job), "rollout"),
+        "job": job,
         **(origin or {}),
         "in_progress": False,
         "interrupted": False,
@@ -65,28 +76,17 @@ def build(
     }
 
 
-def _is_out(host: HostRun) -> bool:
-    """A node in maintenance is out on purpose, and is counted apart."""
-    return (host.out_of_service or host.left_out) and not host.shown.get("maintenance")
+def _urgency(node: NodeReport) -> tuple[bool, int]:
+    return not node["out_of_service"], _URGENCY.index(node["outcome"])
 
 
-def in_progress(report: Mapping[str, Any], working: Collection[str]) -> dict[str, Any]:
-    """The report of a run that goes on. It is at work on the nodes in `working`, which haven't failed."""
-    busy = {name: {**report["nodes"][name], "outcome": "in_progress", "message": ""} for name in working}
+def in_progress(report: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the report of a run that goes on. It is still at work on the nodes that are half way."""
+    working = [name for name, node in report["nodes"].items() if node["code"] == ErrorCode.INTERRUPTED]
+    busy = {name: {**report["nodes"][name], "outcome": "in_progress", "message": "", "code": None} for name in working}
     attention = [each for each in report["attention"] if each["node"] not in busy]
     return {**report, "in_progress": True, "ok": False, "attention": attention, "nodes": {**report["nodes"], **busy}}
 
 
 def interrupted(report: Mapping[str, Any]) -> dict[str, Any]:
     return {**report, "interrupted": True, "ok": False}
-
-
-def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]:
-    """Those of the hosts that a later run has upgraded, as far as the kept reports tell."""
-    found: set[str] = set()
-    for path in folder.glob("2*.json"):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            kept = json.loads(path.read_bytes()) if path.stat().st_mtime > since else {}
-            if kept["started"] > since + 0.001 and kept["waves"]:
-                found |= {name for name, node in kept["nodes"].items() if node["outcome"] == "upgraded"}
-    return [name for name in hosts if name in found]

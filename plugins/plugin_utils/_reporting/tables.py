@@ -8,24 +8,25 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...module_utils._base.vocabulary import Step
 from .._rollout.state import NodeReport, some
 from . import advice, review, wording
 
 _WIDEST_CELL = 160
 _NAMES = 10
 _REWORDED = ("not_reached", "unchanged")  # these have several meanings
-_DOING = {  # by a step's last word
-    **dict.fromkeys(("drain", "drained", "held", "idle"), "draining"),
-    **dict.fromkeys(("return", "restored", "returned"), "returning"),
-    "plan_info": "planning",
-    "stopped": "stopping",
-    "patches": "patching",
-    "probe": "probing",
-    "benchmark": "measuring",
-    "started": "loading",
-    "baseline": "asking the old server",
-    "smoke": "at the gate",
-    "watched": "soaking",
+_DOING: dict[str, str] = {
+    **dict.fromkeys((Step.NOTE_DRAIN, Step.TAKE_OUT, Step.HOLD_OUT, Step.IDLE), "draining"),
+    **dict.fromkeys((Step.BEGIN_RETURN, Step.PUT_BACK, Step.END_RETURN), "returning"),
+    **dict.fromkeys((Step.GATE, Step.SMOKE), "at the gate"),
+    Step.PLAN: "planning",
+    Step.STOP: "stopping",
+    Step.PATCH: "patching",
+    Step.PROBE: "probing",
+    Step.MEASURE: "measuring",
+    Step.START: "loading",
+    Step.ASK_OLD_SERVER: "asking the old server",
+    Step.SOAK: "soaking",
 }
 _OPTIONAL = ("DECODE", "CHECKS")  # columns that are left out when they are empty
 
@@ -74,9 +75,14 @@ def plan(report: Mapping[str, Any], brief: bool = False) -> str:
     return paragraphs(groups, _waves(report["waves"]), places, notes)
 
 
-def progress(wave: str, node: str, step: str, seconds: float, waits_for: str) -> str:
-    doing = f"{_DOING.get(step.rpartition(' ')[2], step)}, {wording.duration(round(seconds))}"
-    return "  ".join(_cell(part) for part in (wave, node, doing, waits_for) if part)
+def doing(step: str, module: str) -> str:
+    """Return what a step is called while it runs."""
+    return _DOING.get(step, module if step == Step.OTHER else str(step))
+
+
+def progress(wave: str, node: str, doing: str, seconds: float, waits_for: str) -> str:
+    parts = wave, node, f"{doing}, {wording.duration(round(seconds))}", waits_for
+    return "  ".join(_cell(part) for part in parts if part)
 
 
 def _gate_in_short(nodes: Mapping[str, NodeReport]) -> list[str]:

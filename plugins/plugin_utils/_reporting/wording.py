@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from ...module_utils._base.vocabulary import ErrorCode
+from .._rollout.outcomes import BETWEEN_FAILURES
 from .._rollout.state import Json, NodeReport
 from . import kernels
 
-CUT_SHORT = "The run ended in the middle"
 _DONE = ("upgraded", "restarted", "stopped", "returned", "uninstalled", "rolled_back")
 _JOBS = {
     "rollback": "rollback",
@@ -48,7 +49,7 @@ def duration(seconds: float) -> str:
 
 def gists(message: str) -> list[str]:
     """The line of a failure and that of its rollback, each with the last line of any log that follows."""
-    parts = (part.strip().splitlines() for part in re.split(r"\n(?=The rollback failed)", message) if part.strip())
+    parts = (part.strip().splitlines() for part in message.split(BETWEEN_FAILURES) if part.strip())
     return [f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts]
 
 
@@ -118,10 +119,9 @@ def sentence(text: str) -> str:
 
 
 def out_of_service(node: NodeReport) -> bool:
-    """Against the operator's will, as far as the run could tell. Older reports say so only in the message."""
+    """Against the operator's will, as far as the run could tell."""
     down = any(each["kind"] == "not_serving" for each in node.get("findings", ()))
-    said = node["message"].startswith(("The node is out of service.", CUT_SHORT))
-    return bool(down or node.get("out_of_service", said)) and node["outcome"] != "in_progress"
+    return bool(down or node["out_of_service"]) and node["outcome"] != "in_progress"
 
 
 def outcome(report: Mapping[str, Any], node: NodeReport) -> str:
@@ -133,7 +133,7 @@ def outcome(report: Mapping[str, Any], node: NodeReport) -> str:
         return {"unchanged": "in order", "failed": "needs attention"}.get(found, found)
     if found == "not_reached":
         return "would change" if report["check_mode"] else "waiting" if report.get("in_progress") else "not reached"
-    if found == "failed" and node["message"].startswith(CUT_SHORT):
+    if node["code"] == ErrorCode.INTERRUPTED:
         return "interrupted"
     return found.replace("_", " ")
 

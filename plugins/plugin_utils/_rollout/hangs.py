@@ -1,4 +1,7 @@
-"""The kernel families that have hung a model of card anywhere in the fleet, kept in the report folder."""
+"""The kernel families that have hung a model of card anywhere in the fleet, as the report folder gathers them.
+
+Each node of a run keeps a copy too, so a controller with an empty report folder learns them from the plan.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ def gather(
         stored = store.load("hung").get("hung", [])
         hung = {(each["card"], each["family"]): each for each in stored if each["run"] == run or not forget}
         for each in found:
-            hung.setdefault((each["card"], each["family"]), {**each, "node": host, "run": run})
+            hung.setdefault((each["card"], each["family"]), {"node": host, "run": run, **each})
         if list(hung.values()) != stored:
             store.save("hung", {"hung": list(hung.values())}, 0o644)
     return list(hung.values())

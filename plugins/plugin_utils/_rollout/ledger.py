@@ -19,7 +19,8 @@ from ansible import constants
 
 from ...module_utils._balancers.base import Serving
 from ...module_utils._base.store import fingerprint
-from .state import HostRun, Json, Schedule, Seat
+from ...module_utils._base.vocabulary import ErrorCode
+from .state import Error, HostRun, Json, Schedule, Seat
 from .undo import Undoing
 
 Entry = TypeVar("Entry")
@@ -78,13 +79,13 @@ class Ledger:
     def schedule(self) -> Schedule:
         return self._read("schedule", Schedule())
 
-    def begin(self, schedule: Schedule, halt: str) -> None:
+    def begin(self, schedule: Schedule, halt: Error | None) -> None:
         self._write("schedule", schedule)
         self._write("halt", halt)
 
-    def halted(self) -> str:
-        return self._read("halt", "")
+    def halted(self) -> Error | None:
+        return self._read("halt", None)
 
-    def halt(self, reason: str) -> None:
+    def halt(self, reason: str, code: ErrorCode = ErrorCode.FAILED) -> None:
         if not self.halted():
-            self._write("halt", reason)
+            self._write("halt", Error(code, reason))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 from ...module_utils._balancers.base import Serving, Standing, States
-from ...module_utils._balancers.kinds import KINDS
-from ...module_utils._base.past import Past
+from ...module_utils._base.errors import Failure, Refusal
+from ...module_utils._base.jobs import TRAITS, Traits
+from ...module_utils._base.past import Past, Stamp
 from ...module_utils._base.settings import fill
+from ...module_utils._base.vocabulary import ErrorCode, Goal, Job
 from .floors import Floor
 from .holder import Holder
 
@@ -22,7 +24,7 @@ def some(names: Sequence[str], shown: int = 5) -> str:
 
 
 class Phase(IntEnum):
-    """A rollback goes through DRAINED, CHANGING and RETURNED once more."""
+    """How far a host has come. A rollback goes through DRAINED, CHANGING and RETURNED once more."""
 
     PLANNED = 0
     LOCKED = 1
@@ -33,37 +35,12 @@ class Phase(IntEnum):
 
 
 class Remedy(StrEnum):
+    """What is done about a host that has failed."""
+
     ROLL_BACK = "roll_back"
-    RETURN = "return"
+    RETURN = "return"  # its server was never stopped
+    WITHDRAW = "withdraw"  # it may have traffic, and has nothing to go back to
     LEAVE = "leave"
-
-
-@dataclass(frozen=True)
-class Step:
-    lane: str = ""  # its colour on the page's timeline
-    enters: Phase | None = None
-    needs: Phase = Phase.DRAINED  # before which it moves no host, as in a role that is used alone
-    once_tried: bool = False  # a failed attempt may have done half of it
-
-
-STEPS = {
-    "progress lock": Step(enters=Phase.LOCKED, needs=Phase.PLANNED, once_tried=True),
-    "progress drain": Step("drain", Phase.DRAINED, needs=Phase.LOCKED),
-    **{f"{kind.name} drained": Step("drain") for kind in KINDS},
-    "idle": Step("drain"),
-    "service stopped": Step("stop", Phase.CHANGING, once_tried=True),
-    "patches": Step("patch", Phase.CHANGING, once_tried=True),
-    "probe": Step("probe"),
-    "service started": Step("start", Phase.CHANGING, once_tried=True),
-    "smoke": Step("smoke"),
-    "smoke baseline": Step("smoke"),
-    "soak watched": Step("smoke"),
-    "progress return": Step("return"),
-    **{f"{kind.name} restored": Step("return") for kind in KINDS},
-    "progress returned": Step("return", Phase.RETURNED),
-    "progress done": Step(enters=Phase.DONE, needs=Phase.LOCKED),
-    "progress aside": Step(enters=Phase.DONE),
-}
 
 
 class NodeReport(TypedDict, total=False):
@@ -71,6 +48,7 @@ class NodeReport(TypedDict, total=False):
 
     outcome: str
     message: str
+    code: str | None
     wave: int | None
     generation: str | None
     patches: Json
@@ -98,14 +76,20 @@ class NodeReport(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Error:
-    kind: str  # refusal, settings, unreachable or failure
+    code: ErrorCode
     message: str
-    final: bool = False  # the node can't be worked on any more: a card is wedged, or the lock was taken
+    refused: bool = False  # the step changed nothing
 
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Error:
+        """Return the error of a failed task, which may be one of the site's own."""
         message = f"{result.get('msg', 'A task failed.')} {result.get('module_stderr', '').strip()[-600:]}".strip()
-        return cls(str(result.get("kind", "failure")), message, bool(result.get("wedged") or result.get("locked_out")))
+        code = next((code for code in ErrorCode if code == result.get("code")), ErrorCode.FAILED)
+        return cls(code, message, result.get("refused") is True)
+
+    @classmethod
+    def raised(cls, failure: Failure) -> Error:
+        return cls(failure.code, str(failure), isinstance(failure, Refusal))
 
 
 @dataclass(frozen=True)
@@ -134,6 +118,12 @@ class Wishes:
     rollback_to: str = "previous"
     plan: str | None = None
     seats: tuple[Seat, ...] = ()
+    drain_tasks: str | None = None
+
+    @property
+    def balancers_tell_all(self) -> bool:
+        """Whether every balancer that the host is behind can be read."""
+        return bool(self.seats) and not self.drain_tasks
 
 
 @dataclass(frozen=True)
@@ -141,12 +131,18 @@ class Survey:
     """What the plan found on a node."""
 
     pending: bool = False
+    restart: bool = False
     reasons: tuple[str, ...] = ()
     generation: str = ""  # the wanted one
+    same_release: bool = False  # the wanted one is its last good one
+    ends_without_server: bool = False
     resumed: bool = False
     lock: Holder | None = None
     shares: tuple[str, ...] = ()  # its installs
+    processes: Sequence[str] = ()  # its server's, where its files change
+    other_servers: Sequence[Mapping[str, str]] = ()  # that run from those files, each with a `name` and a `message`
     state_dir: str = ""
+    needs_probe: bool = False
     probe_like: str = ""
     wanted: str = ""  # a fingerprint of the files and the launch
     endpoint: str = ""  # equal for two hosts on one machine with one port
@@ -155,31 +151,48 @@ class Survey:
     @classmethod
     def of(cls, result: Mapping[str, Any]) -> Survey:
         lock = fill(Holder, result["lock"]) if result["lock"] else None
-        lists = {"reasons": tuple(result["plan"]["reasons"]), "shares": tuple(result["shares"])}
+        lists = {"reasons": tuple(result["plan"]["reasons"]), "shares": tuple(result.get("shares", ()))}
         return fill(cls, {**result, **result["plan"], **lists, "lock": lock})
 
 
 @dataclass(frozen=True)
 class HostRun:
+    """One host in one run. `cycle.advance` gives the next from this and a step's result."""
+
     name: str
-    job: str = ""  # what the plan was made for
-    phase: Phase = Phase.PLANNED
+    job: Job = Job.ROLLOUT
     wishes: Wishes = field(default_factory=Wishes)
-    past: Past = field(default_factory=Past)
     spared: bool = False  # by a rollback, since the last rollout didn't change it
+    planned: bool = False
     survey: Survey = field(default_factory=Survey)
-    serving: bool = False
+    past: Past = field(default_factory=Past)
+    phase: Phase = Phase.PLANNED
+    locked: bool = False
+    serving: bool = False  # a server answers on its port
+    taken_out: bool = False  # before this run, we drained it and didn't put it back
     left_out: bool = False  # before this run, its server was down, or an interrupted run had drained it
     standing: Standing | None = None
     stood: States | None = None  # in the balancer, before its drain
     was_up: bool = False
     patched: bool = False
-    reached: str = ""  # the target at which it is done
+    runs_last_good: bool = False  # the server that this run started, or tried to
+    return_begun: bool = False
+    last_work: str = ""  # the reported name of the last step that did something with its server
+    reached: Goal | None = None  # at which it is done
     error: Error | None = None
     remedy: Remedy | None = None
-    rollback_error: str = ""
+    remedy_error: Error | None = None
     remarks: tuple[str, ...] = ()  # they join the report's notes
     shown: NodeReport = field(default_factory=lambda: NodeReport())
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.job]
+
+    @property
+    def goal(self) -> Goal:
+        """The release that it works towards now."""
+        return Goal.LAST_GOOD if self.remedy or self.spared else self.traits.goal
 
     @property
     def begun(self) -> bool:
@@ -204,46 +217,6 @@ class HostRun:
         """A rollback needn't mend what the balancer held against the node before."""
         return self.serving and (not self.error or self.was_up)
 
-    def failing(self, error: Error) -> HostRun:
-        """The first failure is the cause. One after it belongs to the rollback."""
-        if not self.error:
-            return replace(self, error=error)
-        if self.remedy is Remedy.ROLL_BACK and not self.rollback_error:
-            return replace(self, rollback_error=error.message)
-        return self
-
-    def after(self, name: str, target: str, result: Mapping[str, Any], times: Mapping[str, float]) -> HostRun:
-        """The host once the step `name` has given this result."""
-        step, failed = STEPS.get(name, Step()), result.get("failed")
-        moves = self.phase >= step.needs and (step.once_tried or not failed) and not result.get("skipped")
-        entered = step.enters if moves else None
-        timed = {"step": name, "target": target, **times, "seconds": result.get("seconds")}
-        host = replace(
-            self,
-            phase=entered or self.phase,
-            survey=Survey.of(result) if "plan" in result else self.survey,
-            past=Past.load(result["past"]) if "past" in result else self.past,
-            remarks=tuple(dict.fromkeys((*self.remarks, *result.get("remarks", ())))),
-            was_up=self.was_up if self.begun else self.survey.resumed or bool(self.standing and self.standing.up),
-            serving=result.get("serving", self.serving),
-            left_out=result.get("left_out", self.left_out and entered is not Phase.RETURNED),
-            standing=Standing(**result["balancer"]) if "balancer" in result else self.standing,
-            stood=result["balancer_before"] if entered is Phase.DRAINED else self.stood,
-            patched=self.patched or (name == "patches" and bool(result.get("changed"))),
-            reached=target if entered is Phase.DONE else self.reached,
-            shown=self._showing({**result, "steps": [*self.shown.get("steps", ()), timed]}),
-        )
-        return host.failing(Error.of(result)) if failed else host
-
-    def _showing(self, result: Mapping[str, Any]) -> NodeReport:
-        """A rollback leaves the failed release's verdicts alone, since they say why it was rolled back."""
-        new = {key: value for key, value in result.items() if key in NodeReport.__annotations__}
-        if self.error and "checks" in self.shown:
-            new.pop("checks", None)
-        if self.error and "gate" in new:
-            new["rollback_gate"] = new.pop("gate")
-        return cast(NodeReport, {**self.shown, **new})
-
 
 @dataclass(frozen=True)
 class Schedule:
@@ -251,6 +224,7 @@ class Schedule:
     waves: tuple[tuple[str, ...], ...] = ()
     go: bool = False
     rollout: str = ""  # the id of an earlier one whose work this run finishes
+    caught_up: Mapping[str, Stamp] = field(default_factory=dict)  # by host, a rollout that it missed and now gets
     floors: tuple[Floor, ...] = ()
     seats: Mapping[str, Sequence[Seat]] = field(default_factory=dict)
     serving: frozenset[str] = frozenset()  # at the plan
@@ -258,6 +232,7 @@ class Schedule:
     canary: int = 0  # the number of the first wave that gets traffic
     soak: float = 0
     confirm: bool = False
+    pods: Mapping[str, NodeReport] = field(default_factory=dict)  # which take the hosts' place in a Deployment's run
 
     def number(self, host: str) -> int | None:
         """Of the host's wave, from 0."""

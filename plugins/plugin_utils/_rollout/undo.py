@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...module_utils._base.errors import Refusal
-from ...module_utils._base.past import Past, Stamp, Unstamped
+from ...module_utils._base.jobs import Rollout
+from ...module_utils._base.past import Past, Stamp
 from .state import HostRun, some
 
 
@@ -24,12 +25,18 @@ class Undoing:
         return [f"The rollout to undo is {self.rollout.rollout}, which last ran at {when}."]
 
 
+def changes_release(host: HostRun) -> bool:
+    """Return whether the run is to bring the host to another release, as part of a rollout."""
+    is_a_rollout = host.traits.rollout in (Rollout.OWN, Rollout.CATCHES_UP)
+    return is_a_rollout and host.survey.pending and not host.survey.same_release
+
+
 def continued(hosts: Sequence[HostRun]) -> str:
-    """The id of the rollout whose work this run finishes, if there is one.
+    """Return the id of the rollout whose work this run finishes, if there is one.
 
     The same is wanted now of a node that it left, no node that it finished changes again, and no other came after it.
     """
-    pending = [host for host in hosts if host.survey.pending and not host.error]
+    pending = [host for host in hosts if changes_release(host) and not host.error]
     stamps = [host.past.last for host in hosts if host.past.last]
     finished = {host.past.finished.rollout for host in pending if host.past.finished}
     waiting = [each for host in pending if (each := host.past.attempt) and each.wanted == host.survey.wanted]
@@ -39,33 +46,34 @@ def continued(hosts: Sequence[HostRun]) -> str:
     return last.rollout
 
 
+def may_catch_up(host: HostRun) -> bool:
+    return host.traits.rollout is Rollout.CATCHES_UP and changes_release(host) and not host.error
+
+
+def caught_up(hosts: Sequence[HostRun], peers: Sequence[HostRun]) -> dict[str, Stamp]:
+    """Return, by host, the rollout that it catches up with."""
+    missed = {host.name: _missed(host, (peer.past for peer in peers)) for host in hosts if may_catch_up(host)}
+    return {name: stamp for name, stamp in missed.items() if stamp}
+
+
+def _missed(host: HostRun, peers: Iterable[Past]) -> Stamp | None:
+    """Return the last rollout since the host's own that brought a peer to what both are now to run."""
+    own = host.past.finished.time if host.past.finished else 0
+    alike = (past.finished for past in peers if past.finished and past.current_generation == host.survey.generation)
+    return max((stamp for stamp in alike if stamp.time > own), key=lambda stamp: stamp.time, default=None)
+
+
 def choose(pasts: Mapping[str, Past]) -> Undoing:
-    """The last rollout that changed one of these nodes is undone on those that it changed."""
+    """Return the last rollout that changed one of these nodes. It is undone on those that it changed."""
     last = max((past.last for past in pasts.values() if past.last), key=lambda each: each.time, default=None)
     if last:
         changed = {name for name, past in pasts.items() if past.last and past.last.rollout == last.rollout}
         return Undoing(frozenset(pasts.keys() - changed), last)
-    if not any(past.touched for past in pasts.values()):
-        return Undoing()  # each node's plan says so
-    unstamped = {name: past.unstamped for name, past in pasts.items() if past.unstamped}
-    _check_plain(unstamped)
-    return Undoing(frozenset(pasts.keys() - unstamped.keys()))
-
-
-def _check_plain(nodes: Mapping[str, Unstamped]) -> None:
-    """Without ids, go on only where all that the nodes remember fits one rollout."""
-    start = "These nodes were last rolled by a release that left no id, and "
-    changes = {each.change for each in nodes.values() if each.change}
-    if changes and (len(changes) > 1 or len({each.before for each in nodes.values()}) > 1):
-        camps: dict[str, list[str]] = {}
-        for name, each in nodes.items():
-            way = f"go back from {each.change} to {each.before}" if each.change else f"stay at {each.before}"
-            camps.setdefault(way, []).append(name)
-        choices = "; ".join(f"{some(names)} would {way}" for way, names in camps.items())
-        raise Refusal(f"{start}perhaps not together: {choices}. Choose with --limit, or with bi100_rollback_to.")
-    older = dict.fromkeys(generation for each in nodes.values() for generation in reversed(each.older))
-    if older and not changes and not any(each.unfinished or each.undone for each in nodes.values()):
+    if without_id := [name for name, past in pasts.items() if past.lacks_id]:
         raise Refusal(
-            f"{start}that rollout changed nothing. Name a generation in bi100_rollback_to: {', '.join(older)}, "
-            "with the newest first."
+            f"The last rollout of {some(without_id)} has no id, so nothing tells which nodes it changed. Name a "
+            "release in bi100_rollback_to; history.yml lists them."
         )
+    if any(past.touched for past in pasts.values()):
+        return Undoing(frozenset(pasts))
+    return Undoing()  # each node's plan says that no rollout has touched it

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Refusal
-from ...module_utils._base.names import MAINTENANCE
+from ...module_utils._base.vocabulary import ErrorCode
 from .floors import Floor, amount
 from .state import HostRun
 
@@ -22,7 +22,7 @@ class Member:
     resumed: bool = False
     shares: Sequence[str] = ()  # its installs
     outside: bool = False  # --limit leaves it out
-    leaves: bool = False  # it won't come back in this run
+    leaves: bool = False  # it ends this run without a server
 
 
 def sharing(members: Sequence[Member]) -> list[list[Member]]:
@@ -72,11 +72,15 @@ def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Flo
             raise Refusal(
                 f"Taking out {' and '.join(names)} would leave fewer than {floor} nodes serving: "
                 f"{len(serving & floor.hosts)} of {len(floor.hosts)} would be seen to serve by then. "
-                "Bring nodes back, or lower the floor."
+                "Bring nodes back, or lower the floor.",
+                code=ErrorCode.BELOW_FLOOR,
             )
         serving |= {member.name for member in wave if not member.parked}
         serving -= {member.name for member in wave if member.leaves}
-        tried += not all(member.parked for member in wave) or all(each.parked for group in later for each in group)
+        has_traffic = not all(member.parked for member in wave)
+        only_parked_remain = all(member.parked for group in later for member in group)
+        if has_traffic or only_parked_remain:
+            tried += 1
         waves.append([member.name for member in wave])
         groups = later
     return waves
@@ -88,9 +92,16 @@ def member(host: HostRun) -> Member:
     return Member(
         host.name,
         pending=survey.pending and not host.error,
-        serving=host.serving and (not standing or standing.up),
+        serving=_gets_traffic(host),
         parked=bool(standing and standing.parked) and not drained_by_us,
         resumed=survey.resumed,
         shares=survey.shares,
-        leaves=host.job == MAINTENANCE and survey.pending,
+        leaves=survey.pending and survey.ends_without_server,
     )
+
+
+def _gets_traffic(host: HostRun) -> bool:
+    """A node that we took out doesn't count, unless its balancers show that it is back."""
+    if not host.serving or (host.standing and not host.standing.up):
+        return False
+    return host.wishes.balancers_tell_all or not host.taken_out

@@ -1,7 +1,7 @@
 ---
 - name: Recall where the node stood
-  bi100.fleet.progress:
-    step: return
+  bi100.fleet._cycle:
+    call: begin_return
   register: __bi100_recalled
 
 - name: Put the node back in the balancer
@@ -9,9 +9,9 @@
     state: restored
     to: "{{ __bi100_recalled.balancer_before }}"
     instance: "{{ __bi100_instance }}"
-  delegate_to: "{{ __bi100_door }}"
+  delegate_to: "{{ __bi100_balancer_host }}"
   loop: "{{ __bi100_balancer_hosts }}"
-  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
+  loop_control: {loop_var: __bi100_balancer_host, index_var: __bi100_instance}
   when: __bi100_recalled.balancer_before is truthy
 
 - name: Put the node back in the site's own balancer
@@ -19,5 +19,5 @@
   when: bi100_return_tasks | default('') is truthy
 
 - name: Note that the node is back
-  bi100.fleet.progress:
-    step: returned
+  bi100.fleet._cycle:
+    call: end_return

@@ -9,3 +9,5 @@
   ansible.builtin.fail:
     msg: "{{ __bi100_report.failures[inventory_hostname] }}"
   when: inventory_hostname in __bi100_report.failures
+  vars:
+    __bi100_in_the_table: true # so the callback `brief` needn't show it again

@@ -4,52 +4,40 @@
     name: bi100.fleet.balancer
     tasks_from: drain
 
-- name: Ask the old server for a baseline
-  bi100.fleet.smoke:
-    old_server: true
-  when: __bi100_restart and (__bi100_to == 'inventory' or __bi100_job == 'restart')
-
 - name: Keep it out for the stop
   ansible.builtin.import_role:
     name: bi100.fleet.balancer
     tasks_from: hold
-  when: __bi100_restart
+  when: __bi100_node.restarts or __bi100_node.ends_stopped
 
-- name: Stop the server
-  bi100.fleet.service:
-    state: stopped
-  when: __bi100_restart
+- name: Stop the server ahead of the change
+  bi100.fleet._cycle:
+    call: stop
+  when: __bi100_node.restarts and (__bi100_node.shares_an_install or __bi100_node.measures)
 
-- name: Patch
-  bi100.fleet.patches:
-    target: "{{ __bi100_to }}"
+- name: Time the kernels
+  bi100.fleet.benchmark:
+    target: last_good
+  when: __bi100_node.measures
 
-- name: Check the cards and try the kernels
-  bi100.fleet.probe:
-  when: __bi100_restart and __bi100_to == 'inventory'
+- name: Stop, patch, probe and start
+  bi100.fleet._cycle:
+    call: change
 
-- name: Keep it out for the start
-  ansible.builtin.import_role:
-    name: bi100.fleet.balancer
-    tasks_from: hold
-  when: __bi100_restart
+- name: Bring the node back into service
+  when: not __bi100_node.ends_stopped
+  block:
+    - name: Keep it out for the gate
+      ansible.builtin.import_role:
+        name: bi100.fleet.balancer
+        tasks_from: hold
 
-- name: Start the server
-  bi100.fleet.service:
-    state: started
-    target: "{{ __bi100_to }}"
+    - name: Judge it
+      ansible.builtin.import_role:
+        name: bi100.fleet.smoke
+        tasks_from: gate
 
-- name: Keep it out for the gate
-  ansible.builtin.import_role:
-    name: bi100.fleet.balancer
-    tasks_from: hold
-
-- name: Judge it
-  ansible.builtin.import_role:
-    name: bi100.fleet.smoke
-    tasks_from: gate
-
-- name: Return the node to the balancer
-  ansible.builtin.import_role:
-    name: bi100.fleet.balancer
-    tasks_from: return
+    - name: Return the node to the balancer
+      ansible.builtin.import_role:
+        name: bi100.fleet.balancer
+        tasks_from: return

@@ -2,37 +2,15 @@
 - name: Wind up
   ignore_errors: true # noqa: ignore-errors
   block:
-    - name: Find whether the run has changed the node
-      bi100.fleet.rollout:
-        decide: look
-      register: __bi100_look
-      when: __bi100_plan.plan.pending | default(false)
+    - name: See where a node that was changed stands in the balancer
+      ansible.builtin.import_role:
+        name: bi100.fleet.balancer
+        tasks_from: read
+      when: __bi100_done.arrived | default(false)
 
-    - name: Look at the node once more
-      when: __bi100_look.go | default(false)
-      block:
-        - name: See that it runs its release
-          bi100.fleet.node_info:
-            target: last_good
-
-        - name: See where it stands in the balancer
-          ansible.builtin.import_role:
-            name: bi100.fleet.balancer
-            tasks_from: read
-
-    - name: Remove our state and units
-      bi100.fleet.uninstall:
-        target: "{{ __bi100_target }}"
-      when: __bi100_job == 'uninstall'
-
-    - name: Give up the rollout lock
-      bi100.fleet.progress:
-        step: unlock
-
-    - name: Smoke a node that needed no change
-      bi100.fleet.smoke:
-        target: "{{ __bi100_target }}"
-      when: __bi100_plan.plan is defined and not __bi100_plan.plan.pending
+    - name: Look at the node once more, and give up the lock
+      bi100.fleet._cycle:
+        call: finish
 
 - name: Report
   ansible.builtin.import_role:

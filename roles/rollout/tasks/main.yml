@@ -6,8 +6,8 @@
   when: __bi100_plan.plan.pending | default(false) and not ansible_check_mode
   block:
     - name: Take the rollout lock
-      bi100.fleet.progress:
-        step: lock
+      bi100.fleet._cycle:
+        call: lock
 
     - name: Upgrade
       ansible.builtin.import_tasks: upgrade.yml

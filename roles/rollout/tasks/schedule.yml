@@ -1,14 +1,14 @@
 ---
-- name: Count the nodes outside --limit towards the floor # noqa: run-once[task]
+- name: Look at the nodes outside --limit # noqa: run-once[task]
   run_once: true
   when: groups.inference | difference(ansible_play_hosts_all) is truthy
   block:
-    - name: List those that no balancer shows
-      bi100.fleet.rollout:
+    - name: List those that the run must know of
+      bi100.fleet._rollout:
         decide: outside
       register: __bi100_outside
 
-    - name: See whether they serve # noqa: ignore-errors
+    - name: See whether they serve, and what changed them last # noqa: ignore-errors
       bi100.fleet.node_info:
         host: "{{ item }}"
       delegate_to: "{{ item }}"
@@ -16,15 +16,23 @@
       ignore_errors: true # one that can't be seen doesn't count
 
 - name: Divide the nodes that need a change into waves # noqa: run-once[task]
-  bi100.fleet.rollout:
+  bi100.fleet._rollout:
     decide: waves
   run_once: true
   register: __bi100_schedule
 
-- name: Take the rollout lock
-  bi100.fleet.progress:
-    step: lock
-    target: "{{ __bi100_target }}"
+# A failure here halts the run, which still has a report to write.
+- name: Begin
   when: __bi100_schedule.go
-  register: __bi100_lock
-  ignore_errors: true # it halts the run, which still has a report to write
+  ignore_errors: true # noqa: ignore-errors
+  block:
+    - name: Take the rollout lock
+      bi100.fleet._cycle:
+        call: lock
+
+    - name: Undo the weights of a soak that was cut off
+      ansible.builtin.include_role:
+        name: bi100.fleet.smoke
+        tasks_from: usual_weights
+        rolespec_validate: false
+      when: __bi100_plan.usual_weights | default({}) is truthy

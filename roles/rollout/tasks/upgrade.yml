@@ -3,30 +3,25 @@
   block:
     - name: Go to the wanted release
       ansible.builtin.import_tasks: cycle.yml
-      vars:
-        __bi100_to: "{{ __bi100_target }}"
-        __bi100_restart: "{{ __bi100_plan.plan.restart }}"
 
     - name: Soak the canary
-      ansible.builtin.import_role:
+      ansible.builtin.include_role:
         name: bi100.fleet.smoke
         tasks_from: soak
+        rolespec_validate: false
       when: __bi100_wave.soak | default(0) > 0
 
-    - name: Keep the release as the last good one
-      bi100.fleet.progress:
-        step: done
-        target: "{{ __bi100_target }}"
+    - name: Note that the node is done
+      bi100.fleet._cycle:
+        call: done
+      register: __bi100_done
   rescue:
     - name: Recover
       ansible.builtin.include_tasks: recover.yml
   always:
     - name: Give the servers their usual weights again
-      bi100.fleet.soak:
-        state: restored
-        instance: "{{ __bi100_instance }}"
-      delegate_to: "{{ __bi100_door }}"
-      loop: "{{ query('bi100.fleet.balancer_host') }}"
-      loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
-      when: bi100_haproxy_socket | default('') is truthy
-      ignore_errors: true # noqa: ignore-errors
+      ansible.builtin.include_role:
+        name: bi100.fleet.smoke
+        tasks_from: usual_weights
+        rolespec_validate: false
+      when: __bi100_wave.soak | default(0) > 0

@@ -1,6 +1,6 @@
 ---
 - name: See whether this wave may go # noqa: run-once[task]
-  bi100.fleet.rollout:
+  bi100.fleet._rollout:
     decide: wave
   run_once: true
   register: __bi100_wave
@@ -15,7 +15,7 @@
       register: __bi100_answer
 
     - name: Note the answer
-      bi100.fleet.rollout:
+      bi100.fleet._rollout:
         decide: confirmed
         answer: "{{ __bi100_answer.user_input }}"
       register: __bi100_confirmed
@@ -24,10 +24,5 @@
   ansible.builtin.meta: end_play
   when: not __bi100_wave.go or (__bi100_wave.confirm and not __bi100_confirmed.go)
 
-- name: Take out for maintenance
-  ansible.builtin.include_tasks: aside.yml
-  when: __bi100_plan.job == 'maintenance'
-
 - name: Upgrade
   ansible.builtin.import_tasks: upgrade.yml
-  when: __bi100_plan.job != 'maintenance'

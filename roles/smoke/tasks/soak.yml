@@ -1,11 +1,8 @@
 ---
-- name: Judge it on live traffic
-  bi100.fleet.soak:
-    state: watched
-    instance: "{{ __bi100_instance }}"
-  delegate_to: "{{ __bi100_door }}"
-  loop: "{{ query('bi100.fleet.balancer_host') or [inventory_hostname] }}"
-  loop_control: {loop_var: __bi100_door, index_var: __bi100_instance}
+- name: Soak it at each of its shares
+  ansible.builtin.include_tasks: soak_stage.yml
+  loop: "{{ range(__bi100_plan.soak_stages) | list }}"
+  loop_control: {loop_var: __bi100_stage}
 
 - name: Run the site's own query
   when: bi100_soak_tasks | default('') is truthy
@@ -14,9 +11,10 @@
       ansible.builtin.include_tasks: "{{ bi100_soak_tasks | realpath }}"
 
     - name: Note that it has passed
-      bi100.fleet.site_check:
+      bi100.fleet._cycle:
+        call: check_lock
         passed: soak_tasks
 
 - name: Smoke it again
-  bi100.fleet.smoke:
-    target: "{{ __bi100_target }}"
+  bi100.fleet._cycle:
+    call: smoke

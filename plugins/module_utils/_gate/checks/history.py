@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._base.vocabulary import ErrorCode
 from .. import agreement, answers
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome
 
@@ -14,7 +15,7 @@ def baseline(observed: Observed, last_good: Baseline, settings: GateSettings) ->
         return _ACCEPTED
     for other in (last_good, *observed.peers):
         if other.model == observed.model and other.answers.keys() & observed.fixed().keys():
-            return _against(observed, other, settings, _ACCEPT)
+            return _acceptable(_against(observed, other, settings, _ACCEPT))
     if last_good.answers and last_good.model != observed.model:
         return Inconclusive("No comparison was made: the model is another than before, and no peer has answers of it.")
     return Inconclusive("No comparison was made: no record, old server or peer gave answers of this model.")
@@ -37,7 +38,12 @@ def as_before(observed: Observed, last_good: Baseline, settings: GateSettings) -
         return Inconclusive("No comparison was made: the release that is back has no recorded answers.")
     other_files = observed.model != last_good.model
     advice = " Its model's files have changed, and a rollback can't bring them back." if other_files else ""
-    return _against(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}")
+    return _acceptable(_against(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}"))
+
+
+def _acceptable(outcome: Outcome) -> Outcome:
+    """Mark a failure as one that `bi100_accept_answers` would let pass."""
+    return Failed(outcome.reason, ErrorCode.OTHER_ANSWERS) if isinstance(outcome, Failed) else outcome
 
 
 def _against(observed: Observed, other: Baseline, settings: GateSettings, advice: str) -> Outcome:

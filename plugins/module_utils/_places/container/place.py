@@ -9,6 +9,7 @@ from typing import Mapping
 
 from ..._base.errors import Refusal
 from ..._base.names import checked_name
+from ..._base.procs import Process
 from ..._base.settings import Settings
 from ..._patching.patcher import Patcher, Plan
 from ..._probing.verdicts import Runtime
@@ -20,7 +21,7 @@ from . import boot, launches, replacing
 from .engine import Engine, labels
 from .launches import ContainerSettings
 from .machines import Container, Image
-from .managers import LAUNCH_LABEL, Slot
+from .managers import LAUNCH_LABEL, Slot, holds
 from .patcher import Baked, InPlace
 from .runtime import Inside, Mounted
 from .service import ContainerService
@@ -28,6 +29,8 @@ from .service import ContainerService
 
 class InContainer(Place):
     """`kept` is the launch to work on, where that isn't the declared one."""
+
+    is_a_container = True
 
     def __init__(self, settings: Settings, folder: Path, kept: Launch | None = None) -> None:
         self.given, self.where, self.kept = (settings, folder), settings.read(ContainerSettings), kept
@@ -92,6 +95,10 @@ class InContainer(Place):
 
     def install_ids(self, plan: Plan) -> list[str]:
         return [str(self.store.folder)]  # inodes say nothing here: the containers of one image have the same ones
+
+    def runs_from(self, process: Process, plan: Plan) -> bool:
+        patched_in_place = self.wanted.manager != IMAGE
+        return patched_in_place and holds(self.machine.found, process)
 
     def notes(self) -> list[str]:
         notes = [

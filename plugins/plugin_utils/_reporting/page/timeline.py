@@ -6,22 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._rollout.state import STEPS, NodeReport
+from ....module_utils._base.vocabulary import Goal, Step
+from ..._rollout.results import reported_names
+from ..._rollout.state import NodeReport
 
 _ALL_LANES = 16
 _FAILED_LANES = 3  # in one wave
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
-_LANES = {name: "gate" if step.lane == "smoke" else step.lane for name, step in STEPS.items() if step.lane}
-_TITLES = {
-    "plan_info": "Plan",
-    "audit_info": "Audit",
-    "progress lock": "Lock",
-    "service stopped": "Stop the server",
-    "service started": "Start the server",
-    "soak watched": "Soak",
-    "progress done": "Keep the release",
+_STEPS_IN_LANE = {
+    "drain": (Step.NOTE_DRAIN, Step.TAKE_OUT, Step.IDLE),
+    "stop": (Step.STOP,),
+    "patch": (Step.PATCH,),
+    "probe": (Step.PROBE,),
+    "start": (Step.START,),
+    "gate": (Step.ASK_OLD_SERVER, Step.GATE, Step.SOAK),
+    "return": (Step.BEGIN_RETURN, Step.PUT_BACK, Step.END_RETURN),
 }
-_OUTSIDE = ("plan_info", "audit_info", "progress lock", "progress done")  # the steps without a lane that are listed
+_LANES = {name: lane for lane, steps in _STEPS_IN_LANE.items() for step in steps for name in reported_names(step)}
+_TITLES = {
+    Step.PLAN: "Plan",
+    "audit_info": "Audit",
+    Step.LOCK: "Lock",
+    Step.STOP: "Stop the server",
+    Step.START: "Start the server",
+    Step.SOAK: "Soak",
+    Step.KEEP_RELEASE: "Keep the release",
+}
+_OUTSIDE = (Step.PLAN, "audit_info", Step.LOCK, Step.KEEP_RELEASE)  # the steps without a lane that are listed
 
 
 class Span(NamedTuple):
@@ -60,7 +71,7 @@ def spans(node: NodeReport) -> list[Span]:
         lane = _LANES.get(step["step"], "")
         if lane or step["step"] in _OUTSIDE:
             title = _TITLES.get(step["step"], lane.capitalize())
-            if step["target"] == "last_good":
+            if step["target"] == Goal.LAST_GOOD:
                 title, lane = f"Rollback: {title.lower()}", lane and "rollback"
             start = found.pop().start if found and found[-1].title == title else step["started"]
             found.append(Span(title, lane, start, step["finished"]))

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-name: schedule
-short_description: The hosts and batches of a rollout's plays
+name: _schedule
+short_description: Private. The hosts and batches of a rollout's plays
 description: Gives a play's C(hosts) and C(serial), which Ansible works out before any of its tasks.
 author: The bi100.fleet maintainers
 options:
@@ -10,13 +10,14 @@ options:
     description:
       - C(hosts) is the nodes that need a change, in the order of their waves, and C(serial) the sizes of those waves.
       - C(whole_fleet) is a C(serial) of one batch. It fails where the play has no host, which Ansible would let pass.
+      - C(chooses_rollout) is whether the play's job must first find out which rollout it undoes.
     required: true
 """
 
 EXAMPLES = r"""
 - name: Roll
-  hosts: "{{ query('bi100.fleet.schedule', 'hosts') }}"
-  serial: "{{ query('bi100.fleet.schedule', 'serial') }}"
+  hosts: "{{ query('bi100.fleet._schedule', 'hosts') }}"
+  serial: "{{ query('bi100.fleet._schedule', 'serial') }}"
 """
 
 RETURN = r"""
@@ -34,6 +35,8 @@ from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
+from ..module_utils._base.jobs import TRAITS
+from ..module_utils._base.vocabulary import Job
 from ..plugin_utils._rollout.ledger import Ledger
 
 NOBODY = "inference:!inference"
@@ -59,10 +62,12 @@ class LookupModule(LookupBase):
                 raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")
             _show_lines_at_once()
             return ["100%"]
+        if terms == ["chooses_rollout"]:
+            return [TRAITS[Job(variables.get("__bi100_job", Job.ROLLOUT))].chooses_rollout]
         schedule = Ledger().schedule()
         waves = schedule.waves if schedule.go else ()
         if terms == ["hosts"]:
             return [_pattern(name) for wave in waves for name in wave] or [NOBODY]
         if terms == ["serial"]:
             return [len(wave) for wave in waves] or [1]
-        raise AnsibleError(f"Unknown term {terms}. The choices are: hosts, serial, whole_fleet.")
+        raise AnsibleError(f"Unknown term {terms}. The choices are: hosts, serial, whole_fleet, chooses_rollout.")

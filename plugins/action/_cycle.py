@@ -1,0 +1,205 @@
+"""Make one call of a node's cycle: choose its steps, send what they need, and enter the result of each."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..module_utils._base.errors import Failure, Refusal
+from ..module_utils._base.past import Stamp
+from ..module_utils._base.vocabulary import STEPS_WITH_A_GOAL, ErrorCode, Goal, Step
+from ..plugin_utils._actions import gating, moves, site_tasks, task_files
+from ..plugin_utils._actions.action import Result, instances_of
+from ..plugin_utils._actions.probing import ProbingAction
+from ..plugin_utils._actions.selecting import SelectingAction
+from ..plugin_utils._rollout import contests, cycle, hangs, holder, policy, undo
+from ..plugin_utils._rollout.cycle import Call
+from ..plugin_utils._rollout.state import HostRun, Json
+
+
+def _skipped(why: str) -> Result:
+    return {"skipped": True, "msg": why}
+
+
+class ActionModule(SelectingAction, ProbingAction):
+    def act(self) -> Result:
+        spec = {"call": {"choices": list(Call), "required": True}, "passed": {"choices": ["gate_tasks", "soak_tasks"]}}
+        self.kind = Call(self.validate_argument_spec(spec)[1]["call"])
+        self.steps = cycle.steps_of(self.kind, self.record, halted=bool(self.ledger.halted()))
+        if not self.steps:
+            return _skipped("This run has nothing to do here.")
+        self.step = self.steps[0]
+        self.changed = False
+        result = super().act()
+        return {**result, **self._for_the_task_files(), "changed": self.changed}
+
+    def _for_the_task_files(self) -> Json:
+        host = self.record
+        return {
+            "restarts": cycle.restarts(host),
+            "ends_stopped": cycle.ends_stopped(host),
+            "measures": host.traits.measures and not host.error,
+            "shares_an_install": bool(self.kind is Call.NOTE_DRAIN and policy.siblings(host, self.batch())),
+            "recovers": bool(host.error),
+            "arrived": host.arrived,
+        }
+
+    def goal(self) -> Goal:
+        return self.record.goal if self.step in STEPS_WITH_A_GOAL else Goal.INVENTORY
+
+    def perform(self) -> Result:
+        own_ways: dict[Call, Callable[[], Result]] = {
+            Call.LOCK: self._lock,
+            Call.NOTE_DRAIN: self._note_drain,
+            Call.QUIESCE: self._quiesce,
+            Call.CHANGE: self._change,
+            Call.GATE: lambda: self._make(self.steps, **gating.fleet(self)),
+            Call.CHECK_LOCK: self._check_lock,
+            Call.NOTE_WEIGHTS: self._note_weights,
+            Call.BEGIN_RETURN: self._begin_return,
+            Call.END_RETURN: lambda: {} if self.record.locked else self._make(self.steps),  # `done` forgets for it
+            Call.DONE: self._done,
+            Call.FINISH: self._finish,
+        }
+        return own_ways[self.kind]() if self.kind in own_ways else self._make(self.steps)
+
+    def _make(self, steps: Sequence[Step], **more: object) -> Result:
+        """Make the steps in one remote call. Enter the result of each but the last that was tried, and return that."""
+        self.step = steps[0]
+        answer = self.call_with({"steps": [step.value for step in steps], "target": self.record.goal.value}, **more)
+        if "step_results" not in answer:  # the module broke down
+            return answer
+        *earlier, last = answer["step_results"]
+        finished = time.time() - sum(result["seconds"] for result in answer["step_results"])
+        for result in earlier:
+            finished += result["seconds"]
+            self.enter(self._taken(result), max(finished, self.started))
+        return self._taken(last)
+
+    def _taken(self, result: Result) -> Result:
+        """Make the result's step the present one, and keep what the fleet learns from it."""
+        self.step = Step(result.pop("step"))
+        self.changed |= bool(result.get("changed"))
+        match self.step:
+            case Step.PROBE:
+                return self.after_probe(result)
+            case Step.GATE:
+                return gating.after_gate(self, result)
+            case Step.SMOKE:
+                return gating.after_smoke(self, result)
+        return result
+
+    def _lock(self) -> Result:
+        host = self.record
+        if self.settings["bi100_plan"] and not self.ledger.schedule().hosts:
+            raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
+        if host.error or host.aside:
+            return _skipped("The plan left this node out.")
+        held = host.survey.lock
+        result = self._make(
+            self.steps,
+            holder=vars(holder.this_run(self.ledger.run)),
+            stale=held.run if held and (self.settings["bi100_unlock"] or holder.has_ended(held)) else "",
+            stamp=vars(self._stamp()) if undo.changes_release(host) else None,
+            pending=host.survey.pending,
+            engine_answers=host.survey.engine_answers,
+        )
+        if result.get("failed"):
+            code = ErrorCode(result.get("code", ErrorCode.FAILED))
+            self.ledger.halt(f"{self.host}: {result['msg']}", code)
+        return result
+
+    def _stamp(self) -> Stamp:
+        schedule, wanted = self.ledger.schedule(), self.record.survey.wanted
+        if missed := schedule.caught_up.get(self.host):
+            return Stamp(missed.rollout, missed.time, wanted)
+        return Stamp(schedule.rollout or self.ledger.run, self.ledger.started, wanted)
+
+    def _note_drain(self) -> Result:
+        host = self.record
+        if not host.planned:
+            task_files.check(self, "bi100_drain_tasks")
+        noted_by_this_run = host.past.stood is None
+        result = self._make(
+            self.steps,
+            balancer_now=host.standing.states if host.standing else {},
+            afresh=noted_by_this_run and bool(self.ledger.kept(self.host, "take-out").get("stale")),
+            changes_release=undo.changes_release(host),
+        )
+        if not result.get("failed"):
+            moves.announce(self)
+        return result
+
+    def _quiesce(self) -> Result:
+        drains = self.ledger.kept(self.host, "drains")
+        ours = [drains[name] for name in map(str, instances_of(self.settings)) if name in drains]
+        has_own_balancer = bool(self.settings["bi100_drain_tasks"])
+        all_were_seen = bool(ours) and all(drain["sees_all"] for drain in ours) and not has_own_balancer
+        return self._make(
+            self.steps if gating.needs_old_answers(self) else [Step.IDLE],
+            spent=max((drain["seconds"] for drain in ours), default=0),
+            connections=not all_were_seen,
+            drained=bool(ours) or has_own_balancer,
+        )
+
+    def _change(self) -> Result:
+        """The first node of its kind probes while the others wait, so it starts its server in a second call."""
+        if Step.PROBE in self.steps and self.record.survey.needs_probe:
+            probed = self.as_the_first(lambda: self._up_to(Step.PROBE))
+            if probed and probed.get("failed"):
+                return probed
+            if probed:
+                self.enter(probed, time.time())
+                return self._make([Step.START])
+        return self._up_to(self.steps[-1])
+
+    def _up_to(self, last: Step) -> Result:
+        def go_on(**more: object) -> Result:
+            """Begin with the present step, which is the patch where the node has asked for a large file."""
+            steps = self.steps[self.steps.index(self.step) : self.steps.index(last) + 1]
+            return self._make(steps, **more, **(self.for_probe() if Step.PROBE in steps else {}))
+
+        selects = Step.PATCH in self.steps and self.record.goal is Goal.INVENTORY
+        return self.with_patches(go_on) if selects else go_on()
+
+    def _check_lock(self) -> Result:
+        result = self._make(self.steps)
+        if passed := self.args.get("passed"):
+            gate = site_tasks.after(passed, self.record.shown.get("gate", ()))
+            shown = self.record.shown | {"gate": gate}
+            self.record = self.record if self.record.error else replace(self.record, shown=shown)
+        return result
+
+    def _note_weights(self) -> Result:
+        weights = self.ledger.kept(self.host, "weights")
+        if not self.record.locked or weights == self.ledger.kept(self.host, "weights on the node"):
+            return _skipped("The node has noted what it should.")
+        self.ledger.keep(self.host, "weights on the node", weights)
+        return self._make(self.steps, weights=weights)
+
+    def _begin_return(self) -> Result:
+        """A rollout has the states from its own drain, which saves a remote call."""
+        host = self.record
+        policy.check_siblings(host, self._wave())
+        result = {"balancer_before": host.stood} if host.locked else self._make(self.steps)
+        if not result.get("failed"):
+            moves.announce(self, result["balancer_before"] or {})
+        return result
+
+    def _done(self) -> Result:
+        policy.check_siblings(self.record, self._wave())
+        return self._make(self.steps, marker=self.ledger.kept(self.host, "marker"))
+
+    def _wave(self) -> list[HostRun]:
+        return self.batch() if self.record.locked else []
+
+    def _finish(self) -> Result:
+        astray = policy.astray_in_the_balancer(self.record)
+        steps = [step for step in self.steps if not (astray and step is Step.UNINSTALL)]
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget=False)
+        held = contests.gather(self.report_dir(), self.ledger.run, (), forget=False)
+        result = self._make(steps, hung=hung, contests=held)
+        if astray and not result.get("failed"):
+            self.enter(result, time.time())
+            self.step = Step.READ_BALANCER
+            raise Failure(astray)
+        return result

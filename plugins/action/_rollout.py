@@ -1,0 +1,159 @@
+"""The decisions of a rollout that the controller makes alone. None touches a node."""
+
+import contextlib
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+from ansible.utils.display import Display
+
+from ..module_utils._base.errors import Refusal
+from ..module_utils._base.jobs import Absent
+from ..module_utils._base.vocabulary import ErrorCode
+from ..module_utils._serving import command
+from ..module_utils._serving.settings import words
+from ..plugin_utils._actions import live, notify, outside
+from ..plugin_utils._actions.action import Action, Result, is_brief
+from ..plugin_utils._reporting import stored, tables
+from ..plugin_utils._rollout import absences, approval, cycle, holder, policy, undo
+from ..plugin_utils._rollout.state import Error, HostRun, Json, Phase, Schedule, some
+
+_PORT_TIMEOUT = 5
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def act(self) -> Result:
+        names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "failure")
+        spec = {"decide": {"choices": names, "required": True}, "answer": {}, "failure": {"type": "dict"}}
+        self.validate_argument_spec(spec)
+        return dict(getattr(self, f"_{self.args['decide']}")())
+
+    def _hosts(self) -> list[HostRun]:
+        return [self.ledger.host(str(name)) for name in self.variables["ansible_play_hosts_all"]]
+
+    def _undo(self) -> Result:
+        """Find the last rollout, before the plan of a rollback."""
+        hosts = [host for host in self._hosts() if host.wishes.rollback_to == "previous"]
+        try:
+            undoing = undo.choose({host.name: host.past for host in hosts if not host.error})
+            unread = [host.name for host in hosts if host.error]
+            since = undoing.rollout.time if undoing.rollout else 0
+            if unread and undoing.rollout and (later := stored.changed_since(self.report_dir(), since, unread)):
+                raise Refusal(
+                    f"The last rollout changed only {some(later)}, which can't be read. To undo the one before it on "
+                    "the other nodes, name them with --limit."
+                )
+        except Refusal as refusal:
+            undoing = undo.Undoing(refusal=str(refusal))
+        self.ledger.save_undoing(undoing)
+        return {}
+
+    def _absence(self) -> Result:
+        """Excuse a host that can't be reached, if it is in maintenance and the job leaves it there."""
+        host = self.record
+        if host.traits.absent is Absent.STAYS and not host.traits.ends_stopped:
+            with contextlib.suppress(Refusal, OSError):
+                if marker := self._marker_that_holds():
+                    self.ledger.save_host(cycle.excused(host, marker))
+        return {}
+
+    def _marker_that_holds(self) -> Json | None:
+        in_reports = absences.recall(self.report_dir(), self.host)
+        if self.record.standing:
+            beside = self.ledger.kept(self.host, "absence")
+            return absences.borne_out_by_balancer(self.record.standing, beside, in_reports)
+        return in_reports.marker if in_reports and not self._answers_on(in_reports.port) else None
+
+    def _answers_on(self, port: int | None) -> bool:
+        settings = self.read_settings("bi100_service_port", "bi100_service_command")
+        given = words(settings["bi100_service_command"], "service_command")
+        port = port or settings["bi100_service_port"] or command.port(given) or command.DEFAULT_PORT
+        address = self._templar.template(self.variables.get("ansible_host", self.host))
+        with contextlib.suppress(OSError), socket.create_connection((str(address), port), _PORT_TIMEOUT):
+            return True
+        return False
+
+    def _outside(self) -> Result:
+        """List the hosts outside --limit to ask: whether they serve, or which rollout a returning node has missed."""
+        hosts, counted = self._hosts(), []
+        with contextlib.suppress(Refusal):  # `waves` says so
+            counted = [host.name for host in outside.floors_of(self, hosts)[1] if not host.wishes.balancers_tell_all]
+        return {"hosts": list(dict.fromkeys([*counted, *outside.peers(self, hosts)]))}
+
+    def _waves(self) -> Result:
+        """Show the plan, and divide the nodes that need a change into waves."""
+        hosts = policy.with_clashes(self._hosts())
+        for host in hosts:
+            if host.error:
+                self.ledger.save_host(host)
+        locks = ((host, host.survey.lock) for host in hosts if host.survey.lock)
+        stale = [host.name for host, lock in locks if host.wishes.unlock or holder.has_ended(lock)]
+        schedule, halt = Schedule(tuple(host.name for host in hosts)), None
+        try:
+            schedule = self._schedule(hosts)
+            if schedule.waves:
+                policy.check_start(hosts, stale)
+        except Refusal as refusal:
+            halt = _before_any_drain(refusal)
+        self.ledger.begin(schedule, halt)
+        halt = self._objection(hosts) or halt
+        # A run that changes no node still clears up after a killed one.
+        left_over = stale or any(self.ledger.kept(host.name, "weights") for host in hosts)
+        go = bool(schedule.waves or left_over) and not halt and not self._task.check_mode
+        self.ledger.begin(replace(schedule, go=go), halt)
+        Display().display(tables.plan(self.report(), is_brief()))
+        if go and schedule.waves:
+            live.watch(self)
+            notify.once(self, notify.STARTED)
+        return {"go": go}
+
+    def _schedule(self, hosts: list[HostRun]) -> Schedule:
+        floors, counted = outside.floors_of(self, hosts)
+        peers = [*hosts, *map(self.ledger.host, outside.peers(self, hosts))]
+        return replace(
+            policy.schedule(hosts, floors, [outside.member(self, host) for host in counted]),
+            seats={host.name: host.wishes.seats for host in (*hosts, *counted) if host.wishes.seats},
+            caught_up=undo.caught_up(hosts, peers),
+        )
+
+    def _objection(self, hosts: list[HostRun]) -> Error | None:
+        """Return why the run isn't that of the plan in `bi100_plan`."""
+        try:
+            for path in {host.wishes.plan for host in hosts if host.wishes.plan}:
+                approval.check(approval.read(Path(path).absolute()), self.report())
+        except Refusal as refusal:
+            return replace(_before_any_drain(refusal), code=ErrorCode.PLAN_OUTDATED)
+        return None
+
+    def _wave(self) -> Result:
+        """Say whether the next wave may go."""
+        schedule = self.ledger.schedule()
+        number = schedule.number(self.host)
+        for name in schedule.waves[number - 1] if number else ():
+            if self.ledger.host(name).phase is not Phase.DONE:  # as when Ansible lost it in a site's own hook
+                self.ledger.halt(f"{name} didn't finish its upgrade.")
+        go = not self.ledger.halted()
+        follows_the_canary = go and number == schedule.canary + 1
+        if follows_the_canary and not self.record.traits.ends_stopped:
+            notify.once(self, notify.CANARY)
+        soak = schedule.soak if number == schedule.canary else 0
+        return {"go": go, "confirm": follows_the_canary and schedule.confirm, "soak": soak}
+
+    def _confirmed(self) -> Result:
+        if str(self.args.get("answer", "")).strip().lower() not in ("yes", "y"):
+            self.ledger.halt("Nobody confirmed the waves after the canary. Run again to go on.")
+        return {"go": not self.ledger.halted()}
+
+    def _failure(self) -> Result:
+        """Halt the run, and say what to do about this host."""
+        host = cycle.failing(self.record, Error.of(self.masked(self.args.get("failure", {}))))
+        remedy = cycle.remedy(host)
+        self.ledger.save_host(replace(host, remedy=remedy))
+        self.ledger.halt(f"{self.host} failed.")
+        return {"remedy": remedy.value}
+
+
+def _before_any_drain(refusal: Refusal) -> Error:
+    return Error(refusal.code, f"{refusal} No node was drained.", refused=True)

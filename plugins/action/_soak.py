@@ -1,0 +1,110 @@
+"""The canary's soak in one of its balancers. The usual weights wait on the canary, where they outlast a killed run."""
+
+import time
+
+from ..module_utils._balancers.haproxy import HAProxy
+from ..module_utils._base.vocabulary import ErrorCode, Step
+from ..plugin_utils._actions import site_tasks, weights
+from ..plugin_utils._actions.action import Result
+from ..plugin_utils._actions.balancing import BalancerAction
+from ..plugin_utils._rollout.state import Json
+
+_UNWATCHED = {"name": "soak_errors", "outcome": "not_judged", "reason": "Only HAProxy's counters can be read."}
+
+
+class ActionModule(BalancerAction):
+    def act(self) -> Result:
+        self.step = Step.SOAK if self.args.get("state") == "watched" else Step.WEIGH
+        return super().act()
+
+    def perform(self) -> Result:
+        ways = {"read": self._read, "lowered": self._lower, "watched": self._watch, "restored": self._restore}
+        numbers = {"instance": {"type": "int"}, "stage": {"type": "int"}}
+        self.given = self.validate_argument_spec({"state": {"choices": list(ways), "required": True}, **numbers})[1]
+        self.percents = self.settings["bi100_canary_weights"] or [100]
+        self.proxies = [each for each in self.instances if each.kind is HAProxy]
+        has_a_part = self._watches() if self.step is Step.SOAK else self.proxies and self.instance in self.proxies
+        if not has_a_part:
+            return {"skipped": True, "msg": "This balancer has no part in that."}
+        return ways[self.given["state"]]()
+
+    def _watches(self) -> bool:
+        """The HAProxy that has had most requests during this run does, and else the first balancer."""
+        seen = self.ledger.kept(self.host, "balancers")
+        ranked = sorted(self.proxies, key=lambda each: -seen.get(str(each), {}).get("requests", 0))
+        return not self.instances or self.instance == (ranked or self.instances)[0]
+
+    def _noted(self) -> Json:
+        """Return this balancer's `usual` weights and the soak's `percents`, if any weight may be lowered."""
+        return dict(self.ledger.kept(self.host, "weights").get(weights.key(self.settings, self.instance), {}))
+
+    def _note(self, noted: Json | None) -> None:
+        by_balancer = {**self.ledger.kept(self.host, "weights"), weights.key(self.settings, self.instance): noted}
+        self.ledger.keep(self.host, "weights", {key: each for key, each in by_balancer.items() if each})
+
+    def _call(self, **more: object) -> Result:
+        schedule = self.ledger.schedule()
+        here = self.instance.host, self.instance.address
+        seats = ((seat, name) for name, seats in schedule.seats.items() for seat in seats if seat.balancer == here)
+        servers = [(seat.server, self.ledger.host(name)) for seat, name in seats if name in schedule.hosts]
+        return self.call_with(
+            {"state": self.given["state"]},
+            canaries=[server for server, host in servers if host.begun and not host.error and not host.reached],
+            upgraded=[server for server, host in servers if host.reached or not (host.survey.pending or host.error)],
+            **self._noted(),
+            **more,
+        )
+
+    def _read(self) -> Result:
+        result = self._call()
+        if "weights" in result:
+            self._note({"usual": result["weights"], "percents": self.percents})
+        return result
+
+    def _lower(self) -> Result:
+        return self._call(percent=self.percents[0])
+
+    def _restore(self) -> Result:
+        error = self.record.error
+        if not self._noted() or (error and error.code in (ErrorCode.LOCK_LOST, ErrorCode.LOCKED)):
+            return {"skipped": True, "msg": "This run has no weight to restore."}
+        result = self._call()
+        if result.get("failed"):
+            self.ledger.halt(f"The usual weights around {self.host} couldn't be restored.")
+        else:
+            self._note(None)
+            weights.forget_in_reports(self, self.instance)
+        return result
+
+    def _watch(self) -> Result:
+        stage, stages = self.given["stage"], len(self.percents)
+        if stage and self.ledger.halted():
+            return {"skipped": True, "msg": "Another canary has failed."}
+        seconds = self.ledger.schedule().soak / stages
+        if self.proxies:
+            timing = {"seconds": seconds, "later_seconds": seconds * (stages - stage - 1)}
+            result = self._call(percent=self.percents[stage], traffic=self.ledger.kept(self.host, "traffic"), **timing)
+            self.ledger.keep(self.host, "traffic", result.pop("traffic", {}))
+        else:
+            time.sleep(seconds)
+            result = {"gate": [_UNWATCHED]}
+        found = result.get("gate", [])
+        if result.get("failed"):
+            self.ledger.halt(f"{self.host} failed.")  # at once, so that no other canary's share goes on rising
+        elif found and stage == stages - 1:
+            self._check_enough_traffic(found[0])
+            found.append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
+        earlier = [each for each in self.record.shown.get("gate", ()) if each["name"] not in _names(found)]
+        return {**result, "gate": [*earlier, *found]}
+
+    def _check_enough_traffic(self, errors: Json) -> None:
+        least = self.settings["bi100_soak_min_requests"]
+        if least and errors["outcome"] == "not_judged":
+            self.ledger.halt(
+                f"{self.host}: {errors['reason']} bi100_soak_min_requests is {least}. The canary keeps serving. "
+                "Look at it, and then run again, or run rollback.yml."
+            )
+
+
+def _names(findings: list[Json]) -> set[str]:
+    return {each["name"] for each in findings}

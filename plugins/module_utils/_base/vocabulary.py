@@ -1,0 +1,89 @@
+"""The words by which the controller, the nodes and the reports name things. Their values are stored and reported."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Job(Word):
+    """What a run does to its nodes. `jobs.py` has the traits of each."""
+
+    ROLLOUT = "rollout"
+    ROLLBACK = "rollback"
+    RESTART = "restart"
+    MAINTENANCE = "maintenance"
+    RETURN = "return"
+    UNINSTALL = "uninstall"
+    BENCHMARK = "benchmark"
+
+
+class Goal(Word):
+    """The release that a step works towards, which modules take as `target`."""
+
+    INVENTORY = "inventory"
+    LAST_GOOD = "last_good"
+    ROLLBACK = "rollback"  # the one that `bi100_rollback_to` names
+
+
+class Step(Word):
+    """One thing that a run does to a node. A remote call makes one or several."""
+
+    RECALL_PAST = "node_info"
+    PLAN = "plan_info"
+    READ_BALANCER = "balancer"
+    LOCK = "progress lock"
+    NOTE_DRAIN = "progress drain"
+    TAKE_OUT = "balancer drained"
+    IDLE = "idle"
+    ASK_OLD_SERVER = "smoke baseline"
+    HOLD_OUT = "balancer held"
+    STOP = "service stopped"
+    MEASURE = "benchmark"
+    PATCH = "patches"
+    PROBE = "probe"
+    START = "service started"
+    GATE = "gate"
+    CHECK_LOCK = "progress held"
+    NOTE_WEIGHTS = "progress weights"
+    WEIGH = "soak weights"
+    BEGIN_RETURN = "progress return"
+    PUT_BACK = "balancer restored"
+    END_RETURN = "progress returned"
+    SOAK = "soak watched"
+    SMOKE = "smoke"
+    KEEP_RELEASE = "progress done"
+    NOTE_MAINTENANCE = "progress aside"
+    LAST_LOOK = "last look"
+    UNINSTALL = "uninstall"
+    UNLOCK = "progress unlock"
+    OTHER = "other"  # a module that has no part in a rollout, such as the audit's
+
+
+# The other steps deal with the server as it runs, whatever it is to become.
+STEPS_WITH_A_GOAL = frozenset(
+    (Step.LOCK, Step.PATCH, Step.START, Step.GATE, Step.SMOKE, Step.KEEP_RELEASE, Step.UNINSTALL)
+)
+
+
+class ErrorCode(Word):
+    """Why a step failed or a run halted. Programs decide by this, and people read the message beside it."""
+
+    FAILED = "failed"  # no other code fits
+    REFUSED = "refused"  # the same, where nothing was changed
+    WRONG_SETTINGS = "wrong_settings"
+    UNREACHABLE = "unreachable"
+    INTERRUPTED = "interrupted"
+    LOCKED = "locked"
+    LOCK_LOST = "lock_lost"
+    PLAN_OUTDATED = "plan_outdated"
+    HAND_EDITS = "hand_edits"
+    WEDGED_CARD = "wedged_card"
+    OTHER_ANSWERS = "other_answers"
+    BELOW_FLOOR = "below_floor"
+    SHARED_INSTALL = "shared_install"
+    RENAMED = "renamed"

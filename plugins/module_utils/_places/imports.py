@@ -1,0 +1,45 @@
+"""Tell from a Python process's command and environment whether it imports an install. Nothing is run for that."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from .._base.procs import Process
+from .._patching.installs import Install
+
+_OWN_PACKAGES = ("site-packages", "dist-packages")
+
+
+def imports(process: Process, install: Install) -> bool:
+    """Return whether the process finds this very install. One that has ended, or that we may not look at, doesn't."""
+    try:
+        package = _on_its_path(process, install.package) or _with_its_python(process, install)
+        return package is not None and package.samefile(install.root)
+    except OSError:
+        return False
+
+
+def _as_it_sees(process: Process, path: str) -> Path:
+    """Return a path by which we reach what the process means by `path`, though it may have mounts of its own."""
+    return Path(f"/proc/{process.pid}/root{os.path.join(process.directory(), path)}")
+
+
+def _on_its_path(process: Process, package: str) -> Path | None:
+    first = [""] if "-m" in process.command() else []
+    given = filter(None, process.environment().get("PYTHONPATH", "").split(":"))
+    folders = (_as_it_sees(process, entry) / package for entry in (*first, *given))
+    return next((folder for folder in folders if (folder / "__init__.py").exists()), None)
+
+
+def _with_its_python(process: Process, install: Install) -> Path | None:
+    """Return the install's path, if that is among the packages of the process's own Python."""
+    program = next(iter(process.command()), "")
+    if not os.path.basename(program).startswith("python"):
+        return None
+    python = shutil.which(program, path=process.environment().get("PATH", os.defpath)) or program
+    prefix = Path(process.directory(), python).parent.parent.resolve()
+    site = Path(install.site).resolve()
+    is_its_own = site.name in _OWN_PACKAGES and site.parent.parent.parent in (prefix, prefix / "local")
+    return _as_it_sees(process, install.root) if is_its_own else None

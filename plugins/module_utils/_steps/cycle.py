@@ -1,0 +1,218 @@
+"""What each step of a rollout does on the node. The controller says which to make, and several may share one call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Mapping, Sequence
+
+from .._base import waiting
+from .._base.errors import Failure
+from .._base.vocabulary import STEPS_WITH_A_GOAL, Goal, Step
+from .._places import server_folder
+from .._probing.records import ProbeRecord
+from . import fleet_notes, idle, look, patching, probe, service, sharing, uninstall
+from .node import Node
+from .progress import Locking, Progress, working
+from .request import Result, attempt
+
+CHECK_MODE_SKIP = {"skipped": True, "msg": "Check mode sends no requests."}
+
+
+@dataclass(frozen=True)
+class Draining:
+    balancer_now: Mapping[str, str]
+    afresh: bool  # these take the place of the states that were noted a moment ago
+    changes_release: bool
+
+
+@dataclass(frozen=True)
+class Waiting:
+    spent: float  # of the drain's deadline
+    connections: bool
+    drained: bool
+
+
+@dataclass(frozen=True)
+class Leaving:
+    marker: Mapping[str, Any]
+
+
+def lock(node: Node, check_mode: bool) -> Result:
+    if not check_mode:
+        Progress(node.as_it_runs()).lock(node.settings.read(Locking))
+        server_folder.claim(node.store, node.call.name)
+    return {}
+
+
+def check_lock(node: Node, check_mode: bool) -> Result:
+    Progress(node).check_lock()
+    return {}
+
+
+def last_look(node: Node, check_mode: bool) -> Result:
+    return look.look(replace(node, target=Goal.LAST_GOOD))
+
+
+def unlock(node: Node, check_mode: bool) -> Result:
+    progress = Progress(node)
+    if progress.is_ours() and not check_mode:
+        fleet_notes.keep_probes(node)
+        progress.unlock()
+    return {}
+
+
+def note_drain(node: Node, check_mode: bool) -> Result:
+    progress = Progress(node)
+    if not check_mode:
+        asked = node.settings.read(Draining)
+        with working(node, "drain"):
+            progress.draining(asked.balancer_now, asked.afresh, asked.changes_release)
+            idle.announce(node)
+    return {"balancer_before": progress.balancer(), "maintenance": progress.record().maintenance}
+
+
+def wait_until_idle(node: Node, check_mode: bool) -> Result:
+    if check_mode:
+        return {"open_requests": None}
+    asked = node.settings.read(Waiting)
+    left = idle.wait(node, asked.spent, asked.connections, asked.drained)
+    Progress(node).check_lock()
+    return {"open_requests": left}
+
+
+def ask_old_server(node: Node, check_mode: bool) -> Result:
+    from . import old_release  # like `smoke` below, only here, which spares the other calls compiling the gate
+
+    if check_mode:
+        return CHECK_MODE_SKIP
+    with working(node, "drain"):
+        return {"msg": old_release.ask_its_server(node.as_it_runs())}
+
+
+def stop(node: Node, check_mode: bool) -> Result:
+    with working(node, "stop", check_mode):
+        return {"changed": service.stop(node, check_mode)}
+
+
+def patch(node: Node, check_mode: bool) -> Result:
+    with working(node, "patch", check_mode):
+        sharing.check_none_would_be_changed(node)
+        return patching.patch(node, check_mode)
+
+
+def try_kernels(node: Node, check_mode: bool) -> Result:
+    with working(node, "probe", check_mode):
+        needed = node.needs_probe()
+        record = probe.probe(node) if needed and not check_mode else ProbeRecord.read(node.store)
+        return {"changed": needed, "checks": record.checks, "contests": record.contests(), "hung": node.runtime.hung()}
+
+
+def start(node: Node, check_mode: bool) -> Result:
+    """Start the server. The result tells whether that is the last good release, also where it fails."""
+    with working(node, "start", check_mode):
+        if node.release and not check_mode:
+            probe.restore(node, node.release)
+        tried = {"runs_last_good": node.call.locked and node.has_last_good()}
+        try:
+            return {"changed": service.start(node, check_mode), "remarks": node.not_restored(), **tried}
+        except Failure as failure:
+            failure.details.update(tried)
+            raise
+
+
+def gate(node: Node, check_mode: bool) -> Result:
+    from . import smoke
+
+    if check_mode:
+        return CHECK_MODE_SKIP
+    with working(node, "smoke"):
+        progress = Progress(node)
+        full_gate = not progress.trusts_the_release()
+        if full_gate and (kept := node.kept_release()):
+            progress.doubt(kept)
+        progress.note("smoke", passed=None)
+        result = smoke.verify(node, drained=True)
+        shown = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
+        progress.note("smoke", passed={**result["smoke"], **shown})
+        return {**result, "full_gate": full_gate}
+
+
+def light_smoke(node: Node, check_mode: bool) -> Result:
+    from . import smoke
+
+    if check_mode:
+        return CHECK_MODE_SKIP
+    if maintenance := Progress(node).record().maintenance:
+        return {"maintenance": maintenance, "msg": "A node in maintenance gets no request."}
+    return smoke.verify(node.as_it_runs(), drained=False)
+
+
+def note_weights(node: Node, check_mode: bool) -> Result:
+    Progress(node).check_lock()
+    fleet_notes.keep_weights(node)
+    return {}
+
+
+def begin_return(node: Node, check_mode: bool) -> Result:
+    with working(node, "return", check_mode):
+        return {"balancer_before": Progress(node).balancer()}
+
+
+def end_return(node: Node, check_mode: bool) -> Result:
+    if not check_mode:
+        with working(node, "returned"):
+            Progress(node).returned()
+    return {}
+
+
+def keep_release(node: Node, check_mode: bool) -> Result:
+    with working(node, "done"):
+        Progress(node).finish()
+    return {}
+
+
+def note_maintenance(node: Node, check_mode: bool) -> Result:
+    marker = node.settings.read(Leaving).marker
+    with working(node, "aside"):
+        Progress(node).set_aside(marker)
+    return {"changed": True, "maintenance": marker, "port": node.present.last_launch().port}
+
+
+OPERATIONS: dict[Step, Callable[[Node, bool], Result]] = {
+    Step.LOCK: lock,
+    Step.NOTE_DRAIN: note_drain,
+    Step.IDLE: wait_until_idle,
+    Step.ASK_OLD_SERVER: ask_old_server,
+    Step.STOP: stop,
+    Step.PATCH: patch,
+    Step.PROBE: try_kernels,
+    Step.START: start,
+    Step.GATE: gate,
+    Step.CHECK_LOCK: check_lock,
+    Step.NOTE_WEIGHTS: note_weights,
+    Step.BEGIN_RETURN: begin_return,
+    Step.END_RETURN: end_return,
+    Step.SMOKE: light_smoke,
+    Step.KEEP_RELEASE: keep_release,
+    Step.NOTE_MAINTENANCE: note_maintenance,
+    Step.LAST_LOOK: last_look,
+    Step.UNINSTALL: uninstall.uninstall,
+    Step.UNLOCK: unlock,
+}
+
+
+def perform(node: Node, steps: Sequence[Step], check_mode: bool) -> list[Result]:
+    """Make the steps in order, and return the result of each. After a failure, only the lock is given up."""
+    results: list[Result] = []
+    for step in steps:
+        if step is not Step.UNLOCK and any(result.get("failed") for result in results):
+            continue
+        waiting.begin(step.value)
+        results.append({**_make(node, step, check_mode), "step": step.value})
+    return results
+
+
+def _make(node: Node, step: Step, check_mode: bool) -> Result:
+    goal = node.target if step in STEPS_WITH_A_GOAL else Goal.INVENTORY
+    fresh = replace(node, target=goal)  # what an earlier step looked up may no longer hold
+    return attempt(fresh, lambda _: OPERATIONS[step](fresh, check_mode), stores=not check_mode)

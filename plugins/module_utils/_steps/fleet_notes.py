@@ -1,0 +1,45 @@
+"""What a node keeps about the whole fleet, so that a later run needs nothing from this one's controller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Mapping, Sequence
+
+from .node import Node
+
+
+@dataclass(frozen=True)
+class FleetNotes:
+    hung: Sequence[Mapping[str, str]] = ()  # the kernel families that have hung a model of card, on any node
+    contests: Sequence[Mapping[str, Any]] = ()  # between kernels, on any node
+    weights: Mapping[str, Any] | None = None  # by balancer, the usual ones, while this node's soak has changed them
+
+
+def keep_probes(node: Node) -> None:
+    """Keep what the fleet's probes have found."""
+    notes = node.settings.read(FleetNotes)
+    _keep(node, "fleet_hangs", list(notes.hung))
+    _keep(node, "fleet_contests", list(notes.contests))
+
+
+def contests(node: Node) -> list[Mapping[str, Any]]:
+    return list(node.store.load("fleet_contests").get("noted", ()))
+
+
+def hangs(node: Node) -> list[Mapping[str, str]]:
+    return list(node.store.load("fleet_hangs").get("noted", ()))
+
+
+def keep_weights(node: Node) -> None:
+    _keep(node, "usual_weights", node.settings.read(FleetNotes).weights)
+
+
+def weights(node: Node) -> Mapping[str, Any]:
+    return dict(node.store.load("usual_weights").get("noted", {}))
+
+
+def _keep(node: Node, name: str, noted: object) -> None:
+    if noted:
+        node.store.save(name, {"noted": noted})
+    else:
+        node.store.remove(name)

@@ -1,0 +1,54 @@
+"""The inventory's hosts that --limit leaves out of a run, where the run must know of them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .._rollout import floors, undo, waves
+from .._rollout.floors import Floor
+from .._rollout.state import HostRun
+from . import inventory
+from .action import Action
+
+FLOOR = "bi100_min_serving"
+MOST_PEERS = 8  # that are asked which rollout a returning node has missed
+
+
+def names(action: Action, hosts: list[HostRun]) -> list[str]:
+    fleet = set(map(str, action.variables["groups"].get("inference", ())))
+    return sorted(fleet - {host.name for host in hosts})
+
+
+def floors_of(action: Action, hosts: list[HostRun]) -> tuple[tuple[Floor, ...], list[HostRun]]:
+    """Return the floors that bear on the hosts that need a change, and the hosts outside the run that they count."""
+    pending = {host.name for host in hosts if host.survey.pending}
+    values = {host.name: host.wishes.min_serving for host in hosts}
+    others = names(action, hosts)
+    groups = inventory.groups_that_set(FLOOR, action._task, action._loader, {*values, *others}) if pending else []
+    if not pending or not floors.of(values, groups):
+        return (), []
+    outside = [replace(action.ledger.host(name), wishes=action.read_wishes(name)) for name in others]
+    for host in outside:
+        has_its_own = FLOOR in action.variables["hostvars"][host.name]
+        values[host.name] = (host if has_its_own else hosts[0]).wishes.min_serving  # else as from the play's vars
+    found = tuple(floor for floor in floors.of(values, groups) if floor.hosts & pending)
+    return found, [host for host in outside if any(host.name in floor.hosts for floor in found)]
+
+
+def peers(action: Action, hosts: list[HostRun]) -> list[str]:
+    """Return, for each host that may be catching up, the outside hosts that have most of its groups."""
+    groups = [set(map(str, members)) for members in action.variables["groups"].values()]
+    found: list[str] = []
+    for host in filter(undo.may_catch_up, hosts):
+        own = [members for members in groups if host.name in members]
+        nearest = sorted(names(action, hosts), key=lambda name: -sum(name in members for members in own))
+        found += nearest[:MOST_PEERS]
+    return list(dict.fromkeys(found))
+
+
+def member(action: Action, host: HostRun) -> waves.Member:
+    """Return an outside host as a floor counts it."""
+    serving = all(seat.among(action.ledger.serving(seat)) for seat in host.wishes.seats)
+    if not host.wishes.balancers_tell_all:
+        serving = serving and host.serving and not host.taken_out
+    return waves.Member(host.name, serving=serving, outside=True)

@@ -1,0 +1,50 @@
+"""Read a balancer once for all the hosts that go through a task together.
+
+Each host's plan notes how its balancers know it. The first host whose turn comes then reads for the others too, and
+each of those finds its own reading in the ledger.
+"""
+
+from __future__ import annotations
+
+from ...module_utils._balancers.instances import Instance
+from ...module_utils._base.store import Store, fingerprint
+from .._rollout.state import HostRun, Json
+from .action import NodeAction, Result, instances_of
+from .balancing import BalancerAction, may_refuse, own_settings
+
+
+def announce(action: NodeAction) -> None:
+    instances = instances_of(action.settings)
+    action.ledger.keep(action.host, "seats", {str(each): own_settings(action, each) for each in instances})
+
+
+def read(action: BalancerAction, **more: object) -> Result:
+    """Return the host's reading of the action's balancer."""
+    instance = action.instance
+    topic = f"reading-{fingerprint([action._task._uuid, str(instance)])}"
+    with Store(action.ledger.folder / f"turn-{fingerprint(str(instance))}").locked():
+        if waiting := action.ledger.kept(action.host, topic):
+            action.ledger.keep(action.host, topic, {})
+            return waiting
+        seats = {action.host: _asked(action.record, own_settings(action, instance)), **_others(action, instance)}
+        answer = action.call(seats=seats, **more)
+        if "readings" not in answer:  # the module broke down
+            return answer
+        for host, reading in answer["readings"].items():
+            if host != action.host:
+                action.ledger.keep(host, topic, reading)
+        return dict(answer["readings"][action.host])
+
+
+def _others(action: BalancerAction, instance: Instance) -> dict[str, Json]:
+    """Return the settings of the batch's other hosts that are behind that balancer, and in the same phase."""
+    found = {}
+    for other in action.batch():
+        settings = action.ledger.kept(other.name, "seats").get(str(instance))
+        if settings and other.name != action.host and other.phase is action.record.phase:
+            found[other.name] = _asked(other, settings)
+    return found
+
+
+def _asked(host: HostRun, settings: Json) -> Json:
+    return {**settings, "may_refuse": may_refuse(host)}

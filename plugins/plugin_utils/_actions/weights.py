@@ -1,0 +1,32 @@
+"""The usual weights that an earlier run's soak has left lowered."""
+
+from __future__ import annotations
+
+from ...module_utils._balancers.instances import Instance
+from ...module_utils._base.store import Store, fingerprint
+from .._inputs.settings import Settings
+from .._rollout.state import Json
+from .action import NodeAction, instances_of
+
+
+def key(settings: Settings, instance: Instance) -> str:
+    return fingerprint([instance.host, instance.address, settings["bi100_haproxy_backend"]])
+
+
+def _in_reports(action: NodeAction) -> Store:
+    """Return the folder in which format 1 has them."""
+    return Store(action.report_dir() / "weights", kind="weights")
+
+
+def recall(action: NodeAction, on_the_node: Json) -> Json:
+    """Put those of the node's present balancers in the ledger, and return them."""
+    keys = [key(action.settings, instance) for instance in instances_of(action.settings)]
+    noted = {name: on_the_node.get(name) or _in_reports(action).load(name) for name in keys}
+    found = {name: each for name, each in noted.items() if each}
+    action.ledger.keep(action.host, "weights", found)
+    action.ledger.keep(action.host, "weights on the node", on_the_node)
+    return found
+
+
+def forget_in_reports(action: NodeAction, instance: Instance) -> None:
+    _in_reports(action).remove(key(action.settings, instance))

@@ -1,0 +1,196 @@
+"""A node's cycle: which steps each call makes, and what each step's result makes of the host. It touches no disk.
+
+The task files of the roles `rollout`, `balancer` and `smoke` make the calls, in the order in which `Call` lists them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from enum import StrEnum
+from typing import cast
+
+from ...module_utils._balancers.states import completed
+from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
+from .results import StepResult
+from .state import Error, HostRun, Json, NodeReport, Phase, Remedy
+
+# After one of these, nothing more can be done on the node, or a rollback would mend nothing.
+_BEYOND_REMEDY = (ErrorCode.UNREACHABLE, ErrorCode.WRONG_SETTINGS, ErrorCode.WEDGED_CARD, ErrorCode.LOCK_LOST)
+_WORK = (Step.IDLE, Step.ASK_OLD_SERVER, Step.STOP, Step.MEASURE, Step.PATCH, Step.PROBE, Step.START, Step.GATE)
+
+
+class Call(StrEnum):
+    """A task that works on the node. Those that work on its balancers come between them."""
+
+    LOCK = "lock"
+    NOTE_DRAIN = "note_drain"
+    QUIESCE = "quiesce"
+    STOP = "stop"  # only where something must happen between the stop and the rest of the change
+    CHANGE = "change"
+    GATE = "gate"
+    CHECK_LOCK = "check_lock"  # after what may have taken long, and wasn't done on the node
+    NOTE_WEIGHTS = "note_weights"
+    BEGIN_RETURN = "begin_return"
+    END_RETURN = "end_return"
+    SMOKE = "smoke"
+    DONE = "done"
+    FINISH = "finish"
+
+
+_ONE_STEP = {
+    Call.LOCK: Step.LOCK,
+    Call.NOTE_DRAIN: Step.NOTE_DRAIN,
+    Call.STOP: Step.STOP,
+    Call.GATE: Step.GATE,
+    Call.CHECK_LOCK: Step.CHECK_LOCK,
+    Call.NOTE_WEIGHTS: Step.NOTE_WEIGHTS,
+    Call.BEGIN_RETURN: Step.BEGIN_RETURN,
+    Call.END_RETURN: Step.END_RETURN,
+    Call.SMOKE: Step.SMOKE,
+}
+
+
+def restarts(host: HostRun) -> bool:
+    """Return whether the host's server is stopped and started again."""
+    return host.remedy is Remedy.ROLL_BACK or host.survey.restart
+
+
+def ends_stopped(host: HostRun) -> bool:
+    return host.traits.ends_stopped and not host.error
+
+
+def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
+    """Return the steps that the call makes on this host, in order."""
+    match call:
+        case Call.QUIESCE:
+            wanted = {Step.IDLE: True, Step.ASK_OLD_SERVER: _asks_the_old_server(host)}
+        case Call.CHANGE if ends_stopped(host):
+            wanted = {Step.STOP: True}
+        case Call.CHANGE:
+            probes = restarts(host) and host.goal is Goal.INVENTORY
+            wanted = {Step.STOP: restarts(host), Step.PATCH: True, Step.PROBE: probes, Step.START: True}
+        case Call.DONE:
+            wanted = {Step.NOTE_MAINTENANCE if ends_stopped(host) else Step.KEEP_RELEASE: True}
+        case Call.FINISH:
+            as_asked = not (host.error or halted) and (host.arrived or not host.survey.pending)
+            wanted = {
+                Step.LAST_LOOK: host.arrived,
+                Step.UNINSTALL: host.traits.removes_state and as_asked,
+                Step.UNLOCK: host.locked,
+                Step.SMOKE: host.traits.smokes_the_rest and host.planned and not host.survey.pending,
+            }
+        case _:
+            wanted = {_ONE_STEP[call]: True}
+    return [step for step, is_wanted in wanted.items() if is_wanted]
+
+
+def _asks_the_old_server(host: HostRun) -> bool:
+    """After a killed run or a failure, the server may be the new release, which is yet to be judged."""
+    is_old = host.locked and host.serving and not (host.error or host.survey.resumed)
+    gets_full_gate = host.goal is Goal.INVENTORY or host.traits.full_gate
+    return is_old and restarts(host) and gets_full_gate
+
+
+def advance(host: HostRun, result: StepResult) -> HostRun:
+    """Return the host as it is once a step has given this result."""
+    host = _with_findings(host, result)
+    if not result.skipped:
+        host = _moved(host, result)
+    return failing(host, result.error) if result.error else host
+
+
+def _with_findings(host: HostRun, result: StepResult) -> HostRun:
+    """Enter what the step has seen, whichever step it was."""
+    seen = {
+        "survey": result.survey,
+        "past": result.past,
+        "serving": result.serving,
+        "taken_out": result.taken_out,
+        "left_out": result.left_out,
+        "standing": result.standing,
+    }
+    return replace(
+        host,
+        **{name: value for name, value in seen.items() if value is not None},  # type: ignore[arg-type]
+        remarks=tuple(dict.fromkeys((*host.remarks, *result.remarks))),
+        shown=_showing(host, result),
+    )
+
+
+def _showing(host: HostRun, result: StepResult) -> NodeReport:
+    """A rollback leaves the failed release's verdicts alone, since they say why it was rolled back."""
+    new: Json = {**result.shown, "steps": [*host.shown.get("steps", ()), asdict(result.timing)]}
+    if host.error and "checks" in host.shown:
+        new.pop("checks", None)
+    if host.error and "gate" in new:
+        new["rollback_gate"] = new.pop("gate")
+    return cast(NodeReport, {**host.shown, **new})
+
+
+def _moved(host: HostRun, result: StepResult) -> HostRun:
+    """Without the lock, as in a role that is used alone, no step moves the host. A failed one may be half done."""
+    passed = not result.error
+    if result.step is Step.PATCH and result.changed:
+        host = replace(host, patched=True)
+    if result.step in _WORK:
+        host = replace(host, last_work=result.timing.step)
+    match result.step:
+        case Step.PLAN:
+            return replace(host, planned=result.survey is not None)
+        case Step.LOCK:
+            return replace(host, phase=Phase.LOCKED, locked=True)
+        case _ if not host.locked:
+            return host
+        case Step.NOTE_DRAIN if passed:
+            return replace(host, phase=Phase.DRAINED, stood=result.stood, was_up=_was_up(host), return_begun=False)
+        case Step.HOLD_OUT if host.stood and result.stood:  # a reload may have given it a line that it didn't have
+            return replace(host, stood=completed(host.stood, result.stood))
+        case Step.STOP | Step.PATCH:
+            return replace(host, phase=Phase.CHANGING)
+        case Step.START:
+            return replace(host, phase=Phase.CHANGING, runs_last_good=result.runs_last_good)
+        case Step.BEGIN_RETURN if passed:
+            return replace(host, return_begun=True)
+        case Step.END_RETURN if passed:
+            return replace(host, phase=Phase.RETURNED, left_out=False)
+        case Step.KEEP_RELEASE if passed:
+            return replace(host, phase=Phase.DONE, reached=host.goal)
+        case Step.NOTE_MAINTENANCE if passed:
+            return replace(host, phase=Phase.DONE, reached=host.goal, serving=False, left_out=False)
+        case Step.UNLOCK:
+            return replace(host, locked=False)
+    return host
+
+
+def _was_up(host: HostRun) -> bool:
+    if host.error:
+        return host.was_up  # the drain of a rollback finds it as the failure left it
+    return host.survey.resumed or bool(host.standing and host.standing.up)
+
+
+def failing(host: HostRun, error: Error) -> HostRun:
+    """Enter a failure. The first is the cause, and one after it is that of the remedy."""
+    if not host.error:
+        return replace(host, error=error)
+    if host.remedy in (Remedy.ROLL_BACK, Remedy.WITHDRAW) and not host.remedy_error:
+        return replace(host, remedy_error=error)
+    return host
+
+
+def remedy(host: HostRun) -> Remedy:
+    """Return what becomes of a host that has just failed."""
+    if host.remedy:
+        return host.remedy
+    if not host.begun or (host.error and host.error.code in _BEYOND_REMEDY):
+        return Remedy.LEAVE
+    if host.phase is Phase.DRAINED:  # only the drain failed
+        return Remedy.LEAVE if host.survey.resumed else Remedy.RETURN
+    if host.runs_last_good:  # a release that has just failed is never its own remedy
+        return Remedy.WITHDRAW if host.return_begun else Remedy.LEAVE
+    return Remedy.ROLL_BACK
+
+
+def excused(host: HostRun, marker: Json) -> HostRun:
+    """Return a host that couldn't be reached as one that is in maintenance, and may be switched off."""
+    remark = f"{host.name} is in maintenance, and can't be reached."
+    return replace(host, error=None, remarks=(*host.remarks, remark), shown=host.shown | {"maintenance": marker})

@@ -1,0 +1,70 @@
+"""What the report says of a host."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ...module_utils._base.vocabulary import ErrorCode, Goal
+from .state import Error, HostRun, NodeReport, Remedy
+
+BETWEEN_FAILURES = "\n\n\n"  # in a message that tells of two. Neither has it
+_REMEDIES = {Remedy.ROLL_BACK: "The rollback", Remedy.WITHDRAW: "Taking it out of the balancer again"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    word: str
+    message: str = ""
+    code: ErrorCode | None = None  # where the node needs attention
+
+    def shown(self) -> NodeReport:
+        return NodeReport(outcome=self.word, message=self.message, code=self.code.value if self.code else None)
+
+
+INTERRUPTED = Outcome(
+    "failed",
+    "The run ended in the middle of this node's upgrade. Run the same command to resume.",
+    ErrorCode.INTERRUPTED,
+)
+
+
+def of(host: HostRun, check_mode: bool) -> Outcome:
+    if host.error:
+        return Outcome(_word_for(host, host.error), _message(host, host.error), _code(host, host.error))
+    if host.survey.pending and not host.reached:
+        return INTERRUPTED if host.begun else Outcome("not_reached", "; ".join(host.survey.reasons))
+    if not host.shown:
+        return Outcome("not_reached")
+    if not (host.survey.pending or host.patched or host.shown.get("removed")):
+        return Outcome("unchanged")
+    if check_mode:
+        return Outcome("not_reached", "would change")
+    return Outcome(host.traits.outcome)
+
+
+def _word_for(host: HostRun, error: Error) -> str:
+    is_back = host.arrived and host.remedy is Remedy.ROLL_BACK and host.reached is Goal.LAST_GOOD
+    if is_back and not host.remedy_error:
+        return "rolled_back"
+    if error.code is ErrorCode.UNREACHABLE:
+        return "unreachable"
+    return "refused" if error.refused and not host.begun else "failed"
+
+
+def _code(host: HostRun, error: Error) -> ErrorCode:
+    """Return the cause, unless the remedy has met one that must be dealt with first, such as a wedged card."""
+    later = host.remedy_error.code if host.remedy_error else ErrorCode.FAILED
+    return error.code if later in (ErrorCode.FAILED, ErrorCode.REFUSED) else later
+
+
+def _message(host: HostRun, error: Error) -> str:
+    failures = [f"The node is out of service. {error.message}" if host.out_of_service else error.message]
+    if host.remedy in _REMEDIES and host.remedy_error:
+        failures.append(f"{_REMEDIES[host.remedy]} failed too: {host.remedy_error.message}")
+    return joined(failures)
+
+
+def joined(failures: list[str]) -> str:
+    """Return one message for a failure and that of its remedy."""
+    return BETWEEN_FAILURES.join(re.sub(r"\n{3,}", "\n\n", failure.strip()) for failure in failures)
