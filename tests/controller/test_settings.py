@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
@@ -35,12 +37,15 @@ def test_the_plan_refuses_what_would_go_wrong_later_and_reports_unknown_names(tm
     hooks = {"good": "- ansible.builtin.import_tasks: beside.yml\n", "odd": "- ansible.builtin.no_such_module:\n"}
     for name, text in hooks.items():
         (tmp_path / f"{name}.yml").write_text(text)
+    (tmp_path / "play.yml").write_text("hosts: all\n")
     (tmp_path / "beside.yml").write_text("- block: [{ansible.builtin.debug: null}]\n")
     good, odd, gone = (str(tmp_path / f"{name}.yml") for name in (*hooks, "gone"))
     cases = {
         "lonely": ({"bi100_drain_tasks": good}, "Set bi100_return_tasks too"),
         "missing": ({"bi100_drain_tasks": good, "bi100_return_tasks": gone}, gone),
         "odd": ({"bi100_drain_tasks": odd, "bi100_return_tasks": good}, "no_such_module"),
+        "odd_check": ({"bi100_gate_tasks": odd}, "no_such_module"),
+        "no_tasks": ({"bi100_gate_tasks": str(tmp_path / "play.yml")}, "list of tasks"),
         "strict": ({"bi100_dry_run": True, "bi100_strict": True}, "bi100_dry_run is not a setting"),
         "lax": ({"bi100_min_serve": 1, "bi100_drain_tasks": good, "bi100_return_tasks": good}, "1 file changes"),
     }
@@ -55,3 +60,11 @@ def test_the_plan_refuses_what_would_go_wrong_later_and_reports_unknown_names(tm
     assert "bi100_min_serving" in run.nodes["lax"]["notes"][0]
     assert "[WARNING]: bi100_min_serve is not a setting" in run.output
     assert "lock is damaged" in run.report["halted"]
+
+
+def test_a_task_with_async_is_refused(tmp_path):
+    task = {"bi100.fleet.patches": None, "async": 60, "poll": 0}
+    (tmp_path / "play.yml").write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "tasks": [task]}]))
+    with toy_fleet(tmp_path, "a") as fleet:
+        assert "can't run with `async`" in fleet.play(tmp_path / "play.yml").failed().output
+    assert not (tmp_path / "a/state").exists()

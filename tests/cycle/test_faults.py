@@ -78,6 +78,25 @@ def test_a_restarted_canary_that_fails_with_traffic_is_taken_out_again(simulate,
     assert run.report["nodes"]["a"]["out_of_service"]
 
 
+@pytest.mark.parametrize(
+    ("job", "name", "outcome", "with_traffic"),
+    [
+        ("site", "gate_tasks", "rolled_back", {"a", "b"}),
+        ("site", "soak_tasks", "rolled_back", {"a", "b"}),
+        ("restart", "gate_tasks", "failed", {"b"}),
+    ],
+)
+def test_the_sites_own_tasks_can_fail_a_node(simulate, tmp_path, job, name, outcome, with_traffic):
+    fleet = rolled(simulate("a", "b"), "2")
+    fleet.want("3")
+    toy.write(tmp_path, {"tasks.yml": "- ansible.builtin.fail: {msg: our own check says no}\n"})
+    run = fleet.play(job, bi100_soak=0.01, **{f"bi100_{name}": str(tmp_path / "tasks.yml")})
+    assert (run.outcomes, fleet.with_traffic()) == ({"a": outcome, "b": "not_reached"}, with_traffic)
+    node = run.report["nodes"]["a"]
+    assert [each["name"] for each in node["gate"] if each["outcome"] == "failed"] == [name]
+    assert ("our own check says no" in node["message"], node["out_of_service"]) == (True, outcome == "failed")
+
+
 # A catch-up belongs to the rollout that it catches up with.
 
 
@@ -128,6 +147,13 @@ def test_a_node_that_we_left_out_doesnt_count(simulate, tmp_path, balancer, caus
         assert fleet.play(tmp_path / "out.yml", "a").passed
     run = fleet.play("maintenance", "b", **OUT, bi100_min_serving=1)
     assert (run.report["halted_code"], fleet.with_traffic()) == ("below_floor", {"b"})
+
+
+def test_all_that_go_into_maintenance_count_against_the_floor_together(simulate):
+    fleet = rolled(simulate("a", "b"), "2")
+    assert "Name the nodes to stop with --limit" in fleet.play("maintenance", **OUT).said
+    assert "would leave fewer" in fleet.play("maintenance", "ab", **OUT, bi100_min_serving=1).said
+    assert fleet.with_traffic() == {"a", "b"}
 
 
 def test_a_node_that_goes_down_after_the_plan_stops_the_next_drain(simulate):
@@ -257,6 +283,7 @@ def test_uninstall_is_refused_during_maintenance_and_later_leaves_nothing(simula
     assert (run.outcomes, fleet.serves()) == ({"a": "refused", "b": "not_reached"}, {"a": None, "b": "2"})
     fleet.play("maintenance", **BACK)
     assert fleet.play("uninstall").outcomes == on_all("uninstalled", "ab")
+    assert fleet.play("uninstall").outcomes == on_all("unchanged", "ab")
     assert (fleet.serves(), list(fleet.folder.glob("*/state"))) == (on_all(FOUND, "ab"), [])
 
 

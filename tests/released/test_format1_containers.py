@@ -51,6 +51,6 @@ def test_each_kind_of_container_has_its_files_and_those_patched_in_place_can_go_
         hosts, (generation, [])
     )
 
-    back = play("rollback", inventory, "--check", "--limit=whole,exec", **here).passed().nodes
     undo = json.loads((state / "containers/exec/servers/exec/releases.json").read_text())["undo"]["generation"]
+    back = play("rollback", inventory, "--check", "--limit=whole,exec", **here, bi100_rollback_to=undo).passed().nodes
     assert [back[name]["plan"]["generation"] for name in ("whole", "exec")] == [undo] * 2 != [generation] * 2

@@ -52,7 +52,8 @@ def test_a_settled_node_needs_nothing_and_goes_back_through_its_releases(machine
     machine.play("audit").passed()
     assert audited <= fields(read(folder / "reports/audit.json"))
 
-    back = machine.play("rollback").passed().nodes["node1"]
+    assert "bi100_rollback_to" in machine.play("rollback").failed().nodes["node1"]["message"]  # it left no id
+    back = machine.play("rollback", bi100_rollback_to=then["plan"]["previous_generation"]).passed().nodes["node1"]
     assert (back["outcome"], back["generation"]) == ("rolled_back", then["plan"]["previous_generation"])
     assert served_limit() == 2
     assert "TOY_MOOD" not in read(folder / SERVER / "running.json")["launch"]["env"]
@@ -108,6 +109,7 @@ def test_the_stored_patches_of_a_real_node_go_back_onto_a_reinstalled_vllm(machi
     old, new = ({*re.findall(r"# TYPE .*", (at / "fleet.prom").read_text())} for at in (folder / "reports", folder))
     assert old <= new
 
-    run = machine.play("rollback", "--check", "--diff").passed()
+    before = read(folder / "node1" / SERVER / "releases.json")["undo"]["generation"]
+    run = machine.play("rollback", "--check", "--diff", bi100_rollback_to=before).passed()
     assert run.nodes["node1"]["plan"]["patches"].keys() == then["patches"].keys()
     assert "+POLICY = 'fallback'" in run.output

@@ -1,4 +1,4 @@
-"""An operator's day on one fleet of stand-in servers behind a real HAProxy. Each test builds on those before it."""
+"""An operator's day on one fleet of stand-in servers behind a real HAProxy. tests/cycle has what can go wrong on it."""
 
 import http.client
 import http.server
@@ -21,10 +21,10 @@ BRIEF = {"ANSIBLE_STDOUT_CALLBACK": "bi100.fleet.brief", "PYTHONUNBUFFERED": ""}
 UNREACHABLE = {"ansible_connection": "ssh", "ansible_host": "127.0.0.1"}
 
 
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+@pytest.fixture
+def fleet(tmp_path):
     """Both servers were started by hand."""
-    with toy_fleet(tmp_path_factory.mktemp("day"), "a", "b") as fleet, haproxy.haproxy(fleet.ports) as fleet.balancer:
+    with toy_fleet(tmp_path, "a", "b") as fleet, haproxy.haproxy(fleet.ports) as fleet.balancer:
         for host in fleet.hosts.values():
             env = {**host["bi100_env"], "TOY_RELEASE": "found", "SSH_TTY": "/dev/pts/0"}
             with Path(host["bi100_service_dir"], "nohup.out").open("w") as log:
@@ -65,7 +65,15 @@ def statuses(fleet):
     return "".join(row["status"][0] for row in fleet.balancer.servers().values())
 
 
-def test_a_reviewed_plan_is_carried_out_only_while_it_holds(fleet, hook):
+def test_a_day_from_the_first_rollout_to_uninstalling(fleet, hook):
+    a_reviewed_plan_is_carried_out_only_while_it_holds(fleet, hook)
+    a_long_step_says_what_it_waits_for_and_a_restart_keeps_the_release(fleet)
+    a_node_in_maintenance_stays_stopped_even_when_switched_off(fleet)
+    it_comes_back_through_the_gate_on_the_fleets_release(fleet)
+    uninstalling_leaves_the_nodes_as_found_and_only_what_is_not_ours(fleet)
+
+
+def a_reviewed_plan_is_carried_out_only_while_it_holds(fleet, hook):
     (url, posted), reviewed = hook, fleet.folder / "reviewed.json"
     plan = fleet.play("plan").passed()
     reviewed.write_text(json.dumps(plan.report))
@@ -92,7 +100,7 @@ def test_a_reviewed_plan_is_carried_out_only_while_it_holds(fleet, hook):
     assert not re.search("hf-secret|hf-another|hook-token", said)
 
 
-def test_a_long_step_says_what_it_waits_for_and_a_restart_keeps_the_release(fleet):
+def a_long_step_says_what_it_waits_for_and_a_restart_keeps_the_release(fleet):
     before, hold = pids(fleet), fleet.folder / "a/hold"
     hold.touch()
     held = http.client.HTTPConnection("127.0.0.1", fleet.balancer.port)
@@ -113,9 +121,8 @@ def test_a_long_step_says_what_it_waits_for_and_a_restart_keeps_the_release(flee
     held.close()
 
 
-def test_a_node_in_maintenance_stays_stopped_even_when_switched_off(fleet):
+def a_node_in_maintenance_stays_stopped_even_when_switched_off(fleet):
     reason = {"bi100_maintenance_reason": "a <new> fan"}
-    assert "would leave fewer" in fleet.play("maintenance", "--limit", "all", **reason).failed().report["halted"]
     assert fleet.play("maintenance", "--limit", "b", **reason).passed().outcomes == {"b": "stopped"}
     assert (fleet.serves(), statuses(fleet)) == ({"a": "r1", "b": None}, "UM")
 
@@ -133,7 +140,7 @@ def test_a_node_in_maintenance_stays_stopped_even_when_switched_off(fleet):
     fleet.hosts["b"] = on
 
 
-def test_it_comes_back_through_the_gate_on_the_fleets_release(fleet):
+def it_comes_back_through_the_gate_on_the_fleets_release(fleet):
     before = pids(fleet)["a"]
     run = fleet.play("maintenance", bi100_maintenance=False).passed()
     assert (run.outcomes, bool(run.nodes["b"]["gate"])) == ({"a": "unchanged", "b": "returned"}, True)
@@ -141,19 +148,11 @@ def test_it_comes_back_through_the_gate_on_the_fleets_release(fleet):
     assert json.loads((run.reports / "maintenance.json").read_text())["nodes"] == {}
 
 
-def test_a_node_that_fails_the_gate_after_a_restart_gets_no_traffic(fleet, tmp_path):
-    (tmp_path / "check.yml").write_text("- ansible.builtin.fail: {msg: our own check says no}\n")
-    run = fleet.play("restart", bi100_gate_tasks=tmp_path / "check.yml").failed()
-    assert (run.outcomes, statuses(fleet)) == ({"a": "failed", "b": "not_reached"}, "MU")
-    assert run.nodes["a"]["out_of_service"]
-
-
-def test_uninstalling_leaves_the_nodes_as_found_and_only_what_is_not_ours(fleet):
+def uninstalling_leaves_the_nodes_as_found_and_only_what_is_not_ours(fleet):
     (fleet.folder / "b/state/notes.txt").write_text("the site's own")
     assert fleet.play("uninstall").passed().outcomes == {"a": "uninstalled", "b": "uninstalled"}
     assert (fleet.serves(), statuses(fleet)) == ({"a": "found", "b": "found"}, "UU")
     assert {name: contents(fleet.folder / name / "site") for name in fleet.hosts} == fleet.found
     assert Path(f"/proc/{pids(fleet)['a'].pid}/fd/1").resolve() == fleet.folder / "a/nohup.out"
-    assert set(fleet.play("uninstall").passed().outcomes.values()) == {"unchanged"}
     assert [path.name for path in fleet.folder.glob("*/state/*")] == ["notes.txt"]
     assert not (fleet.folder / "a/state").exists()

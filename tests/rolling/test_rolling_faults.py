@@ -16,7 +16,7 @@ CHANGE = {"bi100_triton_block": 32}
 TWO = ["--limit", "node1,node2"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def deployed(balanced):
     """Two nodes serve, and node 2 has no request gauges. Node 3 is never reached."""
     with balanced(3, start=False) as lab:
@@ -31,14 +31,14 @@ def deployed(balanced):
         yield lab, run.nodes["node1"]["generation"], statuses
 
 
-@pytest.fixture
-def lab(deployed):
-    lab = deployed[0]
-    yield lab
-    for node in lab.nodes:
-        node.vars.pop("bi100_service_env", None)
-        set_fault(node, "")
-    lab.save()
+def test_one_fault_after_another(deployed):
+    """They share a fleet, since its real servers take longer to start than all the faults do."""
+    lab, generation, statuses = deployed
+    assert (statuses["node1"], statuses["node2"]) == ("MAINT", "UP")  # one that was in maintenance stays there
+    an_open_stream_halts_the_run_at_the_deadline_even_without_gauges(lab)
+    one_node_of_a_wave_fails_its_gate_and_only_it_rolls_back(lab, generation)
+    a_node_that_is_lost_in_mid_wave_halts_the_run(lab)
+    where_the_rollback_fails_too_the_node_stays_drained_and_comes_first(lab)
 
 
 def open_stream(lab, name):
@@ -56,11 +56,7 @@ def open_stream(lab, name):
     return closing(connection), response
 
 
-def test_a_node_in_maintenance_is_upgraded_and_stays_there(deployed):
-    assert (deployed[2]["node1"], deployed[2]["node2"]) == ("MAINT", "UP")
-
-
-def test_an_open_stream_halts_the_run_at_the_deadline_even_without_gauges(lab):
+def an_open_stream_halts_the_run_at_the_deadline_even_without_gauges(lab):
     pids = lab["node2"].pids()
     connection, response = open_stream(lab, "node2")
     with connection:
@@ -72,17 +68,19 @@ def test_an_open_stream_halts_the_run_at_the_deadline_even_without_gauges(lab):
         assert b'"finish_reason":"length"' in response.read()
 
 
-def test_one_node_of_a_wave_fails_its_gate_and_only_it_rolls_back(lab, deployed):
+def one_node_of_a_wave_fails_its_gate_and_only_it_rolls_back(lab, generation):
     lab["node2"].vars["bi100_service_env"] = {"LAB_FAULT": "skewed"}  # the same wrong numbers, cached or not
     lab.save()
     run = play("site", lab.inventory, **CHANGE).failed()
+    del lab["node2"].vars["bi100_service_env"]
+    lab.save()
     assert run.outcomes == {"node1": "upgraded", "node2": "rolled_back", "node3": "not_reached"}
     assert "bi100_logprob_tolerance" in run.nodes["node2"]["message"]
-    assert run.nodes["node1"]["generation"] != run.nodes["node2"]["generation"] == deployed[1]
+    assert run.nodes["node1"]["generation"] != run.nodes["node2"]["generation"] == generation
     assert (lab.statuses()["node1"], lab.statuses()["node2"], lab["node3"].pids()) == ("UP", "UP", [])
 
 
-def test_a_node_that_is_lost_in_mid_wave_halts_the_run(lab):
+def a_node_that_is_lost_in_mid_wave_halts_the_run(lab):
     process = playbook.start("site", lab.inventory, bi100_triton_block=16, bi100_waves=[1])
     processes.wait_until(lambda: lab.statuses()["node1"] == "MAINT", "the drain", 300)
     lab.hosts["node1"].stop()
@@ -93,7 +91,7 @@ def test_a_node_that_is_lost_in_mid_wave_halts_the_run(lab):
     assert (lab.statuses()["node1"], lab.statuses()["node2"]) == ("MAINT", "UP")
 
 
-def test_where_the_rollback_fails_too_the_node_stays_drained_and_comes_first(lab):
+def where_the_rollback_fails_too_the_node_stays_drained_and_comes_first(lab):
     lab["node3"].vars["bi100_python"] = "/no/such/python"
     lab.save()
     connection, response = open_stream(lab, "node2")

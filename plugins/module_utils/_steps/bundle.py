@@ -186,8 +186,8 @@ def _versions(node: Node) -> Any:
 def _cards(node: Node) -> str:
     try:
         done = node.place.machine.run(["ixsmi"], node.declared.context(), timeout=15)
-    except Failure as failure:
-        raise Failure(str(failure).partition(" Check ")[0]) from None
+    except Failure:
+        raise Failure("ixsmi can't be run with the service's environment, or gave no answer within 15 s.") from None
     if done.returncode:
         raise Failure(f"ixsmi failed: {last_words(done)}")
     return _end(done.stdout.decode(errors="replace"))

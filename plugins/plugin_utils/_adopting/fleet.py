@@ -39,6 +39,7 @@ class Host:
     variables: Variables
     notes: Sequence[str] = ()
     edits: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    machine_notes: Sequence[str] = ()  # on what wasn't adopted there, which the summary tells once for the machine
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def adopt(sources: Sequence[Source]) -> Fleet:
         for server in adopted:
             taken = {*(host.name for host in servers), *(each.name for each in sources if each is not source)}
             host = _host(source, server, _name(source, server, adopted, taken))
-            servers.append(replace(host, notes=[*host.notes, *notes]))
+            servers.append(replace(host, machine_notes=notes))
         if source.name not in (host.name for host in servers):  # it may drive the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
             others.append(Host(source.name, connection, () if adopted else notes or ["No vLLM server of its own."]))

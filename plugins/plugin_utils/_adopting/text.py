@@ -102,7 +102,7 @@ def _hosts(found: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
     yield "  hosts:"
     for host in hosts:
         yield f"    {_scalar(host.name)}:"
-        yield from (line for note in host.notes for line in _comment(note, " " * 6))
+        yield from (line for note in (*host.notes, *host.machine_notes) for line in _comment(note, " " * 6))
         for sentence, command in _capturing(found, host, path):
             yield from (*_comment(sentence, " " * 6), f"      #   {command}")
         yield from _variables(host.variables, " " * 6)
@@ -145,7 +145,7 @@ def is_untouched(text: str) -> bool:
 
 
 def summary(found: Fleet, path: Path) -> str:
-    notes = [f"{host.name}: {note}" for host in found.servers for note in host.notes if not note.startswith("Left")]
+    notes = [f"{host.name}: {note}" for host in found.servers for note in host.notes]
     edits = [
         line
         for host in found.servers

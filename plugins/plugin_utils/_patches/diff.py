@@ -45,13 +45,14 @@ class PatchDiff:
         self.package = next((top for top in tops if top in distributions), "".join(tops[:1]))
         self.distribution = distributions.get(self.package, self.package)
         self.left_out: list[str] = []
+        self.modes_left_out: list[str] = []  # of files that are in the package
         for section, (old, new) in zip(sections, paths):  # noqa: B905 (the node tests load this on 3.8)
             inside = [name for name in (old, new) if name.startswith(f"{self.package}/")]
             self._check(path, section, [name for name in (new, old) if not is_inside(name, self.package)], bool(inside))
             if inside and section.changes_contents():
                 self.diffs.append(_file_diff(section, old, new))
             if not inside or (section.new_mode and not section.move):
-                self.left_out.append(f"the mode of {new}" if inside else new or section.new)
+                (self.modes_left_out if inside else self.left_out).append(new or section.new)
         if not self.diffs and any(map(_is_code, self.left_out)):
             raise Refusal(
                 f"{path}:1: it changes only {_listed(self.left_out)}, which no installed package has. {IF_INSIDE}"
@@ -70,11 +71,13 @@ class PatchDiff:
 
     def notes(self) -> list[dict[str, str]]:
         built = " Nothing is compiled on a node." if any(name.endswith(_COMPILED) for name in self.left_out) else ""
-        return [{"say": f"Left out of the diff: {_listed(self.left_out)}.{built}"}] if self.left_out else []
+        parts = [_listed(self.left_out), *(f"the mode of {name}" for name in dict.fromkeys(self.modes_left_out))]
+        listed = ", ".join(filter(None, parts))
+        return [{"say": f"Left out of the diff: {listed}.{built}"}] if listed else []
 
     def render(self, variables: Mapping[str, Any], sources: object = None) -> dict[str, Any]:
         identity = {"name": self.name, "family": self.family, "package": self.package}
-        notes = {"notes": self.notes()} if self.left_out else {}
+        notes = {"notes": self.notes()} if self.notes() else {}
         return {**identity, "distribution": self.distribution, "diffs": self.diffs, **notes}
 
 
@@ -100,7 +103,7 @@ def _is_code(path: str) -> bool:
 
 def _listed(names: Sequence[str]) -> str:
     """Many files stand by their folders."""
-    folders = Counter("".join(name.partition("/")[:2]) for name in names if not name.startswith("the mode of "))
+    folders = Counter("".join(name.partition("/")[:2]) for name in names)
     many = {folder: count for folder, count in folders.items() if count > 3}
     single = (name for name in dict.fromkeys(names) if not name.startswith(tuple(many)))
     return ", ".join([*(f"{count} files in {folder}" for folder, count in many.items()), *single])

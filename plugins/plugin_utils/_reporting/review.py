@@ -12,6 +12,12 @@ _FILES_SHOWN = 6
 _DOES = {"maintenance": "Stops", "uninstall": "Goes back to how it was found"}
 
 
+class Caution(str):
+    """A sentence that the page sets off from the others."""
+
+    is_a_warning = True
+
+
 def _verdict(node: NodeReport, job: str) -> str:
     plan = node.get("plan", {})
     if node["outcome"] in ("refused", "unreachable") or (node["outcome"] == "failed" and not plan):
@@ -29,7 +35,7 @@ def _engines(installs: Json) -> Iterator[str]:
         yield f"Engine: {package} {' → '.join(dict.fromkeys((was, version)))}"
         old, new = (text.partition("+")[2].partition(".")[0] for text in (was, version))
         if old and old != new:
-            yield (
+            yield Caution(
                 f"Warning: the vendor's build ({old}) would be replaced by {f'a build for {new}' if new else 'one'} "
                 "that may not run on these cards."
             )
