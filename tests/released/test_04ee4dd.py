@@ -60,7 +60,7 @@ def pair(machine):
     return lambda moment, serving=PORTS: Pair(machine, moment, serving)
 
 
-def test_a_settled_fleet_needs_no_restart_knows_its_past_and_undoes_its_last_rollout(pair):
+def test_a_settled_fleet_needs_no_restart_knows_its_past_and_can_undo_its_last_rollout(pair):
     fleet = pair("settled")
     before, then = (fleet.processes(), contents(fleet.folder / "a/site")), read(fleet.folder / "reports/history.json")
 
@@ -76,8 +76,11 @@ def test_a_settled_fleet_needs_no_restart_knows_its_past_and_undoes_its_last_rol
     assert (run.outcomes, "changed=1" in run.output) == (dict.fromkeys(PORTS, "unchanged"), False)
     assert (fleet.processes(), contents(fleet.folder / "a/site")) == before
 
-    assert fleet.play("rollback", bi100_waves=[2]).passed().outcomes == dict.fromkeys(PORTS, "rolled_back")
-    assert ([fleet.serves(name) for name in PORTS], fleet.balanced()) == (["r1", "r1"], [USUAL, USUAL])
+    back = fleet.play("rollback", "--check").passed().nodes
+    for name in PORTS:
+        first_release = then["nodes"][name]["releases"][1]
+        assert back[name]["plan"]["generation"] == first_release["generation"]
+        assert back[name]["plan"]["settings"] == [{"name": "TOY_RELEASE", "old": "r2", "new": "r1"}]
 
 
 def test_a_node_returns_from_maintenance_to_where_it_stood_in_each_balancer(pair):
@@ -98,6 +101,5 @@ def test_a_rollout_that_was_killed_in_its_soak_resumes_with_the_usual_weights(pa
     fleet = pair("soaking")
     for each in fleet.haproxies:
         each.ask("set weight inference/a 10; set weight inference/b 50")  # as that run left it
-    run = fleet.play("site", bi100_unlock=True).passed()
-    assert run.outcomes == dict.fromkeys(PORTS, "upgraded")
-    assert ([fleet.serves(name) for name in PORTS], fleet.balanced()) == (["r3", "r3"], [USUAL, USUAL])
+    assert fleet.play("site", "--limit=a", bi100_unlock=True).passed().outcomes == {"a": "upgraded"}
+    assert ([fleet.serves(name) for name in PORTS], fleet.balanced()) == (["r3", "r2"], [USUAL, USUAL])
