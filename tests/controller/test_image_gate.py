@@ -1,0 +1,47 @@
+"""An image's program takes its server through the whole gate. It runs in this process, on a stand-in server."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._image import configuration, gate, instance, place
+from ansible_collections.bi100.fleet.plugins.module_utils._image.standing import GateRecord
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import program
+
+from lab import processes
+from tests.support import toy
+
+SERVER = (Path(__file__).parents[1] / "support/keyed_server.py").read_bytes()
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The container's server, which answers `a` to every prompt. The image's folders are in `tmp_path`."""
+    toy.write(tmp_path / "site", toy.release("1.0", {"vllm/__init__.py": b"", "vllm/entrypoints/stand_in.py": SERVER}))
+    port, env = processes.free_port(), {"PYTHONPATH": str(tmp_path / "site"), "READS": "nothing"}
+    with subprocess.Popen([sys.executable, "-m", "vllm.entrypoints.stand_in", "--port", str(port)], env=env) as child:
+        try:
+            processes.wait_until(lambda: processes.accepts(port), "the stand-in")
+            monkeypatch.setenv("PYTHONPATH", env["PYTHONPATH"])
+            monkeypatch.setattr(place, "STATE", str(tmp_path / "state"))
+            monkeypatch.setattr(place, "RUNTIME", str(tmp_path / "runtime"))
+            monkeypatch.setattr(instance, "store", lambda: Store(tmp_path / "run"))
+            monkeypatch.setattr(instance, "server", lambda: procs.find(child.pid))
+            yield instance.server()
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize(("wanted", "state"), [("a", "passed"), ("b", "failed")])
+def test_the_sites_own_prompts_decide_which_the_light_smoke_never_asks(server, monkeypatch, wanted, state):
+    prompts = [{"request": {"prompt": "Which letter?"}, "contains": wanted}]
+    baked = {**specs.DEFAULTS, "bi100_python": sys.executable, "bi100_gate_prompts": prompts}
+    monkeypatch.setattr(configuration, "_carried", lambda: program.carried(baked))
+    gate.hold(instance.store(), server)
+    record = GateRecord.read(instance.store())
+    outcomes = {each["name"]: each["outcome"] for each in record.result.get("gate", ())}
+    assert (record.state, outcomes.get("site_prompts")) == (state, state), record.reason
