@@ -6,8 +6,8 @@ ports, start the engine in a `private_network`, and make a bridge there.
 
 import ctypes
 import json
-import os
 import shlex
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lab import image, processes, system
+from lab import engine_leftovers, image, processes, system
 from lab.ssh import Access
 
 _PODMAN_CONFIG = """\
@@ -110,19 +110,17 @@ def in_network(namespace: str) -> Iterator[None]:
 @contextmanager
 def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """A network namespace with only loopback. Gives a context manager that moves this thread into it."""
-    name = f"bi100-{os.urandom(4).hex()}"
-    system.run("ip", "netns", "add", name)
-    try:
-        system.run("ip", "-netns", name, "link", "set", "lo", "up")
-        yield partial(in_network, f"/run/netns/{name}")
-    finally:
-        system.run("ip", "netns", "delete", name)
+    keep = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo ready && exec cat"]  # until its input closes
+    with subprocess.Popen(keep, env=system.environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+        if not (keeper.stdout and keeper.stdout.readline()):
+            raise RuntimeError("could not make a network namespace; see the standard error")
+        yield partial(in_network, f"/proc/{keeper.pid}/ns/net")
 
 
 @contextmanager
 def podman() -> Iterator[Engine]:
     system.require(why_not_podman())
-    with system.scratch() as folder:
+    with engine_leftovers.removed_afterwards(), system.scratch() as folder:
         config, storage = folder / "containers.conf", folder / "storage.conf"
         config.write_text(_PODMAN_CONFIG.format(folder=folder))
         storage.write_text(
@@ -140,7 +138,7 @@ def podman() -> Iterator[Engine]:
 @contextmanager
 def docker() -> Iterator[Engine]:
     system.require(why_not_docker())
-    with system.scratch() as folder:
+    with engine_leftovers.removed_afterwards(), system.scratch() as folder:
         socket, config, log = folder / "docker.sock", folder / "daemon.json", folder / "dockerd.log"
         settings = {
             "hosts": [f"unix://{socket}"],

@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"  # Debian's own programs, not newer ones from /usr/local
+WITHOUT_ROOT = "BI100_LAB_WITHOUT_ROOT"  # where this variable is set, root starts no more than another user could
 
 
 def lacking(*programs: str, root: bool = False) -> str | None:
     """Why these programs can't be run here, or None if they can."""
+    if root and WITHOUT_ROOT in os.environ:
+        return "needs root, which this run does without"
     if root and os.geteuid() != 0:
         return "needs root"
     missing = [name for name in programs if not shutil.which(name, path=PATH)]
@@ -48,6 +51,12 @@ def alive(daemon: subprocess.Popen[bytes], log: Path) -> bool:
     if daemon.poll() is not None:
         raise RuntimeError(f"{daemon.args!r} exited:\n{log.read_text(errors='replace')[-2000:]}")
     return True
+
+
+def mounts() -> dict[str, str]:
+    """The type of file system at each mount point."""
+    rows = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    return {point: kind for _, point, kind, *_ in rows}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Run the linters and the tests, a few jobs at a time, and list what was skipped and why."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -8,20 +9,25 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from xml.etree import ElementTree
 
-from lab import containers, haproxy, kubernetes
+from lab import containers, haproxy, kubernetes, processes, system, traces
 
 ROOT = Path(__file__).resolve().parent.parent
-NEEDS = {"containers": containers.why_not, "balancer": haproxy.why_not, "kubernetes": kubernetes.why_not}
-OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, so they run only when named
+NEEDS = {
+    "balancer": haproxy.why_not,
+    "containers": containers.why_not,
+    "discover": lambda: system.lacking("unshare", "nsenter", root=True),
+    "kubernetes": kubernetes.why_not,
+}
+DEFAULT = ("lint", "unit", "engine", "one_rollout")
+OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, and set up when they are chosen
 # These jobs begin early, the longest at the front, so that no core idles at the end.
-LONG = ("containers", "managers", "under_load", "rolling", "serving", "install", "released", "engine")
-# Runs first and alone: its oldest pods give a stream only five seconds to end, which a busy machine can't keep.
-ALONE = "molecule kubernetes"
+LONG = ("kubernetes", "containers", "managers", "under_load", "rolling", "serving", "install", "adopting", "engine")
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,8 @@ def parts() -> dict[str, list[Job]]:
         "engine": [pytest("tests/engine"), pytest("tests/kernels")],
         "unit": [pytest("tests/controller"), pytest("tests/node")],
         "lint": lint(),
-        "molecule": [scenario(name) for name in scenarios if name != "containers"],
+        "one_rollout": [scenario("rollout")],
+        "molecule": [scenario(name) for name in scenarios if name not in ("containers", "rollout")],
     }
     # Any other folder of tests is a part of its own name, so that none is forgotten.
     folders = {path.relative_to(ROOT).parts[1] for path in ROOT.glob("tests/*/**/test_*.py")}
@@ -93,7 +100,8 @@ def environment(job: Job, packed: str) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONUNBUFFERED")}
     if job.name.startswith(("tests/", "molecule")) and job.name not in ("tests/install", "tests/publishing"):
         env |= {"ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests/support/callbacks"), "BI100_PACKED_MODULES": packed}
-    return {**env, "OMP_NUM_THREADS": "1"}
+    # Tests edit a file and import it again within a second, which bytecode would hide. `main` compiles our own code.
+    return {**env, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def run(job: Job, packed: str) -> Result:
@@ -123,32 +131,59 @@ def run(job: Job, packed: str) -> Result:
     return result
 
 
+def run_all(jobs: list[Job], at_a_time: int) -> list[Result]:
+    jobs = sorted(jobs, key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
+    with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(at_a_time) as pool:
+        return list(pool.map(lambda job: run(job, packed), jobs))
+
+
+def judge_leaks(before: traces.Look, marker: str) -> Result:
+    """Fail for each thing that the jobs have left on the machine."""
+    with suppress(TimeoutError):  # an idle SSH connection ends by itself after a minute
+        processes.wait_until(lambda: not traces.look(marker).namespaces, "the last processes", 90)
+    after = traces.look(marker)
+    if loaded := sorted(after.modules - before.modules):
+        print(f"The kernel loaded these modules meanwhile, as it does on demand: {', '.join(loaded)}")
+    leaks = traces.leaks(before, after)
+    for leak in leaks:
+        print(f"LEAKED {leak}")
+    return Result(Counter(failed=len(leaks), passed=int(not leaks)))
+
+
 def main() -> None:
     known = parts()
     parser = argparse.ArgumentParser(prog="scripts/test", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(known)}; default: all but the last two")
-    parser.add_argument("--all", action="store_true", help="also node38 and engine310, which need micromamba")
+    about_parts = f"{', '.join(known)}. The default is {', '.join(DEFAULT)}, without the tests that need root"
+    parser.add_argument("parts", nargs="*", metavar="PART", help=about_parts)
+    parser.add_argument("--all", action="store_true", help="every part, as in CI; needs root and micromamba")
     parser.add_argument("--no-skips", action="store_true", help="fail on a skip, unless it is for want of a GPU")
     parser.add_argument("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0)) + 1))
     args = parser.parse_args()
     for name in set(args.parts) - known.keys():
         parser.error(f"unknown part {name!r}; choose from {', '.join(known)}")
-    chosen = [name for name in known if name in args.parts or args.all or not (args.parts or name in OTHER_PYTHONS)]
+    by_default = not (args.parts or args.all)
+    chosen = [name for name in known if args.all or name in (args.parts or DEFAULT)]
     for name in set(chosen) & set(OTHER_PYTHONS):
         subprocess.run([ROOT / "scripts/setup", name], check=True)
+    if by_default:
+        os.environ[system.WITHOUT_ROOT] = "1"
+    for folder in ("plugins", "lab"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
 
     jobs, started = [job for name in chosen for job in known[name]], time.monotonic()
-    jobs.sort(key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
-    with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(args.jobs) as pool:
-        results = [run(job, packed) for job in jobs if job.name == ALONE]
-        results += pool.map(lambda job: run(job, packed), (job for job in jobs if job.name != ALONE))
+    marker = os.environ[traces.MARKER] = os.urandom(8).hex()
+    before = None if system.lacking(root=True) else traces.look(marker)
+    results = run_all(jobs, args.jobs)
+    if before:
+        results.append(judge_leaks(before, marker))
+
     counts = sum((result.counts for result in results), Counter())
     skips = sum((result.skips for result in results), Counter())
     for reason, count in skips.items():
         print(f"skipped {count}: {reason}")
-    if not (args.parts or args.all):
-        print(f"not run: {' and '.join(OTHER_PYTHONS)}, which need other Pythons; --all runs them")
+    if by_default:
+        print(f"not run: {', '.join(name for name in known if name not in chosen)}. Name them, or give --all")
     core_minutes = sum(result.cpu_seconds for result in results) / 60
     print(f"==> {(time.monotonic() - started) / 60:.1f} minutes, {core_minutes:.1f} core-minutes")
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")

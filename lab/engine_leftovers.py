@@ -1,0 +1,52 @@
+"""The cgroups and the mount that Docker and podman make for all their containers, and never remove.
+
+Private engines share them, so the last one to end removes those that the machine didn't have before.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lab import system
+
+_LEDGER = Path("/run/bi100-lab-engines")  # what the first engine found. Each has a shared lock on it
+_NETNS = "/run/netns"
+
+
+def _present() -> list[str]:
+    """Return the engines' cgroups, each before its parent, and their mount."""
+    mounts = system.mounts()
+    hierarchies = [point for point, kind in mounts.items() if kind.startswith("cgroup")]
+    parents = [f"{top}/{name}" for top in hierarchies for name in ("docker", "libpod_parent")]
+    cgroups = [folder for parent in parents for folder, _, _ in os.walk(parent, topdown=False)]
+    return [*cgroups, _NETNS] if _NETNS in mounts else cgroups
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError, RuntimeError):  # the kernel refuses what something else has begun to use
+        if path == _NETNS:
+            system.run("umount", path)
+        else:
+            os.rmdir(path)
+
+
+@contextmanager
+def removed_afterwards() -> Iterator[None]:
+    """For the whole life of one engine."""
+    with _LEDGER.open("a+") as ledger:
+        fcntl.flock(ledger, fcntl.LOCK_SH)
+        if not _LEDGER.read_text():
+            print(*_present(), file=ledger, flush=True)
+        try:
+            yield
+        finally:
+            fcntl.flock(ledger, fcntl.LOCK_UN)
+            with suppress(BlockingIOError):  # another engine still runs
+                fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                noted = _LEDGER.read_text()  # empty if an engine that ended at the same time has been here
+                for path in _present() if noted else ():
+                    if path not in noted.split():
+                        _remove(path)
+                ledger.truncate(0)
