@@ -100,6 +100,8 @@ def environment(job: Job, packed: str) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONUNBUFFERED")}
     if job.name.startswith(("tests/", "molecule")) and job.name not in ("tests/install", "tests/publishing"):
         env |= {"ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests/support/callbacks"), "BI100_PACKED_MODULES": packed}
+        if job.name.startswith("tests/"):  # molecule runs every role's modules as they are packed
+            env["BI100_FORK_MODULES"] = "1"
     # Tests edit a file and import it again within a second, which bytecode would hide. `main` compiles our own code.
     return {**env, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 

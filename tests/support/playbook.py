@@ -17,9 +17,9 @@ class Run:
     output: str
     reports: Path
 
-    @property
-    def report(self):
-        return json.loads((self.reports / "latest.json").read_text())
+    def __post_init__(self):
+        latest = self.reports / "latest.json"  # read now, since the next run replaces it
+        self.report = json.loads(latest.read_text()) if latest.exists() else None
 
     @property
     def nodes(self):
@@ -39,6 +39,11 @@ class Run:
 
 
 def start(playbook, inventory, *arguments, env=None, **variables):
+    """For a run that the test may interrupt. Its modules are never forks, so that signals reach them as they would."""
+    return _start(playbook, inventory, *arguments, env={"BI100_FORK_MODULES": "", **(env or {})}, **variables)
+
+
+def _start(playbook, inventory, *arguments, env=None, **variables):
     """`variables` become extra variables. Reports go to `reports` beside the inventory."""
     path = ROOT / "playbooks" / f"{playbook}.yml" if isinstance(playbook, str) else playbook
     extra = json.dumps({"bi100_report_dir": Path(inventory).parent / "reports", **variables}, default=str)
@@ -56,6 +61,6 @@ def start(playbook, inventory, *arguments, env=None, **variables):
 
 def play(playbook, inventory, *arguments, **options):
     """`playbook` is one of ours by name, such as "site", or a Path."""
-    process = start(playbook, inventory, *arguments, **options)
+    process = _start(playbook, inventory, *arguments, **options)
     output = process.communicate()[0]
     return Run(process.returncode, output, Path(options.get("bi100_report_dir", Path(inventory).parent / "reports")))
