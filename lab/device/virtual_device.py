@@ -155,6 +155,13 @@ def _restore_cache_folders(cache: Any) -> None:
         vars(cache).setdefault(f"default_{kind}_dir", functools.partial(os.path.expanduser, f"~/.triton/{kind}"))
 
 
+@_after("triton.runtime.interpreter")
+def _interpret_quickly(interpreter: Any) -> None:
+    import quick_interpreter
+
+    quick_interpreter.adjust(interpreter)
+
+
 @_after("vllm.triton_utils.libentry")
 def _launch_kernels_plainly(libentry: Any) -> None:
     libentry.libentry = lambda: lambda kernel: kernel
