@@ -1,4 +1,7 @@
-"""The gate on one real server. The bad releases are all installed at once, and a file switches one on."""
+"""The gate on one real server. The bad releases are all installed at once, and a file switches one on.
+
+Each fixture that changes the server asks for the one before it, and the tests read what they recorded.
+"""
 
 import json
 import os
@@ -11,7 +14,7 @@ import yaml
 
 from lab import models
 from lab.fleet import SHAPES, Lab
-from tests.support.fleet import QUICK, configure, set_fault
+from tests.support.fleet import QUICK, audit, configure, set_fault
 from tests.support.playbook import ROOT, play
 
 RELEASES = ROOT / "tests/support/releases"
@@ -30,6 +33,12 @@ CAUGHT_BY = {
     "long_decode_wrong": "long_decode",
     "two_at_once": "survival",
 }
+TOGETHER = [
+    ("seed_ignored", "stop_ignored", "system_dropped", "stream_drops_text", "batch_mixed", "long_decode_wrong"),
+    ("chat_fails", "usage_wrong", "streams_fail"),
+    ("late_tokens",),
+    ("far_context",),
+]
 
 
 def switched(folder):
@@ -90,44 +99,56 @@ def test_a_first_rollout_says_what_it_could_not_judge(deployed):
     assert (lab["node1"].folder / "home/checked").exists()
 
 
-@pytest.mark.parametrize(
-    "faults",
-    [
-        ["seed_ignored", "stop_ignored", "system_dropped", "stream_drops_text", "batch_mixed", "long_decode_wrong"],
-        ["chat_fails", "usage_wrong", "streams_fail"],
-        ["late_tokens"],
-        ["far_context"],
-    ],
-    ids="+".join,
-)
-def test_each_fault_fails_its_own_check(deployed, faults):
-    result = gate(deployed[0], faults)
-    assert result["failed"]
-    assert failed(result) >= {CAUGHT_BY[name] for name in faults}
+@pytest.fixture(scope="module")
+def gated(deployed):
+    return {faults: gate(deployed[0], faults) for faults in TOGETHER}
 
 
-def test_new_answers_need_consent_and_a_rollback_that_answers_otherwise_is_no_rollback(deployed):
+@pytest.fixture(scope="module")
+def answering_otherwise(deployed, gated):
     lab = deployed[0]
     set_fault(lab["node1"], "all_wrong")  # so in the last good release as well
-    node = play("site", lab.inventory, bi100_service_env={"RELEASE": "2"}).failed().nodes["node1"]
-    assert (node["outcome"], "baseline" in failed(node)) == ("failed", True)
-    assert "bi100_accept_answers" in findings(node)["baseline"]["reason"]
-    assert "doesn't answer as it did" in findings(node, "rollback_gate")["as_before"]["reason"]
+    run = play("site", lab.inventory, bi100_service_env={"RELEASE": "2"})
     set_fault(lab["node1"], "")
+    return run
 
 
-def test_new_weights_at_the_same_path_show_in_the_plan_and_the_audit(deployed):
+@pytest.fixture(scope="module")
+def new_weights(deployed, answering_otherwise):
+    """The plan once the weights have been touched, and the plan and the audit once they have changed."""
     lab, _, model = deployed
     weights = Path(model, "model.safetensors")
     os.utime(weights)
-    assert "model's files" not in play("plan", lab.inventory).passed().output
+    touched = play("plan", lab.inventory)
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
-    assert "its model's files change" in play("plan", lab.inventory).passed().output
-    audited = json.loads((play("audit", lab.inventory).failed().reports / "audit.json").read_text())
-    assert "model_changed" in [each["kind"] for each in audited["nodes"]["node1"]["findings"]]
+    return touched, play("plan", lab.inventory), audit(lab)[0]
 
 
-def test_a_server_that_dies_is_reported_with_its_traceback(deployed):
-    result = gate(deployed[0], ["two_at_once"])
-    assert failed(result) == {"survival"}
-    assert "AssertionError: batched decode is broken" in result["msg"]
+@pytest.fixture(scope="module")
+def dying(deployed, new_weights):
+    return gate(deployed[0], ["two_at_once"])
+
+
+@pytest.mark.parametrize("faults", TOGETHER, ids="+".join)
+def test_each_fault_fails_its_own_check(gated, faults):
+    assert gated[faults]["failed"]
+    assert failed(gated[faults]) >= {CAUGHT_BY[name] for name in faults}
+
+
+def test_new_answers_need_consent_and_a_rollback_that_answers_otherwise_is_no_rollback(answering_otherwise):
+    node = answering_otherwise.failed().nodes["node1"]
+    assert (node["outcome"], "baseline" in failed(node)) == ("failed", True)
+    assert "bi100_accept_answers" in findings(node)["baseline"]["reason"]
+    assert "doesn't answer as it did" in findings(node, "rollback_gate")["as_before"]["reason"]
+
+
+def test_new_weights_at_the_same_path_show_in_the_plan_and_the_audit(new_weights):
+    touched, changed, audited = new_weights
+    assert "model's files" not in touched.passed().output
+    assert "its model's files change" in changed.passed().output
+    assert "model_changed" in audited["node1"]
+
+
+def test_a_server_that_dies_is_reported_with_its_traceback(dying):
+    assert failed(dying) == {"survival"}
+    assert "AssertionError: batched decode is broken" in dying["msg"]

@@ -47,7 +47,7 @@ def test_a_hang_bars_that_family_on_every_such_card(fleet):
 
 @pytest.fixture(scope="module")
 def cleared(fleet):
-    """Node 5 on Triton, and the plans on the way there. The audits below spoil it step by step."""
+    """Node 5 on Triton, and the plans on the way there."""
     lab, first = fleet
     from_the_report_folder = play("plan", lab.inventory, *LAST).passed().output
     (first.reports / "hung.json").unlink()
@@ -61,27 +61,41 @@ def test_a_hang_holds_in_later_runs_until_it_is_cleared(cleared):
     assert cleared.run.nodes["node5"]["prefill"]["path"] == "triton"
 
 
-def test_a_sound_node_passes_the_audit_and_gets_no_request(cleared):
-    runtime = cleared.node.folder / "state/runtime"  # where a request would change the counts of calls
+@pytest.fixture(scope="module")
+def audits(cleared):
+    """What the audit finds as node 5 is spoilt step by step."""
+    lab, node, found = cleared.lab, cleared.node, SimpleNamespace()
+    runtime = node.folder / "state/runtime"  # where a request would change the counts of calls
     before = contents(runtime)
-    kinds, nodes = audit(cleared.lab, *LAST)
-    assert (kinds, nodes["node5"]["prefill"]["path"]) == ({}, "triton")
-    assert contents(runtime) == before
+    found.sound = audit(lab, *LAST)
+    found.got_a_request = contents(runtime) != before
+
+    set_fault(node, "triton_raises")
+    node.complete(list(range(10, 110)))
+    found.fallen_back = audit(lab, *LAST)
+
+    play("patch", lab.inventory, *LAST, bi100_triton_warps=8).passed()
+    found.patched_again = audit(lab, *LAST)
+
+    node.stop()
+    found.dead = audit(lab, *LAST)
+    return found
 
 
-def test_the_audit_finds_a_node_that_has_fallen_back_since_its_smoke(cleared):
-    set_fault(cleared.node, "triton_raises")
-    cleared.node.complete(list(range(10, 110)))
-    kinds, nodes = audit(cleared.lab, *LAST)
+def test_a_sound_node_passes_the_audit_and_gets_no_request(audits):
+    kinds, nodes = audits.sound
+    assert (kinds, nodes["node5"]["prefill"]["path"], audits.got_a_request) == ({}, "triton", False)
+
+
+def test_the_audit_finds_a_node_that_has_fallen_back_since_its_smoke(audits):
+    kinds, nodes = audits.fallen_back
     assert kinds == {"node5": ["fell_back"]}
     assert "no kernel image" in nodes["node5"]["message"]
 
 
-def test_the_audit_finds_a_process_older_than_its_files(cleared):
-    play("patch", cleared.lab.inventory, *LAST, bi100_triton_warps=8).passed()
-    assert "stale_process" in audit(cleared.lab, *LAST)[0]["node5"]
+def test_the_audit_finds_a_process_older_than_its_files(audits):
+    assert "stale_process" in audits.patched_again[0]["node5"]
 
 
-def test_the_audit_finds_a_server_that_has_died(cleared):
-    cleared.node.stop()
-    assert audit(cleared.lab, *LAST)[0] == {"node5": ["not_serving"]}
+def test_the_audit_finds_a_server_that_has_died(audits):
+    assert audits.dead[0] == {"node5": ["not_serving"]}

@@ -33,7 +33,11 @@ def deployed(found):
 
 @pytest.fixture
 def lab(deployed):
+    """The node serves its release, whatever an earlier test did to it."""
     lab = deployed[0]
+    if not lab["node1"].healthy():
+        lab["node1"].stop()
+        play("site", lab.inventory).passed()
     yield lab
     set_fault(lab["node1"], "")
 
@@ -54,8 +58,8 @@ def test_the_verdict_comes_from_a_request_that_read_the_cache(deployed):
     assert node["smoke"]["timers"]["xformers.paged_prefill"]["count"] > 0
 
 
-def test_the_key_shows_in_no_output_report_or_command_line(deployed):
-    lab, run = deployed
+def test_the_key_shows_in_no_output_report_or_command_line(lab, deployed):
+    run = deployed[1]
     assert KEY not in run.output
     assert not [path for path in run.reports.iterdir() if KEY in path.read_text()]
     for pid in lab["node1"].pids():
@@ -114,7 +118,7 @@ def test_a_path_other_than_the_demanded_one_fails(lab):
     [
         ("stall", "no answer within 2 s"),
         ("noise", "two answers"),
-        ("die_on_repeat", "/v1/completions"),  # last, since it takes the server down
+        ("die_on_repeat", "/v1/completions"),
     ],
 )
 def test_smoke_fails_although_health_is_200(lab, fault, message):
@@ -127,12 +131,15 @@ def test_smoke_fails_although_health_is_200(lab, fault, message):
     assert KEY not in run.output
 
 
-def test_a_server_started_by_hand_whose_completions_fail(lab):
-    node = lab["node1"]
+def test_a_server_started_by_hand_whose_completions_fail(deployed):
+    lab, node = deployed[0], deployed[0]["node1"]
     node.stop()
     command = node.vars["bi100_service_command"]
     add_flags(node, "--guided-decoding-backend", "outlines")  # not installed: every request gets 500
-    node.start()
-    node.vars["bi100_service_command"] = command
-    assert node.healthy()
-    assert "status 500" in play("smoke", lab.inventory).failed().nodes["node1"]["message"]
+    try:
+        node.start()
+        assert node.healthy()
+        assert "status 500" in play("smoke", lab.inventory).failed().nodes["node1"]["message"]
+    finally:
+        node.vars["bi100_service_command"] = command
+        node.stop()

@@ -1,4 +1,7 @@
-"""The service that operators run, with two ranks over gloo and chunked prefill, from site.yml to rollback.yml."""
+"""The service that operators run, with two ranks over gloo and chunked prefill, from site.yml to rollback.yml.
+
+Each fixture that changes the server asks for the one before it, and the tests read what they recorded.
+"""
 
 import json
 import os
@@ -39,60 +42,85 @@ def test_every_rank_gives_evidence(deployed):
     assert [rank["rank"] for rank in decodes if rank["calls"].get(rank["kernel"])] == [0, 1]
 
 
-def test_a_second_run_changes_nothing(deployed):
-    before = contents(deployed.node.site), deployed.node.pids()
-    run = play("site", deployed.inventory).passed()
-    assert run.outcomes == {"node1": "unchanged"}
-    assert " changed=0 " in run.output
-    assert (contents(deployed.node.site), deployed.node.pids()) == before
+@pytest.fixture(scope="module")
+def sound(deployed):
+    """A second run, and what clients get, before anything is spoilt."""
+    node = deployed.node
+    before = contents(node.site), node.pids()
+    again = play("site", deployed.inventory)
+    two_samples = {"model": "llm", "prompt": PROMPT, "n": 2, "seed": 1, "max_tokens": 6, "logprobs": 0}
+    return SimpleNamespace(
+        again=again,
+        around_it=(before, (contents(node.site), node.pids())),
+        usage=node.streamed_usage(PROMPT, 4),
+        choices=json.loads(node.request("/v1/completions", two_samples)[1])["choices"],
+        past_the_limit=node.complete(PROMPT, max_tokens=10),
+    )
 
 
-def test_a_stream_counts_its_own_tokens(deployed):
-    assert deployed.node.streamed_usage(PROMPT, 4)["completion_tokens"] == 4
+@pytest.fixture(scope="module")
+def smokes(deployed, sound):
+    runs = {}
+    for fault in ("triton_raises_on_rank_1", "rank_1_raises"):
+        set_fault(deployed.node, fault)
+        runs[fault] = play("smoke", deployed.inventory)
+    return runs
 
 
-def test_two_samples_each_read_their_own_cache(deployed):
-    body = {"model": "llm", "prompt": PROMPT, "n": 2, "seed": 1, "max_tokens": 6, "logprobs": 0}
-    samples = [
-        choice["logprobs"] for choice in json.loads(deployed.node.request("/v1/completions", body)[1])["choices"]
-    ]
+@pytest.fixture(scope="module")
+def orphaned(deployed, smokes, tmp_path_factory):
+    """The worker, and the node's processes before and after a stop."""
+    parent, worker = (rank["pid"] for rank in deployed.report["prefill"]["ranks"])
+    os.kill(worker, signal.SIGSTOP)  # so that it can't notice, like one that is stuck on a card
+    os.kill(parent, signal.SIGKILL)
+    before, stop = deployed.node.pids(), {"bi100_service_state": "stopped", "bi100_stop_timeout": 1}
+    play(role_playbook(tmp_path_factory.mktemp("stop"), "service"), deployed.inventory, **stop).passed()
+    return worker, before, deployed.node.pids()
+
+
+def test_a_second_run_changes_nothing(sound):
+    assert sound.again.passed().outcomes == {"node1": "unchanged"}
+    assert " changed=0 " in sound.again.output
+    before, after = sound.around_it
+    assert after == before
+
+
+def test_a_stream_counts_its_own_tokens(sound):
+    assert sound.usage["completion_tokens"] == 4
+
+
+def test_two_samples_each_read_their_own_cache(sound):
+    samples = [choice["logprobs"] for choice in sound.choices]
     first, second = ([int(token.removeprefix("token_id:")) for token in sample["tokens"]] for sample in samples)
     assert first != second
     for tokens, sample in zip((first, second), samples, strict=True):
         assert sample["token_logprobs"] == pytest.approx(scored(MODEL, PROMPT, tokens), abs=1e-3)
 
 
-def test_a_decode_goes_on_past_the_limit_as_below_it(deployed):
-    served = deployed.node.complete(PROMPT, max_tokens=10)["logprobs"]["token_logprobs"]
+def test_a_decode_goes_on_past_the_limit_as_below_it(sound):
+    served = sound.past_the_limit["logprobs"]["token_logprobs"]
     assert served == pytest.approx(reference(MODEL, PROMPT, steps=10), abs=1e-3)
 
 
-def test_one_rank_that_falls_back_makes_the_node_mixed(deployed):
-    set_fault(deployed.node, "triton_raises_on_rank_1")
-    prefill = play("smoke", deployed.inventory).passed().nodes["node1"]["prefill"]
+def test_one_rank_that_falls_back_makes_the_node_mixed(smokes):
+    prefill = smokes["triton_raises_on_rank_1"].passed().nodes["node1"]["prefill"]
     assert (prefill["path"], [rank["path"] for rank in prefill["ranks"]]) == ("mixed", ["triton", "fallback"])
     assert "no kernel image" in prefill["reason"]
 
 
-def test_a_worker_that_raises_fails_the_node_with_its_traceback_while_the_request_hangs(deployed):
-    set_fault(deployed.node, "rank_1_raises")
-    node = play("smoke", deployed.inventory).failed().nodes["node1"]
+def test_a_worker_that_raises_fails_the_node_with_its_traceback_while_the_request_hangs(smokes):
+    node = smokes["rank_1_raises"].failed().nodes["node1"]
     assert "A worker failed" in node["message"]
     assert "in forward_prefix" in node["message"]
     assert "RuntimeError: rank 1 lost its way" in node["message"]
 
 
-def test_a_worker_that_outlives_its_parent_is_ended(deployed, tmp_path):
-    parent, worker = (rank["pid"] for rank in deployed.report["prefill"]["ranks"])
-    os.kill(worker, signal.SIGSTOP)  # so that it can't notice, like one that is stuck on a card
-    os.kill(parent, signal.SIGKILL)
-    assert worker in deployed.node.pids()
-    stop = {"bi100_service_state": "stopped", "bi100_stop_timeout": 1}
-    play(role_playbook(tmp_path, "service"), deployed.inventory, **stop).passed()
-    assert deployed.node.pids() == []
+def test_a_worker_that_outlives_its_parent_is_ended(orphaned):
+    worker, before, after = orphaned
+    assert (worker in before, after) == (True, [])
 
 
-def test_a_rollback_restores_every_byte(deployed):
+def test_a_rollback_restores_every_byte(deployed, orphaned):
     assert contents(deployed.node.site) != deployed.found
     assert play("rollback", deployed.inventory).passed().outcomes == {"node1": "rolled_back"}
     assert contents(deployed.node.site) == deployed.found
