@@ -1,3 +1,4 @@
 ---
 - name: Bake the image
+  tags: [bi100_bake]
   bi100.fleet.bake:
