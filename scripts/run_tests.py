@@ -24,7 +24,7 @@ NEEDS = {
     "discover": lambda: system.lacking("unshare", "nsenter", root=True),
     "kubernetes": kubernetes.why_not,
 }
-DEFAULT = ("lint", "unit", "engine", "one_rollout")
+DEFAULT = ("lint", "unit", "cycle", "engine", "one_rollout")
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, and set up when they are chosen
 # These jobs begin early, the longest at the front, so that no core idles at the end.
 LONG = ("kubernetes", "containers", "managers", "under_load", "rolling", "serving", "install", "adopting", "engine")
