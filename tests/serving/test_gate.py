@@ -93,7 +93,7 @@ def gate(lab, faults, **variables):
 def test_a_first_rollout_says_what_it_could_not_judge(deployed):
     lab, node, _ = deployed
     unjudged = {each["name"] for each in node["gate"] if each["outcome"] != "passed"}
-    assert unjudged - {"verdicts"} == {"baseline", "canary", "first_token", "token_time"}
+    assert unjudged - {"verdicts"} == {"api_key", "baseline", "canary", "first_token", "token_time"}
     assert "No comparison was made" in findings(node)["baseline"]["reason"]
     assert findings(node)["gate_tasks"]["outcome"] == findings(node)["site_prompts"]["outcome"] == "passed"
     assert (lab["node1"].folder / "home/checked").exists()
