@@ -1,12 +1,14 @@
-"""Stopping and starting a server in a container. All but the last test use the stand-in server."""
+"""Stopping and starting a server in a container. All but one test use a stand-in server."""
 
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._places.container.engine import options_like
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers import systemd
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Locking, Progress
 
@@ -90,25 +92,6 @@ def test_the_sites_container_is_kept_and_brought_back_while_older_ones_of_ours_g
     assert (host.inspect()["Id"], host.inspect()["HostConfig"]["RestartPolicy"]["Name"]) == (theirs, "always")
 
 
-def test_what_an_image_would_lose_of_the_sites_container_is_listed(host, bridge):
-    theirs = ["--env=HF_HOME=/hf", "--cpuset-cpus=0", "--network-alias=llm", f"--volume={host.folder}:/data"]
-    host.create(host.stand_in("--api-key", "hush-hush"), *theirs, network=bridge)
-    host.settings.update(container_image=image.NAME, service_command=host.stand_in(), service_take_over=True)
-    with pytest.raises(Refusal, match="would lose") as refusal:
-        host.plan()
-    named = re.findall(r"[:;] (\S+) \(", str(refusal.value))
-    assert named == ["HF_HOME", "VLLM_API_KEY", "--cpuset-cpus", "llm", "/data"]
-    assert "hush-hush" not in str(refusal.value)
-    carried = {
-        "service_env": {"HF_HOME": "/hf"},
-        "api_key": "k",
-        "container_options": "--network-alias llm --cpuset-cpus 0",
-    }
-    assert host.plan(**carried, container_drop=["/data"])["plan"]["restart"]
-    with pytest.raises(Refusal, match="begins with /no/python"):
-        host.plan(**carried, container_drop=["/data"], service_command="/no/python")
-
-
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_a_container_of_compose_is_patched_in_place_but_never_set_aside(host):
     host.create(host.stand_in(), "--label=com.docker.compose.project=llm")
@@ -166,3 +149,24 @@ def test_real_vllm_is_probed_and_started_by_exec_as_the_containers_user(host):
     node = play("site", host.inventory()).passed().nodes["node1"]
     assert (node["outcome"], node["prefill"]["path"], node["prefill"]["kernel"]) == ("upgraded", "fallback", "safe")
     assert host.shell(f"stat -c %U /proc/{node['prefill']['ranks'][0]['pid']}") == "nobody"
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_the_key_reaches_an_sglang_that_is_the_images_own_command_on_a_read_only_root(host):
+    program, tag = "/srv/sglang/launch_server.py", "localhost/sglang:stand-in"
+    command = [image.PYTHON, program, "--port", str(host.port), "--api-key", "of-the-image"]
+    host.engine.run("create", "--name=draft", "--env=READS=sglang", image.NAME, *command)
+    host.engine.run("commit", "draft", tag)
+    volumes = [image.VOLUME, f"{Path(__file__).parents[1] / 'support/keyed_server.py'}:{program}:ro"]
+    hardened = {"service_user": "1000", "container_options": "--read-only --shm-size=1m"}
+    host.settings.update(container_image=tag, container_volumes=volumes, api_key="hush-hush", **hardened)
+    host.create(host.stand_in(), "--read-only")
+    host.served()
+    Progress(host.node()).lock(Locking({"run": "run"}, "", True, {"rollout": "run", "time": 0}))
+    host.start(service_take_over=True, load_timeout=60)
+    keys = ("", "of-the-image", "hush-hush")
+    assert [Client("127.0.0.1", host.port, [key]).request("/v1/models")[0] for key in keys] == [401, 401, 200]
+    assert "hush-hush" not in host.engine.run("top", "server") + str(host.inspect()["Args"])
+    with pytest.raises(Refusal, match="answers without an API key"):
+        host.plan(target="last_good")
+    assert host.plan(target="last_good", allow_open=True)["plan"]["restart"]

@@ -14,7 +14,8 @@ import tempfile
 
 def main() -> None:
     yaml = importlib.import_module("yaml")
-    command, settings = sys.argv[1:], {}
+    command = sys.argv[1:]
+    settings: dict[str, object] = {}
     if "--config" in command:
         at = command.index("--config")
         with open(command[at + 1], "rb") as own:

@@ -64,8 +64,11 @@ def _reads_its_key(launch: Launch) -> bool:
 def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
     """Refuse a plan whose server would fail the gate for its key."""
     launch = node.launch
-    if restarts and not node.release and launch.manager != WHOLE:
-        _check_no_other_keys(node)
+    if restarts and not node.release:
+        if launch.manager != WHOLE:
+            _check_no_other_keys(node)
+        elif healthy:
+            node.service.client.json("/v1/models")  # the container keeps its key, so ours must be that one
     if node.settings.read(GateSettings).allow_open:
         return
     wants_key = healthy and node.service.client.wants_key()

@@ -20,7 +20,7 @@ BAKED = (
     *("load_timeout", "drain_timeout", "drain_policy"),
 )
 # The container's environment may set those, and these, which are secret, or meant for one server or one start.
-VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept_answers")
+VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept_answers", "allow_open")
 
 # For `python -c`, with the program on standard input and its arguments after this. A read-only root has /dev/shm.
 PIPED = (

@@ -87,8 +87,8 @@ bi100_container_network: host
 # On a network other than `host`, each as for `--publish`. By default the server's, as `bi100_service_port`.
 bi100_container_ports: []
 
-# What a container from `bi100_container_image` may lose of the site's own that it replaces, each as the plan's
-# refusal names it, such as `HF_HOME`, `memory` for `--memory`, or a mount's path.
+# Where a container from `bi100_container_image` may be more open than the one that it replaces, or lose something of
+# it. Give each as the plan's refusal names it, such as `HF_HOME`, `network` for `--network`, or a mount's path.
 bi100_container_drop: []
 
 # More options for creating a container from `bi100_container_image`. The probe's container gets them too.

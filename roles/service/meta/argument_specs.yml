@@ -116,8 +116,8 @@ argument_specs:
         description: On a network other than C(host), each as for C(--publish). By default the server's, as C(bi100_service_port).
       bi100_container_drop:
         description: >-
-          What a container from C(bi100_container_image) may lose of the site's own that it replaces, each as the plan's
-          refusal names it, such as C(HF_HOME), C(memory) for C(--memory), or a mount's path.
+          Where a container from C(bi100_container_image) may be more open than the one that it replaces, or lose something
+          of it. Give each as the plan's refusal names it, such as C(HF_HOME), C(network) for C(--network), or a mount's path.
         type: list
         elements: str
         default: []

@@ -125,7 +125,7 @@ def published(container: Inspection) -> dict[int, int]:
     }
 
 
-def _gpus(request: Mapping[str, Any]) -> str:
+def gpus_option(request: Mapping[str, Any]) -> str:
     """Docker reads the value of --gpus as a line of CSV."""
     count = "all" if request["Count"] < 0 else request["Count"]
     fields = {
@@ -151,7 +151,7 @@ def options_like(container: Inspection) -> list[str]:
         "volumes-from": [container["Id"]],
         "runtime": [runtime] if runtime else [],
         "device": [*cdi, *([] if host["Privileged"] else nodes)],
-        "gpus": [*map(_gpus, gpus), *re.findall(r"--gpus[= ](\S+)", created)],
+        "gpus": [*map(gpus_option, gpus), *re.findall(r"--gpus[= ](\S+)", created)],
         "group-add": host.get("GroupAdd"),
         "cap-add": host.get("CapAdd"),
         "ulimit": [

@@ -183,6 +183,9 @@ class Container(Image):
         above = (each for each in self.found["Mounts"] if f"{path}/".startswith(f"{each['Destination'].rstrip('/')}/"))
         return max((root, *above), key=lambda each: len(str(each["Destination"])))
 
+    def writable(self, path: str) -> bool:
+        return bool(self._mount(path)["RW"])
+
     def check_writable(self, paths: Iterable[str]) -> None:
         """The paths have their links resolved."""
         for path in paths:

@@ -21,7 +21,7 @@ from ..._serving.managers.commands import Commands
 from ..._serving.managers.manager import LOG_BYTES, Manager, Unmanaged
 from ..._serving.releases import Releases
 from . import boot
-from .engine import Engine, Inspection, is_running, labels
+from .engine import Engine, Inspection, environment, is_running, labels
 from .launches import own_command
 from .machines import Container, Image
 
@@ -63,6 +63,14 @@ def runs_itself(container: Inspection, server: procs.Process) -> bool:
     return False
 
 
+def creation(image: Image, launch: Launch) -> tuple[list[str], dict[str, str]]:
+    """Return the words after `create` that a launch decides, and the client's environment for them."""
+    where, command = launch.container, launch.program()
+    options, env = image.as_options(launch.context())
+    entrypoint = [f"--entrypoint={program}" for program in command[:1]]
+    return [*entrypoint, *where["network"], *where["options"], *options, where["image"], *command[1:]], env
+
+
 @dataclass(frozen=True)
 class Slot:
     """A container's name on an engine. `machine` is what should run under that name, which may be missing."""
@@ -71,6 +79,8 @@ class Slot:
     name: str
     runtime: Path
     machine: Callable[[], Image]
+    in_place: bool  # we patch the site's container, and don't only return to it from an image
+    step_limits: Mapping[str, str]  # variables for a server whose container and inventory have none of that name
 
     def container(self) -> Inspection:
         """The one that has the name now, or nothing."""
@@ -98,6 +108,11 @@ class Contained(Manager):
             if is_running(container) and isinstance(machine := self.slot.machine(), Container):
                 machine.sweep()
                 machine.run([machine.python, "-I", "-B", "-c", _FORGET, STATE, RUNTIME], Context(user="0"))
+
+    def _environment(self, inherited: Inspection) -> dict[str, str]:
+        """The limits are no part of the launch, so that no server restarts only for them."""
+        own = environment(inherited)
+        return {**{name: value for name, value in self.slot.step_limits.items() if name not in own}, **self.launch.env}
 
     def _inside(self, server: procs.Process) -> bool:
         return is_running(self.slot.container()) and holds(self.slot.container(), server)
@@ -135,12 +150,11 @@ class Contained(Manager):
 class Whole(Contained):
     """The server is the container's own command."""
 
-    passes_env = False
-
     def check(self) -> None:
         if self.slot.container().get("HostConfig", {}).get("AutoRemove"):
             raise Refusal(f"The container {self.name} was run with --rm, so stopping it would remove it. Recreate it.")
-        self.slot.machine().check_writable([f"{RUNTIME}/verdicts"])
+        if self.slot.in_place:
+            self.slot.machine().check_writable([f"{RUNTIME}/verdicts"])
 
     def found_launch(self, server: procs.Process) -> Launch:
         return self.launch if runs_itself(self.slot.container(), server) else super().found_launch(server)
@@ -189,8 +203,6 @@ class Whole(Contained):
 class Created(Whole):
     """A container of ours. The one before it is kept, stopped and renamed, so that a rollback only starts it again."""
 
-    passes_env = True
-
     def owns(self, server: procs.Process) -> bool:
         return self._inside(server) and LAUNCH_LABEL in labels(self.slot.container())
 
@@ -206,17 +218,14 @@ class Created(Whole):
         self.engine.call("start", self.name)
 
     def _create(self, identity: str) -> None:
-        where, command = self.launch.container, self.launch.program()
-        options, env = self.slot.machine().as_options(self.launch.context())
+        machine = self.slot.machine()
+        words, env = creation(machine, replace(self.launch, env=self._environment(machine.found)))
         ours = [
             *(f"--name={self._parked(identity)}", "--restart=unless-stopped"),
             *(f"--label={LAUNCH_LABEL}={identity}", f"--label={_SERVER_LABEL}={self.name}"),
             f"--volume={self.slot.runtime}:{RUNTIME}:z",
-            *(f"--entrypoint={program}" for program in command[:1]),
         ]
-        self.engine.call(
-            "create", *ours, *where["network"], *where["options"], *options, where["image"], *command[1:], env=env
-        )
+        self.engine.call("create", *ours, *words, env=env)
 
     def _prune(self, previous: str, identity: str) -> None:
         """Remove our older containers, but never the last that passed smoke. Their images stay."""
@@ -230,6 +239,10 @@ class Created(Whole):
 
 class Exec(Contained):
     """The server's command, run by `exec` in a container that goes on without it."""
+
+    def marked(self) -> Context:
+        marked = super().marked()
+        return replace(marked, env={**self._environment(self.slot.container()), **marked.env})
 
     def _log(self) -> str:
         return f"{RUNTIME}/logs/{self.folder.name}.log"

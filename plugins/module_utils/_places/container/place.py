@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Mapping
 
 from ..._base.errors import Refusal
-from ..._base.names import checked_name
+from ..._base.names import RUNTIME, checked_name
 from ..._base.procs import Process
 from ..._base.settings import Settings
 from ..._patching.patcher import Patcher, Plan
 from ..._probing.verdicts import Runtime
+from ..._serving.command import is_vllm
 from ..._serving.launch import IMAGE, WHOLE, Launch
 from ..._serving.service import RunningRecord, Service
-from ..._serving.settings import Trust, words
+from ..._serving.settings import Trust, text, words
 from ..place import Place
-from . import boot, launches, replacing
+from . import boot, launches, trial
 from .engine import Engine, labels
 from .launches import ContainerSettings
 from .machines import Container, Image
@@ -25,6 +26,8 @@ from .managers import LAUNCH_LABEL, Slot, holds
 from .patcher import Baked, InPlace
 from .runtime import Inside, Mounted
 from .service import ContainerService
+
+_STEP_LIMITS = ("VLLM_ENGINE_ITERATION_TIMEOUT_S", "VLLM_RPC_TIMEOUT")  # by default, they end a long prefill's engine
 
 
 class InContainer(Place):
@@ -84,10 +87,19 @@ class InContainer(Place):
         return InPlace(self.machine, self.store.folder, self.wanted.interpreter(self.settings.python))
 
     def runtime(self) -> Runtime:
+        if self.where.container_image and not self.machine.writable(f"{RUNTIME}/verdicts"):
+            return Mounted(self.store.folder / "runtime")  # a container that we only return to needs nothing of ours
         return Inside(self.store.folder / "runtime", self.machine)
 
+    def _step_limits(self) -> dict[str, str]:
+        """As bi100_env has them, unless the container's options set them."""
+        options = " ".join(self.wanted.container.get("options", ()))
+        given = {name: self.settings.env.get(name) for name in _STEP_LIMITS if name not in options}
+        return {name: text(value) for name, value in given.items() if value is not None}
+
     def service(self, launch: Launch) -> Service:
-        slot = Slot(self.engine, self.name, self.store.folder / "runtime", lambda: self.machine)
+        runtime, in_place = self.store.folder / "runtime", not self.where.container_image
+        slot = Slot(self.engine, self.name, runtime, lambda: self.machine, in_place, self._step_limits())
         # Unless it was chosen, or is only where we come from, the manager `container` is our guess.
         guessed = self.settings.service_manager != WHOLE and not self.where.container_image
         address, trust = self.settings.service_address, self.given[0].read(Trust)
@@ -109,6 +121,12 @@ class InContainer(Place):
             notes.append(
                 f"The container {self.name} starts its server itself, without bi100_service_command and "
                 "bi100_service_env. To change those, set bi100_container_image."
+            )
+        unset = [name for name in _STEP_LIMITS if name not in self.wanted.env]
+        if self.wanted.manager == WHOLE and is_vllm(self.wanted.command) and unset:
+            notes.append(
+                f"The container {self.name} doesn't set {' or '.join(unset)}, so a long prefill may end vLLM's engine. "
+                "Only recreating it, or bi100_container_image, can change that."
             )
         return notes
 
@@ -138,7 +156,5 @@ class FromImage(InContainer):
         return notes
 
     def check_may_replace(self, wanted: Launch) -> None:
-        old = self.engine.inspect("container", self.name)
-        if old and LAUNCH_LABEL not in labels(old):
-            old_image = self.engine.inspect("image", old["Image"])
-            replacing.check(old, old_image, wanted, self.machine.found, self.where.container_drop)
+        server = self.service(wanted).listener()
+        trial.check(self.machine, wanted, server, goes_back=bool(self.kept), drop=self.where.container_drop)
