@@ -14,6 +14,7 @@ from .verdict import MARGIN, Cause, Contest, Duel, Verdicts
 # A challenger wins once this many of its launches each beat the holder's best launch by the margin. Noise only ever
 # adds time, so it takes that many slow launches of the holder, and not a single quick one, to win by luck.
 CONVINCING = 5
+# It gives up after this many turns if it hasn't once been faster, and after twice as many if never by the margin.
 LEAST_TURNS = 3
 MOST_TURNS = 25
 MOST_MS = 4000
@@ -35,7 +36,8 @@ class Turns:
         count = len(self.challenger)
         if count < LEAST_TURNS:
             return False
-        if self.challenger_wins or min(self.challenger) >= min(self.holder):
+        needed = MARGIN if count >= 2 * LEAST_TURNS else 1
+        if self.challenger_wins or min(self.challenger) * needed > min(self.holder):
             return True
         out_of_time = sum(self.holder) + sum(self.challenger) > MOST_MS
         return count >= MOST_TURNS or (count >= CONVINCING and out_of_time)
