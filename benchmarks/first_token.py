@@ -14,7 +14,7 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -48,9 +48,9 @@ def first_token_seconds(port: int, model: str, tokens: int) -> float:
     return time.perf_counter() - began
 
 
-def tokens_a_second(port: int, model: str, tokens: int, answer: int) -> float:
+def tokens_a_second(port: int, model: str, prompt: list[int], answer: int) -> float:
     """From the first streamed token to the last. The chunks of a long prefill send events with no token."""
-    body = {"model": model, "prompt": random.choices(TOKEN_IDS, k=tokens), "max_tokens": answer + 1, "temperature": 0}
+    body = {"model": model, "prompt": prompt, "max_tokens": answer + 1, "temperature": 0}
     with ask(port, "/v1/completions", body | {"stream": True, "ignore_eos": True}) as response:
         arrivals = [time.perf_counter() for line in response if line.startswith(b"data: {")][-answer - 1 :]
     if len(arrivals) <= answer:
@@ -58,25 +58,49 @@ def tokens_a_second(port: int, model: str, tokens: int, answer: int) -> float:
     return answer / (arrivals[-1] - arrivals[0])
 
 
+def model_of(port: int) -> str:
+    with ask(port, "/v1/models") as response:
+        return json.load(response)["data"][0]["id"]
+
+
+def take_turns(ports: list[int], runs: int, unit: str, measure: Callable[[int], float]) -> None:
+    """Measure the servers in turn, after a round that warms them up, and print each one's figures."""
+    _, *rounds = [[measure(port) for port in ports] for _ in range(runs + 1)]
+    for index, port in enumerate(ports):
+        figures = [each[index] for each in rounds]
+        line = f"port {port}: {statistics.median(figures):.1f} {unit}, from {min(figures):.1f} to {max(figures):.1f}"
+        if index > 0 and runs > 1:
+            ratios = [each[index] / each[0] for each in rounds]
+            error = statistics.stdev(ratios) / runs**0.5
+            line += f"; {statistics.mean(ratios):.3f} times the first server's, with a standard error of {error:.3f}"
+        print(line)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("port", type=int)
+    parser.add_argument("ports", type=int, nargs="+", metavar="port", help="several servers take turns")
     parser.add_argument("--tokens", type=int, default=32768, help="length of a prompt (default: %(default)s)")
     parser.add_argument("--prompts", type=int, default=5, help="prompts timed, after one more (default: %(default)s)")
-    parser.add_argument("--decode", type=int, default=0, metavar="N", help="also time N more tokens after each prompt")
+    parser.add_argument("--decode", type=int, default=0, metavar="N", help="also time answers of N tokens")
+    parser.add_argument("--answers", type=int, default=20, help="answers timed, to one prompt (default: %(default)s)")
     options = parser.parse_args()
-    if min(options.tokens, options.prompts) < 1:
-        parser.error("--tokens and --prompts must be at least 1")
-    with ask(options.port, "/v1/models") as response:
-        model = json.load(response)["data"][0]["id"]
-    _, *times = (first_token_seconds(options.port, model, options.tokens) * 1e3 for _ in range(options.prompts + 1))
-    print(
-        f"{statistics.median(times):.1f} ms to first token: median of {len(times)} prompts of {options.tokens} tokens, "
-        f"from {min(times):.1f} to {max(times):.1f}"
+    if min(options.tokens, options.prompts, options.answers) < 1:
+        parser.error("--tokens, --prompts and --answers must be at least 1")
+    models = {port: model_of(port) for port in options.ports}
+    take_turns(
+        options.ports,
+        options.prompts,
+        "ms to the first token",
+        lambda port: first_token_seconds(port, models[port], options.tokens) * 1e3,
     )
     if options.decode > 0:
-        rates = [tokens_a_second(options.port, model, options.tokens, options.decode) for _ in range(options.prompts)]
-        print(f"{statistics.median(rates):.1f} tokens a second after it, from {min(rates):.1f} to {max(rates):.1f}")
+        prompt = random.choices(TOKEN_IDS, k=options.tokens)
+        take_turns(
+            options.ports,
+            options.answers,
+            "tokens a second",
+            lambda port: tokens_a_second(port, models[port], prompt, options.decode),
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time, error and scratch memory of every prefill and decode kernel, as the tables of docs/benchmarks.md.
+"""Time, error, memory and cost of every prefill and decode kernel, as the tables of docs/benchmarks.md.
 
 Run it on a patched node that isn't serving, with the engine's interpreter and environment:
 
@@ -20,14 +20,16 @@ from unittest import mock
 
 import prefill_baselines as baselines
 import torch
+from prefill_inputs import KINDS, make_tokens, put
 from vllm.bi100_prefill import settings, shapes
-from vllm.bi100_prefill.batch import Batch, Geometry, Lengths, OverBudget, Step
+from vllm.bi100_prefill.batch import Batch, Geometry, OverBudget, Step
 from vllm.bi100_prefill.card import identify
-from vllm.bi100_prefill.catalog import RELEASE, SAFE, Kernel, candidates, decode_candidates
+from vllm.bi100_prefill.catalog import SAFE, Kernel, candidates, decode_candidates
 from vllm.bi100_prefill.choice import RISKY_FAMILIES, Verdict, choose, ruled_out
+from vllm.bi100_prefill.cost import Cost
 from vllm.bi100_prefill.dispatch import Dispatcher
 from vllm.bi100_prefill.runtime import Runtime
-from vllm.bi100_prefill.synthetic import make_batch, make_step, reference
+from vllm.bi100_prefill.synthetic import make_batch, make_step, reference, worst_error
 from vllm.bi100_prefill.trial import Trial, judge
 
 Run = Callable[[Any], torch.Tensor]
@@ -37,13 +39,14 @@ Size = tuple[int, int, int]  # sequences, and the new and cached tokens of each
 DEVICE = torch.device("cuda")
 STANDARD, OTHER = Geometry(4, 1, 256, torch.float16, 16), Geometry(8, 2, 128, torch.float16, 16)
 LIMITS = shapes.Limits(max_batched_tokens=8192, max_model_len=262144)
-CHUNKS = [(1, 8192, context) for context in (0, 8192, 57344, 90112, 229376, 253952)]
+CHUNKS = [(1, 8192, context) for context in (0, 8192, 57344, 90112, 229376)]
 SMALLER = [(1, 512, 8192), (1, 4096, 0), (1, 4096, 28672), (1, 4096, 98304), (1, 16, 65536), (16, 128, 2048)]
-DECODES = [(1, 1, length - 1) for length in (40000, 100000, 235000, 262144)]
+DECODES = [(1, 1, length - 1) for length in (40000, 100000, 235000)]
 COLUMNS = {"safe": "Safe", "half": "Half", "fused": "Fused", "release": "Release", "paged": "Triton"}
 COLUMNS |= {"decode_safe": "Safe", "decode_half": "Half", "decode_split": "Triton"}
-INPUTS = ("Normal", "Queries times 8", "Even, values 0 to 30")
-SAMPLED_TOKENS = 64
+IN_PYTORCH = ("Operators", "Safe", "Half")
+TIMED_ON_EVERY_KIND = [(1, 8192, 8192), (1, 8192, 57344), (1, 8192, 229376)]
+CHECKED_PREFILL, CHECKED_DECODE = (1, 1024, 65536), (1, 1, 99999)
 ROUNDS = 21
 
 
@@ -83,31 +86,28 @@ def milliseconds(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def inputs(geometry: Geometry, size: Size, kind: str) -> Batch | Step:
-    count, query, context = size
-    sharpness = dict(zip(INPUTS, (1, 8, 0.01), strict=True))[kind]
-    batch = (make_step if query == 1 else make_batch)(geometry, [(query, context)] * count, DEVICE, sharpness)
-    if kind == INPUTS[2]:
-        for values in [batch.value_cache, *([batch.value] if isinstance(batch, Batch) else [])]:
-            values.sigmoid_().mul_(30)
-    return batch
-
-
-def release_decode(step: Step) -> torch.Tensor:
-    """The yardstick for decode's error: the release's prefill kernel, on the last token of one sequence."""
-    context, block = step.lengths[0] - 1, step.value_cache.shape[3]
-    place = step.block_tables[:1, context // block].long(), slice(None), slice(None), context % block
-    new = step.key_cache[place].flatten(2), step.value_cache[place]
-    lengths = step.seq_lens.new_tensor([0, 1]), step.seq_lens, step.seq_lens - 1, Lengths.packed([1], [context])
-    return RELEASE.run(Batch(step.query, *new, step.key_cache, step.value_cache, step.block_tables, *lengths))
+def inputs(geometry: Geometry, size: Size, kind: str = "normal") -> Batch | Step:
+    count, new, cached = size
+    batch = (make_step if new == 1 else make_batch)(geometry, [(new, cached)] * count, DEVICE)
+    if kind == "normal":
+        return batch
+    return put(make_tokens(kind, geometry, new, new + cached, DEVICE), batch)
 
 
 def errors(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
-    rows = torch.linspace(0, len(batch.query) - 1, min(SAMPLED_TOKENS, len(batch.query))).long().tolist()
+    """Return each kernel's error over that of `safe`, which counts as at least what rounding to the type can cost."""
     device = "cpu" if identify(DEVICE).wedges else DEVICE  # a BI-V100 isn't known to have float64
-    expected = reference(batch, rows, device)
-    found = {name: (run(batch)[rows].to(expected) - expected).norm() / expected.norm() for name, run in runs.items()}
-    return {name: error.nan_to_num(math.inf, math.inf).item() for name, error in found.items()}
+    expected = reference(batch, device=device)
+    found = {name: worst_error(run(batch), expected) for name, run in runs.items()}
+    standard = max(found["Safe"], torch.finfo(batch.query.dtype).eps / 4)
+    return {name: error / standard for name, error in found.items()}
+
+
+def cost(run: Run, batch: Batch | Step) -> list[float]:
+    """Return a call's gigabytes, its gigaflops, and its least milliseconds on a BI-V100."""
+    with Cost() as counted:
+        run(batch)
+    return [counted.bytes / 1e9, counted.flops / 1e9, counted.least_ms]
 
 
 def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
@@ -119,16 +119,14 @@ def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
     return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20
 
 
-def measure(geometry: Geometry, sizes: Sequence[Size], risky: bool) -> Iterable[Row]:
-    decode = sizes is DECODES
-    verdicts = probe(geometry, decode, risky)
+def measure(geometry: Geometry, sizes: Sequence[Size], verdicts: dict[Kernel, Verdict]) -> Iterable[Row]:
     default = choose({kernel: found for kernel, found in verdicts.items() if kernel.family not in RISKY_FAMILIES}, {})
     for size in sizes:
-        batch = inputs(geometry, size, INPUTS[0])
+        batch = inputs(geometry, size)
+        decode = isinstance(batch, Step)
         runs = contestants(verdicts, batch.shape_class)
         scratch = {name: mib for name, run in runs.items() if (mib := scratch_mib(run, batch)) is not None}
         runs = {name: runs[name] for name in scratch}
-        yardstick = {"Release": release_decode} if decode and risky else {}
         yield {
             "heads": "{} / {} / {}".format(*geometry),
             "shape": f"decode at {size[2] + 1:,}" if decode else "{} x {:,} + {:,}".format(*size),
@@ -136,8 +134,28 @@ def measure(geometry: Geometry, sizes: Sequence[Size], risky: bool) -> Iterable[
             "default": COLUMNS[default.rankings[batch.shape_class][0].module],
             "scratch": scratch,
             "ms": milliseconds(runs, batch),
-            "errors": {kind: errors(runs | yardstick, inputs(geometry, size, kind)) for kind in INPUTS},
+            "cost": {name: cost(runs[name], batch) for name in IN_PYTORCH if name in runs},
         }
+
+
+def report_kinds(prefills: dict[Kernel, Verdict], decodes: dict[Kernel, Verdict]) -> None:
+    """Print for each kind of input the gain of `half` over the operators' function, and every kernel's error."""
+    prefill_runs = contestants(prefills, "long")
+    decode_runs = contestants(decodes, "decode")
+    theirs = {"Operators": prefill_runs.pop("Operators")}
+    del decode_runs["Operators"]
+    their_ms = {size: milliseconds(theirs, inputs(STANDARD, size))["Operators"] for size in TIMED_ON_EVERY_KIND}
+    lines = []
+    for kind in KINDS:
+        cells = [kind]
+        for size, ms in their_ms.items():
+            ours = milliseconds({"Half": prefill_runs["Half"]}, inputs(STANDARD, size, kind))
+            cells.append(f"{ms / ours['Half']:.1f}")
+        for runs, size in (prefill_runs, CHECKED_PREFILL), (decode_runs, CHECKED_DECODE):
+            cells += [f"{ratio:.1f}" for ratio in errors(runs, inputs(STANDARD, size, kind)).values()]
+        lines.append(cells)
+    gains = [f"Half's gain over {cached:,}" for _, _, cached in their_ms]
+    print_table(["Input", *gains, *prefill_runs, *(f"Decode: {name}" for name in decode_runs)], lines)
 
 
 def dispatch_microseconds() -> tuple[float, float]:
@@ -169,22 +187,19 @@ def report(rows: list[Row]) -> None:
         cells = [f"{row['ms'][name]:.3g}" if name in row["ms"] else "declines" for name in names]
         return [*cells, f"{row['default']}: {row['ms']['Operators'] / row['ms'][row['default']]:.1f}"]
 
-    def worst(name: str, kind: str) -> str:
-        found = [row["errors"][kind] for row in rows if name in row["ms"]]
-        ratios = [each[name] / each["Release"] for each in found if "Release" in each]
-        return f"{max(each[name] for each in found):.1e}" + (f" ({max(ratios):.2f})" if ratios else "")
+    def costs(row: Row) -> list[str]:
+        return [" / ".join(f"{figure:.4g}" for figure in row["cost"].get(name, ())) for name in IN_PYTORCH]
 
     print_table(
         ["Heads / KV heads / size", "Sequences x new + cached", *names, "A BI-V100's default, and its gain"],
         ([row["heads"], row["shape"], *times(row)] for row in rows),
     )
     print_table(
-        ["Worst error (times the release's)", *INPUTS, f"Most scratch, in MiB of {settings.SCRATCH_MIB}"],
-        (
-            [name, *(worst(name, kind) for kind in INPUTS), f"{max(row['scratch'].get(name, 0) for row in rows):.0f}"]
-            for name in names
-        ),
+        ["GB / GFLOP / estimated least ms on a BI-V100", *IN_PYTORCH],
+        ([row["shape"], *costs(row)] for row in rows if row["heads"] == rows[0]["heads"]),
     )
+    most = [f"{name} {max(row['scratch'].get(name, 0) for row in rows):.0f}" for name in names]
+    print(f"Most scratch, in MiB of {settings.SCRATCH_MIB}: {', '.join(most)}\n")
 
 
 def main() -> None:
@@ -200,10 +215,15 @@ def main() -> None:
     if not risky:
         print("Triton and fused attention may hang this card until a reboot, so they run only with --risky.\n")
     with torch.inference_mode():
-        prefills = [*measure(STANDARD, CHUNKS + SMALLER, risky), *measure(OTHER, SMALLER, risky)]
-        decodes = [row for geometry in (STANDARD, OTHER) for row in measure(geometry, DECODES, risky)]
+        prefill_kernels = probe(STANDARD, False, risky)
+        decode_kernels = probe(STANDARD, True, risky)
+        prefills = list(measure(STANDARD, CHUNKS + SMALLER, prefill_kernels))
+        prefills += measure(OTHER, SMALLER, probe(OTHER, False, risky))
         report(prefills)
+        decodes = list(measure(STANDARD, DECODES, decode_kernels))
+        decodes += measure(OTHER, DECODES, probe(OTHER, True, risky))
         report(decodes)
+        report_kinds(prefill_kernels, decode_kernels)
         first, later = dispatch_microseconds()
     print(f"Dispatch and evidence: {first:.1f} us in a step's first layer, {later:.1f} us in each other layer")
     if options.json:

@@ -14,6 +14,7 @@ from . import tables, wording
 Measurement = Mapping[str, Any]  # the event of that name in docs/engine-protocol.md
 
 _ROW, _LEFT, _BARS, _WIDTH = 18, 190, 430, 860
+_ESTIMATE = "ESTIMATE is not measured: it is the least time for those GB and GFLOP at a BI-V100's published rates."
 _COLOURS = {"chosen": "#1a7f5a", "site": "#b4690e", "other": "#9aa5b1"}
 
 
@@ -32,6 +33,17 @@ def _ratio(each: Measurement, rivals: Sequence[Measurement]) -> str:
     return f"{base['ms'] / each['ms']:.2g}x {base['kernel']}" if base and each["ms"] and each is not base else ""
 
 
+def _cost(each: Measurement) -> dict[str, str]:
+    """Return the cells of what a call moves and computes. Only a kernel that is written in PyTorch has them."""
+    if not each.get("estimate_ms"):
+        return {"GB": "", "GFLOP": "", "ESTIMATE": ""}
+    return {
+        "GB": f"{each['gigabytes']:,.3f}",
+        "GFLOP": f"{each['gigaflops']:,.1f}",
+        "ESTIMATE": wording.duration(each["estimate_ms"] / 1000),
+    }
+
+
 def _title(document: Mapping[str, Any]) -> str:
     setup = document["setup"]
     return f"{document['node']}: {setup.get('card')}, torch {setup.get('torch')}, {setup.get('geometry')}"
@@ -46,6 +58,7 @@ def table(document: Mapping[str, Any]) -> str:
             "SPEED": _ratio(each, rivals),
             "ERROR": each["error"] is not None and f"{each['error']:.1e}",
             "SCRATCH": each["scratch_mib"] is not None and f"{each['scratch_mib']:g} MiB",
+            **_cost(each),
             "NOTE": each["note"],
         }
         for shape, rivals in _shapes(document).items()
@@ -53,7 +66,8 @@ def table(document: Mapping[str, Any]) -> str:
     ]
     left_out = [f"{v['kernel']}: {v['verdict']} ({v['reason']})" for v in document["verdicts"] if v["verdict"] != "ok"]
     chosen = [f"For {work}, these verdicts choose {kernel}." for work, kernel in document["choose"].items()]
-    return tables.paragraphs([_title(document)], tables.table(rows), left_out, chosen)
+    legend = [_ESTIMATE] if any(row["ESTIMATE"] for row in rows) else []
+    return tables.paragraphs([_title(document)], tables.table(rows), legend, left_out, chosen)
 
 
 def _tag(name: str, text: str = "", **attributes: object) -> Element:

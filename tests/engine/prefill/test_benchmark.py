@@ -22,6 +22,11 @@ def test_every_allowed_kernel_is_measured_on_every_shape(small):
     by_kernel = {}
     for found in named(events, "measurement"):
         assert found["note"] or (found["ms"] > 0 and found["error"] < 1e-4)
+        if found["kernel"] == "fused":
+            assert found["estimate_ms"] is None
+        elif found["ms"]:
+            products = 4 * 4 * 64 * found["new"] * found["cached"]  # the least for 4 heads of size 64
+            assert found["gigaflops"] > products / 1e9 and found["estimate_ms"] >= found["gigabytes"] / 0.585
         by_kernel.setdefault(found["kernel"], []).append(found["shape"])
     assert list(by_kernel) == ["safe", "decode_safe", "fused"]
     assert by_kernel["safe"] == by_kernel["fused"] and "16 new + 96 cached" in by_kernel["safe"]

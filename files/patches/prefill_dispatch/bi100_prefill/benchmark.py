@@ -6,7 +6,7 @@ import math
 import statistics
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -15,18 +15,34 @@ from . import settings
 from .batch import Lengths, OverBudget
 from .card import synchronize
 from .catalog import Kernel, describe
-from .choice import Verdict
+from .choice import RISKY_FAMILIES, Verdict
+from .cost import Cost
 from .probe import Probe, emit, read_request
 from .shapes import Shape, benchmark_shapes, pairs
 from .trial import Trial, Wrong
 
 MOST_RUNS = 21
 LONGEST_CALL = 15  # seconds; half the default of bi100_run_timeout, after which a kernel counts as hung
-LAUNCHES = 3  # that a shape takes at least: to check it, to time it, and for its memory
+QUICK_CALL = 0.1  # seconds; such a shape is measured even after the deadline
+LAUNCHES = 4  # that a shape takes at least: to check it, to time it, for its memory and for its cost
+
+
+@dataclass
+class Figures:
+    """Of one kernel on one shape. Where it was left out, the `note` says why."""
+
+    ms: float | None = None
+    runs: int = 0
+    error: float | None = None
+    scratch_mib: float | None = None
+    gigabytes: float | None = None
+    gigaflops: float | None = None
+    estimate_ms: float | None = None  # its least time on a BI-V100
+    note: str = ""
 
 
 class Benchmark:
-    """Of the prefill kernels, or of those for decode."""
+    """Measures the kernels of one kind of `work`, which is prefill or decode."""
 
     def __init__(self, request: dict[str, Any], work: str) -> None:
         self.work = work
@@ -34,51 +50,81 @@ class Benchmark:
         self.probe = Probe(request | {"budget": math.inf}, decode=work == "decode")
 
     def run(self, kernel: Kernel, seconds: float) -> None:
-        probe, subject = self.probe, self.probe.subject(kernel) | {"work": self.work}
+        """Judge a kernel, and measure it for about this long if it may be launched."""
+        probe = self.probe
+        subject = probe.subject(kernel) | {"work": self.work}
         deadline = time.monotonic() + seconds
         verdict = probe.examine(kernel, work=self.work)
-        if verdict.verdict == "ok" and kernel in probe.barred:
-            verdict = Verdict("not_tried", probe.barred[kernel].reason)
-        elif verdict.verdict == "ok" and (objection := probe.objection(kernel)):
-            verdict = Verdict("not_tried", objection)
-        elif verdict.verdict == "ok":
-            emit("begin", **subject)
-            try:
-                self._measure(probe.trial(kernel), verdict, deadline)
-            except Wrong as wrong:
-                verdict = Verdict("wrong", str(wrong))
-            except Exception as error:
-                synchronize(probe.device)  # raises a device fault again, which spoils the process
-                verdict = Verdict("error", describe(error))
+        if verdict.verdict == "ok":
+            objection = probe.barred[kernel].reason if kernel in probe.barred else probe.objection(kernel)
+            if objection:
+                verdict = Verdict("not_tried", objection)
+            else:
+                emit("begin", **subject)
+                verdict = self._measure(kernel, verdict, deadline)
         probe.verdicts[kernel] = verdict
         emit("verdict", **subject, **asdict(verdict))
 
-    def _measure(self, trial: Trial, verdict: Verdict, deadline: float) -> None:
-        kernel = trial.kernel
-        rates = {name: ms / verdict.pairs[name] for name, ms in verdict.timings.items() if name in verdict.pairs}
-        for label, shape in benchmark_shapes(self.probe.limits, kernel.decodes).items():
-            figures: dict[str, Any] = {"ms": None, "runs": 0, "error": None, "scratch_mib": None, "note": ""}
-            shape_class = "decode" if kernel.decodes else Lengths.packed(*zip(*shape, strict=True)).shape_class
-            seconds = rates.get(shape_class, max(rates.values(), default=0)) * pairs(shape) / 1000
-            if seconds > LONGEST_CALL or (seconds > 0.1 and time.monotonic() + LAUNCHES * seconds > deadline):
-                figures["note"] = f"too slow to measure: a call would take about {seconds:.2g} s"
-            else:
-                try:
-                    figures |= _figures(trial, shape)
-                except (OverBudget, torch.cuda.OutOfMemoryError) as error:
-                    figures["note"] = describe(error)
-            who = {"work": self.work, "kernel": kernel.name, "family": kernel.family, "site": kernel.is_sites}
-            what = {"shape": label, "sequences": len(shape), "new": shape[0][0], "cached": shape[0][1]}
-            emit("measurement", **who, **what, **figures)
+    def _measure(self, kernel: Kernel, verdict: Verdict, deadline: float) -> Verdict:
+        """Emit the kernel's figures for every shape. Return its verdict, which a larger shape may have changed."""
+        trial = self.probe.trial(kernel)
+        who = {"work": self.work, "kernel": kernel.name, "family": kernel.family, "site": kernel.is_sites}
+        try:
+            for label, shape in benchmark_shapes(self.probe.limits, kernel.decodes).items():
+                new, cached = shape[0]
+                figures = _figures(trial, shape, _expected_seconds(kernel, verdict, shape), deadline)
+                emit("measurement", **who, shape=label, sequences=len(shape), new=new, cached=cached, **asdict(figures))
+        except Wrong as wrong:
+            return Verdict("wrong", str(wrong))
+        except Exception as error:
+            synchronize(self.probe.device)  # raises a device fault again, which spoils the process
+            return Verdict("error", describe(error))
+        return verdict
 
 
-def _figures(trial: Trial, shape: Shape) -> dict[str, Any]:
-    batch = trial.make(shape)
-    error = trial.check(batch)
-    times = trial.times(batch, MOST_RUNS, 3 * trial.slow_ms)
-    trial.announce("run")
-    scratch = round(trial.scratch_mib(batch), 1) if trial.device.type == "cuda" else None
-    return {"ms": round(statistics.median(times), 4), "runs": len(times), "error": error, "scratch_mib": scratch}
+def _expected_seconds(kernel: Kernel, verdict: Verdict, shape: Shape) -> float:
+    """Return how long a call should take, by the probe's timing of its class of shape, or else by its slowest."""
+    ms_per_pair = {name: ms / verdict.pairs[name] for name, ms in verdict.timings.items() if name in verdict.pairs}
+    queries, contexts = zip(*shape, strict=True)
+    shape_class = "decode" if kernel.decodes else Lengths.packed(queries, contexts).shape_class
+    slowest = max(ms_per_pair.values(), default=0)
+    return ms_per_pair.get(shape_class, slowest) * pairs(shape) / 1000
+
+
+def _figures(trial: Trial, shape: Shape, seconds: float, deadline: float) -> Figures:
+    """Measure one shape, unless a call of so many `seconds` would look like a hang or pass the deadline."""
+    too_late = seconds > QUICK_CALL and time.monotonic() + LAUNCHES * seconds > deadline
+    if seconds > LONGEST_CALL or too_late:
+        return Figures(note=f"too slow to measure: a call would take about {seconds:.2g} s")
+    try:
+        batch = trial.make(shape)
+        figures = Figures(error=trial.check(batch))
+        times = trial.times(batch, MOST_RUNS, 3 * trial.slow_ms)
+        figures.ms = round(statistics.median(times), 4)
+        figures.runs = len(times)
+        if trial.device.type == "cuda":
+            trial.announce("run")
+            figures.scratch_mib = round(trial.scratch_mib(batch), 1)
+        if trial.kernel.family not in RISKY_FAMILIES:  # whose launches PyTorch doesn't see into
+            trial.announce("run")
+            with Cost() as cost:
+                trial.kernel.run(batch)
+            synchronize(trial.device)
+            figures.gigabytes = cost.bytes / 1e9
+            figures.gigaflops = cost.flops / 1e9
+            figures.estimate_ms = cost.least_ms
+    except (OverBudget, torch.cuda.OutOfMemoryError) as error:
+        return Figures(note=describe(error))
+    return figures
+
+
+def _take_turns(benchmarks: list[Benchmark], deadline: float) -> None:
+    """Give each kernel its share of the time. Those that can't hang go first, so that a hang doesn't cost them it."""
+    turns = [(benchmark, kernel) for benchmark in benchmarks for kernel in benchmark.probe.kernels]
+    turns.sort(key=lambda turn: (turn[1].family == "triton", turn[1].family == "fused"))
+    for index, (benchmark, kernel) in enumerate(turns):
+        waiting = [other for owner, other in turns[index:] if owner is benchmark and owner.probe.may_launch(other)]
+        benchmark.run(kernel, (deadline - time.monotonic()) / max(1, len(waiting)))
 
 
 @torch.inference_mode()
@@ -91,20 +137,16 @@ def main() -> None:
     probe = benchmarks[0].probe
     facts = {"card": probe.card.name, "driver": probe.card.driver, "torch": torch.__version__}
     emit("setup", **facts, geometry=str(probe.geometry), scratch_mib=settings.SCRATCH_MIB)
-
-    # A hang must not cost the figures of the kernels that can't hang, so those all go first.
-    turns = [(each, kernel) for each in benchmarks for kernel in each.probe.kernels]
-    turns.sort(key=lambda turn: (turn[1].family == "triton", turn[1].family == "fused"))
-    for index, (benchmark, kernel) in enumerate(turns):
-        waiting = sum(each.probe.may_launch(other) for each, other in turns[index:] if other.decodes == kernel.decodes)
-        benchmark.run(kernel, (deadline - time.monotonic()) / max(1, waiting))
+    _take_turns(benchmarks, deadline)
 
     choices = {each.work: each.probe.choice() for each in benchmarks}
+    failures = {each.work: each.probe.failure() for each in benchmarks}
+    reasons = [f"{work}: {failures[work] or choice.reason}" for work, choice in choices.items()]
     emit(
         "done",
-        passed=not any(each.probe.failure() for each in benchmarks),
+        passed=not any(failures.values()),
         path=choices["prefill"].path,
-        reason="; ".join(f"{each.work}: {each.probe.failure() or choices[each.work].reason}" for each in benchmarks),
+        reason="; ".join(reasons),
         kernels={work: choice.kernel.name for work, choice in choices.items()},
     )
 
