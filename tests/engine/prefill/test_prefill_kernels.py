@@ -147,7 +147,7 @@ def test_safe_makes_no_tensor_larger_than_the_budget(engine):
     batch = engine.make([(200, 9000)])
     with LargestTensor() as seen:
         engine.kernel("safe").run(batch)
-    assert 1 << 17 < seen.largest < 1 << 20
+    assert 1 << 18 < seen.largest < 2 << 20
 
 
 @pytest.mark.gpu

@@ -16,6 +16,6 @@ def run(step: Step) -> torch.Tensor:
         sequence = Sequence(step, index, start=index, context=length, length=length, scale=step.scale)
         query = step.query[index].view(kv_heads, 1, -1, head_size)
         position = torch.arange(length - 1, length, device=query.device)
-        result = float32.attend(sequence, query, position, range(length - 1, length))
+        result = float32.attend(sequence, query, position, range(length - 1, length), float32.budget())
         output[index] = result.view(-1, head_size)
     return output

@@ -15,37 +15,38 @@ SEGMENT = 512
 
 
 def budget() -> int:
-    """Return the bytes that a call here may use. `half` keeps the other half of the scratch memory meanwhile."""
-    return (settings.SCRATCH_MIB << 20) * 7 // 16
+    """Return the bytes that a call may use. The rest of the setting covers vectors and the allocator's rounding."""
+    return (settings.SCRATCH_MIB << 20) * 15 // 16
 
 
-def most_tokens(heads: int, head_size: int) -> int:
+def most_tokens(heads: int, head_size: int, room: int) -> int:
     """Return how many tokens' queries to take at a time. Each needs its copy, its sums and one read's sums."""
-    return max(1, min(MOST_ROWS // heads, budget() // 3 // (12 * heads * head_size)))
+    return max(1, min(MOST_ROWS // heads, room // 3 // (12 * heads * head_size)))
 
 
 def fill(output: torch.Tensor, sequence: Sequence, begin: int, end: int) -> None:
     """Write the attention of the new tokens at positions `begin` to `end`."""
     query = sequence.batch.query
-    step = most_tokens(*query.shape[1:])
+    step = most_tokens(query.shape[1], query.shape[2], budget())
     for first in range(begin, end, step):
         last = min(first + step, end)
         positions = torch.arange(first, last, device=query.device)
-        result = attend(sequence, sequence.tokens(query, first, last), positions, range(first, last))
+        result = attend(sequence, sequence.tokens(query, first, last), positions, range(first, last), budget())
         sequence.tokens(output, first, last).copy_(result)
 
 
-def attend(sequence: Sequence, query: torch.Tensor, positions: torch.Tensor, span: range) -> torch.Tensor:
+def attend(sequence: Sequence, query: torch.Tensor, positions: torch.Tensor, span: range, room: int) -> torch.Tensor:
     """Return the attention of `query`, which is [kv_heads, tokens, heads / kv_heads, head], in the same shape.
 
-    The tokens' `positions` lie in `span`. Only that and the query's shape decide the order in which sums are taken.
+    The tokens' `positions` lie in `span`. Only that, the query's shape and the bytes of `room` decide the order in
+    which sums are taken.
     """
     kv_heads, _, _, head_size = query.shape
     rows = query.to(torch.float32, memory_format=torch.contiguous_format).reshape(kv_heads, -1, head_size)
     window = sequence.batch.sliding_window if isinstance(sequence.batch, Batch) else 0
     oldest = max(0, span.start - window + 1) if window else 0
     by_distance = window > 0 or sequence.batch.alibi_slopes is not None
-    step = _keys_per_read(query, sequence.block_size, by_distance)
+    step = _keys_per_read(query, sequence.block_size, by_distance, room)
     softmax = None
     for first in range(oldest - oldest % sequence.block_size, span.stop, step):
         count = round_up(min(step, span.stop - first), sequence.block_size)
@@ -129,7 +130,7 @@ def _weigh_by_distance(
         scores.masked_fill_(distance >= window, -torch.inf)
 
 
-def _keys_per_read(query: torch.Tensor, block_size: int, by_distance: bool) -> int:
+def _keys_per_read(query: torch.Tensor, block_size: int, by_distance: bool, room: int) -> int:
     kv_heads, tokens, sharing, head_size = query.shape
     score_bytes = 4 * kv_heads * tokens * sharing
     key_bytes = 10 * kv_heads * head_size  # key and value, and one of them as it left the cache
@@ -138,5 +139,5 @@ def _keys_per_read(query: torch.Tensor, block_size: int, by_distance: bool) -> i
         key_bytes += 2 * score_bytes  # their copy in segments, and the segments' sums
     if by_distance:
         key_bytes += score_bytes + 5 * tokens  # the bias, the distances and the window's mask
-    keys = (budget() - 12 * query.numel()) // key_bytes
+    keys = (room - 12 * query.numel()) // key_bytes
     return round_down(keys, SEGMENT if keys > SEGMENT else block_size)

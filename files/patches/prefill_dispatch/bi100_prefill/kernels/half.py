@@ -10,9 +10,6 @@ row's scores are shifted inside the product, by a number that puts those that ma
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 
 from ..batch import Batch
@@ -30,13 +27,14 @@ FEWEST_SCORES = 1 << 26
 def run(batch: Batch) -> torch.Tensor:
     output = torch.empty_like(batch.query)
     for sequence in sequences(batch):
+        last_block.fill(output, sequence)
         end = last_block.start(sequence)
         rows = (end - sequence.context) * batch.query.shape[1]
-        if rows >= FEWEST_ROWS and rows * (sequence.context + end) // 2 >= FEWEST_SCORES:
-            _fill(output, sequence, end, meanwhile=[partial(last_block.fill, output, sequence)])
+        mean_keys = (sequence.context + end) // 2
+        if rows >= FEWEST_ROWS and rows * mean_keys >= FEWEST_SCORES:
+            _fill(output, sequence, end)
         else:
             float32.fill(output, sequence, sequence.context, end)
-            last_block.fill(output, sequence)
     return output
 
 
@@ -44,21 +42,26 @@ def attend(batch: Batch) -> torch.Tensor:
     """Return the attention of all tokens by this kernel alone, however few they are."""
     output = torch.empty_like(batch.query)
     for sequence in sequences(batch):
-        _fill(output, sequence, sequence.length, meanwhile=[])
+        _fill(output, sequence, sequence.length)
     return output
 
 
-def _fill(output: torch.Tensor, sequence: Sequence, end: int, meanwhile: list[Callable[[], None]]) -> None:
-    """Write the attention of the new tokens before position `end`, and do the jobs in `meanwhile`."""
+def _fill(output: torch.Tensor, sequence: Sequence, end: int) -> None:
+    """Write the attention of the new tokens before position `end`."""
     begin = min(end, max(sequence.context, first_keys(sequence)))
-    meanwhile.append(partial(float32.fill, output, sequence, sequence.context, begin))
+    float32.fill(output, sequence, sequence.context, begin)
     step = most_tokens(sequence)
-    with SumsInFloat32(output.dtype):
-        for first in range(begin, end, step):
-            last = min(first + step, end)
-            try:
-                Panel(sequence, first, last).fill(output, meanwhile)
-            except OutOfRange:
-                meanwhile.append(partial(float32.fill, output, sequence, first, last))
-    while meanwhile:
-        meanwhile.pop()()
+    for first in range(begin, end, step):
+        last = min(first + step, end)
+        if not _fill_panel(output, sequence, first, last):
+            float32.fill(output, sequence, first, last)
+
+
+def _fill_panel(output: torch.Tensor, sequence: Sequence, first: int, last: int) -> bool:
+    """Return whether 16-bit products could do these tokens. The panel's memory is free again either way."""
+    try:
+        with SumsInFloat32(output.dtype):
+            Panel(sequence, first, last).fill(output)
+    except OutOfRange:
+        return False
+    return True

@@ -9,7 +9,6 @@ rows whose estimated rounding error is too large for their result are computed i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -120,13 +119,13 @@ class Panel:
         del self._first
         return Sums(softmax.level, softmax.sums, softmax.total, torch.zeros_like(softmax.total))
 
-    def fill(self, output: torch.Tensor, meanwhile: list[Callable[[], None]]) -> None:
-        """Write the tokens' attention. The jobs in `meanwhile` are done at a time when the card is busy."""
+    def fill(self, output: torch.Tensor) -> None:
+        """Write the tokens' attention."""
         span = self.rows.span
         for first in range(first_keys(self.sequence), span.stop, self.stretch):
             if first + self.stretch > span.start:  # a real model's largest scores are often those of near tokens
                 self.wary = True
-            self._add(first, meanwhile)
+            self._add(first)
         doubtful = self.sums.doubtful_rows()
         result = self.sums.values.div_(self.sums.total)
         self._redo_in_float32(result, doubtful)
@@ -137,17 +136,14 @@ class Panel:
         count = round_up(self.rows.span.stop, self.sequence.block_size) - first
         return Keys(self.sequence, first, min(self.stretch, count)) if count > 0 else None
 
-    def _add(self, first: int, meanwhile: list[Callable[[], None]]) -> None:
+    def _add(self, first: int) -> None:
         """Add a stretch of keys to the sums."""
         keys = self.upcoming or self._read(first)
         self.upcoming = None
         assert keys is not None
         parts = self.rows.new_parts()
-        guessed = self._weigh_by_guess(keys, parts)
-        shift = self.guess if guessed else self._weigh_by_measure(keys, parts)
-        while meanwhile:
-            meanwhile.pop()()
-        if not guessed:
+        if not self._weigh_by_guess(keys, parts):
+            shift = self._weigh_by_measure(keys, parts)
             self.sums = self.sums.joined(keys, parts, shift)
             return
 
@@ -173,7 +169,7 @@ class Panel:
         if not self.wary:
             self.rows.weigh(keys, parts)
             return True
-        trial = self.rows.weigh(keys, parts, slice(-1, None))[:, self.rows.tiles[-1].first :]
+        trial = self.rows.weigh(keys, parts, slice(-1, None))[:, self.rows.tiles[-1].rows]
         if _strays(keys.peaks(trial)).sum().item() > MANY_STRAYS * trial.shape[1]:
             return False
         self.wary = False
@@ -205,12 +201,13 @@ class Panel:
 
     def _redo_in_float32(self, result: torch.Tensor, doubtful: torch.Tensor) -> None:
         """Replace these rows of the result."""
-        step = float32.most_tokens(self.rows.shape[0], self.head_size)
+        room = float32.budget() * 2 // 3  # beside the panel's own queries and sums
+        step = float32.most_tokens(self.rows.shape[0], self.head_size, room)
         for first in range(0, len(doubtful), step):
             indices = doubtful[first : first + step]
             rows = self.rows.pick(indices)
             span = range(int(rows.positions[0]), int(rows.positions[-1]) + 1)
-            exact = float32.attend(self.sequence, rows.query[:, :, None, : self.head_size], rows.positions, span)
+            exact = float32.attend(self.sequence, rows.query[:, :, None, : self.head_size], rows.positions, span, room)
             result[:, indices] = exact[:, :, 0]
 
 

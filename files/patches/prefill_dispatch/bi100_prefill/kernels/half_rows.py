@@ -25,8 +25,8 @@ class OutOfRange(Exception):
 class Tile(NamedTuple):
     """Rows that are multiplied together."""
 
-    first: int
-    rows: int
+    rows: slice
+    query: torch.Tensor
     span: range  # which holds their positions
 
 
@@ -38,8 +38,11 @@ class Rows:
         self.positions = positions
         self.span = span
         self.scale = scale
-        count = query.shape[1]
-        self.tiles = [Tile(first, min(tile, count - first), span) for first in range(0, count, tile)]
+        self.tile_rows = tile
+        self.tiles = []
+        for index, part in enumerate(query.split(tile, dim=1)):
+            rows = slice(index * tile, index * tile + part.shape[1])
+            self.tiles.append(Tile(rows, part, self._span_of(rows)))
 
     def set_shift(self, shift: torch.Tensor) -> None:
         """Write `shift` into the queries' columns. Each takes what rounding left out of those before it."""
@@ -55,22 +58,20 @@ class Rows:
 
     def weigh(self, keys: Keys, parts: torch.Tensor, tiles: slice = slice(None)) -> torch.Tensor:
         """Fill `parts` with the product of the rows' weights and the values, times GAIN, and return it."""
-        for tile in self.tiles[tiles]:
-            part = parts.narrow(1, tile.first, tile.rows)
+        for tile, part in zip(self.tiles[tiles], parts.split(self.tile_rows, dim=1)[tiles], strict=True):
             if tile.span.stop <= keys.first:
                 part.zero_()
                 continue
             weights = self._scores(keys, tile, self.scale).exp_()
-            part.baddbmm_(weights, keys.values.narrow(1, 0, weights.shape[2]), beta=0, alpha=GAIN)
+            part.baddbmm_(weights, _first(keys.values, weights.shape[2]), beta=0, alpha=GAIN)
             del weights  # before the next tile allocates its own
         return parts
 
     def measure(self, keys: Keys, guess: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
         """Move the shift from `shift` to where each row's largest score is TOP_SCORE, but not below `guess`."""
         largest = self.query.new_full(shift.shape, -torch.inf)
-        for tile in self.tiles:
+        for tile, part in zip(self.tiles, largest.split(self.tile_rows, dim=1), strict=True):
             if tile.span.stop > keys.first:
-                part = largest.narrow(1, tile.first, tile.rows)
                 torch.amax(self._scores(keys, tile, self.scale / SHRINK), 2, keepdim=True, out=part)
         measured = torch.maximum(guess, torch.add(shift - TOP_SCORE, largest, alpha=SHRINK))
         self.set_shift(measured)
@@ -93,13 +94,16 @@ class Rows:
 
     def _scores(self, keys: Keys, tile: Tile, scale: float) -> torch.Tensor:
         visible = min(keys.count, round_up(tile.span.stop - keys.first, ALIGNMENT))
-        scores = scores_of(self.query.narrow(1, tile.first, tile.rows), keys.keys.narrow(1, 0, visible), scale)
+        scores = scores_of(tile.query, _first(keys.keys, visible), scale)
         if tile.span.start + 1 < keys.first + visible:
             self._hide_later_keys(scores, tile, keys.first)
         return scores
 
     def _hide_later_keys(self, scores: torch.Tensor, tile: Tile, first_key: int) -> None:
-        hide_later_keys(scores, self.positions.narrow(0, tile.first, tile.rows), tile.span.start, first_key)
+        hide_later_keys(scores, self.positions[tile.rows], tile.span.start, first_key)
+
+    def _span_of(self, rows: slice) -> range:
+        return self.span
 
 
 class TokenRows(Rows):
@@ -113,15 +117,12 @@ class TokenRows(Rows):
         positions = torch.arange(span.start, span.stop, device=source.device).view(-1, 1).expand(-1, sharing)
         query = padded[..., : head_size + ALIGNMENT]
         super().__init__(query, positions.reshape(-1, 1), span, sequence.scale, tile_tokens * sharing)
-        self.tiles = [
-            tile._replace(span=span[tile.first // sharing : (tile.first + tile.rows) // sharing]) for tile in self.tiles
-        ]
 
     def pick(self, indices: torch.Tensor) -> Rows:
         """Return a copy of some rows. Their masks are large, so their tiles are smaller."""
         query = self.query.index_select(1, indices)
         positions = self.positions.index_select(0, indices)
-        return Rows(query, positions, self.span, self.scale, math.ceil(self.tiles[0].rows / 2))
+        return Rows(query, positions, self.span, self.scale, math.ceil(self.tile_rows / 2))
 
     def _hide_later_keys(self, scores: torch.Tensor, tile: Tile, first_key: int) -> None:
         kv_heads, _, count = scores.shape
@@ -134,3 +135,12 @@ class TokenRows(Rows):
         """[token, 1, key] from a tile's first token on: true where the key comes after the token."""
         tokens = len(self.tiles[0].span)
         return self.query.new_ones((tokens, tokens + ALIGNMENT), dtype=torch.bool).triu_(1)[:, None]
+
+    def _span_of(self, rows: slice) -> range:
+        sharing = self.shape[2]
+        return self.span[rows.start // sharing : rows.stop // sharing]
+
+
+def _first(tensor: torch.Tensor, count: int) -> torch.Tensor:
+    """Return the first keys or values. Most tiles see them all, and then the host is spared a view."""
+    return tensor if tensor.shape[1] == count else tensor.narrow(1, 0, count)

@@ -29,7 +29,7 @@ def fill(output: torch.Tensor, sequence: Sequence) -> None:
     padded = query.new_zeros((kv_heads, len(span), sharing, head_size), dtype=torch.float32)
     padded[:, new] = query
     positions = torch.arange(span.start, span.stop, device=query.device)
-    result = float32.attend(sequence, padded, positions, span)
+    result = float32.attend(sequence, padded, positions, span, float32.budget())
     sequence.tokens(output, begin, sequence.length).copy_(result[:, new])
 
 
