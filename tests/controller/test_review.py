@@ -16,6 +16,7 @@ def planned(*names, was="0.6.3+corex.3.2.3", version="0.6.3+corex.3.2.3"):
     node = {key: reports.kept()["nodes"]["node1"][key] for key in ("generation", "patches", "plan")}
     node["installs"] = {"vllm": {"path": "/vllm", "was": was, "version": version}}
     node["plan"] |= {
+        "patches": {},
         "changes": {"added": ["new"], "removed": ["a", "b", "c", "d", "e"], "changed": []},
         "settings": [{"name": "--max-num-seqs", "old": "8", "new": "4"}, {"name": "--x", "old": None, "new": True}],
         "basis": {"inputs": {"bi100_soak": "1"}, "patches": {"new": "1"}, "running": "1", "wanted": "1"},

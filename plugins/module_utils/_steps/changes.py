@@ -18,17 +18,24 @@ from .node import Node
 def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
     """`now` has the files as they are. `basis` is what must still hold when a reviewed plan is carried out."""
     old, new = _old_launch(node, running), node.launch
-    present = {name for name, status in now.committed_statuses.items() if status["state"] in ("applied", "satisfied")}
-    before = {patch.name: fingerprint(patch.stored()) for patch in now.stored if patch.name in present}
-    after = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
+    active = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
     return {
-        "changes": {
-            "added": sorted(after.keys() - before.keys()),
-            "removed": sorted(before.keys() - after.keys()),
-            "changed": sorted(name for name in before.keys() & after.keys() if before[name] != after[name]),
-        },
+        "changes": patches(now, node.plan),
         "settings": settings(old, new),
-        "basis": {"patches": after, "running": fingerprint(old and old.identity())},
+        "basis": {"patches": active, "running": fingerprint(old and old.identity())},
+    }
+
+
+def patches(now: Plan, wanted: Plan) -> dict[str, list[str]]:
+    """Return the patches that are added, removed and changed. A satisfied one writes nothing, so it is none of them."""
+    was_applied = {name for name, status in now.committed_statuses.items() if status["state"] == "applied"}
+    before = {patch.name: fingerprint(patch.stored()) for patch in now.stored if patch.name in was_applied}
+    active = {patch.name: fingerprint(patch.stored()) for patch in wanted.active()}
+    applied = {name for name in active if wanted.statuses[name].state == "applied"}
+    return {
+        "added": sorted(applied - before.keys()),
+        "removed": sorted(before.keys() - active.keys()),
+        "changed": sorted(name for name in applied & before.keys() if before[name] != active[name]),
     }
 
 

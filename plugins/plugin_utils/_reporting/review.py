@@ -41,9 +41,21 @@ def _engines(installs: Json) -> Iterator[str]:
             )
 
 
+def patch_states(patches: Json) -> Iterator[str]:
+    """Yield a line for the applied patches, and one with the reason for each that the node leaves out."""
+    applied = [name for name, each in patches.items() if each["state"] == "applied"]
+    if applied:
+        yield f"Applied: {', '.join(applied)}"
+    for state in ("satisfied", "not_applicable", "drifted"):
+        for name, each in patches.items():
+            if each["state"] == state:
+                yield f"{name} is {state.replace('_', ' ')}: {each['reason']}"
+
+
 def _sentences(node: NodeReport, job: str) -> Iterator[str]:
     plan = node.get("plan", {})
     yield _verdict(node, job)
+    yield from patch_states(plan.get("patches", {}))
     if not plan.get("pending"):
         return
     for kind, names in plan.get("changes", {}).items():

@@ -124,6 +124,19 @@ def _timers(nodes: Mapping[str, NodeReport]) -> list[str]:
     return table([dict(zip(("NODE", "TIMER", "CALLS", "TOTAL"), row, strict=True)) for row in rows])
 
 
+def _patches(nodes: Mapping[str, NodeReport]) -> list[str]:
+    """Return the state of each patch on the nodes that had no plan to show it, as in a run of patch.yml."""
+    unplanned = [name for name, node in nodes.items() if "plan" not in node and not wording.observed(node)]
+    found = [(name, patch, each) for name in unplanned for patch, each in nodes[name]["patches"].items()]
+    alike = wording.grouped(found, lambda row: (row[1], row[2]["state"], row[2]["reason"]))
+    return table(
+        [
+            {"PATCH": patch, "STATE": state, "NODES": some([row[0] for row in rows], 3), "WHY": why}
+            for (patch, state, why), rows in sorted(alike.items())
+        ]
+    )
+
+
 def outcomes(report: Mapping[str, Any], brief: bool = False) -> str:
     rows = [
         {
@@ -144,7 +157,8 @@ def outcomes(report: Mapping[str, Any], brief: bool = False) -> str:
     nodes = report["nodes"]
     gate, notes = (_gate_in_short if brief else _gate)(nodes), [*map(_line, wording.notes(nodes)), *_maintenance(nodes)]
     steps = _next_steps(report) if report["check_mode"] or not report["ok"] else []
-    return paragraphs(first + halted, gate, _timers(nodes), notes, [wording.headline(report), *table(rows)], steps)
+    summary = [wording.headline(report), *table(rows)]
+    return paragraphs(first + halted, _patches(nodes), gate, _timers(nodes), notes, summary, steps)
 
 
 def audit(report: Mapping[str, Any]) -> str:
