@@ -149,7 +149,7 @@ def test_package_under_another_distributions_name(toy):
 
 def test_site_patch_for_another_version(toy):
     toy.add("old", {"file": UTIL, "append": "X = 1"}, versions="<1")
-    assert f"Set `optional: true` in {toy.patches}/old/patch.yml, or give this node a bi100_patch_dirs" in toy.refusal()
+    assert f"adapt {toy.patches}/old/patch.yml, or give this node a bi100_patch_dirs" in toy.refusal()
     assert toy.apply(patch_dirs=[toy.patches / "limit"]) == {"limit": "applied"}
     toy.add("old", {"file": UTIL, "append": "X = 1"}, versions="<1", optional=True)
     assert toy.apply() == {"limit": "applied", "old": "not_applicable"}

@@ -21,7 +21,8 @@ def patcher(site_dir: Path | str, state_dir: Path | str | None = None, cwd: Path
 
 def selection(*names: str, family: str = "", **settings: Any) -> Selection:
     settings = {specs.PREFIX + name.replace(specs.PREFIX, "", 1): value for name, value in settings.items()}
-    return Selection.load(catalog.select({**specs.DEFAULTS, "bi100_patches": names or None, **settings}, family))
+    variables = {**specs.DEFAULTS, "bi100_patches": names or None, **settings}
+    return Selection.load(catalog.select(variables, family, engine_wheel=variables["bi100_engine_wheel"]))
 
 
 def apply(site_dir: Path | str, *names: str, state_dir: Path | str | None = None, **settings: Any) -> dict[str, str]:

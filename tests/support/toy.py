@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import yaml
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import Patch
-from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import engine_wheel
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.records import ENGINE, Patch
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.sources import Sources
+from ansible_collections.bi100.fleet.plugins.plugin_utils._patches.wheel import PatchWheel
 
 from tests.support import patching
 
@@ -25,12 +25,12 @@ FILES = {
 }
 
 
-def release(version, files):
+def release(version, files, name="vllm"):
     """The files with their metadata."""
-    info = f"vllm-{version}.dist-info"
+    info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n".encode(),
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode(),
         f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     hashes = {path: base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode() for path, data in files.items()}
@@ -38,17 +38,17 @@ def release(version, files):
     return {**files, f"{info}/RECORD": "".join([*rows, f"{info}/RECORD,,\n"]).encode()}
 
 
-def wheel(folder, version, files):
-    path = folder / f"vllm-{version}-py3-none-any.whl"
+def wheel(folder, version, files, name="vllm"):
+    path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as archive:
-        for name, data in release(version, files).items():
-            archive.writestr(zipfile.ZipInfo(name), data)  # a fixed date, so that the same wheel has the same hash
+        for member, data in release(version, files, name).items():
+            archive.writestr(zipfile.ZipInfo(member), data)  # a fixed date, so that the same wheel has the same hash
     return path
 
 
 def with_wheel(selection, folder, version, files):
     sources = Sources()
-    patch = Patch.load(engine_wheel.as_patch(wheel(folder, version, files), sources))
+    patch = Patch.load(PatchWheel(wheel(folder, version, files), ENGINE).render({}, sources))
     return replace(selection, patches=[*selection.patches, patch], uploads={**selection.uploads, **sources.uploads})
 
 

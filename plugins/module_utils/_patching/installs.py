@@ -76,9 +76,14 @@ class Install:
     site: str  # the folder that holds the package; a patch's paths start here
     root: str  # the package's real folder, which is the same under all its names
     info: str
-    version: str
+    version: str  # empty where a wheel has yet to bring the package
     inode: str  # tells whether two inventory hosts share the install
     owner: tuple[int, int]
+
+    def beside(self, package: str) -> Install:
+        """Return the place in this install's folder for a package that isn't installed."""
+        root = f"{self.site}/{package}"
+        return Install(package, self.site, root, f"{root}.dist-info", "", f"{self.inode}/{package}", self.owner)
 
 
 def locate(

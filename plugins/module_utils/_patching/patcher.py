@@ -29,8 +29,8 @@ from .tree import Files, Tree, content
 class Selection:
     """A change to the set that the node stores.
 
-    `patches` take the place of the stored `families`. None stands for all but a wheel's, which only another wheel or a
-    rollback replaces. `remove` drops stored patches by name.
+    `patches` take the place of the stored `families`. None stands for all but the engine's wheel, which only another
+    wheel or a rollback replaces. `remove` drops stored patches by name.
     """
 
     patches: Sequence[Patch] = ()
@@ -174,6 +174,7 @@ class Patcher:
                     raise Refusal(f"{patch.name} names {path}, which is outside the package {patch.package}.")
             packages.setdefault(patch.package, (patch.distribution, []))[1].extend(patch.written_paths())
         found = installs.locate(self.machine, self.interpreter, packages)
+        found.update(self._newcomers(selection, found))
         wanted = sorted({patch.package for patch in selection.patches}) or sorted(packages)
         if not found.keys() & wanted and (selection.patches or entries):
             raise Refusal(
@@ -181,6 +182,17 @@ class Patcher:
                 "Check bi100_python, and PYTHONPATH in bi100_env."
             )
         return found
+
+    def _newcomers(self, selection: Selection, found: Mapping[str, Install]) -> dict[str, Install]:
+        """Return the places, beside the engine, of the packages that the site's wheels bring and the node lacks."""
+        brought = {patch.package for patch in selection.patches if patch.wheel and patch.family == SITE}
+        if brought <= found.keys():
+            return {}
+        engine, distribution = selection.unpatched
+        neighbours = installs.locate(self.machine, self.interpreter, {engine: (distribution, [])}) or found
+        if not neighbours:
+            return {}
+        return {package: neighbours[min(neighbours)].beside(package) for package in brought - found.keys()}
 
     def _plan(self, selection: Selection, force: bool, supply: Supply) -> Plan:
         refusals.check_manifest(self.store)
@@ -204,7 +216,7 @@ class Patcher:
         statuses = {name: Status("absent") for name in (*selection.remove, *(patch.name for patch in stored))}
         for patch in patches:
             if patch.package not in found:
-                statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed")
+                statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed", None)
         trees = [
             tree.plan(
                 install,

@@ -8,7 +8,7 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
 from .._base.disk import Blob, Data
 
-ENGINE = "engine"  # the family of a wheel, which is laid down like a patch, before all others
+ENGINE = "engine"  # the family of `bi100_engine_wheel`, which stays when a later run doesn't bring it
 SITE = "site"
 IF_INSIDE = (
     "If the diff was made inside a package, name that folder: as `NAME -d vllm` in a series file, or as "
@@ -160,8 +160,12 @@ class Patch:
         }
 
 
+def wheel_name(package: str) -> str:
+    return f"{package}_wheel"
+
+
 def wheel_patch(package: str, distribution: str, key: str) -> dict[str, Any]:
-    identity = {"name": f"{package}_wheel", "family": ENGINE, "package": package, "distribution": distribution}
+    identity = {"name": wheel_name(package), "family": ENGINE, "package": package, "distribution": distribution}
     return {**identity, "asked": True, "wheel": key}
 
 

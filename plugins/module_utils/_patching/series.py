@@ -30,7 +30,7 @@ class Status:
 
 
 def ordered(patches: Iterable[Patch]) -> list[Patch]:
-    """A wheel, our patches by name, then the site's as it listed them; each after what it requires."""
+    """The engine's wheel, our patches by name, then the site's as it listed them; each after what it requires."""
     ranked = sorted(patches, key=lambda p: (p.family != ENGINE, p.family == SITE, "" if p.family == SITE else p.name))
     by_name = {patch.name: patch for patch in ranked}
     done: dict[str, Patch] = {}
@@ -58,16 +58,33 @@ def _way_out(patch: Patch, unusable: bool = False) -> str:
         return "Run patch.yml, which replaces the node's whole set."
     if not patch.origin:
         return "Set bi100_patches without it and those that require it, or put an adapted copy in bi100_patch_dirs."
+    if patch.wheel:
+        return f"Check bi100_python and bi100_env, or leave {patch.origin} out."
     if unusable and not patch.origin.endswith("/patch.yml"):  # a diff, for a package that isn't there
         return f"{IF_INSIDE} Or give this node a bi100_patch_dirs without {patch.origin}."
     remedy = f"Set `optional: true` in {patch.origin}" if unusable else f"Adapt {patch.origin}"
     return f"{remedy}, or give this node a bi100_patch_dirs without it."
 
 
-def not_applicable(patch: Patch, reason: str) -> Status:
+def _way_to_release(patch: Patch) -> str:
+    wanted = f"{patch.distribution} {patch.versions}".strip()
+    return (
+        f"If the patch was made for a wheel, this release lacks it: put a wheel of {wanted} in a folder of "
+        f"bi100_patch_dirs. Otherwise adapt {patch.origin}, or give this node a bi100_patch_dirs without it."
+    )
+
+
+def not_applicable(patch: Patch, reason: str, version: str | None) -> Status:
+    """Return the status of a patch that has no use here, or refuse one that was asked for.
+
+    `version` is that of the patch's package, or None where that isn't installed.
+    """
     if patch.asked:
+        lacks_release = version is None or not versions.within(version, patch.versions)
+        needs_wheel = lacks_release and patch.origin.endswith("/patch.yml")
+        way_out = _way_to_release(patch) if needs_wheel else _way_out(patch, unusable=True)
         raise Refusal(
-            f"{patch.name} was asked for, but {reason}. {_way_out(patch, unusable=True)}",
+            f"{patch.name} was asked for, but {reason}. {way_out}",
             patches={patch.name: {"state": "not_applicable", "reason": reason}},
         )
     return Status("not_applicable", reason)
@@ -113,7 +130,7 @@ def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> di
 def _skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> Status | None:
     reason = _unusable(patch, tree, version, statuses)
     if reason:
-        return not_applicable(patch, reason)
+        return not_applicable(patch, reason, version)
     had = (condition for condition in patch.satisfied_if if _holds(patch, tree, condition))
     return next((Status("satisfied", f"the tree has {condition}") for condition in had), None)
 

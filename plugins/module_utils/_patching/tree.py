@@ -93,7 +93,7 @@ def plan(
         statuses = dict(entry.statuses)
         for patch in patches:
             if statuses[patch.name].state == "not_applicable":
-                series.not_applicable(patch, statuses[patch.name].reason)
+                series.not_applicable(patch, statuses[patch.name].reason, install.version)
         same = {path: content(file) for path, file in found.items()}
         version = install.version
         return Tree(
@@ -105,7 +105,7 @@ def plan(
     for patch in patches:
         if patch.wheel:
             records = [path for path, file in originals.items() if file and path.endswith(".dist-info/RECORD")]
-            if not records:
+            if original and not records:
                 raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
             installed = [path for record in records for path in recorded_hashes(content(originals[record]))]
             base, runnable, version = wheel.unpack(whole(supply.get(patch.wheel)), installed)

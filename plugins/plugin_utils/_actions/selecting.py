@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from ansible.utils.display import Display
 
 from ...module_utils._base.vocabulary import Goal
-from .._patches import catalog, engine_wheel
+from .._patches import catalog
 from .._patches.sources import Sources, send
 from .action import NodeAction, Result
 
@@ -18,9 +17,7 @@ class SelectingAction(NodeAction):
     def selection(self) -> dict[str, Any]:
         family, wheel = self.args.get("family") or "", self.settings["bi100_engine_wheel"]
         sources = Sources(self.ledger.folder / "hashes")
-        selection = catalog.select(self.settings, family, Display().warning, sources)
-        if wheel and not family and self.settings["bi100_patch_state"] == "present":
-            selection["patches"].append(engine_wheel.as_patch(Path(wheel), sources))
+        selection = catalog.select(self.settings, family, Display().warning, sources, wheel)
         return {**selection, "uploads": sources.uploads}
 
     def perform(self) -> Result:

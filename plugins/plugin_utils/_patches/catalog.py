@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
+from ...module_utils._patching.records import ENGINE
 from .._inputs.specs import ROOT
 from .._inputs.yaml_file import unknown
 from . import discovery
 from .discovery import AnyPatch
 from .folder import PatchFolder
 from .sources import Sources
+from .wheel import PatchWheel
 
 DEFAULT_PACKAGE = "vllm"
 
@@ -43,7 +45,10 @@ def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, l
 def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
     theirs: dict[str, AnyPatch] = {}
     for patch in (patch for folder in folders for patch in folder):
-        if theirs.setdefault(patch.name, patch) is not patch:
+        first = theirs.setdefault(patch.name, patch)
+        if first is not patch and isinstance(first, PatchWheel) and isinstance(patch, PatchWheel):
+            raise Refusal(f"{first.origin} and {patch.origin} are both wheels of {patch.package}. Keep one.")
+        if first is not patch:
             raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
         if patch.name in OURS:
             patch.family = OURS[patch.name].family
@@ -66,6 +71,7 @@ def select(
     family: str = "",
     warn: Callable[[str], None] = _ignore,
     sources: Sources | None = None,
+    engine_wheel: str | None = None,
 ) -> dict[str, Any]:
     """The data of a `Selection`: for one family, or for the node's whole set. Its `uploads` are on the controller."""
     sources = sources or Sources()
@@ -82,6 +88,11 @@ def select(
     named = _expand(names or (), patches) & scope
     if absent:
         return {"patches": [], "families": [], "remove": sorted(named)}
+
+    if engine_wheel and not family:
+        wheel = PatchWheel(Path(engine_wheel), ENGINE)
+        patches[wheel.name] = wheel
+        scope.add(wheel.name)
 
     defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
     defaults |= (named & _CONDITIONAL) - {name.strip() for name in names or ()}

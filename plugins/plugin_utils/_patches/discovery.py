@@ -1,4 +1,4 @@
-"""A folder of a site's own patches: patch folders, diffs, and perhaps a `series` that orders them."""
+"""A folder of a site's own patches: patch folders, diffs, wheels, and perhaps a `series` that orders them."""
 
 from __future__ import annotations
 
@@ -13,15 +13,17 @@ from ...module_utils._patching.records import SITE
 from .._inputs.yaml_file import unknown
 from .diff import DIRECTORY, Options, PatchDiff
 from .folder import PatchFolder
+from .wheel import PatchWheel
 
-AnyPatch = Union[PatchFolder, PatchDiff]  # noqa: UP007 (the node tests load this file on Python 3.8)
+AnyPatch = Union[PatchFolder, PatchDiff, PatchWheel]  # noqa: UP007 (the node tests load this file on Python 3.8)
 MAX_SERIES_BYTES = 1 << 20
 
 _DIFFS = (".patch", ".diff")
+_WHEEL = ".whl"
 
 
 def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], None]) -> list[AnyPatch]:
-    """What `series` lists and then the other patch folders, or without one, everything by name."""
+    """What `series` lists and then the other patch folders and wheels, or without one, everything by name."""
     if not folder.is_dir():
         raise Refusal(f"bi100_patch_dirs names {folder}, which is not a folder on the controller.")
     if (folder / "patch.yml").exists():
@@ -32,7 +34,7 @@ def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], N
     for path in entries:
         if any(path == each or path in each.parents for each in listed):
             continue
-        if path.is_dir() or (path.suffix.lower() in _DIFFS and not series):
+        if path.is_dir() or path.suffix.lower() == _WHEEL or (path.suffix.lower() in _DIFFS and not series):
             listed[path] = Options()
         elif series and path.suffix.lower() in _DIFFS:
             if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
@@ -41,12 +43,20 @@ def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], N
             warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
     patches: list[AnyPatch] = []
     for path, options in listed.items():
-        patch = _folder(path) if path.is_dir() else PatchDiff(path, distributions, options)
+        patch = _patch(path, distributions, options)
         if isinstance(patch, PatchDiff) and not patch.diffs:
             warn(f"{path} is left out: {'it changes no installed file' if patch.left_out else 'it is a cover letter'}.")
         else:
             patches.append(patch)
     return patches
+
+
+def _patch(path: Path, distributions: Mapping[str, str], options: Options) -> AnyPatch:
+    if path.is_dir():
+        return _folder(path)
+    if path.suffix.lower() == _WHEEL:
+        return PatchWheel(path, SITE)
+    return PatchDiff(path, distributions, options)
 
 
 def _folder(path: Path) -> PatchFolder:

@@ -31,7 +31,7 @@ def _verdict(node: NodeReport, job: str) -> str:
 
 def _engines(installs: Json) -> Iterator[str]:
     for package, each in installs.items():
-        was, version = each["was"], each["version"]
+        was, version = each["was"] or "none", each["version"] or "none"
         yield f"Engine: {package} {' → '.join(dict.fromkeys((was, version)))}"
         old, new = (text.partition("+")[2].partition(".")[0] for text in (was, version))
         if old and old != new:

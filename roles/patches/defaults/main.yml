@@ -25,14 +25,15 @@ bi100_state_dir: /var/lib/bi100
 # `absent` removes the patches in `bi100_patches`, or all of them if that isn't set.
 bi100_patch_state: present
 
-# Folders on the controller with the site's own patches, which are all selected.
+# Folders on the controller with the site's own patches and wheels, which are all selected.
 bi100_patch_dirs: []
 
 # Replace managed files that were edited by hand, after saving them under `hand-edits/` in the state folder.
 bi100_force: false
 
 # A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
-# dependencies aren't installed. It stays until another wheel or a rollback replaces it.
+# dependencies aren't installed. It stays until another wheel or a rollback replaces it. Wheels that should come and
+# go with the patches, of any package, belong in `bi100_patch_dirs`.
 # bi100_engine_wheel:
 
 # The name of the patch that `capture.yml` writes. By default `captured_` and the time.

@@ -39,7 +39,7 @@ argument_specs:
         type: list
         elements: path
         default: []
-        description: Folders on the controller with the site's own patches, which are all selected.
+        description: Folders on the controller with the site's own patches and wheels, which are all selected.
       bi100_force:
         type: bool
         default: false
@@ -48,7 +48,8 @@ argument_specs:
         type: path
         description: >-
           A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
-          dependencies aren't installed. It stays until another wheel or a rollback replaces it.
+          dependencies aren't installed. It stays until another wheel or a rollback replaces it. Wheels that should come
+          and go with the patches, of any package, belong in C(bi100_patch_dirs).
       bi100_capture_name:
         type: str
         description: The name of the patch that C(capture.yml) writes. By default C(captured_) and the time.
