@@ -223,11 +223,11 @@ def main() -> None:
         decodes = list(measure(STANDARD, DECODES, decode_kernels))
         decodes += measure(OTHER, DECODES, probe(OTHER, True, risky))
         report(decodes)
+        if options.json:
+            options.json.write_text(json.dumps({"card": card.name, "rows": prefills + decodes}))
         report_kinds(prefill_kernels, decode_kernels)
         first, later = dispatch_microseconds()
     print(f"Dispatch and evidence: {first:.1f} us in a step's first layer, {later:.1f} us in each other layer")
-    if options.json:
-        options.json.write_text(json.dumps({"card": card.name, "rows": prefills + decodes}))
 
 
 if __name__ == "__main__":

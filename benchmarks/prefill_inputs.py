@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -44,6 +45,19 @@ def needle(tokens: Tokens, score: float, place: float, value_size: float = 1.0) 
     tokens.value[position] *= value_size
 
 
+def needle_among_equals(tokens: Tokens) -> None:
+    """Give all keys but one the same score. That one has most of the weight, and the only value near zero."""
+    tokens.query.zero_()
+    tokens.value.add_(5)
+    needle(tokens, score=math.log(len(tokens.key)) + 2, place=0.3, value_size=0)
+
+
+def sink_among_peaks(tokens: Tokens) -> None:
+    """Leave some rows' results to a few keys that lie well below a late sink."""
+    sharpened(tokens, 3)
+    needle(tokens, score=3 * math.sqrt(2 * math.log(len(tokens.key))) + 2, place=0.3, value_size=0)
+
+
 def ramp(tokens: Tokens, rise: float) -> None:
     tokens.add_to_scores(rise * tokens.positions() / len(tokens.key))
 
@@ -83,9 +97,11 @@ KINDS: dict[str, Callable[[Tokens], None]] = {
     "scores near 100,000": partial(biased_keys, score=100_000),
     "a sink": partial(needle, score=14, place=0, value_size=0.001),
     "a late sink": partial(needle, score=14, place=0.5, value_size=0.001),
+    "a sink among peaks": sink_among_peaks,
     "a faint needle": partial(needle, score=6, place=0.3),
     "a needle": partial(needle, score=18, place=0.3),
     "a late needle": partial(needle, score=18, place=0.99),
+    "a needle among equals": needle_among_equals,
     "rising scores": partial(ramp, rise=300),
     "falling scores": partial(ramp, rise=-300),
     "outlier channels in keys": outlier_keys,

@@ -28,11 +28,12 @@ VALUE_COLUMNS = BUCKETS + SIGNS + 1  # the last has each value's size squared, t
 MOST_CANCELLING = 2.0
 # Values that vary in fewer directions than this cancel more often, and their errors don't average out.
 ENOUGH_DIRECTIONS = 25
-# A result that is made of weights below this has scores too far from zero, where they are rounded coarsely.
-LEAST_WEIGHT = 1 / 70
-# A result may have lost digits to underflow if it is this small, or this small a share of the largest value.
-LEAST_RESULT = 2**-14 / GAIN
-LEAST_SHARE = 1 / 256
+# A result that is made of weights below this has scores below -4, where they are rounded coarsely.
+LEAST_WEIGHT = 1 / 55
+# A result that is small beside the values may be made of a few such weights, or have lost some to underflow.
+SHARE_OF_MEAN = 1 / 4
+SHARE_OF_LARGEST = 1 / 256
+LEAST_RESULT = 2**-14 / GAIN  # below this, the result itself underflows
 
 
 def padded_size(head_size: int) -> int:
@@ -85,16 +86,17 @@ class Keys:
         signed, squared = parts[..., self.head_size + BUCKETS :].split([SIGNS, 1], dim=2)
         cancelling = signed.norm(dim=2, keepdim=True, dtype=torch.float32).pow(2).mul_(self._strictness)
         small_weights = squared.float().mul_(LEAST_WEIGHT / GAIN**2)
-        return torch.maximum(torch.maximum(cancelling, small_weights), self._underflow)
+        return torch.maximum(cancelling, small_weights)
+
+    @cached_property
+    def least_doubt(self) -> torch.Tensor:
+        """For each KV head, the doubt that every row has."""
+        least = self._sizes.mean(1, keepdim=True).mul_(SHARE_OF_MEAN)
+        return least.add_(self._sizes.amax(1, keepdim=True), alpha=SHARE_OF_LARGEST).clamp(min=LEAST_RESULT).pow(2)
 
     @cached_property
     def _sizes(self) -> torch.Tensor:
         return self._values.norm(dim=2, keepdim=True, dtype=torch.float32).mul_(self.head_size**-0.5)
-
-    @cached_property
-    def _underflow(self) -> torch.Tensor:
-        """For each KV head, the least doubt."""
-        return self._sizes.amax(1, keepdim=True).mul_(LEAST_SHARE).clamp(min=LEAST_RESULT).pow(2)
 
     @cached_property
     def _strictness(self) -> torch.Tensor:

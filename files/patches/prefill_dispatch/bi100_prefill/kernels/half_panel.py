@@ -22,7 +22,9 @@ from .sequences import Sequence, round_down, round_up
 
 FIRST_KEYS = 64
 SINK_KEYS = 16  # of those, the ones that the guess leaves out
-GUESS_MARGIN = 0.3  # the guess is the logarithm of the others' total weight, less this
+GUESS_MARGIN = 0.55
+LEAST_SHARE = -2.4  # keeps the guess for even scores near them, though their total weight is large
+EVEN_SHARE = -3.1  # below this, the scores are all but equal
 MOST_WEIGHT = 6.5  # scores above 2, whose weight is 7.4, are rounded twice as coarsely
 MANY_STRAYS = 0.25  # above this share of the rows, it is cheaper to measure them all
 SUSPECT_ROWS = 1 / 128  # this share is measured unasked, so that a few strays cost no wait for the host
@@ -64,6 +66,19 @@ def _sizes(sequence: Sequence, begin: int, end: int) -> tuple[int, int]:
     return stretch, round_down(tokens, 64 if tokens > 64 else 1)
 
 
+def _guess(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each row's guess from its scores with the first keys, and whether those are all but equal.
+
+    The guess is a little above the logarithm of the total weight of half of these keys. It follows the lighter half, so
+    that one high score doesn't raise it. A share is the logarithm of the largest weight over the total.
+    """
+    halves = scores[..., SINK_KEYS:FIRST_KEYS].unflatten(2, (2, -1))
+    shares = halves.log_softmax(3).amax(3)
+    negative_totals = shares.clamp(min=LEAST_SHARE).sub_(halves.amax(3))
+    guess = negative_totals.amax(2, keepdim=True).mul_(-1).add_(GUESS_MARGIN)
+    return guess, shares[..., :1] < EVEN_SHARE
+
+
 class Sums(NamedTuple):
     """A running softmax. For each row, it is in units of exp(`level`)."""
 
@@ -77,17 +92,19 @@ class Sums(NamedTuple):
         level = torch.maximum(self.level, shift)
         old = (self.level - level).exp_()
         new = (shift - level).exp_()
+        new_squared = new.pow(2)
+        doubt = (self.doubt * old.pow(2)).add_(keys.doubt(parts).mul_(new_squared))
         return Sums(
             level,
             (self.values * old).add_(parts[..., : keys.head_size] * new, alpha=1 / GAIN),
             (self.total * old).add_(keys.total(parts).mul_(new), alpha=1 / GAIN),
-            (self.doubt * old.pow(2)).add_(keys.doubt(parts).mul_(new.pow(2))),
+            torch.maximum(doubt, keys.least_doubt * new_squared),
         )
 
-    def doubtful_rows(self) -> torch.Tensor:
+    def doubtful_rows(self, most_level: torch.Tensor) -> torch.Tensor:
         """Return the indices of the rows that can't be trusted under some KV head. Those with NaN are among them."""
         size = self.values.norm(dim=2, keepdim=True).pow(2).div_(self.values.shape[2])
-        trusted = (self.doubt < size) & (size < torch.inf)
+        trusted = (self.doubt < size) & (size < torch.inf) & (self.level < most_level)
         return (~trusted.all(0)).nonzero()[:, 0]
 
 
@@ -106,8 +123,9 @@ class Panel:
         keys, values = float32.read(sequence, 0, first_keys(sequence))
         scores = float32.scores_of(self.rows.query[..., : self.head_size].float(), keys, sequence.scale)
         self._first: tuple[torch.Tensor, torch.Tensor] = (scores, values)
-        others = scores[..., SINK_KEYS:FIRST_KEYS]
-        self.guess = (others[..., :1] - others.log_softmax(2)[..., :1]).sub_(GUESS_MARGIN)
+        self.guess, even = _guess(scores)
+        # Equal scores are all rounded the same way, so their errors add up once a peak has pushed them far below zero.
+        self.most_level = (self.guess + 1).masked_fill_(~even, torch.inf)
         self.rows.set_shift(self.guess)
         self.wary = True  # whether to try the guess on one tile first
         self.upcoming: Keys | None = None  # the next stretch, if it was read ahead
@@ -126,7 +144,7 @@ class Panel:
             if first + self.stretch > span.start:  # a real model's largest scores are often those of near tokens
                 self.wary = True
             self._add(first)
-        doubtful = self.sums.doubtful_rows()
+        doubtful = self.sums.doubtful_rows(self.most_level)
         result = self.sums.values.div_(self.sums.total)
         self._redo_in_float32(result, doubtful)
         self.sequence.tokens(output, span.start, span.stop).copy_(result.view(self.rows.shape))
