@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from ansible.module_utils._internal._ansiballz import _loader
@@ -27,10 +28,17 @@ def import_modules():
     gc.freeze()
 
 
+def reap(*_):
+    """Wait for the forks that have ended. With the signal ignored, their CPU time would be counted nowhere."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def fork_for_a_call(playbook):
     """Return the call's connection, in a process of its own."""
     listener, ended = socket.socket(fileno=0), os.pidfd_open(playbook)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, reap)
     while ended not in select.select([listener, ended], [], [])[0]:
         connection, _ = listener.accept()
         if not os.fork():
