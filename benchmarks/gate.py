@@ -139,7 +139,12 @@ def roll(lab: Lab, commands: Mapping[str, list[str]], release: Release) -> dict[
         node.vars["bi100_service_command"] = [*commands[node.name], *release.flags]
     lab.save()
     reports = lab.folder / "reports"
-    settings = {"bi100_first_token_ratio": 2, **kernel("safe").settings, **release.settings}
+    settings = {
+        "bi100_first_token_ratio": 2,
+        "bi100_token_time_ratio": 2,
+        **kernel("safe").settings,
+        **release.settings,
+    }
     extra = json.dumps({**settings, "bi100_report_dir": str(reports)})
     command = [sys.executable, "-m", "ansible.cli.playbook", "-i", str(lab.inventory), "site.yml", "-e", extra]
     (reports / "latest.json").unlink(missing_ok=True)

@@ -155,6 +155,6 @@ def _make_node(
         "bi100_service_take_over": True,
         "bi100_prefill_policy": POLICIES.get(folder.name, "fastest"),
         "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
-        # Interpreted Triton is some 50 times slower than the fallback, which shouldn't fail a change of policy.
-        **({"bi100_first_token_ratio": 1000} if device == "cpu" else {}),
+        # On a CPU, times tell of Triton's interpreter and of what else the machine does, so they fail no gate.
+        **({"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000} if device == "cpu" else {}),
     }

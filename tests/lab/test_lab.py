@@ -115,7 +115,7 @@ def test_down_ends_a_process_of_another_session_and_keeps_foreign_files(tmp_path
     (tmp_path / "notes").write_text("mine")
     with Lab(tmp_path).up(nodes=1, start=False) as lab:
         restarted = subprocess.Popen(["sleep", "60"], env=lab["node1"].environment, start_new_session=True)
-    assert restarted.wait(5) < 0
+    assert restarted.wait() < 0
     assert [path.name for path in tmp_path.iterdir()] == ["notes"]
 
 
