@@ -9,7 +9,7 @@ import yaml
 from tests.support.playbook import BIN, ROOT
 
 ROLES = sorted(path.name for path in ROOT.glob("roles/*"))
-UNTAGGED = {"rollout", "report", "smoke"}  # a rollout runs their tasks
+UNTAGGED = {"rollout", "report"}  # a rollout runs their tasks
 
 
 def tasks(role):
