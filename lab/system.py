@@ -1,5 +1,7 @@
 """What the test hosts ask of the machine."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import subprocess

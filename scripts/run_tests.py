@@ -27,7 +27,19 @@ NEEDS = {
 DEFAULT = ("lint", "unit", "cycle", "engine", "one_rollout")
 OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, and set up when they are chosen
 # These jobs begin early, the longest at the front, so that no core idles at the end.
-LONG = ("kubernetes", "containers", "managers", "under_load", "rolling", "serving", "install", "adopting", "engine")
+LONG = (
+    "kubernetes",
+    "containers",
+    "managers",
+    "under_load",
+    "rolling",
+    "serving",
+    "install",
+    "adopting",
+    "engine",
+    "cycle",
+    "ansible-lint",
+)
 
 
 @dataclass(frozen=True)

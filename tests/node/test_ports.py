@@ -10,6 +10,8 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import ports
 
+from lab import system
+
 
 @pytest.fixture
 def port(monkeypatch):
@@ -25,7 +27,7 @@ def port(monkeypatch):
     return number
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="needs root")
+@pytest.mark.skipif(bool(system.lacking(root=True)), reason=str(system.lacking(root=True)))
 def test_root_frees_it_without_waiting(port):
     assert len(list(ports.sockets(port))) == 1
     ports.free("127.0.0.1", port)
