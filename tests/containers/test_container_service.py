@@ -162,7 +162,7 @@ def test_the_key_reaches_an_sglang_that_is_the_images_own_command_on_a_read_only
     host.settings.update(container_image=tag, container_volumes=volumes, api_key="hush-hush", **hardened)
     host.create(host.stand_in(), "--read-only")
     host.served()
-    Progress(host.node()).lock(Locking({"run": "run"}, "", True, {"rollout": "run", "time": 0}))
+    Progress(host.node(api_key=None)).lock(Locking({"run": "run"}, "", True, {"rollout": "run", "time": 0}))
     host.start(service_take_over=True, load_timeout=60)
     keys = ("", "of-the-image", "hush-hush")
     assert [Client("127.0.0.1", host.port, [key]).request("/v1/models")[0] for key in keys] == [401, 401, 200]
