@@ -102,6 +102,21 @@ def test_a_hardened_container_stays_so_through_two_replacements_and_their_rollba
     assert (exposure(host), host.inspect()["Id"]) == (before, theirs)
 
 
+def test_a_container_that_was_opened_by_an_earlier_release_is_refused_and_so_is_going_back_to_it(host):
+    host.create(stand_in(host), "--cap-drop=ALL", "--ipc=host")
+    host.served()
+    take_over(host)
+    roll(host)  # as earlier releases did, whose plan had no objection
+    with pytest.raises(Refusal, match="more open than your own container, now set aside as server-") as refusal:
+        host.plan()
+    assert not host.plan(container_drop=["cap-drop"])["plan"]["pending"]
+    follow(host, refusal.value)
+    roll(host)
+    assert exposure(host)["CapBnd"] == "0" * 16
+    with pytest.raises(Refusal, match="--cap-drop=ALL"):
+        host.plan(target="rollback")
+
+
 def test_a_container_of_ours_is_not_opened_by_an_edit_of_the_inventory(host, bridge):
     take_over(host)
     ports = [f"127.0.0.1:{host.port}:{host.port}"]

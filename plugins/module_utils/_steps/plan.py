@@ -43,6 +43,8 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
             _check_wanted(node)
         access.check(node, running, healthy, restarts=bool(reasons))
+        if reasons or not node.release:  # a container that needs no change may have been opened by an earlier release
+            node.place.check_may_replace(node.launch)
         if healthy and (not reasons or not node.service.manager.passes_env):
             node.service.client.json("/v1/models")  # a wrong key shows before anything is drained
     shapes = node.shapes() if node.needs_probe() else None
@@ -133,7 +135,6 @@ def _check_wanted(node: Node) -> None:
             raise Refusal(objection)
         for fault in node.plan.faults(refusals.features(node.facts)) if node.facts else ():
             raise Refusal(fault)
-        node.place.check_may_replace(node.launch)
     node.service.check_program(node.place.machine, node.place.settings.python)
 
 
