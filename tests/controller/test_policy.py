@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
+from ansible_collections.bi100.fleet.plugins.module_utils._base.past import Past
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Job, Step
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import cycle, holder, outcomes, policy, waves
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.floors import Floor
@@ -229,3 +230,78 @@ def test_a_lock_is_taken_only_from_a_process_that_is_seen_to_be_gone(differs, en
 def test_a_new_server_must_come_up_in_the_balancer_and_an_old_one_only_if_it_was(standing, expected):
     host = through(planned(standing=standing), CHANGE)
     assert (host.should_be_up, cycle.failing(host, Error(ErrorCode.FAILED, "No.")).should_be_up) == (True, expected)
+
+
+@pytest.mark.parametrize(
+    ("other", "refused"),
+    [
+        (planned("b", processes=["b's"]), False),
+        (planned("b", processes=["another's"]), True),
+        (planned("b", processes=["b's"], pending=False), True),
+        (replace(planned("b", processes=["b's"]), error=Error(ErrorCode.REFUSED, "No.")), True),
+    ],
+)
+def test_files_change_under_another_server_only_if_the_run_stops_that_too(other, refused):
+    host, _ = policy.with_clashes([planned(other_servers=[{"name": "b's", "message": "process 7"}]), other])
+    assert bool(host.error) == refused
+    assert not refused or (host.error.code, "process 7" in host.error.message) == ("shared_install", True)
+
+
+def test_a_host_that_is_refused_or_settled_has_no_say_in_the_waves():
+    odd = Wishes(["2"], soak=9)
+    settled = replace(planned("b", pending=False), wishes=odd)
+    refused = replace(planned("c"), wishes=odd, error=Error(ErrorCode.REFUSED, "No."))
+    found = policy.schedule([planned(), settled, refused], outside=[waves.Member("d", outside=True)])
+    assert (found.waves, found.soak, "d" in found.serving) == ((("a",),), 0, False)
+
+
+def test_a_drain_counts_on_the_fleets_other_servers_in_its_own_balancer():
+    seats = {name: [Seat("haproxy", (host, "socket"), "", name)] for name, host in zip("abcd", "1112", strict=True)}
+    schedule = Schedule(waves=(("a", "b"),), floors=(Floor(1, frozenset("abcd")),), seats=seats)
+    seen = {"pool": [*"abcd", "not ours"]}
+    assert policy.counted_on(planned(), schedule, seats["a"][0], seen) == {"pool": ["c"]}
+    assert policy.counted_on(planned(), replace(schedule, floors=()), seats["a"][0], seen) == {}
+
+
+def test_only_a_node_that_was_changed_must_have_stayed_out_and_is_looked_at_again():
+    assert [policy.was_kept_out(through(planned(), steps)) for steps in (DRAIN, CHANGE)] == [False, True]
+    down = replace(through(planned(), CHANGE), standing=replace(UP, up=False))
+    assert policy.astray_in_the_balancer(down) == ""
+    assert policy.astray_in_the_balancer(through(planned(standing=None), [*CYCLE, "progress done"])) == ""
+
+
+@pytest.mark.parametrize(("stood", "parked"), [(None, True), ({"pool": "maint"}, True), ({"pool": "ready"}, False)])
+def test_a_node_that_an_earlier_run_drained_is_not_parked(stood, parked):
+    out = Standing("a", {"pool": "maint"}, up=False, parked=True)
+    assert waves.member(replace(planned(standing=out), past=Past(stood=stood))).parked == parked
+
+
+@pytest.mark.parametrize(
+    ("wishes", "serving"),
+    [({}, False), ({"seats": ("one",)}, True), ({"seats": ("one",), "drain_tasks": "drain.yml"}, False)],
+)
+def test_a_node_that_we_took_out_serves_only_if_its_balancers_can_show_it(wishes, serving):
+    assert waves.member(replace(planned(), taken_out=True, wishes=Wishes(**wishes))).serving == serving
+
+
+def test_a_rollbacks_own_checks_are_shown_where_the_failed_release_had_none():
+    assert through(failed(DRAIN), ["probe"], checks={"old": 1}).shown["checks"] == {"old": 1}
+    assert through(through(planned(), ["probe"], checks={}), ["gate"], checks={"new": 1}).shown["checks"] == {"new": 1}
+
+
+def test_a_server_that_has_two_installs_joins_their_groups():
+    members = [waves.Member(name, shares=shares) for name, shares in zip("abc", ("x", "y", "xy"), strict=True)]
+    assert [sorted(member.name for member in group) for group in waves.sharing(members)] == [["a", "b", "c"]]
+
+
+def test_the_refusal_names_the_floor_that_is_in_the_way():
+    members = [
+        waves.Member(name, pending=name in "ab", serving=name != "b", shares="x" * (name in "ab")) for name in "abcd"
+    ]
+    floors = [
+        Floor(1, frozenset("ac"), "roomy"),
+        Floor(1, frozenset("bd"), "elsewhere"),
+        Floor(2, frozenset("ad"), "tight"),
+    ]
+    with pytest.raises(Refusal, match="2 in tight"):
+        waves.divide(members, ["1"], floors)

@@ -3,11 +3,14 @@
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.past import Past, Stamp
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Job
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, stored
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import undo
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Survey
 
 from tests.support import reports
 
+REFUSED = Error(ErrorCode.REFUSED, "No.")
 WITHOUT_ID = Past(touched=True, lacks_id=True)
 
 
@@ -29,3 +32,65 @@ def test_the_reports_tell_of_a_later_rollout_on_a_node_that_cannot_be_read(tmp_p
     folder.write(kept, tmp_path)
     assert stored.changed_since(tmp_path, kept["started"] - 1, ["node2", "node3"]) == ["node2"]
     assert stored.changed_since(tmp_path, kept["started"], ["node2"]) == []
+
+
+def host(name="a", job=Job.ROLLOUT, error=None, finished=None, attempt=None, generation="", **survey):
+    """`finished` and `attempt` are a rollout's id and time."""
+    past = Past(True, finished and Stamp(*finished), attempt and Stamp(*attempt, "w"), current_generation=generation)
+    survey = Survey(**{"pending": True, "wanted": "w", "generation": "g", **survey})
+    return HostRun(name, job, past=past, survey=survey, error=error)
+
+
+@pytest.mark.parametrize(
+    ("given", "changes"),
+    [
+        ({}, True),
+        ({"job": Job.RETURN}, True),
+        ({"job": Job.RESTART}, False),
+        ({"job": Job.ROLLBACK}, False),
+        ({"pending": False}, False),
+        ({"same_release": True}, False),
+    ],
+)
+def test_only_a_change_of_release_enters_a_nodes_history(given, changes):
+    assert undo.changes_release(host(**given)) == changes
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "continues"),
+    [
+        ({}, {"finished": ("r2", 9), "pending": False}, "r2"),
+        ({}, {"finished": ("r1", 1)}, "r2"),
+        ({}, {"finished": ("r1", 5), "pending": False}, "r2"),
+        ({}, {"finished": ("r2", 5)}, ""),  # it changes again
+        ({}, {"finished": ("r3", 9), "pending": False}, ""),
+        ({"wanted": "another"}, {}, ""),
+        ({"error": REFUSED}, {}, ""),
+    ],
+)
+def test_a_run_finishes_the_rollout_that_left_its_nodes_waiting(own, other, continues):
+    assert undo.continued([host(attempt=("r2", 5), **own), host("b", **other)]) == continues
+
+
+@pytest.mark.parametrize(
+    ("own", "peers", "missed"),
+    [
+        ({}, [("r2", 2, "g")], "r2"),
+        ({}, [("r3", 3, "g"), ("r2", 2, "g")], "r3"),
+        ({}, [("r2", 2, "g"), ("r3", 3, "other")], "r2"),
+        ({}, [("r1", 1, "g"), ("r0", 0, "g")], None),
+        ({"job": Job.ROLLOUT}, [("r2", 2, "g")], None),
+        ({"same_release": True}, [("r2", 2, "g")], None),
+        ({"error": REFUSED}, [("r2", 2, "g")], None),
+    ],
+)
+def test_a_return_catches_up_with_the_last_rollout_that_brought_a_peer_to_the_same(own, peers, missed):
+    returning = host(**{"job": Job.RETURN, "finished": ("r1", 1), **own})
+    others = [host("b", finished=(rollout, time), generation=generation) for rollout, time, generation in peers]
+    found = undo.caught_up([returning], [host("untouched"), *others])
+    assert {name: stamp.rollout for name, stamp in found.items()} == ({"a": missed} if missed else {})
+
+
+def test_the_plan_names_the_rollout_to_undo():
+    assert undo.Undoing().note() == []
+    assert "r1, which last ran at 1970-01-01 00:01 UTC" in undo.Undoing(rollout=Stamp("r1", 60)).note()[0]
