@@ -1,5 +1,5 @@
 ---
-- name: Turn one node's hand edits into a patch
+- name: Turn one node's hand edits, or what a script changes, into patches
   hosts: inference
   serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear

@@ -1,17 +1,64 @@
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ansible.utils.display import Display
+
 from ..module_utils._base.errors import Refusal
-from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._actions.action import Result
+from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._patches import captured, catalog
+from ..plugin_utils._patches.script import Script
+from ..plugin_utils._patches.script_patches import Output
+from ..plugin_utils._rollout.state import some
+
+_PATHS_SHOWN = 100
 
 
-class ActionModule(NodeAction):
+class ActionModule(SelectingAction):
     def perform(self) -> Result:
-        folder, package = self._folder(), self.settings["bi100_capture_package"]
+        script = self.settings["bi100_capture_script"]
+        if script is None:
+            return self._hand_edits()
+        return self._script(Path(script))
+
+    def _script(self, path: Path) -> Result:
+        folder = self._folder(re.sub(r"\W", "_", path.stem) or "script")
+        output, dirs = Output(folder.parent, folder.name), self.settings["bi100_patch_dirs"]
+        script = Script(path, left_out=[*output.owned(), self.report_dir()])
+        with tempfile.NamedTemporaryFile(prefix="bi100-") as packed:
+            script.pack(packed)
+            found = self.call(capture_script=str(script.path), script_folder=self.send(packed.name, "script.zip"))
+        if said := found.pop("remarks", None):
+            Display().display("\n  ".join([f"The output of {path.name} on {self.host}:", *said]))
+        if outside := found.get("outside"):
+            Display().warning(f"No patch holds what {path.name} also wrote or removed: {some(outside, _PATHS_SHOWN)}")
+        if found.get("failed"):
+            return found
+        if earlier := [each for change in found["changes"] for each in change["earlier"]]:
+            Display().warning(
+                f"{self.host} was found with other edits, which no patch holds: {some(earlier, _PATHS_SHOWN)}. If "
+                f"{path.name} made them and now skips them, capture on a node that it hasn't touched."
+            )
+        states = output.replace(script, found, dirs, write=not self._task.check_mode)
+        changed = set(states.values()) != {"unchanged"}
+        if not changed:
+            message = f"{output.folder} has these patches already."
+        elif self._task.check_mode:
+            message = f"Would write to {output.folder}."
+        else:
+            message = f"Wrote to {output.folder}. Read the patches, then run plan.yml and site.yml on the fleet."
+        listed = [f"{name}: {state}" for name, state in states.items()]
+        return {"changed": changed, "captured": listed, "outside": outside, "path": str(output.folder), "msg": message}
+
+    def _hand_edits(self) -> Result:
+        folder = self._folder(f"captured_{self.ledger.run.partition('-')[0]}")
+        package, dirs = self.settings["bi100_capture_package"], self.settings["bi100_patch_dirs"]
+        if folder.name in catalog.available(each for each in dirs if Path(each).exists()):
+            raise Refusal(f"There is a patch named {folder.name} already. Choose another bi100_capture_name.")
         read = self.call(distribution=catalog.DISTRIBUTIONS.get(package, package))
         if read.get("failed"):
             return read
@@ -30,22 +77,20 @@ class ActionModule(NodeAction):
         result = {"changed": True, "captured": found["paths"], "path": str(folder)}
         if self._task.check_mode:
             return {**result, "msg": f"Would write {folder}."}
-        patch = captured.write(folder, package, self.host, found)
+        patch = captured.write(folder, package, f"Hand edits captured on {self.host}", found)
         adopted = self.call(selection={"patches": [{**patch, "asked": True}], "families": []})
         if adopted.get("failed"):
             shutil.rmtree(folder)
             return adopted
         return {**result, "msg": f"Wrote {folder}. Read it, then run site.yml or patch.yml on the fleet."}
 
-    def _folder(self) -> Path:
+    def _folder(self, usual_name: str) -> Path:
         dirs = self.settings["bi100_patch_dirs"]
-        name = self.settings["bi100_capture_name"] or f"captured_{self.ledger.run.partition('-')[0]}"
+        name = self.settings["bi100_capture_name"] or usual_name
         if len(self.variables["ansible_play_hosts_all"]) > 1:
             raise Refusal("A capture takes one node. Name it with --limit.")
         if not dirs or Path(dirs[-1], "patch.yml").exists():
             raise Refusal("The patch goes into the last of bi100_patch_dirs. Name a folder of patches there.")
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise Refusal(f"bi100_capture_name `{name}` must be a plain name for a folder.")
-        if name in catalog.available(each for each in dirs if Path(each).exists()):
-            raise Refusal(f"There is a patch named {name} already. Choose another bi100_capture_name.")
         return Path(dirs[-1], name).absolute()

@@ -1,6 +1,8 @@
 """Wheels among a site's patches."""
 
 import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._patching.patcher import KEEP
+from ansible_collections.bi100.fleet.plugins.module_utils._places.container.files import TOMBSTONE
 
 from tests.support.toy import FILES, Toy, release, set_limit, wheel, write
 
@@ -57,6 +59,8 @@ def test_a_package_that_a_wheel_added_is_upgraded_and_still_comes_out(toy):
     assert [path.name for path in toy.site.glob("words-*")] == ["words-0.6.dist-info"]
     toy.patcher.apply(toy.patcher.restoring([]))
     assert toy.contents() == found
+    write(toy.site, {"words/__init__.py": TOMBSTONE})  # as it stays in a stopped container
+    assert not toy.patcher.plan(KEEP).changed_paths()
 
 
 @pytest.mark.parametrize("package", ["models", "absent"])

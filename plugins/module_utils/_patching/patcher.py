@@ -126,6 +126,14 @@ class Patcher:
             plan = self._plan(selection, force, supply)
             return replace(plan, interrupted=recovered), self._commit(plan, supply) or recovered
 
+    def unpatched(self) -> Plan:
+        """Return the plan that takes all patches off. The engine's wheel stays, as it does beneath any new set."""
+        with self.store.locked(write=False):
+            plan = self._plan(Selection(), True, Supply(self.store, (), {}, writing=False))
+        if plan.interrupted:
+            raise Refusal("The node's patches were interrupted. Run patch.yml first.")
+        return plan
+
     def stored(self, plan: Plan) -> list[dict[str, Any]]:
         """The committed sets of the plan's installs, for `restoring`. The store keeps what a document names of them."""
         entries = manifest.entries(self.store)
@@ -167,7 +175,8 @@ class Patcher:
     def _locate(self, selection: Selection, entries: Mapping[str, ManifestEntry]) -> dict[str, Install]:
         package, distribution = selection.unpatched
         packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
-        packages.update({entry.package: (entry.distribution, []) for entry in entries.values()})
+        installed = (entry for entry in entries.values() if entry.version)  # the others left with their wheels
+        packages.update({entry.package: (entry.distribution, []) for entry in installed})
         for patch in selection.patches:
             for path in patch.paths():
                 if not is_inside(path, patch.package):

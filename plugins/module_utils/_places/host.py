@@ -38,6 +38,11 @@ class Host(Place):
         interpreter = self.declared.interpreter(self.settings.python)
         return Patcher(self.machine, self.store, interpreter, str(self.store.folder / "runtime"))
 
+    def throwaway(self) -> Machine:
+        from .namespaces import Namespaces
+
+        return Namespaces()
+
     def runtime(self) -> Runtime:
         from .._probing.verdicts import Runtime
 

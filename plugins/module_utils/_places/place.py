@@ -55,6 +55,10 @@ class Place(ABC):
     def patcher(self) -> Patcher: ...
 
     @abstractmethod
+    def throwaway(self) -> Machine:
+        """Return a twin of `machine`, whose programs can write none of its files and signal none of its processes."""
+
+    @abstractmethod
     def runtime(self) -> Runtime: ...
 
     @abstractmethod

@@ -32,9 +32,10 @@ class SelectingAction(NodeAction):
             wanted = {key: selection["uploads"][key] for key in result.get("upload", ()) if key not in sent}
             if not wanted:
                 return result
-            sent.update(send(wanted, self._send))
+            sent.update(send(wanted, self.send))
 
-    def _send(self, path: str, name: str) -> str:
+    def send(self, path: str, name: str) -> str:
+        """Copy a file to the task's temporary folder on the node, and return its path there."""
         folder = self._connection._shell.tmpdir or self._make_tmp_path()
         remote = str(self._connection._shell.join_path(folder, name))
         self._transfer_file(path, remote)

@@ -1,4 +1,4 @@
-"""Write a node's hand edits as a patch folder."""
+"""Write what was changed in a node's package as a patch folder."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...module_utils._patching.records import SITE, is_inside
 from .folder import FORMAT, PatchFolder
 
 
-def write(folder: Path, package: str, host: str, found: Mapping[str, Any]) -> dict[str, Any]:
+def write(folder: Path, package: str, description: str, found: Mapping[str, Any]) -> dict[str, Any]:
     """`found` is what `capture.hand_edits` gives. The folder appears whole and readable, or not at all."""
     for path in found["files"]:
         if not is_inside(path, package):
@@ -24,17 +24,17 @@ def write(folder: Path, package: str, host: str, found: Mapping[str, Any]) -> di
     contents = {f"files/{path}": data for path, data in found["files"].items() if data is not None}
     files: list[dict[str, Any]] = [{"src": f"files/{package}", "dest": package, "verbatim": True}] if contents else []
     files += [{"dest": path, "delete": True} for path, data in found["files"].items() if data is None]
-    if found["diff"]:
+    if found.get("diff"):
         contents["edits.diff"] = found["diff"]
     document = {
         "format": int(FORMAT),
-        "description": f"Hand edits captured on {host}",
+        "description": description,
         "package": package,
         "distribution": found["distribution"],
         "versions": f"=={versions.release(found['version'])}",
-        "requires": found["requires"],
+        "requires": found.get("requires"),
         "files": files,
-        "diff": found["diff"] and "edits.diff",
+        "diff": found.get("diff") and "edits.diff",
     }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:

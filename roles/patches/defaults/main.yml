@@ -36,8 +36,13 @@ bi100_force: false
 # go with the patches, of any package, belong in `bi100_patch_dirs`.
 # bi100_engine_wheel:
 
-# The name of the patch that `capture.yml` writes. By default `captured_` and the time.
+# The name of the patch that `capture.yml` writes. By default `captured_` and the time. A script's patches have this
+# name, by default the script's, followed by their package's.
 # bi100_capture_name:
+
+# A patch script on the controller. `capture.yml` runs it, with its folder, on a throwaway copy of the node as it was
+# found, and writes patches for what it changes.
+# bi100_capture_script:
 
 # The package whose hand edits `capture.yml` takes.
 bi100_capture_package: vllm

@@ -52,7 +52,14 @@ argument_specs:
           and go with the patches, of any package, belong in C(bi100_patch_dirs).
       bi100_capture_name:
         type: str
-        description: The name of the patch that C(capture.yml) writes. By default C(captured_) and the time.
+        description: >-
+          The name of the patch that C(capture.yml) writes. By default C(captured_) and the time. A script's patches have
+          this name, by default the script's, followed by their package's.
+      bi100_capture_script:
+        type: path
+        description: >-
+          A patch script on the controller. C(capture.yml) runs it, with its folder, on a throwaway copy of the node as it
+          was found, and writes patches for what it changes.
       bi100_capture_package:
         type: str
         default: vllm

@@ -40,6 +40,10 @@ class Image(Machine):
     def _image(self) -> str:
         return self.id
 
+    def throwaway(self) -> Image:
+        """Return these files as an image whose containers get no volume, card or privilege."""
+        return Image(self.engine, {"Id": self._image()}, self.title, self.python)
+
     def _end(self, name: str) -> None:
         self.engine.attempt("kill", name, timeout=10)
         self.engine.attempt("rm", "--force", "--volumes", name, timeout=10)

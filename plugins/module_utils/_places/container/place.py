@@ -97,6 +97,9 @@ class InContainer(Place):
         given = {name: self.settings.env.get(name) for name in _STEP_LIMITS if name not in options}
         return {name: text(value) for name, value in given.items() if value is not None}
 
+    def throwaway(self) -> Image:
+        return self.machine.throwaway()
+
     def service(self, launch: Launch) -> Service:
         runtime, in_place = self.store.folder / "runtime", not self.where.container_image
         slot = Slot(self.engine, self.name, runtime, lambda: self.machine, in_place, self._step_limits())

@@ -1,0 +1,106 @@
+"""What a site's patch script changes in the node's files as they were found. Nothing of the node is written."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, Mapping, Sequence
+
+from .._base import disk
+from .._base.disk import Blob, Data, File
+from .._base.errors import Refusal
+from .._base.machine import Context, answer
+from .._base.store import digest
+from .._patching.installs import recorded_hashes
+from .._patching.tree import Tree, content
+from .._places.container import files
+from . import script_watch
+from .request import Result
+from .target import Target
+
+SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Script:
+    capture_script: str  # as the controller names it
+    capture_ignore: Sequence[str]
+    script_folder: str  # a zip on this machine
+
+
+def capture(node: Target) -> Result:
+    """Return the `changes` by package, an `archive` of their files, and the paths that were written `outside` them."""
+    script = node.settings.read(Script)
+    plan = node.patcher.unpatched()
+    found = {f"{each.install.site}/{path}": file for each in plan.trees for path, file in each.changes().items()}
+    seen = _watch(node, script, plan.trees, found)
+    name, output = os.path.basename(script.capture_script), seen["output"].splitlines()
+    if seen["status"] is None:
+        raise Refusal(f"{name} didn't end within {SECONDS // 60} minutes, so no patch was written.", remarks=output)
+    if seen["status"]:
+        raise Refusal(
+            f"{name} failed with exit status {seen['status']}, so no patch was written. It has no network and no "
+            "card, and of the controller's files only its own folder.",
+            remarks=output,
+        )
+    changes = [_compared(node, found, each) for each in seen["changes"]]
+    if not any(each["differs"] for each in changes):
+        raise Refusal(
+            f"{name} changed no package, so no patch was written. If it had been run on this node by hand, capture on "
+            "one that it hasn't touched, or capture this one's hand edits, without bi100_capture_script.",
+            remarks=output,
+            outside=seen["outside"],
+        )
+    changes = [each for each in changes if each["written"] or each["deleted"]]
+    return {"changes": changes, "archive": seen["archive"], "outside": seen["outside"], "remarks": output}
+
+
+def _watch(node: Target, script: Script, trees: Sequence[Tree], found: Mapping[str, File | None]) -> Any:
+    interpreter, folder = node.patcher.interpreter, disk.blob(script.script_folder)
+    first = interpreter.first or interpreter.context.dir
+    sites = [each.install.site for each in trees]
+    # The copy must show the node's own install, and not what lies beneath a volume.
+    landmarks = node.place.machine.read(f"{each.install.root}/__init__.py" for each in trees)
+    landmarks.update({f"{each.install.site}/{each.record}": each.found.get(each.record) for each in trees})
+    request = {
+        "script": os.path.basename(script.capture_script),
+        "folder": os.path.basename(os.path.dirname(script.capture_script)),
+        "folder_bytes": len(folder),
+        "seconds": SECONDS,
+        "ignore": script.capture_ignore,
+        "first": [first] if first in sites else [],
+        "sites": sites,
+        "landmarks": {path: digest(file.content) for path, file in landmarks.items() if file},
+        "restorer": files.program(),
+    }
+    restoring = {"changes": {path: files.encoded(file) for path, file in found.items()}}
+    blobs = [file.content for file in found.values() if file and isinstance(file.content, Blob)]
+    parts: list[Data] = [f"{json.dumps(request)}\n".encode(), folder, f"{json.dumps(restoring)}\n".encode(), *blobs]
+    command = [interpreter.python, "-B", "-c", inspect.getsource(script_watch)]
+    as_root = Context(node.place.machine.environment(interpreter.context), user="0")
+    with files.spooled(parts) as stdin:
+        done = node.place.throwaway().run(command, as_root, stdin, timeout=SECONDS + 600)
+    return answer(done, f"Can't capture {request['script']}")
+
+
+def _compared(node: Target, found: Mapping[str, File | None], change: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a change without the files that were only written again as they were released.
+
+    It also says whether anything `differs` from how it was found, and which other files were edited `earlier`.
+    """
+    result = {key: value for key, value in change.items() if key != "hashes"}
+    if change["new_release"]:
+        return {**result, "differs": True, "earlier": []}
+    site, hashes, record = change["site"], change["hashes"], f"{change['info']}/RECORD"
+    old = {**node.place.machine.read(f"{site}/{path}" for path in (record, *change["written"])), **found}
+    released = recorded_hashes(content(old[f"{site}/{record}"]))
+    differing = {path for path in change["written"] if digest(content(old[f"{site}/{path}"])) != hashes[path]}
+    unreleased = {path for path in hashes if released.get(path) not in (hashes[path], "")}
+    return {
+        **result,
+        "written": sorted(differing | unreleased.intersection(change["written"])),
+        "differs": bool(differing or change["deleted"]),
+        "earlier": sorted(unreleased.difference(change["written"])) if released else [],
+    }

@@ -1,0 +1,230 @@
+"""A program that runs a site's patch script, and tells what that changed. It imports nothing of ours.
+
+It runs in the engine's interpreter, and only on a throwaway machine. Its input is a request on one line, the script's
+folder as a zip, and then the input of the program that brings the files back to how they were found.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import csv
+import email
+import hashlib
+import io
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+import zipfile
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, Mapping, NamedTuple, Sequence, Tuple
+from urllib.parse import unquote
+
+WORK = "/bi100-script"
+MAX_BYTES = 128 << 20
+_OUTPUT_BYTES = 16 << 10
+_UNWATCHED = ("__pycache__", ".git")
+
+Stamps = Dict[str, Tuple[int, int, int, int]]  # by path, what any write to a file changes
+
+
+class Package(NamedTuple):
+    """One that Python imports, and that has metadata. Paths are relative to `site`."""
+
+    site: str
+    info: str
+    recorded: frozenset[str]
+    files: Stamps
+
+    def release(self) -> tuple[str, str, object]:
+        """Return what changes when pip installs the package again."""
+        return self.site, self.info, self.files.get(f"{self.info}/RECORD")
+
+    def real(self, paths: Iterable[str]) -> set[str]:
+        return {os.path.realpath(f"{self.site}/{path}") for path in paths}
+
+
+def stamps(top: str, follow: bool = False) -> Stamps:
+    """Return the stamps of the files on the file system of `top`, by their paths from there."""
+    found, pending, device = {}, [""], os.stat(top).st_dev
+    while pending:
+        folder = pending.pop()
+        for entry in os.scandir(f"{top}/{folder}"):
+            if not entry.is_dir(follow_symlinks=False):
+                info = entry.stat(follow_symlinks=follow and entry.is_file())
+                found[folder + entry.name] = info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns
+            elif entry.name not in _UNWATCHED and entry.stat().st_dev == device:
+                pending.append(f"{folder}{entry.name}/")
+    return found
+
+
+def everything() -> Stamps:
+    """Return the stamps of all files that the script may have written. An overlay has those in its upper layer."""
+    layers = os.environ.get("BI100_LAYERS")
+    tops = {unquote(each.name): each.path for each in os.scandir(layers)} if layers else {"/": "/"}
+    return {os.path.join(point, path): stamp for point, top in tops.items() for path, stamp in stamps(top).items()}
+
+
+def differing(before: Stamps, after: Stamps) -> set[str]:
+    return {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
+
+
+def metadata(site: str) -> dict[str, frozenset[str]]:
+    """Return each folder of metadata in `site`, the newest first, with the files there that its RECORD lists."""
+    infos = [each for each in Path(site).glob("*-info") if each.is_dir()]
+    found = {}
+    for info in sorted(infos, key=os.path.getmtime, reverse=True):
+        text = (info / "RECORD").read_text(errors="replace") if (info / "RECORD").exists() else ""
+        paths = (row[0] for row in csv.reader(text.splitlines()) if row)
+        found[info.name] = frozenset(path for path in paths if not path.startswith(("/", "..")))
+    return found
+
+
+def packages(sites: Sequence[str]) -> dict[str, Package]:
+    """Return the packages by name. As for Python, the first folder that has one hides it in the others."""
+    found = {}
+    seen: set[str] = set()
+    for site in filter(os.path.isdir, sites):
+        infos = metadata(site)
+        for name in {path.parent.name for path in Path(site).glob("*/__init__.py")} - seen:
+            seen.add(name)
+            owners = [info for info, recorded in infos.items() if f"{name}/__init__.py" in recorded]
+            owners += [info for info in infos if info.lower().startswith(f"{name.lower()}-")]
+            if owners and name.isidentifier():
+                tops = (name, owners[0])
+                files = {f"{top}/{path}": each for top in tops for path, each in stamps(f"{site}/{top}", True).items()}
+                found[name] = Package(site, owners[0], infos[owners[0]], files)
+    return found
+
+
+def unpack(archive: bytes, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(archive)) as members:
+        for member in members.infolist():
+            os.chmod(members.extract(member, folder), member.external_attr >> 16 & 0o777)
+
+
+def restore(program: str) -> None:
+    with tempfile.TemporaryFile() as request:
+        shutil.copyfileobj(sys.stdin.buffer, request)
+        request.seek(0)
+        said = subprocess.check_output([sys.executable, "-I", "-B", "-c", program], stdin=request)
+    error = json.loads(said.rpartition(b"\nBI100 ")[2]).get("error")
+    if error:
+        raise OSError(*error)
+
+
+def run(script: Path, seconds: float) -> tuple[int | None, str]:
+    """Return the script's exit status, which is None if it took too long, and the end of its output."""
+    first = script.read_bytes().partition(b"\n")[0]
+    if first.startswith(b"#!"):
+        program = os.fsdecode(first[2:]).strip().split(None, 1)
+    else:
+        program = [sys.executable if script.suffix == ".py" else "bash"]
+    env = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    with tempfile.TemporaryFile("a+b") as output:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        child = subprocess.Popen([*program, script], cwd=script.parent, env=env, start_new_session=True, **streams)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(seconds)
+        start = max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES)
+        output.seek(start)
+        text = output.read().decode(errors="replace")
+    return child.returncode, text.partition("\n")[2] if start else text
+
+
+def sha256(path: str) -> str:
+    found = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for chunk in iter(lambda: stream.read(1 << 20), b""):
+            found.update(chunk)
+    return found.hexdigest()
+
+
+def change(name: str, old: Package | None, new: Package, ignore: Sequence[str]) -> dict[str, Any]:
+    """Return what became of a package. `written` has all its files if it is a `new_release`."""
+    new_release = old is None or old.release() != new.release()
+
+    def kept(paths: Iterable[str]) -> Iterator[str]:
+        for path in paths:
+            ignored = path not in new.recorded and any(fnmatch(path, pattern) for pattern in ignore)
+            if (new_release or path.startswith(f"{name}/")) and not ignored and not path.endswith(".pyc"):
+                yield path
+
+    before = old.files if old else {}
+    listed = {*new.files, *new.recorded}
+    present = {path for path in kept(listed) if os.path.isfile(f"{new.site}/{path}")}
+    deleted = {path for path in kept(before.keys() - present) if path.startswith(f"{name}/")}
+    if old and new_release:
+        deleted -= old.recorded  # a wheel removes those
+    described = Path(new.site, new.info, "METADATA" if new.info.endswith(".dist-info") else "PKG-INFO")
+    fields = email.message_from_bytes(described.read_bytes())
+    return {
+        "package": name,
+        "distribution": fields["Name"],
+        "version": fields["Version"],
+        "site": new.site,
+        "info": new.info,
+        "new_release": new_release,
+        "written": sorted(present if new_release else present & differing(before, new.files)),
+        "deleted": sorted(path for path in deleted if path not in new.files),
+        "hashes": {} if new_release else {path: sha256(f"{new.site}/{path}") for path in present},
+    }
+
+
+def packed(changes: Sequence[Mapping[str, Any]]) -> str:
+    """Return the written files as a zip, in Base64."""
+    stream = io.BytesIO()
+    sources = {path: f"{each['site']}/{path}" for each in changes for path in each["written"]}
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path, source in sources.items():
+            archive.write(source, path)
+            if stream.tell() > MAX_BYTES:
+                largest = max(sources, key=lambda each: os.path.getsize(sources[each]))
+                sys.exit(f"it changes more than {MAX_BYTES >> 20} MiB, compressed, and {largest} is the largest file")
+    return base64.b64encode(stream.getvalue()).decode()
+
+
+def watch(request: Mapping[str, Any]) -> dict[str, Any]:
+    for path, key in request["landmarks"].items():
+        if not os.path.isfile(path) or sha256(path) != key:
+            sys.exit(f"{path} is on a volume or a file system of which no throwaway copy can be made")
+    folder = Path(WORK, request["folder"])
+    unpack(sys.stdin.buffer.read(request["folder_bytes"]), folder)
+    restore(request["restorer"])
+    sites = list(dict.fromkeys(map(os.path.realpath, [*request["path"], *request["sites"]])))
+    old, before = packages(sites), everything()
+    status, output = run(folder / request["script"], request["seconds"])
+    if status != 0:
+        return {"status": status, "output": output}
+    new, after = packages(sites), everything()
+    # An overlay notes a removal as a device. One that is gone was ours, and the script has made that folder again.
+    outside = {path for path in differing(before, after) if path in after or not stat.S_ISCHR(before[path][1])}
+
+    changes = []
+    for name in sorted(name for name in new if new[name] != old.get(name)):
+        changes.append(change(name, old.get(name), new[name], request["ignore"]))
+        outside -= new[name].real([*changes[-1]["written"], *changes[-1]["deleted"]])
+        if name in old:
+            was = old[name]
+            replaced = [*was.files, *was.recorded] if changes[-1]["new_release"] else []
+            # Where a whole folder is removed, an overlay notes only the folder.
+            outside -= was.real(each for path in (*replaced, *changes[-1]["deleted"]) for each in _and_above(path))
+    named = sorted(path for path in outside if not path.startswith(f"{WORK}/") and Path(path).name not in _UNWATCHED)
+    return {"status": 0, "output": output, "changes": changes, "archive": packed(changes), "outside": named}
+
+
+def _and_above(path: str) -> list[str]:
+    return [path, *map(str, Path(path).parents)]
+
+
+if __name__ == "__main__":
+    asked = json.loads(sys.stdin.buffer.readline())
+    try:
+        print("\nBI100", json.dumps(watch({**asked, "path": [*asked["first"], *sys.path]})))
+    except OSError as error:
+        sys.exit(str(error))

@@ -1,0 +1,164 @@
+"""Turn what a script changed on a node into patch folders and wheels, in the place of its earlier ones."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...module_utils._base import disk
+from ...module_utils._base.errors import Refusal
+from ...module_utils._patching import wheel as installing
+from ...module_utils._patching.records import is_inside
+from . import captured, catalog
+from .script import Script
+from .wheel import main_package
+
+_HEADER = "# capture.yml made these from a script, and replaces them when it captures under this name again.\n"
+_BY_PIP = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
+
+
+class Member(NamedTuple):
+    data: bytes
+    executable: bool = False
+
+
+Members = Mapping[str, Member]
+
+
+class Output:
+    """The patches of one script in a folder of patches. The file `<name>.captured` lists them."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self.name, self.listing = folder, name, folder / f"{name}.captured"
+
+    def owned(self) -> list[Path]:
+        """Return what the last capture wrote, as far as it is still there."""
+        if not self.listing.exists():
+            return []
+        listed = self.listing.read_text("utf-8-sig", errors="replace").splitlines()
+        return [path for path in sorted(self.folder.iterdir()) if path.name in listed]
+
+    def replace(self, script: Script, found: Mapping[str, Any], dirs: Sequence[str], write: bool) -> dict[str, str]:
+        """Return whether each patch and wheel is added, changed, unchanged or removed. `found` is the node's answer."""
+        if write:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=self.folder if write else None) as scratch:
+            drafts, discarded = Path(scratch, "new"), Path(scratch, "old")
+            drafts.mkdir()
+            discarded.mkdir()
+            draft(drafts, self.name, script, found)
+            old, new = ({path.name: path for path in paths} for paths in (self.owned(), drafts.iterdir()))
+            self._check_free(drafts, dirs)
+            states = {name: _state(old.get(name), new.get(name)) for name in sorted({*old, *new})}
+            if write:
+                self._list({*old, *new})  # so that the next capture cleans up after one that is interrupted
+                for name in (name for name, state in states.items() if state != "unchanged"):
+                    if name in old:
+                        old[name].rename(discarded / name)
+                    if name in new:
+                        new[name].rename(self.folder / name)
+                self._list(new)
+        return states
+
+    def _list(self, names: Collection[str]) -> None:
+        disk.save(self.listing, "".join([_HEADER, *(f"{name}\n" for name in sorted(names))]).encode(), 0o644)
+
+    def _check_free(self, drafts: Path, dirs: Sequence[str]) -> None:
+        owned = {path.resolve() for path in self.owned()}
+        wanted = catalog.available([str(drafts)]).keys() - catalog.OURS.keys()
+        for name, patch in catalog.available(each for each in dirs if Path(each).exists()).items():
+            origin = Path(patch.origin).resolve()
+            if name in wanted and not owned & {origin, origin.parent}:
+                raise Refusal(f"The capture would write {name}, but {patch.origin} is that already. Move it away.")
+
+
+def _state(old: Path | None, new: Path | None) -> str:
+    if not old or not new:
+        return "removed" if old else "added"
+    return "unchanged" if _contents(old) == _contents(new) else "changed"
+
+
+def _contents(top: Path) -> dict[Path, tuple[str, int]]:
+    files = filter(Path.is_file, [top, *top.rglob("*")])
+    return {path.relative_to(top): (disk.blob(path).key, path.stat().st_mode & 0o100) for path in files}
+
+
+def draft(folder: Path, name: str, script: Script, found: Mapping[str, Any]) -> None:
+    """Write a patch folder for each changed package, and a wheel for each release that the script installed."""
+    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(found["archive"])))
+    releases = set()
+    for change in found["changes"]:
+        package, deleted = change["package"], change["deleted"]
+        if not package.isidentifier() or not re.fullmatch(r"[\w.+!-]+", change["info"]):
+            raise Refusal(f"The node names the package {package} of {change['info']}, which can't be one.")
+        files: Members = {
+            path: Member(archive.read(path), bool(archive.getinfo(path).external_attr >> 16 & 0o100))
+            for path in change["written"]
+        }
+        if change["new_release"]:
+            if change["info"] in releases:  # it has several packages
+                continue
+            releases.add(change["info"])
+            package = main_package(list(files))
+            files, missing = _write_wheel(folder, script, change["info"], package, files)
+            deleted = sorted({*missing, *(path for path in deleted if is_inside(path, package))})
+        if files or deleted:
+            encoded = {path: base64.b64encode(each.data) for path, each in files.items()}
+            parts = {
+                **change,
+                "files": {**encoded, **dict.fromkeys(deleted)},
+                "executable": [path for path, each in files.items() if each.executable],
+            }
+            captured.write(
+                folder / f"{name}_{package}", package, f"What {script.path.name} changes in {package}", parts
+            )
+
+
+def _write_wheel(folder: Path, script: Script, info: str, package: str, files: Members) -> tuple[Members, list[str]]:
+    """Return the files that the script changed after it had installed the wheel, and those that it deleted.
+
+    The wheel is the script's own. Where there is none that a patch can complete, it is made of the installed files.
+    """
+    release = info.rpartition(".")[0]
+    installed = {path: each for path, each in files.items() if not path.startswith(f"{info}/")}
+    for path in script.files:
+        if path.suffix == ".whl" and path.name.lower().startswith(f"{release.lower()}-"):
+            shipped = installing.unpack(path.read_bytes(), ())[0]
+            edited = {name: each for name, each in installed.items() if shipped.get(name) != each.data}
+            deleted = [name for name in shipped if name not in files and ".dist-info/" not in name]
+            same_build = shipped.get(f"{info}/WHEEL") == files.get(f"{info}/WHEEL", Member(b"")).data
+            if same_build and all(is_inside(name, package) for name in (*edited, *deleted)):
+                shutil.copyfile(path, folder / path.name)
+                return edited, deleted
+    if f"{info}/METADATA" not in files:
+        raise Refusal(f"{script.path.name} installs {release} without a wheel. Have it install one, with pip.")
+    _pack(folder, info, files)
+    return {}, []
+
+
+def _pack(folder: Path, info: str, files: Members) -> None:
+    """Write installed files as a wheel, which is the same for the same files."""
+    members = {path: each for path, each in sorted(files.items()) if path.removeprefix(f"{info}/") not in _BY_PIP}
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    for path, each in members.items():
+        key = base64.urlsafe_b64encode(hashlib.sha256(each.data).digest()).decode().rstrip("=")
+        rows.writerow([path, f"sha256={key}", len(each.data)])
+    rows.writerow([f"{info}/RECORD", "", ""])
+    members[f"{info}/RECORD"] = Member(record.getvalue().encode())
+    tag = re.search(rb"^Tag: *([\w.-]+)", files.get(f"{info}/WHEEL", Member(b"")).data, re.M)
+    name = f"{info.removesuffix('.dist-info')}-{tag[1].decode() if tag else 'py3-none-any'}.whl"
+    with zipfile.ZipFile(folder / name, "w") as archive:
+        for path, each in members.items():
+            entry = zipfile.ZipInfo(path)  # with a fixed date
+            entry.external_attr = (0o100755 if each.executable else 0o100644) << 16
+            archive.writestr(entry, each.data, zipfile.ZIP_DEFLATED)
