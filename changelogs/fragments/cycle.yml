@@ -20,6 +20,9 @@ breaking_changes:
   - >-
     A node is refused if its files would change under another server that runs from the same install. Put both in one
     run, or take the other out for maintenance first.
+  - >-
+    Several files in a node's state folder have format 2. Older ones open as they are, but once this release has rolled a
+    node, an earlier release of the collection refuses it. Upgrade the collection on every controller and in CI.
   - Tasks of this collection refuse ``async``, which they used to ignore. Remove it.
   - >-
     Every node keeps the fleet's list of hung kernels. To clear it, run ``-e bi100_probe_again=true`` on the whole

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base import formats, procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.records import ProbeRecord
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.releases import Releases
@@ -23,4 +23,4 @@ def test_a_stored_document_survives_its_record(tmp_path, monkeypatch, name, reco
         stored = json.loads(path.read_bytes())
         monkeypatch.setattr(procs, "boot_id", lambda stored=stored: stored.get("boot_id"))
         record.read(Store(path.parent)).write(Store(tmp_path))
-        assert json.loads((tmp_path / path.name).read_bytes()) == stored, path
+        assert json.loads((tmp_path / path.name).read_bytes()) == {**stored, "format": formats.current(name)}, path

@@ -25,11 +25,22 @@ def _with_ports(noted: Document) -> Document:
     return {"nodes": {name: {"marker": marker, "port": None} for name, marker in noted["nodes"].items()}}
 
 
+def _unchanged(document: Document) -> Document:
+    """The next format only has more keys, whose defaults are right for what was stored without them."""
+    return document
+
+
 # A kind's first step turns format 1 into format 2, and so on. A kind that isn't listed is at format 1.
 MIGRATIONS: dict[str, list[Migration]] = {
     "rollout": [_with_doubts],
     "weights": [_with_percents],
     "maintenance": [_with_ports],
+    "running": [_unchanged],  # a launch's key_python
+    "stopped": [_unchanged],  # the same
+    "releases": [_unchanged],  # the same, a baseline's wants_key and a probe's grounds
+    "expected": [_unchanged],  # a baseline's wants_key
+    "probe": [_unchanged],  # grounds, and each verdict's contest
+    "engine": [_unchanged],  # own_keys
 }
 
 
