@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 
-from benchmarks.prefill_inputs import KINDS, Tokens, make_tokens, put
+from benchmarks.prefill_inputs import KINDS, Tokens, make_tokens, needle, put
 
 CUDA = torch.cuda.is_available()
 # torch 2.1 has no float16 products on a CPU.
@@ -81,6 +81,14 @@ def test_rows_that_stray_outside_the_trial_tile_are_measured(engine, share):
 def test_half_leaves_few_rows_to_float32(engine, kind):
     geometry = engine.geometry(head_size=128, dtype=DTYPES[-1])
     assert rows_in_float32(engine, make_tokens(kind, geometry, NEW, NEW + CACHED, engine.device), geometry) < 0.05
+
+
+def test_a_lone_needle_does_not_spoil_the_guess_for_later_keys(engine):
+    engine.kernel("half_panel").MOST_KEYS = 256
+    geometry = engine.geometry(dtype=DTYPES[-1])
+    tokens = make_tokens("normal", geometry, 32, 8000, engine.device)
+    needle(tokens, score=5.5, place=0.01)
+    assert rows_in_float32(engine, tokens, geometry) < 0.05
 
 
 @pytest.fixture(scope="module")

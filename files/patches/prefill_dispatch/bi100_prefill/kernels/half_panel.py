@@ -28,7 +28,7 @@ EVEN_SHARE = -3.1  # below this, the scores are all but equal
 MOST_WEIGHT = 6.5  # scores above 2, whose weight is 7.4, are rounded twice as coarsely
 MANY_STRAYS = 0.25  # above this share of the rows, it is cheaper to measure them all
 SUSPECT_ROWS = 1 / 128  # this share is measured unasked, so that a few strays cost no wait for the host
-# A measured shift raises the guess by at most this, or one needle would make all later weights underflow.
+# A measured shift raises the guess by at most this, or two needles would make all later weights underflow.
 MOST_RISE = 8.0
 TILE_ROWS = 4096
 
@@ -128,6 +128,7 @@ class Panel:
         self.most_level = (self.guess + 1).masked_fill_(~even, torch.inf)
         self.rows.set_shift(self.guess)
         self.wary = True  # whether to try the guess on one tile first
+        self.measured_until = 0  # the end of the last stretch for which all rows were measured
         self.upcoming: Keys | None = None  # the next stretch, if it was read ahead
 
     @cached_property
@@ -195,10 +196,15 @@ class Panel:
         return True
 
     def _weigh_by_measure(self, keys: Keys, parts: torch.Tensor) -> torch.Tensor:
-        """Measure every row's shift, fill `parts` and return the shift. The next guess follows it."""
+        """Measure every row's shift, fill `parts` and return the shift.
+
+        The guess follows it once two stretches in a row were measured. A lone needle says nothing of the keys to come.
+        """
         shift = self.rows.settle(keys, self.guess)
         self.rows.weigh(keys, parts)
-        self.guess = self.guess + (shift - self.guess).clamp(max=MOST_RISE)
+        if self.measured_until == keys.first:
+            self.guess = self.guess + (shift - self.guess).clamp(max=MOST_RISE)
+        self.measured_until = keys.first + keys.count
         self.rows.set_shift(self.guess)
         self.wary = True
         return shift

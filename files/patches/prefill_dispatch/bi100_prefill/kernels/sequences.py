@@ -71,6 +71,7 @@ class Sequence:
                 target.copy_(pages.view(fp8)).mul_(scale)
             else:
                 target.copy_(pages)
+            del pages  # before the values' are gathered
 
 
 def sequences(batch: Batch, scale: float | None = None) -> list[Sequence]:
