@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -50,14 +51,17 @@ def test_a_plan_an_interrupted_upgrade_and_a_failed_one_lead_to_a_fleet_that_ser
 def plan_and_roll(operator, fleet):
     operator.want("r1")
     fleet.common["bi100_patches"] = ["limit"]
-    fleet.play("plan", bi100_notify_url=f"http://127.0.0.1:{fleet.ports['a']}/{SECRET}").passed()
+    secrets = {"bi100_notify_url": f"http://127.0.0.1:{fleet.ports['a']}/{SECRET}"}
+    fleet.play("plan", **secrets).passed()
     page = operator.page()
     assert page.texts("h1")[0].startswith("Plan: 2 of 2 nodes would change")
     assert "Patches added: limit" in page.texts("#changes")[0]
     assert "not reached" not in page.js("document.querySelector('main').textContent")
     assert "-e bi100_notify_url" in page.texts("#steps")[0]
     assert not [path for path in operator.reports.glob("*.*") if SECRET in path.read_text()]
-    operator.run(page.texts("code")[-1])
+    secrets_file = fleet.folder / "secrets.json"
+    secrets_file.write_text(json.dumps(secrets))
+    operator.run(page.texts("code")[-1].replace("YOUR_SECRET_VARIABLES.yml", shlex.quote(str(secrets_file))))
     assert fleet.serves() == {"a": "r1", "b": "r1"}
     assert operator.page().texts("h1") == ["2 of 2 nodes upgraded"]
 
