@@ -1,4 +1,9 @@
 ---
+breaking_changes:
+  - >-
+    triton_prefill - ``fused`` and ``triton_release`` no longer compete by default, because their error can be tens of
+    times that of ``safe``. Without them, a model with a sliding window or an fp8 cache is served by ``safe``. To keep
+    them, set ``bi100_prefill_kernels`` to ``[safe, half, site, fused, triton_release, triton_paged]``.
 bugfixes:
   - >-
     triton_prefill - the kernels ``half`` and ``decode_half`` no longer give NaN or wrong rows on large scores, such

@@ -17,12 +17,13 @@ argument_specs:
       bi100_prefill_kernels:
         type: list
         elements: str
-        default: [safe, half, site, fused, triton_release, triton_paged]
+        default: [safe, half, site, triton_paged]
         choices: [safe, half, site, fused, triton_release, triton_paged]
         description: >-
           The kernels that are probed and compared. Name just one to measure it on a server. V(safe) remains the last
           resort even when it is left out. V(site) is the tree's own C(forward_prefix), where it has one. V(half) and
-          V(triton_paged) also allow the decode kernels of their kind.
+          V(triton_paged) also allow the decode kernels of their kind. V(fused) and V(triton_release) can be far less
+          accurate than V(safe), so they compete only if you name them.
       bi100_prefill_fallback:
         type: str
         default: builtin

@@ -34,6 +34,7 @@ STAND_INS = {
     "vllm/platforms.py": "class current_platform:\n    has_device_capability = lambda capability: True",
 }
 PATCHES = ("prefill_dispatch", "long_decode", "triton_tiles", "wide_head_prefill")
+EVERY_KERNEL = {"bi100_prefill_kernels": ["safe", "half", "site", "fused", "triton_release", "triton_paged"]}
 MODEL = {"heads": 4, "kv_heads": 2, "head_size": 64, "dtype": "float16", "block_size": 16, "kv_cache_dtype": "auto"}
 LIMITS = {"sliding_window": None, "max_batched_tokens": 16, "max_model_len": 128}
 REQUEST = {"format": 1, "model": MODEL | LIMITS, "known": {}, "hung": [], "risky": False, "budget": 120}
@@ -62,7 +63,7 @@ class Engine:
         return self.module(f"bi100_prefill.kernels.{name}")
 
     def patch(self, *names, **settings):
-        states = apply(self.site, *(names or PATCHES), state_dir=self.runtime_dir.parent, **settings)
+        states = apply(self.site, *(names or PATCHES), state_dir=self.runtime_dir.parent, **EVERY_KERNEL | settings)
         self.prepare_runtime()
         self.restart()
         return states
@@ -149,7 +150,7 @@ class Engine:
 
 @pytest.fixture(scope="session")
 def installs(tmp_path_factory):
-    """An unpatched install, and one with the default settings."""
+    """An unpatched install, and one with the default settings, except that every kernel competes."""
     plain, patched = (tmp_path_factory.mktemp(name) / "site" for name in ("plain", "patched"))
     for name in (*RELEASE_FILES, *STAND_INS):
         (plain / name).parent.mkdir(parents=True, exist_ok=True)
@@ -157,7 +158,7 @@ def installs(tmp_path_factory):
             STAND_INS[name] if name in STAND_INS else (unpack("vllm", "0.6.3") / name).read_text()
         )
     Engine(plain).edit("attention/ops/paged_attn.py", "        if use_v1:", "        use_v1 = True\n        if use_v1:")
-    apply(shutil.copytree(plain, patched), *PATCHES)
+    apply(shutil.copytree(plain, patched), *PATCHES, **EVERY_KERNEL)
     return plain, patched
 
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
 from benchmarks.prefill_inputs import KINDS, Tokens, make_tokens, needle, put
 
@@ -34,6 +35,11 @@ def error_ratios(engine, tokens, geometry):
         assert of_safe < 0.3
         ratios |= {name: error / max(of_safe, torch.finfo(geometry.dtype).eps / 4) for name, error in errors.items()}
     return ratios
+
+
+def test_no_other_kernel_of_ours_competes_by_default():
+    """`fused` and `triton_release` have no such bound."""
+    assert specs.DEFAULTS["bi100_prefill_kernels"] == ["safe", "half", "site", "triton_paged"]
 
 
 def rows_in_float32(engine, tokens, geometry):
