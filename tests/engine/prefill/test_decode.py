@@ -61,7 +61,8 @@ def test_a_kernel_is_right_on_random_steps(engine, name, dtypes, count, choices)
 
 def test_half_reads_in_parts_what_outgrows_the_budget_and_declines_beyond_that(engine):
     engine.settings.SCRATCH_MIB = 1
-    step = engine.step([2500], dtype=HALF_DTYPES[-1])
+    dtype = HALF_DTYPES[-1]
+    step = engine.step([2500 if dtype == torch.float16 else 1500], dtype=dtype)  # one head fits, and two don't
     assert engine.error(engine.kernel("decode_half").run(step), step) < ROUNDING[step.query.dtype]
     with pytest.raises(engine.batch.OverBudget):
         engine.kernel("decode_half").run(engine.step([9000]))

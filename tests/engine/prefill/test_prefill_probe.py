@@ -227,5 +227,6 @@ def test_a_card_gets_a_long_prompt_unless_the_kernel_declines_it(engine, probe, 
         return real(batch)
 
     engine.kernel("fused").run = run
-    found = verdicts(probe())["fused"]
+    dtype = "float16" if engine.device.type == "cuda" else "float32"  # torch 2.1 has no float16 products on a CPU
+    found = verdicts(probe(model=REQUEST["model"] | {"dtype": dtype}))["fused"]
     assert (found["verdict"], bool(found["tail"]), max(lengths)) == ("ok", True, 1039)

@@ -33,6 +33,11 @@ class Cost(TorchDispatchMode):
         self.flops = 0  # of matrix products
         self.least_ms = 0.0  # each operation takes as long as its bytes or its arithmetic, whichever is longer
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled here, so a newer torch needn't import its compiler to shield this class from it."""
+        return False
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         with self:  # in inference mode, an operation that is made of others arrives whole
