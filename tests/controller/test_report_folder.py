@@ -42,6 +42,6 @@ def test_a_draft_leaves_the_latest_to_a_later_run_and_outlives_its_pruning(tmp_p
     draft.write(report.in_progress(of(RUNS[0])))
     folder.write(of(RUNS[1]), tmp_path)
     folder.prune(tmp_path, 1, RUNS[1])
-    for state in (report.in_progress(of(RUNS[0]), []), report.interrupted(of(RUNS[0]))):
+    for state in (report.in_progress(of(RUNS[0])), report.interrupted(of(RUNS[0]))):
         assert draft.write(state)
         assert (read(tmp_path, RUNS[0]), read(tmp_path, "latest")) == (state, of(RUNS[1]))

@@ -26,5 +26,5 @@ def probed(grounds=GROUNDS, **fields):
     ],
 )
 def test_only_what_can_cause_a_new_contest_is_named(last, changed, words):
-    causes = why_anew(last, GROUNDS | {changed: "after"})
+    causes = why_anew(last, {**GROUNDS, changed: "after"})
     assert [words in cause for cause in causes] == ([True] if words else [])

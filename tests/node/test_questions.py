@@ -55,7 +55,7 @@ def test_a_waiting_operator_is_told_what_is_being_asked(tmp_path, monkeypatch):
     monkeypatch.setattr(waiting, "path_of", lambda token: str(board))
     with waiting.shown("token"):
         Asker(Client(), SETTINGS).ask("cached", "a new prompt of 2 tokens", [1, 2], 1)
-        assert board.read_text() == "asking for a new prompt of 2 tokens, to check `cached`"
+        assert board.read_text() == "\nasking for a new prompt of 2 tokens, to check `cached`"
 
 
 def test_a_dead_engine_ends_requests_at_once_though_the_server_keeps_the_others_open():
