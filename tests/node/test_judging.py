@@ -21,6 +21,11 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate.replies import C
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.weights import Weights
 
 SETTINGS = GateSettings("triton", 300, 300, 0.25, 2, 2, 32768, False, [])
+# These have their tables in test_server_facts.py.
+OF_THE_SERVER = {
+    *("model_names", "context_length", "routes", "metrics", "kv_capacity"),
+    *("cache_saving", "throughput", "same_answers"),
+}
 
 
 def step(**top):
@@ -93,7 +98,8 @@ def judge(when=When.UPGRADE, last_good=GOOD, settings=SETTINGS, seen=(), **topic
 
 def unpassed(**changes):
     dumped = (finding.dump() for finding in judge(**changes))
-    return {each["name"]: each["outcome"] for each in dumped if each["outcome"] != "passed"}
+    ours = (each for each in dumped if each["name"] not in OF_THE_SERVER)
+    return {each["name"]: each["outcome"] for each in ours if each["outcome"] != "passed"}
 
 
 def fixed(got, **more):
@@ -183,7 +189,7 @@ def test_a_missing_verdict_names_both_fingerprints():
 def test_a_dead_server_fails_and_nothing_else_passes():
     outcomes = unpassed(seen={"died": "gone"})
     assert (outcomes.pop("survival"), set(outcomes.values())) == ("failed", {"not_judged"})
-    assert len(outcomes) == len(judge()) - 1
+    assert len(outcomes) == len(judge()) - len(OF_THE_SERVER) - 1
 
 
 @pytest.mark.parametrize(("topic", "blocks"), [("chat", False), ("completions", True), ("site_prompts", True)])

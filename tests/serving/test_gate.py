@@ -93,7 +93,9 @@ def gate(lab, faults, **variables):
 def test_a_first_rollout_says_what_it_could_not_judge(deployed):
     lab, node, _ = deployed
     unjudged = {each["name"] for each in node["gate"] if each["outcome"] != "passed"}
-    assert unjudged - {"verdicts"} == {"api_key", "baseline", "canary", "first_token", "token_time"}
+    published = {"model_names", "context_length", "routes", "metrics", "kv_capacity"}
+    times = {"first_token", "token_time", "cache_saving", "throughput"}
+    assert unjudged - {"verdicts"} == {"api_key", "baseline", "canary", "same_answers", *published, *times}
     assert "No comparison was made" in findings(node)["baseline"]["reason"]
     assert findings(node)["gate_tasks"]["outcome"] == findings(node)["site_prompts"]["outcome"] == "passed"
     assert (lab["node1"].folder / "home/checked").exists()

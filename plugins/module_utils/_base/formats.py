@@ -40,7 +40,7 @@ MIGRATIONS: dict[str, list[Migration]] = {
     "releases": [_unchanged],  # the same, a baseline's wants_key and a probe's grounds
     "expected": [_unchanged],  # a baseline's wants_key
     "probe": [_unchanged],  # grounds, and each verdict's contest
-    "engine": [_unchanged],  # own_keys
+    "engine": [_unchanged],  # own_keys and options
 }
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Callable, Sequence
 
 from .._base.vocabulary import ErrorCode
-from . import timing
-from .checks import access, history, itself, paths, routes, site_prompts, speed
+from . import exact, timing
+from .checks import access, history, itself, paths, routes, same_answers, server, site_prompts, speed
 from .records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 from .requests import CYCLE
 from .weights import Weights
@@ -52,8 +52,16 @@ CHECKS = (
     Entry(history.baseline),
     Entry(history.canary),
     Entry(history.as_before, When.ROLLBACK),
+    Entry(same_answers.same_answers, asks=True),
+    Entry(server.model_names),
+    Entry(server.context_length),
+    Entry(server.routes),
+    Entry(server.metrics),
+    Entry(server.kv_capacity),
     Entry(speed.first_token),
     Entry(speed.token_time),
+    Entry(speed.cache_saving),
+    Entry(speed.throughput),
     Entry(site_prompts.site_prompts, asks=True),
 )
 
@@ -107,6 +115,8 @@ def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) 
         token_s={about: round(seconds, 5) for about, (seconds, _) in timing.streams(timed).items()},
         failed=tuple(finding.name for finding in findings if isinstance(finding.outcome, Failed)),
         wants_key=observed.wants_key,
+        profile=timing.with_times(observed.profile, timed),
+        decodes=exact.decodes(observed.replies),
     )
 
 

@@ -12,6 +12,7 @@ from .._base.vocabulary import ErrorCode
 from . import answers
 from .answers import Answer
 from .evidence import Prefill
+from .profile import Profile
 from .replies import Completion
 from .site import SitePrompt
 from .weights import Weights
@@ -31,6 +32,8 @@ class GateSettings:
     accept_answers: bool
     gate_prompts: Sequence[Any]
     allow_open: bool = False
+    accept: Sequence[str] = ()
+    same_answers: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Baseline:
     token_s: Mapping[str, float] = field(default_factory=dict)  # by the name of a fixed prompt
     failed: tuple[str, ...] = ()  # checks
     wants_key: bool | None = None  # unknown of a release that was never asked
+    profile: Profile = field(default_factory=Profile)
+    decodes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the tokens, for bi100_same_answers
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None, source: str) -> Baseline:
@@ -63,6 +68,8 @@ class Baseline:
             stored["token_s"],
             tuple(stored["failed"]),
             stored.get("wants_key"),
+            profile=Profile.load(stored.get("profile", {})),
+            decodes=stored.get("decodes", {}),
         )
 
     def dump(self) -> dict[str, Any]:
@@ -76,6 +83,8 @@ class Baseline:
             "token_s": dict(self.token_s),
             "failed": list(self.failed),
             **({} if self.wants_key is None else {"wants_key": self.wants_key}),
+            **({"profile": self.profile.dump()} if self.profile.dump() else {}),
+            **({"decodes": dict(self.decodes)} if self.decodes else {}),
         }
 
 
@@ -128,6 +137,7 @@ class Observed:
     wants_key: bool = False  # it turned away a request without one
     key_is_set: bool = False  # in the inventory, or for this server
     wanted_key: bool = False  # the server before it did
+    profile: Profile = field(default_factory=Profile)
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]

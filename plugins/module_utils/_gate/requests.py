@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Sequence
 
-from . import timing
+from . import clients, exact, timing
 from .asker import Asker
 from .records import Baseline, Reply
 from .replies import Completion
@@ -110,11 +110,17 @@ class Questions:
         for prompt in () if self.bars.long_prompt else site:
             request = {"temperature": 0, "max_tokens": 64, **prompt.request}
             self.asker.keep(self.asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
+        self.asker.skip(self.bars.long_prompt or "bi100_same_answers is off", exact.TOPIC)
+        self.asker.skip(self.bars.any_prompt or "only the canary is timed with several clients", "throughput")
+        if alone and self.asker.settings.same_answers and not self.bars.long_prompt:
+            exact.ask(self.asker, self.safe_room)
+        if alone and canary:
+            clients.ask(self.asker, last_good, _PAUSES)
 
     def time_again(self, last_good: Baseline) -> None:
         """One slow moment is no slow release: what was too slow gets more tries, until one stays so."""
         asker = self.asker
-        for measure in (timing.first_token, timing.token_time):
+        for measure in (timing.first_token, timing.token_time, timing.cache_saving):
             tries: Counter[str] = Counter()
             while slow := [each for each in measure(asker.replies, last_good, asker.settings) if each.excess > 1]:
                 what, reply = min((each.what, each.reply) for each in slow)

@@ -70,6 +70,18 @@ def cards(parallel: Any) -> int:
     return 1 if parallel.use_ray else int(here)
 
 
+def chosen(args: argparse.Namespace, names: list[str]) -> dict[str, list[str]]:
+    """Return the words of each of these options that isn't at the engine's default."""
+    defaults = getattr(importlib.import_module("vllm"), "AsyncEngineArgs", None)
+    given = {}
+    for name in names:
+        value, default = getattr(args, name, None), getattr(defaults, name, None)
+        if value not in (None, "", default):
+            values = value if isinstance(value, list) else [value]
+            given[name] = [str(getattr(item, "name", item)) for item in values]  # an adapter goes by its name
+    return given
+
+
 def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
     vllm = importlib.import_module("vllm")
     args.model = getattr(args, "model_tag", None) or args.model
@@ -107,6 +119,7 @@ def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
 
 def main() -> None:
     entry, *arguments = json.load(sys.stdin)
+    wanted_options = sys.argv[1:]
     said: dict[str, Any] = {"stage": "import"}
     try:
         args = parse(entry, arguments, said)
@@ -114,6 +127,7 @@ def main() -> None:
         said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
         said["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
         said["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
+        said["options"] = chosen(args, wanted_options)
         configure(args, said)
     except (Exception, SystemExit) as error:
         said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"

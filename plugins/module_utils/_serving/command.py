@@ -10,6 +10,7 @@ from typing import Sequence
 from .._base.errors import Refusal
 
 DEFAULT_PORT, _SGLANG_PORT = 8000, 30000
+FLAG = re.compile(r"--?[A-Za-z]")
 _ENTRY = re.compile(
     r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|(.*/)?vllm/entrypoints/[\w/]*api_server(/entry)?\.py"
 )
@@ -27,6 +28,19 @@ def position(command: Sequence[str], name: str) -> tuple[slice, str] | None:
             follows = not equals and at + 1 < len(command) and not re.match(r"--?[a-z]", command[at + 1])
             return slice(at, at + 1 + follows), command[at + 1] if follows else value
     return None
+
+
+def flags(command: Sequence[str]) -> dict[str, list[str]]:
+    """Return the words that follow each flag. As for the server, the last of two counts."""
+    values: dict[str, list[str]] = {}
+    last: list[str] = []
+    for word in command:
+        if FLAG.match(word):
+            name, equals, value = word.partition("=")
+            last = values[name.replace("_", "-")] = [value] if equals else []
+        else:
+            last.append(word)
+    return values
 
 
 def option(command: Sequence[str], name: str) -> str:

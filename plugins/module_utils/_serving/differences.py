@@ -8,7 +8,8 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from .._base import redact
 from .._base.machine import PATH
-from .command import inner, server_words
+from . import command
+from .command import FLAG, inner, server_words
 from .launch import MARKER, Launch
 
 # What a login, a terminal, sudo, systemd or a container engine sets, and no operator chose.
@@ -19,7 +20,6 @@ _INCIDENTAL = re.compile(
     rf"|{MARKER}|BI100_CHILD"
 )
 _SUPPLIED = {"PATH": PATH, "LANG": "C.UTF-8"}  # to every server that we start
-_FLAG = re.compile(r"--?[A-Za-z]")
 
 
 def own_env(env: Mapping[str, str]) -> dict[str, str]:
@@ -29,22 +29,14 @@ def own_env(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _flags(words: Sequence[str]) -> dict[str, Any]:
-    """Each flag's value, or True for a switch. As for the server, the last of two counts."""
-    values: dict[str, list[str]] = {}
-    last: list[str] = []
-    for word in words:
-        if _FLAG.match(word):
-            name, equals, value = word.partition("=")
-            last = values[name.replace("_", "-")] = [value] if equals else []
-        else:
-            last.append(word)
-    return {name: " ".join(given) if given else True for name, given in values.items()}
+    """Each flag's value, or True for a switch."""
+    return {name: " ".join(given) if given else True for name, given in command.flags(words).items()}
 
 
 def _described(launch: Launch) -> dict[str, Any]:
     words = inner(launch.server_command)
     entry = len(words) - len(server_words(launch.server_command)) if server_words(launch.server_command) else len(words)
-    flags = (at for at, word in enumerate(words) if word.startswith("--") or (at > entry and _FLAG.match(word)))
+    flags = (at for at, word in enumerate(words) if word.startswith("--") or (at > entry and FLAG.match(word)))
     first = next(flags, len(words))
     where = launch.container
     others = {
@@ -68,7 +60,7 @@ def _hidden(old: Launch, new: Launch) -> Iterator[tuple[str, str, str]]:
     """What the flags don't show: edits to the files that they name, and to a flag that is given twice."""
     for path in sorted(old.files.keys() & new.files.keys()):
         yield f"contents of {path}", str(old.files[path])[:12], str(new.files[path])[:12]
-    then, now = ([word.partition("=")[0] for word in each.server_command if _FLAG.match(word)] for each in (old, new))
+    then, now = ([word.partition("=")[0] for word in each.server_command if FLAG.match(word)] for each in (old, new))
     if then == now and len(set(then)) < len(then) and _described(old) == _described(new):
         yield "command", shlex.join(old.server_command), shlex.join(new.server_command)
 

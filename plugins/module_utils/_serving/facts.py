@@ -12,8 +12,9 @@ from .._base.machine import Context, Machine, answer
 from .._base.settings import fill
 from .._base.store import digest, fingerprint
 from . import ask as program
-from . import command
+from . import command, options
 from .launch import KEY
+from .options import Options
 
 _DTYPES = {"half": "float16", "float": "float32", "float16": "float16", "bfloat16": "bfloat16", "float32": "float32"}
 
@@ -94,6 +95,7 @@ class Answer:
     client_certs: bool = False  # it requires them
     own_keys: bool = False  # its flags or its config file give API keys, so it ignores the variable
     portless: str = ""  # the flag with which it serves no HTTP on a port
+    options: Mapping[str, Sequence[str]] | None = None  # those of `options.READ` that it was given
     facts: Facts | None = None
     stage: str = ""
     error: str = ""
@@ -106,6 +108,10 @@ class Answer:
     def dump(self) -> dict[str, Any]:
         return asdict(self)
 
+    def read_options(self, words: Sequence[str]) -> Options | None:
+        """Return what the command offers: as the engine has read it, or else as its `words` show."""
+        return options.of_command(words) if self.options is None else options.of(self.options)
+
 
 def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
     return {path: digest(file.data if file else None) for path, file in machine.read(paths).items()}
@@ -114,7 +120,8 @@ def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
 def ask(machine: Machine, python: str, invocation: Invocation, tree: str, timeout: float) -> Answer:
     words = json.dumps(invocation.words).encode()
     try:
-        done = machine.run([python, "-B", "-c", inspect.getsource(program)], invocation.context, words, timeout)
+        asking = [python, "-B", "-c", inspect.getsource(program), *options.READ]
+        done = machine.run(asking, invocation.context, words, timeout)
         said = answer(done, "It died")
     except Refusal as refusal:
         said = {"stage": "import", "error": str(refusal)}

@@ -10,12 +10,14 @@ from .._base import redact
 from .._base.errors import Failure, SettingsError
 from .._base.procs import Process
 from .._base.store import fingerprint
-from .._gate import evidence, safety, watch, weights
+from .._gate import evidence, profile, safety, watch, weights
 from .._gate.asker import Asker
 from .._gate.evidence import Evidence, Prefill
+from .._gate.profile import Profile
 from .._gate.records import GateSettings, Observed
 from .._gate.requests import Questions
 from .._gate.weights import Weights
+from .._serving import options
 from .._serving.command import is_vllm
 from .._serving.facts import Facts, Shapes
 from .._serving.service import Service
@@ -36,6 +38,7 @@ class Examination:
     def __post_init__(self) -> None:
         self._position = self.service.manager.log_position()
         self._own_output = watch.own_output(self.process)
+        self._metrics_before = profile.metrics_page(self.service.client)
 
     @cached_property
     def facts(self) -> Facts:
@@ -112,6 +115,12 @@ class Examination:
             prefill=self._prefill(before) if self.dispatches else Prefill(bars.any_prompt or "no prefill_dispatch"),
             shared=not died and (client.metric(_GENERATED) or 0) - generated > 1.2 * ours,
         )
+
+    def profile(self) -> Profile:
+        """Return what the server says of itself, once it has answered its requests."""
+        given = self.node.answer_of(self.process).read_options(self.process.command())
+        given = given or options.of_command(self.service.launch.server_command)
+        return profile.read(self.service.client, given, self._metrics_before, self.settings.request_timeout)
 
     def _evidence(self) -> list[Evidence]:
         processes = self.service.processes(self.process)

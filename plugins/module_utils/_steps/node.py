@@ -94,10 +94,13 @@ class Node(Target):
         return self.answer.facts
 
     def facts_of(self, process: Process) -> Facts | None:
+        return self.answer_of(process).facts
+
+    def answer_of(self, process: Process) -> Answer:
         """Of a live server, which need not be the wanted one."""
         live = seen(process).invocation(self.launch.user)
         same = self.invocation and self.invocation.words[1:] == live.words[1:]
-        return self.facts if same else self._ask(live).facts
+        return self.answer if same else self._ask(live)
 
     @cached_property
     def launch(self) -> Launch:

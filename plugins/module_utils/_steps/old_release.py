@@ -29,6 +29,8 @@ def answers_of(node: Node, service: Service, process: Process, known: weights.We
         why = observed.died or observed.unasked.get("completions", "all failed")
         raise NoAnswers(f"The old server gave no answers: {why}.")
     observed = replace(observed, wants_key=service.client.wants_key(settings.request_timeout))
+    if not observed.died:
+        observed = replace(observed, profile=exam.profile())
     baseline = judging.baseline(observed, judging.judge(When.UPGRADE, observed, Baseline(), settings), exam.weights)
     if exam.weights.written > process.started_at():  # it has loaded other files than are there now
         return replace(baseline, model="", weights=weights.Weights())

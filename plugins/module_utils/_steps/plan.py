@@ -15,7 +15,7 @@ from .._places import server_folder
 from .._probing.records import ProbeRecord, ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import access, baselines, changes, kernel_changes, refusals, restart, sharing
+from . import access, baselines, changes, foretelling, kernel_changes, refusals, restart, sharing
 from .node import Node
 from .progress import Progress
 
@@ -37,11 +37,14 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     if restarts and node.traits.restarts_because:
         _check_only_restarts(node, running)
         reasons = [node.traits.restarts_because] if node.launch.managed else []
+    foretold: list[str] = []
     if node.launch.managed:
         node.service.manager.check()
         if reasons:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
             _check_wanted(node)
+        if reasons and not node.release:
+            foretold = foretelling.check(node, running, healthy)
         access.check(node, running, healthy, restarts=bool(reasons))
         if reasons or not node.release:  # a container that needs no change may have been opened by an earlier release
             node.place.check_may_replace(node.launch)
@@ -69,7 +72,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             "pending": bool(reasons),
             "restart": restarts,
             "reasons": reasons,
-            "notes": _notes(node, cards),
+            "notes": [*foretold, *_notes(node, cards)],
             **changes.of(node, now, running),
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),

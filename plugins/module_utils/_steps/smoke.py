@@ -104,6 +104,7 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
         dispatches=exam.dispatches and not goes_back,
         probed=_probed(node),
         site_prompts=prompts,
+        profile=exam.profile() if when is When.UPGRADE and not observed.died else observed.profile,
         wants_key=not observed.died and node.service.client.wants_key(settings.request_timeout),
         key_is_set=access.key_is_set(node),
         wanted_key=when is not When.SERVING and access.wanted_key(node.releases.last_good),

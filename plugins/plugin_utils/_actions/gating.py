@@ -8,7 +8,9 @@ from .action import NodeAction, Result
 
 
 def needs_old_answers(action: NodeAction) -> bool:
-    return not action.ledger.kept(action.host, "gate").get("answers")
+    record = action.ledger.kept(action.host, "gate")
+    lacks_decodes = action.settings["bi100_same_answers"] and not record.get("decodes")
+    return not record.get("answers") or lacks_decodes
 
 
 def fleet(action: NodeAction) -> Json:

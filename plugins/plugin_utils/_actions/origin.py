@@ -42,6 +42,7 @@ _ONE_SHOT = (
     "bi100_plan",
     "bi100_unlock",
     "bi100_probe_again",
+    "bi100_accept",
     "bi100_accept_answers",
     "bi100_force",
     "bi100_allow_open",

@@ -27,7 +27,7 @@ HOLDS_BACK = frozenset(
     for names in (
         ("plan", "confirm", "strict", "waves", "min_serving", "rollback_to", "maintenance"),
         ("soak", "soak_tasks", "soak_min_requests", "canary_weights"),
-        ("gate_prompts", "gate_tasks", "expect_path", "api_key", "tls_ca", "tls_name"),
+        ("gate_prompts", "gate_tasks", "same_answers", "expect_path", "api_key", "tls_ca", "tls_name"),
         ("haproxy_socket", "nginx_upstream_file", "drain_tasks", "return_tasks", "drain_policy"),
         ("kubernetes_manifest", "kubernetes_patch_file"),
         ("kubernetes_kubeconfig", "kubernetes_context", "kubernetes_namespace"),

@@ -16,11 +16,11 @@ from .._inputs.specs import DEFAULTS, OPTIONS, PREFIX, ROOT
 # The inventory's values of these go into the image. None is secret, or belongs to one host.
 BAKED = (
     *("python", "model", "probe_risky_kernels", "probe_budget", "compile_timeout", "run_timeout", "card_timeout"),
-    *("expect_path", "request_timeout", "logprob_tolerance", "decode_limit", "gate_prompts"),
+    *("expect_path", "request_timeout", "logprob_tolerance", "decode_limit", "gate_prompts", "same_answers"),
     *("load_timeout", "drain_timeout", "drain_policy"),
 )
 # The container's environment may set those, and these, which are secret, or meant for one server or one start.
-VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept_answers", "allow_open")
+VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept", "accept_answers", "allow_open")
 
 # For `python -c`, with the program on standard input and its arguments after this. A read-only root has /dev/shm.
 PIPED = (

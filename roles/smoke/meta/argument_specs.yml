@@ -31,6 +31,19 @@ argument_specs:
         type: float
         default: 2
         description: How many times the old release's time per token an upgraded node may take. 20 ms more always pass.
+      bi100_same_answers:
+        type: bool
+        default: false
+        description: >-
+          Demand the old release's very tokens, also over a forced decode of 1,000 tokens, cold and cached. No near-tie
+          is an excuse.
+      bi100_accept:
+        type: list
+        elements: str
+        default: []
+        description: >-
+          The names of differences from the old release that are meant, as a refusal or a failed gate gives them. Set it
+          for one run.
       bi100_accept_answers:
         type: bool
         default: false

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ..._serving.options import Room
 from .. import timing
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 from ..timing import Time
+from .server import asked_for_less
 
 
 def first_token(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
@@ -19,20 +21,47 @@ def token_time(observed: Observed, last_good: Baseline, settings: GateSettings) 
     return _judge(times, observed, last_good, f"bi100_token_time_ratio ({settings.token_time_ratio:g})")
 
 
+def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """By the server's own count of hits, which no load on the machine can move, and by the time of a repeat."""
+    if not timing.repeats(observed.replies):
+        return Inconclusive(f"Not asked: {observed.unasked.get('cached', 'no prompt was answered twice')}.")
+    if asked := asked_for_less(Room.REUSE, observed, last_good):
+        return Inconclusive(f"No comparison was made, since {asked}.")
+    if last_good.profile.hits_cache and observed.profile.hits_cache is False:
+        return Failed(f"By the server's metrics, a repeated prompt misses the cache. It hit for {last_good.source}.")
+    times = timing.cache_saving(observed.replies, last_good, settings)
+    return _judge(times, observed, last_good, f"bi100_first_token_ratio ({settings.first_token_ratio:g})")
+
+
+def throughput(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    replies = observed.on("throughput")
+    if not replies:
+        return Inconclusive(f"Not asked: {observed.unasked.get('throughput', 'it builds on a request that failed')}.")
+    errors = [reply.error for reply in replies if reply.error]
+    if errors and last_good.profile.clients_s is not None:
+        return Failed(f"{len(errors)} requests of {timing.CLIENTS} clients at once failed: {errors[0]}")
+    times = timing.throughput(replies, last_good, settings)
+    outcome = _judge(times, observed, last_good, f"bi100_token_time_ratio ({settings.token_time_ratio:g})")
+    asked = asked_for_less(Room.BATCH, observed, last_good)
+    if asked and isinstance(outcome, Failed):
+        return Passed(f"{_words(times[0], last_good)}, since {asked}.")
+    return outcome
+
+
+def _words(time: Time, last_good: Baseline) -> str:
+    return f"{time.what} took {time.now * 1e3:,.0f} ms, against {time.then * 1e3:,.0f} ms for {last_good.source}"
+
+
 def _judge(times: Sequence[Time], observed: Observed, last_good: Baseline, limit: str) -> Outcome:
     if not times or last_good.model != observed.model:
         return Inconclusive("This node has no earlier time for this model.")
     if observed.shared:
         return Inconclusive("Others sent the server requests while it was timed.")
-
-    def words(time: Time) -> str:
-        return f"{time.what} took {time.now * 1e3:,.0f} ms, against {time.then * 1e3:,.0f} ms for {last_good.source}"
-
     worst = max(times, key=lambda time: time.excess)
     if worst.excess > 1:
-        return Failed(f"{words(worst)}, over {limit}.")
+        return Failed(f"{_words(worst, last_good)}, over {limit}.")
     worst = max(times, key=lambda time: time.now / time.allowed)
     if worst.now > worst.allowed:
         starved = f"the server waited for a CPU for {worst.reply.starved:.0%} of the time"
-        return Inconclusive(f"{words(worst)}, but {starved}.")
-    return Passed(f"{words(worst)}.")
+        return Inconclusive(f"{_words(worst, last_good)}, but {starved}.")
+    return Passed(f"{_words(worst, last_good)}.")

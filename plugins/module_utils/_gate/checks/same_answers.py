@@ -1,0 +1,41 @@
+"""With `bi100_same_answers`, the server gives the old release's very tokens. No near-tie is an excuse."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from .. import exact
+from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+
+
+def same_answers(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    if settings.accept_answers:
+        return Inconclusive("bi100_accept_answers is set, so these answers become the baseline.")
+    peers = [peer for peer in (*observed.canaries, *observed.peers) if peer.model == observed.model]
+    candidates = [other for other in (last_good, *peers) if other.answers]
+    if not candidates:
+        return Inconclusive("No comparison was made: no record, old server or peer gave answers.")
+    other = next((other for other in candidates if other.decodes), candidates[0])
+    then = {**{name: [step.token for step in answer] for name, answer in other.answers.items()}, **other.decodes}
+    fixed = {name: [step.token for step in reply.got.answer] for name, reply in observed.fixed().items()}
+    now = {**fixed, **exact.decodes(observed.replies)}
+    shared = [name for name in then if name in now]
+    for name in shared:
+        if (at := _parting(then[name], now[name])) is not None:
+            return Failed(
+                f"Token {at + 1:,} of {name} is {now[name][at]!r}, and was {then[name][at]!r} for {other.source}. "
+                "bi100_same_answers allows no other token."
+            )
+    if not other.decodes:
+        return Inconclusive(f"The short answers are the same, but {other.source} gave no long decode.")
+    longest = max(min(len(then[name]), len(now[name])) for name in other.decodes)
+    return Passed(
+        f"{len(shared)} answers have the very tokens of {other.source}, also over {longest:,} tokens, cold and cached."
+    )
+
+
+def _parting(then: Sequence[str], now: Sequence[str]) -> int | None:
+    """Return the place of the first other token. One answer may have been given less room than the other."""
+    if "".join(then) == "".join(now):  # a server that names no tokens has its text cut into pieces
+        return None
+    return next((at for at, (old, new) in enumerate(zip(then, now)) if old != new), None)
