@@ -257,16 +257,16 @@ def test_records_survive_storing_and_those_of_format_1_open():
     assert len(SmokeRecord.load(stored).answer) == 4
 
 
-VENDOR, ALL = "0.6.3+corex.3.2.3", {"prefill_dispatch", "prefix_cache_fix", "long_decode", "stream_usage"}
+VENDOR, ALL = "0.6.3+corex.3.2.3", {"prefill_dispatch", "prefix_cache_fix", "long_decode", "stream_usage", "block_ops"}
 
 
 @pytest.mark.parametrize(
     ("build", "has_answered", "barred"),
     [
-        (safety.Build(VENDOR), False, "any_prompt long_prompt long_decode long_stream"),
-        (safety.Build(VENDOR), True, "long_prompt long_decode long_stream"),
-        (safety.Build(VENDOR, chunked=False), False, "long_prompt long_decode"),
-        (safety.Build(VENDOR, chunked=False, prefix_caching=False), False, "long_decode"),
+        (safety.Build(VENDOR), False, "any_prompt long_prompt long_decode long_stream block_copies"),
+        (safety.Build(VENDOR), True, "long_prompt long_decode long_stream block_copies"),
+        (safety.Build(VENDOR, chunked=False), False, "long_prompt long_decode block_copies"),
+        (safety.Build(VENDOR, chunked=False, prefix_caching=False), False, "long_decode block_copies"),
         (safety.Build(VENDOR, ALL), False, ""),
         (safety.Build(VENDOR, ALL - {"long_decode"}), False, "long_decode"),
         (safety.Build("0.6.3.post1"), False, "long_prompt long_stream"),

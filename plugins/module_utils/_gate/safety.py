@@ -27,12 +27,13 @@ class Bars:
     long_prompt: str = ""  # of a cache block or more
     long_decode: str = ""
     long_stream: str = ""  # whose prompt may take several chunks
+    block_copies: str = ""  # as for several sequences of one prompt
 
 
 def bars(build: Build, has_answered: bool = False) -> Bars:
     """A build that chunks its prefills and `has_answered` has a `forward_prefix` that works, such as a site's own."""
     vendor = "corex" in build.version
-    any_prompt = long_prompt = long_decode = long_stream = ""
+    any_prompt = long_prompt = long_decode = long_stream = block_copies = ""
     if vendor and build.lacks("prefill_dispatch") and build.chunked and not has_answered:
         any_prompt = "unpatched, and sent no request: with chunked prefill one can kill it"
     if vendor and build.lacks("prefill_dispatch") and (build.chunked or build.prefix_caching):
@@ -43,4 +44,6 @@ def bars(build: Build, has_answered: bool = False) -> Bars:
         long_decode = "without the patch long_decode, a decode past the limit may hang the card"
     if build.lacks("stream_usage") and build.chunked:
         long_stream = "without the patch stream_usage, a stream whose prompt takes several chunks counts wrongly"
-    return Bars(any_prompt, long_prompt, long_decode, long_stream)
+    if vendor and build.lacks("block_ops"):
+        block_copies = "without the patch block_ops, a request for several sequences can kill this build"
+    return Bars(any_prompt, long_prompt, long_decode, long_stream, block_copies)
