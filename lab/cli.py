@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from lab import extras, models, trees
 from lab.cache import ROOT
@@ -27,45 +29,54 @@ def release(text: str) -> tuple[str, str]:
 
 def flag(node: Node, name: str) -> str:
     command = node.vars["bi100_service_command"]
-    return command[command.index(name) + 1]
+    return command[command.index(name) + 1] if name in command else ""
 
 
-def up(lab: Lab, args: argparse.Namespace) -> None:
-    """Options that are left out keep the values of the lab that is there."""
+def options_for(lab: Lab, args: argparse.Namespace) -> dict[str, Any]:
+    """Return the options of `Lab.up`. Those that are left out keep the values of the lab that is there."""
     asked = {
         "tree": args.tree and str(trees.find(args.tree)),
         "model": args.model and str(models.fetch(args.model)),
         "device": args.device,
         "tp": args.tp,
+        "command": args.command,
     }
-    settings = {name: value for name, value in asked.items() if value}
-    if lab.nodes:
-        first = lab.nodes[0]
-        found = {
-            "tree": first.vars.get("lab_tree"),
-            "model": flag(first, "--model"),
-            "device": first.vars["bi100_env"]["BI100_LAB_DEVICE"],
-            "tp": int(flag(first, "--tensor-parallel-size")),
-        }
-        changed = (name for name in settings if settings[name] != found[name])
-        different = [f"--{name} {found[name]}" if found[name] else f"no --{name}" for name in changed]
-        if args.nodes and args.nodes < len(lab.nodes):
-            different.append(f"--nodes {len(lab.nodes)}")
-        if different:
-            raise RuntimeError(f"the lab in {lab.folder} has {' '.join(different)}. Run `scripts/lab down` first.")
-        settings = found
+    options = {name: value for name, value in asked.items() if value}
+    if not lab.nodes:
+        return options
+    kept = lab.nodes[0].vars.get("lab_made_with", {})
+    different = [spelled(name, kept.get(name)) for name in options if options[name] != kept.get(name)]
+    if args.nodes and args.nodes < len(lab.nodes):
+        different.append(f"--nodes {len(lab.nodes)}")
+    if different:
+        raise RuntimeError(f"the lab in {lab.folder} has {' and '.join(different)}. Run `scripts/lab down` first.")
+    return kept
+
+
+def spelled(option: str, value: object) -> str:
+    if option == "command":
+        return "another command"
+    return f"--{option} {value}" if value else f"no --{option}"
+
+
+def up(lab: Lab, args: argparse.Namespace) -> None:
+    options = options_for(lab, args)
     print("==> Installing vLLM on the nodes", flush=True)
     packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
-    lab.up(args.nodes or len(lab.nodes) or 3, start=False, packages=packages, **settings)
+    lab.up(args.nodes or len(lab.nodes) or 3, start=False, packages=packages, **options)
     for node in lab.nodes:
         for release in args.add:
             node.vars["bi100_env"] |= extras.add(node.site, *release)
     lab.save()
-    print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
-    lab.start()
+    if options.get("command"):
+        print(f"==> {lab.nodes[0].name} runs: {shlex.join(lab.nodes[0].vars['bi100_service_command'])}", flush=True)
+    if args.start:
+        print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
+        lab.start()
     for node in lab.nodes:
-        policy = node.vars["bi100_prefill_policy"]
-        print(f"{node.name}  http://127.0.0.1:{node.port}  {flag(node, '--dtype'):8}  policy {policy}")
+        dtype, policy = flag(node, "--dtype") or "auto", node.vars.get("bi100_prefill_policy", "default")
+        state = "" if node.pids() else "  not started"
+        print(f"{node.name}  http://127.0.0.1:{node.port}  {dtype:8}  policy {policy}{state}")
 
 
 def down(lab: Lab, _: argparse.Namespace) -> None:
@@ -95,8 +106,10 @@ def main() -> None:
     command.add_argument("--tree", metavar="DIR", help="a node's vllm folder; default: a likeness of the vendor's")
     command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
     command.add_argument("--device", choices=SHAPES, help="default: cpu")
-    command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: 1")
+    command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: the command's, or 1")
     command.add_argument("--add", type=release, action="append", default=[], metavar="NAME==VERSION", help=EXTRAS)
+    command.add_argument("--no-start", dest="start", action="store_false", help="leave it to site.yml to start them")
+    command.add_argument("command", nargs="*", metavar="-- COMMAND", help="a site's own server; default: the lab's")
     command.set_defaults(run=up)
     commands.add_parser("down", help="stop the servers, and remove the lab").set_defaults(run=down)
     command = commands.add_parser("exec", help="run a command in a node's engine environment: exec NODE -- COMMAND")

@@ -4,14 +4,14 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from lab import models, processes, trees
-from lab.node import BIN, MARKER, SERVED_NAME, Node, add_script, install
+from lab.node import BIN, MARKER, PYTHON, SERVED_NAME, Node, add_python, add_script, install
+from lab.site_command import SiteCommand
 
 # The demo's three endings. Triton's interpreter really gives wrong numbers in bfloat16, and really is slow.
 POLICIES = {"node1": "triton", "node2": "triton"}
@@ -24,6 +24,7 @@ COMMON_FLAGS = [
     *("--served-model-name", SERVED_NAME, "--max-num-seqs", "8", "--swap-space", "0"),
     *("--guided-decoding-backend", "lm-format-enforcer", "--enforce-eager", "--disable-frontend-multiprocessing"),
 ]
+CARD_DECODE_LIMIT = 32768
 CACHE_FLAGS = ("--enable-chunked-prefill", "--enable-prefix-caching")
 
 
@@ -62,7 +63,7 @@ class Lab:
         start: bool = True,
         model: str | None = None,
         device: str = "cpu",
-        tp: int = 1,
+        tp: int | None = None,
         dtype: str | None = None,
         flags: Sequence[str] = (),
         cache_flags: Sequence[str] = CACHE_FLAGS,
@@ -70,23 +71,41 @@ class Lab:
         packages: str = "",
         tree: Path | str | None = None,
         decode_limit: int | None = None,
+        command: Sequence[str] = (),
+        default_front_end: bool = False,
     ) -> Self:
         """Make the nodes that are missing, and start the servers that aren't running.
 
         `flags` come last on the command line, so they override the lab's. With `cache_flags=()`, a server never reads
         its cache in a prefill, and so answers even unpatched. `packages` is a PYTHONPATH for a `python` that
         lacks torch and the rest. `tree` is a real vLLM to serve in place of the likeness. `decode_limit` is where the
-        device's decode kernel fails, and also the nodes' `bi100_decode_limit`.
+        device's decode kernel fails, and also the nodes' `bi100_decode_limit`. vLLM's `default_front_end` has
+        the engine in a process of its own, and aborts the request of a client that hangs up; it is slower to start.
+        A site's own `command` takes the place of the lab's, and so of `dtype`, the flags and the front end.
         """
+        site = SiteCommand.read(command) if command else None
+        if site and not decode_limit:  # a site's code knows the card's limit
+            decode_limit = CARD_DECODE_LIMIT
         package = trees.find(tree) if tree and nodes > len(self.nodes) else None
-        make = partial(_make_node, device=device, packages=packages, tree=package, decode_limit=decode_limit)
-        weights = models.fetch(model) if model else models.tiny(SHAPES[device])
+        weights = str(_weights(model, site, device))
+        tp = tp or (site.ranks if site else 1)
+        made_with = {"tree": str(package or ""), "model": weights, "device": device, "tp": tp, "command": list(command)}
         for number in range(len(self.nodes) + 1, nodes + 1):
             name = f"node{number}"
             port = processes.free_port([node.port for node in self.nodes])
-            options = ["--tensor-parallel-size", str(tp), *cache_flags, *flags]
-            precision = dtype or (CPU_DTYPES.get(name, "float32") if device == "cpu" else "float16")
-            self._add(name, server_command(python, str(weights), port, precision, device, options), make)
+            with self._new_node(name) as node:
+                node.vars |= _install(node.folder, python, device, packages, package, decode_limit)
+                if site:
+                    tokens = CONTEXT_TOKENS[device], CHUNK_TOKENS[device]
+                    server = site.for_node(node.folder, weights, port, tp, *tokens)
+                    _fit_for_site(node, site, python)
+                else:
+                    options = ["--tensor-parallel-size", str(tp), *cache_flags, *flags]
+                    server = server_command(python, weights, port, dtype or _dtype(name, device), device, options)
+                    node.vars["bi100_prefill_policy"] = POLICIES.get(name, "fastest")
+                    if default_front_end:
+                        server.remove("--disable-frontend-multiprocessing")
+                node.vars |= {"bi100_service_command": server, "lab_made_with": made_with}
         if start:
             self.start()
         return self
@@ -118,20 +137,47 @@ class Lab:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def _add(self, name: str, command: list[str], make: Callable[[Path, list[str]], dict[str, Any]]) -> None:
-        folder = self.folder / name
-        folder.mkdir(parents=True)
+    @contextmanager
+    def _new_node(self, name: str) -> Iterator[Node]:
+        """Give an empty node to fill in. It joins the lab if that succeeds, and else its folder is removed."""
+        node = Node(name, self.folder / name, {})
+        node.folder.mkdir(parents=True)
         try:
-            self.nodes.append(Node(name, folder, make(folder, command)))
+            yield node
         except BaseException:
-            shutil.rmtree(folder)
+            shutil.rmtree(node.folder)
             raise
+        self.nodes.append(node)
         self.save()
 
 
-def _make_node(
-    folder: Path, command: list[str], device: str, packages: str, tree: Path | None, decode_limit: int | None
+def _weights(model: str | None, site: SiteCommand | None, device: str) -> Path:
+    if model:
+        return models.fetch(model)
+    if site and site.model and Path(site.model).is_dir():
+        return Path(site.model).resolve()
+    return models.tiny(SHAPES[device])
+
+
+def _dtype(name: str, device: str) -> str:
+    return CPU_DTYPES.get(name, "float32") if device == "cpu" else "float16"
+
+
+def _fit_for_site(node: Node, site: SiteCommand, python: str) -> None:
+    """Give a node the site's variables, and an interpreter in which the site's scripts can install packages."""
+    own_python = node.folder / PYTHON
+    add_python(node.folder, python)
+    add_script(node.folder, str(own_python))
+    environment = node.vars["bi100_env"]
+    environment["PATH"] = os.pathsep.join([str(own_python.parent), environment["PATH"]])
+    # The lab's come last, since a site's PYTHONPATH or cards are those of its own machines.
+    node.vars |= {"bi100_python": str(own_python), "bi100_env": site.variables | environment}
+
+
+def _install(
+    folder: Path, python: str, device: str, packages: str, tree: Path | None, decode_limit: int | None
 ) -> dict[str, Any]:
+    """Lay out a node's files, and return its variables, but for its command."""
     home = folder / "home"
     home.mkdir()
     environment = install(folder, device, tree, decode_limit)
@@ -141,19 +187,16 @@ def _make_node(
     if device == "cuda":  # Triton needs the driver's library and a C compiler
         inherited = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CUDA_", "TRITON_")
         environment |= {name: value for name, value in os.environ.items() if name.startswith(inherited)}
-    add_script(folder, command[0])
+    add_script(folder, python)
     environment["PATH"] = os.pathsep.join([str(folder / BIN), environment.get("PATH", os.defpath)])
     return {
         "ansible_connection": "local",
-        "ansible_python_interpreter": command[0],
-        "lab_tree": str(tree or ""),
-        "bi100_python": command[0],
+        "ansible_python_interpreter": python,
+        "bi100_python": python,
         "bi100_env": environment,
         "bi100_state_dir": str(folder / "state"),
-        "bi100_service_command": command,
         "bi100_service_dir": str(home),
         "bi100_service_take_over": True,
-        "bi100_prefill_policy": POLICIES.get(folder.name, "fastest"),
         "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
         # On a CPU, times tell of Triton's interpreter and of what else the machine does, so they fail no gate.
         **({"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000} if device == "cpu" else {}),

@@ -1,20 +1,28 @@
 """One node of the lab: a folder with a CoreX-shaped install, and the server that runs from it."""
 
+import hashlib
 import http.client
 import json
 import os
+import shlex
+import shutil
 import subprocess
+import sysconfig
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lab import processes, trees, virtual
+from lab.cache import CACHE, ROOT, cached
+from lab.device import own_packages
 
 MARKER = "BI100_LAB_NODE"  # in the environment of whatever serves for a node, whoever started it
 SITE = "usr/local/corex/lib64/python3/dist-packages"
 BIN = "usr/local/corex/bin"
+PYTHON = "usr/local/bin/python3"  # only on a node that runs a site's command
 SERVED_NAME = "llm"
+SITE_PACKAGES = ROOT / "requirements/envs/site.txt"
 
 
 def install(root: Path, device: str = "cpu", tree: Path | None = None, limit: int | None = None) -> dict[str, str]:
@@ -27,10 +35,38 @@ def install(root: Path, device: str = "cpu", tree: Path | None = None, limit: in
     return virtual.install(site, device, limit)
 
 
+def add_python(root: Path, python: str) -> None:
+    """Give the node an interpreter of its own, whose pip writes only to the node's install.
+
+    Behind that install it sees the packages of `SITE_PACKAGES`, and then those of `python`.
+    """
+    prefix, site, shared = root / "usr/local", root / SITE, _site_packages(python)
+    subprocess.run([python, "-m", "venv", "--without-pip", prefix], check=True)
+    (own,) = prefix.glob("lib/python*/site-packages")
+    shutil.rmtree(own)
+    own.symlink_to(os.path.relpath(site, own.parent))
+    (site / "lab.pth").write_text(f"{shared}\n{sysconfig.get_path('purelib')}\n")
+    own_packages.take("transformers", site, [str(shared)])  # sites' scripts edit it, also when run by hand
+    for name in ("pip", "pip3"):
+        (prefix / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(root / PYTHON))} -m pip "$@"\n')
+        (prefix / "bin" / name).chmod(0o755)
+
+
+def _site_packages(python: str) -> Path:
+    def download(folder: Path) -> None:
+        command = [python, "-m", "pip", "install", "--no-deps", "--target", str(folder), "-r", str(SITE_PACKAGES)]
+        pip = subprocess.run(command, capture_output=True, text=True)
+        if pip.returncode:
+            raise RuntimeError(f"pip could not install {SITE_PACKAGES}:\n{pip.stderr}")
+
+    recipe = hashlib.sha256(SITE_PACKAGES.read_bytes()).hexdigest()[:12]
+    return cached(CACHE / "trees" / f"site-packages-{recipe}-{sysconfig.get_python_version()}", download)
+
+
 def add_script(root: Path, python: str) -> None:
     """The `vllm` command, as pip would write it for `python`."""
     script = root / BIN / "vllm"
-    script.parent.mkdir()
+    script.parent.mkdir(exist_ok=True)
     script.write_text(f'#!{python}\nfrom vllm.scripts import main\n\nif __name__ == "__main__":\n    main()\n')
     script.chmod(0o755)
 

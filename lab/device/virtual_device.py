@@ -28,6 +28,8 @@ _HOSTS: dict[int, str] = {}  # by port, the loopback address that the command li
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if "BI100_LAB_NODE" in os.environ and sys._getframe(1).f_globals["__name__"] == "__main__":
+            _own_before_patching(name)
         spec = PathFinder.find_spec(name, path) if name in _IMPORTERS else None
         if spec is None:
             return None
@@ -37,7 +39,25 @@ class _Finder:
         return spec
 
 
+def _own_before_patching(package: str) -> None:
+    """The collection asks the finders themselves where a package is, which no import does, and will write there."""
+    from pathlib import Path
+
+    import own_packages
+
+    own_packages.take(package, Path(__file__).parent, sys.path)
+
+
+def _show_corex_to_a_script() -> None:
+    """In a capture's throwaway copy of this machine, put the node's install where a site's script expects it."""
+    node = os.environ.get("BI100_LAB_NODE")
+    if node and "BI100_LAYERS" in os.environ and os.getpid() == 1 and not os.path.lexists("/usr/local/corex"):
+        for name in ("corex", "corex-3.2.3"):
+            os.symlink(f"{node}/usr/local/{name}", f"/usr/local/{name}")
+
+
 def install() -> None:
+    _show_corex_to_a_script()
     sys.meta_path.insert(0, _Finder)
     gc.set_threshold(100_000)  # importing vLLM makes a million objects that all stay
     atexit.register(gc.freeze)  # and collecting them at the end takes a second
@@ -134,10 +154,11 @@ def _import_without_aiohttp(connections: Any, execute: Adjustment) -> None:
 
 @_instead("aiohttp")
 @_instead("openai")
+@_instead("outlines")
 @_instead("openai.types")
 @_instead("torch.export")
 def _import_on_first_use(package: Any, execute: Adjustment) -> None:
-    """Of these the server wants only openai.types.chat, and they would import 700 other modules."""
+    """Of these the server wants only a few submodules, and they would import 700 others."""
 
     def look_up(name: str) -> Any:
         if name.startswith("__") or PathFinder.find_spec(name, package.__path__):
@@ -209,11 +230,29 @@ def _inspect_models_in_process(registry: Any) -> None:
     registry._run_in_subprocess = lambda function: function()
 
 
+@_after("vllm.model_executor.models.mamba_cache")
+def _keep_recurrent_state_on_the_device(mamba_cache: Any) -> None:
+    """This module, and sites' copies of it, ask for "cuda" by name."""
+    import torch
+
+    class Torch:
+        def __getattr__(self, name: str) -> Any:
+            member = getattr(torch, name)
+            if name not in ("empty", "zeros", "tensor", "as_tensor"):
+                return member
+            return lambda *arguments, **options: member(*arguments, **options | {"device": "cpu"})
+
+    if DEVICE == "cpu":
+        mamba_cache.torch = Torch()
+
+
 @_after("vllm.config")
 def _select_the_gpu_executor(config: Any) -> None:
     """Only the exact name "cpu" selects vLLM's CPU backend, which has no paged prefill."""
     initialise = config.DeviceConfig.__init__
     config.DeviceConfig.__init__ = lambda self, device="auto": initialise(self, "cpu:0" if DEVICE == "cpu" else DEVICE)
+    # The worker below takes little of the swap space, so a small machine needn't have what a site's command asks for.
+    config.CacheConfig.verify_with_parallel_config = lambda self, parallel_config: None
 
 
 @_after("vllm.utils")
@@ -259,8 +298,13 @@ def _run_the_worker_on_gloo(worker: Any) -> None:
         worker.init_worker_distributed_environment(self.parallel_config, self.rank, "unused://", self.local_rank)
         worker.set_random_seed(self.model_config.seed)
 
+    def text_only(registry: Any, model_config: Any, tokens: int, *_: Any, **__: Any) -> tuple[Any, None]:
+        return sys.modules["vllm.sequence"].SequenceData.from_token_counts((0, tokens)), None
+
     def determine_num_available_blocks(self: Any) -> tuple[int, int]:
-        with mock.patch("torch.cuda.synchronize"):
+        # No memory is measured, so the run needs no image, which may take more tokens than one of the lab's chunks.
+        no_images = mock.patch("vllm.inputs.registry.InputRegistry.dummy_data_for_profiling", text_only)
+        with mock.patch("torch.cuda.synchronize"), no_images:
             self.model_runner.profile_run()
         blocks = SEQUENCES_IN_CACHE * (self.model_config.max_model_len // self.cache_config.block_size + 1)
         return blocks, min(blocks, int(self.cache_config.swap_space_bytes // self.get_cache_block_size_bytes()))

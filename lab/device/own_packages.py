@@ -1,0 +1,39 @@
+"""Gives a node its own copy of a package that it shared with other nodes, before anything can change that package."""
+
+import shutil
+import tempfile
+from importlib.machinery import PathFinder
+from importlib.metadata import distributions
+from pathlib import Path
+
+
+def take(package: str, site: Path, path: list[str]) -> None:
+    """Copy into `site` the whole distribution from which Python would import `package` with this `path`."""
+    spec = PathFinder.find_spec(package, path)
+    if not (spec and spec.origin and spec.submodule_search_locations):
+        return
+    shared = Path(spec.origin).parent.parent
+    if shared.resolve() == site.resolve():
+        return
+    names = _installed_with(package, shared)
+    if not names:  # without metadata, no patch can touch it
+        return
+    # The package comes last, so that a copy that was interrupted is made again.
+    for name in [*sorted(names - {package}), package]:
+        if not (site / name).exists():
+            _copy_whole(shared / name, site / name)
+
+
+def _installed_with(package: str, folder: Path) -> set[str]:
+    """Return the entries of `folder` that belong to the same distribution as `package`, its metadata included."""
+    for distribution in distributions(path=[str(folder)]):
+        if f"\n{package}/__init__.py," in f"\n{distribution.read_text('RECORD')}":
+            return {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}
+    return set()
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+        copy = shutil.copytree if source.is_dir() else shutil.copy2
+        copy(source, f"{scratch}/copy")
+        Path(scratch, "copy").rename(target)
