@@ -1,5 +1,7 @@
 """An image's program takes its server through the whole gate. It runs in this process, on a stand-in server."""
 
+import io
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +9,15 @@ from pathlib import Path
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
-from ansible_collections.bi100.fleet.plugins.module_utils._image import configuration, gate, instance, place
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.profile import Profile
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
+from ansible_collections.bi100.fleet.plugins.module_utils._image import (
+    configuration,
+    expectation,
+    gate,
+    instance,
+    place,
+)
 from ansible_collections.bi100.fleet.plugins.module_utils._image.standing import GateRecord
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import program
@@ -45,3 +55,14 @@ def test_the_sites_own_prompts_decide_which_the_light_smoke_never_asks(server, m
     record = GateRecord.read(instance.store())
     outcomes = {each["name"]: each["outcome"] for each in record.result.get("gate", ())}
     assert (record.state, outcomes.get("site_prompts")) == (state, state), record.reason
+
+
+@pytest.mark.parametrize(("accept", "state"), [([], "failed"), (["routes"], "failed")])
+def test_a_pod_keeps_the_old_pods_model_name_unless_the_rollout_accepts_its_loss(server, monkeypatch, accept, state):
+    baked = {**specs.DEFAULTS, "bi100_python": sys.executable}
+    monkeypatch.setattr(configuration, "_carried", lambda: program.carried(baked))
+    old_pod = {**Baseline(profile=Profile(models=["llm"])).dump(), "accept": accept}
+    expectation.hand_over(instance.store(), io.BytesIO(json.dumps({"peers": {"old": old_pod}}).encode()))
+    gate.hold(instance.store(), server)
+    record = GateRecord.read(instance.store())
+    assert (record.state, "lacks llm" in record.reason) == (state, state == "failed"), record.reason

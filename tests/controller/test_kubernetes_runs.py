@@ -12,6 +12,7 @@ import pytest
 import yaml
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.names import PROGRAM
+from ansible_collections.bi100.fleet.plugins.module_utils._image import expectation
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import (
     found,
     image,
@@ -424,6 +425,12 @@ def test_it_goes_on_uncompared_only_if_told_to_or_if_no_old_pod_serves(site_of):
         site = site_of(deployment(image=name))
         made = site.run("wrong:1", accept_answers=accept)
         assert made.ok and "not compared" in made.notes[0]
+
+
+def test_the_differences_that_are_meant_reach_every_new_pod(site_of):
+    site = site_of()
+    assert site.run("baked:2", accept=["routes"]).ok
+    assert [expectation.accepted(pod.expected) for pod in site.cluster.pods] == [{"accept": ["routes"]}] * 2
 
 
 def test_answers_too_large_for_the_journal_are_asked_for_again_on_resuming(site_of):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import IO, Any
+from typing import IO, Any, Mapping
 
 from .._base.errors import Refusal
 from .._base.store import Store
@@ -39,6 +39,12 @@ def hand_over(store: Store, stream: IO[bytes]) -> None:
     with store.locked():
         if any(fleet.values()) and not store.load("expected"):
             store.save("expected", fleet)
+
+
+def accepted(fleet: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the setting `accept`, if the rollout that handed over the old server's answers has it."""
+    names = [name for answers in fleet.get("peers", {}).values() for name in answers.get("accept", ())]
+    return {"accept": names} if names else {}
 
 
 def otherwise() -> dict[str, Any]:

@@ -49,7 +49,8 @@ def _judge(store: Store, server: Process) -> GateRecord:
     replace(record, state=JUDGING).write(store)
     handed = store.load("expected")
     fleet = handed or expectation.otherwise()
-    result = smoke.verify(node_of(server, is_canary=not fleet.get("canaries"), **fleet), drained=True)
+    judged = node_of(server, is_canary=not fleet.get("canaries"), **fleet, **expectation.accepted(fleet))
+    result = smoke.verify(judged, drained=True)
     return GateRecord(record.server, PASSED, passed(result), bool(handed), service.address, service.launch.port, result)
 
 

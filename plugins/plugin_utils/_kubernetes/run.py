@@ -194,7 +194,10 @@ class Run:
 
         self.say("Asking an old pod for its answers.")
         piped = b"" if specs.is_wrapped(server) else self.program()
-        return rolling.prover.old_answers(serving, self.settings.python, piped, survived)
+        peers = rolling.prover.old_answers(serving, self.settings.python, piped, survived)
+        if self.settings.accept:  # among the answers, where the program of an earlier release ignores it
+            return {name: {**answers, "accept": list(self.settings.accept)} for name, answers in peers.items()}
+        return peers
 
     def _roll(self, rolling: Rolling, planned: Plan) -> None:
         unproved, stopped = None, None

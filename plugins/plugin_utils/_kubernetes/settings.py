@@ -41,6 +41,7 @@ class ClusterSettings:
     load_timeout: float
     drain_timeout: float
     stop_timeout: float
+    accept: Sequence[str]
     accept_answers: bool
     unlock: bool
 
