@@ -102,7 +102,7 @@ class OwnNode(Node):
     def releases(self) -> Releases:
         """The first peer is the old release, whose failed checks don't block. Its times are another machine's."""
         for baseline in filter(None, self.settings.read(Fleet).peers.values()):
-            profile = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
+            profile: dict[str, Any] = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
             untimed = {**baseline, "first_token_s": {}, "token_s": {}, "profile": profile}
             smoke = {"baseline": untimed, "as_found": True}
             return Releases(good=[Release("", None, smoke=smoke)])
