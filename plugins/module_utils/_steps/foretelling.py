@@ -46,7 +46,7 @@ def losses(old: Options | None, new: Options, listed: Collection[str] | None) ->
             yield Loss(kind, f"The new command drops the parser {parser}, so {_PARSERS[kind]}.")
 
 
-def smaller(old: Options | None, new: Options) -> Iterator[str]:
+def smaller(old: Options | None, new: Options | None) -> Iterator[str]:
     """Yield a note on each kind of room of which the new flags may leave less."""
     for room, less in _LESS.items():
         if changes := [str(change) for change in options.less_room(room, old, new)]:
@@ -56,19 +56,21 @@ def smaller(old: Options | None, new: Options) -> Iterator[str]:
 def check(node: Node, running: Running, healthy: bool) -> list[str]:
     """Refuse a command that loses what isn't accepted, and return the plan's notes on the rest."""
     words = node.invocation.words if node.invocation else ()
-    new = node.answer.read_options(words or node.launch.server_command)
+    words = words or node.launch.server_command
+    new = node.answer.read_options(words)
     if not new:
         return []
     old = baselines.of(node.releases.last_good).profile.options
-    if not old and running.process:
-        old = options.of_command(running.process.command())
+    comparable: Options | None = new
+    if not old and running.process:  # the engine leaves out a flag that is at its default, and the words don't
+        old, comparable = options.of_command(running.process.command()), options.of_command(words)
     accepted = node.settings.read(GateSettings).accept
     lost = list(losses(old, new, _listed(node) if healthy else None))
     if refused := [loss for loss in lost if loss.name not in accepted]:
         names = ",".join([*accepted, *(loss.name for loss in refused)])
         sentences = " ".join(loss.sentence for loss in refused)
         raise Refusal(f"{sentences} If that is meant, run once with -e bi100_accept={names}.")
-    return [*(f"Accepted as {loss.name}: {loss.sentence}" for loss in lost), *smaller(old, new)]
+    return [*(f"Accepted as {loss.name}: {loss.sentence}" for loss in lost), *smaller(old, comparable)]
 
 
 def _listed(node: Node) -> list[str] | None:
