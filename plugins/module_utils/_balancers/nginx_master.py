@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Iterable
 
-from .._base import procs, waiting
+from .._base import procs, programs, waiting
 from .._base.errors import Failure, Refusal
 from .._base.machine import last_words
 from .._base.procs import Process
@@ -35,9 +35,7 @@ class Master:
     def _run(self, *options: str) -> subprocess.CompletedProcess[bytes]:
         env = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"}
         try:
-            done = subprocess.run(
-                [*self.command, *options], env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=60
-            )
+            done = programs.run([*self.command, *options], timeout=60, env=env)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Refusal(f"nginx can't be run: {error}. Check bi100_nginx_command and bi100_nginx_host.") from None
         if done.returncode:

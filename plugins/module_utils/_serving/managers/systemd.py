@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from ..._base import disk, procs
+from ..._base import disk, procs, programs
 from ..._base.errors import Failure, Refusal
 from ..launch import Launch
 from .manager import Manager
@@ -18,6 +18,8 @@ from .manager import Manager
 UNITS = Path("/etc/systemd/system")
 DROP_IN = "zz-bi100.conf"  # drop-ins apply in the order of their names, and `systemctl edit` writes override.conf
 HEADER = "# Written by bi100.fleet, which replaces it at each start."
+_TIMEOUT = 300  # seconds for a command that waits for no server
+_STOP_PHASES = 6  # systemd allows each phase of a stop, from ExecStop to the last SIGKILL, the whole TimeoutStopSec
 
 
 def _word(text: str) -> str:
@@ -57,11 +59,25 @@ def service_section(launch: Launch, env_path: Path) -> list[str]:
     return [*lines, f"User={_value(launch.user)}"] if launch.user else lines
 
 
-def call(*command: str) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+def _attempt(*command: str, timeout: float = _TIMEOUT) -> subprocess.CompletedProcess[bytes]:
+    """Run one of systemd's tools, whose exit status may be any."""
+    try:
+        return programs.run(command, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"{' '.join(command)} gave no answer within {timeout:g} s.") from None
+
+
+def call(*command: str, timeout: float = _TIMEOUT) -> str:
+    """Run one of systemd's tools, which must succeed, and return its output."""
+    done = _attempt(*command, timeout=timeout)
     if done.returncode:
-        raise Failure(f"{' '.join(command)} failed: {done.stderr.strip()}")
-    return done.stdout
+        raise Failure(f"{' '.join(command)} failed: {_text(done.stderr).strip()}")
+    return _text(done.stdout)
+
+
+def _text(output: bytes) -> str:
+    """Decode a program's output. A lone CR, as a progress bar in the journal has, ends a line too."""
+    return re.sub(r"\r\n?", "\n", output.decode(errors="replace"))
 
 
 class Unit(Manager):
@@ -121,7 +137,7 @@ class Unit(Manager):
         self._install(service_section(self.launch, env_path))
         call("systemctl", "daemon-reload")
         self._check_overrides()  # again, for one that systemd hadn't read yet
-        subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
+        _attempt("systemctl", "reset-failed", "--", self.launch.unit)
         call("systemctl", "start", "--no-block", "--", self.launch.unit)
 
     def stop(self, timeout: float) -> None:
@@ -131,7 +147,7 @@ class Unit(Manager):
         disk.save(patience, f"[Service]\nTimeoutStopSec={max(1, round(timeout * 1000))}ms\n".encode(), 0o644)
         try:
             call("systemctl", "daemon-reload")
-            call("systemctl", "stop", "--", self.launch.unit)
+            call("systemctl", "stop", "--", self.launch.unit, timeout=_STOP_PHASES * timeout + _TIMEOUT)
         finally:
             patience.unlink()
             with contextlib.suppress(OSError):
@@ -139,7 +155,7 @@ class Unit(Manager):
             call("systemctl", "daemon-reload")
 
     def retire(self) -> None:
-        subprocess.run(["systemctl", "disable", "--", self.launch.unit], capture_output=True)
+        _attempt("systemctl", "disable", "--", self.launch.unit)
         self._drop_in([])
 
     def remove(self) -> None:
@@ -153,7 +169,7 @@ class Unit(Manager):
             path.unlink()
         self._drop_in([])
         call("systemctl", "daemon-reload")
-        subprocess.run(["systemctl", "reset-failed", "--", self.launch.unit], capture_output=True)
+        _attempt("systemctl", "reset-failed", "--", self.launch.unit)
 
     def running(self) -> bool:
         if self._show("Job"):
