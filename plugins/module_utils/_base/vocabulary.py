@@ -48,6 +48,7 @@ class Step(Word):
     PROBE = "probe"
     START = "service started"
     GATE = "gate"
+    TIME_WORKLOAD = "workload"
     CHECK_LOCK = "progress held"
     NOTE_WEIGHTS = "progress weights"
     WEIGH = "soak weights"
@@ -87,3 +88,4 @@ class ErrorCode(Word):
     BELOW_FLOOR = "below_floor"
     SHARED_INSTALL = "shared_install"
     RENAMED = "renamed"
+    NOT_AS_REQUIRED = "not_as_required"  # the candidate of a comparison

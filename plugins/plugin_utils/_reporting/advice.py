@@ -60,6 +60,11 @@ _WAYS = {
         "If the new answers are meant, accept them. If not, mend the release and run again.",
         ("again -e bi100_accept_answers=true",),
     ),
+    "required": Way(
+        "not as required",
+        "The node serves as before. Improve the candidate, or where the figures were too noisy, measure for longer.",
+        ("again",),
+    ),
     "locked": Way(
         "locked", "Wait for the other run. Only if it has ended, take over its lock.", ("again -e bi100_unlock=true",)
     ),
@@ -109,6 +114,7 @@ _BY_CODE: dict[str | None, str] = {
     ErrorCode.WEDGED_CARD: "wedged",
     ErrorCode.PLAN_OUTDATED: "outdated",
     ErrorCode.HAND_EDITS: "drift",
+    ErrorCode.NOT_AS_REQUIRED: "required",
 }
 
 

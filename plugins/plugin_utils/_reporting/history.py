@@ -42,6 +42,7 @@ def _run(report: Json) -> dict[str, Any]:
         **{key: report.get(key) for key in ("job", "by", "inventory")},
         "summary": wording.headline(report),
         "outcomes": wording.grouped(nodes, lambda name: nodes[name]["outcome"]),
+        "comparisons": {name: node["comparison"] for name, node in nodes.items() if "comparison" in node},
         "changes": [{"change": line, "nodes": [name for _, name in pairs]} for line, pairs in changes.items()],
     }
 
@@ -79,6 +80,8 @@ def _run_lines(run: Json) -> Iterator[str]:
     for outcome, names in run["outcomes"].items():
         if outcome != "unchanged" and not run["check_mode"]:
             yield f"    {outcome.replace('_', ' ').capitalize()}: {some(names)}"
+    for comparison in run["comparisons"].values():
+        yield from (f"    {line}" for line in wording.comparison({"comparison": comparison}))
     for names, changes in wording.grouped(run["changes"], lambda each: tuple(each["nodes"])).items():
         everyone = len(names) == sum(map(len, run["outcomes"].values()))
         yield from (f"    {each['change']}" + ("" if everyone else f" ({some(names)})") for each in changes)

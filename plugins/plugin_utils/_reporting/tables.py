@@ -24,6 +24,7 @@ _DOING: dict[str, str] = {
     Step.PATCH: "patching",
     Step.PROBE: "probing",
     Step.MEASURE: "measuring",
+    Step.TIME_WORKLOAD: "measuring",
     Step.START: "loading",
     Step.ASK_OLD_SERVER: "asking the old server",
     Step.SOAK: "soaking",
@@ -158,7 +159,8 @@ def outcomes(report: Mapping[str, Any], brief: bool = False) -> str:
     gate, notes = (_gate_in_short if brief else _gate)(nodes), [*map(_line, wording.notes(nodes)), *_maintenance(nodes)]
     steps = _next_steps(report) if report["check_mode"] or not report["ok"] else []
     summary = [wording.headline(report), *table(rows)]
-    return paragraphs(first + halted, _patches(nodes), gate, _timers(nodes), notes, summary, steps)
+    compared = [line for node in nodes.values() for line in wording.comparison(node)]
+    return paragraphs(first + halted, _patches(nodes), gate, _timers(nodes), notes, summary, compared, steps)
 
 
 def audit(report: Mapping[str, Any]) -> str:

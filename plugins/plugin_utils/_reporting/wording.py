@@ -12,7 +12,7 @@ from .._rollout.outcomes import BETWEEN_FAILURES
 from .._rollout.state import Json, NodeReport
 from . import kernels
 
-_DONE = ("upgraded", "restarted", "stopped", "returned", "uninstalled", "rolled_back")
+_DONE = ("upgraded", "restarted", "stopped", "returned", "uninstalled", "compared", "rolled_back")
 _JOBS = {
     "rollback": "rollback",
     "restart": "restart",
@@ -20,6 +20,7 @@ _JOBS = {
     "return": "return from maintenance",
     "uninstall": "uninstall",
     "benchmark": "benchmark",
+    "compare": "comparison",
 }
 
 Item = TypeVar("Item")
@@ -103,10 +104,17 @@ def timers(node: NodeReport) -> list[tuple[str, str, str]]:
     return [(name, count(each["count"], "call"), duration(each["total_ms"] / 1000)) for name, each in found]
 
 
+def comparison(node: NodeReport) -> list[str]:
+    """Return the result of the node's comparison and the place of its page, if it has one."""
+    return [node["comparison"]["summary"], f"Comparison: {node['comparison']['page']}"] if "comparison" in node else []
+
+
 def reason(node: NodeReport) -> str:
     """One or two sentences: what went wrong, or else why this path serves."""
     if node["message"]:
         return " ".join(map(sentence, gists(node["message"])))
+    if "comparison" in node:
+        return str(node["comparison"]["summary"])
     checked = [f"{patch}: {node['checks'][patch]['reason']}" for patch in checks(node)]
     telling = observed(node) and ("prefill_dispatch" in node["patches"] or not checked)
     return kernels.why(node["prefill"]) if telling else "; ".join(checked)

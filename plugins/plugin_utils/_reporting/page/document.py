@@ -18,7 +18,7 @@ from . import nodes, overview, probes, timeline
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _TONES = {
-    "good": "ok, passed, upgraded, restarted, uninstalled, applied, in order, faster, gate",
+    "good": "ok, passed, upgraded, restarted, compared, uninstalled, applied, in order, faster, gate",
     "bad": "failed, unreachable, interrupted, out of service, wedged card, drifted, drift, lost, not serving, error, "
     "wrong, crashed, hung, rollback",
     "warn": "mixed, rolled back, refused, halted, locked, other answers, slower, needs attention, differs, fell back, "
@@ -52,15 +52,20 @@ def _environment() -> Environment:
     return found
 
 
+def filled(template: str, **values: object) -> str:
+    """Return a page from one of the templates, which all have the same `style`."""
+    style = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
+    return _environment().get_template(template).render(style=style, **values)
+
+
 def render(report: Mapping[str, Any]) -> str:
-    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     changes = overview.changes(report)
     lines = nodes.lines(report, {name: tuple(sentences) for names, sentences in changes for name in names})
     parts: Any = _environment().get_template("parts.html.j2").module
-    page = _environment().get_template("page.html.j2")
-    return page.render(
+    return filled(
+        "page.html.j2",
         report=report,
-        style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         headline=wording.headline(report),

@@ -19,7 +19,7 @@ _STEPS_IN_LANE = {
     "patch": (Step.PATCH,),
     "probe": (Step.PROBE,),
     "start": (Step.START,),
-    "gate": (Step.ASK_OLD_SERVER, Step.GATE, Step.SOAK),
+    "gate": (Step.ASK_OLD_SERVER, Step.GATE, Step.TIME_WORKLOAD, Step.SOAK),
     "return": (Step.BEGIN_RETURN, Step.PUT_BACK, Step.END_RETURN),
 }
 _LANES = {name: lane for lane, steps in _STEPS_IN_LANE.items() for step in steps for name in reported_names(step)}
