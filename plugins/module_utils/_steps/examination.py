@@ -21,6 +21,7 @@ from .._serving import options
 from .._serving.command import is_vllm
 from .._serving.facts import Facts, Shapes
 from .._serving.service import Service
+from . import live_faults
 from .node import DISPATCH, Node
 
 _GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
@@ -71,9 +72,16 @@ class Examination:
             # Only the metadata tells the vendor's build. Without any, it is taken for that.
             versions = (each.version for each in plan.trees if each.install.package == "vllm")
             version = next(versions, f"{self.facts.version or '0.6.3'}+corex")
-        mended = {name for name, status in plan.statuses.items() if status.state not in ("absent", "drifted")}
-        mended = mended if self.dispatches else mended - {DISPATCH}
-        return safety.Build(version, mended if self.patched else set(), self.facts.chunked, self.facts.prefix_caching)
+        several_ranks = self.facts.ranks > 1 or not self.facts.version
+        return safety.Build(version, self._mended(), self.facts.chunked, self.facts.prefix_caching, several_ranks)
+
+    def _mended(self) -> set[str]:
+        """Return the patches that the server runs, and those whose faults its files lack without them."""
+        statuses = self.node.plan.statuses if self.patched else {}
+        ours = {name for name, status in statuses.items() if status.state not in ("absent", "drifted")}
+        if not self.dispatches:
+            ours.discard(DISPATCH)
+        return ours | live_faults.needless_patches(self.node, self.process, self.patched, besides=ours)
 
     def log(self) -> str:
         return self.service.manager.shareable_log(self._position) or self._own_output()

@@ -25,6 +25,7 @@ from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
 from .._inputs import authority
 from .._inputs.settings import Settings, plain
 from .._inputs.specs import PREFIX, ROLES
+from .._patches import catalog
 from .._reporting import report
 from .._rollout import absences, cycle, holder
 from .._rollout.ledger import Ledger
@@ -199,6 +200,7 @@ class NodeAction(Action):
             "token": self.token,
             "secrets": self.secrets,
             "tls_pem": authority.certificates(self.settings["bi100_tls_ca"]),
+            "known_faults": catalog.FAULTS,
         }
         # As one string, which Ansible neither walks through nor logs.
         settings = json.dumps({**self.settings.for_node(), **run, **more})

@@ -23,7 +23,7 @@ OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob(
 DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
 # For some builds only, so that naming their role doesn't insist on them.
 _CONDITIONAL = {name for name, patch in OURS.items() if patch.conditional and patch.package == DEFAULT_PACKAGE}
-_FAULTS = [fault for patch in OURS.values() for fault in patch.faults]
+FAULTS = [fault for patch in OURS.values() for fault in patch.faults]
 
 
 def _ignore(_: str) -> None:
@@ -118,4 +118,4 @@ def select(
         if name in chosen
     ]
     empty = [folder for folder, found in folders.items() if not found]
-    return {**whole, "patches": rendered, "faults": _FAULTS, "empty_dirs": empty, "uploads": sources.uploads}
+    return {**whole, "patches": rendered, "faults": FAULTS, "empty_dirs": empty, "uploads": sources.uploads}

@@ -12,6 +12,7 @@ from typing import Any
 from ...module_utils._base.errors import Refusal
 from .._inputs import authority
 from .._inputs.specs import DEFAULTS, OPTIONS, PREFIX, ROOT
+from . import catalog
 
 # The inventory's values of these go into the image. None is secret, or belongs to one host.
 BAKED = (
@@ -54,6 +55,7 @@ def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
     values.update({name: settings[PREFIX + name] for name in BAKED})
     values["tls_pem"] = authority.certificates(settings["bi100_tls_ca"])
+    values["known_faults"] = catalog.FAULTS
     # Paths are the image's own business, and any other variable may be secret.
     usual: Any = DEFAULTS["bi100_env"]
     given = {name: settings["bi100_env"].get(name, usual[name]) for name in usual if name.startswith("VLLM_")}
