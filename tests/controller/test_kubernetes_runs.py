@@ -5,7 +5,6 @@ import random
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from subprocess import TimeoutExpired
 from types import SimpleNamespace
 
 import pytest
@@ -42,7 +41,7 @@ class Site:
         self.spec, self.ended, self._ids = clone(document["spec"]), set(), count()
         for module in (image, patience, proof, rolling, run, view):
             monkeypatch.setattr(module, "time", cluster)
-        monkeypatch.setattr(kubectl, "subprocess", SimpleNamespace(run=cluster.run, TimeoutExpired=TimeoutExpired))
+        monkeypatch.setattr(kubectl, "programs", SimpleNamespace(run=cluster.run))
         monkeypatch.setattr(holder, "has_ended", lambda who: who.run in self.ended)
 
     def run(self, image="baked:1", meanwhile=None, check_mode=False, **settings):

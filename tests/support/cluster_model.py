@@ -247,15 +247,15 @@ class Cluster:
 
     # The API server, through kubectl
 
-    def run(self, command, input, **_):
-        """Stands in for `subprocess.run`."""
+    def run(self, command, stdin, **_):
+        """Stands in for `programs.run`."""
         self.before_call()
         verb, *words = command[1:]
         try:
             if self.outage:
                 self.outage -= 1
                 raise ConnectionError("Unable to connect to the server")
-            answer = getattr(self, f"_{verb}")(words, input)
+            answer = getattr(self, f"_{verb}")(words, stdin)
         except ConnectionError as error:
             return CompletedProcess(command, 1, b"", str(error).encode())
         return CompletedProcess(command, 0, (answer if isinstance(answer, str) else json.dumps(answer)).encode(), b"")

@@ -19,37 +19,40 @@ _KEPT = (*_PLAIN, *specs.HANDLERS, "volume")  # the command isn't, since the sit
 
 
 @dataclass(frozen=True)
-class Found:
+class SiteFields:
+    """One container's fields as the site had them, and which values in them are ours."""
+
     theirs: Json  # by field
     wrapped: bool  # the site's own command was `bi100 serve` already
     ours: Json  # for each plain field, the values of ours that it may have
 
     def restored(self, spec: Json, name: str) -> Json:
         """Return the spec without our fields. What someone has put in their place since then stays."""
-        now = specs.fields(spec, name)
-        ours = [key for key in _PLAIN if now[key] in self.ours.get(key, ())]
-        ours += specs.our_handlers(now)
-        values = {key: self.theirs[key] for key in ours}
-        if now["volume"]:
+        present = specs.fields(spec, name)
+        still_ours = [key for key in _PLAIN if present[key] in self.ours.get(key, ())]
+        still_ours += specs.our_handlers(present)
+        values = {key: self.theirs[key] for key in still_ours}
+        if present["volume"]:
             values["volume"] = self.theirs["volume"]
         if not self.wrapped:
             values.update(specs.unwrapped(specs.server(spec, name)))
         return specs.with_fields(spec, name, values)
 
-    def after(self, old: Json, new: Json, name: str) -> Found:
+    def after(self, old: Json, new: Json, name: str) -> SiteFields:
         """Return the record for a rollout from `old` to `new`. It holds wherever of the two the rollout ends."""
-        site = _as_it_is(self.restored(old, name), name)
+        site = _site_fields_of(self.restored(old, name), name)
         sides = specs.fields(old, name), specs.fields(new, name)
         ours = {key: [side[key] for side in sides if side[key] != site.theirs[key]] for key in _PLAIN}
-        return Found(site.theirs, site.wrapped, ours)
+        return SiteFields(site.theirs, site.wrapped, ours)
 
 
-def _as_it_is(spec: Json, name: str) -> Found:
+def _site_fields_of(spec: Json, name: str) -> SiteFields:
+    """Return the record for a spec in which every field is the site's own."""
     fields = specs.fields(spec, name)
-    return Found({key: fields[key] for key in _KEPT}, specs.is_wrapped(specs.server(spec, name)), {})
+    return SiteFields({key: fields[key] for key in _KEPT}, specs.is_wrapped(specs.server(spec, name)), {})
 
 
-def _records(deployment: Json) -> dict[str, Found]:
+def _records(deployment: Json) -> dict[str, SiteFields]:
     """Return the record of each container that we have changed."""
     text = deployment["metadata"].get("annotations", {}).get(ANNOTATION)
     if text is None:
@@ -57,24 +60,27 @@ def _records(deployment: Json) -> dict[str, Found]:
     try:
         stored = formats.migrated(_KIND, json.loads(text), f"The annotation {ANNOTATION}")
         return {
-            name: Found({key: each["theirs"][key] for key in _KEPT}, each["wrapped"], dict(each["ours"]))
-            for name, each in stored["containers"].items()
+            name: SiteFields({key: record["theirs"][key] for key in _KEPT}, record["wrapped"], dict(record["ours"]))
+            for name, record in stored["containers"].items()
         }
     except (ValueError, KeyError, TypeError, AttributeError):
         raise Refusal(f"The Deployment's annotation {ANNOTATION} is damaged. Remove it, and run again.") from None
 
 
-def _from_history(view: View, spec: Json, name: str) -> Found | None:
+def _from_history(view: View, spec: Json, name: str) -> SiteFields | None:
     """Return the record that the newest ReplicaSet without our fields gives, if the cluster still has one."""
     for template in view.history:
         earlier = {**spec, "template": template}
-        has_container = any(each["name"] == name for each in specs.containers(earlier))
-        if has_container and not specs.runs_program(earlier, name):
-            site, now = _as_it_is(earlier, name), specs.fields(spec, name)
-            # An image that never runs our command is the site's own, from a manifest that was applied again.
-            runs = any(pod.ready and pod.image == now["image"] for pod in view.pods)
-            ours = {key: [now[key]] for key in _PLAIN if runs or key != "image"}
-            return Found(site.theirs, site.wrapped, ours)
+        has_container = any(container["name"] == name for container in specs.containers(earlier))
+        if not has_container or specs.runs_program(earlier, name):
+            continue
+        site = _site_fields_of(earlier, name)
+        present = specs.fields(spec, name)
+        ours = {key: [present[key]] for key in _PLAIN}
+        # An image that never runs our command is the site's own, from a manifest that was applied again.
+        if not any(pod.ready and pod.image == present["image"] for pod in view.pods):
+            del ours["image"]
+        return SiteFields(site.theirs, site.wrapped, ours)
     return None
 
 
@@ -83,18 +89,18 @@ def is_recorded(deployment: Json) -> bool:
     return ANNOTATION in deployment["metadata"].get("annotations", {})
 
 
-def read(view: View, spec: Json, name: str) -> Found | None:
+def read(view: View, spec: Json, name: str) -> SiteFields | None:
     """Return what the site had in the container `name` of `spec`, or None if that can't be known any more."""
     if record := _records(view.deployment).get(name):
         return record
     rolled_without_record = journal.has_been_written(view.deployment) and not is_recorded(view.deployment)
     if rolled_without_record and specs.runs_program(spec, name):
         return _from_history(view, spec, name)
-    return _as_it_is(spec, name)
+    return _site_fields_of(spec, name)
 
 
-def annotation(deployment: Json, name: str, record: Found | None) -> dict[str, str]:
+def annotation(deployment: Json, name: str, record: SiteFields | None) -> dict[str, str]:
     """Return the annotation with this record for the container `name`, or with none."""
     records = {**_records(deployment), name: record}
-    containers = {key: asdict(each) for key, each in records.items() if each}
+    containers = {container: asdict(fields) for container, fields in records.items() if fields}
     return {ANNOTATION: json.dumps(formats.stamped(_KIND, {"containers": containers}), separators=(",", ":"))}

@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
+from ...module_utils._base import programs
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import PROGRAM, PROGRAM_LABEL
 from .._rollout.state import Json
@@ -23,29 +24,40 @@ _OR_ELSE = "To check it on this machine instead, name an engine that has it in b
 
 
 def _not_baked(image: str) -> Refusal:
+    """Return the refusal of an image that lacks our program."""
     return Refusal(f"The image {image} has no {PROGRAM}, so it is not baked. Bake it with playbooks/bake.yml.")
 
 
 def checked_here(settings: ClusterSettings) -> bool:
-    """By its label, where the user has named an engine, and that has the image."""
-    engine, image = settings.container_engine, str(settings.kubernetes_image)
+    """Check the image's label with a container engine on this machine, and refuse an image that isn't baked.
+
+    Return False if the user has named no engine, or if that doesn't have the image.
+    """
+    engine = settings.container_engine
+    image = str(settings.kubernetes_image)
     if not engine:
         return False
     try:
-        words = [*(shlex.split(engine) if isinstance(engine, str) else engine), "image", "inspect", image]
-        done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+        engine_command = shlex.split(engine) if isinstance(engine, str) else engine
+        command = [*engine_command, "image", "inspect", image]
+        inspected = programs.run(command, timeout=60)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise Refusal(f"Can't run bi100_container_engine: {error}.") from None
-    if done.returncode:
+    if inspected.returncode:
         return False
-    if PROGRAM_LABEL not in (json.loads(done.stdout)[0]["Config"].get("Labels") or {}):
+    labels = json.loads(inspected.stdout)[0]["Config"].get("Labels") or {}
+    if PROGRAM_LABEL not in labels:
         raise _not_baked(image)
     return True
 
 
 def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
-    """It runs where the Deployment's pods may, but has no labels, cards or volumes. So no Service sends it requests."""
-    metadata, theirs = deployment["metadata"], deployment["spec"]["template"]["spec"]
+    """Return the manifest of a pod that only runs `bi100 --help` in the image.
+
+    It runs where the Deployment's pods may, but has no labels, cards or volumes. So no Service sends it requests.
+    """
+    metadata = deployment["metadata"]
+    pod_spec = deployment["spec"]["template"]["spec"]
     server = specs.server(deployment["spec"], settings.kubernetes_container)
     container: Json = {
         **{key: server[key] for key in ("name", "imagePullPolicy", "securityContext") if key in server},
@@ -53,15 +65,15 @@ def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
         "command": [PROGRAM, "--help"],
         "resources": {"requests": _SIZE, "limits": _SIZE},
     }
-    nodes = {key: value for key, value in theirs.get("affinity", {}).items() if key == "nodeAffinity"}
+    node_affinity = {key: value for key, value in pod_spec.get("affinity", {}).items() if key == "nodeAffinity"}
     owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"], "uid": metadata["uid"]}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"generateName": "bi100-image-check-", "ownerReferences": [owner]},
         "spec": {
-            **{key: theirs[key] for key in _PLACING if key in theirs},
-            "affinity": nodes,
+            **{key: pod_spec[key] for key in _PLACING if key in pod_spec},
+            "affinity": node_affinity,
             "containers": [container],
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
@@ -72,20 +84,24 @@ def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
 def _state(item: Json, container: str) -> Json:
     """Return what the container's runtime says of its end, or of why it hasn't started."""
     statuses = item["status"].get("containerStatuses", ())
-    state: Json = next((each["state"] for each in statuses if each["name"] == container), {})
+    state: Json = next((status["state"] for status in statuses if status["name"] == container), {})
     return dict(state.get("terminated") or state.get("waiting") or {})
 
 
 def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettings, say: Callable[[str], None]) -> None:
-    image, manifest = str(settings.kubernetes_image), trial_pod(deployment, settings)
-    container, started = manifest["spec"]["containers"][0]["name"], time.monotonic()
+    """Run the trial pod, and refuse an image that isn't baked or doesn't run. The pod is then deleted."""
+    image = str(settings.kubernetes_image)
+    manifest = trial_pod(deployment, settings)
+    container = manifest["spec"]["containers"][0]["name"]
+    started = time.monotonic()
     try:
         name = kubectl.json("create", "--filename=-", document=manifest)["metadata"]["name"]
     except Failure as failure:
         raise Refusal(f"Can't start a pod to check the image: {failure} {_OR_ELSE}") from None
     try:
         while (item := kubectl.json("get", "pod", name))["status"].get("phase") != "Succeeded":
-            pod, waited = pod_of(item, container), time.monotonic() - started
+            pod = pod_of(item, container)
+            waited = time.monotonic() - started
             state = _state(item, container)
             if state.get("exitCode") == 0:  # the pod's phase follows a moment later
                 return
@@ -94,7 +110,8 @@ def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettin
             if pod.trouble:
                 log = kubectl.log(name, container, may_have_served=False)
                 raise Refusal(f"The image {image} doesn't run. {pod.trouble}. {log}".strip())
-            if waited > (settings.place_seconds if pod.blocked else settings.start_seconds):
+            limit = settings.place_seconds if pod.blocked else settings.start_seconds
+            if waited > limit:
                 why = pod.blocked or "it is still starting"
                 raise Refusal(f"A pod to check the image hasn't run in {waited:.0f} s ({why}). {_OR_ELSE}")
             say(f"Checking the image in the pod {name}. {pod.blocked}")

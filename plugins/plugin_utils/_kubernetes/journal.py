@@ -21,9 +21,9 @@ _LARGEST_ANSWERS = 100_000  # bytes. All of an object's annotations may have 256
 
 
 class Stage(StrEnum):
-    FIRST = "first"
-    REST = "rest"
-    BACK = "back"
+    FIRST = "first"  # the rollout is held at one new pod
+    REST = "rest"  # that pod has passed, and the others follow
+    BACK = "back"  # the old template is on its way back
     DONE = "done"
 
 
@@ -42,10 +42,14 @@ class Journal:
     reason: str = ""
 
     def describes(self, deployment: Json) -> bool:
-        """False once someone else has changed the template. `kubectl rollout undo` also brings back an old journal."""
+        """Return whether the Deployment still has the template that this journal was written with.
+
+        It hasn't once someone else has changed the template. `kubectl rollout undo` also brings back an old journal.
+        """
         return self.template == fingerprint(deployment["spec"]["template"])
 
     def text(self) -> str:
+        """Return the annotation's value. Answers that are too large for an annotation are left out."""
         if self.stage is Stage.DONE:
             return json.dumps(formats.stamped(_KIND, {"stage": self.stage}))
         peers = self.peers if len(json.dumps(self.peers)) <= _LARGEST_ANSWERS else {}
@@ -58,6 +62,7 @@ def has_been_written(deployment: Json) -> bool:
 
 
 def read(deployment: Json) -> Journal:
+    """Return the Deployment's journal, or a finished one if it has none."""
     text = deployment["metadata"].get("annotations", {}).get(ANNOTATION)
     if text is None:
         return Journal()
@@ -66,8 +71,8 @@ def read(deployment: Json) -> Journal:
         if Stage(stored["stage"]) is Stage.DONE:
             return Journal()
         old = {key: stored["old"][key] for key in ("template", *specs.PACING)}
-        parts = {"stage": Stage(stored["stage"]), "holder": fill(Holder, stored["holder"]), "old": old}
-        return fill(Journal, {**stored, **parts})
+        typed_fields = {"stage": Stage(stored["stage"]), "holder": fill(Holder, stored["holder"]), "old": old}
+        return fill(Journal, {**stored, **typed_fields})
     except (ValueError, KeyError, TypeError):
         raise Refusal(
             f"The Deployment's annotation {ANNOTATION} is damaged. See that its strategy and minReadySeconds are "
@@ -80,7 +85,9 @@ def operations(deployment: Json, journal: Journal, changes: Json, annotations: M
 
     A finished journal is overwritten and never removed: ReplicaSets copy annotations, and would keep the last one.
     """
-    values: Json = {} if "annotations" in deployment["metadata"] else {"/metadata/annotations": {}}
+    values: Json = {}  # by their JSON pointer
+    if "annotations" not in deployment["metadata"]:
+        values["/metadata/annotations"] = {}
     for name, text in {ANNOTATION: journal.text(), **annotations}.items():
         values[f"/metadata/annotations/{name.replace('/', '~1')}"] = text
     values.update({f"/spec/{key}": value for key, value in changes.items()})

@@ -6,14 +6,15 @@ import json
 import subprocess
 from collections.abc import Sequence
 
-from ...module_utils._base import logs
+from ...module_utils._base import logs, programs
 from ...module_utils._base.errors import Failure, Refusal
 from .._rollout import holder
 from .._rollout.state import Json
 from .settings import ClusterSettings
 
 _SECONDS = 60
-_LINES_READ, _LINES_SHOWN = 2000, 20  # of a log
+_LINES_READ = 2000  # of a log
+_LINES_SHOWN = 20
 
 
 class Missing(Failure):
@@ -23,41 +24,53 @@ class Missing(Failure):
 class Kubectl:
     def __init__(self, settings: ClusterSettings, run: holder.Holder) -> None:
         self._run = run
-        options = {name: getattr(settings, f"kubernetes_{name}") for name in ("kubeconfig", "context", "namespace")}
-        self._start = [settings.kubernetes_kubectl, *(f"--{name}={value}" for name, value in options.items() if value)]
+        options = {
+            "kubeconfig": settings.kubernetes_kubeconfig,
+            "context": settings.kubernetes_context,
+            "namespace": settings.kubernetes_namespace,
+        }
+        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        self._command = [settings.kubernetes_kubectl, *flags]
 
     def attempt(self, *words: str, stdin: bytes = b"", seconds: float = _SECONDS) -> tuple[int, str, str]:
-        """The exit status, the output and the errors."""
+        """Run kubectl, and return its exit status, its output and its errors."""
         if holder.has_ended(self._run):  # Ansible's worker has a session of its own, and outlives a killed playbook
             raise SystemExit(1)
         try:
-            done = subprocess.run([*self._start, *words], input=stdin, capture_output=True, timeout=seconds)
+            done = programs.run([*self._command, *words], stdin=stdin, timeout=seconds)
         except subprocess.TimeoutExpired:
             return 1, "", f"no answer in {seconds:g} s"
         except OSError as error:
             raise Refusal(
-                f"Can't run {self._start[0]}: {error.strerror}. Install kubectl, or set bi100_kubernetes_kubectl."
+                f"Can't run {self._command[0]}: {error.strerror}. Install kubectl, or set bi100_kubernetes_kubectl."
             ) from None
         return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace").strip()
 
     def json(self, *words: str, document: object = None) -> Json:
+        """Run kubectl with `document` as its input, and return the JSON that it prints. Raise if it fails."""
         status, output, errors = self.attempt(*words, "--output=json", stdin=json.dumps(document).encode())
         if status:
-            said = [line for line in errors.splitlines() if "Unhandled Error" not in line]  # its own retries
-            raise Failure(f"kubectl {words[0]} failed: {' '.join(said)[-600:].rstrip('.')}.")
+            lines = [line for line in errors.splitlines() if "Unhandled Error" not in line]  # its own retries
+            raise Failure(f"kubectl {words[0]} failed: {' '.join(lines)[-600:].rstrip('.')}.")
         return dict(json.loads(output or "{}"))
 
     def deployment(self, name: str) -> Json:
-        found = self.json("get", "deployment", name, "--ignore-not-found", "--show-managed-fields")
-        if not found:
+        """Return the Deployment of that name, or raise `Missing`."""
+        deployment = self.json("get", "deployment", name, "--ignore-not-found", "--show-managed-fields")
+        if not deployment:
             raise Missing(f"There is no Deployment {name}. Check bi100_kubernetes_namespace and the context.")
-        return found
+        return deployment
 
     def may(self, verb: str, subresource: str) -> bool:
-        return self.attempt("auth", "can-i", verb, "pods", f"--subresource={subresource}")[0] == 0
+        """Return whether the kubeconfig's user may use `verb` on this subresource of pods."""
+        status, _, _ = self.attempt("auth", "can-i", verb, "pods", f"--subresource={subresource}")
+        return status == 0
 
     def patch(self, deployment: Json, operations: Sequence[Json], dry_run: bool = False) -> Json:
-        """It fails, and changes nothing, if anyone has changed the Deployment since it was read."""
+        """Apply a JSON patch, and return the patched Deployment.
+
+        It fails, and changes nothing, if anyone has changed the Deployment since it was read.
+        """
         unchanged = {"op": "test", "path": "/metadata/generation", "value": deployment["metadata"]["generation"]}
         words = ["deployment", deployment["metadata"]["name"], "--type=json", "--patch-file=/dev/stdin"]
         options = ["--dry-run=server"] if dry_run else []
@@ -66,13 +79,16 @@ class Kubectl:
     def ask(
         self, pod: str, container: str, command: Sequence[str], stdin: bytes = b"", seconds: float = _SECONDS
     ) -> Json:
-        """What a command in a pod prints as JSON, whatever its exit status."""
-        options = [f"--container={container}", *["--stdin"] * bool(stdin)]
+        """Run a command in a pod, and return the JSON that it prints, whatever its exit status."""
+        options = [f"--container={container}"]
+        if stdin:
+            options.append("--stdin")
         _, output, errors = self.attempt("exec", pod, *options, "--", *command, stdin=stdin, seconds=seconds)
         try:
             return dict(json.loads(output))
         except (ValueError, TypeError):
-            raise Failure(" ".join((errors or output or "it printed nothing").split())[-400:]) from None
+            printed = errors or output or "it printed nothing"
+            raise Failure(" ".join(printed.split())[-400:]) from None
 
     def log(self, pod: str, container: str, may_have_served: bool) -> str:
         """Return the end of the last run that has ended, or else of the present one, without any client's text."""

@@ -17,6 +17,7 @@ _FLUX_1 = "fluxcd.io/sync-checksum"
 
 
 def _argo_marks(metadata: Json) -> Iterator[str]:
+    """Yield, in words, each sign that Argo CD manages the Deployment."""
     tracked = metadata.get("annotations", {}).get(_ARGO_ID, "")
     if tracked.endswith(f":apps/Deployment:{metadata['namespace']}/{metadata['name']}"):  # it ignores a copied one
         yield f"the annotation {_ARGO_ID}"
@@ -28,7 +29,9 @@ def _argo_marks(metadata: Json) -> Iterator[str]:
 
 
 def _flux_marks(metadata: Json) -> Iterator[str]:
-    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    """Yield, in words, each sign that Flux manages the Deployment."""
+    labels = metadata.get("labels", {})
+    annotations = metadata.get("annotations", {})
 
     def policy(name: str) -> str:
         key = f"{_KUSTOMIZATION}/{name}"
@@ -46,10 +49,10 @@ def _flux_marks(metadata: Json) -> Iterator[str]:
 def check_unmanaged(deployment: Json) -> None:
     """Refuse a Deployment to which a controller applies its own copy again and again."""
     metadata = deployment["metadata"]
-    for manager, marks in (("Argo CD", _argo_marks), ("Flux", _flux_marks)):
-        if found := list(marks(metadata)):
+    for manager, marks_of in (("Argo CD", _argo_marks), ("Flux", _flux_marks)):
+        if marks := list(marks_of(metadata)):
             raise Refusal(
-                f"{manager} manages the Deployment (it has {' and '.join(found)}), and would bring the old image back "
+                f"{manager} manages the Deployment (it has {' and '.join(marks)}), and would bring the old image back "
                 "with our command and probes, which that can't run. Use GitOps mode: set bi100_kubernetes_manifest "
                 "and bi100_kubernetes_patch_file, and commit the patch."
             )

@@ -21,7 +21,9 @@ _REPLACE = "give your own manifest to `kubectl replace`, which drops every field
 
 
 @dataclass(frozen=True)
-class Plan:
+class DeploymentPlan:
+    """A Deployment's spec before and after a run."""
+
     container: str
     old: Json
     new: Json  # as the API server would store it
@@ -38,12 +40,14 @@ class Plan:
 
 
 def check_access(kubectl: Kubectl) -> None:
+    """Refuse a kubeconfig whose user may not run commands in pods or read their logs."""
     lacking = [f"{verb} pods/{what}" for what, verb in _NEEDS.items() if not kubectl.may(verb, what)]
     if lacking:
         raise Refusal(f"This kubeconfig's user may not {' or '.join(lacking)}, which the proof needs.")
 
 
 def check_holder(progress: Journal, unlock: bool) -> None:
+    """Refuse while another run that is still alive has the rollout, unless `unlock` is set."""
     if progress.stage is Stage.DONE or not progress.holder or unlock:
         return
     if not holder.has_ended(progress.holder):
@@ -62,7 +66,7 @@ def check_spec(spec: Json, settings: ClusterSettings) -> None:
         raise Refusal(f"The Deployment's minReadySeconds is {strategy.HOLD}, from a run that was cut short. Set yours.")
 
 
-def check_cluster(view: View, planned: Plan, settings: ClusterSettings) -> None:
+def check_cluster(view: View, planned: DeploymentPlan, settings: ClusterSettings) -> None:
     """Refuse what only a cluster shows. Taking our fields out is the way out of both, so that may go on."""
     if settings.kubernetes_uninstall and planned.pending:
         return
@@ -78,12 +82,12 @@ def check_cluster(view: View, planned: Plan, settings: ClusterSettings) -> None:
 
 
 def changes(spec: Json) -> Json:
-    """The keys of a spec that a rollout writes."""
+    """Return the part of a spec that a rollout writes."""
     return {"template": spec["template"], **specs.pacing(spec)}
 
 
 def stored(kubectl: Kubectl, deployment: Json, spec: Json) -> Json:
-    """The spec once the API server has filled in its defaults, and its admission has had its say."""
+    """Return the spec as the API server would store it, with its defaults filled in and after admission."""
     if changes(spec) == changes(deployment["spec"]):
         return dict(deployment["spec"])
     operations = [{"op": "add", "path": f"/spec/{key}", "value": value} for key, value in changes(spec).items()]
@@ -93,12 +97,15 @@ def stored(kubectl: Kubectl, deployment: Json, spec: Json) -> Json:
         raise Refusal(f"The cluster wouldn't take the change: {failure}") from None
 
 
-def _rollout(kubectl: Kubectl, view: View, old: Json, name: str, settings: ClusterSettings) -> Plan:
+def _rollout(kubectl: Kubectl, view: View, old: Json, name: str, settings: ClusterSettings) -> DeploymentPlan:
+    """Return the plan that puts our image and fields in."""
     new = stored(kubectl, view.deployment, specs.wanted(old, settings))
     site = found.read(view, old, name)
-    annotations = found.annotation(view.deployment, name, site.after(old, new, name)) if site else {}
+    annotations = {}
+    if site:
+        annotations = found.annotation(view.deployment, name, site.after(old, new, name))
     if old["template"] == new["template"]:
-        return Plan(name, old, new, annotations=annotations)
+        return DeploymentPlan(name, old, new, annotations=annotations)
     notes = list(specs.cautions(old, name, pods_are_known=found.is_recorded(view.deployment)))
     if not (site and site.wrapped):
         notes.append(
@@ -106,10 +113,11 @@ def _rollout(kubectl: Kubectl, view: View, old: Json, name: str, settings: Clust
             f"{_UNINSTALL if site else _REPLACE}. Otherwise the old image comes back with our command and probes, "
             "which it can't run."
         )
-    return Plan(name, old, new, tuple(notes), annotations)
+    return DeploymentPlan(name, old, new, tuple(notes), annotations)
 
 
-def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> Plan:
+def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> DeploymentPlan:
+    """Return the plan that takes our image and fields out again."""
     site = found.read(view, old, name)
     if not site:
         raise Refusal(
@@ -120,11 +128,14 @@ def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> Plan:
     if specs.runs_program(old, name) and not journal.has_been_written(view.deployment):
         raise Refusal("The Deployment runs bi100 because your own manifest or patch says so. Take it out there.")
     notes = strategy.cautions(old) if strategy.replicas(old) else ()
-    return Plan(name, old, new, tuple(notes), found.annotation(view.deployment, name, None))
+    return DeploymentPlan(name, old, new, tuple(notes), found.annotation(view.deployment, name, None))
 
 
-def make(kubectl: Kubectl, view: View, old: Json, settings: ClusterSettings) -> Plan:
-    """`old` is the spec to start from, which is not the present one in the middle of a rollout."""
+def make(kubectl: Kubectl, view: View, old: Json, settings: ClusterSettings) -> DeploymentPlan:
+    """Return this run's plan.
+
+    `old` is the spec to start from, which is not the present one in the middle of a rollout.
+    """
     name = specs.server(old, settings.kubernetes_container)["name"]
     if settings.kubernetes_uninstall:
         return _removal(kubectl, view, old, name)

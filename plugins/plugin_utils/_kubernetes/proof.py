@@ -20,30 +20,41 @@ _MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
-class Verdict:
-    state: str = "waiting"
+class PodVerdict:
+    """What a pod last said of its gate, and when it was asked."""
+
+    state: str = "waiting"  # or "passed", or "failed"
     reason: str = "It is starting."
     asked: float = float("-inf")
 
 
 @dataclass
 class Prover:
+    """Asks pods for their verdicts and answers, and remembers the verdicts."""
+
     kubectl: Kubectl
     container: str
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    verdicts: dict[str, PodVerdict] = field(default_factory=dict)
 
-    def verdict(self, pod: Pod, expected: Json) -> Verdict:
-        """Hands the pod the answers to agree with. Being ready is no proof, since it may have passed without them."""
-        last = self.verdicts.get(pod.name, Verdict())
-        if last.state == "waiting" and pod.running and (pod.ready or time.monotonic() - last.asked > _ASK_EVERY):
-            try:
-                said = self.kubectl.ask(pod.name, self.container, [PROGRAM, "expect"], json.dumps(expected).encode())
-            except Failure as failure:
-                said = {"state": "waiting", "reason": f"It can't be asked: {failure}"}
-            last = self.verdicts[pod.name] = Verdict(said["state"], said["reason"], time.monotonic())
-        return last
+    def verdict(self, pod: Pod, expected: Json) -> PodVerdict:
+        """Return the pod's verdict, and hand it the answers to agree with while it has none.
+
+        Being ready is no proof, since it may have passed without those answers.
+        """
+        last = self.verdicts.get(pod.name, PodVerdict())
+        if last.state != "waiting" or not pod.running:
+            return last
+        if not pod.ready and time.monotonic() - last.asked <= _ASK_EVERY:
+            return last
+        try:
+            reply = self.kubectl.ask(pod.name, self.container, [PROGRAM, "expect"], json.dumps(expected).encode())
+        except Failure as failure:
+            reply = {"state": "waiting", "reason": f"It can't be asked: {failure}"}
+        self.verdicts[pod.name] = PodVerdict(reply["state"], reply["reason"], time.monotonic())
+        return self.verdicts[pod.name]
 
     def status(self, name: str) -> Json:
+        """Return what `bi100 status` prints in the pod, or a message that says why it can't be asked."""
         try:
             return self.kubectl.ask(name, self.container, [PROGRAM, "status"])
         except Failure as failure:
@@ -53,10 +64,12 @@ class Prover:
         """Return a baseline, or why there is none. A pod that isn't baked is sent the program, and keeps none of it."""
         command = [python, "-IS", "-c", program.PIPED, "answers"] if piped else [PROGRAM, "answers"]
         try:
-            said = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
+            reply = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
         except Failure as failure:
             return {}, f"It can't be asked: {failure}"
-        return (said, "") if said.get("answers") else ({}, said.get("reason", "It answered no prompt."))
+        if reply.get("answers"):
+            return reply, ""
+        return {}, reply.get("reason", "It answered no prompt.")
 
     def old_answers(self, serving: Sequence[Pod], python: str, piped: bytes, survived: Callable[[Pod], bool]) -> Json:
         """Return the answers of the first of these pods that gives any, by its name. Refuse if none does."""
@@ -65,15 +78,16 @@ class Prover:
             answers, why = self.answers(pod.name, python, piped)
             if answers:
                 return {pod.name: answers}
-            is_new = why not in silent
+            is_new_reason = why not in silent
             silent.setdefault(why, []).append(pod.name)
             # Questions that end one server would end them all.
-            if is_new and pod != serving[-1] and not survived(pod):
+            if is_new_reason and pod != serving[-1] and not survived(pod):
                 raise Refusal(
                     f"The old pod {pod.name} stopped serving when it was asked for its answers, so no other was "
                     f"asked. {why.rstrip('.')}. To go on without comparing, add -e bi100_accept_answers=true."
                 )
-        reasons = " ".join(f"{some(names)}: {why.rstrip('.')}." for why, names in list(silent.items())[:_MOST_REASONS])
+        first_reasons = list(silent.items())[:_MOST_REASONS]
+        reasons = " ".join(f"{some(names)}: {why.rstrip('.')}." for why, names in first_reasons)
         raise Refusal(
             f"No old pod gives answers to compare the new ones with. {reasons} Mend that (bi100_python must name the "
             "pods' Python), or go on without comparing, with -e bi100_accept_answers=true."

@@ -17,13 +17,14 @@ from . import strategy
 from .journal import Journal, Stage
 from .kubectl import Kubectl, Missing
 from .patience import Patience
-from .plan import Plan, changes, stored
+from .plan import DeploymentPlan, changes, stored
 from .proof import Prover
 from .settings import ClusterSettings
-from .view import Pod, View, look
+from .view import Pod, View, read_view
 
 _PAUSE = 2  # seconds between two looks
 _OUTAGE = 120  # seconds for which the API server may be away
+_WRITE_ATTEMPTS = 5
 RESUME = "Run the same command to resume."
 
 
@@ -36,7 +37,7 @@ class Unproved(Failure):
 
 
 @dataclass(frozen=True)
-class Seen:
+class NewPod:
     """A new pod, from when the run first saw it until its verdict."""
 
     started: float
@@ -49,14 +50,25 @@ def _disagreement(status: Json) -> str:
 
     Its verdict says the same, but advises a variable of the container where the checks name the playbook's setting.
     """
-    failed = {each["name"]: each["reason"] for each in status.get("gate", ()) if each["outcome"] == "failed"}
+    failed = {check["name"]: check["reason"] for check in status.get("gate", ()) if check["outcome"] == "failed"}
     if "baseline" not in failed:
         return ""
     return " ".join(f"{name}: {reason}" for name, reason in failed.items())
 
 
+def _progress_line(view: View, proved: int, waiting_for: str) -> str:
+    parts = [f"{proved} of {view.spec['replicas']} pods proved"]
+    if stopping := sum(pod.leaving for pod in view.everyone):
+        parts.append(f"{stopping} stopping")
+    if waiting_for:
+        parts.append(waiting_for)
+    return "; ".join(parts)
+
+
 @dataclass
 class Rolling:
+    """A rollout of one Deployment, with the latest view of it and the journal as this run last wrote it."""
+
     kubectl: Kubectl
     settings: ClusterSettings
     me: Holder
@@ -64,19 +76,20 @@ class Rolling:
     view: View
     journal: Journal
     prover: Prover
-    seen: dict[str, Seen] = field(default_factory=dict)
+    seen: dict[str, NewPod] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     changed: bool = False
 
     def __post_init__(self) -> None:
-        self._relics = {pod.name for pod in self.view.everyone if pod.ended}  # of earlier days
+        self._ended_before = {pod.name for pod in self.view.everyone if pod.ended}
         self._may_have_served = {pod.name for pod in self.view.everyone}
 
     def refresh(self) -> View:
+        """Read the view again and return it. A short outage of the API server is waited out."""
         give_up = time.monotonic() + _OUTAGE
         while True:
             try:
-                self.view = look(self.kubectl, self.view.deployment["metadata"]["name"], self.prover.container)
+                self.view = read_view(self.kubectl, self.view.deployment["metadata"]["name"], self.prover.container)
                 return self.view
             except Missing:
                 raise Failure("Someone has deleted the Deployment.") from None
@@ -87,35 +100,50 @@ class Rolling:
                 time.sleep(_PAUSE)
 
     def write(self, journal: Journal, spec: Json, annotations: Mapping[str, str] | None = None) -> None:
-        """All or nothing. It is tried again where only something else has changed, such as the number of replicas."""
+        """Write the journal, these keys of the spec and these annotations, all or nothing.
+
+        It is tried again where only something else has changed, such as the number of replicas.
+        """
         journal = replace(journal, holder=self.me)
         before = self.view.deployment
-        for left in reversed(range(5)):
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
             deployment = self.view.deployment
             try:
-                patched = self.kubectl.patch(
-                    deployment, journals.operations(deployment, journal, spec, annotations or {})
-                )
+                operations = journals.operations(deployment, journal, spec, annotations or {})
+                patched = self.kubectl.patch(deployment, operations)
                 break
             except Failure as failure:
                 patched = self.refresh().deployment
-                if journals.read(patched).text() == journal.text() != journals.read(before).text():
+                journal_now = journals.read(patched)
+                journal_before = journals.read(before)
+                is_written = journal_now.text() == journal.text()
+                was_written = journal_before.text() == journal.text()
+                if is_written and not was_written:
                     break  # only the answer was lost
-                same_spec = changes(patched["spec"]) == changes(before["spec"])
-                same_journal = journals.read(patched) == journals.read(before)
-                if not (same_spec and same_journal):
+                if changes(patched["spec"]) != changes(before["spec"]) or journal_now != journal_before:
                     raise Failure("Someone else has just changed the Deployment. Run again.") from None
-                if not left:
+                if not attempts_left:
                     raise Failure(f"{failure} {RESUME}") from None
-        self.journal, self.changed, self.view = journal, True, replace(self.view, deployment=patched)
+        self.journal = journal
+        self.changed = True
+        self.view = replace(self.view, deployment=patched)
 
-    def begin(self, plan: Plan, peers: Json) -> None:
-        ready, template = sum(pod.ready for pod in self.view.pods), plan.new["template"]
-        parts = (plan.container, changes(plan.old), specs.pacing(plan.new), fingerprint(template), ready, peers)
-        held = {"template": template, **strategy.held(plan.old)}
-        self.write(Journal(Stage.FIRST, self.me, *parts), held, plan.annotations)
+    def begin(self, plan: DeploymentPlan, peers: Json) -> None:
+        """Write the new template, with the pacing that holds the rollout at one pod."""
+        template = plan.new["template"]
+        journal = Journal(
+            Stage.FIRST,
+            holder=self.me,
+            container=plan.container,
+            old=changes(plan.old),
+            pacing=specs.pacing(plan.new),
+            template=fingerprint(template),
+            ready=sum(pod.ready for pod in self.view.pods),
+            peers=peers,
+        )
+        self.write(journal, {"template": template, **strategy.held(plan.old)}, plan.annotations)
 
-    def begin_removal(self, plan: Plan) -> None:
+    def begin_removal(self, plan: DeploymentPlan) -> None:
         """Send the Deployment back to the site's own fields. Those pods have no gate, so nothing is held."""
         journal = Journal(
             Stage.BACK,
@@ -128,24 +156,28 @@ class Rolling:
         self.write(journal, changes(plan.new), plan.annotations)
 
     def abandon(self) -> None:
-        """Someone else's template stays. Only what is left of our hold goes."""
-        now, old = self.view.spec, self.journal.old
-        was_held = now.get("minReadySeconds") == strategy.HOLD
-        hold = strategy.held({**now, **old}) if was_held else {}
-        self.write(Journal(), {key: old[key] for key, value in hold.items() if now.get(key) == value})
+        """End the rollout, and take out what is left of our hold. Someone else's template stays."""
+        present = self.view.spec
+        old = self.journal.old
+        restored = {}
+        if present.get("minReadySeconds") == strategy.HOLD:
+            hold = strategy.held({**present, **old})
+            restored = {key: old[key] for key, value in hold.items() if present.get(key) == value}
+        self.write(Journal(), restored)
 
-    def _looks(self, what: str) -> Iterator[View]:
-        """The Deployment again and again, while it is still this run's."""
+    def _watch(self, activity: str) -> Iterator[View]:
+        """Yield a fresh view again and again, and raise once the rollout is no longer this run's."""
         while True:
             view = self.refresh()
-            found = journals.read(view.deployment)
-            ours = self.journal.describes(view.deployment)
-            if ours and found.holder not in (self.me, None):
-                raise Failure(f"The run {found.holder and found.holder.run} has taken over this rollout.")
-            if not ours:
-                if found.holder in (self.me, None) or not found.describes(view.deployment):
+            stored_journal = journals.read(view.deployment)
+            has_our_template = self.journal.describes(view.deployment)
+            other_run = stored_journal.holder if stored_journal.holder != self.me else None
+            if has_our_template and other_run:
+                raise Failure(f"The run {other_run.run} has taken over this rollout.")
+            if not has_our_template:
+                if not other_run or not stored_journal.describes(view.deployment):
                     self.abandon()
-                raise Failure(f"Someone else changed the Deployment's template while {what}. Theirs stays.")
+                raise Failure(f"Someone else changed the Deployment's template while {activity}. Theirs stays.")
             if view.spec.get("paused"):
                 raise Failure(f"Someone has paused the Deployment. Undo that. {RESUME}")
             if view.observed:
@@ -155,53 +187,60 @@ class Rolling:
             time.sleep(_PAUSE)
 
     def _unproved(self, pod: Pod, reason: str) -> Unproved:
-        log = self.kubectl.log(pod.name, pod.logged_by, pod.name in self._may_have_served) if pod.logged_by else ""
+        """Note that the pod has failed, and return the error, with the end of its log and without secrets."""
+        log = ""
+        if pod.logged_by:
+            log = self.kubectl.log(pod.name, pod.logged_by, pod.name in self._may_have_served)
         hidden = specs.secrets(specs.server(self.view.spec, self.prover.container))
         self.seen[pod.name] = replace(self.seen[pod.name], finished=time.time())
         message = f"{reason}. Its log ends:\n{log}" if log else f"{reason.rstrip('.')}."
         return Unproved(pod.name, redact.text(message, hidden))
 
     def _judge(self, pod: Pod, expected: Json) -> str:
-        """What the pod is still waiting for. Nothing once it has passed."""
-        seen = self.seen.setdefault(pod.name, Seen(time.time()))
+        """Return what the pod is still waiting for, or nothing once it has passed. Raise if it has failed."""
+        seen = self.seen.setdefault(pod.name, NewPod(time.time()))
         if pod.ready:
             self._may_have_served.add(pod.name)
         if pod.trouble:
             raise self._unproved(pod, pod.trouble)
         verdict = self.prover.verdict(pod, expected)
         if verdict.state != "waiting" and not seen.finished:
-            self.seen[pod.name] = Seen(seen.started, time.time(), self.prover.status(pod.name))
+            self.seen[pod.name] = NewPod(seen.started, time.time(), self.prover.status(pod.name))
         if verdict.state == "failed":
             raise self._unproved(pod, _disagreement(self.seen[pod.name].status) or verdict.reason)
         if verdict.state == "passed":
             return "" if pod.ready else "It has passed the gate, and isn't ready."
         return pod.blocked or verdict.reason
 
+    def _new_pods(self, view: View) -> list[Pod]:
+        """Return the pods of the new template. The one that went first leads, since a resumed run sees several."""
+        pods = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._ended_before]
+        return sorted(pods, key=lambda pod: pod.name != self.journal.first)
+
     def _prove(self, expected: Json, enough: Callable[[View, int], bool]) -> list[str]:
-        """Until `enough` new pods have passed. Returns their names."""
+        """Wait until `enough` new pods have passed, and return their names."""
         patience = Patience(self.settings, self.journal)
-        for view in self._looks("it rolled"):
-            new = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._relics]
-            new.sort(key=lambda pod: pod.name != self.journal.first)  # a resumed run sees several at once
-            waits = {pod.name: self._judge(pod, expected) for pod in new}
+        for view in self._watch("it rolled"):
+            waits = {pod.name: self._judge(pod, expected) for pod in self._new_pods(view)}
             passed = [name for name, wait in waits.items() if not wait]
+            waiting = [(name, wait) for name, wait in waits.items() if wait]
             if not view.spec["replicas"]:
                 raise Unproved("", "The Deployment was scaled to 0 replicas before the rollout was through.")
             if enough(view, len(passed)):
                 return passed
-            name, wait = next(((name, wait) for name, wait in waits.items() if wait), ("", view.blocked))
+            name, wait = waiting[0] if waiting else ("", view.blocked)
             if why := patience.exhausted(view, len(passed)):
                 raise Unproved(name, why if view.blocked else f"{why} {wait}".strip())
-            leaving = sum(pod.leaving for pod in view.everyone)
-            parts = (f"{leaving} stopping" * bool(leaving), f"{name}: {wait}" if name else wait)
-            self.say("; ".join([f"{len(passed)} of {view.spec['replicas']} pods proved", *filter(None, parts)]))
-        raise NotImplementedError
+            self.say(_progress_line(view, len(passed), f"{name}: {wait}" if name else wait))
+        raise NotImplementedError  # `_watch` never ends
 
-    def _first(self) -> None:
+    def _prove_first_pod(self) -> None:
+        """Wait until one new pod has passed, and then lift the hold."""
         passed = self._prove({"peers": self.journal.peers}, lambda _, count: count > 0)
         self.write(replace(self.journal, stage=Stage.REST, first=passed[0]), self.journal.pacing)
 
-    def _rest(self) -> None:
+    def _prove_other_pods(self) -> None:
+        """Wait until every pod has passed, compared with the first too, and then end the rollout."""
         first = self.journal.first
         answers, why = self.prover.answers(first)
         if why:
@@ -217,14 +256,15 @@ class Rolling:
         self.write(Journal(), {})
 
     def turn_back(self, pod: str, reason: str) -> None:
+        """Write the old template and pacing again, and note for which pod and why."""
         old = stored(self.kubectl, self.view.deployment, {**self.view.spec, **self.journal.old})
         back = replace(self.journal, stage=Stage.BACK, template=fingerprint(old["template"]), peers={})
         self.write(replace(back, failed=pod, reason=reason), changes(old))
 
     def back(self) -> None:
-        """Until as many old pods are ready as before."""
+        """Wait until as many old pods are ready as before, and then end the rollout."""
         patience = Patience(self.settings, self.journal)
-        for view in self._looks("it went back"):
+        for view in self._watch("it went back"):
             ready = sum(pod.current and pod.ready for pod in view.pods)
             wanted = min(self.journal.ready, view.spec["replicas"])
             if ready >= wanted and not view.mixed:
@@ -238,11 +278,14 @@ class Rolling:
             self.say(f"Going back: {state}")
 
     def forward(self) -> Unproved | None:
-        """From the journal's stage to the last pod. If one fails, the Deployment has been turned back."""
+        """Take the rollout from the journal's stage to the last pod.
+
+        If a pod fails, turn the Deployment back and return the error.
+        """
         try:
             if self.journal.stage is Stage.FIRST:
-                self._first()
-            self._rest()
+                self._prove_first_pod()
+            self._prove_other_pods()
         except Unproved as unproved:
             try:
                 self.turn_back(unproved.pod, str(unproved))

@@ -1,4 +1,4 @@
-"""One run against a cluster, from the first look to the nodes of its report."""
+"""One run against a cluster, from the first read_view to the nodes of its report."""
 
 from __future__ import annotations
 
@@ -14,18 +14,36 @@ from . import image, journal, plan, records, strategy
 from . import spec as specs
 from .journal import Journal, Stage
 from .kubectl import Kubectl
-from .plan import Plan
+from .plan import DeploymentPlan
 from .proof import Prover
 from .rolling import Rolling, Unproved
 from .settings import ClusterSettings
-from .view import Pod, View, look, settled
+from .view import Pod, View, read_view, settled_view
 
-_STATUS_LAG, _LONGEST_PROBE = 5, 120  # seconds that a pod's status may take to show a dead server
+_STATUS_LAG = 5  # seconds that a pod's status may take to show a dead server, after its probe has failed
+_LONGEST_PROBE = 120  # seconds for which we wait for that probe
 _UNCHECKED = "Check mode starts no pod, so it hasn't checked that the image is baked."
+
+
+def _notes_on_resuming(unfinished: Journal, superseded: bool, can_finish: bool) -> list[str]:
+    """Return the notes that say what this run does about a rollout that was cut short."""
+    if superseded:
+        does = "ends"
+    elif can_finish:
+        does = "finishes"
+    else:
+        does = "first takes back"
+    earlier_run = unfinished.holder.run if unfinished.holder else None
+    notes = [f"This run {does} the rollout {earlier_run}, which was cut short."]
+    if unfinished.reason:
+        notes.append(f"That rollout was going back: {unfinished.reason.splitlines()[0]}")
+    return notes
 
 
 @dataclass
 class Run:
+    """One run of the playbook against a cluster, and what its report will hold."""
+
     settings: ClusterSettings
     me: Holder
     check_mode: bool
@@ -37,7 +55,7 @@ class Run:
     notes: list[str] = field(default_factory=list)
     secrets: list[str] = field(default_factory=list)
     halted: str = ""
-    plan: Plan | None = None
+    plan: DeploymentPlan | None = None
     rolling: Rolling | None = None
 
     @property
@@ -46,10 +64,12 @@ class Run:
 
     @property
     def changed(self) -> bool:
-        would = self.check_mode and self.waves and not self.halted
-        return bool(would or (self.rolling and self.rolling.changed))
+        """Whether the run has changed the Deployment, or in check mode, would."""
+        would_change = self.check_mode and self.waves and not self.halted
+        return bool(would_change or (self.rolling and self.rolling.changed))
 
     def perform(self) -> None:
+        """Do the whole run. A failure is not raised, but entered in `halted` and `nodes`."""
         try:
             self.settings.check()
             self._perform(self._open())
@@ -57,23 +77,31 @@ class Run:
             self.halted = redact.text(str(failure), self.secrets)
             if not self.changed:
                 self.halted += " Nothing was changed."
-                self.nodes, self.waves = {}, []
+                self._forget_pods()
             pods = {name: node for name, node in self.nodes.items() if name != self.name}
             self.nodes = {self.name: records.whole(self.halted, refused=not self.changed), **pods}
         self.nodes = records.noting(self.nodes, self.notes)
 
+    def _forget_pods(self) -> None:
+        self.nodes = {}
+        self.waves = []
+
     def _open(self) -> Rolling:
-        kubectl, name = Kubectl(self.settings, self.me), str(self.settings.kubernetes_deployment)
+        """Read the Deployment and its journal, and refuse if this run may not work on it."""
+        kubectl = Kubectl(self.settings, self.me)
+        name = str(self.settings.kubernetes_deployment)
         server = specs.server(kubectl.deployment(name)["spec"], self.settings.kubernetes_container)
         self.secrets = specs.secrets(server)
-        view = settled(kubectl, name, server["name"])
+        view = settled_view(kubectl, name, server["name"])
         plan.check_access(kubectl)
-        found = journal.read(view.deployment)
-        plan.check_holder(found, self.settings.unlock)
-        self.rolling = Rolling(kubectl, self.settings, self.me, self.say, view, found, Prover(kubectl, server["name"]))
+        stored_journal = journal.read(view.deployment)
+        plan.check_holder(stored_journal, self.settings.unlock)
+        prover = Prover(kubectl, server["name"])
+        self.rolling = Rolling(kubectl, self.settings, self.me, self.say, view, stored_journal, prover)
         return self.rolling
 
     def _perform(self, rolling: Rolling) -> None:
+        """Deal with an unfinished rollout, make the plan, and carry it out."""
         if rolling.journal.stage is not Stage.DONE:
             if self._resume(rolling):
                 return
@@ -88,7 +116,7 @@ class Run:
         if not planned.replaces_pods:
             self._keep(rolling, planned)
             return
-        self._expect(view, planned)
+        self._report_planned_pods(view, planned)
         if not image.checked_here(self.settings):
             if self.check_mode:
                 self.notes.append(_UNCHECKED)
@@ -100,71 +128,75 @@ class Run:
             self._roll(rolling, planned)
 
     def _open_again(self, rolling: Rolling) -> None:
-        """Between two rollouts of one run the lock is free."""
-        rolling.view = settled(rolling.kubectl, str(self.settings.kubernetes_deployment), rolling.prover.container)
+        """Read the Deployment again, and refuse if another run has taken it. Between two rollouts the lock is free."""
+        rolling.view = settled_view(rolling.kubectl, str(self.settings.kubernetes_deployment), rolling.prover.container)
         plan.check_holder(journal.read(rolling.view.deployment), unlock=False)
 
-    def _expect(self, view: View, planned: Plan) -> None:
-        """Kubernetes chooses which pod goes first, so the plan has one wave."""
+    def _report_planned_pods(self, view: View, planned: DeploymentPlan) -> None:
+        """Enter the present pods as waiting. Kubernetes chooses which pod goes first, so the plan has one wave."""
         names = [pod.name for pod in view.pods] or [self.name]
         self.nodes = {name: records.waiting(planned) for name in names}
         self.waves = [names]
 
     def _resume(self, rolling: Rolling) -> bool:
-        """Deals with a run that was cut short. Returns whether that was all of this run's work."""
-        found, view = rolling.journal, rolling.view
-        superseded = not found.describes(view.deployment)
-        old = view.spec if superseded else {**view.spec, **found.old}
-        if superseded and view.spec.get("minReadySeconds") == strategy.HOLD:
-            old = {**old, **specs.pacing(found.old)}
+        """Finish, end or take back a rollout that was cut short. Return whether that was all of this run's work."""
+        unfinished = rolling.journal
+        view = rolling.view
+        superseded = not unfinished.describes(view.deployment)
+        if not superseded:
+            old = {**view.spec, **unfinished.old}
+        elif view.spec.get("minReadySeconds") == strategy.HOLD:
+            old = {**view.spec, **specs.pacing(unfinished.old)}
+        else:
+            old = view.spec
         self.plan = planned = plan.make(rolling.kubectl, view, old, self.settings)
-        same = not superseded and found.stage is not Stage.BACK and planned.new["template"] == view.spec["template"]
-        does = "ends" if superseded else "finishes" if same else "first takes back"
-        self.notes.append(f"This run {does} the rollout {found.holder and found.holder.run}, which was cut short.")
-        if found.reason:
-            self.notes.append(f"That rollout was going back: {found.reason.splitlines()[0]}")
-        self._expect(view, planned)
+        was_going_forward = not superseded and unfinished.stage is not Stage.BACK
+        can_finish = was_going_forward and planned.new["template"] == view.spec["template"]
+        self.notes += _notes_on_resuming(unfinished, superseded, can_finish)
+        self._report_planned_pods(view, planned)
         self.announce(self)
         if self.check_mode:
             return True
+        if can_finish:
+            old_pods = [pod for pod in view.pods if not pod.current]
+            peers = unfinished.peers or self._peers(rolling, planned, old_pods)  # large ones aren't in the journal
+            rolling.write(replace(unfinished, peers=peers), {}, planned.annotations)
+            self._roll(rolling, planned)
+            return True
         if superseded:
             rolling.abandon()
-        elif same:
-            old_pods = [pod for pod in view.pods if not pod.current]
-            peers = found.peers or self._peers(rolling, planned, old_pods)  # large ones aren't in the journal
-            rolling.write(replace(found, peers=peers), {}, planned.annotations)
-        elif found.stage is Stage.BACK:
-            rolling.write(found, {})
-        else:
-            rolling.turn_back("", "")
-        if same:
-            self._roll(rolling, planned)
-        elif not superseded:
+        elif unfinished.stage is Stage.BACK:
+            rolling.write(unfinished, {})  # which makes this run its holder
             rolling.back()
-        if not same:
-            self.nodes, self.waves = {}, []
-        return same
+        else:
+            rolling.turn_back(pod="", reason="")
+            rolling.back()
+        self._forget_pods()
+        return False
 
-    def _keep(self, rolling: Rolling, planned: Plan) -> None:
-        """No pod is replaced, but each must still stand by its proof."""
+    def _keep(self, rolling: Rolling, planned: DeploymentPlan) -> None:
+        """Carry out a plan that replaces no pod. Each pod must still stand by its proof."""
         if planned.pending and self.check_mode:
-            self._expect(rolling.view, planned)
+            self._report_planned_pods(rolling.view, planned)
             return
         if planned.pending:
             rolling.write(Journal(), specs.pacing(planned.new), planned.annotations)
         for pod in rolling.view.pods:
-            trouble = "" if pod.running else f"{pod.trouble or pod.blocked or 'It is not running'}."
-            self.nodes[pod.name] = records.kept({} if trouble else rolling.prover.status(pod.name), trouble)
+            if pod.running:
+                self.nodes[pod.name] = records.kept(rolling.prover.status(pod.name))
+            else:
+                trouble = pod.trouble or pod.blocked or "It is not running"
+                self.nodes[pod.name] = records.kept({}, f"{trouble}.")
         if len(self.nodes) < rolling.view.spec["replicas"]:
             short = f"It has {len(self.nodes)} of its {rolling.view.spec['replicas']} pods. {rolling.view.blocked}"
             self.nodes[self.name] = records.whole(short.strip())
 
-    def _remove(self, rolling: Rolling, planned: Plan) -> None:
+    def _remove(self, rolling: Rolling, planned: DeploymentPlan) -> None:
         """Take our fields out, and wait for the site's own pods."""
         before = {pod.name for pod in rolling.view.pods}
         is_short = sum(pod.ready for pod in rolling.view.pods) < rolling.view.spec["replicas"]
         if planned.pending or (is_short and journal.has_been_written(rolling.view.deployment)):
-            self._expect(rolling.view, planned)
+            self._report_planned_pods(rolling.view, planned)
             self.announce(self)
             if self.check_mode:
                 return
@@ -176,7 +208,7 @@ class Run:
         back = records.new(planned, None, records.ROLLED_BACK)
         self.nodes = {name: back if name in replaced else records.untouched() for name in names}
 
-    def _peers(self, rolling: Rolling, planned: Plan, old_pods: list[Pod]) -> Json:
+    def _peers(self, rolling: Rolling, planned: DeploymentPlan, old_pods: list[Pod]) -> Json:
         """Return an old pod's answers, by its name. There are none only where none serves, or none are wanted."""
         serving = [pod for pod in old_pods if pod.ready]
         if self.settings.accept_answers or not serving:
@@ -186,10 +218,11 @@ class Run:
         server = specs.server(planned.old, planned.container)
 
         def survived(asked: Pod) -> bool:
+            """Return whether the pod still serves, once its status has had time to show otherwise."""
             probing = specs.allowance(server["readinessProbe"]) if "readinessProbe" in server else 0
             time.sleep(_STATUS_LAG + min(probing, _LONGEST_PROBE))
             # The run's own view stays as the plan saw it, so that a change since then fails the write.
-            view = look(rolling.kubectl, str(self.settings.kubernetes_deployment), planned.container)
+            view = read_view(rolling.kubectl, str(self.settings.kubernetes_deployment), planned.container)
             return all(pod.ready and pod.restarts == asked.restarts for pod in view.pods if pod.name == asked.name)
 
         self.say("Asking an old pod for its answers.")
@@ -199,8 +232,10 @@ class Run:
             return {name: {**answers, "accept": list(self.settings.accept)} for name, answers in peers.items()}
         return peers
 
-    def _roll(self, rolling: Rolling, planned: Plan) -> None:
-        unproved, stopped = None, None
+    def _roll(self, rolling: Rolling, planned: DeploymentPlan) -> None:
+        """Follow the rollout to its end, or back, and keep the pods' reports up to date meanwhile."""
+        unproved = None
+        stopped = None
 
         def say(text: str) -> None:
             self._record(rolling, planned, unproved, None)
@@ -217,18 +252,26 @@ class Run:
         if stopped and not unproved:
             raise stopped
 
-    def _record(self, rolling: Rolling, planned: Plan, unproved: Unproved | None, stopped: Failure | None) -> None:
-        standing = [pod.name for pod in rolling.view.pods]
+    def _record(
+        self, rolling: Rolling, planned: DeploymentPlan, unproved: Unproved | None, stopped: Failure | None
+    ) -> None:
+        """Rebuild `nodes` and `waves` from what the rollout has seen so far."""
+        present = [pod.name for pod in rolling.view.pods]
         passed = {name for name, verdict in rolling.prover.verdicts.items() if verdict.state == "passed"}
-        names = [name for name in rolling.seen if unproved or name in standing]
+        names = [name for name in rolling.seen if unproved or name in present]
         self.waves = [wave for wave in (names[:1], names[1:]) if wave]
         nodes = {}
         for name in names:
-            outcome = records.UPGRADED if name in passed else records.UNJUDGED
-            nodes[name] = records.new(planned, rolling.seen[name], records.ROLLED_BACK if unproved else outcome)
+            if unproved:
+                outcome = records.ROLLED_BACK
+            elif name in passed:
+                outcome = records.UPGRADED
+            else:
+                outcome = records.UNJUDGED
+            nodes[name] = records.new(planned, rolling.seen[name], outcome)
         if unproved:
             name = unproved.pod or self.name
             node = nodes.get(name) or records.waiting(planned)
             nodes[name] = records.failed(node, str(unproved), redact.text(str(stopped or ""), self.secrets))
             self.halted = f"{name} failed, so the Deployment was sent back to its earlier template."
-        self.nodes = nodes | {name: records.waiting(planned) for name in standing if name not in nodes}
+        self.nodes = nodes | {name: records.waiting(planned) for name in present if name not in nodes}

@@ -46,10 +46,13 @@ class ClusterSettings:
     unlock: bool
 
     def check(self) -> None:
-        if not (self.kubernetes_deployment and (self.kubernetes_image or self.kubernetes_uninstall)):
+        """Refuse settings that are missing, malformed or at odds with each other."""
+        lacks_image = not self.kubernetes_image and not self.kubernetes_uninstall
+        if not self.kubernetes_deployment or lacks_image:
             raise Refusal("Set bi100_kubernetes_deployment, and bi100_kubernetes_image to a baked image.")
         for name, form in _FORMS.items():
-            if (value := getattr(self, f"kubernetes_{name}")) and not re.fullmatch(form, value):
+            value = getattr(self, f"kubernetes_{name}")
+            if value and not re.fullmatch(form, value):
                 wanted = "an absolute path" if name == "runtime_dir" else f"a valid {name} name"
                 raise Refusal(f"bi100_kubernetes_{name} is {value!r}, which is not {wanted}.")
         if bool(self.kubernetes_manifest) != bool(self.kubernetes_patch_file):
@@ -62,13 +65,16 @@ class ClusterSettings:
 
     @property
     def place_seconds(self) -> int:
+        """How long a pod may wait for a node."""
         given = self.kubernetes_schedule_timeout
         return _PLACE_SECONDS if given is None else math.ceil(given)
 
     @property
     def start_seconds(self) -> int:
+        """How long a pod may take to load its model and pass the gate."""
         return math.ceil(self.load_timeout + self.kubernetes_proof_timeout)
 
     @property
     def stop_seconds(self) -> int:
+        """How long a pod may take to finish its requests and stop."""
         return math.ceil(self.kubernetes_settle + self.drain_timeout + self.stop_timeout)

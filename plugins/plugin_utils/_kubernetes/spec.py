@@ -18,8 +18,10 @@ from .settings import ClusterSettings
 VOLUME = "bi100-runtime"
 PACING = ("strategy", "minReadySeconds", "progressDeadlineSeconds")
 HANDLERS = {"startupProbe": "ready", "readinessProbe": "ready", "preStop": "idle"}  # and the command of ours in each
-_SERVE, _SERVE_ENTRYPOINT = [PROGRAM, "serve", "--"], [PROGRAM, "serve", "--entrypoint", "--"]
-_PERIOD, _PROBE_TIMEOUT = 5, 30
+_SERVE = [PROGRAM, "serve", "--"]
+_SERVE_ENTRYPOINT = [PROGRAM, "serve", "--entrypoint", "--"]
+_PERIOD = 5  # seconds between two start-up probes
+_PROBE_TIMEOUT = 30
 _STARTS_A_COMMAND = re.compile(r"(\S*/)?(python[\d.]*|vllm|(ba|da|z)?sh)")
 
 
@@ -28,38 +30,50 @@ def containers(spec: Json) -> list[Json]:
 
 
 def server(spec: Json, name: str | None) -> Json:
-    """The container of that name. Without one, the only container, or else the only one that names vLLM."""
-    every = containers(spec)
+    """Return the container of that name. Without a name, it is the only container, or the only one that names vLLM."""
+    candidates = containers(spec)
     if name:
-        found = [each for each in every if each["name"] == name]
+        matches = [container for container in candidates if container["name"] == name]
+    elif len(candidates) > 1:
+        matches = [container for container in candidates if _names_vllm(container)]
     else:
-        found = [each for each in every if not every[1:] or "vllm" in " ".join([each["name"], *words(each)])]
-    if len(found) != 1:
+        matches = candidates
+    if len(matches) != 1:
         problem = f"has no container {name}" if name else "has several containers"
-        names = ", ".join(each["name"] for each in every)
+        names = ", ".join(container["name"] for container in candidates)
         raise Refusal(f"The Deployment {problem}. Set bi100_kubernetes_container to one of: {names}.")
-    return found[0]
+    return matches[0]
+
+
+def _names_vllm(container: Json) -> bool:
+    return "vllm" in " ".join([container["name"], *words(container)])
 
 
 def words(container: Json) -> list[str]:
+    """Return the container's `command` and `args` as one list."""
     return [str(word) for part in ("command", "args") for word in container.get(part) or ()]
 
 
 def secrets(container: Json) -> list[str]:
-    env = {each["name"]: each.get("value", "") for each in container.get("env") or ()}
+    """Return the secrets in the container's environment and command."""
+    env = {variable["name"]: variable.get("value", "") for variable in container.get("env") or ()}
     return redact.secrets_in(env, [part for word in words(container) for part in word.split()])
 
 
 def _runs(command: Sequence[str], verb: str) -> bool:
+    """Return whether the command is `bi100 <verb>`."""
     return list(command[:2]) in ([PROGRAM, verb], ["bi100", verb])
 
 
 def is_wrapped(container: Json) -> bool:
+    """Return whether the container's command is `bi100 serve`."""
     return _runs(words(container), "serve")
 
 
 def _wrapped(container: Json) -> Json:
-    command, args = container.get("command"), container.get("args")
+    """Return the `command` or `args` that puts `bi100 serve` in front of the container's own, if that is needed."""
+    command = container.get("command")
+    args = container.get("args")
     if is_wrapped(container):
         return {}
     if command:
@@ -81,8 +95,8 @@ def stop_hook(container: Json) -> Json:
     return dict((container.get("lifecycle") or {}).get("preStop") or {})
 
 
-def _stop_hook(container: Json, settle: float) -> Json:
-    """Ours, which also runs the site's."""
+def _our_stop_hook(container: Json, settle: float) -> Json:
+    """Return our preStop hook, which also runs the site's."""
     hook = stop_hook(container)
     theirs = hook["exec"]["command"] if "exec" in hook else []
     if "sleep" in hook:
@@ -94,13 +108,24 @@ def _stop_hook(container: Json, settle: float) -> Json:
         )
     if _runs(theirs, "idle"):
         theirs = theirs[theirs.index("--") + 1 :] if "--" in theirs else []
-    return {"exec": {"command": [PROGRAM, "idle", "--settle", f"{settle:g}", *(["--", *theirs] if theirs else [])]}}
+    command = [PROGRAM, "idle", "--settle", f"{settle:g}"]
+    if theirs:
+        command += ["--", *theirs]
+    return {"exec": {"command": command}}
 
 
 def _probe(period: int, failures: int) -> Json:
-    """With every field that the API server would fill in, so that a second run finds nothing to change."""
-    times = {"periodSeconds": period, "timeoutSeconds": _PROBE_TIMEOUT}
-    return {"exec": {"command": [PROGRAM, "ready"]}, **times, "successThreshold": 1, "failureThreshold": failures}
+    """Return a probe that runs `bi100 ready`.
+
+    It has every field that the API server would fill in, so that a second run finds nothing to change.
+    """
+    return {
+        "exec": {"command": [PROGRAM, "ready"]},
+        "periodSeconds": period,
+        "timeoutSeconds": _PROBE_TIMEOUT,
+        "successThreshold": 1,
+        "failureThreshold": failures,
+    }
 
 
 def allowance(probe: Json) -> int:
@@ -109,16 +134,23 @@ def allowance(probe: Json) -> int:
 
 
 def _runtime(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json]:
-    """What the pod and the container need so that verdicts can be written, and kept where the site names a folder."""
-    volumes, mounts = pod.get("volumes") or [], container.get("volumeMounts") or []
-    mounted = next((each["name"] for each in mounts if each["mountPath"].rstrip("/") == RUNTIME), None)
+    """Return the fields that the pod and the container need so that verdicts can be written.
+
+    Where the site names a `folder` on the node, they also outlast the pod.
+    """
+    volumes = pod.get("volumes") or []
+    mounts = container.get("volumeMounts") or []
+    mounted = next((mount["name"] for mount in mounts if mount["mountPath"].rstrip("/") == RUNTIME), None)
     source: Json = {"hostPath": {"path": folder, "type": "DirectoryOrCreate"}} if folder else {"emptyDir": {}}
     ours = {"name": VOLUME, **source}
     if mounted and folder:
         if mounted != VOLUME:
             raise Refusal(f"The volume {mounted} is already mounted at {RUNTIME}. Unset bi100_kubernetes_runtime_dir.")
-        return {"volumes": [ours if each["name"] == VOLUME else each for each in volumes]}, {}
-    if mounted or not (folder or (container.get("securityContext") or {}).get("readOnlyRootFilesystem")):
+        return {"volumes": [ours if volume["name"] == VOLUME else volume for volume in volumes]}, {}
+    if mounted:
+        return {}, {}
+    needs_volume = folder or (container.get("securityContext") or {}).get("readOnlyRootFilesystem")
+    if not needs_volume:
         return {}, {}
     return {"volumes": [*volumes, ours]}, {"volumeMounts": [*mounts, {"name": VOLUME, "mountPath": RUNTIME}]}
 
@@ -130,6 +162,7 @@ def _start_failures(container: Json, settings: ClusterSettings) -> int:
 
 
 def _stop_seconds(spec: Json, settings: ClusterSettings) -> int:
+    """Return the pod's grace period: ours, or the site's if that is longer."""
     return max(settings.stop_seconds, spec["template"]["spec"].get("terminationGracePeriodSeconds") or 0)
 
 
@@ -142,61 +175,66 @@ def progress_seconds(spec: Json, settings: ClusterSettings) -> int:
 
 def wanted(spec: Json, settings: ClusterSettings) -> Json:
     """Return the spec with our fields. A deadline that the site has made longer than ours stays."""
-    pod, old = spec["template"]["spec"], server(spec, settings.kubernetes_container)
+    pod = spec["template"]["spec"]
+    old = server(spec, settings.kubernetes_container)
     volumes, mounts = _runtime(pod, old, settings.kubernetes_runtime_dir)
     new = {
         **old,
         "image": settings.kubernetes_image,
         **_wrapped(old),
         "startupProbe": _probe(_PERIOD, _start_failures(old, settings)),
-        "readinessProbe": _probe(10, 3),
-        "lifecycle": {**(old.get("lifecycle") or {}), "preStop": _stop_hook(old, settings.kubernetes_settle)},
+        "readinessProbe": _probe(period=10, failures=3),
+        "lifecycle": {**(old.get("lifecycle") or {}), "preStop": _our_stop_hook(old, settings.kubernetes_settle)},
         **mounts,
     }
-    listed = [new if each is old else each for each in containers(spec)]
+    listed = [new if container is old else container for container in containers(spec)]
     pod = {**pod, "containers": listed, "terminationGracePeriodSeconds": _stop_seconds(spec, settings), **volumes}
     changed = {**spec, "template": {**spec["template"], "spec": pod}}
     return {**changed, "progressDeadlineSeconds": progress_seconds(spec, settings)}
 
 
 def pacing(spec: Json) -> Json:
+    """Return the fields of a spec that set a rollout's pace."""
     return {key: spec.get(key, 0) for key in PACING}
 
 
 def fields(spec: Json, name: str) -> Json:
     """Return the value of each field that we may set, or None where it has none."""
-    pod, container = spec["template"]["spec"], server(spec, name)
+    pod = spec["template"]["spec"]
+    container = server(spec, name)
     return {
         **{key: container.get(key) for key in ("image", "command", "args", "startupProbe", "readinessProbe")},
         "preStop": stop_hook(container) or None,
         "terminationGracePeriodSeconds": pod.get("terminationGracePeriodSeconds"),
         "progressDeadlineSeconds": spec.get("progressDeadlineSeconds"),
-        "volume": next((each for each in pod.get("volumes") or () if each["name"] == VOLUME), None),
+        "volume": next((volume for volume in pod.get("volumes") or () if volume["name"] == VOLUME), None),
     }
 
 
 def with_fields(spec: Json, name: str, values: Json) -> Json:
     """Return the spec with these values for some of its `fields`."""
     spec = copy.deepcopy(spec)
-    pod, container = spec["template"]["spec"], server(spec, name)
-    holders = {"terminationGracePeriodSeconds": pod, "progressDeadlineSeconds": spec}
+    pod = spec["template"]["spec"]
+    container = server(spec, name)
+    parents = {"terminationGracePeriodSeconds": pod, "progressDeadlineSeconds": spec}
 
-    def put(holder: Json, key: str, value: object) -> None:
-        holder[key] = value
+    def put(parent: Json, key: str, value: object) -> None:
+        """Set the key, or remove it if the value is empty."""
+        parent[key] = value
         if value in (None, [], {}):
-            del holder[key]
+            del parent[key]
 
     for key, value in values.items():
         if key == "preStop":
             put(container.setdefault("lifecycle", {}), key, value)
             put(container, "lifecycle", container["lifecycle"])
         elif key == "volume" and value:
-            pod["volumes"] = [value if each["name"] == VOLUME else each for each in pod["volumes"]]
+            pod["volumes"] = [value if volume["name"] == VOLUME else volume for volume in pod["volumes"]]
         elif key == "volume":
-            for holder, listing in ((pod, "volumes"), (container, "volumeMounts")):
-                put(holder, listing, [each for each in holder.get(listing, ()) if each["name"] != VOLUME])
+            for parent, listing in ((pod, "volumes"), (container, "volumeMounts")):
+                put(parent, listing, [entry for entry in parent.get(listing, ()) if entry["name"] != VOLUME])
         else:
-            put(holders.get(key, container), key, value)
+            put(parents.get(key, container), key, value)
     return spec
 
 
@@ -224,25 +262,32 @@ def cautions(spec: Json, name: str, pods_are_known: bool) -> Iterator[str]:
     yield from strategy.cautions(spec)
 
 
-def _shown(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        kind = next((key for key in ("exec", "httpGet", "tcpSocket", "grpc", "sleep") if key in value), "")
-        what = _shown(value[kind]["command"]) if kind == "exec" else kind
-        return f"{what}, for {allowance(dict(value))} s" if "periodSeconds" in value else what or None
-    return " ".join(map(str, value)) if isinstance(value, list) else value
+def _in_words(value: Any) -> Any:
+    """Return a field's value as the plan shows it. A probe or a hook is shown by what it runs."""
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if not isinstance(value, Mapping):
+        return value
+    kind = next((key for key in ("exec", "httpGet", "tcpSocket", "grpc", "sleep") if key in value), "")
+    action = _in_words(value[kind]["command"]) if kind == "exec" else kind
+    if "periodSeconds" in value:
+        return f"{action}, for {allowance(dict(value))} s"
+    return action or None
 
 
 def differences(old: Json, new: Json, name: str) -> list[Json]:
-    """For the plan: the name, old value and new value of what changes."""
+    """Return the name, old value and new value of each field that changes, without secrets."""
 
-    def facets(spec: Json) -> Json:
+    def compared_fields(spec: Json) -> Json:
         values = fields(spec, name)
         volume = values.pop("volume")
         return {**values, RUNTIME: volume and volume.get("hostPath", {}).get("path", "emptyDir")}
 
-    hidden, before, after = secrets(server(old, name)), facets(old), facets(new)
+    hidden = secrets(server(old, name))
+    before = compared_fields(old)
+    after = compared_fields(new)
     return [
-        {"name": key, "old": _shown(redact.deep(value, hidden)), "new": _shown(redact.deep(after[key], hidden))}
+        {"name": key, "old": _in_words(redact.deep(value, hidden)), "new": _in_words(redact.deep(after[key], hidden))}
         for key, value in before.items()
         if value != after[key]
     ]

@@ -48,8 +48,8 @@ def check(spec: Json) -> None:
 
 def held(spec: Json) -> Json:
     """Return the pacing under which exactly one new pod starts, and the rollout then stands still."""
-    lose = min(may_lose(spec), 1)
-    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1 - lose, "maxUnavailable": lose}}
+    unavailable = min(may_lose(spec), 1)
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1 - unavailable, "maxUnavailable": unavailable}}
     return {"strategy": strategy, "minReadySeconds": HOLD, "progressDeadlineSeconds": HOLD + 1}
 
 
@@ -65,6 +65,7 @@ def need_of_room(spec: Json) -> str:
 
 
 def cautions(spec: Json) -> Iterator[str]:
+    """Yield what the user should know of the strategy before a rollout."""
     if need := need_of_room(spec):
         yield need
     elif replicas(spec) == 1:

@@ -40,53 +40,72 @@ class Pod:
 
     @property
     def starting(self) -> bool:
-        """It has a place, or is about to, and may yet become ready."""
+        """Whether it has a place, or is about to, and may yet become ready."""
         return bool(self.node or self.preempting) and not (self.ready or self.trouble)
 
 
 def _condition(item: Json, kind: str) -> Json:
-    return next((each for each in item.get("status", {}).get("conditions") or () if each["type"] == kind), {})
+    """Return an object's condition of this kind, or an empty one."""
+    return next(
+        (condition for condition in item.get("status", {}).get("conditions") or () if condition["type"] == kind), {}
+    )
 
 
-def _said(state: Json) -> str:
+def _reason_and_message(state: Json) -> str:
     return ": ".join(filter(None, (state.get("reason"), state.get("message"))))
 
 
-def _trouble(status: Json, server: bool) -> str:
-    """A container beside the server may restart once, as long as it doesn't loop."""
+def _trouble(status: Json, is_server: bool) -> str:
+    """Return what is wrong with a container that waiting won't mend, or nothing.
+
+    A container beside the server may restart once, as long as it doesn't loop.
+    """
     waiting = status["state"].get("waiting", {})
     ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
     if ended and ended.get("reason") not in _NEVER_RAN:  # its message may be the end of its log
         ended = {**ended, "message": logs.shareable(ended.get("message", ""))}
-    if ended and (server or waiting.get("reason") in _HOPELESS):
-        return f"The container {status['name']} ended with status {ended['exitCode']} ({_said(ended)})"
+    if ended and (is_server or waiting.get("reason") in _HOPELESS):
+        return f"The container {status['name']} ended with status {ended['exitCode']} ({_reason_and_message(ended)})"
     if waiting.get("reason") in _HOPELESS:
-        return f"The container {status['name']} can't start ({_said(waiting)})"
-    return f"The container {status['name']} has restarted" if server and status.get("restartCount") else ""
+        return f"The container {status['name']} can't start ({_reason_and_message(waiting)})"
+    if is_server and status.get("restartCount"):
+        return f"The container {status['name']} has restarted"
+    return ""
+
+
+def _first_trouble(status: Json, statuses: Sequence[Json], server: str, ended: bool) -> tuple[str, str]:
+    """Return a pod's first trouble, and the container whose log says more. Either may be empty."""
+    if ended and _reason_and_message(status):
+        return f"Its node ended the pod ({_reason_and_message(status)})", ""
+    for container in statuses:
+        if trouble := _trouble(container, is_server=container["name"] == server):
+            return trouble, container["name"]
+    return "", ""
 
 
 def pod_of(item: Json, container: str, current: bool = True) -> Pod:
+    """Return the `Pod` for a pod as kubectl prints it. `container` names its server's container."""
     status = item.get("status", {})
     statuses = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    troubles = [(text, each["name"]) for each in statuses if (text := _trouble(each, each["name"] == container))]
-    ended, scheduled = status.get("phase") in ("Failed", "Succeeded"), _condition(item, "PodScheduled")
-    if ended and _said(status):
-        troubles.insert(0, (f"Its node ended the pod ({_said(status)})", ""))
-    trouble, logged_by = troubles[0] if troubles else ("", "")
+    server_statuses = [entry for entry in statuses if entry["name"] == container]
+    images = (entry["image"] for entry in item["spec"].get("containers", ()) if entry["name"] == container)
+    ended = status.get("phase") in ("Failed", "Succeeded")
+    scheduled = _condition(item, "PodScheduled")
+    trouble, logged_by = _first_trouble(status, statuses, container, ended)
     return Pod(
         item["metadata"]["name"],
         current,
         node=item["spec"].get("nodeName", ""),
-        running=any(each["name"] == container and "running" in each["state"] for each in statuses),
+        running=any("running" in server["state"] for server in server_statuses),
         ready=_condition(item, "Ready").get("status") == "True",
         leaving="deletionTimestamp" in item["metadata"],
         ended=ended,
         trouble=trouble,
         logged_by=logged_by,
-        blocked=_said(scheduled) if scheduled.get("status") == "False" else "",
+        blocked=_reason_and_message(scheduled) if scheduled.get("status") == "False" else "",
         preempting=bool(status.get("nominatedNodeName")),
-        image=next((each["image"] for each in item["spec"].get("containers", ()) if each["name"] == container), ""),
-        restarts=sum(each.get("restartCount", 0) for each in statuses if each["name"] == container),
+        image=next(images, ""),
+        restarts=sum(server.get("restartCount", 0) for server in server_statuses),
     )
 
 
@@ -98,18 +117,22 @@ class View:
 
     @classmethod
     def of(cls, deployment: Json, items: Sequence[Json], container: str) -> View:
-        """`items` are the ReplicaSets and pods that match its selector, which may also match another's."""
+        """Return the view of a Deployment.
+
+        `items` are the ReplicaSets and pods that match its selector, which may also match another's.
+        """
 
         def owner(item: Json) -> str:
-            return next((of["uid"] for of in item["metadata"].get("ownerReferences", ()) if of.get("controller")), "")
+            references = item["metadata"].get("ownerReferences", ())
+            return next((reference["uid"] for reference in references if reference.get("controller")), "")
 
         def revision(item: Json) -> int:
             return int(item["metadata"].get("annotations", {}).get(_REVISION, 0))
 
-        ours = [each for each in items if owner(each) == deployment["metadata"]["uid"]]
-        current = {each["metadata"]["uid"]: revision(each) == revision(deployment) for each in ours}
-        pods = (pod_of(each, container, current[owner(each)]) for each in items if owner(each) in current)
-        history = (each["spec"]["template"] for each in sorted(ours, key=revision, reverse=True))
+        replica_sets = [item for item in items if owner(item) == deployment["metadata"]["uid"]]
+        is_current = {item["metadata"]["uid"]: revision(item) == revision(deployment) for item in replica_sets}
+        pods = (pod_of(item, container, is_current[owner(item)]) for item in items if owner(item) in is_current)
+        history = (item["spec"]["template"] for item in sorted(replica_sets, key=revision, reverse=True))
         return cls(deployment, tuple(pods), tuple(history))
 
     @property
@@ -118,18 +141,21 @@ class View:
 
     @property
     def observed(self) -> bool:
-        """Until the controller has seen the last change, `current` means the template before it."""
+        """Whether the controller has seen the last change. Until then, `current` means the template before it."""
         return bool(self.count("observedGeneration") >= self.deployment["metadata"]["generation"])
 
     def count(self, name: str) -> int:
+        """Return a number from the Deployment's status."""
         return int(self.deployment.get("status", {}).get(name, 0))
 
     @property
     def pods(self) -> list[Pod]:
+        """The pods that are neither stopping nor ended."""
         return [pod for pod in self.everyone if not (pod.leaving or pod.ended)]
 
     @property
     def mixed(self) -> bool:
+        """Whether a pod of another template than the present one is left."""
         return not all(pod.current for pod in self.pods)
 
     @property
@@ -145,7 +171,7 @@ class View:
         """Why a new pod can't be made or placed, once nothing else is moving."""
         if self.moving:
             return ""
-        refused = _said(_condition(self.deployment, "ReplicaFailure"))
+        refused = _reason_and_message(_condition(self.deployment, "ReplicaFailure"))
         return next((pod.blocked for pod in self.pods if pod.current and pod.blocked), refused)
 
     @property
@@ -155,21 +181,25 @@ class View:
 
 
 def selector(spec: Json) -> str:
-    labels, expressions = spec["selector"].get("matchLabels", {}), spec["selector"].get("matchExpressions", ())
-    terms = [_OPERATORS[each["operator"]].format(",".join(each.get("values", ())), **each) for each in expressions]
-    return ",".join([*(f"{key}={value}" for key, value in labels.items()), *terms])
+    """Return the Deployment's selector as kubectl's `--selector` takes it."""
+    terms = [f"{key}={value}" for key, value in spec["selector"].get("matchLabels", {}).items()]
+    for expression in spec["selector"].get("matchExpressions", ()):
+        values = ",".join(expression.get("values", ()))
+        terms.append(_OPERATORS[expression["operator"]].format(values, key=expression["key"]))
+    return ",".join(terms)
 
 
-def look(kubectl: Kubectl, name: str, container: str) -> View:
+def read_view(kubectl: Kubectl, name: str, container: str) -> View:
+    """Read the Deployment, its ReplicaSets and its pods from the cluster."""
     deployment = kubectl.deployment(name)
     items = kubectl.json("get", "replicasets,pods", f"--selector={selector(deployment['spec'])}")["items"]
     return View.of(deployment, items, container)
 
 
-def settled(kubectl: Kubectl, name: str, container: str) -> View:
-    """Look once the controller has seen the last change. Until then old pods can't be told from new ones."""
+def settled_view(kubectl: Kubectl, name: str, container: str) -> View:
+    """Read the view once the controller has seen the last change. Until then old pods can't be told from new ones."""
     give_up = time.monotonic() + _SETTLE_SECONDS
-    while not (view := look(kubectl, name, container)).observed:
+    while not (view := read_view(kubectl, name, container)).observed:
         if time.monotonic() > give_up:
             raise Refusal(f"Kubernetes hasn't taken up the Deployment's last change in {_SETTLE_SECONDS} s.")
         time.sleep(1)
