@@ -43,7 +43,7 @@ import base64
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._places.container.bake import BakeSettings, Sent, bake
+from ..module_utils._places.container.bake import BakeSettings, SentProgram, bake
 from ..module_utils._serving.settings import ServiceSettings
 from ..module_utils._steps.entry import Result, run
 from ..module_utils._steps.target import Target
@@ -51,7 +51,7 @@ from ..module_utils._steps.target import Target
 
 def step(node: Target, module: AnsibleModule) -> Result:
     read = node.settings.read
-    program = base64.b64decode(read(Sent).program)
+    program = base64.b64decode(read(SentProgram).program)
     plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode, program)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
     return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}

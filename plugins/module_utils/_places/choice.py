@@ -21,6 +21,7 @@ class PlaceSettings:
 
 
 def choose(settings: Settings) -> Place:
+    """Return the place where the settings say that the server runs: a container, or the host itself."""
     where = settings.read(PlaceSettings)
     folder = Path(where.state_dir).expanduser()
     if not folder.is_absolute():
@@ -28,7 +29,9 @@ def choose(settings: Settings) -> Place:
     if where.container:
         from .container.place import FromImage, InContainer  # only here, so that a plain host doesn't compile it
 
-        return (FromImage if where.container_image else InContainer)(settings, folder)
+        if where.container_image:
+            return FromImage(settings, folder)
+        return InContainer(settings, folder)
     if where.container_image or where.service_manager == WHOLE:
         raise Refusal("Set bi100_container to the name of the server's container.")
     return Host(settings, folder)

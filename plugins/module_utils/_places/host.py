@@ -16,6 +16,7 @@ from .place import Place
 
 if TYPE_CHECKING:
     from .._probing.verdicts import Runtime
+    from .._serving.managers.manager import Manager
     from .._serving.service import Service
 
 
@@ -52,17 +53,16 @@ class Host(Place):
         from .._serving.managers.kinds import ON_A_HOST, named
         from .._serving.service import Service
 
-        store, address = self.server_store, self.settings.service_address
-        return Service(
-            lambda each: named(each.manager, ON_A_HOST)(self.machine, each, store.folder),
-            store,
-            launch,
-            address,
-            self.trust,
-        )
+        store = self.server_store
+
+        def manager_of(launch: Launch) -> Manager:
+            kind = named(launch.manager, ON_A_HOST)
+            return kind(self.machine, launch, store.folder)
+
+        return Service(manager_of, store, launch, self.settings.service_address, self.trust)
 
     def install_ids(self, plan: Plan) -> list[str]:
-        return [each.install.inode for each in plan.trees]
+        return [tree.install.inode for tree in plan.trees]
 
     def runs_from(self, process: Process, plan: Plan) -> bool:
-        return any(imports(process, each.install) for each in plan.trees)
+        return any(imports(process, tree.install) for tree in plan.trees)

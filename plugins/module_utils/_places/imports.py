@@ -27,10 +27,14 @@ def _as_it_sees(process: Process, path: str) -> Path:
 
 
 def _on_its_path(process: Process, package: str) -> Path | None:
-    first = [""] if "-m" in process.command() else []
-    given = filter(None, process.environment().get("PYTHONPATH", "").split(":"))
-    folders = (_as_it_sees(process, entry) / package for entry in (*first, *given))
-    return next((folder for folder in folders if (folder / "__init__.py").exists()), None)
+    """Return the package's folder, if the process finds one through `python -m` or PYTHONPATH."""
+    entries = [""] if "-m" in process.command() else []  # which stands for its working directory
+    entries += [entry for entry in process.environment().get("PYTHONPATH", "").split(":") if entry]
+    for entry in entries:
+        folder = _as_it_sees(process, entry) / package
+        if (folder / "__init__.py").exists():
+            return folder
+    return None
 
 
 def _with_its_python(process: Process, install: Install) -> Path | None:

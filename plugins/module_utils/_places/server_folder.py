@@ -48,6 +48,7 @@ def _stores(servers: Path) -> list[Store]:
 
 
 def host_of(store: Store) -> str:
+    """Return the inventory name of the host whose folder this is."""
     return str(store.load("name").get("host") or unquote(store.folder.name))
 
 
@@ -58,16 +59,21 @@ def claim(store: Store, host: str) -> None:
 
 
 def _is_the_same_server(store: Store, settings: ServiceSettings, in_container: bool) -> bool:
+    """Return whether the folder's last launch is that of the server which the settings describe."""
     started = store.load("running").get("launch")
     last_good = Releases.read(store).last_good
-    launch = Launch.load(started) if started else last_good and last_good.launch
-    if not launch:
+    if started:
+        launch = Launch.load(started)
+    elif last_good and last_good.launch:
+        launch = last_good.launch
+    else:
         return False
-    given = words(settings.service_command, "service_command")
-    if port := settings.service_port or command.port(given):
+    given_command = words(settings.service_command, "service_command")
+    port = settings.service_port or command.port(given_command)
+    if port:
         return launch.port == port
-    if given:
-        return list(launch.command) == split_key(given)[0]
+    if given_command:
+        return list(launch.command) == split_key(given_command)[0]
     if launch.unit:
         return launch.unit in (settings.service_unit, f"{settings.service_unit}.service")
     if launch.start_command:

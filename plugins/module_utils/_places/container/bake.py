@@ -29,7 +29,7 @@ _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:]]"
 _SITE = "import json, site; print('\\nBI100', json.dumps({'result': site.getsitepackages()[0]}))"
 
 
-class Draft(Image):
+class ImageDraft(Image):
     """An image that collects what is written to it."""
 
     changes: Mapping[str, File | None] = {}
@@ -43,7 +43,7 @@ class Draft(Image):
 
 
 class DraftStore(CarriedStore):
-    """Only notes what is put into it, so that a bake which finds its image up to date reads and asks for nothing."""
+    """A store that only notes what is put into it, so that a bake which finds its image up to date reads nothing."""
 
     def __init__(self, folder: Path, machine: Image) -> None:
         super().__init__(folder, machine)
@@ -64,49 +64,69 @@ class BakeSettings:
 
 
 @dataclass(frozen=True)
-class Sent:
+class SentProgram:
     program: str  # in Base64
 
 
 def bake(
     settings: BakeSettings, service: ServiceSettings, selection: Selection, check_mode: bool, program: bytes
 ) -> tuple[Plan, dict[str, Any]]:
-    engine, base = Engine(words(settings.container_engine, "container_engine")), settings.bake_base
-    tag, found = checked_name("image", settings.bake_tag), engine.require("image", base)
+    """Build the patched image, unless its tag already has one from the same input. Return the plan and the result."""
+    engine = Engine(words(settings.container_engine, "container_engine"))
+    base = settings.bake_base
+    tag = checked_name("image", settings.bake_tag)
+    base_record = engine.require("image", base)
     if base == tag:
         raise Refusal(f"bi100_bake_tag and bi100_bake_base are both {tag}. Choose another tag, to keep the base.")
-    draft = Draft(engine, found, f"The image {base}", service.python)
-    served = launches.from_settings(service, "", found)
-    interpreter = replace(served, command=served.command or launches.own_command(found)).interpreter(draft.python)
+    draft = ImageDraft(engine, base_record, f"The image {base}", service.python)
+    launch = launches.from_settings(service, "", base_record)
+    launch = replace(launch, command=launch.command or launches.own_command(base_record))
+    interpreter = launch.interpreter(draft.python)
     with tempfile.TemporaryDirectory(prefix="bi100-") as name:
         folder = Path(name)
         store = DraftStore(folder / "state", draft)
         plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
         startup = {f"{draft.site_folder()}/{STARTUP}": File(STARTUP_LINES, 0o644, 0, 0)}
-        layer, gone = _layer(draft, {**_state(store), **startup, **_equipment(program, found["Config"])})
-        marks = {
+        our_files = {**_state_files(store), **startup, **_program_files(program, base_record["Config"])}
+        layer, removed = _layer(draft, our_files)
+        our_labels = {
             "bi100.fleet.base": draft.id,
             "bi100.fleet.generation": plan.generation,
             "bi100.fleet.patches": ",".join(sorted(patch.name for patch in plan.active())),
             PROGRAM_LABEL: "1",
         }
-        marks[INPUT] = fingerprint([marks, list(map(digest, layer)), gone])
-        changed = labels(engine.inspect("image", tag)).get(INPUT) != marks[INPUT]
-        user = found["Config"].get("User") or ""
+        our_labels[INPUT] = fingerprint([our_labels, list(map(digest, layer)), removed])
+        changed = labels(engine.inspect("image", tag)).get(INPUT) != our_labels[INPUT]
+        user = base_record["Config"].get("User") or ""
         if changed and not check_mode:
-            with (folder / "layer.tar").open("wb") as tar:
-                tar.writelines(chunk for part in layer for chunk in disk.chunks(part))
-            (folder / ".dockerignore").write_text("state\n")
-            (folder / "Dockerfile").write_text(_dockerfile(base, marks, _removal(draft.python, gone, user)))
-            # podman would otherwise drop the base's health check, which its default format can't hold.
-            own = ["--format=docker", "--layers=false"] if engine.is_podman else ["--force-rm"]
-            engine.call("build", *own, "--network=none", f"--tag={tag}", name)
-    image = {"tag": tag, "id": engine.inspect("image", tag).get("Id"), "user": user, "labels": marks}
-    return plan, {"changed": changed, "image": {**image, "layer_bytes": sum(map(len, layer))}}
+            dockerfile = _dockerfile(base, our_labels, _removal(draft.python, removed, user))
+            _build(engine, folder, layer, dockerfile, tag)
+    image = {
+        "tag": tag,
+        "id": engine.inspect("image", tag).get("Id"),
+        "user": user,
+        "labels": our_labels,
+        "layer_bytes": sum(map(len, layer)),
+    }
+    return plan, {"changed": changed, "image": image}
 
 
-def _state(store: DraftStore) -> dict[str, File | None]:
-    """The manifest, without what differs from one bake to the next, and the contents that only the store has."""
+def _build(engine: Engine, folder: Path, layer: list[Data], dockerfile: str, tag: str) -> None:
+    """Write the build's context into `folder`, and build the image."""
+    with (folder / "layer.tar").open("wb") as tar:
+        tar.writelines(chunk for part in layer for chunk in disk.chunks(part))
+    (folder / ".dockerignore").write_text("state\n")
+    (folder / "Dockerfile").write_text(dockerfile)
+    # podman would otherwise drop the base's health check, which its default format can't hold.
+    options = ["--format=docker", "--layers=false"] if engine.is_podman else ["--force-rm"]
+    engine.call("build", *options, "--network=none", f"--tag={tag}", str(folder))
+
+
+def _state_files(store: DraftStore) -> dict[str, File | None]:
+    """Return the image's state: the manifest, and the contents that only the store has.
+
+    The manifest lacks what differs from one bake to the next.
+    """
     entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
     needed = set()
     for entry in entries.values():
@@ -117,30 +137,36 @@ def _state(store: DraftStore) -> dict[str, File | None]:
     return {f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in files.items()}
 
 
-def _equipment(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
-    """The image's program, and what the base runs: a platform that puts `bi100 serve` first no longer tells."""
+def _program_files(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
+    """Return the image's program, and a note of what the base runs.
+
+    The note is needed because a platform that puts `bi100 serve` first no longer tells.
+    """
     base = stamped("base", {"entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []})
     return {PROGRAM: File(program, 0o755, 0, 0), f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, 0, 0)}
 
 
-def _layer(draft: Draft, state: Mapping[str, File | None]) -> tuple[list[Data], list[str]]:
-    """The archive, and the paths to remove."""
+def _layer(draft: ImageDraft, state: Mapping[str, File | None]) -> tuple[list[Data], list[str]]:
+    """Return the layer's archive, and the paths to remove."""
     changes = {**draft.changes, **state}
-    sights = draft.sights(changes)
-    files = [(sights[path], file) for path, file in changes.items() if file and file != sights[path].file]
-    now = max(sight.mtime for sight in sights.values()) + 1
+    stats = draft.stats(changes)
+    files = [(stats[path], file) for path, file in changes.items() if file and file != stats[path].file]
+    now = max(stat.mtime for stat in stats.values()) + 1
     layer = archive(files, now, folders=dict.fromkeys(SHARED_FOLDERS, 0o1777))
     return layer, sorted(path for path, file in changes.items() if not file)
 
 
 def _removal(python: str, paths: list[str], user: str) -> list[str]:
-    """A layer made from an archive can't remove files, as a new wheel or a base that is itself baked may need."""
+    """Return the lines of a Dockerfile that remove these paths.
+
+    A layer made from an archive can't remove files, as a new wheel or a base that is itself baked may need.
+    """
     if not paths:
         return []
     run = f"RUN {json.dumps([python, '-I', '-B', '-c', _REMOVE, *paths])}"
     return ["USER 0", run, f"USER {user}"] if user else [run]
 
 
-def _dockerfile(base: str, marks: Mapping[str, str], removal: list[str]) -> str:
-    label = " ".join(f"{name}={json.dumps(value)}" for name, value in marks.items())
+def _dockerfile(base: str, our_labels: Mapping[str, str], removal: list[str]) -> str:
+    label = " ".join(f"{name}={json.dumps(value)}" for name, value in our_labels.items())
     return "\n".join([f"FROM {base}", *removal, "ADD layer.tar /", f"LABEL {label}", ""])

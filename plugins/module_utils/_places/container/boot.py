@@ -17,33 +17,47 @@ from .engine import Engine
 
 
 def possible() -> bool:
+    """Return whether we can install a systemd unit, which needs root."""
     return not os.getuid() and systemd.runs()
 
 
-def _path(name: str) -> Path:
+def _unit_path(name: str) -> Path:
     return systemd.UNITS / f"bi100-container-{name}.service"
 
 
 def unit(engine: Engine, name: str, set_aside: Sequence[str]) -> str:
+    """Return the text of a unit that stops the containers which we have set aside, and starts ours."""
     client = [shutil.which(engine.command[0]) or engine.command[0], *engine.command[1:]]
     lines = [
-        *(systemd.HEADER, "[Unit]", f"Description=The container {name}", "Wants=network-online.target"),
-        *("After=network-online.target podman-restart.service", "", "[Service]", "Type=oneshot", "RemainAfterExit=yes"),
-        *(f"ExecStart=-{systemd.command_line([*client, 'stop', each])}" for each in set_aside),
+        systemd.HEADER,
+        "[Unit]",
+        f"Description=The container {name}",
+        "Wants=network-online.target",
+        "After=network-online.target podman-restart.service",
+        "",
+        "[Service]",
+        "Type=oneshot",
+        "RemainAfterExit=yes",
+        *(f"ExecStart=-{systemd.command_line([*client, 'stop', container])}" for container in set_aside),
         f"ExecStart={systemd.command_line([*client, 'start', name])}",
-        *("", "[Install]", "WantedBy=multi-user.target", ""),
+        "",
+        "[Install]",
+        "WantedBy=multi-user.target",
+        "",
     ]
     return "\n".join(lines)
 
 
 def arrange(engine: Engine, name: str) -> None:
+    """Install and enable the unit for this container, where the engine is podman and we can."""
     if engine.is_podman and possible():
         set_aside = engine.call("ps", "--all", "--quiet", f"--filter=name=^{name}-[0-9a-f]{{12}}$").split()
-        disk.save(_path(name), unit(engine, name, set_aside).encode(), 0o644)
-        systemd.call("systemctl", "enable", "--", _path(name).name)
+        disk.save(_unit_path(name), unit(engine, name, set_aside).encode(), 0o644)
+        systemd.call("systemctl", "enable", "--", _unit_path(name).name)
 
 
 def withdraw(name: str) -> None:
-    if _path(name).exists():
-        systemd.call("systemctl", "disable", "--", _path(name).name)
-        _path(name).unlink()
+    """Disable and remove the unit for this container, if there is one."""
+    if _unit_path(name).exists():
+        systemd.call("systemctl", "disable", "--", _unit_path(name).name)
+        _unit_path(name).unlink()

@@ -20,34 +20,42 @@ TOMBSTONE = b"raise ModuleNotFoundError('bi100.fleet removed this file', name=__
 _MAIN = r"""
 import base64, glob, json, sys
 
-def look(path, file):
+def encode_file(file):
+    if isinstance(file.content, bytes):
+        content = base64.b64encode(file.content).decode()
+    else:
+        content = [file.content.key, len(file.content)]
+    return [content, file.mode, file.uid, file.gid]
+
+def describe_path(path, file):
     real = Path(path).resolve()
-    held = file and isinstance(file.content, bytes)
-    content = file and (base64.b64encode(file.content).decode() if held else [file.content.key, len(file.content)])
     return {
-        "file": file and [content, file.mode, file.uid, file.gid],
+        "file": file and encode_file(file),
         "real": str(real),
         "mtime": int(real.stat().st_mtime) if file else 0,
         "missing": [str(folder) for folder in real.parents if not folder.exists()],
     }
 
-def sent(content):
+def decode_content(content):
     if isinstance(content, str):
         return base64.b64decode(content)
     key, size = content
     return Blob(key, size, lambda: (sys.stdin.buffer.read(min(_CHUNK, size - at)) for at in range(0, size, _CHUNK)))
 
+def read_log_from(log, position):
+    size = os.path.getsize(log) if os.path.exists(log) else 0
+    with open(log if size else os.devnull, "rb") as stream:
+        stream.seek(max(0, size + position) if position < 0 else position)
+        return {"size": size, "text": stream.read(4 << 20).decode(errors="replace")}
+
 def serve(paths=(), patterns=(), changes=None, staged=(), leftovers=(), tombstone="", log="", position=0):
     if log:
-        size = os.path.getsize(log) if os.path.exists(log) else 0
-        with open(log if size else os.devnull, "rb") as stream:
-            stream.seek(max(0, size + position) if position < 0 else position)
-            return {"size": size, "text": stream.read(4 << 20).decode(errors="replace")}
+        return read_log_from(log, position)
     tidy(staged)
     write({path: None for path, file in read(leftovers).items() if file and file.content == tombstone.encode()})
-    write({path: file and File(sent(file[0]), *file[1:]) for path, file in (changes or {}).items()})
-    found = read([*paths, *(path for pattern in patterns for path in glob.glob(pattern))])
-    return {path: look(path, file) for path, file in found.items()}
+    write({path: file and File(decode_content(file[0]), *file[1:]) for path, file in (changes or {}).items()})
+    files = read([*paths, *(path for pattern in patterns for path in glob.glob(pattern))])
+    return {path: describe_path(path, file) for path, file in files.items()}
 
 try:
     answer = {"result": serve(**json.loads(sys.stdin.buffer.readline()))}
@@ -61,32 +69,40 @@ PIECE = "import os, sys; sys.stdout.buffer.write(os.pread(os.open(sys.argv[1], 0
 
 
 def program() -> str:
-    """For `python -c`, so that nothing is installed. It writes as atomically as on a host, by the same code."""
+    """Return the source of the program that reads and writes files inside a container.
+
+    It is for `python -c`, so that nothing is installed. It writes as atomically as on a host, by the same code.
+    """
     return inspect.getsource(disk) + _MAIN
 
 
 @dataclass(frozen=True)
-class Sight:
+class FileStat:
     """What the program saw at a path."""
 
     file: File | None
-    real: str
+    real: str  # the path, with its links resolved
     mtime: int = 0
     missing: Sequence[str] = ()  # the folders above it that don't exist
 
     @classmethod
-    def load(cls, data: Mapping[str, Any], fetch: Callable[[str, int], Iterable[bytes]]) -> Sight:
-        """`fetch` reads a file of some size from the container."""
-        content = data["file"] and data["file"][0]
-        if isinstance(content, list):
-            content = Blob(content[0], content[1], functools.partial(fetch, data["real"], content[1]))
-        elif content is not None:
-            content = base64.b64decode(content)
-        return cls(**{**data, "file": None if content in (None, TOMBSTONE) else File(content, *data["file"][1:])})
+    def load(cls, data: Mapping[str, Any], fetch: Callable[[str, int], Iterable[bytes]]) -> FileStat:
+        """Read the program's answer for one path. `fetch` reads a file of some size from the container."""
+        file = None
+        if data["file"]:
+            content, mode, uid, gid = data["file"]
+            if isinstance(content, list):
+                key, size = content
+                content = Blob(key, size, functools.partial(fetch, data["real"], size))
+            else:
+                content = base64.b64decode(content)
+            if content != TOMBSTONE:
+                file = File(content, mode, uid, gid)
+        return cls(file, data["real"], data["mtime"], data["missing"])
 
 
 def encoded(file: File | None) -> list[Any] | None:
-    """A blob's contents follow the request."""
+    """Return a file as the program takes it in a request. A blob's contents follow the request."""
     if file is None:
         return None
     data = file.content
@@ -96,30 +112,36 @@ def encoded(file: File | None) -> list[Any] | None:
 
 @contextlib.contextmanager
 def spooled(parts: Iterable[Data]) -> Iterator[IO[bytes]]:
-    """As a temporary file, for a program's input."""
+    """Yield a temporary file that holds these parts, for a program's input."""
     with tempfile.TemporaryFile() as spool:
         spool.writelines(chunk for part in parts for chunk in disk.chunks(part))
         yield spool
 
 
 def archive(
-    files: Sequence[tuple[Sight, File]], now: int, root: str = "/", folders: Mapping[str, int] | None = None
+    files: Sequence[tuple[FileStat, File]], now: int, root: str = "/", folders: Mapping[str, int] | None = None
 ) -> list[Data]:
-    """A tar to unpack in `root`, in parts, the same for the same input. `folders` adds empty ones, with modes."""
+    """Return, in parts, a tar to unpack in `root`. The same input gives the same bytes.
+
+    `folders` adds empty folders, with their modes.
+    """
     parts: list[Data] = []
 
     def add(path: str, file: File, mtime: int, kind: bytes) -> None:
         entry = tarfile.TarInfo(path[len(root) :].lstrip("/"))
-        entry.type, entry.size, entry.mtime = kind, len(file.content), mtime
+        entry.type = kind
+        entry.size = len(file.content)
+        entry.mtime = mtime
         entry.mode, entry.uid, entry.gid = file.mode, file.uid, file.gid
-        parts.extend([entry.tobuf(tarfile.PAX_FORMAT), file.content, bytes(-entry.size % tarfile.BLOCKSIZE)])
+        padding = bytes(-entry.size % tarfile.BLOCKSIZE)
+        parts.extend([entry.tobuf(tarfile.PAX_FORMAT), file.content, padding])
 
-    new = {path: File(b"", 0o755, file.uid, file.gid) for sight, file in files for path in sight.missing}
-    new.update({path: File(b"", mode, 0, 0) for path, mode in (folders or {}).items()})
-    for path, folder in sorted(new.items()):
+    new_folders = {path: File(b"", 0o755, file.uid, file.gid) for stat, file in files for path in stat.missing}
+    new_folders.update({path: File(b"", mode, 0, 0) for path, mode in (folders or {}).items()})
+    for path, folder in sorted(new_folders.items()):
         add(path, folder, now, tarfile.DIRTYPE)
-    for sight, file in sorted(files, key=lambda pair: pair[0].real):
+    for stat, file in sorted(files, key=lambda pair: pair[0].real):
         # Bytecode is matched to its source by whole seconds and size, and the newest package metadata counts.
-        mtime = 1 if file.content == TOMBSTONE else max(now, sight.mtime + 1)
-        add(sight.real, file, mtime, tarfile.REGTYPE)
+        mtime = 1 if file.content == TOMBSTONE else max(now, stat.mtime + 1)
+        add(stat.real, file, mtime, tarfile.REGTYPE)
     return [*parts, bytes(2 * tarfile.BLOCKSIZE)]

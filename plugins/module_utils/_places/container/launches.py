@@ -17,7 +17,8 @@ from ..._serving.launch import IMAGE, WHOLE, Launch, split_key, with_key, withou
 from ..._serving.settings import ServiceSettings, words
 from .engine import Inspection, environment, is_running, published
 
-_OURS = r"-[dp].*|--(detach|entrypoint|name|net|network|publish|restart|rm)(=.*)?"
+# Options that bi100_container_options may not have.
+_DECIDED_ELSEWHERE = r"-[dp].*|--(detach|entrypoint|name|net|network|publish|restart|rm)(=.*)?"
 
 
 @dataclass(frozen=True)
@@ -34,63 +35,84 @@ class ContainerSettings:
     container_drop: Sequence[str]
 
 
-def _runs(found: Inspection) -> list[str]:
-    if "Path" in found:
-        return [found["Path"], *found["Args"]]
-    config = found.get("Config", {})
+def _configured_command(record: Inspection) -> list[str]:
+    """Return the command that a container or an image starts with: its entrypoint, and the arguments."""
+    if "Path" in record:
+        return [record["Path"], *record["Args"]]
+    config = record.get("Config", {})
     return [*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ())]
 
 
-def own_command(found: Inspection) -> list[str]:
-    """What a container or an image runs, looking through a shell's `-c`."""
-    return inner(_runs(found))
+def own_command(record: Inspection) -> list[str]:
+    """Return what a container or an image runs, looking through a shell's `-c`."""
+    return inner(_configured_command(record))
 
 
 def _as_started(container: Inspection) -> dict[str, Any]:
-    """The live server's command, environment and folder, which an entrypoint script may have set. Else nothing."""
+    """Return the live server's command, environment and folder, which an entrypoint script may have set.
+
+    The result is empty where no server runs.
+    """
     first = procs.find(container["State"]["Pid"]) if is_running(container) else None
-    for process in sorted(procs.family([first]) if first else (), key=lambda each: (each.start, each.pid)):
-        command, env = process.command(), process.environment()
+    if not first:
+        return {}
+    oldest_first = sorted(procs.family([first]), key=lambda process: (process.start, process.pid))
+    for process in oldest_first:
+        command = process.command()
+        env = process.environment()
         if env and names_engine(command) and os.path.basename(command[0]).startswith("python"):
-            named = {name: value for name, value in env.items() if name.isidentifier()}
-            return {"command": command, "env": named, "dir": process.directory()}
+            variables = {name: value for name, value in env.items() if name.isidentifier()}
+            return {"command": command, "env": variables, "dir": process.directory()}
     return {}
 
 
-def _port(settings: ServiceSettings, binds: int, container: Inspection) -> int:
-    outer = [port for port, each in published(container).items() if each == binds]
-    return int(settings.service_port or next(iter(outer), binds))
+def _host_port(settings: ServiceSettings, binds: int, container: Inspection) -> int:
+    """Return the port of the host on which a server is reached that binds `binds` in the container."""
+    outer_ports = [outer for outer, inner_port in published(container).items() if inner_port == binds]
+    return int(settings.service_port or next(iter(outer_ports), binds))
 
 
 def from_settings(
-    settings: ServiceSettings, name: str, found: Inspection, patch_env: Mapping[str, str] | None = None
+    settings: ServiceSettings, name: str, record: Inspection, patch_env: Mapping[str, str] | None = None
 ) -> Launch:
-    """The container's own environment takes the place of bi100_env, and its own folder that of the default."""
+    """Return the declared launch, for the container of this name.
+
+    The container's own environment takes the place of bi100_env, and its own folder that of the default.
+    """
     given = launch.declared(replace(settings, env={}), patch_env)
-    folder = given.dir if given.dir != "/" else found.get("Config", {}).get("WorkingDir") or "/"
+    folder = given.dir
+    if folder == "/":
+        folder = record.get("Config", {}).get("WorkingDir") or "/"
     return replace(given, dir=folder, container={"name": name})
 
 
 def whole(
     settings: ServiceSettings, name: str, container: Inspection, store: Store, binds: int | None = None
 ) -> Launch:
-    """The server is the container's own command. The store remembers this launch from its last stop."""
-    given, remembered = from_settings(settings, name, container), store.load("stopped")
+    """Return the launch of a server that is the container's own command.
+
+    It is read from the live server, or else from the store's note of its last stop, or else from the container's
+    record.
+    """
+    given = from_settings(settings, name, container)
+    remembered = store.load("stopped")
     configured: dict[str, Any] = {
         "command": own_command(container),
         "env": {**environment(container), **given.env},
         "dir": given.dir,
     }
-    same = remembered.get("container", {}).get("id") == container["Id"]
-    seen = _as_started(container) or (remembered if same else configured)
-    found = without_key(seen["command"], seen["env"])
+    remembers_this_container = remembered.get("container", {}).get("id") == container["Id"]
+    source = _as_started(container)
+    if not source:
+        source = remembered if remembers_this_container else configured
+    command_and_env = without_key(source["command"], source["env"])
     if settings.api_key:  # we can't give it to the container, but it is the only key that we try
-        found["command"] = split_key(found["command"])[0]
-        found["env"][launch.KEY] = settings.api_key
+        command_and_env["command"] = split_key(command_and_env["command"])[0]
+        command_and_env["env"][launch.KEY] = settings.api_key
     restart = container["HostConfig"]["RestartPolicy"]["Name"]
     where = {**given.container, "id": container["Id"], "restart": restart}
-    port = _port(settings, binds or named_port(found["command"]) or DEFAULT_PORT, container)
-    return Launch(WHOLE, **found, dir=seen["dir"], user=given.user, port=port, container=where)
+    port = _host_port(settings, binds or named_port(command_and_env["command"]) or DEFAULT_PORT, container)
+    return Launch(WHOLE, **command_and_env, dir=source["dir"], user=given.user, port=port, container=where)
 
 
 def in_place(
@@ -101,34 +123,54 @@ def in_place(
     patch_env: Mapping[str, str],
     binds: int | None,
 ) -> Launch:
+    """Return the launch of a server in the site's own container."""
     given = from_settings(settings, name, container, patch_env)
     if given.manager.startswith("systemd"):
         raise Refusal(
             "A container's server can't have the manager systemd. Leave bi100_service_manager out, or reach a "
             "container that runs systemd as a host."
         )
-    own_server = not given.command or names_engine(own_command(container))
-    if given.manager == WHOLE or (given.manager == "process" and own_server):
+    starts_its_own_server = not given.command or names_engine(own_command(container))
+    if given.manager == WHOLE or (given.manager == "process" and starts_its_own_server):
         return whole(settings, name, container, store, binds)
-    return replace(given, port=_port(settings, binds or named_port(given.command) or DEFAULT_PORT, container))
+    return replace(given, port=_host_port(settings, binds or named_port(given.command) or DEFAULT_PORT, container))
 
 
 def offline(options: Sequence[str]) -> list[str]:
-    """Without those that need a network, which a throwaway container lacks."""
+    """Return the options without those that need a network, which a throwaway container lacks."""
     rest = list(options)
     for name in ("--network-alias", "--net-alias", "--ip", "--ip6", "--mac-address"):
-        while found := position(rest, name):
-            del rest[found[0]]
+        while match := position(rest, name):
+            its_words, _ = match
+            del rest[its_words]
     return rest
 
 
-def _cards(way: str, cards: Sequence[str]) -> list[str]:
+def _card_options(way: str, cards: Sequence[str]) -> list[str]:
+    """Return the options that give a container these cards, in the way that bi100_container_cards names."""
     return {
         "privileged": ["--privileged", "--volume=/dev:/dev"],
         "runtime": ["--runtime=iluvatar", f"--env=IX_VISIBLE_DEVICES={','.join(cards)}"],
         "cdi": [f"--device=iluvatar.com/gpu={card}" for card in cards],
         "none": [],
     }[way]
+
+
+def _extra_options(options: list[str]) -> list[str]:
+    """Return bi100_container_options with a default for shared memory, and refuse one that other settings decide."""
+    for word in options:
+        if re.fullmatch(_DECIDED_ELSEWHERE, word):
+            raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
+    if any(word.partition("=")[0] in ("--ipc", "--shm-size") for word in options):
+        return options
+    return ["--ipc=host", *options]  # ranks talk through shared memory, of which a container has 64 MiB
+
+
+def _network_options(where: ContainerSettings, port: int, binds: int) -> list[str]:
+    options = [f"--network={where.container_network}"]
+    if where.container_network != "host":
+        options += [f"--publish={binding}" for binding in where.container_ports or [f"{port}:{binds}"]]
+    return options
 
 
 def from_image(
@@ -138,31 +180,31 @@ def from_image(
     patch_env: Mapping[str, str],
     binds: int | None,
 ) -> Launch:
-    """`image` is empty where it is missing, which must not keep its container from being stopped."""
+    """Return the launch of a container that we create from a baked image.
+
+    `image` is empty where it is missing, which must not keep its container from being stopped.
+    """
     given = from_settings(settings, where.container, image, patch_env)
     if given.key() and not given.command:
-        keyed = with_key(_runs(image), given.env, settings.python)
-        if keyed != {"command": _runs(image), "env": given.env}:  # the variable alone wouldn't decide
+        keyed = with_key(_configured_command(image), given.env, settings.python)
+        if keyed != {"command": _configured_command(image), "env": given.env}:  # the variable alone wouldn't decide
             given = replace(given, **keyed)
-    extra = words(where.container_options, "container_options")
+    given_options = words(where.container_options, "container_options")
     if given.manager not in ("process", WHOLE):
         raise Refusal(f"With bi100_container_image, leave out bi100_service_manager, which is {given.manager}.")
-    for word in (word for word in extra if re.fullmatch(_OURS, word)):
-        raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
-    if not any(word.partition("=")[0] in ("--ipc", "--shm-size") for word in extra):
-        extra = ["--ipc=host", *extra]  # ranks talk through shared memory, of which a container has 64 MiB
-    way, cards = where.container_cards, where.container_card_ids
-    if way == "privileged" and cards != ["all"]:
+    extra_options = _extra_options(given_options)
+    if where.container_cards == "privileged" and where.container_card_ids != ["all"]:
         raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")
     command = without_key(given.command or own_command(image), {})["command"]
     binds = binds or named_port(command) or DEFAULT_PORT
-    port, network = settings.service_port or binds, where.container_network
-    ports = where.container_ports or [f"{port}:{binds}"]
-    made = {
+    port = settings.service_port or binds
+    card_options = _card_options(where.container_cards, where.container_card_ids)
+    volume_options = [f"--volume={volume}" for volume in where.container_volumes]
+    container = {
         **given.container,
         "image": image.get("Id", where.container_image),
         "command": command,
-        "options": [*_cards(way, cards), *(f"--volume={each}" for each in where.container_volumes), *extra],
-        "network": [f"--network={network}", *(f"--publish={each}" for each in ports if network != "host")],
+        "options": [*card_options, *volume_options, *extra_options],
+        "network": _network_options(where, port, binds),
     }
-    return replace(given, manager=IMAGE, port=port, container=made)
+    return replace(given, manager=IMAGE, port=port, container=container)

@@ -10,34 +10,49 @@ import time
 import weakref
 from typing import IO, Any, Iterable, Iterator, Mapping, Sequence
 
-from ..._base import procs
+from ..._base import procs, programs
 from ..._base.disk import Blob, Data, File
 from ..._base.errors import Failure, Refusal
 from ..._base.machine import Context, Machine, answer, last_words
 from ..._base.store import Store
 from . import files
 from .engine import Engine, Inspection, is_running, options_like
-from .files import TOMBSTONE, Sight
+from .files import TOMBSTONE, FileStat
 
 _CHILD = "BI100_CHILD"  # in the environment of what we run, because ending the engine's client doesn't end that
 _ROOT = Context(user="0")
-_PIECE = 16 << 20
+_PIECE = 16 << 20  # bytes of a large file that one program reads
+_REMOVAL_SECONDS = 600
+
+
+def _remove_image(client: Sequence[str], image: str) -> None:
+    """Remove a snapshot. Nothing waits for the result, so one that can't be removed in time is left."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        programs.run([*client, "rmi", image], timeout=_REMOVAL_SECONDS)
 
 
 class Image(Machine):
-    """Every program runs in a throwaway container, which gets `options`."""
+    """An image as a machine. Every program runs in a throwaway container, which gets `options`."""
 
-    def __init__(self, engine: Engine, found: Inspection, title: str, python: str, options: Sequence[str] = ()) -> None:
-        self.engine, self.found, self.title, self.python, self.options = engine, found, title, python, options
-        self.id = str(found["Id"])
-        self._sights: dict[str, Sight] = {}
-        self._children: dict[int, str] = {}
+    def __init__(
+        self, engine: Engine, record: Inspection, title: str, python: str, options: Sequence[str] = ()
+    ) -> None:
+        self.engine = engine
+        self.record = record
+        self.title = title
+        self.python = python
+        self.options = options
+        self.id = str(record["Id"])
+        self._stats: dict[str, FileStat] = {}
+        self._children: dict[int, str] = {}  # the name of each program that we run, by its client's process id
 
-    def _entering(self, name: str, options: Sequence[str], command: Sequence[str]) -> list[str]:
+    def _client_words(self, name: str, options: Sequence[str], command: Sequence[str]) -> list[str]:
+        """Return the words for the engine's client that run the command here, under this name."""
         throwaway = ["run", "--rm", f"--name={name}", "--network=none", "--no-healthcheck", "--log-driver=none"]
         return [*throwaway, *self.options, *options, f"--entrypoint={command[0]}", self._image(), *command[1:]]
 
     def _image(self) -> str:
+        """Return the id of the image that throwaway containers start from."""
         return self.id
 
     def throwaway(self) -> Image:
@@ -45,11 +60,12 @@ class Image(Machine):
         return Image(self.engine, {"Id": self._image()}, self.title, self.python)
 
     def _end(self, name: str) -> None:
+        """End the program that was spawned under this name."""
         self.engine.attempt("kill", name, timeout=10)
         self.engine.attempt("rm", "--force", "--volumes", name, timeout=10)
 
     def as_options(self, context: Context) -> tuple[list[str], dict[str, str]]:
-        """The client's options and environment. An empty user or folder is the container's own."""
+        """Return the client's options and environment for a context. An empty user or folder is the container's own."""
         options, env = self.engine.passing(context.env)
         given = {"user": context.user, "workdir": context.dir}
         return [*options, *(f"--{name}={value}" for name, value in given.items() if value)], env
@@ -57,7 +73,7 @@ class Image(Machine):
     def spawn(self, command: Sequence[str], context: Context, **streams: Any) -> subprocess.Popen[bytes]:
         name = f"bi100-{os.urandom(8).hex()}"
         options, env = self.as_options(Context({**context.env, _CHILD: name}, context.dir, context.user))
-        words = self._entering(name, ["--interactive", *options], command)
+        words = self._client_words(name, ["--interactive", *options], command)
         child = subprocess.Popen([*self.engine.command, *words], env=env, start_new_session=True, **streams)
         self._children[child.pid] = name
         return child
@@ -71,42 +87,50 @@ class Image(Machine):
         self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
         done = super().run(command, context, stdin, timeout)
-        said = (done.stderr + done.stdout).lower()
-        absent = b"no such file" in said or b"not found" in said
-        if (
-            command[0] == self.python
-            and done.returncode in (126, 127)
-            and absent
-            and self.python.encode().lower() in said
-        ):
+        if command[0] == self.python and self._lacks_python(done):
             raise Refusal(f"{self.title} has no Python at {self.python}. Check bi100_python.")
         return done
+
+    def _lacks_python(self, done: subprocess.CompletedProcess[bytes]) -> bool:
+        """Return whether the engine says that it couldn't find our Python."""
+        printed = (done.stderr + done.stdout).lower()
+        is_missing = b"no such file" in printed or b"not found" in printed
+        return done.returncode in (126, 127) and is_missing and self.python.encode().lower() in printed
 
     def environment(self, context: Context) -> Mapping[str, str]:
         script = "import json, os; print('\\nBI100', json.dumps({'result': dict(os.environ)}))"
         return dict(self._answer(script, context, {}))
 
     def _answer(self, script: str, context: Context, request: Mapping[str, Any], blobs: Sequence[Blob] = ()) -> Any:
+        """Run a Python script with the request and then the blobs as its input, and return its result."""
         line = json.dumps(request).encode() + b"\n"
-        with files.spooled([line, *blobs]) if blobs else contextlib.nullcontext(line) as stdin:
-            done = self.run([self.python, "-I", "-B", "-c", script], context, stdin, timeout=600)
-        said = answer(done, f"{self.title} can't run {self.python}")
-        if "error" in said:
-            raise OSError(*said["error"])
-        return said["result"]
+        command = [self.python, "-I", "-B", "-c", script]
+        if blobs:
+            with files.spooled([line, *blobs]) as stdin:
+                done = self.run(command, context, stdin, timeout=600)
+        else:
+            done = self.run(command, context, line, timeout=600)
+        reply = answer(done, f"{self.title} can't run {self.python}")
+        if "error" in reply:
+            raise OSError(*reply["error"])
+        return reply["result"]
 
     def ask(self, **request: object) -> Any:
-        """The options are those of `serve` in container_files."""
+        """Run the program of `files` as root, and return its result. The options are those of its `serve`."""
         return self._answer(files.program(), _ROOT, request)
 
-    def _look(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, Sight]:
-        request = {"paths": list(paths), "patterns": patterns}
-        seen = self.ask(**request) if any(request.values()) else {}
-        sights = {path: Sight.load(sight, self._fetch) for path, sight in seen.items()}
-        self._sights.update(sights)
-        return sights
+    def _read_stats(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, FileStat]:
+        """Read these paths and those that match `patterns`, and remember what is there."""
+        paths = list(paths)
+        if not paths and not patterns:
+            return {}
+        answers = self.ask(paths=paths, patterns=patterns)
+        stats = {path: FileStat.load(data, self._fetch) for path, data in answers.items()}
+        self._stats.update(stats)
+        return stats
 
     def _fetch(self, path: str, size: int) -> Iterator[bytes]:
+        """Yield a large file's contents, piece by piece."""
         for offset in range(0, size, _PIECE):
             done = self.run([self.python, "-I", "-c", files.PIECE, path, str(offset), str(_PIECE)], _ROOT, timeout=600)
             if done.returncode:
@@ -114,48 +138,56 @@ class Image(Machine):
             yield done.stdout
 
     def read(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, File | None]:
-        """Also the files that match `patterns`."""
-        return {path: sight.file for path, sight in self._look(paths, patterns).items()}
+        """Return the files at these paths, and also those that match `patterns`."""
+        return {path: stat.file for path, stat in self._read_stats(paths, patterns).items()}
 
-    def sights(self, paths: Iterable[str]) -> dict[str, Sight]:
-        """As they were last read."""
+    def stats(self, paths: Iterable[str]) -> dict[str, FileStat]:
+        """Return what is at these paths, as they were last read."""
         wanted = list(paths)
-        self._look(path for path in wanted if path not in self._sights)
-        return {path: self._sights[path] for path in wanted}
+        self._read_stats(path for path in wanted if path not in self._stats)
+        return {path: self._stats[path] for path in wanted}
 
     def write(self, changes: Mapping[str, File | None]) -> None:
         raise Refusal(f"{self.title} can't be changed. Bake another.")
 
     def tidy(self, paths: Iterable[str]) -> None:
-        """Nothing is ever staged in an image."""
+        """Do nothing, since nothing is ever staged in an image."""
 
     def check_writable(self, paths: Iterable[str]) -> None:
-        """What a container of ours writes is mounted from the host."""
+        """Refuse nothing, since what a container of ours writes is mounted from the host."""
 
 
 class Container(Image):
-    """Entered by `exec` while it runs. Otherwise programs run in a snapshot of it, and files are written by `cp`."""
+    """A container as a machine.
 
-    def __init__(self, engine: Engine, found: Inspection, python: str, store: Store) -> None:
-        title = f"The container {found['Name'].lstrip('/')}"
-        super().__init__(engine, found, title, python, options_like(found))
-        self.store, self.live = store, is_running(found)
+    It is entered by `exec` while it runs. Otherwise programs run in a snapshot of it, and files are written by `cp`.
+    """
+
+    def __init__(self, engine: Engine, record: Inspection, python: str, store: Store) -> None:
+        title = f"The container {record['Name'].lstrip('/')}"
+        super().__init__(engine, record, title, python, options_like(record))
+        self.store = store
+        self.live = is_running(record)
         self._snapshot = ""
 
     def refresh(self) -> None:
+        """Inspect the container again, and drop its snapshot."""
         self.engine.forget()
-        self.found = self.engine.require("container", self.id)
-        self.live = is_running(self.found)
+        self.record = self.engine.require("container", self.id)
+        self.live = is_running(self.record)
         self._snapshot = ""
 
-    def _entering(self, name: str, options: Sequence[str], command: Sequence[str]) -> list[str]:
-        return ["exec", *options, self.id, *command] if self.live else super()._entering(name, options, command)
+    def _client_words(self, name: str, options: Sequence[str], command: Sequence[str]) -> list[str]:
+        if self.live:
+            return ["exec", *options, self.id, *command]
+        return super()._client_words(name, options, command)
 
     def _image(self) -> str:
+        """Return the id of a snapshot of the container, which is removed again with this object."""
         if not self._snapshot:
-            made = self.engine.call("commit", "--pause=false", "--change=LABEL bi100.fleet.snapshot=true", self.id)
-            self._snapshot = made.split()[-1]
-            weakref.finalize(self, subprocess.run, [*self.engine.command, "rmi", self._snapshot], capture_output=True)
+            printed = self.engine.call("commit", "--pause=false", "--change=LABEL bi100.fleet.snapshot=true", self.id)
+            self._snapshot = printed.split()[-1]
+            weakref.finalize(self, _remove_image, self.engine.command, self._snapshot)
         return self._snapshot
 
     def _end(self, name: str) -> None:
@@ -164,39 +196,44 @@ class Container(Image):
         else:
             super()._end(name)
 
-    def _fell(self) -> bool:
-        """After an `exec` that failed: whether the container ended under it, as a crash-looping one does."""
+    def _has_just_ended(self) -> bool:
+        """Return whether the container ended under an `exec` that failed, as a crash-looping one does."""
         if not self.live:
             return False
-        started = self.found["State"]["StartedAt"]
+        started = self.record["State"]["StartedAt"]
         time.sleep(0.5)  # the engine learns of it later than its client does
         self.refresh()
-        self.live = self.live and self.found["State"]["StartedAt"] == started
+        self.live = self.live and self.record["State"]["StartedAt"] == started
         return not self.live
 
     def run(
         self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
         done = super().run(command, context, stdin, timeout)
-        if command[0] == self.python and (done.returncode or not done.stdout) and self._fell():
-            return super().run(command, context, stdin, timeout)
+        python_failed = command[0] == self.python and (done.returncode or not done.stdout)
+        if python_failed and self._has_just_ended():
+            return super().run(command, context, stdin, timeout)  # in a snapshot, this time
         return done
 
-    def _mount(self, path: str) -> Mapping[str, Any]:
-        root = {"Destination": "/", "RW": not self.found["HostConfig"]["ReadonlyRootfs"]}
-        above = (each for each in self.found["Mounts"] if f"{path}/".startswith(f"{each['Destination'].rstrip('/')}/"))
-        return max((root, *above), key=lambda each: len(str(each["Destination"])))
+    def _mount_of(self, path: str) -> Mapping[str, Any]:
+        """Return the innermost mount that holds the path. The container's root counts as one."""
+        mounts = [{"Destination": "/", "RW": not self.record["HostConfig"]["ReadonlyRootfs"]}]
+        for mount in self.record["Mounts"]:
+            folder = mount["Destination"].rstrip("/")
+            if f"{path}/".startswith(f"{folder}/"):
+                mounts.append(mount)
+        return max(mounts, key=lambda mount: len(str(mount["Destination"])))
 
     def writable(self, path: str) -> bool:
-        return bool(self._mount(path)["RW"])
+        return bool(self._mount_of(path)["RW"])
 
     def check_writable(self, paths: Iterable[str]) -> None:
-        """The paths have their links resolved."""
+        """Refuse a path that is read-only, or is itself a mount. The paths have their links resolved."""
         for path in paths:
-            mount = self._mount(path)
-            where = mount["Destination"]
-            if not mount["RW"] or where == path:
-                cause = "a read-only root" if where == "/" else f"a mount at {where} that can't be replaced"
+            mount = self._mount_of(path)
+            mount_point = mount["Destination"]
+            if not mount["RW"] or mount_point == path:
+                cause = "a read-only root" if mount_point == "/" else f"a mount at {mount_point} that can't be replaced"
                 raise Refusal(f"{self.title} has {cause}, so it can't be patched in place. Bake an image instead.")
 
     def write(self, changes: Mapping[str, File | None]) -> None:
@@ -206,48 +243,58 @@ class Container(Image):
             self._answer(files.program(), _ROOT, request, blobs)
         if changes and not self.live:  # also where it fell meanwhile, and the snapshot took the writes
             self._copy(changes)
-        self._sights.clear()
+        self._stats.clear()
 
     def _copy(self, changes: Mapping[str, File | None]) -> None:
-        sights = self.sights(changes)
-        self._leave(changes)
-        by_mount: dict[str, list[tuple[Sight, File]]] = {}
+        """Write files into a stopped container. A file to remove becomes a tombstone."""
+        stats = self.stats(changes)
+        self._note_leftovers(changes)
+        by_mount: dict[str, list[tuple[FileStat, File]]] = {}
         for path, file in changes.items():
-            if file or sights[path].file:
-                root = self._mount(sights[path].real)["Destination"]  # podman writes to a volume only from its top
-                by_mount.setdefault(root, []).append((sights[path], file or File(TOMBSTONE, 0o644, 0, 0)))
+            if file or stats[path].file:
+                root = self._mount_of(stats[path].real)["Destination"]  # podman writes to a volume only from its top
+                by_mount.setdefault(root, []).append((stats[path], file or File(TOMBSTONE, 0o644, 0, 0)))
         self._snapshot = ""
         for root, members in by_mount.items():
             self._unpack(files.archive(members, int(time.time()), root), root)
 
     def _unpack(self, archive: Iterable[Data], root: str) -> None:
-        """podman enters a container that it takes for running, which fails if that one crashes meanwhile."""
+        """Unpack an archive in `root`, and try several times in a container that restarts.
+
+        podman enters a container that it takes for running, which fails if that one crashes meanwhile.
+        """
         with files.spooled(archive) as tar:
-            for _ in range(10 if self.found.get("RestartCount") else 1):
+            attempts = 10 if self.record.get("RestartCount") else 1
+            for _ in range(attempts):
                 tar.seek(0)
-                done = self.engine.attempt("cp", "--archive=false", "-", f"{self.id}:{root}", input=None, stdin=tar)
+                done = self.engine.attempt("cp", "--archive=false", "-", f"{self.id}:{root}", stdin=tar)
                 if not done.returncode:
                     return
         raise OSError(f"`{self.engine.name} cp` failed: {last_words(done).rstrip('.')}")
 
     def make_folders(self, modes: Mapping[str, int]) -> None:
-        """Each gets a file, without which removing the last other one would remove the folder."""
-        root = self._mount(max(modes, key=len))["Destination"]
+        """Make folders with these modes.
+
+        Each gets a file, without which removing the last other one would remove the folder.
+        """
+        root = self._mount_of(max(modes, key=len))["Destination"]
         inside = {path: mode for path, mode in modes.items() if len(path) > len(root)}
-        keepers = [(Sight(None, f"{path}/.keep"), File(b"", 0o644, 0, 0)) for path in inside]
+        keepers = [(FileStat(None, f"{path}/.keep"), File(b"", 0o644, 0, 0)) for path in inside]
         self._unpack(files.archive(keepers, int(time.time()), root, inside), root)
 
     def tidy(self, paths: Iterable[str]) -> None:
-        self._leave(paths)
+        self._note_leftovers(paths)
         self.sweep()
 
-    def _leave(self, paths: Iterable[str]) -> None:
-        self.store.save("leftovers", {"paths": sorted({*self.store.load("leftovers").get("paths", ()), *paths})})
+    def _note_leftovers(self, paths: Iterable[str]) -> None:
+        """Add these paths to those at which `sweep` looks for tombstones and staged files."""
+        earlier = self.store.load("leftovers").get("paths", ())
+        self.store.save("leftovers", {"paths": sorted({*earlier, *paths})})
 
     def sweep(self) -> None:
         """Remove the tombstones and staged files that had to stay while the container was stopped."""
         paths = self.store.load("leftovers").get("paths")
         if paths and self.live:
             self.ask(staged=paths, leftovers=paths, tombstone=TOMBSTONE.decode())
-            if self.live:
+            if self.live:  # or else it ended meanwhile, and only a snapshot was swept
                 self.store.remove("leftovers")

@@ -39,6 +39,7 @@ for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), output, o
     os.dup2(descriptor, number)
 os.execvp(command[0], command)
 """
+# Removes the folders that we have made in the site's container, unless they came with a baked image.
 _FORGET = """
 import os, pathlib, shutil, sys
 state, runtime = sys.argv[1:]
@@ -50,14 +51,16 @@ if not os.path.exists(state + "/manifest.json"):
 
 
 def holds(container: Inspection, process: procs.Process) -> bool:
+    """Return whether the process is in the container, which shows in their sharing a mount namespace."""
     with contextlib.suppress(OSError):
-        mine, first = (os.readlink(f"/proc/{pid}/ns/mnt") for pid in (process.pid, container["State"]["Pid"]))
-        return mine == first
+        process_mounts = os.readlink(f"/proc/{process.pid}/ns/mnt")
+        container_mounts = os.readlink(f"/proc/{container['State']['Pid']}/ns/mnt")
+        return process_mounts == container_mounts
     return False
 
 
 def runs_itself(container: Inspection, server: procs.Process) -> bool:
-    """Whether the container's own command started the server. `exec` starts a session of its own."""
+    """Return whether the container's own command started the server. `exec` starts a session of its own."""
     with contextlib.suppress(OSError):
         return names_engine(own_command(container)) or os.getsid(server.pid) == os.getsid(container["State"]["Pid"])
     return False
@@ -65,14 +68,15 @@ def runs_itself(container: Inspection, server: procs.Process) -> bool:
 
 def creation(image: Image, launch: Launch) -> tuple[list[str], dict[str, str]]:
     """Return the words after `create` that a launch decides, and the client's environment for them."""
-    where, command = launch.container, launch.program()
+    where = launch.container
+    command = launch.program()
     options, env = image.as_options(launch.context())
-    entrypoint = [f"--entrypoint={program}" for program in command[:1]]
+    entrypoint = [f"--entrypoint={command[0]}"] if command else []
     return [*entrypoint, *where["network"], *where["options"], *options, where["image"], *command[1:]], env
 
 
 @dataclass(frozen=True)
-class Slot:
+class ContainerRef:
     """A container's name on an engine. `machine` is what should run under that name, which may be missing."""
 
     engine: Engine
@@ -83,59 +87,74 @@ class Slot:
     step_limits: Mapping[str, str]  # variables for a server whose container and inventory have none of that name
 
     def container(self) -> Inspection:
-        """The one that has the name now, or nothing."""
+        """Return the record of the container that has the name now, or an empty one."""
         return self.engine.inspect("container", self.name)
 
 
-class Contained(Manager):
-    def __init__(self, slot: Slot, launch: Launch, folder: Path) -> None:
-        self.slot, self.engine, self.name = slot, slot.engine, slot.name
+class ContainerManager(Manager):
+    """What all managers of a server in a container share."""
+
+    def __init__(self, ref: ContainerRef, launch: Launch, folder: Path) -> None:
+        self.ref = ref
+        self.engine = ref.engine
+        self.name = ref.name
         super().__init__(Machine(), launch, folder)  # the host: a missing image must not keep a server from stopping
 
     def found_launch(self, server: procs.Process) -> Launch:
-        where = {**self.launch.container, "id": self.slot.container()["Id"]}
+        where = {**self.launch.container, "id": self.ref.container()["Id"]}
         return replace(super().found_launch(server), container=where, log=self.launch.log)
 
+    def _our_containers(self) -> list[str]:
+        """Return the id of every container that we have created for this server, running or not."""
+        label = f"--filter=label={_SERVER_LABEL}={self.name}"
+        return self.engine.call("ps", "--all", "--quiet", "--no-trunc", label).split()
+
     def remove(self) -> None:
-        """Our stopped containers, and the runtime folder in the site's own. A baked image needs its own folder."""
-        ours = self.engine.call("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={_SERVER_LABEL}={self.name}")
-        for each in ours.split():
-            if not is_running(self.engine.inspect("container", each)):
-                self.engine.call("rm", each)
-        container = self.slot.container()
-        if LAUNCH_LABEL not in labels(container):
-            boot.withdraw(self.name)
-            if is_running(container) and isinstance(machine := self.slot.machine(), Container):
-                machine.sweep()
-                machine.run([machine.python, "-I", "-B", "-c", _FORGET, STATE, RUNTIME], Context(user="0"))
+        """Remove our stopped containers, and the runtime folder in the site's own. A baked image keeps its folder."""
+        for container_id in self._our_containers():
+            if not is_running(self.engine.inspect("container", container_id)):
+                self.engine.call("rm", container_id)
+        container = self.ref.container()
+        if LAUNCH_LABEL in labels(container):
+            return
+        boot.withdraw(self.name)
+        if not is_running(container):
+            return
+        machine = self.ref.machine()
+        if isinstance(machine, Container):
+            machine.sweep()
+            machine.run([machine.python, "-I", "-B", "-c", _FORGET, STATE, RUNTIME], Context(user="0"))
 
     def _environment(self, inherited: Inspection) -> dict[str, str]:
-        """The limits are no part of the launch, so that no server restarts only for them."""
-        own = environment(inherited)
-        return {**{name: value for name, value in self.slot.step_limits.items() if name not in own}, **self.launch.env}
+        """Return the launch's variables, and the step limits that the container or image doesn't set itself.
 
-    def _inside(self, server: procs.Process) -> bool:
-        return is_running(self.slot.container()) and holds(self.slot.container(), server)
+        The limits are no part of the launch, so that no server restarts only for them.
+        """
+        already_set = environment(inherited)
+        limits = {name: value for name, value in self.ref.step_limits.items() if name not in already_set}
+        return {**limits, **self.launch.env}
 
-    def _park(self) -> str:
-        """Free the name, and keep the container that had it. Returns its id."""
-        container = self.slot.container()
+    def _is_inside(self, server: procs.Process) -> bool:
+        return is_running(self.ref.container()) and holds(self.ref.container(), server)
+
+    def _set_aside(self) -> str:
+        """Free the name by renaming the container that has it. Return that one's id, or nothing."""
+        container = self.ref.container()
         if container:
-            self.engine.call(
-                "rename", container["Id"], self._parked(labels(container).get(LAUNCH_LABEL) or container["Id"])
-            )
+            identity = labels(container).get(LAUNCH_LABEL) or container["Id"]
+            self.engine.call("rename", container["Id"], self._aside_name(identity))
             if container["HostConfig"]["RestartPolicy"]["Name"] == "always":  # else a restart of dockerd revives it
                 self.engine.attempt("update", "--restart=no", container["Id"])
         return str(container.get("Id", ""))
 
-    def _parked(self, identity: str) -> str:
+    def _aside_name(self, identity: str) -> str:
         return f"{self.name}-{identity[:12]}"
 
-    def _wake(self) -> Container:
+    def _start_site_container(self) -> Container:
         """Start the site's own container, first giving it back its name if one of ours has taken that."""
-        machine = cast(Container, self.slot.machine())
-        if self.slot.container().get("Id") != machine.id:
-            self._park()
+        machine = cast(Container, self.ref.machine())
+        if self.ref.container().get("Id") != machine.id:
+            self._set_aside()
             self.engine.call("rename", machine.id, self.name)
             boot.withdraw(self.name)
             if self.launch.container.get("restart") == "always":
@@ -147,35 +166,38 @@ class Contained(Manager):
         return machine
 
 
-class Whole(Contained):
-    """The server is the container's own command."""
+class ContainerEntrypointManager(ContainerManager):
+    """Manages a server that is the container's own command, by starting and stopping the container."""
 
     def check(self) -> None:
-        if self.slot.container().get("HostConfig", {}).get("AutoRemove"):
+        if self.ref.container().get("HostConfig", {}).get("AutoRemove"):
             raise Refusal(f"The container {self.name} was run with --rm, so stopping it would remove it. Recreate it.")
-        if self.slot.in_place:
-            self.slot.machine().check_writable([f"{RUNTIME}/verdicts"])
+        if self.ref.in_place:
+            self.ref.machine().check_writable([f"{RUNTIME}/verdicts"])
 
     def found_launch(self, server: procs.Process) -> Launch:
-        return self.launch if runs_itself(self.slot.container(), server) else super().found_launch(server)
+        if runs_itself(self.ref.container(), server):
+            return self.launch
+        return super().found_launch(server)
 
     def owns(self, server: procs.Process) -> bool:
-        return self._inside(server)
+        return self._is_inside(server)
 
     def start(self) -> None:
-        self._wake()
+        self._start_site_container()
 
     def stop(self, timeout: float) -> None:
-        """Between two runs of a crash loop podman's `stop` starts the next run, and then succeeds or fails.
+        """Stop the container, again and again until the stop has held.
 
-        That run may be over by the time we look, so only an unchanged count of restarts shows that a stop has held.
+        Between two runs of a crash loop podman's `stop` starts the next run, and then succeeds or fails. That run may
+        be over by the time we look, so only an unchanged count of restarts shows that a stop has held.
         """
         deadline = time.monotonic() + timeout + _STOP_GRACE
         self.engine.forget()
-        while before := self.slot.container():
+        while before := self.ref.container():
             done = self.engine.attempt("stop", "-t", str(int(timeout)), self.name, timeout=timeout + _STOP_GRACE)
             self.engine.forget()
-            after = self.slot.container()
+            after = self.ref.container()
             if after and after["RestartCount"] == before["RestartCount"]:
                 if done.returncode:
                     raise self.engine.failure("stop", done)
@@ -188,70 +210,78 @@ class Whole(Contained):
 
     def running(self) -> bool:
         self.engine.forget()
-        return is_running(self.slot.container()) and not self.slot.container().get("RestartCount")
+        return is_running(self.ref.container()) and not self.ref.container().get("RestartCount")
 
     def log_position(self) -> str:
         return f"{time.time():.6f}"
 
     def log(self, position: str = "") -> str:
         since = f"--since={position}" if position else f"--tail={self.log_lines}"
-        return str(
-            self.engine.attempt("logs", since, self.name, stderr=subprocess.STDOUT).stdout.decode(errors="replace")
-        )
+        done = self.engine.attempt("logs", since, self.name, stderr=subprocess.STDOUT)
+        return str(done.stdout.decode(errors="replace"))
 
 
-class Created(Whole):
-    """A container of ours. The one before it is kept, stopped and renamed, so that a rollback only starts it again."""
+class CreatedContainerManager(ContainerEntrypointManager):
+    """Manages a container of ours.
+
+    The one before it is kept, stopped and renamed, so that a rollback only starts it again.
+    """
 
     def owns(self, server: procs.Process) -> bool:
-        return self._inside(server) and LAUNCH_LABEL in labels(self.slot.container())
+        return self._is_inside(server) and LAUNCH_LABEL in labels(self.ref.container())
 
     def start(self) -> None:
         identity = self.launch.identity()
-        if labels(self.slot.container()).get(LAUNCH_LABEL) != identity:
-            if not self.engine.inspect("container", self._parked(identity)):
+        if labels(self.ref.container()).get(LAUNCH_LABEL) != identity:
+            if not self.engine.inspect("container", self._aside_name(identity)):
                 self._create(identity)
-            previous = self._park()
-            self.engine.call("rename", self._parked(identity), self.name)
+            previous = self._set_aside()
+            self.engine.call("rename", self._aside_name(identity), self.name)
             self._prune(previous, identity)
         boot.arrange(self.engine, self.name)
         self.engine.call("start", self.name)
 
     def _create(self, identity: str) -> None:
-        machine = self.slot.machine()
-        words, env = creation(machine, replace(self.launch, env=self._environment(machine.found)))
-        ours = [
-            *(f"--name={self._parked(identity)}", "--restart=unless-stopped"),
-            *(f"--label={LAUNCH_LABEL}={identity}", f"--label={_SERVER_LABEL}={self.name}"),
-            f"--volume={self.slot.runtime}:{RUNTIME}:z",
+        """Create the launch's container, under the name that it has while it is set aside."""
+        machine = self.ref.machine()
+        words, env = creation(machine, replace(self.launch, env=self._environment(machine.record)))
+        our_options = [
+            f"--name={self._aside_name(identity)}",
+            "--restart=unless-stopped",
+            f"--label={LAUNCH_LABEL}={identity}",
+            f"--label={_SERVER_LABEL}={self.name}",
+            f"--volume={self.ref.runtime}:{RUNTIME}:z",
         ]
-        self.engine.call("create", *ours, *words, env=env)
+        self.engine.call("create", *our_options, *words, env=env)
 
     def _prune(self, previous: str, identity: str) -> None:
         """Remove our older containers, but never the last that passed smoke. Their images stay."""
-        good = Releases.read(Store(self.folder)).last_good
-        kept = {identity, good and good.launch and good.launch.identity()}
-        ours = self.engine.call("ps", "--all", "--quiet", "--no-trunc", f"--filter=label={_SERVER_LABEL}={self.name}")
-        for each in ours.split():
-            if each != previous and labels(self.engine.inspect("container", each)).get(LAUNCH_LABEL) not in kept:
-                self.engine.attempt("rm", each)
+        last_good = Releases.read(Store(self.folder)).last_good
+        good_identity = last_good.launch.identity() if last_good and last_good.launch else None
+        for container_id in self._our_containers():
+            if container_id == previous:
+                continue
+            its_identity = labels(self.engine.inspect("container", container_id)).get(LAUNCH_LABEL)
+            if its_identity not in (identity, good_identity):
+                self.engine.attempt("rm", container_id)
 
 
-class Exec(Contained):
-    """The server's command, run by `exec` in a container that goes on without it."""
+class ExecManager(ContainerManager):
+    """Runs the server's command by `exec`, in a container that goes on without it."""
 
     def marked(self) -> Context:
         marked = super().marked()
-        return replace(marked, env={**self._environment(self.slot.container()), **marked.env})
+        return replace(marked, env={**self._environment(self.ref.container()), **marked.env})
 
-    def _log(self) -> str:
+    def _log_path(self) -> str:
         return f"{RUNTIME}/logs/{self.folder.name}.log"
 
     def _logged(self, command: Sequence[str]) -> list[str]:
-        return [self.slot.machine().python, "-I", "-c", _LOGGED, self._log(), *command]
+        """Return a command that runs this one with its output in our log."""
+        return [self.ref.machine().python, "-I", "-c", _LOGGED, self._log_path(), *command]
 
     def start(self) -> None:
-        machine = self._wake()
+        machine = self._start_site_container()
         options, env = machine.as_options(self.marked())
         self.engine.call("exec", "--detach", *options, machine.id, *self._logged(self.launch.program()), env=env)
         deadline = time.monotonic() + 5  # the client may return before the process exists
@@ -259,40 +289,44 @@ class Exec(Contained):
             time.sleep(0.1)
 
     def _read_log(self, position: int) -> Any:
-        return self.slot.machine().ask(log=self.launch.log or self._log(), position=position)
+        """Return the log's `size`, and its `text` from this position. A negative one counts from the end."""
+        return self.ref.machine().ask(log=self.launch.log or self._log_path(), position=position)
 
     def log_position(self) -> str:
         return str(self._read_log(-1)["size"])
 
     def next_log_position(self) -> str:
-        """Our own log is begun anew, and a stopped container can't be asked about the site's."""
+        """Return where the next start's log begins.
+
+        Our own log is begun anew, and a stopped container can't be asked about the site's.
+        """
         return "" if self.launch.log else "0"
 
     def log(self, position: str = "") -> str:
         return str(self._read_log(int(position or -LOG_BYTES))["text"])
 
 
-class SiteCommands(Exec, Commands):
-    """The site's own start and stop commands, run in the container."""
+class SiteCommandsManager(ExecManager, Commands):
+    """Runs the site's own start and stop commands in the container."""
 
     def start(self) -> None:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         context = self.marked()
-        self._starter = self._wake().spawn(self._logged(self.launch.start_command), context, **quiet)
+        self._starter = self._start_site_container().spawn(self._logged(self.launch.start_command), context, **quiet)
 
     def stop(self, timeout: float) -> None:
-        if is_running(self.slot.container()):
-            self.slot.machine().run(self.launch.stop_command, self.launch.context(), timeout=timeout)
+        if is_running(self.ref.container()):
+            self.ref.machine().run(self.launch.stop_command, self.launch.context(), timeout=timeout)
 
 
-class LeftAlone(Unmanaged, Exec):
+class LeftAlone(Unmanaged, ExecManager):
     """A server that the site runs, whose log is in the container."""
 
 
-KINDS: Mapping[str, type[Contained]] = {
-    WHOLE: Whole,
-    IMAGE: Created,
-    "process": Exec,
-    "commands": SiteCommands,
+KINDS: Mapping[str, type[ContainerManager]] = {
+    WHOLE: ContainerEntrypointManager,
+    IMAGE: CreatedContainerManager,
+    "process": ExecManager,
+    "commands": SiteCommandsManager,
     "none": LeftAlone,
 }

@@ -19,7 +19,7 @@ from .machines import Container, Image
 
 
 class CarriedStore(Store):
-    """Starts from the manifest and the originals that a baked image carries, until this machine has its own."""
+    """A store that starts from the manifest and the originals in a baked image, until this machine has its own."""
 
     def __init__(self, folder: Path, machine: Image) -> None:
         super().__init__(folder)
@@ -27,6 +27,7 @@ class CarriedStore(Store):
 
     @cached_property
     def _carried(self) -> dict[str, Data]:
+        """The manifest and the objects that the image carries, by their file names."""
         files = self.machine.read([f"{STATE}/manifest.json"], [f"{STATE}/objects/*"])
         return {path.rpartition("/")[2]: file.content for path, file in files.items() if file}
 
@@ -42,32 +43,38 @@ class CarriedStore(Store):
             ) from None
 
     def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
-        super().save(name, {**document, "machine": self.machine.id} if name == "manifest" else document, mode)
+        if name == "manifest":
+            document = {**document, "machine": self.machine.id}
+        super().save(name, document, mode)
 
     def find(self, key: str) -> Data | None:
         own = super().find(key)
-        return self._carried[key] if own is None and digest(self._carried.get(key)) == key else own
+        if own is None and digest(self._carried.get(key)) == key:
+            return self._carried[key]
+        return own
 
 
 class InPlace(Patcher):
+    """Patches the site's own container."""
+
     machine: Container
 
     def __init__(self, machine: Container, folder: Path, interpreter: Interpreter) -> None:
         super().__init__(machine, CarriedStore(folder, machine), interpreter, RUNTIME)
 
     def _check_writable(self, paths: Sequence[str]) -> None:
-        self.machine.check_writable(sight.real for sight in self.machine.sights(paths).values())
+        self.machine.check_writable(stat.real for stat in self.machine.stats(paths).values())
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
-        fixed = self.machine.found["HostConfig"]["ReadonlyRootfs"] or not self.store.folder.exists()
-        if fixed:
+        is_read_only = self.machine.record["HostConfig"]["ReadonlyRootfs"]
+        if is_read_only or not self.store.folder.exists():
             self.plan(selection, force)  # so that a refusal leaves nothing, not even a folder
         self.machine.sweep()
         return super().apply(selection, force)
 
 
 class Baked(Patcher):
-    """An image's patches are those that it was baked with, whatever is selected."""
+    """Reads an image's patches, which are those that it was baked with, whatever is selected."""
 
     machine: Image
 

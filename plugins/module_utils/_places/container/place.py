@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from ..._base.errors import Refusal
 from ..._base.names import RUNTIME, checked_name
@@ -22,7 +22,7 @@ from . import boot, launches, trial
 from .engine import Engine, labels
 from .launches import ContainerSettings
 from .machines import Container, Image
-from .managers import LAUNCH_LABEL, Slot, holds
+from .managers import LAUNCH_LABEL, ContainerRef, holds
 from .patcher import Baked, InPlace
 from .runtime import Inside, Mounted
 from .service import ContainerService
@@ -31,26 +31,35 @@ _STEP_LIMITS = ("VLLM_ENGINE_ITERATION_TIMEOUT_S", "VLLM_RPC_TIMEOUT")  # by def
 
 
 class InContainer(Place):
-    """`kept` is the launch to work on, where that isn't the declared one."""
+    """The site's own container, which is patched in place.
+
+    `kept` is the launch to work on, where that isn't the declared one.
+    """
 
     is_a_container = True
 
     def __init__(self, settings: Settings, folder: Path, kept: Launch | None = None) -> None:
-        self.given, self.where, self.kept = (settings, folder), settings.read(ContainerSettings), kept
+        self.all_settings = settings
+        self.state_folder = folder
+        self.where = settings.read(ContainerSettings)
+        self.kept = kept
         self.name = checked_name("container", self.where.container)
         self.engine = Engine(words(self.where.container_engine, "container_engine"))
         super().__init__(settings, folder / "containers" / self.name)
 
     @property
     def wanted(self) -> Launch:
+        """The launch to work on."""
         return self.kept or self.declared
 
     @cached_property
     def machine(self) -> Container:
+        """The container that the launch ran in, if that still exists, or else the one that has the name."""
         where = self.wanted.container
-        found = "id" in where and self.engine.inspect("container", where["id"])
-        found = found or self.engine.require("container", self.name)
-        return Container(self.engine, found, self.settings.python, self.store)
+        record = self.engine.inspect("container", where["id"]) if "id" in where else {}
+        if not record:
+            record = self.engine.require("container", self.name)
+        return Container(self.engine, record, self.settings.python, self.store)
 
     def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
         if self.where.container_image:
@@ -64,24 +73,30 @@ class InContainer(Place):
             return self.where.container_network == "host"
         return bool(self.engine.require("container", self.name)["HostConfig"]["NetworkMode"] == "host")
 
-    def _whole(self) -> Launch:
+    def _entrypoint_launch(self) -> Launch:
+        """Return the launch of the server that the container's own command starts."""
         return launches.whole(self.settings, self.name, self.engine.require("container", self.name), self.server_store)
 
     def restored(self, kept: Launch) -> Launch:
         gone = kept.manager == WHOLE and not self.engine.inspect("container", kept.container["id"])
         if gone and self.where.container_image:
             raise Refusal(f"The container that served then, {kept.container['id'][:12]}, has been removed.")
-        return self._whole() if gone else kept
+        return self._entrypoint_launch() if gone else kept
 
     def of(self, launch: Launch) -> Place:
-        return (FromImage if launch.manager == IMAGE else InContainer)(*self.given, launch)
+        kind = FromImage if launch.manager == IMAGE else InContainer
+        return kind(self.all_settings, self.state_folder, launch)
 
     def as_it_runs(self) -> Launch | None:
-        container = self.where.container_image and self.engine.inspect("container", self.name)
+        if not self.where.container_image:
+            return None
+        container = self.engine.inspect("container", self.name)
         if not container:
             return None
         recorded = RunningRecord.read(self.server_store).launch
-        return recorded if recorded and recorded.identity() == labels(container).get(LAUNCH_LABEL) else self._whole()
+        if recorded and recorded.identity() == labels(container).get(LAUNCH_LABEL):
+            return recorded
+        return self._entrypoint_launch()
 
     def patcher(self) -> Patcher:
         return InPlace(self.machine, self.store.folder, self.wanted.interpreter(self.settings.python))
@@ -92,7 +107,7 @@ class InContainer(Place):
         return Inside(self.store.folder / "runtime", self.machine)
 
     def _step_limits(self) -> dict[str, str]:
-        """As bi100_env has them, unless the container's options set them."""
+        """Return the step limits as bi100_env has them, without those that the container's options set."""
         options = " ".join(self.wanted.container.get("options", ()))
         given = {name: self.settings.env.get(name) for name in _STEP_LIMITS if name not in options}
         return {name: text(value) for name, value in given.items() if value is not None}
@@ -101,19 +116,20 @@ class InContainer(Place):
         return self.machine.throwaway()
 
     def service(self, launch: Launch) -> Service:
-        runtime, in_place = self.store.folder / "runtime", not self.where.container_image
-        slot = Slot(self.engine, self.name, runtime, lambda: self.machine, in_place, self._step_limits())
+        runtime = self.store.folder / "runtime"
+        in_place = not self.where.container_image
+        ref = ContainerRef(self.engine, self.name, runtime, lambda: self.machine, in_place, self._step_limits())
         # Unless it was chosen, or is only where we come from, the manager `container` is our guess.
         guessed = self.settings.service_manager != WHOLE and not self.where.container_image
-        address, trust = self.settings.service_address, self.given[0].read(Trust)
-        return ContainerService(slot, self.server_store, launch, address, trust, guessed)
+        trust = self.all_settings.read(Trust)
+        return ContainerService(ref, self.server_store, launch, self.settings.service_address, trust, guessed)
 
     def install_ids(self, plan: Plan) -> list[str]:
         return [str(self.store.folder)]  # inodes say nothing here: the containers of one image have the same ones
 
     def runs_from(self, process: Process, plan: Plan) -> bool:
         patched_in_place = self.wanted.manager != IMAGE
-        return patched_in_place and holds(self.machine.found, process)
+        return patched_in_place and holds(self.machine.record, process)
 
     def notes(self) -> list[str]:
         notes = [
@@ -134,16 +150,25 @@ class InContainer(Place):
         return notes
 
 
+def _check_volumes_exist(options: Sequence[str]) -> None:
+    """Refuse a volume from a missing folder. Docker would make it, and start the server without its model."""
+    for option in options:
+        if option.startswith("--volume=/") and ":" in option:
+            source = option[len("--volume=") :].partition(":")[0]
+            if not os.path.exists(source):
+                raise Refusal(f"bi100_container_volumes names {source}, which this host doesn't have.")
+
+
 class FromImage(InContainer):
+    """A container that we create from a baked image."""
+
     @cached_property
     def machine(self) -> Image:  # type: ignore[override]
         where = self.wanted.container
         image = self.engine.require("image", where["image"])
-        for option in where["options"]:  # Docker would make a missing folder, and start the server without its model
-            source = option[len("--volume=") :].partition(":")[0]
-            if option.startswith("--volume=/") and ":" in option and not os.path.exists(source):
-                raise Refusal(f"bi100_container_volumes names {source}, which this host doesn't have.")
-        title = f"The image {next(iter(image['RepoTags'] or ()), where['image'])}"
+        _check_volumes_exist(where["options"])
+        name = image["RepoTags"][0] if image["RepoTags"] else where["image"]
+        title = f"The image {name}"
         return Image(self.engine, image, title, self.settings.python, launches.offline(where["options"]))
 
     def patcher(self) -> Patcher:

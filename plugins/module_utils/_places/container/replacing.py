@@ -28,17 +28,8 @@ _ADJUSTABLE = {
     *("--memory", "--memory-swap", "--memory-reservation", "--shm-size", "--pids-limit", "--ulimit", "--oom-score-adj"),
     *("--cpus", "--cpu-quota", "--cpu-period", "--cpu-shares", "--cpuset-cpus", "--cpuset-mems", "--cgroup-parent"),
     *("--hostname", "--add-host", "--dns", "--dns-search", "--network-alias", "--ip", "--sysctl", "--runtime"),
-    *(
-        "--env",
-        "--label",
-        "--annotation",
-        "--workdir",
-        "--mount",
-        "--tmpfs",
-        "--log-driver",
-        "--log-opt",
-        "--health-cmd",
-    ),
+    *("--env", "--label", "--annotation", "--workdir", "--mount", "--tmpfs"),
+    *("--log-driver", "--log-opt", "--health-cmd"),
     *("--init", "--stop-signal", "--stop-timeout", "--cap-drop", "--read-only"),
 }
 _WITH_PRIVILEGE = {"--cap-add", "--device", "DeviceCgroupRules", "MaskedPaths", "ReadonlyPaths"}  # moot beside it
@@ -53,7 +44,10 @@ _SETTINGS = {
 }
 _EVERYWHERE = ("", "0.0.0.0", "::", "[::]")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", "[::1]")
-_PRIVILEGED, _IPC, _USER, _HOST_NETWORK = ("--privileged", ""), ("--ipc", ""), ("--user", ""), ("--network", "host")
+_PRIVILEGED = ("--privileged", "")
+_IPC = ("--ipc", "")
+_USER = ("--user", "")
+_HOST_NETWORK = ("--network", "host")
 
 
 @dataclass(frozen=True)
@@ -66,22 +60,28 @@ class Side:
 
 @dataclass(frozen=True)
 class Objection:
+    """One difference that keeps us from replacing a container, and the setting that removes it."""
+
     name: str  # as bi100_container_drop takes it
     remedy: str
 
 
 def check_unsupervised(old: Inspection) -> None:
-    for supervisor in (each for label, each in _SUPERVISORS.items() if label in labels(old)):
+    """Refuse a container that Compose, Kubernetes or systemd looks after."""
+    supervisors = [supervisor for label, supervisor in _SUPERVISORS.items() if label in labels(old)]
+    if supervisors:
         raise Refusal(
-            f"The container {old['Name'].lstrip('/')} belongs to {supervisor}, which would revive or remove it once we "
-            "set it aside. Name the baked image there and leave bi100_container_image out, or remove the container "
-            "from it first."
+            f"The container {old['Name'].lstrip('/')} belongs to {supervisors[0]}, which would revive or remove it "
+            "once we set it aside. Name the baked image there and leave bi100_container_image out, or remove the "
+            "container from it first."
         )
 
 
-def check(title: str, found: Collection[Objection], drop: Collection[str]) -> None:
+def check(title: str, objections: Collection[Objection], drop: Collection[str]) -> None:
+    """Refuse with every objection that bi100_container_drop doesn't accept."""
     dropped = {name.lstrip("-") for name in drop}
-    listed = dict.fromkeys(f"{each.name} ({each.remedy})" for each in found if each.name.lstrip("-") not in dropped)
+    remaining = [objection for objection in objections if objection.name.lstrip("-") not in dropped]
+    listed = dict.fromkeys(f"{objection.name} ({objection.remedy})" for objection in remaining)  # each only once
     if listed:
         raise Refusal(
             f"A container from bi100_container_image would be more open than {title}, or would lose something of it: "
@@ -90,43 +90,53 @@ def check(title: str, found: Collection[Objection], drop: Collection[str]) -> No
         )
 
 
-class Comparison:
-    """`taken_over` is whether the old container is the site's own, and still has its name.
+class Replacement:
+    """Finds the objections to replacing an old container with a new one.
 
-    Otherwise the inventory has described the server before, and may change its variables and where mounts come from.
+    `taken_over` is whether the old container is the site's own, and still has its name. Otherwise the inventory has
+    described the server before, and may change its variables and where mounts come from.
+
     `served_as` is the user of the old server's process, which an entrypoint may have changed.
     """
 
     def __init__(self, old: Side, new: Side, launch: Launch, taken_over: bool, served_as: str = "") -> None:
-        self.launch, self.taken_over, self.served_as = launch, taken_over, served_as
+        self.launch = launch
+        self.taken_over = taken_over
+        self.served_as = served_as
         self.old_command = own_command(old.container)
-        self.old, self.new = traits.of(old.container), traits.of(new.container)
-        self.old_default, self.new_default = traits.of(old.plain), traits.of(new.plain)
+        self.old = traits.of(old.container)
+        self.new = traits.of(new.container)
+        self.old_default = traits.of(old.plain)
+        self.new_default = traits.of(new.plain)
         # An engine may have more fields like `Id`, which we can tell by their differing between any two containers.
         self.incidental = {name for name, value in old.plain.items() if new.plain.get(name) != value}
 
     def objections(self) -> list[Objection]:
-        found = [*self._user(), *self._network(), *self._ports(), *self._mounts(), *self._cards(), *self._flags()]
+        """Return the objections of the rules for single options, and then those to any other difference."""
+        objections = [*self._user(), *self._network(), *self._ports(), *self._mounts(), *self._cards(), *self._flags()]
         for trait in sorted({*self.old, *self.new}):
-            if self.old.get(trait) != self.new.get(trait) and not self._moot(trait):
-                found += self._any_other(trait)
-        return found
+            if self.old.get(trait) != self.new.get(trait) and not self._is_moot(trait):
+                objections += self._any_other(trait)
+        return objections
 
     def _any_other(self, trait: Trait) -> Iterator[Objection]:
+        """Object to a difference that has no rule of its own, unless it comes from the images or is harmless."""
         old_chose = self.old.get(trait) != self.old_default.get(trait)
         new_chose = self.new.get(trait) != self.new_default.get(trait)
-        if new_chose and self._adjustable(trait):
+        if new_chose and self._is_adjustable(trait):
             return
         if old_chose:
             yield self._keep(trait)
         elif new_chose:
             yield self._leave_out(trait)
 
-    def _adjustable(self, trait: Trait) -> bool:
-        had_every_card = trait[0] == "--gpus" and _PRIVILEGED in self.old
-        return trait[0] in _ADJUSTABLE or trait == ("--security-opt", "no-new-privileges") or had_every_card
+    def _is_adjustable(self, trait: Trait) -> bool:
+        """Return whether the inventory may add this trait or change its value, since that opens nothing."""
+        name, _ = trait
+        had_every_card = name == "--gpus" and _PRIVILEGED in self.old
+        return name in _ADJUSTABLE or trait == ("--security-opt", "no-new-privileges") or had_every_card
 
-    def _moot(self, trait: Trait) -> bool:
+    def _is_moot(self, trait: Trait) -> bool:
         """Return whether the difference is judged by a rule of its own, follows from another, or only closes."""
         name, item = trait
         privileged = _PRIVILEGED in self.old or _PRIVILEGED in self.new
@@ -148,44 +158,55 @@ class Comparison:
         return any(cases)
 
     def _keep(self, trait: Trait) -> Objection:
+        """Return the objection to losing a trait of the old container, with the setting that keeps it."""
         name, item = trait
-        value, shown = self.old.get(trait, "0"), item if name in _NAMED_BY_ITEM else name
+        value = self.old.get(trait, "0")
+        subject = item if name in _NAMED_BY_ITEM else name
         if name == "--env":
             return Objection(item, "bi100_api_key" if item == KEY else "bi100_service_env")
         if name == "--mount":
-            return Objection(shown, f"bi100_container_options: {value}")
+            return Objection(subject, f"bi100_container_options: {value}")
         if name in _SETTINGS:
-            return Objection(shown, f"{_SETTINGS[name]}: {value}")
+            return Objection(subject, f"{_SETTINGS[name]}: {value}")
         if name not in traits.OPTIONS.values() or name in _MAY_BE_SECRET or "{" in value:
             given = name if name.startswith("--") else "its option"
-            return Objection(shown, f"{given} in bi100_container_options, as `inspect` shows it")
-        return Objection(shown, f"bi100_container_options: {name if value == 'true' else f'{name}={value}'}")
+            return Objection(subject, f"{given} in bi100_container_options, as `inspect` shows it")
+        written = name if value == "true" else f"{name}={value}"
+        return Objection(subject, f"bi100_container_options: {written}")
 
     def _leave_out(self, trait: Trait) -> Objection:
+        """Return the objection to a trait that only the new container has, with the setting that avoids it."""
+        name, _ = trait
         if trait == _PRIVILEGED:
-            return Objection(trait[0], "bi100_container_cards: runtime, cdi, or none with --device in the options")
+            return Objection(name, "bi100_container_cards: runtime, cdi, or none with --device in the options")
         if trait == _IPC:  # which we add where the options have no --shm-size
-            return Objection(trait[0], f"bi100_container_options: --shm-size={self.old.get(('--shm-size', ''), '64m')}")
-        return Objection(trait[0], "take it out of bi100_container_options")
+            size = self.old.get(("--shm-size", ""), "64m")
+            return Objection(name, f"bi100_container_options: --shm-size={size}")
+        return Objection(name, "take it out of bi100_container_options")
 
     def _user(self) -> Iterator[Objection]:
-        then, now = self.old.get(_USER), self.new.get(_USER)
-        if then and then != now and (not now or (self.taken_over and then != self.old_default.get(_USER))):
+        """Object if the server would become root, or if the user that the site chose would change."""
+        old_user = self.old.get(_USER)  # root has no such trait
+        new_user = self.new.get(_USER)
+        site_chose_user = self.taken_over and old_user != self.old_default.get(_USER)
+        if old_user and old_user != new_user and (not new_user or site_chose_user):
             yield self._keep(_USER)
-        elif self.served_as and not now and self.launch.command:  # which takes the entrypoint's place
+        elif self.served_as and not new_user and self.launch.command:  # which takes the entrypoint's place
             yield Objection("--user", f"bi100_service_user: {self.served_as}")
 
     def _network(self) -> Iterator[Objection]:
+        """Object to each network that the container would leave, unless it had the host's."""
         if _HOST_NETWORK not in self.old:
             lost = _items(self.old, "--network") - _items(self.new, "--network")
             yield from (self._keep(("--network", name)) for name in sorted(lost))
 
     def _ports(self) -> Iterator[Objection]:
-        """A port may move, but not to an address that more can reach."""
-        then, now = _items(self.old, "--publish"), _items(self.new, "--publish")
-        added = sorted(now - then)
-        for binding in sorted(then - now):
-            moved = next((each for each in added if _no_wider(_address(binding), _address(each))), None)
+        """Object to a port that is lost, or newly open. A port may move, but not to an address that more can reach."""
+        old_bindings = _items(self.old, "--publish")
+        new_bindings = _items(self.new, "--publish")
+        added = sorted(new_bindings - old_bindings)
+        for binding in sorted(old_bindings - new_bindings):
+            moved = next((new for new in added if _no_wider(_address(binding), _address(new))), None)
             if moved:
                 added.remove(moved)
             else:
@@ -197,27 +218,33 @@ class Comparison:
                     yield Objection("--publish", f"bi100_container_ports: 127.0.0.1:{':'.join(ports)}")
 
     def _mounts(self) -> Iterator[Objection]:
+        """Object to a volume that is lost, holds other data, or loses a flag such as `ro`."""
         with_the_cards = {"/dev"} if _PRIVILEGED in self.old else set()
         ours = set() if self.taken_over else {RUNTIME}
         for path in sorted(_items(self.old, "--volume") - with_the_cards - ours):
             trait = ("--volume", path)
             source, _, flags = self.old[trait].rsplit(":", 2)
             new_source, _, new_flags = self.new.get(trait, "::").rsplit(":", 2)
-            named = new_source and any(new_source in word for word in self.launch.container["options"])
-            same_data = new_source == source or (named and not self.taken_over)
-            if not (same_data and {*flags.split(",")} - {"rw"} <= {*new_flags.split(",")}):
+            inventory_names_it = new_source and any(new_source in word for word in self.launch.container["options"])
+            same_data = new_source == source or (inventory_names_it and not self.taken_over)
+            lost_flags = set(flags.split(",")) - {"rw"} - set(new_flags.split(","))
+            if not same_data or lost_flags:
                 yield self._keep(trait)
 
     def _cards(self) -> Iterator[Objection]:
-        trait = ("--env", "IX_VISIBLE_DEVICES")
-        then, now = (each.get(trait, "").partition("=")[2] for each in (self.old, self.new))
-        if now == "all" and then not in ("", "all") and _PRIVILEGED not in self.old:
-            yield Objection(trait[1], f"bi100_container_card_ids: [{then}]")
+        """Object if a container that had only some cards would get all of them."""
+        variable = "IX_VISIBLE_DEVICES"
+        old_cards = self.old.get(("--env", variable), "").partition("=")[2]
+        new_cards = self.new.get(("--env", variable), "").partition("=")[2]
+        if new_cards == "all" and old_cards not in ("", "all") and _PRIVILEGED not in self.old:
+            yield Objection(variable, f"bi100_container_card_ids: [{old_cards}]")
 
     def _flags(self) -> Iterator[Objection]:
-        """Those of the server itself that keep strangers out."""
-        old, new = self.old_command, inner(self.launch.server_command)
-        address, new_address = option(old, "--host"), option(new, "--host")
+        """Object if the server itself would lose a flag that keeps strangers out."""
+        old = self.old_command
+        new = inner(self.launch.server_command)
+        address = option(old, "--host")
+        new_address = option(new, "--host")
         if _HOST_NETWORK in self.old and _HOST_NETWORK in self.new and not _no_wider(address, new_address):
             yield Objection("--host", f"--host {address} in bi100_service_command")
         if self.taken_over and option(old, "--ssl-certfile") and not option(new, "--ssl-certfile"):
@@ -227,10 +254,12 @@ class Comparison:
 
 
 def _items(table: Traits, name: str) -> set[str]:
-    return {item for each, item in table if each == name}
+    """Return the items that one option has in the table, such as the paths of --volume."""
+    return {item for trait_name, item in table if trait_name == name}
 
 
 def _address(binding: str) -> str:
+    """Return the host's address in a binding such as `127.0.0.1:8000:8000`."""
     return binding.rsplit(":", 2)[0]
 
 

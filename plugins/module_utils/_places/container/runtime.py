@@ -17,7 +17,7 @@ _SHARED = 0o1777  # the host doesn't know the container's users
 
 
 class Mounted(Runtime):
-    """Mounted from the host, into the containers that we create."""
+    """A runtime folder that is mounted from the host, into the containers that we create."""
 
     def _share(self, folder: Path, user: str) -> None:
         disk.make_folder(self.folder)
@@ -27,7 +27,7 @@ class Mounted(Runtime):
 
 
 class Inside(Runtime):
-    """In a container that is patched in place, which has no mount for it."""
+    """The runtime folder in a container that is patched in place, which has no mount for it."""
 
     def __init__(self, folder: Path, machine: Container) -> None:
         super().__init__(folder)
@@ -35,16 +35,17 @@ class Inside(Runtime):
         self._forgotten: set[str] = set()
 
     def prepare(self, user: str) -> None:
+        """Copy the host's verdicts into the container, remove what is stale there, and make the shared folders."""
         wanted = {f"{RUNTIME}/verdicts/{path.name}": path.read_bytes() for path in self.folder.glob("verdicts/*.json")}
-        found = self.machine.read(wanted, [f"{RUNTIME}/{name}/*" for name in ("verdicts", "marks", "evidence")])
-        ended = of_ended_processes(map(Path, found))
+        present = self.machine.read(wanted, [f"{RUNTIME}/{name}/*" for name in ("verdicts", "marks", "evidence")])
+        ended_evidence = of_ended_processes(map(Path, present))
         changes: dict[str, File | None] = {}
-        for name, file in found.items():
+        for name, file in present.items():
             path = Path(name)
-            stale = {
+            stale = {  # by the folder that the file is in
                 "verdicts": name not in wanted,
                 "marks": path.stem in self._forgotten,
-                "evidence": path in ended,
+                "evidence": path in ended_evidence,
             }
             if file and stale[path.parent.name]:
                 changes[name] = None

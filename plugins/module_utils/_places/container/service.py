@@ -18,39 +18,60 @@ from ..._serving.managers import kinds
 from ..._serving.service import Running, Service, describe, own_network
 from ..._serving.settings import Trust
 from .engine import Inspection, is_running, labels, published
-from .managers import KINDS, LAUNCH_LABEL, Slot, holds, runs_itself
+from .managers import KINDS, LAUNCH_LABEL, ContainerManager, ContainerRef, holds, runs_itself
 
 
 class ContainerService(Service):
-    """`guessed` is true where nobody has said that the server is the container's own command."""
+    """A service whose server is in a container.
 
-    def __init__(self, slot: Slot, store: Store, launch: Launch, address: str, trust: Trust, guessed: bool) -> None:
-        self.slot, self.name, self.guessed = slot, slot.name, guessed
-        super().__init__(
-            lambda each: kinds.named(each.manager, KINDS)(slot, each, store.folder), store, launch, address, trust
-        )
+    `guessed` is true where nobody has said that the server is the container's own command.
+    """
+
+    def __init__(
+        self, ref: ContainerRef, store: Store, launch: Launch, address: str, trust: Trust, guessed: bool
+    ) -> None:
+        self.ref = ref
+        self.name = ref.name
+        self.guessed = guessed
+
+        def manager_of(launch: Launch) -> ContainerManager:
+            kind = kinds.named(launch.manager, KINDS)
+            return kind(ref, launch, store.folder)
+
+        super().__init__(manager_of, store, launch, address, trust)
 
     def _own_network(self) -> str:
-        """The container's folder in /proc, if it runs with a network of its own."""
-        container = self.slot.container()
+        """Return the container's folder in /proc, if it runs with a network of its own."""
+        container = self.ref.container()
         if not is_running(container):
             return ""
         first = procs.find(container["State"]["Pid"])
-        network = first.network() if first else ""
-        if first and not network and os.geteuid() and first.alive():
+        if not first:
+            return ""
+        network = first.network()
+        if not network and os.geteuid() != 0 and first.alive():
             raise Refusal(f"Only root can see the processes of the container {self.name}. Set ansible_become.")
-        return f"/proc/{first.pid}/net" if first and network not in ("", own_network()) else ""
+        if network in ("", own_network()):
+            return ""
+        return f"/proc/{first.pid}/net"
 
     def holder(self, port: int) -> procs.Process | None:
-        """On the host, a published port is held by the engine's proxy, or by no process at all."""
-        network, inner = self._own_network(), published(self.slot.container()).get(port)
-        if network and (inner or not self._on_loopback()):
-            return ports.listener(self.address, inner or port, network)
+        """Return the process that listens on the port, looking into the container's network.
+
+        On the host, a published port is held by the engine's proxy, or by no process at all.
+        """
+        network = self._own_network()
+        inner_port = published(self.ref.container()).get(port)
+        if network and (inner_port or not self._on_loopback()):
+            return ports.listener(self.address, inner_port or port, network)
         return super().holder(port)
 
     def _near(self, process: procs.Process) -> bool:
-        """Stopping a container that is its server ends whatever loads in it."""
-        container = self.slot.container()
+        """Return whether a server that is still loading may be ours, since it is in the container.
+
+        Where the container is its server, none need be found: stopping the container ends whatever loads in it.
+        """
+        container = self.ref.container()
         return self.launch.manager not in (WHOLE, IMAGE) and is_running(container) and holds(container, process)
 
     def endpoint(self) -> str:
@@ -64,16 +85,19 @@ class ContainerService(Service):
         return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback
 
     def _wait_for_port(self) -> None:
-        network, inner = self._own_network(), published(self.slot.container()).get(self.launch.port)
-        if not network and not inner:
+        network = self._own_network()
+        inner_port = published(self.ref.container()).get(self.launch.port)
+        if not network and not inner_port:
             super()._wait_for_port()
         # A container that went on running has closed connections of its own, which we can only wait out.
         deadline = time.monotonic() + ports.TIMEOUT
-        while network and any(ports.sockets(inner or self.launch.port, network)) and time.monotonic() < deadline:
+        while network and any(ports.sockets(inner_port or self.launch.port, network)) and time.monotonic() < deadline:
             time.sleep(0.25)
 
     def check_may_stop(self, running: Running, take_over: bool) -> None:
-        container, server, manager = self.slot.container(), running.process, self.launch.manager
+        container = self.ref.container()
+        server = running.process
+        manager = self.launch.manager
         if server and not (container and holds(container, server)):
             raise Refusal(
                 f"Port {self.launch.port} is held by process {server.pid} ({describe(server)}), which is not in the "
@@ -108,8 +132,13 @@ class ContainerService(Service):
 
 
 def _started_by_hand(container: Inspection, listener: procs.Process | None) -> bool:
-    """Without its command we don't know such a server's port, so it may not be the listener."""
+    """Return whether the container has servers, and its own command started none of them.
+
+    Without its command we don't know such a server's port, so it may not be the listener.
+    """
     servers = [listener] if listener else []
     if not listener and is_running(container):
-        servers = [each for each in procs.everyone() if names_engine(each.command()) and holds(container, each)]
-    return bool(servers) and not any(runs_itself(container, each) for each in servers)
+        servers = [
+            process for process in procs.everyone() if names_engine(process.command()) and holds(container, process)
+        ]
+    return bool(servers) and not any(runs_itself(container, server) for server in servers)

@@ -10,7 +10,6 @@ import json
 import os
 import re
 import socket
-from itertools import chain
 from typing import Any, Collection, Dict, Iterator, Mapping, Tuple
 
 from .engine import Inspection, environment, gpus_option
@@ -97,43 +96,61 @@ _PODMAN_SHOWS = {
 
 
 def of(container: Inspection) -> Traits:
-    """Return its settings, without what only tells it from another container that was created alike."""
-    record = json.loads(json.dumps(container).replace(container["Id"][:12], "ID").replace(container["Id"][12:], ""))
-    fields = _fields(record)
-    rows = dict(chain(*(_rows(name, value) for name, value in fields.items() if name not in _NO_SETTINGS)))
-    rows.update(chain(_networks(record), _ports(record), _mounts(record)))
-    if record["Config"].get("CreateCommand"):
+    """Return a container's settings, without what only tells it from another container that was created alike."""
+    record = _without_id(container)
+    rows: Traits = {}
+    for name, value in _fields(record).items():
+        if name not in _NO_SETTINGS:
+            rows.update(_rows(name, value))
+    rows.update(_networks(record))
+    rows.update(_ports(record))
+    rows.update(_mounts(record))
+    is_podman = bool(record["Config"].get("CreateCommand"))
+    if is_podman:
         mounted = {item for option, item in rows if option in ("--volume", "--tmpfs")}
-        rows = {trait: value for trait, value in rows.items() if trait[0] not in _PODMAN_HIDES}
+        rows = {(option, item): value for (option, item), value in rows.items() if option not in _PODMAN_HIDES}
         rows.update(_command_line(record["Config"], mounted))
     return rows
 
 
+def _without_id(container: Inspection) -> Inspection:
+    """Return the record with `ID` wherever it has the container's id, be that short or whole."""
+    short_id = container["Id"][:12]
+    rest_of_id = container["Id"][12:]
+    return dict(json.loads(json.dumps(container).replace(short_id, "ID").replace(rest_of_id, "")))
+
+
 def _fields(record: Inspection) -> dict[str, Any]:
     """Return the fields of every level, with one spelling for what the engines spell in several ways."""
-    host, config = record["HostConfig"], record["Config"]
+    host = record["HostConfig"]
+    config = record["Config"]
     fields = {**record, **config, **host}
-    log, user = host.get("LogConfig") or {}, config.get("User") or ""
+    log = host.get("LogConfig") or {}
+    user = config.get("User") or ""
+    annotations = fields.get("Annotations") or {}
     fields.update(
         User="" if user.partition(":")[0] in ("0", "root") else user,
         WorkingDir=config.get("WorkingDir") or "/",
         Runtime=record.get("OCIRuntime") or host.get("Runtime"),
         Env=_variables(record),
         Labels={name: value or "''" for name, value in (config.get("Labels") or {}).items()},
-        Annotations={k: v for k, v in (fields.get("Annotations") or {}).items() if not k.startswith(_ENGINES_OWN)},
+        Annotations={name: value for name, value in annotations.items() if not name.startswith(_ENGINES_OWN)},
         LogDriver=log.get("Type"),
         LogConfig={**{name: log[name] for name in log.keys() - {"Type", "Config"}}, **(log.get("Config") or {})},
         NanoCpus=(host.get("NanoCpus") or 0) / 1e9,
         Tmpfs={path: f"{path}:{flags}".rstrip(":") for path, flags in (host.get("Tmpfs") or {}).items()},
-        Ulimits={each["Name"]: f"{each['Name']}={each['Soft']}:{each['Hard']}" for each in host.get("Ulimits") or ()},
+        Ulimits={
+            limit["Name"]: f"{limit['Name']}={limit['Soft']}:{limit['Hard']}" for limit in host.get("Ulimits") or ()
+        },
         Sysctls={name: f"{name}={value}" for name, value in (host.get("Sysctls") or {}).items()},
         SecurityOpt=[*map(_switch, host.get("SecurityOpt") or ())],
-        **{name: [re.sub("^CAP_", "", cap.upper()) for cap in host.get(name) or ()] for name in ("CapAdd", "CapDrop")},
+        CapAdd=_capabilities(host.get("CapAdd") or ()),
+        CapDrop=_capabilities(host.get("CapDrop") or ()),
         **_devices(host),
     )
     if "BoundingCaps" in record and not record["BoundingCaps"]:
         fields["CapDrop"] = ["ALL"]
-    implied = {
+    implied = {  # whether the field only has the value that the engine gives it, or that follows from another
         "Hostname": fields.get("Hostname") in ("ID", socket.gethostname()),
         "IpcMode": fields.get("IpcMode") in _OWN_IPC,
         "MemorySwap": fields.get("MemorySwap") == 2 * (fields.get("Memory") or 0),
@@ -144,34 +161,42 @@ def _fields(record: Inspection) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if not implied.get(name)}
 
 
+def _capabilities(names: Collection[str]) -> list[str]:
+    return [re.sub("^CAP_", "", name.upper()) for name in names]
+
+
 def _variables(record: Inspection) -> dict[str, str]:
-    """podman adds HOME and HOSTNAME when it starts a container."""
-    created = " ".join(record["Config"].get("CreateCommand") or ["HOME="])
-    added = {"HOSTNAME", "TERM", *([] if re.search(r"\bHOME=", created) else ["HOME"])}
+    """Return the container's variables, without those that the engine adds when it starts a container."""
+    added = {"HOSTNAME", "TERM"}
+    podman_command = record["Config"].get("CreateCommand")
+    if podman_command and not re.search(r"\bHOME=", " ".join(podman_command)):
+        added.add("HOME")
     return {name: f"{name}={value}" for name, value in environment(record).items() if name not in added}
 
 
 def _devices(host: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the fields `Devices` and `DeviceRequests`, as the values of --device and of --gpus."""
     requests = host.get("DeviceRequests") or ()
     nodes = [
-        f"{each['PathOnHost']}:{each['PathInContainer']}:{each['CgroupPermissions']}"
-        for each in host.get("Devices") or ()
+        f"{node['PathOnHost']}:{node['PathInContainer']}:{node['CgroupPermissions']}"
+        for node in host.get("Devices") or ()
     ]
-    cdi = [name for each in requests if each["Driver"] == "cdi" for name in each["DeviceIDs"]]
-    gpus = [gpus_option(each) for each in requests if each["Driver"] != "cdi"]
+    cdi = [name for request in requests if request["Driver"] == "cdi" for name in request["DeviceIDs"]]
+    gpus = [gpus_option(request) for request in requests if request["Driver"] != "cdi"]
     return {"Devices": [*nodes, *cdi], "DeviceRequests": gpus}
 
 
 def _rows(field: str, value: Any) -> Rows:
+    """Yield a row for each item of a field that isn't empty. A single value is one item without a name."""
     if isinstance(value, dict):
         items = value
     elif isinstance(value, list):
-        items = {_text(each): each for each in value}
+        items = {_text(element): element for element in value}
     else:
         items = {"": value}
-    for item, each in items.items():
-        if each:
-            yield (OPTIONS.get(field, field), item), _text(each)
+    for item, item_value in items.items():
+        if item_value:
+            yield (OPTIONS.get(field, field), item), _text(item_value)
 
 
 def _text(value: object) -> str:
@@ -179,8 +204,11 @@ def _text(value: object) -> str:
 
 
 def _networks(record: Inspection) -> Rows:
-    mode, joined = record["HostConfig"]["NetworkMode"], record["NetworkSettings"].get("Networks") or {}
-    for name in joined if joined and mode not in ("host", "none") else [mode]:
+    """Yield a row for each network that the container is in, and for its settings there."""
+    mode = record["HostConfig"]["NetworkMode"]
+    joined = record["NetworkSettings"].get("Networks") or {}
+    names = list(joined) if joined and mode not in ("host", "none") else [mode]
+    for name in names:
         usual = "bridge" if name in ("default", "podman") else name
         yield ("--network", usual), usual
     automatic = {"ID", record["Name"].lstrip("/"), record["Config"].get("Hostname")}
@@ -191,6 +219,7 @@ def _networks(record: Inspection) -> Rows:
 
 
 def _ports(record: Inspection) -> Rows:
+    """Yield a row for each published port."""
     for inner, bindings in (record["HostConfig"].get("PortBindings") or {}).items():
         for binding in bindings or ():
             address = binding.get("HostIp") or "0.0.0.0"
@@ -200,10 +229,12 @@ def _ports(record: Inspection) -> Rows:
 
 
 def _mounts(record: Inspection) -> Rows:
+    """Yield a row for each mount, and for any field of a mount that we don't know."""
     for mount in record["Mounts"]:
         given = [*(mount.get("Options") or ()), mount.get("Propagation")]
         flags = ["rw" if mount["RW"] else "ro", *(flag for flag in _MOUNT_FLAGS if flag in given)]
-        path, source = mount["Destination"], mount.get("Name") or mount.get("Source")
+        path = mount["Destination"]
+        source = mount.get("Name") or mount.get("Source")
         if mount["Type"] == "tmpfs":
             yield ("--tmpfs", path), path
         else:
@@ -214,11 +245,12 @@ def _mounts(record: Inspection) -> Rows:
 
 
 def _options(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The long options between podman's verb and the image, each with its value."""
-    words, server = config["CreateCommand"], config.get("Cmd") or []
-    verb = next((at for at, word in enumerate(words) if word in ("run", "create")), len(words))
-    after_image = len(server) if server and words[-len(server) :] == server else 0
-    given = words[verb + 1 : -1 - after_image]
+    """Yield the long options between podman's verb and the image, each with its value."""
+    words = config["CreateCommand"]
+    server = config.get("Cmd") or []
+    verb_index = next((index for index, word in enumerate(words) if word in ("run", "create")), len(words))
+    words_after_image = len(server) if server and words[-len(server) :] == server else 0
+    given = words[verb_index + 1 : -1 - words_after_image]
     for word, following in zip(given, [*given[1:], "-"]):
         option, equals, value = word.partition("=")
         if not equals:
@@ -228,10 +260,11 @@ def _options(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _command_line(config: Mapping[str, Any], mounted: Collection[str]) -> Rows:
-    """What only podman's command line shows. Its record lacks some kinds of mount, such as overlays."""
+    """Yield the rows that only podman's command line shows. Its record lacks some kinds of mount, such as overlays."""
     for option, value in _options(config):
         if option in ("--volume", "--mount"):
-            target = re.search(r":(/[^:]*)" if option == "--volume" else r"(?:dst|destination|target)=([^,]*)", value)
+            pattern = r":(/[^:]*)" if option == "--volume" else r"(?:dst|destination|target)=([^,]*)"
+            target = re.search(pattern, value)
             if target and os.path.normpath(target[1]) not in mounted:
                 yield ("--mount", target[1]), f"{option}={value}"
         elif option in ("--sysctl", "--ulimit"):
@@ -243,5 +276,5 @@ def _command_line(config: Mapping[str, Any], mounted: Collection[str]) -> Rows:
 
 
 def _switch(text: str) -> str:
-    """`no-new-privileges:true` is `no-new-privileges`."""
+    """Return a switch without its value `true`, so that `no-new-privileges:true` is `no-new-privileges`."""
     return re.sub(r"[:=]true$", "", text)

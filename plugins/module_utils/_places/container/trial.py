@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Collection, Mapping, Sequence
+from typing import Collection, Mapping, NamedTuple, Sequence
 
 from ..._base.errors import Refusal
 from ..._base.procs import Process
@@ -13,7 +13,7 @@ from . import replacing
 from .engine import Engine, Inspection, labels
 from .machines import Image
 from .managers import LAUNCH_LABEL, creation
-from .replacing import Comparison, Side
+from .replacing import Replacement, Side
 
 
 def _described(engine: Engine, words: Sequence[str], env: Mapping[str, str] | None = None) -> Inspection:
@@ -28,35 +28,61 @@ def _described(engine: Engine, words: Sequence[str], env: Mapping[str, str] | No
         engine.attempt("rm", "--volumes", name)
 
 
-def _plain(engine: Engine, image: str) -> Inspection:
+def _without_options(engine: Engine, image: str) -> Inspection:
+    """Return the record of a container that is made from the image with no option at all."""
     return _described(engine, [image, "true"])
 
 
 def _set_aside(engine: Engine, name: str) -> Inspection:
     """Return the site's own container that we last took the name from, if it is still there."""
-    for each in engine.call("ps", "--all", "--format={{.Names}}").split():
-        if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", each):
-            found = engine.inspect("container", each)
-            if found and each.endswith(found["Id"][:12]):
-                return found
+    for candidate in engine.call("ps", "--all", "--format={{.Names}}").split():
+        if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", candidate):
+            container = engine.inspect("container", candidate)
+            if container and candidate.endswith(container["Id"][:12]):  # ours end with their launch's identity
+                return container
     return {}
 
 
 def _user_of(server: Process | None) -> str:
-    """Return its user and group as its container numbers them, or nothing for root."""
+    """Return the server's user and group as its container numbers them, or nothing for root."""
     if not server:
         return ""
-    user, group = (_inside(server, kind) for kind in ("uid", "gid"))
+    user = _id_in_container(server, "uid")
+    group = _id_in_container(server, "gid")
     return f"{user}:{group}" if user else ""
 
 
-def _inside(process: Process, kind: str) -> int:
-    outside = int(next(iter(process.status(kind.title())), 0))
+def _id_in_container(process: Process, kind: str) -> int:
+    """Return the process's `uid` or `gid` as its own user namespace numbers it."""
+    on_host = int(next(iter(process.status(kind.title())), 0))
     for line in process.read(f"{kind}_map").splitlines():
-        first, start, count = map(int, line.split())
-        if start <= outside < start + count:
-            return first + outside - start
+        first_inside, first_on_host, count = map(int, line.split())
+        if first_on_host <= on_host < first_on_host + count:
+            return first_inside + on_host - first_on_host
     return 0
+
+
+class _Predecessor(NamedTuple):
+    """A container that the new one is held against."""
+
+    title: str
+    container: Inspection
+    taken_over: bool  # it is the site's own, and still has its name
+
+
+def _predecessors(engine: Engine, present: Inspection, wanted: Launch, goes_back: bool) -> list[_Predecessor]:
+    """Return the containers that the launch must be no more open than. `present` is the one that has the name."""
+    name = wanted.container["name"]
+    if present and LAUNCH_LABEL not in labels(present):
+        replacing.check_unsupervised(present)
+        return [_Predecessor(name, present, taken_over=True)]
+    predecessors = []
+    if original := _set_aside(engine, name):
+        title = f"your own container, now set aside as {original['Name'].lstrip('/')}"
+        predecessors.append(_Predecessor(title, original, taken_over=False))
+    if present and labels(present)[LAUNCH_LABEL] != wanted.identity() and not goes_back:
+        predecessors.append(_Predecessor(name, present, taken_over=False))
+    return predecessors
 
 
 def check(machine: Image, wanted: Launch, server: Process | None, goes_back: bool, drop: Collection[str]) -> None:
@@ -64,22 +90,15 @@ def check(machine: Image, wanted: Launch, server: Process | None, goes_back: boo
 
     One that `goes_back` to a release undoes the inventory's changes, so only the site's own container counts.
     """
-    engine, name = machine.engine, wanted.container["name"]
-    present = engine.inspect("container", name)
-    olds = []
-    if present and LAUNCH_LABEL not in labels(present):
-        replacing.check_unsupervised(present)
-        olds.append((name, present, True))
-    else:
-        if original := _set_aside(engine, name):
-            olds.append((f"your own container, now set aside as {original['Name'].lstrip('/')}", original, False))
-        if present and labels(present)[LAUNCH_LABEL] != wanted.identity() and not goes_back:
-            olds.append((name, present, False))
-    if not olds:
+    engine = machine.engine
+    present = engine.inspect("container", wanted.container["name"])
+    predecessors = _predecessors(engine, present, wanted, goes_back)
+    if not predecessors:
         return
-    new = Side(_described(engine, *creation(machine, wanted)), _plain(engine, machine.id))
-    for title, old, taken_over in olds:
+    words, env = creation(machine, wanted)
+    new = Side(_described(engine, words, env), _without_options(engine, machine.id))
+    for title, old, taken_over in predecessors:
         image = old["Image"] if engine.inspect("image", old["Image"]) else machine.id
         served_as = _user_of(server) if old is present else ""
-        comparison = Comparison(Side(old, _plain(engine, image)), new, wanted, taken_over, served_as)
-        replacing.check(title, comparison.objections(), drop)
+        replacement = Replacement(Side(old, _without_options(engine, image)), new, wanted, taken_over, served_as)
+        replacing.check(title, replacement.objections(), drop)
