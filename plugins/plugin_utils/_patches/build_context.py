@@ -15,51 +15,67 @@ from .._inputs.specs import ROOT
 from . import program
 
 HEADER = "# Written by bi100.fleet's bake.yml, which replaces it."
-_PROGRAM, _OBJECTS = "bi100-bake.pyz", "bi100-objects"
+_PROGRAM = "bi100-bake.pyz"
+_OBJECTS = "bi100-objects"
 
 
-def _patcher(request: Mapping[str, Any], carried: bytes) -> bytes:
-    """The node's own patching code, the rendered patches and the image's program, as a zip that Python runs."""
+def _patcher(request: Mapping[str, Any], image_program: bytes) -> bytes:
+    """Return a zip that Python runs, of the node's own patching code, the rendered patches and the image's program."""
     members = program.code("_base", "_patching")
     members["bi100/request.json"] = json.dumps(request, sort_keys=True).encode()
-    members["bi100/program"] = carried
+    members["bi100/program"] = image_program
     return program.zipped({**members, "__main__.py": (ROOT / "files/bake/in_build.py").read_bytes()})
+
+
+def _request(settings: Mapping[str, Any], selection: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what the patcher is asked to do during the build, without any path of the controller."""
+    # Only what decides which install is imported: the rest may be secret.
+    env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
+    patches = []
+    for patch in selection["patches"]:
+        origin = f"{patch['name']}/patch.yml" if patch.get("origin") else None
+        patches.append({**patch, "origin": origin})
+    sent = {"patches": patches, "families": selection["families"], "remove": selection.get("remove", [])}
+    return {"selection": sent, "env": env, "force": settings["bi100_force"]}
+
+
+def _dockerfile(
+    settings: Mapping[str, Any], selection: Mapping[str, Any], user: str | None, generation: str | None
+) -> str:
+    base = checked_name("image", settings["bi100_bake_base"])
+    lines = [HEADER, f"ARG BASE={base}", "FROM $BASE", f"COPY {_PROGRAM} {STATE}/"]
+    if selection["uploads"]:
+        lines.append(f"COPY {_OBJECTS} {STATE}/objects/")
+    run = f"RUN {json.dumps([settings['bi100_python'], '-B', f'{STATE}/{_PROGRAM}'])}"
+    lines += ["USER 0", run, f"USER {user}"] if user else [run]
+    names = ",".join(sorted(patch["name"] for patch in selection["patches"]))
+    lines.append(f'LABEL bi100.fleet.patches="{names}" bi100.fleet.generation="{generation or ""}" {PROGRAM_LABEL}="1"')
+    return "".join(f"{line}\n" for line in lines)
 
 
 def files(
     settings: Mapping[str, Any], selection: Mapping[str, Any], user: str | None, generation: str | None
 ) -> dict[str, disk.Data]:
-    """The generation is known only where the same image was just baked."""
+    """Return the context's files, by name. The generation is known only where the same image was just baked."""
     if user and not re.fullmatch(r"[\w.-]+(:[\w.-]+)?", user):
         raise Refusal(f"bi100_bake_user {user!r} is not a user's name or number.")
-    blobs = {key: each.blob(key) for key, each in selection["uploads"].items()}
-    # Only what decides which install is imported: the rest may be secret.
-    env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
-    patches = [{**each, "origin": each.get("origin") and f"{each['name']}/patch.yml"} for each in selection["patches"]]
-    sent = {"patches": patches, "families": selection["families"], "remove": selection.get("remove", [])}
-    patcher = _patcher({"selection": sent, "env": env, "force": settings["bi100_force"]}, program.build(settings))
-    run = f"RUN {json.dumps([settings['bi100_python'], '-B', f'{STATE}/{_PROGRAM}'])}"
-    names = ",".join(sorted(patch["name"] for patch in selection["patches"]))
-    lines = [
-        *(HEADER, f"ARG BASE={checked_name('image', settings['bi100_bake_base'])}", "FROM $BASE"),
-        f"COPY {_PROGRAM} {STATE}/",
-        *([f"COPY {_OBJECTS} {STATE}/objects/"] if blobs else []),
-        *(["USER 0", run, f"USER {user}"] if user else [run]),
-        f'LABEL bi100.fleet.patches="{names}" bi100.fleet.generation="{generation or ""}" {PROGRAM_LABEL}="1"',
-    ]
-    objects = {f"{_OBJECTS}/{key}": blob for key, blob in blobs.items()}
-    return {"Dockerfile": "".join(f"{line}\n" for line in lines).encode(), _PROGRAM: patcher, **objects}
+    objects = {f"{_OBJECTS}/{key}": upload.blob(key) for key, upload in selection["uploads"].items()}
+    patcher = _patcher(_request(settings, selection), program.build(settings))
+    dockerfile = _dockerfile(settings, selection, user, generation)
+    return {"Dockerfile": dockerfile.encode(), _PROGRAM: patcher, **objects}
 
 
 def write(folder: Path, wanted: Mapping[str, disk.Data], check_mode: bool) -> bool:
-    """Returns whether anything differed."""
-    stale = {f"{_OBJECTS}/{path.name}" for path in folder.glob(f"{_OBJECTS}/{'[0-9a-f]' * 64}")} - wanted.keys()
-    found = {name: disk.contents(folder / name) for name in wanted if (folder / name).exists()}
-    if not disk.whole(found.get("Dockerfile", HEADER.encode())).startswith(HEADER.encode()):
+    """Bring the folder up to date, and return whether anything differed. A Dockerfile that isn't ours is refused."""
+    any_hash = "[0-9a-f]" * 64
+    stale = {f"{_OBJECTS}/{path.name}" for path in folder.glob(f"{_OBJECTS}/{any_hash}")} - wanted.keys()
+    present = {name: disk.contents(folder / name) for name in wanted if (folder / name).exists()}
+    if "Dockerfile" in present and not disk.whole(present["Dockerfile"]).startswith(HEADER.encode()):
         raise Refusal(f"{folder / 'Dockerfile'} is not one of ours. Choose another bi100_bake_context.")
-    for name, data in wanted.items():
-        if data != found.get(name) and not check_mode:
-            disk.save(folder / name, data, 0o644)
-    for name in () if check_mode else stale:
-        (folder / name).unlink()
-    return found != wanted or bool(stale)
+    if not check_mode:
+        for name, data in wanted.items():
+            if data != present.get(name):
+                disk.save(folder / name, data, 0o644)
+        for name in stale:
+            (folder / name).unlink()
+    return present != wanted or bool(stale)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,15 @@ def _ignore(_: str) -> None:
 
 
 def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) -> dict[str, AnyPatch]:
-    """Ours, then the site's in order. A site's patch takes the place of ours with the same name, in its role too."""
+    """Return every patch by name: ours, then the site's in order.
+
+    A site's patch takes the place of ours with the same name, in its role too.
+    """
     return _joined(_read(patch_dirs, warn).values())
 
 
 def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, list[AnyPatch]]:
+    """Return the site's patches, by the folder that they are in."""
     folders = [str(folder) for folder in patch_dirs]
     if not all(map(str.strip, folders)):
         raise Refusal("bi100_patch_dirs has an empty name, as from a variable that isn't set.")
@@ -43,12 +48,13 @@ def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, l
 
 
 def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
+    """Return our patches and those in the site's folders, by name. Refuse two of the site's with one name."""
     theirs: dict[str, AnyPatch] = {}
-    for patch in (patch for folder in folders for patch in folder):
+    for patch in chain.from_iterable(folders):
         first = theirs.setdefault(patch.name, patch)
-        if first is not patch and isinstance(first, PatchWheel) and isinstance(patch, PatchWheel):
-            raise Refusal(f"{first.origin} and {patch.origin} are both wheels of {patch.package}. Keep one.")
         if first is not patch:
+            if isinstance(first, PatchWheel) and isinstance(patch, PatchWheel):
+                raise Refusal(f"{first.origin} and {patch.origin} are both wheels of {patch.package}. Keep one.")
             raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
         if patch.name in OURS:
             patch.family = OURS[patch.name].family
@@ -56,14 +62,34 @@ def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
 
 
 def _expand(names: Iterable[str], patches: Mapping[str, AnyPatch]) -> set[str]:
-    """Patch names, where a role's name stands for its family."""
+    """Return the patches that these names stand for. A role's name stands for its family."""
     families = {patch.family for patch in patches.values()}
     expanded = set()
-    for name in filter(None, (name.strip() for name in names)):
-        if name not in patches and name not in families:
+    for name in (name.strip() for name in names):
+        if not name:
+            continue
+        if name in patches:
+            expanded.add(name)
+        elif name in families:
+            expanded |= {member for member, patch in patches.items() if patch.family == name}
+        else:
             raise Refusal(f"bi100_patches: {unknown('patch', name, {*patches, *families})}")
-        expanded |= {name} if name in patches else {each for each, patch in patches.items() if patch.family == name}
     return expanded
+
+
+def _with_requirements(names: set[str], patches: Mapping[str, AnyPatch]) -> set[str]:
+    """Return these patches and all that they require, directly or through others."""
+    chosen = set(names)
+    pending = list(names)
+    while pending:
+        patch = patches[pending.pop()]
+        for required in patch.requires:
+            if required not in patches:
+                raise Refusal(f"{patch.name} requires an {unknown('patch', required, patches)}")
+            if required not in chosen:
+                chosen.add(required)
+                pending.append(required)
+    return chosen
 
 
 def select(
@@ -73,13 +99,16 @@ def select(
     sources: Sources | None = None,
     engine_wheel: str | None = None,
 ) -> dict[str, Any]:
-    """The data of a `Selection`: for one family, or for the node's whole set. Its `uploads` are on the controller."""
+    """Return the data of a `Selection`: for one family, or for the node's whole set.
+
+    Its `uploads` are files on the controller.
+    """
     sources = sources or Sources()
     names = variables["bi100_patches"]
     absent = variables["bi100_patch_state"] == "absent"
-    whole = {"patches": [], "families": [family] if family else None}
+    no_patches = {"patches": [], "families": [family] if family else None}
     if absent and names is None:
-        return whole  # a revert needs no patch files
+        return no_patches  # a revert needs no patch files
     if names and not any(map(str.strip, names)):
         raise Refusal("bi100_patches has only an empty name, as from a variable that isn't set.")
     folders = _read(variables["bi100_patch_dirs"], warn)
@@ -94,28 +123,24 @@ def select(
         patches[wheel.name] = wheel
         scope.add(wheel.name)
 
-    defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE} if names is None else set()
-    defaults |= (named & _CONDITIONAL) - {name.strip() for name in names or ()}
+    # A default is left out where it doesn't apply. A patch that is asked for is refused there.
+    if names is None:
+        defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE}
+    else:
+        named_by_role = named - {name.strip() for name in names}
+        defaults = named_by_role & _CONDITIONAL
     theirs = {name for name, patch in patches.items() if patch is not OURS.get(name)}
-    chosen = defaults | named | (scope if family and names is None else scope & theirs)
-    asked = {name for name in chosen if (not patches[name].optional if name in theirs else name not in defaults)}
-    pending = list(chosen)
-    while pending:
-        patch = patches[pending.pop()]
-        for other in patch.requires:
-            if other not in patches:
-                raise Refusal(f"{patch.name} requires an {unknown('patch', other, patches)}")
-            if other not in chosen:
-                chosen.add(other)
-                pending.append(other)
-    rendered = [
-        {
-            **patch.render(variables, sources),
-            "asked": name in asked,
-            **({"origin": patch.origin} if name in theirs else {}),
-        }
-        for name, patch in patches.items()
-        if name in chosen
-    ]
-    empty = [folder for folder, found in folders.items() if not found]
-    return {**whole, "patches": rendered, "faults": FAULTS, "empty_dirs": empty, "uploads": sources.uploads}
+    chosen = defaults | named | (scope & theirs)
+    if family and names is None:
+        chosen |= scope
+    asked = chosen - theirs - defaults
+    asked |= {name for name in chosen & theirs if not patches[name].optional}
+    chosen = _with_requirements(chosen, patches)
+
+    rendered = []
+    for name, patch in patches.items():
+        if name in chosen:
+            origin = {"origin": patch.origin} if name in theirs else {}
+            rendered.append({**patch.render(variables, sources), "asked": name in asked, **origin})
+    empty = [folder for folder, its_patches in folders.items() if not its_patches]
+    return {**no_patches, "patches": rendered, "faults": FAULTS, "empty_dirs": empty, "uploads": sources.uploads}

@@ -21,61 +21,78 @@ DIRECTORY = r"[A-Za-z_]\w*(/[\w-][\w.-]*)*/?"
 
 
 @dataclass(frozen=True)
-class Options:
-    """As patch's `-p` and `-d`: the folders to take off each path, and the one to put before it."""
+class PathOptions:
+    """How to read a diff's paths, as patch's `-p` and `-d`: how many folders to take off, and which to put before."""
 
     strip: int | None = None
     directory: str = ""
 
 
 class PatchDiff:
-    """`distributions` has the packages that are known by name. A diff with nothing for a package has no `diffs`."""
+    """A diff file, read as a patch.
+
+    `distributions` has the packages that are known by name. A diff with nothing for a package has no `diffs`.
+    """
 
     family = SITE
     requires: tuple[str, ...] = ()
     optional = False
 
-    def __init__(self, path: Path, distributions: Mapping[str, str], options: Options | None = None) -> None:
+    def __init__(self, path: Path, distributions: Mapping[str, str], options: PathOptions | None = None) -> None:
         self.name = path.stem if path.suffix.lower() in (".patch", ".diff") else path.name
         self.origin = str(path)
         self.diffs: list[dict[str, Any]] = []
         sections = diff_parser.read(path)
-        paths = _all_paths(sections, distributions, options or Options())
+        paths = _all_paths(sections, distributions, options or PathOptions())
         tops = [name.partition("/")[0] for old, new in paths for name in (new, old) if _may_be_installed(name)]
-        self.package = next((top for top in tops if top in distributions), "".join(tops[:1]))
+        known_tops = [top for top in tops if top in distributions]
+        self.package = next(iter(known_tops or tops), "")
         self.distribution = distributions.get(self.package, self.package)
         self.left_out: list[str] = []
         self.modes_left_out: list[str] = []  # of files that are in the package
         for section, (old, new) in zip(sections, paths):  # noqa: B905 (the node tests load this on 3.8)
-            inside = [name for name in (old, new) if name.startswith(f"{self.package}/")]
-            self._check(path, section, [name for name in (new, old) if not is_inside(name, self.package)], bool(inside))
-            if inside and section.changes_contents():
-                self.diffs.append(_file_diff(section, old, new))
-            if not inside or (section.new_mode and not section.move):
-                (self.modes_left_out if inside else self.left_out).append(new or section.new)
+            self._take(path, section, old, new)
         if not self.diffs and any(map(_is_code, self.left_out)):
             raise Refusal(
                 f"{path}:1: it changes only {_listed(self.left_out)}, which no installed package has. {IF_INSIDE}"
             )
 
-    def _check(self, path: Path, section: Section, outside: Sequence[str], touches: bool) -> None:
+    def _take(self, path: Path, section: Section, old: str, new: str) -> None:
+        """Add one file's changes to `diffs`, and note what of them is left out."""
+        touches_package = any(name.startswith(f"{self.package}/") for name in (old, new))
+        outside = [name for name in (new, old) if not is_inside(name, self.package)]
+        self._check(path, section, outside, touches_package)
+        if not touches_package:
+            self.left_out.append(new or section.new)
+            return
+        if section.changes_contents():
+            self.diffs.append(_file_diff(section, old, new))
+        if section.new_mode and not section.move:
+            self.modes_left_out.append(new or section.new)
+
+    def _check(self, path: Path, section: Section, outside: Sequence[str], touches_package: bool) -> None:
+        """Refuse a section that can neither be applied nor safely be left out."""
         for name in outside:
-            if touches or ".." in name.split("/") or (name.endswith(".py") and _may_be_installed(name)):
+            climbs_up = ".." in name.split("/")
+            is_installed_code = name.endswith(".py") and _may_be_installed(name)
+            if touches_package or climbs_up or is_installed_code:
                 where = f"the package {self.package}" if self.package else "any package"
                 raise Refusal(
                     f"{path}:{section.line}: `{name}` is outside {where}. A diff changes one installed package, with "
                     f"paths like a/vllm/config.py, so split this one. {IF_INSIDE}"
                 )
-        if touches and section.unusable:
+        if touches_package and section.unusable:
             raise section.unusable
 
     def notes(self) -> list[dict[str, str]]:
+        """Return the note that says what was left out of the diff, if anything was."""
         built = " Nothing is compiled on a node." if any(name.endswith(_COMPILED) for name in self.left_out) else ""
         parts = [_listed(self.left_out), *(f"the mode of {name}" for name in dict.fromkeys(self.modes_left_out))]
         listed = ", ".join(filter(None, parts))
         return [{"say": f"Left out of the diff: {listed}.{built}"}] if listed else []
 
     def render(self, variables: Mapping[str, Any], sources: object = None) -> dict[str, Any]:
+        """Return the patch as plain data for the node."""
         identity = {"name": self.name, "family": self.family, "package": self.package}
         notes = {"notes": self.notes()} if self.notes() else {}
         return {**identity, "distribution": self.distribution, "diffs": self.diffs, **notes}
@@ -92,49 +109,78 @@ def _file_diff(section: Section, old: str, new: str) -> dict[str, Any]:
 
 
 def _may_be_installed(path: str) -> bool:
+    """Return whether the path starts with a folder that may be an installed package."""
     top, slash, _ = path.partition("/")
     return bool(slash) and top.isidentifier() and not _NOT_INSTALLED.fullmatch(top)
 
 
 def _is_code(path: str) -> bool:
-    """Whether a diff that has only this was meant to change what runs."""
+    """Return whether a diff that has only this path was meant to change what runs."""
     return path.endswith(_COMPILED) or (path.endswith(".py") and "/" not in path and path != "setup.py")
 
 
 def _listed(names: Sequence[str]) -> str:
-    """Many files stand by their folders."""
+    """Return the names as a list for a message. More than three files in one folder are only counted."""
     folders = Counter("".join(name.partition("/")[:2]) for name in names)
-    many = {folder: count for folder, count in folders.items() if count > 3}
-    single = (name for name in dict.fromkeys(names) if not name.startswith(tuple(many)))
-    return ", ".join([*(f"{count} files in {folder}" for folder, count in many.items()), *single])
+    crowded = {folder: count for folder, count in folders.items() if count > 3}
+    counted = [f"{count} files in {folder}" for folder, count in crowded.items()]
+    single = [name for name in dict.fromkeys(names) if not name.startswith(tuple(crowded))]
+    return ", ".join([*counted, *single])
 
 
-def _all_paths(sections: Sequence[Section], packages: Collection[str], options: Options) -> list[tuple[str, str]]:
+def _all_paths(sections: Sequence[Section], packages: Collection[str], options: PathOptions) -> list[tuple[str, str]]:
+    """Return each section's old and new path, from the package's folder on."""
     if options.directory:
-        folder, strip = options.directory.rstrip("/"), 1 if options.strip is None else options.strip
-        return [(f"{folder}/{old}", f"{folder}/{new}") for old, new in (_paths(each, (), strip) for each in sections)]
-    # A checkout is named like its package, and its other folders aren't inside that.
-    spelt = (re.split("/+", section.new) for section in sections)
-    doubled = (at + 1 for parts in spelt for at, part in enumerate(parts[:-2]) if part == parts[at + 1] in packages)
-    depth = next(doubled, None) if options.strip is None else options.strip
+        folder = options.directory.rstrip("/")
+        strip = 1 if options.strip is None else options.strip
+        relative = [_paths(section, (), strip) for section in sections]
+        return [(f"{folder}/{old}", f"{folder}/{new}") for old, new in relative]
+    depth = _checkout_depth(sections, packages) if options.strip is None else options.strip
     return [_paths(section, packages, depth) for section in sections]
 
 
+def _checkout_depth(sections: Sequence[Section], packages: Collection[str]) -> int | None:
+    """Return how many folders to take off paths like `vllm/vllm/config.py`, or None if there is no such path.
+
+    A checkout is named like its package, and its other folders aren't inside that.
+    """
+    for section in sections:
+        parts = re.split("/+", section.new)
+        for index, part in enumerate(parts[:-2]):
+            if part in packages and part == parts[index + 1]:
+                return index + 1
+    return None
+
+
 def _paths(section: Section, packages: Collection[str], strip: int | None) -> tuple[str, str]:
-    old, new = (_stripped(name, packages, strip) for name in (section.old, section.new))
+    """Return a section's old and new path, which differ only for a file that is renamed or copied."""
+    old = _stripped(section.old, packages, strip)
+    new = _stripped(section.new, packages, strip)
     if section.move:
         return old, new
     # Two names for one file, as in `diff -u x.py.orig x.py` or `diff -ru vllm vllm.new`.
-    name = min(new, old, key=lambda name: (name.partition("/")[0] not in packages, len(name)))
+    in_a_package = [name for name in (new, old) if name.partition("/")[0] in packages]
+    name = min(in_a_package or (new, old), key=len)
     return name, name
 
 
 def _stripped(name: str, packages: Collection[str], strip: int | None) -> str:
+    """Return the path without its first `strip` folders. Their number is guessed where it isn't given."""
     parts = re.split("/+", name)
-    if strip is not None:
-        return "/".join(parts[strip:])
-    sites = [at + 1 for at, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
-    beside = parts[0] in ("a", "b") and _NOT_INSTALLED.fullmatch("".join(parts[1:2]))  # as b/tests/vllm/a.py
-    known = [at for at, part in enumerate(parts[:-1]) if part in packages and not beside]
-    prefixed = len(parts) > 1 and not _NOT_INSTALLED.fullmatch(parts[0])
-    return "/".join(parts[(sites[-1:] or known or [int(prefixed)])[0] :])
+    if strip is None:
+        strip = _guess_strip(parts, packages)
+    return "/".join(parts[strip:])
+
+
+def _guess_strip(parts: Sequence[str], packages: Collection[str]) -> int:
+    """Return how many of a path's folders come before the package."""
+    sites = [index for index, part in enumerate(parts) if part in ("site-packages", "dist-packages")]
+    if sites:
+        return sites[-1] + 1
+    if len(parts) == 1:
+        return 0
+    is_beside_package = parts[0] in ("a", "b") and _NOT_INSTALLED.fullmatch(parts[1])  # as b/tests/vllm/a.py
+    known = [index for index, part in enumerate(parts[:-1]) if part in packages]
+    if known and not is_beside_package:
+        return known[0]
+    return 0 if _NOT_INSTALLED.fullmatch(parts[0]) else 1

@@ -45,7 +45,7 @@ class Section:
 
 
 def read(path: Path) -> list[Section]:
-    """Only a cover letter has none."""
+    """Return a diff's sections, one for each file. Only a cover letter has none."""
     pointers.check(path)
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
@@ -53,132 +53,176 @@ def read(path: Path) -> list[Section]:
 
 
 class _Reader:
+    """Reads a diff line by line. `at` is the index of the next line."""
+
     def __init__(self, path: Path, data: bytes) -> None:
-        if re.search(rb"^(@@ -.*|diff --git .*)\r$", data, re.M) and data.count(b"\n") == data.count(b"\r\n"):
+        has_crlf_header = re.search(rb"^(@@ -.*|diff --git .*)\r$", data, re.M)
+        if has_crlf_header and data.count(b"\n") == data.count(b"\r\n"):
             data = data.replace(b"\r\n", b"\n")  # the diff itself was saved with CRLF, whatever its files have
         if re.search(rb"^\x1b\[[\d;]*m", data, re.M):
             raise Refusal(f"{path}:1: the diff has colour codes. Write it with `--no-color`.")
-        self.path, self.at = path, 0
+        self.path = path
+        self.at = 0
         self.lines = [line.decode("latin-1") for line in hunks.split(data)]
 
     def error(self, message: str, line: int = 0) -> Refusal:
-        return Refusal(f"{self.path}:{line or min(self.at + 1, len(self.lines) or 1)}: {message}")
+        """Return a refusal that names this line, or else the one that is being read."""
+        last_line = len(self.lines) or 1
+        line = line or min(self.at + 1, last_line)
+        return Refusal(f"{self.path}:{line}: {message}")
+
+    def raw_line(self, ahead: int = 0) -> str:
+        """Return the next line or a later one, with its ending. Past the end it is empty."""
+        index = self.at + ahead
+        return self.lines[index] if index < len(self.lines) else ""
 
     def peek(self, ahead: int = 0) -> str:
-        return "".join(self.lines[self.at + ahead : self.at + ahead + 1]).rstrip("\r\n")
+        return self.raw_line(ahead).rstrip("\r\n")
 
     def at_names(self) -> bool:
+        """Return whether a file's `---` and `+++` lines come next."""
         return self.peek().startswith("--- ") and self.peek(1).startswith("+++ ")
 
     def sections(self) -> list[Section]:
-        found = []
+        sections = []
         while self.at < len(self.lines):
             if self.peek().startswith("diff --git "):
-                found.append(self.git_section())
+                sections.append(self.git_section())
             elif self.at_names():
-                found.append(self.body(Section(self.at + 1)))
+                sections.append(self.body(Section(self.at + 1)))
             else:
-                found += self.prose()
-        if not found and not _COVER_LETTER.search("".join(self.lines[:100])):
+                sections += self.prose()
+        if not sections and not _COVER_LETTER.search("".join(self.lines[:100])):
             raise self.error("found no unified diff. Write it with `git diff` or `diff -ruN`, as UTF-8.", 1)
-        return found
+        return sections
 
     def prose(self) -> list[Section]:
         """Pass a line, which may be what `diff` says of a file that it can't show."""
-        line, found = self.peek(), []
+        line = self.peek()
+        sections = []
         if re.match(r"@@+ -\d", line):
             raise self.error("a hunk that follows neither a file's `---` and `+++` lines nor another hunk.")
         if only := re.fullmatch(r"Only in (.+): (.+)", line):
             name = self.name(f"{only[1]}/{only[2]}")
             cause = self.error(f"`{line}`: the diff leaves that file out. Write it with `diff -ruN`.")
-            found = [Section(self.at + 1, name, name, unusable=cause)]
+            sections = [Section(self.at + 1, name, name, unusable=cause)]
         elif binary := re.fullmatch(r"Binary files (.+) and (.+) differ", line):
             old, new = (self.name(name) for name in binary.groups())
-            found = [Section(self.at + 1, old, new, unusable=self.error(_BINARY))]
+            sections = [Section(self.at + 1, old, new, unusable=self.error(_BINARY))]
         self.at += 1
-        return [] if _LITTER.search(line) else found
+        return [] if _LITTER.search(line) else sections
 
     def git_section(self) -> Section:
+        """Read a section that starts with `diff --git`."""
         section = Section(self.at + 1)
         names = self.peek()[len("diff --git ") :]
         self.at += 1
-        moved, moded = {}, False
+        moved = {}  # the names after `from` and `to`
+        has_mode = False
         while re.match(r"(old|new|deleted|rename|copy|index|(dis)?similarity) ", self.peek()):
             if move := _MOVE.match(self.peek()):
-                section.move, moved[move[2]] = move[1], self.name(move[3])
+                section.move = move[1]
+                moved[move[2]] = self.name(move[3])
             elif mode := _MODE.match(self.peek()):
                 if not mode[2].startswith("100"):
                     section.unusable = self.error("a link or a submodule, which a patch can't hold.")
                 section.new_mode |= mode[1] == "new"
                 section.created |= mode[1] == "new file"
                 section.deleted |= mode[1] == "deleted file"
-                section.executable, moded = mode[2] == "100755", True
+                section.executable = mode[2] == "100755"
+                has_mode = True
             self.at += 1
         if self.at_names():
             return self.body(section)
         if self.peek().startswith("@@"):
-            self.prose()
+            self.prose()  # which refuses a hunk here
         if re.match("GIT binary patch|Binary files ", self.peek()):
             section.unusable = self.error(_BINARY)
             self.at += 1
         if section.move and len(moved) == 2:
             section.old, section.new = f"a/{moved['from']}", f"b/{moved['to']}"
-        elif section.unusable or moded:  # its two names are equally long
+        elif section.unusable or has_mode:  # its two names are equally long
             section.old = section.new = self.name(names[len(names) // 2 + 1 :])
         else:
             raise self.error("no change to this file follows.", section.line)
         return section
 
     def name(self, text: str) -> str:
+        """Return a file's name, without the quotes and escapes that git may have given it."""
         if re.fullmatch(_QUOTED, text):
             text = text[1:-1].encode("latin-1").decode("unicode_escape")
         return os.fsdecode(text.encode("latin-1"))
 
     def side(self) -> tuple[str, bool]:
-        """The name on a `---` or `+++` line, and whether it stands for no file."""
+        """Read a `---` or `+++` line. Return its name, and whether that stands for no file."""
         name, _, time = self.peek()[4:].partition("\t")
         self.at += 1
         name = name.strip()
-        return ("", True) if name == "/dev/null" else (self.name(name), bool(_EPOCH.match(time)))
+        if name == "/dev/null":
+            return "", True
+        return self.name(name), bool(_EPOCH.match(time))
 
     def body(self, section: Section) -> Section:
-        (old, no_old), (new, no_new) = self.side(), self.side()
-        section.old, section.new = old or new, new or old
+        """Read a file's two names and its hunks into the section."""
+        old, old_is_absent = self.side()
+        new, new_is_absent = self.side()
+        section.old = old or new
+        section.new = new or old
         while not section.hunks or self.peek().startswith("@@"):
             section.hunks.append(self.hunk())
-        if self.peek()[:1] in ("+", "-", " ") and self.peek().strip() not in ("", "--") and not self.at_names():
+        if self.at_stray_hunk_line():
             raise self.error(f"the hunk at line {section.hunks[-1].line} has more lines than its `@@` line says.")
         signs = {line[0] for hunk in section.hunks for line in hunk.lines}
-        section.created, section.deleted = no_old and signs == {"+"}, no_new and signs == {"-"}
-        if not (old or section.created) or not (new or section.deleted):
+        section.created = old_is_absent and signs == {"+"}
+        section.deleted = new_is_absent and signs == {"-"}
+        if (not old and not section.created) or (not new and not section.deleted):
             raise self.error("a file on the side of /dev/null has no lines, but the hunk gives it some.", section.line)
+        self.mark_if_unusable(section)
+        return section
+
+    def at_stray_hunk_line(self) -> bool:
+        """Return whether the next line looks like one of a hunk. The `--` before a mail's signature doesn't."""
+        line = self.peek()
+        return line.startswith(("+", "-", " ")) and line.strip() not in ("", "--") and not self.at_names()
+
+    def mark_if_unusable(self, section: Section) -> None:
+        """Note on the section if a hunk has no context, or if its file is only a pointer to a large one."""
         for hunk in section.hunks:
-            if all(line[0] == "+" for line in hunk.lines) and (
-                len(section.hunks) > 1 or not self.lines[hunk.line - 1].startswith("@@ -0,")
-            ):
+            only_adds = all(line[0] == "+" for line in hunk.lines)
+            fills_empty_file = len(section.hunks) == 1 and self.lines[hunk.line - 1].startswith("@@ -0,")
+            if only_adds and not fills_empty_file:
                 section.unusable = self.error(
                     "the hunk has no context to be found by. Write the diff without -U0.", hunk.line
                 )
-        if section.hunks[0].start == 0 and pointers.is_one(section.hunks[0].lines[0][1:].encode("latin-1")):
+        first = section.hunks[0]
+        if first.start == 0 and pointers.is_one(first.lines[0][1:].encode("latin-1")):
             section.unusable = self.error(f"a pointer to {_BINARY}", section.line)
-        return section
 
     def hunk(self) -> Hunk:
+        """Read a hunk: its `@@` line, and as many lines as that counts."""
         header = _HUNK.match(self.peek())
         if not header:
             raise self.error("expected a hunk, which starts like `@@ -12,7 +12,8 @@`.")
-        start, old, new = (int(count or 1) for count in header.groups())
+        start, old_lines_left, new_lines_left = (int(count or 1) for count in header.groups())
         hunk = Hunk(self.at + 1, [], start)
         self.at += 1
-        while old or new:
-            line = "".join(self.lines[self.at : self.at + 1])
-            line = f" {line}" if line in ("\n", "\r\n") else line  # an editor has trimmed an empty line of context
-            old, new = old - (line[:1] in (" ", "-")), new - (line[:1] in (" ", "+"))
-            if line[:1] not in (" ", "-", "+") or min(old, new) < 0:
+        while old_lines_left or new_lines_left:
+            line = self.raw_line()
+            if line in ("\n", "\r\n"):  # an editor has trimmed an empty line of context
+                line = f" {line}"
+            sign = line[:1]
+            if sign in (" ", "-"):
+                old_lines_left -= 1
+            if sign in (" ", "+"):
+                new_lines_left -= 1
+            if sign not in (" ", "-", "+") or min(old_lines_left, new_lines_left) < 0:
                 raise self.error(f"the hunk at line {hunk.line} doesn't have the lines that its `@@` line counts.")
-            unended = self.peek(1).startswith("\\")
-            hunk.lines.append(line.rstrip("\n") + ("" if unended else "\n"))
-            self.at += 1 + unended
+            self.at += 1
+            if self.peek().startswith("\\"):  # "\ No newline at end of file"
+                hunk.lines.append(line.rstrip("\n"))
+                self.at += 1
+            else:
+                hunk.lines.append(line.rstrip("\n") + "\n")
         if all(line[0] == " " for line in hunk.lines):
             raise self.error("the hunk changes nothing.", hunk.line)
         return hunk

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Union
@@ -11,7 +11,7 @@ from typing import Union
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import SITE
 from .._inputs.yaml_file import unknown
-from .diff import DIRECTORY, Options, PatchDiff
+from .diff import DIRECTORY, PatchDiff, PathOptions
 from .folder import PatchFolder
 from .wheel import PatchWheel
 
@@ -23,35 +23,42 @@ _WHEEL = ".whl"
 
 
 def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], None]) -> list[AnyPatch]:
-    """What `series` lists and then the other patch folders and wheels, or without one, everything by name."""
+    """Return the patches in a folder, in order. The folder may also be one patch itself."""
     if not folder.is_dir():
         raise Refusal(f"bi100_patch_dirs names {folder}, which is not a folder on the controller.")
     if (folder / "patch.yml").exists():
         return [PatchFolder(folder.absolute(), SITE)]
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__pycache__")))
-    series = next((path for path in entries if path.name.lower() in ("series", "series.txt")), None)
-    listed = dict(_series(series)) if series else {}
-    for path in entries:
-        if any(path == each or path in each.parents for each in listed):
-            continue
-        if path.is_dir() or path.suffix.lower() == _WHEEL or (path.suffix.lower() in _DIFFS and not series):
-            listed[path] = Options()
-        elif series and path.suffix.lower() in _DIFFS:
-            if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
-                warn(f"{path} is left out, because {series} doesn't list it.")
-        elif path.suffix.lower() in (".yml", ".yaml", ".py") or {*_DIFFS} & {*path.suffixes}:
-            warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
     patches: list[AnyPatch] = []
-    for path, options in listed.items():
+    for path, options in _ordered_paths(folder, warn).items():
         patch = _patch(path, distributions, options)
         if isinstance(patch, PatchDiff) and not patch.diffs:
-            warn(f"{path} is left out: {'it changes no installed file' if patch.left_out else 'it is a cover letter'}.")
+            why = "it changes no installed file" if patch.left_out else "it is a cover letter"
+            warn(f"{path} is left out: {why}.")
         else:
             patches.append(patch)
     return patches
 
 
-def _patch(path: Path, distributions: Mapping[str, str], options: Options) -> AnyPatch:
+def _ordered_paths(folder: Path, warn: Callable[[str], None]) -> dict[Path, PathOptions]:
+    """Return what `series` lists and then the other patch folders and wheels, or without one, everything by name."""
+    entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__pycache__")))
+    series = next((path for path in entries if path.name.lower() in ("series", "series.txt")), None)
+    ordered = dict(_series(series)) if series else {}
+    for path in entries:
+        if any(path == listed or path in listed.parents for listed in ordered):
+            continue
+        suffix = path.suffix.lower()
+        if path.is_dir() or suffix == _WHEEL or (suffix in _DIFFS and not series):
+            ordered[path] = PathOptions()
+        elif series and suffix in _DIFFS:
+            if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
+                warn(f"{path} is left out, because {series} doesn't list it.")
+        elif suffix in (".yml", ".yaml", ".py") or any(inner in _DIFFS for inner in path.suffixes):
+            warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
+    return ordered
+
+
+def _patch(path: Path, distributions: Mapping[str, str], options: PathOptions) -> AnyPatch:
     if path.is_dir():
         return _folder(path)
     if path.suffix.lower() == _WHEEL:
@@ -60,37 +67,47 @@ def _patch(path: Path, distributions: Mapping[str, str], options: Options) -> An
 
 
 def _folder(path: Path) -> PatchFolder:
+    """Return the patch in a folder, and refuse one that has no patch.yml."""
     if not (path / "patch.yml").is_file():
-        near = [each.name for each in sorted(path.iterdir()) if re.search(r"\.ya?ml", each.name, re.I)]
-        remedy = f"Rename {near[0]}" if near else "Write one"
+        yaml_files = [entry.name for entry in sorted(path.iterdir()) if re.search(r"\.ya?ml", entry.name, re.I)]
+        remedy = f"Rename {yaml_files[0]}" if yaml_files else "Write one"
         raise Refusal(f"{path}/patch.yml:1: there is no such file. {remedy}, or move the folder out of {path.parent}.")
     return PatchFolder(path, SITE)
 
 
-def _series(path: Path) -> Iterator[tuple[Path, Options]]:
-    """As quilt's: on each line a patch and perhaps its `-pN` and `-d FOLDER`, and comments after `#`."""
+def _series(path: Path) -> Iterator[tuple[Path, PathOptions]]:
+    """Yield each patch that a `series` file lists, with its options.
+
+    As in quilt's, each line has a patch and perhaps its `-pN` and `-d FOLDER`, and comments follow `#`.
+    """
     if path.stat().st_size > MAX_SERIES_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_SERIES_BYTES >> 20} MiB.")
     seen = set()
     for number, line in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
-        name, *options = re.split(r"\s+(?=-\w+(?:\s|$)|--directory\b)", re.sub(r"(^|\s)#.*", "", line).strip())
+        uncommented = re.sub(r"(^|\s)#.*", "", line).strip()
+        name, *options = re.split(r"\s+(?=-\w+(?:\s|$)|--directory\b)", uncommented)
         if not name:
             continue
         if "\ufffd" in name or "\0" in name:
             raise Refusal(f"{path}:{number}: not UTF-8. Save the file as UTF-8.")
         patch = path.parent / name
         if len(name) > 255 or not patch.exists():
-            known = [each.name for each in path.parent.iterdir() if each != path]
+            known = [entry.name for entry in path.parent.iterdir() if entry != path]
             raise Refusal(f"{path}:{number}: {unknown('patch', name[:255], known)}")
         if patch in seen:
             raise Refusal(f"{path}:{number}: `{name}` is listed twice.")
         seen.add(patch)
-        given = Options()
-        for option in options:
-            if re.fullmatch(r"-p[0-9]{1,2}", option):
-                given = replace(given, strip=int(option[2:]))
-            elif folder := re.fullmatch(rf"(?:-d\s*|--directory[=\s]\s*)({DIRECTORY})", option):
-                given = replace(given, directory=folder[1])
-            else:
-                raise Refusal(f"{path}:{number}: the options are -pN and -d with a package's folder, not `{option}`.")
-        yield patch, given
+        yield patch, _path_options(options, f"{path}:{number}")
+
+
+def _path_options(options: Sequence[str], where: str) -> PathOptions:
+    """Read the options on one line of a `series`. `where` names that line in an error."""
+    given = PathOptions()
+    for option in options:
+        if re.fullmatch(r"-p[0-9]{1,2}", option):
+            given = replace(given, strip=int(option[2:]))
+        elif folder := re.fullmatch(rf"(?:-d\s*|--directory[=\s]\s*)({DIRECTORY})", option):
+            given = replace(given, directory=folder[1])
+        else:
+            raise Refusal(f"{where}: the options are -pN and -d with a package's folder, not `{option}`.")
+    return given

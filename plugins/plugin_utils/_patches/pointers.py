@@ -1,4 +1,4 @@
-"""A checkout without its large files has a few lines of text in the place of each."""
+"""Recognise the few lines of text that a checkout without its large files has in the place of each."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ _REMEDIES = {
 
 
 def is_one(start: bytes) -> bool:
+    """Return whether a file that starts with these bytes is a pointer."""
     return start.startswith(tuple(_REMEDIES))
 
 
 def check(path: Path) -> None:
+    """Refuse a file that is only a pointer, with the command that fetches it."""
     with path.open("rb") as stream:
         start = stream.read(64)
     for prefix, (tool, command) in _REMEDIES.items():

@@ -35,14 +35,14 @@ _MAIN = b"from bi100._image.cli import main\n\nmain()\n"
 
 
 def code(*packages: str) -> dict[str, bytes]:
-    """These packages of the node's code, as members of the package `bi100`."""
+    """Return these packages of the node's code, as members of the package `bi100`."""
     folder = ROOT / "plugins/module_utils"
     paths = sorted(path for package in packages for path in (folder / package).rglob("*.py"))
     return {"bi100/__init__.py": b"", **{f"bi100/{path.relative_to(folder)}": path.read_bytes() for path in paths}}
 
 
 def zipped(members: Mapping[str, bytes]) -> bytes:
-    """The same for the same input."""
+    """Return a zip of these files. The same input gives the same bytes."""
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, data in members.items():
@@ -51,7 +51,7 @@ def zipped(members: Mapping[str, bytes]) -> bytes:
 
 
 def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting's value, and the specs of those that the environment may set."""
+    """Return what the program carries: every setting's value, and the specs of those that the environment may set."""
     values: dict[str, Any] = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
     values.update({name: settings[PREFIX + name] for name in BAKED})
     values["tls_pem"] = authority.certificates(settings["bi100_tls_ca"])
@@ -65,7 +65,7 @@ def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build(settings: Mapping[str, Any]) -> bytes:
-    """`settings` are a host's `bi100_` variables."""
+    """Return the program as an executable file. `settings` are a host's `bi100_` variables."""
     python = settings["bi100_python"]
     if not re.fullmatch(r"[\w./+@-]{1,100}", python):
         raise Refusal(f"bi100_python is {python!r}, which the first line of a program can't name.")

@@ -12,14 +12,17 @@ from ...module_utils._patching.supply import SMALL, Upload
 
 
 class Sources:
-    """The workers of a run share the folder `memo`, so that only one of them hashes a large file."""
+    """Hashes files, and lists them in `uploads`.
+
+    The workers of a run share the folder `memo`, so that only one of them hashes a large file.
+    """
 
     def __init__(self, memo: Path | None = None) -> None:
         self._memo = memo and Store(memo)
         self.uploads: dict[str, Upload] = {}
 
     def add(self, path: Path) -> str:
-        """Returns its hash."""
+        """List the file among the uploads, and return its hash."""
         info = path.stat()
         if self._memo and info.st_size > SMALL:
             name = fingerprint([info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns])
@@ -33,8 +36,14 @@ class Sources:
 
 
 def send(wanted: Mapping[str, Upload], transfer: Callable[[str, str], str]) -> dict[str, Upload]:
-    """`transfer` copies a file to the node under a name, and gives its path there. The small files go as one."""
-    sent = {key: each._replace(path=transfer(each.path, key)) for key, each in wanted.items() if each.size > SMALL}
+    """Copy the files to the node, and return where each is there. The small files go as one.
+
+    `transfer` copies a file to the node under a name, and gives its path there.
+    """
+    sent = {}
+    for key, upload in wanted.items():
+        if upload.size > SMALL:
+            sent[key] = upload._replace(path=transfer(upload.path, key))
     offsets = {}
     with tempfile.NamedTemporaryFile(prefix="bi100-") as bundle:
         for key in wanted.keys() - sent.keys():
@@ -42,4 +51,5 @@ def send(wanted: Mapping[str, Upload], transfer: Callable[[str, str], str]) -> d
             bundle.writelines(disk.chunks(wanted[key].blob(key)))
         bundle.flush()
         remote = transfer(bundle.name, Path(bundle.name).name) if offsets else ""
-    return {**sent, **{key: Upload(remote, offset, wanted[key].size) for key, offset in offsets.items()}}
+    bundled = {key: Upload(remote, offset, wanted[key].size) for key, offset in offsets.items()}
+    return {**sent, **bundled}

@@ -25,7 +25,9 @@ class PatchWheel:
     optional = False
 
     def __init__(self, path: Path, family: str) -> None:
-        self.path, self.family, self.origin = path, family, str(path)
+        self.path = path
+        self.family = family
+        self.origin = str(path)
         try:
             pointers.check(path)
             with zipfile.ZipFile(path) as archive:
@@ -38,4 +40,5 @@ class PatchWheel:
         self.distribution = path.name.partition("-")[0]
 
     def render(self, variables: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
+        """Return the patch as plain data for the node, and list the wheel among the uploads."""
         return {**wheel_patch(self.package, self.distribution, sources.add(self.path)), "family": self.family}
