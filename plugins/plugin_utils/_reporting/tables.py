@@ -29,7 +29,7 @@ _DOING: dict[str, str] = {
     Step.ASK_OLD_SERVER: "asking the old server",
     Step.SOAK: "soaking",
 }
-_OPTIONAL = ("DECODE", "CHECKS")  # columns that are left out when they are empty
+_OPTIONAL = ("PATH", "KERNEL", "DECODE", "CHECKS")  # columns that are left out when they are empty
 
 
 def _line(value: object) -> str:
@@ -143,7 +143,7 @@ def outcomes(report: Mapping[str, Any], brief: bool = False) -> str:
         {
             "NODE": name,
             "OUTCOME": wording.outcome(report, node) if node["outcome"] in _REWORDED else node["outcome"],
-            "PATH": wording.observed(node) and node["prefill"]["path"],
+            "PATH": wording.has_prefill_path(node) and node["prefill"]["path"],
             "KERNEL": node["prefill"]["kernel"],
             "DECODE": (decode := wording.decode(node)) and f"{decode['path']} {decode['kernel']}",
             "CHECKS": " ".join(f"{patch}={verdict}" for patch, verdict in wording.checks(node).items()),
@@ -170,7 +170,7 @@ def audit(report: Mapping[str, Any]) -> str:
         {
             "NODE": name,
             "GENERATION": node["generation"],
-            "PATH": node["prefill"]["path"],
+            "PATH": wording.has_prefill_path(node) and node["prefill"]["path"],
             "KERNEL": node["prefill"]["kernel"],
             "DECODE": (decode := wording.decode(node)) and f"{decode['path']} {decode['kernel']}",
             "FINDINGS": ", ".join(each["kind"] for each in node["findings"]) or "none",

@@ -72,6 +72,12 @@ def observed(node: NodeReport) -> bool:
     return "smoke" in node or "findings" in node
 
 
+def has_prefill_path(node: NodeReport) -> bool:
+    """Return whether there is a path to tell of. Only a server with prefill_dispatch has one."""
+    state = node["patches"].get("prefill_dispatch", {}).get("state")
+    return observed(node) and (bool(node["prefill"]["ranks"]) or state not in (None, "not_applicable"))
+
+
 def first_token(node: NodeReport) -> tuple[float | None, float | None]:
     """Seconds in the last good record, and in this run."""
     return node.get("before", {}).get("first_token_s"), node.get("smoke", {}).get("first_token_s")
@@ -116,8 +122,7 @@ def reason(node: NodeReport) -> str:
     if "comparison" in node:
         return str(node["comparison"]["summary"])
     checked = [f"{patch}: {node['checks'][patch]['reason']}" for patch in checks(node)]
-    telling = observed(node) and ("prefill_dispatch" in node["patches"] or not checked)
-    return kernels.why(node["prefill"]) if telling else "; ".join(checked)
+    return kernels.why(node["prefill"]) if has_prefill_path(node) else "; ".join(checked)
 
 
 def sentence(text: str) -> str:

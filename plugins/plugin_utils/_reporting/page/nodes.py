@@ -88,7 +88,7 @@ def _panels(node: NodeReport, change: tuple[str, ...]) -> Iterator[Panel]:
         yield Panel("Plan", lead=change[0], small=change[1:])
     yield _gate("Gate", node.get("gate", ()))
     yield _gate("Gate, after the rollback", node.get("rollback_gate", ()))
-    if wording.observed(node):
+    if wording.has_prefill_path(node):
         yield _path("Prefill", node["prefill"])
     if decode := wording.decode(node):
         yield _path("Long decodes", decode)

@@ -49,7 +49,7 @@ def state(report: Mapping[str, Any]) -> str:
 
 
 def path(node: NodeReport) -> str:
-    return str(node["prefill"]["path"]) if wording.observed(node) else UNCHECKED
+    return str(node["prefill"]["path"]) if wording.has_prefill_path(node) else UNCHECKED
 
 
 def shares(report: Mapping[str, Any]) -> dict[str, list[tuple[str, int]]]:
