@@ -24,8 +24,8 @@ class CallbackModule(CallbackBase):
 
     def v2_runner_on_failed(self, result: CallbackTaskResult, ignore_errors: bool = False) -> None:
         self._handle_warnings(result.result)
-        in_the_table = result.task.vars.get("__bi100_in_the_table", False)
-        if not (ignore_errors or in_the_table):
+        is_in_the_table = result.task.vars.get("__bi100_in_the_table", False)
+        if not (ignore_errors or is_in_the_table):
             message = wording.gist(str(result.result.get("msg", "")))
             self._display.display(f"{result.host.name}: {result.task.name}: failed. {message}", color="red")
 

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from ...module_utils._base.vocabulary import ErrorCode
-from .._rollout.state import NodeReport
+from .._rollout.state import Json, NodeReport
 from . import audit, wording
 from .report import DEPLOYMENT
 
-Report = Mapping[str, Any]
 WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # in a command, for the variables that a report doesn't keep
-_UNKNOWN = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
+_UNKNOWN_COMMAND = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
 
 
 @dataclass(frozen=True)
-class Step:
-    """`troubles` are the messages that call for it, each with its nodes. `nodes` is empty for the run as a whole."""
+class NextStep:
+    """What to do about some nodes, or about the run as a whole if `nodes` is empty."""
 
     nodes: tuple[str, ...]
     sentence: str
     commands: tuple[str, ...]
     topic: str = ""
-    troubles: tuple[tuple[tuple[str, ...], str], ...] = ()
+    troubles: tuple[tuple[tuple[str, ...], str], ...] = ()  # the messages that call for it, each after its nodes
 
 
 @dataclass(frozen=True)
-class Way:
-    """Each command is a playbook's name and its arguments, where NODES and NODE limit it to those.
+class Recipe:
+    """The advice for one kind of situation.
 
+    Each command is a playbook's name and its arguments, where NODES limits it to the nodes, and NODE to the first.
     In place of a name, `again` is the run's own command, `replan` and `apply` are that with and without check mode,
     and `ping` tries the connection.
     """
@@ -42,71 +42,79 @@ class Way:
     commands: tuple[str, ...] = ()
 
 
+class Situation(NamedTuple):
+    recipe: str  # a key of _RECIPES
+    node: str = ""
+    message: str = ""
+
+
 _LOGS = "bundle NODES"
-_WAYS = {
-    "wait": Way("failed", "The run is still dealing with this. Wait for its end."),
-    "resume": Way("interrupted", "Run the same command again. It goes on where it stopped.", ("again",)),
-    "left_out": Way("out of service", "A rollout brings such a node back first.", ("site",)),
-    "wedged": Way("wedged card", "Reboot the node, and run again. It comes back on the fallback.", ("again",)),
-    "stranded": Way("out of service", "Fetch the logs, mend the cause, and run again to retry.", (_LOGS, "again")),
-    "failed": Way("failed", "Fetch the logs, mend the cause, and run again.", (_LOGS, "again")),
-    "rolled_back": Way(
+_RECIPES = {
+    "wait": Recipe("failed", "The run is still dealing with this. Wait for its end."),
+    "resume": Recipe("interrupted", "Run the same command again. It goes on where it stopped.", ("again",)),
+    "left_out": Recipe("out of service", "A rollout brings such a node back first.", ("site",)),
+    "wedged": Recipe("wedged card", "Reboot the node, and run again. It comes back on the fallback.", ("again",)),
+    "stranded": Recipe("out of service", "Fetch the logs, mend the cause, and run again to retry.", (_LOGS, "again")),
+    "failed": Recipe("failed", "Fetch the logs, mend the cause, and run again.", (_LOGS, "again")),
+    "rolled_back": Recipe(
         "rolled back",
         "The last good release serves again. Fetch the logs, mend the cause, and run again.",
         (_LOGS, "again"),
     ),
-    "answers": Way(
+    "answers": Recipe(
         "other answers",
         "If the new answers are meant, accept them. If not, mend the release and run again.",
         ("again -e bi100_accept_answers=true",),
     ),
-    "required": Way(
+    "required": Recipe(
         "not as required",
         "The node serves as before. Improve the candidate, or where the figures were too noisy, measure for longer.",
         ("again",),
     ),
-    "locked": Way(
+    "locked": Recipe(
         "locked", "Wait for the other run. Only if it has ended, take over its lock.", ("again -e bi100_unlock=true",)
     ),
-    "refused": Way(
+    "refused": Recipe(
         "refused",
         "Mend the cause and run again, or go on without the refused nodes.",
         ("again", "again -e bi100_skip_refused=true"),
     ),
-    "unreachable": Way("unreachable", "Check the connection, and run again.", ("ping", "again")),
-    "halted": Way("halted", "Once that is settled, run again. Nodes that are done are left alone.", ("again",)),
-    "outdated": Way("outdated plan", "Make a new plan, and review it.", ("replan",)),
-    "deployment": Way(
+    "unreachable": Recipe("unreachable", "Check the connection, and run again.", ("ping", "again")),
+    "halted": Recipe("halted", "Once that is settled, run again. Nodes that are done are left alone.", ("again",)),
+    "outdated": Recipe("outdated plan", "Make a new plan, and review it.", ("replan",)),
+    "deployment": Recipe(
         "rolled back", "The Deployment is back on its earlier template. Mend the cause, and run again.", ("again",)
     ),
-    "pods": Way("failed", "Mend the cause, and run again.", ("again",)),
-    "undo": Way("partly upgraded", "To take the upgraded nodes back instead, roll back.", ("rollback",)),
-    "apply": Way("plan", "To carry out this plan, run:", ("apply",)),
-    "maintenance": Way(
+    "pods": Recipe("failed", "Mend the cause, and run again.", ("again",)),
+    "undo": Recipe("partly upgraded", "To take the upgraded nodes back instead, roll back.", ("rollback",)),
+    "apply": Recipe("plan", "To carry out this plan, run:", ("apply",)),
+    "maintenance": Recipe(
         "in maintenance",
         "When the work is done, return through the gate:",
         ("maintenance NODES -e bi100_maintenance=false",),
     ),
     # The findings of an audit, by their kind.
-    "drift": Way(
+    "drift": Recipe(
         "edited by hand",
         "See the edits. Then keep them as a patch, or replace them.",
         ("plan NODES --diff", "capture NODE -e bi100_capture_name=hand_edits", "site NODES -e bi100_force=true"),
     ),
-    "lost": Way("patches lost", "Patch again.", ("site NODES",)),
-    "stale_process": Way("old process", "Restart on the present files.", ("site NODES",)),
-    "model_changed": Way("model changed", "Load the new model, and have the gate judge it.", ("site NODES",)),
-    "fell_back": Way(
+    "lost": Recipe("patches lost", "Patch again.", ("site NODES",)),
+    "stale_process": Recipe("old process", "Restart on the present files.", ("site NODES",)),
+    "model_changed": Recipe("model changed", "Load the new model, and have the gate judge it.", ("site NODES",)),
+    "fell_back": Recipe(
         "fell back",
         "Fetch the logs for the cause, and then probe afresh.",
         (_LOGS, "site NODES -e bi100_probe_again=true"),
     ),
-    "differs": Way("differs", "See what a rollout would change, and roll.", ("plan NODES --diff", "site NODES")),
-    "not_serving": Way("not serving", "Fetch the logs, and start the server through the gate.", (_LOGS, "site NODES")),
-    "unfinished": Way("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
-    "error": Way("not audited", "Mend the cause, and audit again.", ("again",)),
+    "differs": Recipe("differs", "See what a rollout would change, and roll.", ("plan NODES --diff", "site NODES")),
+    "not_serving": Recipe(
+        "not serving", "Fetch the logs, and start the server through the gate.", (_LOGS, "site NODES")
+    ),
+    "unfinished": Recipe("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
+    "error": Recipe("not audited", "Mend the cause, and audit again.", ("again",)),
 }
-_BY_CODE: dict[str | None, str] = {
+_RECIPE_BY_CODE: dict[str | None, str] = {
     ErrorCode.INTERRUPTED: "resume",
     ErrorCode.LOCKED: "locked",
     ErrorCode.LOCK_LOST: "locked",
@@ -118,93 +126,120 @@ _BY_CODE: dict[str | None, str] = {
 }
 
 
+def steps(report: Json) -> list[NextStep]:
+    """Return what to do next, the most urgent first. Nodes that need the same share a step."""
+    situations = list(_troubles(report))
+    if not report.get("in_progress"):
+        situations += _options(report)
+    by_recipe = wording.grouped(situations, lambda situation: situation.recipe)
+    return [_step(report, _RECIPES.get(key, _RECIPES["failed"]), alike) for key, alike in by_recipe.items()]
+
+
+def caveat(report: Json) -> str:
+    """Return what the commands lack, if anything."""
+    if "command" not in report:
+        return "This report doesn't name its inventory, so put yours in place of INVENTORY."
+    command = report["command"]
+    if not command["dropped"]:
+        return ""
+    where = f" Put the variables in {WITHHELD}." if f"@{WITHHELD}" in command["options"] else ""
+    return f"Add what the report doesn't keep, since it may be secret: {', '.join(command['dropped'])}.{where}"
+
+
 def assignment(name: str, value: object) -> str:
-    """For `-e`, which would split a value at its spaces."""
-    simple = isinstance(value, str) and not set(value) & set(" \t\n'\"\\={")
-    return f"{name}={value}" if simple else json.dumps({name: value}, default=str)
+    """Return a variable as `-e` takes it, which is as JSON if `-e` would split the value."""
+    is_simple = isinstance(value, str) and not set(value) & set(" \t\n'\"\\={")
+    return f"{name}={value}" if is_simple else json.dumps({name: value}, default=str)
 
 
-def _command(report: Report, pattern: str, nodes: Sequence[str]) -> str:
-    given = report.get("command", _UNKNOWN)
-    name, *rest = pattern.split()
-    if name == "ping":
-        return shlex.join(["ansible", ",".join(nodes), *given["options"], "-m", "ansible.builtin.ping"])
-    limit = ",".join(nodes) if "NODES" in rest else nodes[0] if "NODE" in rest else given["limit"]
-    playbooks = [f"bi100.fleet.{name}"]
-    if name in ("again", "apply", "replan"):
-        only_plans = (
-            name == "apply" and given["playbooks"][-1:] and given["playbooks"][-1].endswith(("plan", "plan.yml"))
-        )
-        usual = [f"bi100.fleet.{'audit' if report['audit'] else 'site'}"]
-        playbooks = [*(usual if only_plans else given["playbooks"] or usual), *given["job_options"]]
-        playbooks += ["--check"] * (name == "replan" or (name == "again" and report["check_mode"]))
-    more = [word for word in rest if word not in ("NODES", "NODE")]
-    if name == "apply" and report.get("file") and report["job"] != DEPLOYMENT:
-        more += ["-e", assignment("bi100_plan", report["file"])]
-    return shlex.join(
-        ["ansible-playbook", *playbooks, *given["options"], *(["--limit", limit] if limit else []), *more]
-    )
+def _step(report: Json, recipe: Recipe, situations: Sequence[Situation]) -> NextStep:
+    nodes = _nodes_of(situations)
+    by_message = wording.grouped(situations, lambda situation: situation.message)
+    troubles = tuple((_nodes_of(alike), message) for message, alike in by_message.items() if message)
+    commands = tuple(_command(report, pattern, nodes) for pattern in recipe.commands)
+    return NextStep(nodes, recipe.sentence, commands, recipe.topic, troubles)
 
 
-def _way(report: Report, node: NodeReport) -> str:
+def _nodes_of(situations: Sequence[Situation]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(situation.node for situation in situations if situation.node))
+
+
+def _troubles(report: Json) -> Iterator[Situation]:
+    """Yield what is wrong with each node and with the run, the most urgent first."""
+    nodes = report["nodes"]
+    urgent = {trouble["node"]: nodes[trouble["node"]] for trouble in report["attention"]}
+    for name, node in urgent.items():
+        if report["audit"]:
+            for finding in sorted(node["findings"], key=audit.urgency):
+                yield Situation(finding["kind"], name, finding["message"])
+        else:
+            yield Situation(_recipe_for(report, node), name, node["message"])
+    if report.get("in_progress"):
+        return
+    for name, node in nodes.items():
+        if name not in urgent and wording.out_of_service(node):
+            yield Situation("left_out", name, "It was drained or down before this run, and still is.")
+    a_node_was_cut_short = any(node["code"] == ErrorCode.INTERRUPTED for node in urgent.values())
+    halt_needs_its_own_step = not urgent or report["halted_code"] == ErrorCode.LOCKED
+    if report.get("interrupted") and not a_node_was_cut_short:
+        yield Situation("resume", message="The controller stopped before the run's end.")
+    elif report["halted"] and halt_needs_its_own_step:
+        yield Situation(_RECIPE_BY_CODE.get(report["halted_code"], "halted"), message=report["halted"])
+
+
+def _recipe_for(report: Json, node: NodeReport) -> str:
     if report.get("in_progress"):
         return "wait"
     if report.get("job") == DEPLOYMENT:
         return "deployment" if node["outcome"] == "rolled_back" else "pods"
-    if node["code"] in _BY_CODE:
-        return _BY_CODE[node["code"]]
-    return "stranded" if node["outcome"] == "failed" and wording.out_of_service(node) else node["outcome"]
+    if node["code"] in _RECIPE_BY_CODE:
+        return _RECIPE_BY_CODE[node["code"]]
+    if node["outcome"] == "failed" and wording.out_of_service(node):
+        return "stranded"
+    return node["outcome"]
 
 
-def _troubles(report: Report) -> Iterator[tuple[str, str, str]]:
-    """Each one's way, node and message, the most urgent first."""
-    nodes, urgent = report["nodes"], dict.fromkeys(each["node"] for each in report["attention"])
-    for name in urgent:
-        if report["audit"]:
-            findings = sorted(nodes[name]["findings"], key=lambda each: audit.KINDS.index(each["kind"]))
-            yield from ((each["kind"], name, each["message"]) for each in findings)
-        else:
-            yield _way(report, nodes[name]), name, nodes[name]["message"]
-    for name, node in nodes.items():
-        if name not in urgent and wording.out_of_service(node) and not report.get("in_progress"):
-            yield "left_out", name, "It was drained or down before this run, and still is."
-    halt_needs_its_own_step = not urgent or report["halted_code"] == ErrorCode.LOCKED
-    if report.get("interrupted") and not any(nodes[name]["code"] == ErrorCode.INTERRUPTED for name in urgent):
-        yield "resume", "", "The controller stopped before the run's end."
-    elif report["halted"] and not report.get("in_progress") and halt_needs_its_own_step:
-        yield _BY_CODE.get(report["halted_code"], "halted"), "", report["halted"]
-
-
-def _options(report: Report) -> Iterator[tuple[str, str, str]]:
-    """What an operator may want to do, though nothing is wrong with these nodes."""
+def _options(report: Json) -> Iterator[Situation]:
+    """Yield what an operator may want to do, though nothing is wrong with these nodes."""
     nodes = report["nodes"]
-    if (report["halted"] or report.get("interrupted")) and report.get("job", "rollout") == "rollout":
-        upgraded = (name for name, node in nodes.items() if node["outcome"] == "upgraded")
-        yield from (("undo", name, "The new release serves here.") for name in upgraded)
+    ended_early = report["halted"] or report.get("interrupted")
+    if ended_early and report.get("job", "rollout") == "rollout":
+        for name, node in nodes.items():
+            if node["outcome"] == "upgraded":
+                yield Situation("undo", name, "The new release serves here.")
     if report["check_mode"] and report["waves"] and not report["halted"]:
-        yield "apply", "", ""
+        yield Situation("apply")
     for name, node in nodes.items():
         if note := node.get("maintenance"):
-            yield "maintenance", name, f"Taken out by {note['user']}: {note['reason']}"
+            yield Situation("maintenance", name, f"Taken out by {note['user']}: {note['reason']}")
 
 
-def steps(report: Report) -> list[Step]:
-    """Nodes that need the same share a step."""
-    found = []
-    entries = [*_troubles(report), *(() if report.get("in_progress") else _options(report))]
-    for key, alike in wording.grouped(entries, lambda entry: entry[0]).items():
-        way, nodes = _WAYS.get(key, _WAYS["failed"]), tuple(dict.fromkeys(name for _, name, _ in alike if name))
-        by_message = wording.grouped((entry for entry in alike if entry[2]), lambda entry: entry[2]).items()
-        troubles = tuple((tuple(name for _, name, _ in same if name), message) for message, same in by_message)
-        commands = tuple(_command(report, each, nodes) for each in way.commands)
-        found.append(Step(nodes, way.sentence, commands, way.topic, troubles))
-    return found
+def _command(report: Json, pattern: str, nodes: Sequence[str]) -> str:
+    """Return a recipe's command for a shell, with the run's own inventory and options."""
+    given = report.get("command", _UNKNOWN_COMMAND)
+    name, *arguments = pattern.split()
+    if name == "ping":
+        return shlex.join(["ansible", ",".join(nodes), *given["options"], "-m", "ansible.builtin.ping"])
+    words = ["ansible-playbook", *_playbooks(report, name), *given["options"]]
+    if "NODES" in arguments:
+        words += ["--limit", ",".join(nodes)]
+    elif "NODE" in arguments:
+        words += ["--limit", nodes[0]]
+    elif given["limit"]:
+        words += ["--limit", given["limit"]]
+    words += [argument for argument in arguments if argument not in ("NODES", "NODE")]
+    if name == "apply" and report.get("file") and report["job"] != DEPLOYMENT:
+        words += ["-e", assignment("bi100_plan", report["file"])]
+    return shlex.join(words)
 
 
-def caveat(report: Report) -> str:
-    """What the commands lack, if anything."""
-    if "command" not in report:
-        return "This report doesn't name its inventory, so put yours in place of INVENTORY."
-    dropped = ", ".join(report["command"]["dropped"])
-    where = f" Put the variables in {WITHHELD}." if f"@{WITHHELD}" in report["command"]["options"] else ""
-    return dropped and f"Add what the report doesn't keep, since it may be secret: {dropped}.{where}"
+def _playbooks(report: Json, name: str) -> list[str]:
+    """Return the playbooks that a recipe's name stands for, with the options that belong to their job."""
+    if name not in ("again", "apply", "replan"):
+        return [f"bi100.fleet.{name}"]
+    given = report.get("command", _UNKNOWN_COMMAND)
+    playbooks = given["playbooks"]
+    if not playbooks or (name == "apply" and playbooks[-1].endswith(("plan", "plan.yml"))):
+        playbooks = ["bi100.fleet.audit" if report["audit"] else "bi100.fleet.site"]
+    only_plans = name == "replan" or (name == "again" and report["check_mode"])
+    return [*playbooks, *given["job_options"], *(["--check"] if only_plans else [])]

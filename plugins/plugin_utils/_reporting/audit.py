@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ...module_utils._base.vocabulary import ErrorCode
-from .._rollout.state import NodeReport, some
+from .._rollout.state import Json, NodeReport, some
 from . import wording
 
-KINDS = (
-    *("unreachable", "error", "not_serving", "unfinished", "drift", "lost", "stale_process", "model_changed"),
-    *("fell_back", "differs"),
+KINDS = (  # of findings, the most urgent first
+    "unreachable",
+    "error",
+    "not_serving",
+    "unfinished",
+    "drift",
+    "lost",
+    "stale_process",
+    "model_changed",
+    "fell_back",
+    "differs",
 )
 
 
@@ -34,7 +41,7 @@ def _path(node: NodeReport) -> frozenset[str] | None:
 
 
 def _versions(node: NodeReport) -> frozenset[str]:
-    return frozenset(f"{package} {each['version']}" for package, each in node["installs"].items())
+    return frozenset(f"{package} {install['version']}" for package, install in node["installs"].items())
 
 
 # One difference brings about those below it, so only a node's first is named.
@@ -46,47 +53,74 @@ _ASPECTS = (
 )
 
 
-def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple[str, str]]:
-    """Those outside the largest camp of their peers. Where two camps tie, that is all of them."""
-    values = {name: value for name, node in nodes.items() if (value := aspect.value(node)) is not None}
-    for peers in wording.grouped(values, lambda n: (nodes[n]["traits"]["group"], aspect.peers(nodes[n]))).values():
-        camps = sorted(wording.grouped(peers, values.__getitem__).values(), key=len, reverse=True)
-        tied = len(camps) > 1 and len(camps[0]) == len(camps[1])
-        for camp in camps if tied else camps[1:]:
-            others = camps[1] if camp is camps[0] else camps[0]
-            ours, theirs = values[camp[0]], values[others[0]]
-            sides = {"has": ours - theirs, "lacks": theirs - ours}
-            how = " and ".join(f"{verb} {some(sorted(what))}" for verb, what in sides.items() if what)
-            yield from ((name, f"Differs from {some(others, 2)} in its {aspect.name}: {how}.") for name in camp)
+def urgency(finding: Json) -> int:
+    """Return a number by which the most urgent finding sorts first."""
+    return KINDS.index(finding["kind"])
+
+
+def judge(report: Json) -> Json:
+    """Return the audit's report, from that of a run of `audit_info`.
+
+    A node with a finding of its own is no yardstick for the others.
+    """
+    yardsticks = {
+        name: node
+        for name, node in report["nodes"].items()
+        if node.get("findings") == [] and not node.get("maintenance")
+    }
+    differences = _differences(yardsticks)
+    nodes = {name: _judged(node, differences.get(name)) for name, node in report["nodes"].items()}
+    troubled = [name for name, node in nodes.items() if node["findings"]]
+    troubled.sort(key=lambda name: min(map(urgency, nodes[name]["findings"])))
+    attention = [
+        {"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]} for name in troubled
+    ]
+    return {**report, "audit": True, "attention": attention, "ok": not attention, "nodes": nodes}
+
+
+def _judged(node: NodeReport, difference: str | None) -> Json:
+    """Return the node with all its findings, and with the outcome that follows from them."""
+    is_unreachable = node["outcome"] == "unreachable"
+    if difference:
+        findings: list[Json] = [{"kind": "differs", "message": difference}]
+    elif "findings" in node or node.get("maintenance"):
+        findings = node.get("findings", [])
+    else:
+        kind = "unreachable" if is_unreachable else "error"
+        findings = [{"kind": kind, "message": node["message"] or "It wasn't audited."}]
+    outcome = "failed" if findings else "unchanged"
+    return {
+        **node,
+        "outcome": "unreachable" if is_unreachable else outcome,
+        "message": " ".join(finding["message"] for finding in findings),
+        "code": node["code"] or (ErrorCode.FAILED.value if findings else None),
+        "findings": findings,
+    }
 
 
 def _differences(nodes: Mapping[str, NodeReport]) -> dict[str, str]:
-    found: dict[str, str] = {}
+    """Return a sentence for each node that differs from its peers."""
+    sentences: dict[str, str] = {}
     for aspect in _ASPECTS:
-        found.update(_odd_ones({name: node for name, node in nodes.items() if name not in found}, aspect))
-    return found
+        alike_so_far = {name: node for name, node in nodes.items() if name not in sentences}
+        sentences.update(_odd_ones(alike_so_far, aspect))
+    return sentences
 
 
-def judge(report: Mapping[str, Any]) -> dict[str, Any]:
-    """`report` is that of a run of `audit_info`. A node with a finding of its own is no yardstick for the others."""
-    sound = {name: node for name, node in report["nodes"].items() if node.get("findings") == []}
-    differences = _differences({name: node for name, node in sound.items() if not node.get("maintenance")})
-    nodes = {}
-    for name, node in report["nodes"].items():
-        unreachable = node["outcome"] == "unreachable"
-        unread = {"kind": "unreachable" if unreachable else "error", "message": node["message"] or "It wasn't audited."}
-        findings = node.get("findings", [] if node.get("maintenance") else [unread])
-        if name in differences:
-            findings = [{"kind": "differs", "message": differences[name]}]
-        outcome = "unreachable" if unreachable else "failed" if findings else "unchanged"
-        message = " ".join(each["message"] for each in findings)
-        code = node["code"] or (ErrorCode.FAILED.value if findings else None)
-        nodes[name] = {**node, "outcome": outcome, "message": message, "code": code, "findings": findings}
-    urgency = {
-        n: min(KINDS.index(f["kind"]) for f in node["findings"]) for n, node in nodes.items() if node["findings"]
-    }
-    attention = [
-        {"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]}
-        for name in sorted(urgency, key=urgency.__getitem__)
-    ]
-    return {**report, "audit": True, "attention": attention, "ok": not attention, "nodes": nodes}
+def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple[str, str]]:
+    """Yield each node outside the largest camp of its peers, with a sentence. Where two camps tie, that is all."""
+    values = {name: value for name, node in nodes.items() if (value := aspect.value(node)) is not None}
+    by_peers = wording.grouped(values, lambda name: (nodes[name]["traits"]["group"], aspect.peers(nodes[name])))
+    for peers in by_peers.values():
+        camps = sorted(wording.grouped(peers, lambda name: values[name]).values(), key=len, reverse=True)
+        is_tied = len(camps) > 1 and len(camps[0]) == len(camps[1])
+        for camp in camps if is_tied else camps[1:]:
+            others = camps[1] if camp is camps[0] else camps[0]
+            how = _has_and_lacks(values[camp[0]], values[others[0]])
+            for name in camp:
+                yield name, f"Differs from {some(others, 2)} in its {aspect.name}: {how}."
+
+
+def _has_and_lacks(ours: frozenset[str], theirs: frozenset[str]) -> str:
+    sides = {"has": ours - theirs, "lacks": theirs - ours}
+    return " and ".join(f"{verb} {some(sorted(items))}" for verb, items in sides.items() if items)

@@ -94,6 +94,8 @@ def accuracy(reason: str) -> str:
     return _ERROR.sub(_explained, reason)
 
 
-def _explained(found: re.Match[str]) -> str:
-    reference = "an exact reference" if found[2] == "float64" else found[2]
-    return f"off by up to {found[1]} from {reference}"
+def _explained(match: re.Match[str]) -> str:
+    error, reference = match.groups()
+    if reference == "float64":
+        reference = "an exact reference"
+    return f"off by up to {error} from {reference}"

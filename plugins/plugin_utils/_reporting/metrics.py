@@ -15,17 +15,20 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def _gauge(name: str, meaning: str, samples: Iterable[tuple[Mapping[str, object], float]]) -> str:
+    """Return the lines of one gauge. Each sample is its labels and its value."""
     lines = [f"# HELP bi100_{name} {meaning}", f"# TYPE bi100_{name} gauge"]
     for labels, value in samples:
         pairs = ",".join(f'{label}="{str(text).translate(_ESCAPES)}"' for label, text in labels.items())
-        lines.append(f"bi100_{name}{f'{{{pairs}}}' if pairs else ''} {value:.13g}")
+        selector = "{" + pairs + "}" if pairs else ""
+        lines.append(f"bi100_{name}{selector} {value:.13g}")
     return "\n".join(lines) + "\n"
 
 
 def render(report: Mapping[str, Any]) -> str:
+    """Return the text of all gauges."""
     nodes = report["nodes"].items()
     findings = (
-        ({"node": name, "kind": kind}, any(each["kind"] == kind for each in node["findings"]))
+        ({"node": name, "kind": kind}, any(finding["kind"] == kind for finding in node["findings"]))
         for name, node in nodes
         for kind in KINDS
     )
@@ -49,6 +52,6 @@ def render(report: Mapping[str, Any]) -> str:
 
 
 def write(report: Mapping[str, Any], path: Path) -> None:
-    """By a rename, from a name that the collector ignores."""
+    """Write the gauges by a rename, from a name that the collector ignores."""
     with Store(path.parent).locked():
         disk.save(path, render(report).encode(errors="replace"), 0o644)

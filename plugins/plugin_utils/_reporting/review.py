@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from .._rollout.state import Json, NodeReport, some
 from . import wording
@@ -18,38 +17,18 @@ class Caution(str):
     is_a_warning = True
 
 
-def _verdict(node: NodeReport, job: str) -> str:
-    plan = node.get("plan", {})
-    if node["outcome"] in ("refused", "unreachable") or (node["outcome"] == "failed" and not plan):
-        return f"{node['outcome'].capitalize()}: {wording.gist(node['message'])}"
-    if not plan.get("pending"):
-        aside = node.get("maintenance")
-        return f"Stays in maintenance: {aside['reason']}" if aside else "Nothing changes, and it doesn't restart."
-    does = _DOES.get(job) or ("Restarts" if plan["restart"] else "Is checked again without a restart")
-    return f"{does}, because {'; '.join(plan['reasons'])}."
+def groups(report: Json) -> list[tuple[list[str], list[str]]]:
+    """Return the names of nodes that get the same change, and sentences on it. Trouble is first, and no change last."""
+    nodes = report["nodes"]
+    job = report.get("job", "")
+    urgent = {trouble["node"] for trouble in report["attention"]}
 
+    def order(group: tuple[list[str], list[str]]) -> tuple[bool, bool]:
+        first_name = group[0][0]
+        return first_name not in urgent, not nodes[first_name].get("plan", {}).get("pending")
 
-def _engines(installs: Json) -> Iterator[str]:
-    for package, each in installs.items():
-        was, version = each["was"] or "none", each["version"] or "none"
-        yield f"Engine: {package} {' → '.join(dict.fromkeys((was, version)))}"
-        old, new = (text.partition("+")[2].partition(".")[0] for text in (was, version))
-        if old and old != new:
-            yield Caution(
-                f"Warning: the vendor's build ({old}) would be replaced by {f'a build for {new}' if new else 'one'} "
-                "that may not run on these cards."
-            )
-
-
-def patch_states(patches: Json) -> Iterator[str]:
-    """Yield a line for the applied patches, and one with the reason for each that the node leaves out."""
-    applied = [name for name, each in patches.items() if each["state"] == "applied"]
-    if applied:
-        yield f"Applied: {', '.join(applied)}"
-    for state in ("satisfied", "not_applicable", "drifted"):
-        for name, each in patches.items():
-            if each["state"] == state:
-                yield f"{name} is {state.replace('_', ' ')}: {each['reason']}"
+    alike = wording.grouped(nodes, lambda name: tuple(_sentences(nodes[name], job)))
+    return sorted(((names, list(sentences)) for sentences, names in alike.items()), key=order)
 
 
 def _sentences(node: NodeReport, job: str) -> Iterator[str]:
@@ -65,18 +44,52 @@ def _sentences(node: NodeReport, job: str) -> Iterator[str]:
         yield f"Files: {some(plan['files'], _FILES_SHOWN)}"
     if plan.get("drift"):
         yield f"Hand edits that are replaced: {', '.join(plan['drift'])}"
-    for each in plan.get("settings", ()):
-        yield wording.change(each)
+    for setting in plan.get("settings", ()):
+        yield wording.change(setting)
     yield from _engines(node.get("installs", {}))
 
 
-def groups(report: Mapping[str, Any]) -> list[tuple[list[str], list[str]]]:
-    """The names of nodes that get the same change, and sentences on it. Trouble comes first, and no change last."""
-    nodes, job = report["nodes"], report.get("job", "")
-    alike = wording.grouped(nodes, lambda name: tuple(_sentences(nodes[name], job)))
-    urgent = {each["node"] for each in report["attention"]}
+def _verdict(node: NodeReport, job: str) -> str:
+    """Return what happens to the node, and why."""
+    plan = node.get("plan", {})
+    failed_before_its_plan = node["outcome"] == "failed" and not plan
+    if node["outcome"] in ("refused", "unreachable") or failed_before_its_plan:
+        return f"{node['outcome'].capitalize()}: {wording.gist(node['message'])}"
+    if plan.get("pending"):
+        does = _DOES.get(job) or ("Restarts" if plan["restart"] else "Is checked again without a restart")
+        return f"{does}, because {'; '.join(plan['reasons'])}."
+    if note := node.get("maintenance"):
+        return f"Stays in maintenance: {note['reason']}"
+    return "Nothing changes, and it doesn't restart."
 
-    def order(names: list[str]) -> tuple[bool, bool]:
-        return names[0] not in urgent, not nodes[names[0]].get("plan", {}).get("pending")
 
-    return sorted(((names, list(sentences)) for sentences, names in alike.items()), key=lambda group: order(group[0]))
+def patch_states(patches: Json) -> Iterator[str]:
+    """Yield a line for the applied patches, and one with the reason for each that the node leaves out."""
+    applied = [name for name, status in patches.items() if status["state"] == "applied"]
+    if applied:
+        yield f"Applied: {', '.join(applied)}"
+    for state in ("satisfied", "not_applicable", "drifted"):
+        for name, status in patches.items():
+            if status["state"] == state:
+                yield f"{name} is {wording.words(state)}: {status['reason']}"
+
+
+def _engines(installs: Json) -> Iterator[str]:
+    """Yield each package's version, and a warning where the vendor's build would be lost."""
+    for package, install in installs.items():
+        old_version = install["was"] or "none"
+        new_version = install["version"] or "none"
+        yield f"Engine: {package} {wording.old_to_new(old_version, new_version)}"
+        old_build = _build(old_version)
+        new_build = _build(new_version)
+        if old_build and old_build != new_build:
+            replacement = f"a build for {new_build}" if new_build else "one"
+            yield Caution(
+                f"Warning: the vendor's build ({old_build}) would be replaced by {replacement} "
+                "that may not run on these cards."
+            )
+
+
+def _build(version: str) -> str:
+    """Return whose build a version is: "corex" for 0.6.3+corex.3.2.3, and nothing for 0.6.3."""
+    return version.partition("+")[2].partition(".")[0]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 from ...module_utils._base.vocabulary import ErrorCode
 from .._rollout.outcomes import BETWEEN_FAILURES
@@ -22,12 +23,15 @@ _JOBS = {
     "benchmark": "benchmark",
     "compare": "comparison",
 }
+_AUDIT_OUTCOMES = {"unchanged": "in order", "failed": "needs attention"}
+_ORDINARY_FIRST_WORD = re.compile(r"(the|an?|no|it|its|would|not)\b(?![-_.])")
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Return the items by their key, in the order in which they came."""
     groups: dict[Key, list[Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -35,158 +39,211 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def count(number: int, noun: str = "node") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun, such as "1 node" or "1,200 calls"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
+    """Return a length of time in at most two units, such as "63.2 ms" or "1 min 38 s"."""
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     if seconds < 59.95:
         return f"{seconds:.3g} s"
-    minutes, rest = divmod(round(seconds), 60)
-    larger, smaller = (f"{minutes // 60} h", minutes % 60) if minutes >= 60 else (f"{minutes} min", rest)
-    return f"{larger} {smaller} {'min' if minutes >= 60 else 's'}" if smaller else larger
+    minutes, odd_seconds = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {odd_seconds} s" if odd_seconds else f"{minutes} min"
+    hours, odd_minutes = divmod(minutes, 60)
+    return f"{hours} h {odd_minutes} min" if odd_minutes else f"{hours} h"
+
+
+def utc(moment: float) -> str:
+    """Return a Unix time as a date, to the minute."""
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
+
+
+def words(state: str) -> str:
+    """Return a word of the JSON as people read it, without underscores."""
+    return state.replace("_", " ")
+
+
+def sentence(clause: str) -> str:
+    """Return a clause as a sentence. A first word that may be a name keeps its case."""
+    if _ORDINARY_FIRST_WORD.match(clause):
+        clause = clause[0].upper() + clause[1:]
+    return f"{clause}." if clause[-1:].isalnum() else clause
 
 
 def gists(message: str) -> list[str]:
-    """The line of a failure and that of its rollback, each with the last line of any log that follows."""
-    parts = (part.strip().splitlines() for part in message.split(BETWEEN_FAILURES) if part.strip())
-    return [f"{first} ... {rest[-1]}" if rest and first.endswith(":") else first for first, *rest in parts]
+    """Return the line of a failure and that of its rollback, each with the last line of any log that follows."""
+    lines = []
+    for failure in message.split(BETWEEN_FAILURES):
+        if failure.strip():
+            first, *log = failure.strip().splitlines()
+            lines.append(f"{first} ... {log[-1]}" if log and first.endswith(":") else first)
+    return lines
 
 
 def gist(message: str) -> str:
+    """Return a failure's message as one line."""
     return " ".join(gists(message))
 
 
-def notes(nodes: Mapping[str, NodeReport]) -> list[str]:
-    return sorted({note for n in nodes.values() for note in (*n.get("notes", ()), *n.get("plan", {}).get("notes", ()))})
+def old_to_new(old: str, new: str) -> str:
+    """Return both values with an arrow between them, or one if they are the same."""
+    return old if old == new else f"{old} → {new}"
 
 
-def installs(node: NodeReport) -> str:
-    found = node.get("installs", {}).items()
-    return ", ".join(f"{name} {' -> '.join(dict.fromkeys((each['was'], each['version'])))}" for name, each in found)
+def change(setting: Json) -> str:
+    """Return the line that gives a setting's old and new value."""
+    return f"{setting['name']}: {_value(setting.get('old'))} → {_value(setting.get('new'))}"
 
 
-def observed(node: NodeReport) -> bool:
-    """Whether the run looked for the node's prefill path."""
-    return "smoke" in node or "findings" in node
+def _value(value: object) -> object:
+    if value is None:
+        return "not set"
+    return "set" if value is True else value
+
+
+def notes(nodes: Json) -> list[str]:
+    """Return the notes of all nodes and of their plans, each once."""
+    unique: set[str] = set()
+    for node in nodes.values():
+        unique.update(node.get("notes", ()), node.get("plan", {}).get("notes", ()))
+    return sorted(unique)
 
 
 def has_prefill_path(node: NodeReport) -> bool:
     """Return whether there is a path to tell of. Only a server with prefill_dispatch has one."""
+    run_looked = "smoke" in node or "findings" in node
     state = node["patches"].get("prefill_dispatch", {}).get("state")
-    return observed(node) and (bool(node["prefill"]["ranks"]) or state not in (None, "not_applicable"))
-
-
-def first_token(node: NodeReport) -> tuple[float | None, float | None]:
-    """Seconds in the last good record, and in this run."""
-    return node.get("before", {}).get("first_token_s"), node.get("smoke", {}).get("first_token_s")
-
-
-def checks(node: NodeReport) -> dict[str, str]:
-    """The verdict of each check. A kernel probe's is left out where requests, or a failure, say more."""
-    seen = {"prefill_dispatch": node["prefill"]["ranks"], "long_decode": decode(node)}
-    return {
-        patch: check["path"] if check["passed"] else "failed"
-        for patch, check in node.get("checks", {}).items()
-        if patch not in seen or not (seen[patch] or node["message"])
-    }
+    dispatches = bool(node["prefill"]["ranks"]) or state not in (None, "not_applicable")
+    return run_looked and dispatches
 
 
 def decode(node: NodeReport) -> Json | None:
-    """The decode path, where the ranks recorded one."""
+    """Return the decode path, where the ranks recorded one."""
     return node["decode"] if node.get("decode", {}).get("ranks") else None
 
 
-def gate(node: NodeReport) -> list[tuple[str, str, str]]:
-    """Each check's name, outcome and reason: those of the wanted release, then those of its rollback."""
-    sides = (("", node.get("gate", ())), ("rollback: ", node.get("rollback_gate", ())))
-    return [(side + each["name"], each["outcome"], each["reason"]) for side, found in sides for each in found]
+def first_token(node: NodeReport) -> tuple[float | None, float | None]:
+    """Return the seconds to the first token in the last good record, and in this run."""
+    return node.get("before", {}).get("first_token_s"), node.get("smoke", {}).get("first_token_s")
+
+
+def probe_verdicts(node: NodeReport) -> dict[str, str]:
+    """Return the probe's verdict by patch. That on a kernel is left out where requests, or a failure, say more."""
+    was_seen_serving = {"prefill_dispatch": bool(node["prefill"]["ranks"]), "long_decode": bool(decode(node))}
+    verdicts = {}
+    for patch, check in node.get("checks", {}).items():
+        is_superseded = patch in was_seen_serving and (was_seen_serving[patch] or node["message"])
+        if not is_superseded:
+            verdicts[patch] = check["path"] if check["passed"] else "failed"
+    return verdicts
 
 
 def timers(node: NodeReport) -> list[tuple[str, str, str]]:
-    """Each attention timer's name, calls and total."""
-    found = node.get("smoke", {}).get("timers", {}).items()
-    return [(name, count(each["count"], "call"), duration(each["total_ms"] / 1000)) for name, each in found]
+    """Return each attention timer's name, calls and total."""
+    by_name = node.get("smoke", {}).get("timers", {})
+    return [
+        (name, count(timer["count"], "call"), duration(timer["total_ms"] / 1000)) for name, timer in by_name.items()
+    ]
 
 
 def comparison(node: NodeReport) -> list[str]:
     """Return the result of the node's comparison and the place of its page, if it has one."""
-    return [node["comparison"]["summary"], f"Comparison: {node['comparison']['page']}"] if "comparison" in node else []
+    result: Json = dict(node).get("comparison") or {}  # type: ignore[assignment]
+    return [result["summary"], f"Comparison: {result['page']}"] if result else []
 
 
 def reason(node: NodeReport) -> str:
-    """One or two sentences: what went wrong, or else why this path serves."""
+    """Return one or two sentences on what went wrong, or else on why this path serves."""
     if node["message"]:
         return " ".join(map(sentence, gists(node["message"])))
-    if "comparison" in node:
-        return str(node["comparison"]["summary"])
-    checked = [f"{patch}: {node['checks'][patch]['reason']}" for patch in checks(node)]
-    return kernels.why(node["prefill"]) if has_prefill_path(node) else "; ".join(checked)
-
-
-def sentence(text: str) -> str:
-    """A clause as a sentence. A first word that may be a name keeps its case."""
-    first = text[:1].upper() if re.match(r"(the|an?|no|it|its|would|not)\b(?![-_.])", text) else text[:1]
-    return f"{first}{text[1:]}{'.' * text[-1:].isalnum()}"
+    if compared := comparison(node):
+        return compared[0]
+    if has_prefill_path(node):
+        return kernels.why(node["prefill"])
+    return "; ".join(f"{patch}: {node['checks'][patch]['reason']}" for patch in probe_verdicts(node))
 
 
 def out_of_service(node: NodeReport) -> bool:
-    """Against the operator's will, as far as the run could tell."""
-    down = any(each["kind"] == "not_serving" for each in node.get("findings", ()))
-    return bool(down or node["out_of_service"]) and node["outcome"] != "in_progress"
+    """Return whether the node is out against the operator's will, as far as the run could tell."""
+    is_down = any(finding["kind"] == "not_serving" for finding in node.get("findings", ()))
+    return (is_down or node["out_of_service"]) and node["outcome"] != "in_progress"
 
 
-def outcome(report: Mapping[str, Any], node: NodeReport) -> str:
-    """The node's outcome as people read it. The JSON has fewer words, which programs rely on."""
-    found = node["outcome"]
-    if node.get("maintenance") and (found == "unchanged" or (found == "not_reached" and not node["message"])):
+def outcome(report: Json, node: NodeReport) -> str:
+    """Return the node's outcome as people read it. The JSON has fewer words, which programs rely on."""
+    word = node["outcome"]
+    is_left_alone = word == "unchanged" or (word == "not_reached" and not node["message"])
+    if node.get("maintenance") and is_left_alone:
         return "in maintenance"
     if report["audit"]:
-        return {"unchanged": "in order", "failed": "needs attention"}.get(found, found)
-    if found == "not_reached":
-        return "would change" if report["check_mode"] else "waiting" if report.get("in_progress") else "not reached"
+        return _AUDIT_OUTCOMES.get(word, word)
+    if word == "not_reached" and report["check_mode"]:
+        return "would change"
+    if word == "not_reached" and report.get("in_progress"):
+        return "waiting"
     if node["code"] == ErrorCode.INTERRUPTED:
         return "interrupted"
-    return found.replace("_", " ")
+    return words(word)
 
 
-def headline(report: Mapping[str, Any]) -> str:
-    """Whether the run came through, and how many nodes are out of service."""
-    nodes, urgent = report["nodes"].values(), len(report["attention"])
-    job, fleet = _JOBS.get(report.get("job", ""), "rollout"), count(len(nodes))
-    outcomes = Counter(outcome(report, node) for node in nodes)
-    out = sum(map(out_of_service, nodes))
-    absent = f"{out:,} of {fleet} {'is' if out == 1 else 'are'} out of service"
-    unknown = sum(node["outcome"] == "unreachable" and not out_of_service(node) for node in nodes)
-    unseen = f"{unknown:,} of {fleet} can't be reached"
-    service = absent if out else unseen if unknown else "no node is out of service"
-    needy = f"{urgent:,} of {fleet} {'needs' if urgent == 1 else 'need'} attention"
-    also = f", and {out:,} {'is' if out == 1 else 'are'} out of service" if out else ""
+def headline(report: Json) -> str:
+    """Return whether the run came through, and how many nodes are out of service."""
+    job = _JOBS.get(report.get("job", ""), "rollout")
+    outcomes = Counter(outcome(report, node) for node in report["nodes"].values())
     if report["audit"]:
-        return f"Audit: {needy if urgent else f'{fleet} in order'}{also}"
+        result = _attention(report) or f"{count(len(report['nodes']))} in order"
+        return f"Audit: {result}{_and_absent(report)}"
+    if report.get("in_progress") and report["halted"]:
+        return f"The {job} is halting: {_absent(report)}"
     if report.get("in_progress"):
         planned = [report["nodes"][name] for wave in report["waves"] for name in wave]
-        done = sum(node["outcome"] in _DONE for node in planned)
-        if report["halted"]:
-            return f"The {job} is halting: {service}"
-        return f"The {job} is in progress: {done:,} of {count(len(planned))} done{also}"
+        done = [node for node in planned if node["outcome"] in _DONE]
+        return f"The {job} is in progress: {len(done):,} of {count(len(planned))} done{_and_absent(report)}"
     if report.get("interrupted") or outcomes["interrupted"]:
-        return f"The {job} was interrupted: {service}"
-    changing = f"{outcomes['would change']:,} of {fleet} would change" if outcomes["would change"] else ""
+        return f"The {job} was interrupted: {_absent(report)}"
+    if report["check_mode"] and report["halted"]:
+        return f"Plan: the {job} would halt{_and_absent(report)}"
     if report["check_mode"]:
-        halting = f"the {job} would halt" if report["halted"] else ""
-        return f"Plan: {halting or (needy if urgent else changing) or f'{fleet} unchanged'}{also}"
+        return f"Plan: {_attention(report) or _first_of(outcomes, ['would change'])}{_and_absent(report)}"
     if report["halted"]:
-        return f"The {job} halted: {service}"
-    if urgent:
-        return f"The {job} ended: {needy}{also}"
-    most = next(filter(outcomes.get, (each.replace("_", " ") for each in (*_DONE, "not_reached"))), "")
-    return f"{outcomes[most]:,} of {fleet} {most}{also}" if most else f"{fleet} unchanged{also}"
+        return f"The {job} halted: {_absent(report)}"
+    if report["attention"]:
+        return f"The {job} ended: {_attention(report)}{_and_absent(report)}"
+    return _first_of(outcomes, [*map(words, _DONE), "not reached"]) + _and_absent(report)
 
 
-def change(setting: Mapping[str, Any]) -> str:
-    old, new = (
-        "not set" if each is None else "set" if each is True else each for each in map(setting.get, ("old", "new"))
-    )
-    return f"{setting['name']}: {old} → {new}"
+def _first_of(outcomes: Counter[str], candidates: Iterable[str]) -> str:
+    """Return how many nodes have the first of these outcomes that any has."""
+    fleet = count(outcomes.total())
+    for word in candidates:
+        if outcomes[word]:
+            return f"{outcomes[word]:,} of {fleet} {word}"
+    return f"{fleet} unchanged"
+
+
+def _attention(report: Json) -> str:
+    """Return how many nodes need attention, or nothing if none does."""
+    number = len(report["attention"])
+    verb = "needs" if number == 1 else "need"
+    return f"{number:,} of {count(len(report['nodes']))} {verb} attention" if number else ""
+
+
+def _absent(report: Json) -> str:
+    """Return how many nodes are out of service, or else how many can't be reached."""
+    nodes = report["nodes"].values()
+    out = [node for node in nodes if out_of_service(node)]
+    unreachable = [node for node in nodes if node["outcome"] == "unreachable"]
+    if out:
+        return f"{len(out):,} of {count(len(nodes))} {'is' if len(out) == 1 else 'are'} out of service"
+    if unreachable:
+        return f"{len(unreachable):,} of {count(len(nodes))} can't be reached"
+    return "no node is out of service"
+
+
+def _and_absent(report: Json) -> str:
+    """Return the end of a headline that has nodes out of service, or nothing."""
+    out = [node for node in report["nodes"].values() if out_of_service(node)]
+    return f", and {len(out):,} {'is' if len(out) == 1 else 'are'} out of service" if out else ""

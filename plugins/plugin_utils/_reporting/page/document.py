@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 
 @functools.cache
 def _environment() -> Environment:
-    found = Environment(
+    environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
@@ -41,15 +40,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    found.filters.update(
+    environment.filters.update(
         anchor=lambda name: f"node-{quote(name, safe='', errors='replace')}",
         tone=lambda word: _TONE_OF.get(word, "plain"),
         counted=wording.count,
         duration=wording.duration,
         gists=wording.gists,
-        utc=lambda seconds: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds)),
+        utc=wording.utc,
     )
-    return found
+    return environment
 
 
 def filled(template: str, **values: object) -> str:
@@ -59,9 +58,10 @@ def filled(template: str, **values: object) -> str:
 
 
 def render(report: Mapping[str, Any]) -> str:
+    """Return the run's page."""
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     changes = overview.changes(report)
-    lines = nodes.lines(report, {name: tuple(sentences) for names, sentences in changes for name in names})
+    lines = nodes.lines(report, {name: sentences for names, sentences in changes for name in names})
     parts: Any = _environment().get_template("parts.html.j2").module
     return filled(
         "page.html.j2",

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
-from ..._rollout.state import NodeReport, some
+from ..._rollout.state import Json, NodeReport, some
 from .. import review, wording
-from .rows import Row, words
+from .rows import PanelRow
 
 _NOISE = 1.1  # two times within this ratio count as the same
 UNCHECKED = "not checked"
@@ -36,35 +34,42 @@ class PatchSet:
     engine: str
     generations: str
     applied: list[str]
-    others: list[Row]
+    others: list[PanelRow]
 
 
-def state(report: Mapping[str, Any]) -> str:
-    """The word whose colour the headline has."""
+def state(report: Json) -> str:
+    """Return the word whose colour the headline has."""
     if any(map(wording.out_of_service, report["nodes"].values())):
         return "failed"
     if report.get("in_progress") and not report["halted"]:
         return "in progress"
-    return "halted" if not report["ok"] else "plan" if report["check_mode"] else "ok"
+    if not report["ok"]:
+        return "halted"
+    return "plan" if report["check_mode"] else "ok"
 
 
-def path(node: NodeReport) -> str:
+def prefill_path(node: NodeReport) -> str:
     return str(node["prefill"]["path"]) if wording.has_prefill_path(node) else UNCHECKED
 
 
-def shares(report: Mapping[str, Any]) -> dict[str, list[tuple[str, int]]]:
-    """Each adds up to the fleet."""
+def decode_path(node: NodeReport) -> str:
+    decode = wording.decode(node)
+    return str(decode["path"]) if decode else UNCHECKED
+
+
+def shares(report: Json) -> dict[str, list[tuple[str, int]]]:
+    """Return how many nodes have each outcome and each path. The numbers under one title add up to the fleet."""
     nodes = report["nodes"].values()
-    counts = {
+    by_title = {
         "Outcome": Counter(wording.outcome(report, node) for node in nodes),
-        "Prefill path": Counter(map(path, nodes)),
-        "Decode path": Counter(found["path"] if found else UNCHECKED for found in map(wording.decode, nodes)),
+        "Prefill path": Counter(map(prefill_path, nodes)),
+        "Decode path": Counter(map(decode_path, nodes)),
     }
-    return {title: each.most_common() for title, each in counts.items() if each.keys() - {UNCHECKED}}
+    return {title: counts.most_common() for title, counts in by_title.items() if counts.keys() - {UNCHECKED}}
 
 
-def changes(report: Mapping[str, Any]) -> list[tuple[list[str], list[str]]]:
-    """The plan in words. Of a run that went ahead, only what it meant to change, whatever came of that."""
+def changes(report: Json) -> list[tuple[list[str], list[str]]]:
+    """Return the plan in words. Of a run that went ahead, that is what it meant to change, whatever came of it."""
     pending = {name: node for name, node in report["nodes"].items() if node.get("plan", {}).get("pending")}
     if report["check_mode"]:
         return review.groups(report) if pending else []
@@ -73,45 +78,61 @@ def changes(report: Mapping[str, Any]) -> list[tuple[list[str], list[str]]]:
 
 
 def speed(before: float | None, after: float | None) -> Speed | None:
+    """Return how a time compares with the earlier one, or None if there is no time."""
     if not after:
         return None
     if not before:
         return Speed("", wording.duration(after), "no earlier time")
     figures = f"{wording.duration(before)} → {wording.duration(after)}"
-    ratio, trend = max(before, after) / min(before, after), "faster" if after < before else "slower"
+    ratio = max(before, after) / min(before, after)
     if ratio < _NOISE:
         return Speed("", "about the same", figures)
+    trend = "faster" if after < before else "slower"
     return Speed(trend, f"{ratio:.1f}\N{MULTIPLICATION SIGN} {trend}", figures)
 
 
-def first_token(report: Mapping[str, Any]) -> FirstToken | None:
-    """The medians, over the nodes that have both times if there are any."""
-    timed = {name: pair for name, node in report["nodes"].items() if (pair := wording.first_token(node))[1]}
-    pairs = [pair for pair in timed.values() if pair[0]] or list(timed.values())
-    overall = speed(*(median(pair[side] or 0 for pair in pairs) for side in (0, 1))) if pairs else None
-    slower = [name for name, pair in timed.items() if (own := speed(*pair)) and own.trend == "slower"]
-    return FirstToken(overall, len(pairs), slower) if overall else None
+def first_token(report: Json) -> FirstToken | None:
+    """Return the median times to the first token, over the nodes that have both times if there are any."""
+    times = []
+    slower = []
+    for name, node in report["nodes"].items():
+        before, after = wording.first_token(node)
+        own_speed = speed(before, after)
+        if own_speed:
+            times.append((before or 0, after or 0))
+        if own_speed and own_speed.trend == "slower":
+            slower.append(name)
+    if not times:
+        return None
+    counted = [(before, after) for before, after in times if before] or times
+    befores, afters = zip(*counted, strict=True)
+    overall = speed(median(befores), median(afters))
+    return FirstToken(overall, len(counted), slower) if overall else None
 
 
-def _patch_set(node: NodeReport) -> tuple[str, tuple[Row, ...]]:
-    patches = sorted(Row(name, words(each["state"]), each["reason"]) for name, each in node["patches"].items())
-    engine = ", ".join(f"{name} {each['version']}" for name, each in node.get("installs", {}).items())
-    return engine, tuple(patch for patch in patches if patch.state != "absent" or patch.text)
-
-
-def patch_sets(report: Mapping[str, Any]) -> list[PatchSet]:
+def patch_sets(report: Json) -> list[PatchSet]:
+    """Return the groups of nodes that have the same engine and patches, the largest first."""
     nodes = report["nodes"]
-    groups = wording.grouped(nodes, lambda name: _patch_set(nodes[name]) if nodes[name]["generation"] else None)
-    unread = groups.pop(None, [])
-    found = [
-        PatchSet(
-            names,
-            key[0],
-            some(sorted({nodes[name]["generation"] for name in names} - {"0"}), 3),
-            [patch.name for patch in key[1] if patch.state == "applied"],
-            [patch for patch in key[1] if patch.state != "applied"],
-        )
-        for key, names in sorted(groups.items(), key=lambda group: -len(group[1]))
-        if key
-    ]
-    return found + [PatchSet(unread, "", "", [], [Row("Patches", "not read")])] * bool(found and unread)
+    read = [name for name, node in nodes.items() if node["generation"]]
+    unread = [name for name, node in nodes.items() if not node["generation"]]
+    sets = []
+    for (engine, patches), names in wording.grouped(read, lambda name: _engine_and_patches(nodes[name])).items():
+        generations = sorted({nodes[name]["generation"] for name in names} - {"0"})
+        applied = [patch.name for patch in patches if patch.state == "applied"]
+        others = [patch for patch in patches if patch.state != "applied"]
+        sets.append(PatchSet(names, engine, some(generations, 3), applied, others))
+    sets.sort(key=lambda patch_set: len(patch_set.nodes), reverse=True)
+    if sets and unread:
+        sets.append(PatchSet(unread, "", "", [], [PanelRow("Patches", "not read")]))
+    return sets
+
+
+def patch_rows(node: NodeReport) -> tuple[PanelRow, ...]:
+    """Return a row for each of the node's patches."""
+    statuses = node["patches"].items()
+    return tuple(PanelRow(name, wording.words(status["state"]), status["reason"]) for name, status in statuses)
+
+
+def _engine_and_patches(node: NodeReport) -> tuple[str, tuple[PanelRow, ...]]:
+    engine = ", ".join(f"{package} {install['version']}" for package, install in node.get("installs", {}).items())
+    return engine, tuple(row for row in sorted(patch_rows(node)) if row.state != "absent" or row.text)

@@ -1,22 +1,19 @@
-"""The checks' verdicts and timings: of one node, and summed up over the fleet."""
+"""The probe's verdicts and timings: of one node, and summed up over the fleet."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
-from ..._rollout.state import NodeReport
+from ..._rollout.state import Json, NodeReport
 from .. import kernels, wording
-from .rows import Panel, Row, words
-
-Verdict = Mapping[str, Any]
+from .rows import Panel, PanelRow
 
 
 @dataclass(frozen=True)
-class Timing:
+class ShapeTime:
     shape: str
     seconds: float
     share: float  # of the slowest kernel's
@@ -24,64 +21,78 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSummary:
     name: str
     path: str
-    verdicts: list[tuple[str, int]]
-    timings: list[Timing]
+    verdicts: list[tuple[str, int]]  # each with its number of nodes
+    timings: list[ShapeTime]
 
 
 @dataclass(frozen=True)
-class Card:
+class CardSummary:
     name: str
-    kernels: list[Kernel]
+    kernels: list[KernelSummary]
     untried: list[str]
 
 
-def _verdicts(nodes: Iterable[NodeReport]) -> list[Verdict]:
-    return [kernel for node in nodes for check in node.get("checks", {}).values() for kernel in check["kernels"]]
+def of_node(node: NodeReport) -> Panel:
+    """Return the panel with the verdict on each of the node's patches and kernels."""
+    patch_rows = [
+        PanelRow(patch, verdict, kernels.accuracy(node["checks"][patch]["reason"] or ""))
+        for patch, verdict in wording.probe_verdicts(node).items()
+    ]
+    return Panel("Probe", (*patch_rows, *map(_kernel_row, _verdicts([node]))))
 
 
-def _timings(verdict: Verdict) -> Mapping[str, float]:
+def cards(report: Json) -> list[CardSummary]:
+    """Return the fleet's verdicts and median times for each model of card."""
+    by_card = wording.grouped(_verdicts(report["nodes"].values()), lambda verdict: verdict["card"])
+    return [_card(card, verdicts) for card, verdicts in by_card.items()]
+
+
+def _verdicts(nodes: Iterable[NodeReport]) -> list[Json]:
+    return [verdict for node in nodes for check in node.get("checks", {}).values() for verdict in check["kernels"]]
+
+
+def _milliseconds(verdict: Json) -> Mapping[str, float]:
+    """Return the time of one call, by its shape."""
     return verdict.get("timings") or {}
 
 
-def _row(verdict: Verdict) -> Row:
-    times = (f"{kernels.SHAPES.get(s, s)} {wording.duration(ms / 1000)}" for s, ms in _timings(verdict).items())
-    parts = (kernels.accuracy(verdict.get("reason") or ""), ", ".join(times))
-    return Row(verdict["kernel"], words(verdict["verdict"]), " · ".join(filter(None, parts)))
-
-
-def of_node(node: NodeReport) -> Panel:
-    checks = [
-        Row(patch, verdict, kernels.accuracy(node["checks"][patch]["reason"] or ""))
-        for patch, verdict in wording.checks(node).items()
+def _kernel_row(verdict: Json) -> PanelRow:
+    times = [
+        f"{kernels.SHAPES.get(shape, shape)} {wording.duration(ms / 1000)}"
+        for shape, ms in _milliseconds(verdict).items()
     ]
-    return Panel("Probe", (*checks, *map(_row, _verdicts([node]))))
+    parts = (kernels.accuracy(verdict.get("reason") or ""), ", ".join(times))
+    return PanelRow(verdict["kernel"], wording.words(verdict["verdict"]), " · ".join(filter(None, parts)))
 
 
-def _medians(verdicts: Iterable[Verdict]) -> dict[str, float]:
-    by_shape = wording.grouped((pair for each in verdicts for pair in _timings(each).items()), lambda pair: pair[0])
-    return {shape: median(ms for _, ms in pairs) for shape, pairs in sorted(by_shape.items())}
-
-
-def _card(card: str, verdicts: list[Verdict]) -> Card:
-    """A kernel that no node tried is only named."""
-    by_name = wording.grouped(verdicts, lambda each: each["kernel"])
-    untried = [name for name, found in by_name.items() if all(each["verdict"] == "not_tried" for each in found)]
-    medians = {name: _medians(found) for name, found in by_name.items() if name not in untried}
-    found = []
+def _card(card: str, verdicts: list[Json]) -> CardSummary:
+    """Sum up the verdicts on one model of card. A kernel that no node tried is only named."""
+    by_kernel = wording.grouped(verdicts, lambda verdict: verdict["kernel"])
+    untried = [name for name, own in by_kernel.items() if {verdict["verdict"] for verdict in own} == {"not_tried"}]
+    medians = {name: _medians(own) for name, own in by_kernel.items() if name not in untried}
+    summaries = []
     for name, times in medians.items():
-        timings = []
-        for shape, ms in times.items():
-            rivals = [other[shape] for other in medians.values() if shape in other]
-            fastest = ms == min(rivals) and len(rivals) > 1
-            timings.append(Timing(kernels.SHAPES.get(shape, shape), ms / 1000, ms / (max(rivals) or 1), fastest))
-        counts = Counter(words(each["verdict"]) for each in by_name[name]).most_common()
-        found.append(Kernel(name, "triton" if by_name[name][0]["family"] == "triton" else "fallback", counts, timings))
-    return Card(card, found, untried)
+        path = "triton" if by_kernel[name][0]["family"] == "triton" else "fallback"
+        counts = Counter(wording.words(verdict["verdict"]) for verdict in by_kernel[name])
+        timings = [_shape_time(shape, ms, list(medians.values())) for shape, ms in times.items()]
+        summaries.append(KernelSummary(name, path, counts.most_common(), timings))
+    return CardSummary(card, summaries, untried)
 
 
-def cards(report: Mapping[str, Any]) -> list[Card]:
-    by_card = wording.grouped(_verdicts(report["nodes"].values()), lambda each: each["card"])
-    return [_card(*each) for each in by_card.items()]
+def _medians(verdicts: Iterable[Json]) -> dict[str, float]:
+    """Return one kernel's median time, by its shape."""
+    by_shape = defaultdict(list)
+    for verdict in verdicts:
+        for shape, ms in _milliseconds(verdict).items():
+            by_shape[shape].append(ms)
+    return {shape: median(by_shape[shape]) for shape in sorted(by_shape)}
+
+
+def _shape_time(shape: str, ms: float, all_medians: Sequence[Mapping[str, float]]) -> ShapeTime:
+    """Return a kernel's time on a shape, and how it stands among all kernels' times."""
+    all_times = [medians[shape] for medians in all_medians if shape in medians]
+    is_fastest = len(all_times) > 1 and ms == min(all_times)
+    return ShapeTime(kernels.SHAPES.get(shape, shape), ms / 1000, ms / (max(all_times) or 1), is_fastest)

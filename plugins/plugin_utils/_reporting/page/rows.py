@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Row(NamedTuple):
+class PanelRow(NamedTuple):
     name: str
     state: str = ""  # shown as a label
     text: str = ""
@@ -14,10 +14,6 @@ class Row(NamedTuple):
 
 class Panel(NamedTuple):
     title: str
-    rows: tuple[Row, ...] = ()
+    rows: tuple[PanelRow, ...] = ()
     lead: str = ""
     small: tuple[str, ...] = ()  # the figures behind `lead`
-
-
-def words(state: str) -> str:
-    return state.replace("_", " ")

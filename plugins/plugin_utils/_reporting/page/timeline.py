@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ....module_utils._base.vocabulary import Goal, Step
 from ..._rollout.results import reported_names
-from ..._rollout.state import NodeReport
+from ..._rollout.state import Json, NodeReport
 
-_ALL_LANES = 16
+_ALL_LANES = 16  # a rollout of more nodes is abridged
 _FAILED_LANES = 3  # in one wave
+_MOST_TICKS = 7
+_LABELLED_SHARE = 0.85  # of the axis. A later tick has no room for its label
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
 _STEPS_IN_LANE = {
     "drain": (Step.NOTE_DRAIN, Step.TAKE_OUT, Step.IDLE),
@@ -32,7 +34,7 @@ _TITLES = {
     Step.SOAK: "Soak",
     Step.KEEP_RELEASE: "Keep the release",
 }
-_OUTSIDE = (Step.PLAN, "audit_info", Step.LOCK, Step.KEEP_RELEASE)  # the steps without a lane that are listed
+_LISTED_WITHOUT_A_LANE = (Step.PLAN, "audit_info", Step.LOCK, Step.KEEP_RELEASE)
 
 
 class Span(NamedTuple):
@@ -47,7 +49,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wave:
+class DrawnWave:
     nodes: Sequence[str]
     lanes: dict[str, list[Span]]
     seconds: float
@@ -56,7 +58,7 @@ class Wave:
 
 @dataclass(frozen=True)
 class Timeline:
-    waves: list[Wave]
+    waves: list[DrawnWave]
     start: float
     seconds: float
     ticks: range
@@ -64,52 +66,77 @@ class Timeline:
     abridged: bool
 
 
+def of(report: Json) -> Timeline:
+    """Return the run's timeline."""
+    lanes = _lanes(report["nodes"])
+    urgent = {trouble["node"] for trouble in report["attention"]}
+    is_abridged = len(lanes) > _ALL_LANES
+    waves = []
+    for names in report["waves"]:
+        own = {name: lanes[name] for name in names if name in lanes}
+        shown = _abridged(own, urgent) if own and is_abridged else own
+        waves.append(DrawnWave(names, shown, _extent(own).seconds, _longest(own)))
+    whole = _extent(lanes)
+    used = {span.lane for drawn in lanes.values() for span in drawn}
+    legend = [lane for lane in (*_STEPS_IN_LANE, "rollback") if lane in used]
+    return Timeline(waves, whole.start, whole.seconds or 1, _ticks(whole.seconds), legend, is_abridged)
+
+
 def spans(node: NodeReport) -> list[Span]:
-    """The node's steps as an operator names them. Those that follow each other under one name are one."""
-    found: list[Span] = []
+    """Return the node's steps as an operator names them. Those that follow each other under one name are one."""
+    merged: list[Span] = []
     for step in node.get("steps", ()):
-        lane = _LANES.get(step["step"], "")
-        if lane or step["step"] in _OUTSIDE:
-            title = _TITLES.get(step["step"], lane.capitalize())
-            if step["target"] == Goal.LAST_GOOD:
-                title, lane = f"Rollback: {title.lower()}", lane and "rollback"
-            start = found.pop().start if found and found[-1].title == title else step["started"]
-            found.append(Span(title, lane, start, step["finished"]))
-    return found
-
-
-def _lanes(nodes: Mapping[str, NodeReport]) -> dict[str, list[Span]]:
-    changed = {name: node for name, node in nodes.items() if node["wave"]}
-    return {name: drawn for name, node in changed.items() if (drawn := [span for span in spans(node) if span.lane])}
-
-
-def _longest(lanes: Mapping[str, list[Span]]) -> tuple[str, Span] | None:
-    every = ((name, span) for name, drawn in lanes.items() for span in drawn)
-    return max(every, key=lambda pair: pair[1].seconds, default=None)
+        span = _span(step)
+        if span and merged and merged[-1].title == span.title:
+            merged[-1] = span._replace(start=merged[-1].start)
+        elif span:
+            merged.append(span)
+    return merged
 
 
 def longest(nodes: Mapping[str, NodeReport]) -> tuple[str, Span] | None:
+    """Return the run's longest step, after the name of its node."""
     return _longest(_lanes(nodes))
 
 
+def _span(step: Json) -> Span | None:
+    """Return a step's span, or None for one that isn't worth listing."""
+    lane = _LANES.get(step["step"], "")
+    if not lane and step["step"] not in _LISTED_WITHOUT_A_LANE:
+        return None
+    title = _TITLES.get(step["step"], lane.capitalize())
+    if step["target"] == Goal.LAST_GOOD:
+        title = f"Rollback: {title.lower()}"
+        lane = "rollback" if lane else ""
+    return Span(title, lane, step["started"], step["finished"])
+
+
+def _lanes(nodes: Mapping[str, NodeReport]) -> dict[str, list[Span]]:
+    """Return the spans to draw, for each node of a wave that has any."""
+    lanes = {name: [span for span in spans(node) if span.lane] for name, node in nodes.items() if node["wave"]}
+    return {name: drawn for name, drawn in lanes.items() if drawn}
+
+
+def _abridged(lanes: Mapping[str, list[Span]], urgent: set[str]) -> dict[str, list[Span]]:
+    """Return the lanes of a wave's first failures, and that of its slowest node."""
+    failed = [name for name in lanes if name in urgent]
+    slowest = max(lanes, key=lambda name: (lanes[name][-1].end, name))
+    return {name: lanes[name] for name in (*failed[:_FAILED_LANES], slowest)}
+
+
+def _longest(lanes: Mapping[str, list[Span]]) -> tuple[str, Span] | None:
+    named_spans = ((name, span) for name, drawn in lanes.items() for span in drawn)
+    return max(named_spans, key=lambda named_span: named_span[1].seconds, default=None)
+
+
 def _extent(lanes: Mapping[str, list[Span]]) -> Span:
+    """Return a span from the first start to the last end."""
     start = min((drawn[0].start for drawn in lanes.values()), default=0)
-    return Span("", "", start, max((drawn[-1].end for drawn in lanes.values()), default=0))
+    end = max((drawn[-1].end for drawn in lanes.values()), default=0)
+    return Span("", "", start, end)
 
 
-def of(report: Mapping[str, Any]) -> Timeline:
-    lanes, urgent = _lanes(report["nodes"]), {each["node"] for each in report["attention"]}
-    abridged, waves = len(lanes) > _ALL_LANES, []
-    for names in report["waves"]:
-        shown = own = {name: lanes[name] for name in names if name in lanes}
-        if own and abridged:
-            slowest = max((drawn[-1].end, name) for name, drawn in own.items())[1]
-            shown = {name: own[name] for name in (*[name for name in own if name in urgent][:_FAILED_LANES], slowest)}
-        waves.append(Wave(names, shown, _extent(own).seconds, _longest(own)))
-    whole = _extent(lanes)
-    step = next((tick for tick in _TICKS if whole.seconds / tick <= 7), _TICKS[-1])
-    used = {span.lane for drawn in lanes.values() for span in drawn}
-    legend = [lane for lane in (*dict.fromkeys(_LANES.values()), "rollback") if lane in used]
-    return Timeline(
-        waves, whole.start, whole.seconds or 1, range(0, int(whole.seconds * 0.85) + 1, step), legend, abridged
-    )
+def _ticks(seconds: float) -> range:
+    """Return the seconds to mark on the axis."""
+    interval = next((tick for tick in _TICKS if seconds / tick <= _MOST_TICKS), _TICKS[-1])
+    return range(0, int(seconds * _LABELLED_SHARE) + 1, interval)
