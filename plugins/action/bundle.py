@@ -1,4 +1,3 @@
-import contextlib
 import io
 import json
 import tarfile
@@ -17,7 +16,7 @@ from ..plugin_utils._reporting import stored
 
 class ActionModule(NodeAction):
     def perform(self) -> Result:
-        result = self.call(last_run=self._last_run())
+        result = self.call(last_run=stored.last_run_on(self.report_dir(), self.host))  # which the node masks
         if result.get("failed"):
             return result
         name, parts = f"{quote(self.host, safe='')}-{self.ledger.run}", result.pop("parts")
@@ -28,15 +27,6 @@ class ActionModule(NodeAction):
         lacks = f" (without {', '.join(result['missing'])}; bundle.json says why)" if result["missing"] else ""
         Display().display(f"Bundle: {path}{lacks}")
         return {**result, "path": str(path)}
-
-    def _last_run(self) -> object:
-        """The node's part of the newest report that changed it or failed on it. The node masks it with the rest."""
-        for report in stored.readable(stored.paths(self.report_dir())):
-            with contextlib.suppress(KeyError):
-                node = report["nodes"][self.host]
-                if not report["check_mode"] and node["outcome"] not in ("unchanged", "not_reached"):
-                    return {"run": report["run"], "halted": report["halted"], **node}
-        return None
 
 
 def _version() -> str:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, report
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, history, report, stored
 
 from tests.support import reports
 
@@ -45,3 +45,14 @@ def test_a_draft_leaves_the_latest_to_a_later_run_and_outlives_its_pruning(tmp_p
     for state in (report.in_progress(of(RUNS[0])), report.interrupted(of(RUNS[0]))):
         assert draft.write(state)
         assert (read(tmp_path, RUNS[0]), read(tmp_path, "latest")) == (state, of(RUNS[1]))
+
+
+def test_every_reader_passes_over_a_report_that_is_damaged_or_too_new(tmp_path):
+    folder.write(of(RUNS[0]), tmp_path)
+    spoilt = ('{"schema": 2, "nodes"', '{"schema": 2, "nodes": {"node1": {"wave": 1}}}', '{"schema": 99}')
+    for run, text in zip(RUNS[1:], spoilt, strict=True):
+        (tmp_path / f"{run}.json").write_text(text)
+    assert stored.last_run_on(tmp_path, "node1")["run"] == RUNS[0]
+    assert stored.changed_since(tmp_path, 0, ["node1"]) == ["node1"]
+    built = history.build(tmp_path, {}, limited=False)
+    assert ([run["run"] for run in built["runs"]], len(built["notes"])) == (RUNS[:1], 3)

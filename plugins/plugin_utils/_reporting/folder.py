@@ -6,10 +6,10 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base import disk
 from ...module_utils._base.store import Store
+from .._rollout.state import Json
 from .page import document
 
 _RUN_FILE = re.compile(r"(\d{8}T\d{6}Z-[0-9a-f]{4})\.(?:json|html)")
@@ -24,7 +24,7 @@ def identity(path: Path) -> tuple[int, int, int] | None:
     return info.st_ino, info.st_mtime_ns, info.st_size
 
 
-def _contents(report: Mapping[str, Any]) -> dict[str, bytes]:
+def _contents(report: Json) -> dict[str, bytes]:
     texts = {"html": document.render(report), "json": json.dumps(report)}
     return {suffix: f"{text}\n".encode(errors="backslashreplace") for suffix, text in texts.items()}
 
@@ -35,7 +35,7 @@ def _save(contents: Mapping[str, bytes], folder: Path, names: list[str]) -> None
             disk.save(folder / f"{name}.{suffix}", data, 0o644)
 
 
-def write(report: Mapping[str, Any], folder: Path) -> Path:
+def write(report: Json, folder: Path) -> Path:
     """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
     names, contents = ["audit"] if report["audit"] else [report["run"], "latest"], _contents(report)
     with Store(folder).locked():
@@ -69,7 +69,7 @@ class Draft:
         ours = (None, self._written.get(self.run))
         return bool(self._written) and (self._identity(self.run) not in ours or not self.folder.is_dir())
 
-    def write(self, report: Mapping[str, Any]) -> bool:
+    def write(self, report: Json) -> bool:
         """Whether it was still wanted."""
         contents = _contents(report)
         with Store(self.folder).locked():

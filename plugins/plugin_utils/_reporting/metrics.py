@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base import disk
 from ...module_utils._base.store import Store
+from .._rollout.state import Json
 from .audit import KINDS
 
 _PATHS = ("triton", "fallback", "mixed", "unknown")
@@ -24,7 +24,7 @@ def _gauge(name: str, meaning: str, samples: Iterable[tuple[Mapping[str, object]
     return "\n".join(lines) + "\n"
 
 
-def render(report: Mapping[str, Any]) -> str:
+def render(report: Json) -> str:
     """Return the text of all gauges."""
     nodes = report["nodes"].items()
     findings = (
@@ -51,7 +51,7 @@ def render(report: Mapping[str, Any]) -> str:
     )
 
 
-def write(report: Mapping[str, Any], path: Path) -> None:
+def write(report: Json, path: Path) -> None:
     """Write the gauges by a rename, from a name that the collector ignores."""
     with Store(path.parent).locked():
         disk.save(path, render(report).encode(errors="replace"), 0o644)

@@ -2,64 +2,90 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from ...module_utils._base.errors import Refusal
 from ...module_utils._base.vocabulary import ErrorCode
 from .._rollout.state import Json
 
 SCHEMA = 2
-UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
+_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
+_NEEDS_ATTENTION = {
+    "failed": ErrorCode.FAILED,
+    "rolled_back": ErrorCode.FAILED,
+    "refused": ErrorCode.REFUSED,
+    "unreachable": ErrorCode.UNREACHABLE,
+}
+
+Extract = TypeVar("Extract")
 
 
-def paths(folder: Path) -> list[Path]:
-    """Return the runs' reports, newest first."""
-    return sorted(folder.glob("2*.json"), reverse=True)
+def search(
+    folder: Path,
+    extract: Callable[[Json], Extract | None],
+    written_after: float = 0,
+    left_out: list[str] | None = None,
+) -> Iterator[Extract]:
+    """Yield what `extract` takes from each run's report, newest first, unless that is None.
+
+    A report that is damaged, or is from a newer release, is passed over, with a sentence added to `left_out`.
+    """
+    left_out = [] if left_out is None else left_out
+    for path in sorted(folder.glob("2*.json"), reverse=True):
+        try:
+            extracted = extract(read(path)) if path.stat().st_mtime >= written_after else None
+        except Refusal as refusal:
+            left_out.append(f"{refusal}, and is left out.")
+        except _DAMAGED as error:
+            left_out.append(f"{path} can't be read as a report ({error!r}), and is left out.")
+        else:
+            if extracted is not None:
+                yield extracted
 
 
 def read(path: Path) -> Json:
-    """Return a report. One of a newer release is refused, and a damaged one raises one of `UNREADABLE`."""
+    """Return a report. One of a newer release is refused."""
     report = json.loads(path.read_bytes())
     if report["schema"] > SCHEMA:
         raise Refusal(f"{path} is from a newer release of the collection")
-    return migrated(report)
-
-
-def readable(found: Sequence[Path]) -> Iterator[Json]:
-    for path in found:
-        report = None
-        with contextlib.suppress(Refusal, *UNREADABLE):
-            report = read(path)
-        if report:
-            yield report
-
-
-def migrated(report: Json) -> Json:
-    return _with_codes(report) if report["schema"] == 1 else report
+    return _with_codes(report) if report["schema"] == 1 else dict(report)
 
 
 def _with_codes(report: Json) -> Json:
-    """Schema 2 gives each failure a code. Schema 1 has only its words, and at first no `out_of_service` either."""
+    """Migrate from schema 1, which has only a failure's words, and at first had no `out_of_service` either."""
     nodes = {}
     for name, node in report["nodes"].items():
-        code = None
-        if node["outcome"] in ("failed", "rolled_back", "refused", "unreachable") and node["message"]:
-            code = {"refused": ErrorCode.REFUSED, "unreachable": ErrorCode.UNREACHABLE}.get(node["outcome"], "failed")
+        code = _NEEDS_ATTENTION.get(node["outcome"]) if node["message"] else None
         if node["message"].startswith("The run ended in the middle"):
             code = ErrorCode.INTERRUPTED
         is_out = code == ErrorCode.INTERRUPTED or node["message"].startswith("The node is out of service.")
-        nodes[name] = {"out_of_service": is_out, **node, "code": code and str(code)}
+        nodes[name] = {"out_of_service": is_out, **node, "code": code.value if code else None}
     halted_code = ErrorCode.FAILED.value if report["halted"] else None
     return {**report, "schema": 2, "halted_code": halted_code, "nodes": nodes}
 
 
 def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]:
     """Return those of the hosts that a later run has upgraded, as far as the kept reports tell."""
-    found: set[str] = set()
-    for report in readable([path for path in paths(folder) if path.stat().st_mtime > since]):
-        if report["started"] > since + 0.001 and report["waves"]:
-            found |= {name for name, node in report["nodes"].items() if node["outcome"] == "upgraded"}
-    return [name for name in hosts if name in found]
+
+    def upgraded_by(report: Json) -> list[str] | None:
+        if report["started"] <= since + 0.001 or not report["waves"]:
+            return None
+        return [name for name, node in report["nodes"].items() if node["outcome"] == "upgraded"]
+
+    upgraded = {name for names in search(folder, upgraded_by, written_after=since) for name in names}
+    return [name for name in hosts if name in upgraded]
+
+
+def last_run_on(folder: Path, host: str) -> Json | None:
+    """Return the host's part of the newest report that changed it or failed on it."""
+
+    def part_of(report: Json) -> Json | None:
+        node = report["nodes"].get(host)
+        if not node or report["check_mode"] or node["outcome"] in ("unchanged", "not_reached"):
+            return None
+        return {"run": report["run"], "halted": report["halted"], **node}
+
+    return next(search(folder, part_of), None)

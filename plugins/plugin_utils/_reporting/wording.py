@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from ...module_utils._base.vocabulary import ErrorCode
 from .._rollout.outcomes import BETWEEN_FAILURES
@@ -26,6 +26,7 @@ _JOBS = {
 _AUDIT_OUTCOMES = {"unchanged": "in order", "failed": "needs attention"}
 _ORDINARY_FIRST_WORD = re.compile(r"(the|an?|no|it|its|would|not)\b(?![-_.])")
 
+Report = Mapping[str, Any]
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
@@ -149,9 +150,9 @@ def timers(node: NodeReport) -> list[tuple[str, str, str]]:
     ]
 
 
-def comparison(node: NodeReport) -> list[str]:
+def comparison(node: Mapping[str, Any]) -> list[str]:
     """Return the result of the node's comparison and the place of its page, if it has one."""
-    result: Json = dict(node).get("comparison") or {}  # type: ignore[assignment]
+    result = node.get("comparison")
     return [result["summary"], f"Comparison: {result['page']}"] if result else []
 
 
@@ -172,7 +173,7 @@ def out_of_service(node: NodeReport) -> bool:
     return (is_down or node["out_of_service"]) and node["outcome"] != "in_progress"
 
 
-def outcome(report: Json, node: NodeReport) -> str:
+def outcome(report: Report, node: NodeReport) -> str:
     """Return the node's outcome as people read it. The JSON has fewer words, which programs rely on."""
     word = node["outcome"]
     is_left_alone = word == "unchanged" or (word == "not_reached" and not node["message"])
@@ -189,7 +190,7 @@ def outcome(report: Json, node: NodeReport) -> str:
     return words(word)
 
 
-def headline(report: Json) -> str:
+def headline(report: Report) -> str:
     """Return whether the run came through, and how many nodes are out of service."""
     job = _JOBS.get(report.get("job", ""), "rollout")
     outcomes = Counter(outcome(report, node) for node in report["nodes"].values())
@@ -224,14 +225,14 @@ def _first_of(outcomes: Counter[str], candidates: Iterable[str]) -> str:
     return f"{fleet} unchanged"
 
 
-def _attention(report: Json) -> str:
+def _attention(report: Report) -> str:
     """Return how many nodes need attention, or nothing if none does."""
     number = len(report["attention"])
     verb = "needs" if number == 1 else "need"
     return f"{number:,} of {count(len(report['nodes']))} {verb} attention" if number else ""
 
 
-def _absent(report: Json) -> str:
+def _absent(report: Report) -> str:
     """Return how many nodes are out of service, or else how many can't be reached."""
     nodes = report["nodes"].values()
     out = [node for node in nodes if out_of_service(node)]
@@ -243,7 +244,7 @@ def _absent(report: Json) -> str:
     return "no node is out of service"
 
 
-def _and_absent(report: Json) -> str:
+def _and_absent(report: Report) -> str:
     """Return the end of a headline that has nodes out of service, or nothing."""
     out = [node for node in report["nodes"].values() if out_of_service(node)]
     return f", and {len(out):,} {'is' if len(out) == 1 else 'are'} out of service" if out else ""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ..._rollout.state import Json
 from .. import advice, wording
 from . import nodes, overview, probes, timeline
 
@@ -57,7 +57,7 @@ def filled(template: str, **values: object) -> str:
     return _environment().get_template(template).render(style=style, **values)
 
 
-def render(report: Mapping[str, Any]) -> str:
+def render(report: Json) -> str:
     """Return the run's page."""
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     changes = overview.changes(report)
