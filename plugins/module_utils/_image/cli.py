@@ -15,6 +15,7 @@ from .standing import PASSED
 
 
 def _seconds(text: str) -> float:
+    """Return an argument as a number of seconds, or raise the error that argparse shows."""
     with contextlib.suppress(ValueError):
         if 0 <= float(text) < 1e9:
             return float(text)
@@ -36,10 +37,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
+    """Carry out one command, and return its exit status. `command` is the words after `--`."""
     if options.name == "ready":
-        standing = readiness.ready(instance.store())
-        print(f"{standing.state}: {standing.reason}")
-        return 0 if standing.state == PASSED else 1
+        verdict = readiness.ready(instance.store())
+        print(f"{verdict.state}: {verdict.reason}")
+        return 0 if verdict.state == PASSED else 1
     if options.name == "expect":
         from . import expectation
 
@@ -54,19 +56,22 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
 
     if options.name == "idle":
         return questions.idle(options.settle, command)
-    print(json.dumps(questions.status() if options.name == "status" else questions.answers(), indent=1))
+    document = questions.status() if options.name == "status" else questions.answers()
+    print(json.dumps(document, indent=1))
     return 0
 
 
 def main() -> None:
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
-    parser, command = _parser(), words[split + 1 :]
+    command = words[split + 1 :]
+    parser = _parser()
     options, unknown = parser.parse_known_args(words[:split])
     takes_command = options.name in ("serve", "idle")
     if unknown or (command and not takes_command):
         advice = " Put -- before a command." if takes_command else ""
-        parser.error(f"`{options.name}` doesn't take {redact.text((unknown or command)[0])}.{advice}")
+        unexpected = unknown or command
+        parser.error(f"`{options.name}` doesn't take {redact.text(unexpected[0])}.{advice}")
     try:
         sys.exit(_run(options, command))
     except (Failure, OSError) as error:

@@ -30,31 +30,49 @@ _WANTED = {
 
 
 def _carried() -> dict[str, Any]:
+    """Return what was baked into the program: the settings' `values`, and the specs of the `variables`."""
     return dict(json.loads(pkgutil.get_data(str(__package__), CARRIED) or b""))
 
 
 def variable(name: str) -> str:
+    """Return the name of the environment variable for a setting."""
     return f"BI100_{name.upper()}"
 
 
+def _decoded(text: str, kind: str) -> Any:
+    """Return the text as a value, which may turn out to be of another kind, or None if it can't be read."""
+    try:
+        if kind == "bool":
+            return _TRUTH[text.lower()]
+        if kind == "float":
+            return float(text)
+        return json.loads(text)
+    except (ValueError, KeyError, RecursionError):
+        return None
+
+
 def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
-    """A variable's text, as the setting with that argument spec."""
-    kind, choices = spec["type"], spec.get("choices")
+    """Return a variable's text as the setting with that argument spec, or refuse it."""
+    kind = spec["type"]
+    choices = spec.get("choices")
     if choices and text.lower() not in choices:
         raise Refusal(f"{variable(name)} is {text!r}. The choices are: {', '.join(choices)}.")
     if kind not in _WANTED:
         return text.lower() if choices else text
-    try:
-        value: Any = _TRUTH[text.lower()] if kind == "bool" else float(text) if kind == "float" else json.loads(text)
-    except (ValueError, KeyError, RecursionError):
-        value = None
-    if type(value).__name__ != kind or (kind in ("int", "float") and not 0 <= value < 1e9):
+    value = _decoded(text, kind)
+    is_valid = type(value).__name__ == kind
+    if is_valid and kind in ("int", "float"):
+        is_valid = 0 <= value < 1e9
+    if not is_valid:
         raise Refusal(f"{variable(name)} must be {_WANTED[kind]}, not {text[:80]!r}.")
     return value
 
 
 def values() -> dict[str, Any]:
-    """An empty variable counts as unset, which is how Compose passes on one that is."""
+    """Return every setting: the baked ones, overridden by the environment.
+
+    An empty variable counts as unset, which is how Compose passes on one that is.
+    """
     carried = _carried()
     texts = {name: os.environ.get(variable(name), "").strip() for name in carried["variables"]}
     given = {name: parse(name, text, carried["variables"][name]) for name, text in texts.items() if text}
@@ -63,6 +81,7 @@ def values() -> dict[str, Any]:
 
 
 def _certificates(path: str) -> str:
+    """Return the PEM certificates in a file, and refuse a file that has none."""
     try:
         with open(path, "rb") as file:
             text = file.read(_MAX_PEM).decode("ascii", errors="ignore")  # a byte order mark or a comment may be more
@@ -73,10 +92,15 @@ def _certificates(path: str) -> str:
 
 
 def worded(error: object, command: Sequence[str] = ()) -> str:
-    """A message without secrets, which names variables where the node's code names the inventory's settings."""
-    text, names = str(error), _carried()["variables"]
+    """Return a message without secrets, which names variables where the node's code names the inventory's settings."""
+    text = str(error)
+    settable = _carried()["variables"]
     if isinstance(error, OSError):
         unwritable = error.errno in (errno.EROFS, errno.EACCES) and RUNTIME in text
         text += f". Mount a folder at {RUNTIME} that this user can write." if unwritable else "."
-    text = re.sub(r"\bbi100_(\w+)", lambda found: variable(found[1]) if found[1] in names else found[0], text)
+
+    def as_variable(match: re.Match[str]) -> str:
+        return variable(match[1]) if match[1] in settable else match[0]
+
+    text = re.sub(r"\bbi100_(\w+)", as_variable, text)
     return redact.text(text, redact.secrets_in(os.environ, command))

@@ -20,67 +20,82 @@ _RUNS = Path(RUNTIME, "runs")
 _DAY = 86400
 
 
-def _mounts(pid: object) -> str:
+def _mount_namespace(pid: object) -> str:
+    """Return the name of a process's mount namespace, or nothing if we may not look into the process."""
     with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{pid}/ns/mnt")
     return ""
 
 
 def store() -> Store:
-    """A restarted container has another, though it keeps its files."""
+    """Return the folder of this run of the container. A restarted container has another, though it keeps its files."""
     first = procs.find(1)
-    return Store(_RUNS / fingerprint([procs.boot_id(), _mounts("self"), first and first.start]))
+    started = first.start if first else None
+    return Store(_RUNS / fingerprint([procs.boot_id(), _mount_namespace("self"), started]))
 
 
 def is_serve(command: Sequence[str]) -> bool:
-    """Whether this is `bi100 serve`, as typed or as its interpreter shows it."""
+    """Return whether the command is `bi100 serve`, as typed or as its interpreter shows it."""
     interpreted = command and os.path.basename(command[0]).startswith("python")
     words = [word for word in command[1:] if not word.startswith("-")] if interpreted else command
     return len(words) > 1 and os.path.basename(words[0]) == "bi100" and words[1] == "serve"
 
 
-def _here(process: Process) -> bool:
-    """With the host's process ids, other containers' servers show too."""
-    return _mounts(process.pid) == _mounts("self")
+def _is_in_this_container(process: Process) -> bool:
+    """Return whether the process shares our mounts. With the host's process ids, other containers' show too."""
+    return _mount_namespace(process.pid) == _mount_namespace("self")
 
 
 def preparing() -> bool:
-    """Whether `serve` has yet to become the server. Its command line holds the server's."""
-    everyone = ((each, each.command()) for each in procs.everyone())
-    return any(is_serve(command) and _here(each) for each, command in everyone)
+    """Return whether `serve` has yet to become the server. Its command line holds the server's."""
+    return any(is_serve(process.command()) and _is_in_this_container(process) for process in procs.everyone())
 
 
 def server() -> Process | None:
-    """A site's own program around vLLM counts only where `serve` has become it."""
-    found = [each for each in census.servers() if _here(each)]
-    became = store().load("serve").get("process")
-    if not found and became and of_process(Process(*became).command()):
-        found = [Process(*became)]
+    """Return this container's server, if one runs.
+
+    A site's own program around vLLM counts only where `serve` has become it.
+    """
+    servers = [process for process in census.servers() if _is_in_this_container(process)]
+    recorded = store().load("serve").get("process")
+    if not servers and recorded and of_process(Process(*recorded).command()):
+        servers = [Process(*recorded)]
     # Last, since the process that `serve` is keeps its id when it becomes the server.
-    return found[0] if found and not preparing() and found[0].alive() else None
+    if servers and not preparing() and servers[0].alive():
+        return servers[0]
+    return None
 
 
-def _elsewhere(process: Process) -> bool:
-    """Any user may read a process's table of mounts, and no two namespaces share a mount's id."""
-    tables = process.read("mountinfo"), Path("/proc/self/mountinfo").read_text(errors="replace")
-    theirs, ours = ({line.partition(" ")[0] for line in table.splitlines()} for table in tables)
+def _mount_ids(mountinfo: str) -> set[str]:
+    return {line.partition(" ")[0] for line in mountinfo.splitlines()}
+
+
+def _is_in_another_container(process: Process) -> bool:
+    """Return whether a process that we may not look into has other mounts than ours.
+
+    Any user may read a process's table of mounts, and no two namespaces share a mount's id.
+    """
+    theirs = _mount_ids(process.read("mountinfo"))
+    ours = _mount_ids(Path("/proc/self/mountinfo").read_text(errors="replace"))
     return bool(theirs) and theirs.isdisjoint(ours)
 
 
 def unseen() -> list[Process]:
-    """This container's servers that this user may not look into."""
-    return [each for each in census.servers() if not _mounts(each.pid) and not _elsewhere(each) and each.alive()]
+    """Return this container's servers that this user may not look into."""
+    hidden = (process for process in census.servers() if not _mount_namespace(process.pid))
+    return [process for process in hidden if not _is_in_another_container(process) and process.alive()]
 
 
 def prune(runs: Path = _RUNS) -> None:
     """Drop the folders that nothing has touched for a day, and the evidence that is older than all that stay."""
-    oldest = limit = time.time() - _DAY
+    limit = time.time() - _DAY
+    oldest = limit
     for folder in runs.glob("*"):
         with contextlib.suppress(OSError):
             if folder.stat().st_mtime < limit:
                 shutil.rmtree(folder)
             else:
-                oldest = min([oldest, *(each.stat().st_mtime for each in folder.iterdir())])
+                oldest = min([oldest, *(file.stat().st_mtime for file in folder.iterdir())])
     for path in runs.parent.glob("evidence/*.json"):
         with contextlib.suppress(OSError):
             if path.stat().st_mtime < oldest:

@@ -27,14 +27,16 @@ from . import configuration, instance
 
 
 @dataclass(frozen=True)
-class Own:
+class OwnServer:
     """The server's launch, and its process once there is one."""
 
     own_launch: Launch
     own_process: Process | None
 
 
-class Platform(Manager):
+class PlatformManager(Manager):
+    """The manager of a server that Kubernetes or a container engine starts and stops."""
+
     def owns(self, server: Process) -> bool:
         return True
 
@@ -43,20 +45,25 @@ class Platform(Manager):
 
 
 class OwnService(Service):
-    """On the host's network, what holds the port may be another container's."""
+    """The service of this container's own server.
+
+    On the host's network, what holds the port may be another container's.
+    """
 
     process: Process | None = None
 
     def holder(self, port: int) -> Process | None:
-        found = super().holder(port) if self.process else None
-        return found if self.process and found in procs.family([self.process]) else None
+        if not self.process:
+            return None
+        listener = super().holder(port)
+        return listener if listener in procs.family([self.process]) else None
 
     def loader(self) -> Process | None:
         return self.process
 
 
-class Shared(Runtime):
-    """Other containers may mount it too, and their processes can't be seen from here."""
+class SharedRuntime(Runtime):
+    """A runtime folder that other containers may mount too. Their processes can't be seen from here."""
 
     def prepare(self, user: str) -> None:
         for folder in (self.folder / "marks", self.folder / "evidence"):
@@ -66,10 +73,13 @@ class Shared(Runtime):
         instance.prune()
 
 
-class Within(Host):
+class ThisContainer(Host):
+    """The container that we run in, which to us is a host."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, Path(STATE))
-        self.own, self.server_store = settings.read(Own), instance.store()
+        self.own = settings.read(OwnServer)
+        self.server_store = instance.store()
 
     @property
     def probe_store(self) -> Store:
@@ -82,25 +92,32 @@ class Within(Host):
         return replace(launch, env={**launch.env, **key}, port=port)
 
     def runtime(self) -> Runtime:
-        return Shared(Path(RUNTIME))
+        return SharedRuntime(Path(RUNTIME))
 
     def service(self, launch: Launch) -> Service:
-        store, address = self.server_store, self.settings.service_address
-        service = OwnService(
-            lambda each: Platform(self.machine, each, store.folder), store, launch, address, self.trust
-        )
+        store = self.server_store
+
+        def manager_of(launch: Launch) -> Manager:
+            return PlatformManager(self.machine, launch, store.folder)
+
+        service = OwnService(manager_of, store, launch, self.settings.service_address, self.trust)
         service.process = self.own.own_process
         return service
 
 
 class OwnNode(Node):
+    """This container and its server, as the node that the steps work on."""
+
     @cached_property
     def _named_place(self) -> Place:
-        return Within(self.settings)
+        return ThisContainer(self.settings)
 
     @property
     def releases(self) -> Releases:
-        """The first peer is the old release, whose failed checks don't block. Its times are another machine's."""
+        """The first peer's answers, as the old release, whose failed checks don't block.
+
+        Its times are left out, since they are another machine's.
+        """
         for baseline in filter(None, self.settings.read(Fleet).peers.values()):
             profile: dict[str, Any] = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
             untimed = {**baseline, "first_token_s": {}, "token_s": {}, "profile": profile}
@@ -109,19 +126,23 @@ class OwnNode(Node):
         return Releases()
 
     def check_as_baked(self) -> None:
+        """Refuse a container whose patched files are no longer those of its image."""
         paths = self.plan.changed_paths()
         if paths or self.on_disk == UNSETTLED:
             raise Refusal(f"These files have changed since the image was baked: {', '.join(paths[:10])}. Bake again.")
 
 
 def node_for(launch: Launch, process: Process | None = None, **more: Any) -> OwnNode:
+    """Return this container as a node with that launch. `more` joins its settings."""
     call = {"name": "container", "run": "", "locked": False, "own_launch": launch, "own_process": process}
     return OwnNode(Settings({**configuration.values(), **call, **more}))
 
 
 def launch_of(process: Process) -> Launch:
+    """Return the launch that a running server was started with."""
     return Launch(**as_started(process), dir=process.directory())
 
 
 def node_of(process: Process, **more: Any) -> OwnNode:
+    """Return this container as a node whose server is that process."""
     return node_for(launch_of(process), process, **more)

@@ -11,24 +11,27 @@ from .._base import disk
 from .._base.procs import Process
 from .._base.store import Store
 from . import instance
-from .standing import LOADING, GateRecord, Standing, standing
+from .standing import LOADING, GateRecord, Readiness, standing
 
 
-def ready(store: Store, wait: bool = True) -> Standing:
-    """`wait` for the gate's result, unless the server is still loading."""
+def ready(store: Store, wait: bool = True) -> Readiness:
+    """Start the gate if it is due, and return whether the server has passed.
+
+    With `wait`, the gate's result is waited for, unless the server is still loading.
+    """
     with contextlib.suppress(OSError):
         os.utime(store.folder)  # which keeps it from being pruned
     server = None if GateRecord.read(store).settled(store) else instance.server()
     if server:
         disk.make_folder(store.folder)
-        _start(store, server)
-        while wait and GateRecord.read(store).state != LOADING and _running(store):
+        _start_gate(store, server)
+        while wait and GateRecord.read(store).state != LOADING and _gate_is_running(store):
             time.sleep(0.2)
     return standing(store)
 
 
-def _lock(store: Store) -> int | None:
-    """None while the gate's process holds it."""
+def _try_lock(store: Store) -> int | None:
+    """Take the gate's lock and return its descriptor, or None while the gate's process holds it."""
     descriptor = os.open(store.folder / "gate.lock", os.O_RDONLY | os.O_CREAT, 0o644)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -38,22 +41,23 @@ def _lock(store: Store) -> int | None:
     return descriptor
 
 
-def _running(store: Store) -> bool:
+def _gate_is_running(store: Store) -> bool:
     with store.locked():  # so that a look isn't taken for the gate by another that would start it
-        lock = _lock(store)
+        lock = _try_lock(store)
         if lock is not None:
             os.close(lock)
     return lock is None
 
 
-def _start(store: Store, server: Process) -> None:
+def _start_gate(store: Store, server: Process) -> None:
+    """Fork a process that runs the gate and keeps its lock, unless one runs or the gate has a result."""
     with store.locked():
-        lock = _lock(store)
+        lock = _try_lock(store)
     if lock is None:
         return
     if not GateRecord.read(store).settled(store):
         GateRecord((server.pid, server.start)).write(store)
-        if not os.fork():
+        if os.fork() == 0:
             try:
                 os.setsid()
                 for stream in range(3):  # an engine's `exec` waits for whoever holds them

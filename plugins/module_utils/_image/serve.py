@@ -29,7 +29,7 @@ CARDS = "cards.txt"  # the card check's source, beside this file in the program'
 
 
 def through_entrypoint(arguments: Sequence[str]) -> list[str]:
-    """What the base image would run with these arguments."""
+    """Return the command that the base image would run with these arguments."""
     base = Store(STATE).load("base")
     if not base:
         raise Refusal(
@@ -40,6 +40,7 @@ def through_entrypoint(arguments: Sequence[str]) -> list[str]:
 
 
 def become(command: Sequence[str]) -> NoReturn:
+    """Check the cards and probe the kernels, and then replace this process with the server's command."""
     if not command:
         raise Refusal("Give the server's command after --.")
     myself = procs.find(os.getpid()) or Process(0, 0)
@@ -70,44 +71,55 @@ def _say(text: str) -> None:
 
 
 def _prepare(command: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
-    """Returns the environment to start with. The container's own variables come before the image's defaults."""
+    """Check the cards, probe the kernels, and return the environment to start the server with.
+
+    The container's own variables come before the image's defaults.
+    """
     settings = configuration.values()
     env = {**settings["env"], **given}
     instance.store().save("serve", {})  # first, so that a folder which can't be written shows at once
     if engine_of(command) or of_process(command):
         launch = Launch(**without_key(command, env), dir=os.getcwd())
     else:
-        launch = _peek(Launch(command=command, env=env, dir=os.getcwd()), settings["load_timeout"])
+        launch = _launch_behind_wrapper(Launch(command=command, env=env, dir=os.getcwd()), settings["load_timeout"])
     node = node_for(launch)
     node.check_as_baked()
-    patch_env, script = node.patch_env(), (pkgutil.get_data(str(__package__), CARDS) or b"").decode()
+    patch_env = node.patch_env()
+    script = (pkgutil.get_data(str(__package__), CARDS) or b"").decode()
     node = node_for(replace(launch, env={**patch_env, **launch.env}), hung=(), card_script=script)
     _say(f"Generation {node.plan.current}. Checking the cards, and probing the kernels that have no verdict.")
     node.runtime.prepare("")
     with node.place.probe_store.locked():  # containers that share the folder take turns
-        _tell(probe.probe(node).checks)
+        _say_paths(probe.probe(node).checks)
     return {**patch_env, **env}
 
 
-def _tell(checks: Mapping[str, Any]) -> None:
+def _say_paths(checks: Mapping[str, Any]) -> None:
+    """Print which path each probed patch takes, and its kernels' verdicts."""
     for name, check in checks.items():
-        verdicts = ", ".join(f"{each['kernel']} {each['verdict']}" for each in check["kernels"])
+        verdicts = ", ".join(f"{kernel['kernel']} {kernel['verdict']}" for kernel in check["kernels"])
         _say(f"{name}: the path is {check['path']}: {check['reason']} ({verdicts}).")
 
 
-def _peek(wrapper: Launch, timeout: float) -> Launch:
-    """Run a wrapper only until its server shows, which is before that touches a card."""
+def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
+    """Return the launch of the server that a wrapper starts.
+
+    The wrapper runs only until its server shows, which is before that touches a card.
+    """
     _say(f"Running {wrapper.command[0]} until it starts the server, to see its command.")
-    marker, deadline = (MARKER, str(instance.store().folder)), time.monotonic() + timeout
-    child = Machine().spawn(wrapper.command, wrapper.context(**dict([marker])), stdin=subprocess.DEVNULL)
-    roots = [each for each in [procs.find(child.pid)] if each]
+    folder = str(instance.store().folder)
+    marker = (MARKER, folder)  # a variable, by which we find the wrapper's orphans too
+    deadline = time.monotonic() + timeout
+    child = Machine().spawn(wrapper.command, wrapper.context(**{MARKER: folder}), stdin=subprocess.DEVNULL)
+    root = procs.find(child.pid)
+    roots = [root] if root else []
     try:
-        while members := sorted(procs.family(roots, marker), key=lambda each: (each.start, each.pid)):
+        while members := sorted(procs.family(roots, marker), key=lambda member: (member.start, member.pid)):
             for process in members:
                 # A helper such as a download may have a --model too, but the wrapper doesn't become that.
                 if engine_of(process.command()) or (process in roots and of_process(process.command())):
                     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                        return _as_seen(process)
+                        return _examined_launch(process)
             if time.monotonic() > deadline:
                 raise Failure(f"{wrapper.command[0]} started no vLLM or SGLang in {timeout:g} s (bi100_load_timeout).")
             time.sleep(0.05)
@@ -119,7 +131,8 @@ def _peek(wrapper: Launch, timeout: float) -> Launch:
                 pass
 
 
-def _as_seen(server: Process) -> Launch:
+def _examined_launch(server: Process) -> Launch:
+    """Return the server's launch, and refuse a server that runs as another user."""
     try:
         return launch_of(server)
     except PermissionError:

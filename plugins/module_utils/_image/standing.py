@@ -13,12 +13,18 @@ from .._serving.client import Client
 from .._serving.settings import Trust
 from . import configuration, instance
 
-WAITING, PASSED, FAILED = "waiting", "passed", "failed"
-LOADING, JUDGING = "loading", "judging"
+WAITING = "waiting"
+PASSED = "passed"
+FAILED = "failed"
+# Only a `GateRecord` has these two states.
+LOADING = "loading"
+JUDGING = "judging"
 
 
 @dataclass(frozen=True)
-class Standing:
+class Readiness:
+    """Whether the server has passed, has failed or is still waiting, and why."""
+
     state: str
     reason: str
 
@@ -47,12 +53,16 @@ class GateRecord:
         return Process(*self.server)
 
     def settled(self, store: Store) -> bool:
-        """A failure stays for the life of the process. A pass holds until there are answers to compare with."""
+        """Return whether the gate has a result that still holds.
+
+        A failure stays for the life of the process. A pass holds until there are answers to compare with.
+        """
         passed = self.state == PASSED and self.expecting == ("expected" in store.names())
         return (passed or self.state == FAILED) and self.process.alive()
 
 
-def _ailment(record: GateRecord) -> str:
+def _why_unhealthy(record: GateRecord) -> str:
+    """Return why the server doesn't count as healthy now, or nothing if it does."""
     try:
         client = Client(record.address, record.port, trust=fill(Trust, configuration.values()))
         return "" if client.healthy() else "It doesn't answer /health now."
@@ -60,22 +70,24 @@ def _ailment(record: GateRecord) -> str:
         return configuration.worded(refusal)
 
 
-def standing(store: Store) -> Standing:
+def standing(store: Store) -> Readiness:
+    """Return how the server stands with its gate, without starting that."""
     record = GateRecord.read(store)
     if record.settled(store):
-        if record.state == PASSED and (ailment := _ailment(record)):
-            return Standing(WAITING, f"The server passed the gate. {ailment}")
-        return Standing(record.state, record.reason)
+        if record.state == PASSED and (problem := _why_unhealthy(record)):
+            return Readiness(WAITING, f"The server passed the gate. {problem}")
+        return Readiness(record.state, record.reason)
     server = instance.server()
     if server:
         state = record.state if record.process == server else ""
         reasons = {LOADING: "The server is loading.", JUDGING: "The gate is running."}
-        return Standing(WAITING, reasons.get(state, "The gate has yet to run."))
+        return Readiness(WAITING, reasons.get(state, "The gate has yet to run."))
     if record.state == FAILED:
-        return Standing(FAILED, record.reason)
+        return Readiness(FAILED, record.reason)
     if instance.preparing():
-        return Standing(WAITING, "`bi100 serve` is checking the cards and probing the kernels.")
-    for other in instance.unseen():
+        return Readiness(WAITING, "`bi100 serve` is checking the cards and probing the kernels.")
+    if unseen := instance.unseen():
+        other = unseen[0]
         user = "".join(other.status("Uid")[:1])
-        return Standing(WAITING, f"The server, process {other.pid}, can't be examined. Run bi100 as its user, {user}.")
-    return Standing(WAITING, "No vLLM or SGLang server runs in this container.")
+        return Readiness(WAITING, f"The server, process {other.pid}, can't be examined. Run bi100 as its user, {user}.")
+    return Readiness(WAITING, "No vLLM or SGLang server runs in this container.")
