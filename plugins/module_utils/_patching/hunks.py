@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Callable, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from .._base.disk import whole
 from .._base.errors import Misfit
-from .edits import newline, only
+from .edits import only
 from .records import Contents, FileDiff, Hunk
+from .splicing import newline
 
 Lines = Sequence[bytes]
 
@@ -17,6 +18,8 @@ _CLEARLY = 4  # a hunk that has moved takes the nearest match only where the nex
 
 
 class Match(NamedTuple):
+    """Lines of the file, counted from 0, that equal the old or the new side of a hunk."""
+
     start: int
     stop: int
     done: bool  # these are the lines that the hunk makes, and not those that it replaces
@@ -24,152 +27,255 @@ class Match(NamedTuple):
 
 
 def split(data: bytes) -> list[bytes]:
-    """Into lines as diff sees them, for which a lone CR ends none."""
+    """Split data into lines as diff sees them: each keeps its end, and a lone CR ends none."""
     *ended, rest = data.split(b"\n")
-    return [line + b"\n" for line in ended] + ([rest] if rest else [])
+    lines = [line + b"\n" for line in ended]
+    if rest:
+        lines.append(rest)
+    return lines
 
 
 def apply(tree: Contents, diff: FileDiff) -> Contents:
-    """The files that the diff changes. Those that have the change already come back as they are. Raises Misfit."""
-    old, new = (None if tree.get(path) is None else whole(tree[path]) for path in (diff.old, diff.new))
+    """Return the files that a diff changes. Those that have the change already come back as they are. Raises Misfit."""
+    old = _bytes_at(tree, diff.old)
+    new = _bytes_at(tree, diff.new)
     if not diff.new:
-        if old is not None and not _same(old, b"".join(line for hunk in diff.hunks for line in _side(hunk, "-"))):
+        deleted = b"".join(line for hunk in diff.hunks for line in _old_lines(hunk))
+        if old is not None and not _same_but_for_ends(old, deleted):
             raise Misfit("the diff deletes it, but it has other contents")
         return {diff.old: None}
+
     source = new if old is None else old
     if source is None and diff.old:
         raise Misfit("there is no such file")
-    if diff.hunks and not _side(diff.hunks[0], "-"):
-        result = b"".join(_side(diff.hunks[0], "+"))
-        if source and not _same(source, result):
+    if diff.hunks and not _old_lines(diff.hunks[0]):
+        created = b"".join(_new_lines(diff.hunks[0]))
+        if source and not _same_but_for_ends(source, created):
             raise Misfit("the diff creates it, but it is there with other contents")
-        return {diff.new: source or result}
-    result, moved = source or b"", 0
-    for hunk in diff.hunks:
-        lines = split(result)
-        match = _only_match(lines, hunk) if hunk.start is None else _nearest_match(lines, hunk, hunk.start - 1 + moved)
-        result = result if match.done else _replaced(lines, hunk, match, newline(result))
-        moved = match.start + 1 - (hunk.start or 0) + len(_side(hunk, "+")) - len(_side(hunk, "-"))
+        return {diff.new: source or created}
+
+    result = _apply_hunks(source or b"", diff.hunks)
+    changed: Contents = {diff.new: result}
     if diff.old == diff.new:
-        return {diff.new: result}
+        return changed
     if old is not None and new not in (None, result):
         raise Misfit(f"the diff moves {diff.old} onto it, but it is there with other contents")
-    return {diff.new: result, **({diff.old: None} if diff.old and not diff.copy else {})}
+    if diff.old and not diff.copy:
+        changed[diff.old] = None
+    return changed
 
 
-def _side(hunk: Hunk, sign: str) -> list[bytes]:
-    return [line[1:].encode("latin-1") for line in hunk.lines if line[0] in (" ", sign)]
+def _bytes_at(tree: Contents, path: str) -> bytes | None:
+    data = tree.get(path)
+    return None if data is None else whole(data)
 
 
-def _bare(line: bytes) -> bytes:
+def _apply_hunks(source: bytes, hunks: Sequence[Hunk]) -> bytes:
+    shift = 0  # how far the lines below the last hunk are from where the diff's old file had them
+    for hunk in hunks:
+        lines = split(source)
+        if hunk.start is None:
+            match = _only_match(lines, hunk)
+        else:
+            match = _nearest_match(lines, hunk, expected=hunk.start - 1 + shift)
+        if not match.done:
+            source = _replaced(lines, hunk, match, newline(source))
+        growth = len(_new_lines(hunk)) - len(_old_lines(hunk))
+        shift = match.start + 1 - (hunk.start or 0) + growth
+    return source
+
+
+def _old_lines(hunk: Hunk) -> list[bytes]:
+    return [line[1:].encode("latin-1") for line in hunk.lines if line[0] in " -"]
+
+
+def _new_lines(hunk: Hunk) -> list[bytes]:
+    return [line[1:].encode("latin-1") for line in hunk.lines if line[0] in " +"]
+
+
+def _without_end(line: bytes) -> bytes:
     return line.rstrip(b"\r\n")
 
 
-def _same(one: bytes, other: bytes) -> bool:
-    return list(map(_bare, split(one))) == list(map(_bare, split(other)))
+def _without_ends(lines: Lines) -> list[bytes]:
+    return [_without_end(line) for line in lines]
 
 
-def _find(lines: Lines, wanted: Lines, key: Callable[[bytes], bytes]) -> list[int]:
-    lines, wanted = list(map(key, lines)), list(map(key, wanted))
+def _same_but_for_ends(one: bytes, other: bytes) -> bool:
+    return _without_ends(split(one)) == _without_ends(split(other))
+
+
+def _find(lines: Lines, wanted: Lines, exact: bool) -> list[int]:
+    """Return each index at which the wanted lines begin. Line ends count only if `exact`."""
     if not wanted:
         return [] if lines else [0]
-    return [at for at, line in enumerate(lines) if line == wanted[0] and lines[at : at + len(wanted)] == wanted]
+    if not exact:
+        lines = _without_ends(lines)
+        wanted = _without_ends(wanted)
+    candidates = (start for start, line in enumerate(lines) if line == wanted[0])
+    return [start for start in candidates if lines[start : start + len(wanted)] == wanted]
 
 
-def _named(hunk: Hunk) -> str:
+def _described(hunk: Hunk) -> str:
     return f"the lines of the hunk at line {hunk.line} of the diff"
 
 
 def _only_match(lines: Lines, hunk: Hunk) -> Match:
-    """For a hunk that doesn't know its line."""
-    before, after = _side(hunk, "-"), _side(hunk, "+")
-    keys: tuple[Callable[[bytes], bytes], ...] = (bytes, _bare)
-    for key in keys:
-        done = _find(lines, after, key)
-        spare = len(after) - len(before)
-        places = [at for at in _find(lines, before, key) if not any(0 <= at - start <= spare for start in done)]
-        if places or done:
-            break
-    if len(done) == 1 and not places:
-        return Match(done[0], done[0] + len(after), True, key is bytes)
-    at = only(places, [place + 1 for place in places], _named(hunk))
-    return Match(at, at + len(before), False, key is bytes)
-
-
-def _matches(lines: Lines, hunk: Hunk) -> list[Match]:
-    """Of either side. Where one matches byte for byte, none that differs in line ends counts at that line."""
-    before, after = _side(hunk, "-"), _side(hunk, "+")
-    sides = {True: after} if before == after else {False: before, True: after}  # an editor trimmed all that it changed
-    exact, loose = (
-        [
-            Match(at, at + len(side), done, key is bytes)
-            for done, side in sides.items()
-            for at in _find(lines, side, key)
+    """Return the single match of a hunk that doesn't know its line. Old lines inside new ones don't count."""
+    old = _old_lines(hunk)
+    new = _new_lines(hunk)
+    growth = len(new) - len(old)
+    for exact in (True, False):
+        new_starts = _find(lines, new, exact)
+        old_starts = [
+            start
+            for start in _find(lines, old, exact)
+            if not any(0 <= start - new_start <= growth for new_start in new_starts)
         ]
-        for key in (bytes, _bare)
-    )
-    starts = {match.start for match in exact}
-    return exact + [match for match in loose if match.start not in starts]
+        if old_starts or new_starts:
+            break
+    if len(new_starts) == 1 and not old_starts:
+        return Match(new_starts[0], new_starts[0] + len(new), done=True, exact=exact)
+    start = only(old_starts, [index + 1 for index in old_starts], _described(hunk))
+    return Match(start, start + len(old), done=False, exact=exact)
+
+
+def _all_matches(lines: Lines, hunk: Hunk) -> list[Match]:
+    """Return the matches of both sides. Where one is byte for byte, none that differs in line ends counts there."""
+    exact = _side_matches(lines, hunk, exact=True)
+    loose = _side_matches(lines, hunk, exact=False)
+    exact_starts = {match.start for match in exact}
+    return exact + [match for match in loose if match.start not in exact_starts]
+
+
+def _side_matches(lines: Lines, hunk: Hunk, exact: bool) -> list[Match]:
+    old = _old_lines(hunk)
+    new = _new_lines(hunk)
+    matches = []
+    if old != new:  # they are equal where an editor has trimmed all that the hunk changed
+        matches += [Match(start, start + len(old), done=False, exact=exact) for start in _find(lines, old, exact)]
+    matches += [Match(start, start + len(new), done=True, exact=exact) for start in _find(lines, new, exact)]
+    return matches
 
 
 def _nearest_match(lines: Lines, hunk: Hunk, expected: int) -> Match:
-    """The old and the new lines compete, so that a twin elsewhere is neither edited nor taken for the change."""
-    signs = "".join(line[0] for line in hunk.lines)
-    above, below = len(signs) - len(signs.lstrip(" ")), len(signs) - len(signs.rstrip(" "))
-    matches = _matches(lines, hunk)
+    """Return the match that is clearly the nearest to the expected index, or raise Misfit.
+
+    The old and the new lines compete, so that a twin elsewhere is neither edited nor taken for the change.
+    """
+    matches = _all_matches(lines, hunk)
     if not matches:
-        raise Misfit(f"looked for {_named(hunk)}, and found none{_near_miss(lines, _side(hunk, '-'), expected)}")
-    # As git does, hold a hunk to the end of the file that it was made at. But edits may have added lines beyond.
-    first = [each for each in matches if not each.start] if hunk.start == 1 else []
-    matches = first or matches
-    last = [each for each in matches if each.stop == len(lines)] if below < max(above, _CONTEXT) else []
-    matches = (last if above and not below else []) or matches
-    if (below < above and not last) or (above < below and not first):  # one side is only a part of the other
-        matches = [each for each in matches if not any(_holds(other, each) for other in matches)]
-    matches.sort(key=lambda each: (abs(each.start - expected), each not in last))
-    best = matches[0]
-    rivals = [each for each in matches[1:] if abs(each.start - expected) <= _CLEARLY * abs(best.start - expected)]
-    if any(each.start != best.start or (each in last) == (best in last) for each in rivals):
-        found = (f"{each.start + 1}{' (changed already)' * each.done}" for each in sorted([best, *rivals[:9]]))
-        raise Misfit(f"{_named(hunk)} should be at line {expected + 1}, and can be those at {' or '.join(found)}")
-    if best.start != expected and set(signs) == {"-"} and best.stop - best.start < len(lines):
-        raise Misfit(f"{_named(hunk)} aren't at line {expected + 1}, and it has no context to tell whether they went")
+        raise Misfit(f"looked for {_described(hunk)}, and found none{_near_miss(lines, _old_lines(hunk), expected)}")
+    matches, at_bottom = _held_to_file_ends(matches, hunk, len(lines))
+
+    def distance(match: Match) -> int:
+        return abs(match.start - expected)
+
+    best, *others = sorted(matches, key=lambda match: (distance(match), match not in at_bottom))
+
+    def loses_by_the_bottom(rival: Match) -> bool:
+        return rival.start == best.start and (rival in at_bottom) != (best in at_bottom)
+
+    rivals = [match for match in others if distance(match) <= _CLEARLY * distance(best)]
+    if not all(map(loses_by_the_bottom, rivals)):
+        candidates = " or ".join(map(_line_of, sorted([best, *rivals[:9]])))
+        raise Misfit(f"{_described(hunk)} should be at line {expected + 1}, and can be those at {candidates}")
+    only_deletes = {line[0] for line in hunk.lines} == {"-"}
+    is_whole_file = best.stop - best.start >= len(lines)
+    if best.start != expected and only_deletes and not is_whole_file:
+        raise Misfit(
+            f"{_described(hunk)} aren't at line {expected + 1}, and it has no context to tell whether they went"
+        )
     return best
 
 
-def _holds(outer: Match, inner: Match) -> bool:
+def _held_to_file_ends(matches: list[Match], hunk: Hunk, line_count: int) -> tuple[list[Match], list[Match]]:
+    """Narrow the matches of a hunk that was made at an end of its file to that end, as git does, if any is there.
+
+    None may be, since edits may have added lines beyond. Also return those that are at the bottom as the hunk was.
+    """
+    signs = "".join(line[0] for line in hunk.lines)
+    context_above = len(signs) - len(signs.lstrip(" "))
+    context_below = len(signs) - len(signs.rstrip(" "))
+
+    at_top = []
+    if hunk.start == 1:
+        at_top = [match for match in matches if match.start == 0]
+    if at_top:
+        matches = at_top
+
+    at_bottom = []
+    if context_below < max(context_above, _CONTEXT):
+        at_bottom = [match for match in matches if match.stop == line_count]
+    if at_bottom and context_above and not context_below:
+        matches = at_bottom
+
+    lost_its_bottom = context_below < context_above and not at_bottom
+    lost_its_top = context_above < context_below and not at_top
+    if lost_its_bottom or lost_its_top:  # then one side may be only a part of the other
+        matches = [match for match in matches if not any(_contains(other, match) for other in matches)]
+    return matches, at_bottom
+
+
+def _line_of(match: Match) -> str:
+    number = match.start + 1
+    return f"{number} (changed already)" if match.done else str(number)
+
+
+def _contains(outer: Match, inner: Match) -> bool:
     return outer != inner and outer.start <= inner.start and inner.stop <= outer.stop
 
 
 def _near_miss(lines: Lines, wanted: Lines, expected: int) -> str:
-    """Where most of the lines match, and the first that doesn't."""
-    rows: dict[bytes, list[int]] = {}
-    for at, line in enumerate(wanted):
-        if line.strip():
-            rows.setdefault(line.strip(), []).append(at)
-    votes = Counter(at - row for at, line in enumerate(lines) for row in rows.get(line.strip(), ()) if at >= row)
-    if not votes:
+    """Return the end of a message that tells where most of the wanted lines match, and the first that doesn't."""
+    start = _likeliest_start(lines, wanted, expected)
+    if start is None:
         return ""
-    start = min(votes, key=lambda at: (-votes[at], abs(at - expected)))
-    found = [*map(_bare, lines[start:]), None]
-    at, have, want = next((at, a, b) for at, (a, b) in enumerate(zip(found, map(_bare, wanted))) if a != b)
+    pairs = zip([*_without_ends(lines[start:]), None], _without_ends(wanted))
+    differences = ((index, have, want) for index, (have, want) in enumerate(pairs) if have != want)
+    index, have, want = next(differences)
     has = "has ended" if have is None else f"has `{have[:200].decode(errors='replace')}`"
     return (
-        f". The nearest place starts at line {start + 1}. At line {start + at + 1} the file {has}, "
+        f". The nearest place starts at line {start + 1}. At line {start + index + 1} the file {has}, "
         f"and the diff expects `{want[:200].decode(errors='replace')}`"
     )
 
 
-def _replaced(lines: Lines, hunk: Hunk, match: Match, end: bytes) -> bytes:
-    """New lines end as in the diff where the old ones did, and else with `end`."""
-    result, rest = list(lines[: match.start]), iter(lines[match.start :])
+def _likeliest_start(lines: Lines, wanted: Lines, expected: int) -> int | None:
+    """Return the index from which the most of the wanted lines match but for blanks, or None if none does."""
+    offsets: dict[bytes, list[int]] = {}  # in the wanted lines, by their text
+    for offset, line in enumerate(wanted):
+        if line.strip():
+            offsets.setdefault(line.strip(), []).append(offset)
+    votes: Counter[int] = Counter()
+    for index, line in enumerate(lines):
+        for offset in offsets.get(line.strip(), ()):
+            if index >= offset:
+                votes[index - offset] += 1
+    if not votes:
+        return None
+    return min(votes, key=lambda start: (-votes[start], abs(start - expected)))
+
+
+def _replaced(lines: Lines, hunk: Hunk, match: Match, line_end: bytes) -> bytes:
+    """Return the file with the hunk applied at the match.
+
+    New lines end as in the diff if the old ones did, and else with `line_end`.
+    """
+    result = list(lines[: match.start])
+    remaining = iter(lines[match.start :])
     for line in hunk.lines:
-        text = line[1:].encode("latin-1")
         if line[0] == "+":
-            result.append(text if match.exact or text[-1:] != b"\n" else _bare(text) + end)
+            text = line[1:].encode("latin-1")
+            if not match.exact and text.endswith(b"\n"):
+                text = _without_end(text) + line_end
+            result.append(text)
         elif line[0] == " ":
-            result.append(next(rest))
+            result.append(next(remaining))
         else:
-            next(rest)
-    result += rest
-    return b"".join([*(line if line[-1:] == b"\n" else line + end for line in result[:-1]), *result[-1:]])
+            next(remaining)
+    result += remaining
+    ended = [
+        line if line.endswith(b"\n") else line + line_end for line in result[:-1]
+    ]  # only the last may lack its end
+    return b"".join(ended + result[-1:])

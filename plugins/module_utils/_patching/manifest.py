@@ -11,7 +11,7 @@ from .series import Status
 ZERO = "0"  # the generation of files as we found them
 
 
-class Saved(NamedTuple):
+class SavedFile(NamedTuple):
     """A file whose contents are in the store."""
 
     key: str
@@ -19,10 +19,15 @@ class Saved(NamedTuple):
     uid: int
     gid: int
 
+    @classmethod
+    def load(cls, data: list[Any] | None) -> SavedFile | None:
+        """Return the record of a stored list, or None where there was no file."""
+        return cls(*data) if data else None
+
 
 @dataclass(frozen=True)
 class ManifestEntry:
-    """By default, that of an install which was never patched."""
+    """What was last committed to an install. The defaults are those of one that was never patched."""
 
     package: str = ""
     distribution: str = ""
@@ -36,27 +41,33 @@ class ManifestEntry:
     blobs: Sequence[str] = ()  # the keys of the files that those patches name by hash
     committed: float = 0  # when its files last changed
     statuses: Mapping[str, Status] = field(default_factory=dict)
-    files: Mapping[str, tuple[Saved | None, str | None]] = field(default_factory=dict)  # original, and present hash
+    files: Mapping[str, tuple[SavedFile | None, str | None]] = field(default_factory=dict)  # original, and present hash
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> ManifestEntry:
-        statuses = {name: Status.load(status) for name, status in data["statuses"].items()}
-        files = {path: (saved(each["original"]), each["current"]) for path, each in data["files"].items()}
-        return cls(**{**data, "statuses": statuses, "files": files, "blobs": tuple(data.get("blobs", ()))})
+        fields = dict(data)
+        fields["statuses"] = {name: Status.load(status) for name, status in data["statuses"].items()}
+        fields["files"] = {
+            path: (SavedFile.load(file["original"]), file["current"]) for path, file in data["files"].items()
+        }
+        fields["blobs"] = tuple(data.get("blobs", ()))
+        return cls(**fields)
 
     def dump(self) -> dict[str, Any]:
-        files = {path: {"original": original, "current": current} for path, (original, current) in self.files.items()}
-        statuses = {name: each.dump() for name, each in self.statuses.items()}
-        return {**{k: v for k, v in vars(self).items() if v or k != "blobs"}, "statuses": statuses, "files": files}
-
-
-def saved(data: list[Any] | None) -> Saved | None:
-    return Saved(*data) if data else None
+        data = dict(vars(self))
+        data["statuses"] = {name: status.dump() for name, status in self.statuses.items()}
+        data["files"] = {
+            path: {"original": original, "current": current} for path, (original, current) in self.files.items()
+        }
+        if not self.blobs:
+            del data["blobs"]
+        return data
 
 
 def entries(store: Store) -> dict[str, ManifestEntry]:
-    """By the install's root."""
-    return {root: ManifestEntry.load(entry) for root, entry in store.load("manifest").get("installs", {}).items()}
+    """Return the manifest's entries, by each install's root."""
+    installs = store.load("manifest").get("installs", {})
+    return {root: ManifestEntry.load(entry) for root, entry in installs.items()}
 
 
 def dump(installs: Mapping[str, ManifestEntry]) -> dict[str, Any]:

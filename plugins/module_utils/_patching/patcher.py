@@ -13,16 +13,17 @@ from .._base import disk
 from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store, digest, fingerprint
-from . import installs, manifest, refusals, series, transaction, tree
+from . import installs, manifest, refusals, series, transaction
 from .faults import Fault
 from .installs import Install
 from .manifest import ZERO as ZERO
 from .manifest import ManifestEntry
 from .records import ENGINE, SITE, Patch, is_inside, wheel_patch
 from .series import Status
-from .supply import Supply, Upload
-from .transaction import Journal
-from .tree import Files, Tree, content
+from .supply import BlobSource, Upload
+from .transaction import TransactionJournal
+from .tree import Files, Tree, content, contents, diff
+from .tree import plan as plan_tree
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,21 @@ class Selection:
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Selection:
-        patches, faults = map(Patch.load, data["patches"]), map(Fault.load, data.get("faults", ()))
-        uploads = {key: Upload(*each) for key, each in data.get("uploads", {}).items()}
-        return cls(**{**data, "patches": list(patches), "faults": list(faults), "uploads": uploads})
+        fields = dict(data)
+        fields["patches"] = [Patch.load(patch) for patch in data["patches"]]
+        fields["faults"] = [Fault.load(fault) for fault in data.get("faults", ())]
+        fields["uploads"] = {key: Upload(*upload) for key, upload in data.get("uploads", {}).items()}
+        return cls(**fields)
 
     def keeps(self, patch: Patch) -> bool:
-        if self.exact or patch.name in self.remove or any(patch.name == new.name for new in self.patches):
+        """Return whether a stored patch stays."""
+        if self.exact or patch.name in self.remove:
             return False
-        return patch.family == ENGINE if self.families is None else patch.family not in self.families
+        if any(patch.name == new.name for new in self.patches):
+            return False
+        if self.families is None:
+            return patch.family == ENGINE
+        return patch.family not in self.families
 
 
 KEEP = Selection(families=())
@@ -59,6 +67,8 @@ KEEP = Selection(families=())
 
 @dataclass(frozen=True)
 class Plan:
+    """What a selection makes of every install, and what was there before."""
+
     trees: Sequence[Tree]
     statuses: Mapping[str, Status]
     generation: str
@@ -66,22 +76,23 @@ class Plan:
     committed: float  # when its files last changed
     committed_statuses: Mapping[str, Mapping[str, str]]
     interrupted: bool
-    unmended: Sequence[Fault] = ()
+    unmended: Sequence[Fault] = ()  # the known faults that the planned files still have
     stored: Sequence[Patch] = ()  # the set that was last committed
 
     def active(self) -> list[Patch]:
-        patches = (patch for each in self.trees for patch in each.patches)
+        """Return the patches whose change the planned files have."""
+        patches = (patch for tree in self.trees for patch in tree.patches)
         return [patch for patch in patches if self.statuses[patch.name].state in ("applied", "satisfied")]
 
     def changed_paths(self) -> list[str]:
-        return [path for each in self.trees for path in each.changes()]
+        return [path for tree in self.trees for path in tree.changes()]
 
     def notes(self) -> list[str]:
-        """What the patches have to tell about this tree."""
+        """Return what the patches have to tell about this tree."""
         return [f"{name}: {note}" for name, status in sorted(self.statuses.items()) for note in status.notes]
 
     def faults(self, features: Collection[str]) -> list[str]:
-        """Why a server with these of `faults.FEATURES` would die on the planned files, and what to do about it."""
+        """Return why a server with these of `faults.FEATURES` would die on the planned files, and what to do."""
         return [str(fault) for fault in self.unmended if set(fault.features) <= set(features)]
 
     def summary(self) -> dict[str, Any]:
@@ -90,170 +101,198 @@ class Plan:
             "previous_generation": self.current,
             "patches": _reported(self.statuses),
             "installs": {
-                each.install.package: {"path": each.install.root, "version": each.version, "was": each.install.version}
-                for each in self.trees
+                tree.install.package: {"path": tree.install.root, "version": tree.version, "was": tree.install.version}
+                for tree in self.trees
             },
             "files": self.changed_paths(),
-            "drift": [path for each in self.trees for path in each.edited],
-            "lost": [path for each in self.trees for path in each.lost],
+            "drift": [path for tree in self.trees for path in tree.edited],
+            "lost": [path for tree in self.trees for path in tree.lost],
         }
 
     def diff(self) -> str:
-        changes = ((each, path) for each in self.trees for path in each.changes())
-        return "".join(tree.diff(path, content(each.found[path]), each.desired[path]) for each, path in changes)
+        return "".join(
+            diff(path, content(tree.found[path]), tree.desired[path]) for tree in self.trees for path in tree.changes()
+        )
 
 
 class Patcher:
+    """Plans and applies selections for the installs of one interpreter."""
+
     def __init__(self, machine: Machine, store: Store, interpreter: Interpreter, runtime_dir: str) -> None:
-        self.machine, self.store, self.interpreter, self.runtime_dir = machine, store, interpreter, runtime_dir
+        self.machine = machine
+        self.store = store
+        self.interpreter = interpreter
+        self.runtime_dir = runtime_dir
 
     def plan(self, selection: Selection, force: bool = False) -> Plan:
-        """What `apply` would do. Writes nothing."""
+        """Return what `apply` would do. Nothing is written."""
         with self.store.locked(write=False):
-            supply = Supply(self.store, selection.patches, selection.uploads, writing=False)
-            plan = self._plan(selection, force, supply)
-            for blob in _blobs(each for each in plan.trees if selection.exact and not each.settled):
-                supply.get(blob.key)  # nobody can send it to a rollback
+            blobs = BlobSource(self.store, selection.patches, selection.uploads, writing=False)
+            plan = self._plan(selection, force, blobs)
+            if selection.exact:  # nobody can send a file to a rollback, so the node must have them all
+                for blob in _used_blobs(tree for tree in plan.trees if not tree.settled):
+                    blobs.get(blob.key)
         if selection is not KEEP:  # which only looks
-            self._check_writable([f"{each.install.site}/{path}" for each in plan.trees for path in each.changes()])
+            self._check_writable([f"{tree.install.site}/{path}" for tree in plan.trees for path in tree.changes()])
         return replace(plan, unmended=self._unmended(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
-        """The plan that was carried out, and whether anything was written."""
+        """Bring the installs to the selection. Return the plan that was carried out, and whether anything changed."""
         with self.store.locked():
             recovered = transaction.recover(self.machine, self.store)
-            supply = Supply(self.store, selection.patches, selection.uploads, writing=True)
-            plan = self._plan(selection, force, supply)
-            return replace(plan, interrupted=recovered), self._commit(plan, supply) or recovered
+            blobs = BlobSource(self.store, selection.patches, selection.uploads, writing=True)
+            plan = self._plan(selection, force, blobs)
+            written = self._commit(plan, blobs)
+            return replace(plan, interrupted=recovered), written or recovered
 
     def unpatched(self) -> Plan:
         """Return the plan that takes all patches off. The engine's wheel stays, as it does beneath any new set."""
         with self.store.locked(write=False):
-            plan = self._plan(Selection(), True, Supply(self.store, (), {}, writing=False))
+            plan = self._plan(Selection(), force=True, blobs=BlobSource(self.store, (), {}, writing=False))
         if plan.interrupted:
             raise Refusal("The node's patches were interrupted. Run patch.yml first.")
         return plan
 
     def stored(self, plan: Plan) -> list[dict[str, Any]]:
-        """The committed sets of the plan's installs, for `restoring`. The store keeps what a document names of them."""
+        """Return the committed sets of the plan's installs, for `restoring`.
+
+        They name contents by their hashes, so the store keeps those for as long as a document holds the sets.
+        """
         entries = manifest.entries(self.store)
-        found = (entries.get(each.install.root) for each in plan.trees)
-        return [
-            {k: v for k, v in entry.dump().items() if k in ("patches", "wheel", "blobs")} for entry in found if entry
-        ]
+        sets = []
+        for tree in plan.trees:
+            if entry := entries.get(tree.install.root):
+                sets.append({key: value for key, value in entry.dump().items() if key in ("patches", "wheel", "blobs")})
+        return sets
 
     def restoring(self, sets: Iterable[Mapping[str, Any]]) -> Selection:
-        return Selection([patch for each in sets for patch in self._patches(each["patches"])], exact=True)
+        """Return the selection that brings back exactly these sets, which `stored` gave."""
+        patches = [patch for stored_set in sets for patch in self._load_patches(stored_set["patches"])]
+        return Selection(patches, exact=True)
 
-    def _patches(self, key: str) -> list[Patch]:
-        return [Patch.load(patch) for patch in json.loads(disk.whole(self.store.get(key)))] if key else []
+    def _load_patches(self, key: str) -> list[Patch]:
+        if not key:
+            return []
+        return [Patch.load(patch) for patch in json.loads(disk.whole(self.store.get(key)))]
 
-    def _committed(self, entry: ManifestEntry, selection: Selection) -> list[Patch]:
-        """Where the stored set is damaged, a selection that replaces it all mends it."""
+    def _committed_patches(self, entry: ManifestEntry, selection: Selection) -> list[Patch]:
+        """Return an install's stored patches. If their set is damaged, a selection that replaces it all may go on."""
         try:
-            return self._patches(entry.patches)
+            return self._load_patches(entry.patches)
         except Refusal:
             if selection.families is not None:
                 raise Refusal(f"The set of patches in {self.store.folder} is damaged. Run patch.yml.") from None
-            return [Patch.load(wheel_patch(entry.package, entry.distribution, entry.wheel))] if entry.wheel else []
+            if not entry.wheel:
+                return []
+            return [Patch.load(wheel_patch(entry.package, entry.distribution, entry.wheel))]
 
     def _check_writable(self, paths: Sequence[str]) -> None:
+        if not paths:
+            return
         try:
-            disk.check_writable([*paths, str(self.store.folder / "manifest.json")] if paths else ())
+            disk.check_writable([*paths, str(self.store.folder / "manifest.json")])
         except OSError as error:
             raise transaction.cannot_write(error) from None
 
     def _unmended(self, plan: Plan, faults: Sequence[Fault]) -> list[Fault]:
-        active, found = {patch.name for patch in plan.active()}, []
-        for each in plan.trees:
-            open_ = [fault for fault in faults if fault.package == each.install.package and fault.patch not in active]
-            others = self._read(each.install.site, {}, {path for fault in open_ for path in fault.paths()})
-            files = {**{path: content(file) for path, file in others.items()}, **each.desired}
-            found += [fault for fault in open_ if fault.is_in(files, each.version)]
-        return found
+        """Return the faults that the planned files have, of those whose patch isn't active."""
+        active = {patch.name for patch in plan.active()}
+        unmended = []
+        for tree in plan.trees:
+            possible = [
+                fault for fault in faults if fault.package == tree.install.package and fault.patch not in active
+            ]
+            present = self._read(tree.install.site, {}, {path for fault in possible for path in fault.paths()})
+            planned = {**contents(present), **tree.desired}
+            unmended += [fault for fault in possible if fault.is_in(planned, tree.version)]
+        return unmended
 
     def _locate(self, selection: Selection, entries: Mapping[str, ManifestEntry]) -> dict[str, Install]:
-        package, distribution = selection.unpatched
-        packages: dict[str, tuple[str, list[str]]] = {} if selection.patches else {package: (distribution, [])}
-        installed = (entry for entry in entries.values() if entry.version)  # the others left with their wheels
-        packages.update({entry.package: (entry.distribution, []) for entry in installed})
-        for patch in selection.patches:
-            for path in patch.paths():
-                if not is_inside(path, patch.package):
-                    raise Refusal(f"{patch.name} names {path}, which is outside the package {patch.package}.")
-            packages.setdefault(patch.package, (patch.distribution, []))[1].extend(patch.written_paths())
-        found = installs.locate(self.machine, self.interpreter, packages)
-        found.update(self._newcomers(selection, found))
+        """Return the installs that the selection or the manifest concerns, by package. Refuses if there is none."""
+        packages = _packages_to_locate(selection, entries)
+        located = installs.locate(self.machine, self.interpreter, packages)
+        located.update(self._newcomers(selection, located))
         wanted = sorted({patch.package for patch in selection.patches}) or sorted(packages)
-        if not found.keys() & wanted and (selection.patches or entries):
+        needs_an_install = selection.patches or entries
+        if needs_an_install and not any(package in located for package in wanted):
             raise Refusal(
                 f"{self.interpreter.python} can't import {' or '.join(wanted)} with the service's environment. "
                 "Check bi100_python, and PYTHONPATH in bi100_env."
             )
-        return found
+        return located
 
-    def _newcomers(self, selection: Selection, found: Mapping[str, Install]) -> dict[str, Install]:
+    def _newcomers(self, selection: Selection, located: Mapping[str, Install]) -> dict[str, Install]:
         """Return the places, beside the engine, of the packages that the site's wheels bring and the node lacks."""
         brought = {patch.package for patch in selection.patches if patch.wheel and patch.family == SITE}
-        if brought <= found.keys():
+        lacking = brought - located.keys()
+        if not lacking:
             return {}
         engine, distribution = selection.unpatched
-        neighbours = installs.locate(self.machine, self.interpreter, {engine: (distribution, [])}) or found
+        neighbours = installs.locate(self.machine, self.interpreter, {engine: (distribution, [])}) or located
         if not neighbours:
             return {}
-        return {package: neighbours[min(neighbours)].beside(package) for package in brought - found.keys()}
+        neighbour = neighbours[min(neighbours)]
+        return {package: neighbour.beside(package) for package in lacking}
 
-    def _plan(self, selection: Selection, force: bool, supply: Supply) -> Plan:
+    def _plan(self, selection: Selection, force: bool, blobs: BlobSource) -> Plan:
+        """Return the plan, from the files as they would be once an interrupted transaction is undone."""
         refusals.check_manifest(self.store)
-        entries, journal = manifest.entries(self.store), Journal.load(self.store.load("journal"))
-        found = self._locate(selection, entries)
-        undone = transaction.undo(self.machine, self.store, journal)
-        if any(".dist-info/" in path for path in undone):
-            found = {
-                name: Install(**{**vars(each), **journal.releases.get(each.root, {})}) for name, each in found.items()
-            }
-        entries = {package: entries.get(install.root, ManifestEntry()) for package, install in found.items()}
-        stored = [patch for entry in entries.values() for patch in self._committed(entry, selection)]
-        patches = series.ordered(map(supply.bound, [*filter(selection.keeps, stored), *selection.patches]))
-        going = {patch.name for patch in stored if patch.family == SITE} - {patch.name for patch in patches}
-        if going and selection.empty_dirs:
-            raise Refusal(
-                f"{selection.empty_dirs[0]} holds no patches, and this node would lose {', '.join(sorted(going))}. "
-                "If you mean that, take the folder out of bi100_patch_dirs."
-            )
+        by_root = manifest.entries(self.store)
+        journal = TransactionJournal.load(self.store.load("journal"))
+        located = self._locate(selection, by_root)
+        undone = transaction.files_before(self.machine, self.store, journal)
+        if any(".dist-info/" in path for path in undone):  # a wheel was half written
+            located = {package: _as_before(install, journal) for package, install in located.items()}
+        entries = {package: by_root.get(install.root, ManifestEntry()) for package, install in located.items()}
 
-        statuses = {name: Status("absent") for name in (*selection.remove, *(patch.name for patch in stored))}
+        stored = [patch for entry in entries.values() for patch in self._committed_patches(entry, selection)]
+        kept = [patch for patch in stored if selection.keeps(patch)]
+        patches = series.ordered(blobs.with_contents(patch) for patch in [*kept, *selection.patches])
+        refusals.check_empty_dirs(selection.empty_dirs, stored, patches)
+
+        statuses = {name: Status("absent") for name in selection.remove}
+        statuses.update({patch.name: Status("absent") for patch in stored})
         for patch in patches:
-            if patch.package not in found:
+            if patch.package not in located:
                 statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed", None)
         trees = [
-            tree.plan(
+            plan_tree(
                 install,
-                [patch for patch in patches if patch.package == package],
-                entries[package],
-                functools.partial(self._read, install.site, undone),
-                supply,
-                refusals.STAMPS.get(package, ()),
+                patches=[patch for patch in patches if patch.package == package],
+                entry=entries[package],
+                read=functools.partial(self._read, install.site, undone),
+                blobs=blobs,
+                watched=refusals.STAMPS.get(package, ()),
             )
-            for package, install in sorted(found.items())
+            for package, install in sorted(located.items())
         ]
-        for each in trees:
-            refusals.check_stamps(each, entries[each.install.package], self.store)
-            statuses.update(each.statuses)
-        generation = _combined(each.generation() for each in trees)
+        for tree in trees:
+            refusals.check_stamps(tree, entries[tree.install.package], self.store)
+            statuses.update(tree.statuses)
+
+        generation = _combined(tree.generation() for tree in trees)
         stamp = json.dumps({"generation": generation, "runtime_dir": self.runtime_dir}).encode() + b"\n"
-        for each in trees:
-            stamped = (p for p in each.patches if p.stamp and statuses[p.name].state == "applied")
-            each.desired.update({patch.stamp: stamp for patch in stamped})
-            if each.edited and not force:
-                raise refusals.drift(each, stored)
-        current = _combined(entry.generation for _, entry in sorted(entries.items()))
-        committed = max((entry.committed for entry in entries.values()), default=0)
-        before = {name: status for entry in entries.values() for name, status in entry.statuses.items()}
-        interrupted = bool(journal.transaction)
-        return Plan(trees, statuses, generation, current, committed, _reported(before), interrupted, stored=stored)
+        for tree in trees:
+            for patch in tree.patches:
+                if patch.stamp and statuses[patch.name].state == "applied":
+                    tree.desired[patch.stamp] = stamp
+            if tree.edited and not force:
+                raise refusals.drift(tree, stored)
+
+        committed_statuses = {name: status for entry in entries.values() for name, status in entry.statuses.items()}
+        return Plan(
+            trees=trees,
+            statuses=statuses,
+            generation=generation,
+            current=_combined(entries[package].generation for package in sorted(entries)),
+            committed=max((entry.committed for entry in entries.values()), default=0),
+            committed_statuses=_reported(committed_statuses),
+            interrupted=bool(journal.transaction),
+            stored=stored,
+        )
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
+        """Return the files at paths relative to `site`. Those in `undone` take the place of what is there."""
         absolute = {path: f"{site}/{path}" for path in sorted(paths)}
         try:
             files = {**self.machine.read(absolute.values()), **undone}
@@ -261,15 +300,17 @@ class Patcher:
             raise Refusal(f"A patch takes {error.filename} for a file: {error.strerror}.") from None
         return {path: files[full] for path, full in absolute.items()}
 
-    def _commit(self, plan: Plan, supply: Supply) -> bool:
+    def _commit(self, plan: Plan, blobs: BlobSource) -> bool:
+        """Carry out a plan, and return whether a file or the manifest changed."""
         old = manifest.entries(self.store)
         new = dict(old)
         try:
-            for each in plan.trees:
-                if each.patches or each.install.root in old:
+            for tree in plan.trees:
+                root = tree.install.root
+                if tree.patches or root in old:
                     transaction.begin(self.store)
-                    new[each.install.root] = self._entry(each, old.get(each.install.root, ManifestEntry()), supply)
-                self._save_hand_edits(each)
+                    new[root] = self._store_entry(tree, old.get(root, ManifestEntry()), blobs)
+                self._save_hand_edits(tree)
         except OSError as error:
             self.store.collect()
             raise transaction.cannot_write(error) from None
@@ -278,47 +319,86 @@ class Patcher:
         transaction.commit(self.machine, self.store, plan.trees, new)
         return True
 
-    def _save_hand_edits(self, each: Tree) -> None:
+    def _save_hand_edits(self, tree: Tree) -> None:
         name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
-        for path in each.edited:
-            file = each.found[path]
+        for path in tree.edited:
+            file = tree.found[path]
             if file:
                 disk.save(self.store.folder / "hand-edits" / name / path, file.content)
 
-    def _entry(self, each: Tree, previous: ManifestEntry, supply: Supply) -> ManifestEntry:
-        wheel = next((patch.wheel for patch in each.patches if patch.wheel), "")
-        blobs = {blob.key: blob for blob in _blobs([each])}
-        if not each.settled:  # first, since the node may have to ask for them
-            for data in (*blobs.values(), *map(supply.get, filter(None, [wheel]))):
+    def _store_entry(self, tree: Tree, previous: ManifestEntry, blobs: BlobSource) -> ManifestEntry:
+        """Put a tree's patches, their files and its originals into the store, and return the entry that names them."""
+        wheel = next((patch.wheel for patch in tree.patches if patch.wheel), "")
+        used = {blob.key: blob for blob in _used_blobs([tree])}
+        if not tree.settled:  # these come first, since the node may have to ask for them
+            large_files: list[disk.Data] = list(used.values())
+            if wheel:
+                large_files.append(blobs.get(wheel))
+            for data in large_files:
                 self.store.put(data)
+        stored_patches = json.dumps([patch.stored() for patch in tree.patches], sort_keys=True)
         return ManifestEntry(
-            package=each.install.package,
-            distribution=each.patches[0].distribution if each.patches else previous.distribution,
-            version=each.version,
-            original_version=each.original_version,
-            record=digest(each.desired[each.record]),
-            generation=each.generation(),
-            inputs=each.inputs(),
-            patches=self.store.put(json.dumps([patch.stored() for patch in each.patches], sort_keys=True).encode()),
+            package=tree.install.package,
+            distribution=tree.patches[0].distribution if tree.patches else previous.distribution,
+            version=tree.version,
+            original_version=tree.original_version,
+            record=digest(tree.desired[tree.record]),
+            generation=tree.generation(),
+            inputs=tree.inputs(),
+            patches=self.store.put(stored_patches.encode()),
             wheel=wheel,
-            blobs=tuple(sorted(blobs)),
-            committed=time.time() if each.changes() else previous.committed,
-            statuses=each.statuses,
+            blobs=tuple(sorted(used)),
+            committed=time.time() if tree.changes() else previous.committed,
+            statuses=tree.statuses,
             files={
-                p: (transaction.keep(self.store, each.originals[p]), digest(each.desired[p])) for p in each.managed()
+                path: (transaction.keep(self.store, tree.originals[path]), digest(tree.desired[path]))
+                for path in tree.managed()
             },
         )
 
 
-def _blobs(trees: Iterable[Tree]) -> list[disk.Blob]:
-    used = (patch for each in trees for patch in each.patches if each.statuses[patch.name].state != "not_applicable")
-    return [blob for patch in used for blob in patch.blobs()]
+def _packages_to_locate(selection: Selection, entries: Mapping[str, ManifestEntry]) -> dict[str, tuple[str, list[str]]]:
+    """Return the packages to look for, each with its distribution and the paths that the selection writes in it."""
+    packages: dict[str, tuple[str, list[str]]] = {}
+    if not selection.patches:
+        package, distribution = selection.unpatched
+        packages[package] = (distribution, [])
+    for entry in entries.values():
+        if entry.version:  # the others left with their wheels
+            packages[entry.package] = (entry.distribution, [])
+    for patch in selection.patches:
+        for path in patch.paths():
+            if not is_inside(path, patch.package):
+                raise Refusal(f"{patch.name} names {path}, which is outside the package {patch.package}.")
+        _, written = packages.setdefault(patch.package, (patch.distribution, []))
+        written.extend(patch.written_paths())
+    return packages
+
+
+def _as_before(install: Install, journal: TransactionJournal) -> Install:
+    """Return the install with the release that it had before the journal's transaction."""
+    return Install(**{**vars(install), **journal.releases.get(install.root, {})})
+
+
+def _used_blobs(trees: Iterable[Tree]) -> list[disk.Blob]:
+    """Return the contents that the trees' applicable patches name by their hash."""
+    blobs = []
+    for tree in trees:
+        for patch in tree.patches:
+            if tree.statuses[patch.name].state != "not_applicable":
+                blobs += patch.blobs()
+    return blobs
 
 
 def _reported(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:
-    return {name: {"state": each.state, "reason": each.reason} for name, each in sorted(statuses.items())}
+    return {name: {"state": status.state, "reason": status.reason} for name, status in sorted(statuses.items())}
 
 
 def _combined(generations: Iterable[str]) -> str:
+    """Return one generation for several installs. Where only one is patched, it is that one's."""
     patched = [generation for generation in generations if generation != ZERO]
-    return fingerprint(patched) if len(patched) > 1 else next(iter(patched), ZERO)
+    if not patched:
+        return ZERO
+    if len(patched) == 1:
+        return patched[0]
+    return fingerprint(patched)

@@ -14,12 +14,18 @@ IF_INSIDE = (
     "If the diff was made inside a package, name that folder: as `NAME -d vllm` in a series file, or as "
     "`diff_directory: vllm` in a patch.yml."
 )
+_KIND_WORDS = {
+    "calls": "a statement that calls",
+    "assigns": "a statement that assigns",
+    "statement": "the statement",
+    "calls_only": "no calls but",
+}
 
 Contents = Dict[str, Optional[Data]]  # by path; None where there is no such file
 
 
-class Place(NamedTuple):
-    """Somewhere in a file. Without a kind it is the scope itself, and without a scope the whole file."""
+class Location(NamedTuple):
+    """A place in a file. Without a kind it is the scope itself, and without a scope the whole file."""
 
     file: str
     scope: str = ""
@@ -29,26 +35,29 @@ class Place(NamedTuple):
     every: bool = False
 
     def __str__(self) -> str:
-        what = {
-            "calls": "a statement that calls",
-            "assigns": "a statement that assigns",
-            "statement": "the statement",
-            "calls_only": "no calls but",
-        }.get(self.kind, f"the {self.kind}")
-        parts = [f"{what} `{self.value.strip()}`" if self.kind else "", self.scope or ("" if self.kind else self.file)]
-        return " in ".join(filter(None, parts))
+        if not self.kind:
+            return self.scope or self.file
+        what = _KIND_WORDS.get(self.kind, f"the {self.kind}")
+        described = f"{what} `{self.value.strip()}`"
+        return f"{described} in {self.scope}" if self.scope else described
 
 
-Conditions = Tuple[Place, ...]
+Conditions = Tuple[Location, ...]
 
 
 class Edit(NamedTuple):
-    place: Place
+    """A change at one place, which is made where all of `when` and none of `unless` hold."""
+
+    place: Location
     action: str
     code: str
     versions: str = ""
     when: Conditions = ()
     unless: Conditions = ()
+
+    @classmethod
+    def load(cls, entry: Mapping[str, Any]) -> Edit:
+        return cls(**{**with_conditions(entry), "place": Location(**entry["place"])})
 
 
 class Note(NamedTuple):
@@ -69,27 +78,35 @@ class Addition(NamedTuple):
 
     @classmethod
     def load(cls, entry: Mapping[str, Any]) -> Addition:
-        """The contents are in Base64, or named by their hash and size."""
+        """Return the record of an entry whose contents are in Base64, or named by their hash and size, or None."""
         data = entry["data"]
-        return cls(**{**entry, "data": base64.b64decode(data) if isinstance(data, str) else data and Blob(*data)})
+        if isinstance(data, str):
+            data = base64.b64decode(data)
+        elif data:
+            data = Blob(*data)
+        return cls(**{**entry, "data": data})
 
 
 class Hunk(NamedTuple):
-    """Its line in the diff, and its lines with their signs and ends. They are bytes, carried as Latin-1."""
+    """One `@@` section of a diff."""
 
-    line: int
-    lines: list[str]
+    line: int  # at which it stands in the diff
+    lines: list[str]  # with their signs and ends. They are bytes, carried as Latin-1
     start: int | None = None  # the old file's line that `@@` names; unknown in what the first release stored
 
 
 class FileDiff(NamedTuple):
-    """Without `old` the file is new, and without `new` it is deleted."""
+    """One file's part of a diff. Without `old` the file is new, and without `new` it is deleted."""
 
     old: str
     new: str
     hunks: list[Hunk]
     copy: bool = False
     executable: bool = False
+
+    @classmethod
+    def load(cls, entry: Mapping[str, Any]) -> FileDiff:
+        return cls(**{**entry, "hunks": [Hunk(**hunk) for hunk in entry["hunks"]]})
 
 
 @dataclass(frozen=True)
@@ -118,46 +135,54 @@ class Patch:
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Patch:
-        files = tuple(map(Addition.load, data.get("files", ())))
-        edits = tuple(
-            Edit(**{**with_conditions(each), "place": Place(**each["place"])}) for each in data.get("edits", ())
-        )
-        notes = tuple(Note(**with_conditions(each)) for each in data.get("notes", ()))
-        names = {key: tuple(data.get(key, ())) for key in ("requires", "conflicts")}
-        diffs = tuple(
-            FileDiff(**{**entry, "hunks": [Hunk(**hunk) for hunk in entry["hunks"]]}) for entry in data.get("diffs", ())
-        )
-        parts = {**names, "files": files, "edits": edits, "diffs": diffs, "notes": notes}
-        return cls(**{**with_conditions(data), **parts}, source=data)
+        fields = with_conditions(data)
+        fields["requires"] = tuple(data.get("requires", ()))
+        fields["conflicts"] = tuple(data.get("conflicts", ()))
+        fields["files"] = tuple(map(Addition.load, data.get("files", ())))
+        fields["edits"] = tuple(map(Edit.load, data.get("edits", ())))
+        fields["diffs"] = tuple(map(FileDiff.load, data.get("diffs", ())))
+        fields["notes"] = tuple(Note(**with_conditions(note)) for note in data.get("notes", ()))
+        return cls(**fields, source=data)
 
     def stored(self) -> dict[str, Any]:
-        """Only today's request makes a patch one that was asked for: a stored one may fall out of use."""
-        return {**{key: value for key, value in self.source.items() if key != "origin"}, "asked": False}
+        """Return the form in which a node keeps the patch.
+
+        Only today's request makes a patch one that was asked for: a stored one may fall out of use.
+        """
+        data = {key: value for key, value in self.source.items() if key != "origin"}
+        data["asked"] = False
+        return data
 
     def edited_paths(self) -> set[str]:
         diffed = {path for diff in self.diffs for path in (diff.old, diff.new) if path}
         return diffed | {edit.place.file for edit in self.edits}
 
     def whole_files(self) -> Contents:
-        """The files that the patch dictates, whatever the tree had."""
-        return {entry.dest: entry.data for entry in self.files if not entry.keep_existing}
+        """Return the files that the patch dictates, whatever the tree had."""
+        return {file.dest: file.data for file in self.files if not file.keep_existing}
 
     def blobs(self) -> list[Blob]:
-        return [each.data for each in self.files if isinstance(each.data, Blob)]
+        """Return the contents that the patch names by their hash."""
+        return [file.data for file in self.files if isinstance(file.data, Blob)]
 
     def executables(self) -> set[str]:
-        return {each.dest for each in self.files if each.executable} | {d.new for d in self.diffs if d.executable}
+        added = {file.dest for file in self.files if file.executable}
+        return added | {diff.new for diff in self.diffs if diff.executable}
 
     def written_paths(self) -> set[str]:
-        paths = {entry.dest for entry in self.files} | self.edited_paths()
-        return paths | {self.stamp} if self.stamp else paths
+        paths = {file.dest for file in self.files} | self.edited_paths()
+        if self.stamp:
+            paths.add(self.stamp)
+        return paths
 
     def paths(self) -> set[str]:
-        """Every file that the patch reads or writes, relative to the folder that holds the package."""
-        guards = [*(edit.when + edit.unless for edit in self.edits), *(note.when + note.unless for note in self.notes)]
-        return self.written_paths() | {
-            place.file for each in (self.applies_if, self.satisfied_if, *guards) for place in each
-        }
+        """Return every file that the patch reads or writes, relative to the folder that holds the package."""
+        conditions = [*self.applies_if, *self.satisfied_if]
+        for edit in self.edits:
+            conditions += edit.when + edit.unless
+        for note in self.notes:
+            conditions += note.when + note.unless
+        return self.written_paths() | {condition.file for condition in conditions}
 
 
 def wheel_name(package: str) -> str:
@@ -165,17 +190,23 @@ def wheel_name(package: str) -> str:
 
 
 def wheel_patch(package: str, distribution: str, key: str) -> dict[str, Any]:
+    """Return the data of the patch that installs the engine's wheel, whose hash is `key`."""
     identity = {"name": wheel_name(package), "family": ENGINE, "package": package, "distribution": distribution}
     return {**identity, "asked": True, "wheel": key}
 
 
 def with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
-    """One condition is stored as it is, and several as a list."""
-    given = {key: data[key] for key in ("when", "unless", "applies_if", "satisfied_if") if key in data}
-    lists = {key: value if isinstance(value, list) else [value] for key, value in given.items()}
-    return {**data, **{key: tuple(Place(**each) for each in value) for key, value in lists.items()}}
+    """Return a copy of the data with each set of conditions as a tuple. One is stored as it is, several as a list."""
+    fields = dict(data)
+    for key in ("when", "unless", "applies_if", "satisfied_if"):
+        if key in data:
+            conditions = data[key] if isinstance(data[key], list) else [data[key]]
+            fields[key] = tuple(Location(**condition) for condition in conditions)
+    return fields
 
 
 def is_inside(path: str, package: str) -> bool:
+    """Return whether a path names a file in the package's folder, without any detour."""
     parts = path.split("/")
-    return len(parts) > 1 and parts[0] == package and not {"", ".", ".."} & set(parts) and "\0" not in path
+    is_plain = "\0" not in path and not any(part in ("", ".", "..") for part in parts)
+    return is_plain and len(parts) > 1 and parts[0] == package

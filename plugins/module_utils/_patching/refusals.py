@@ -10,17 +10,19 @@ from .._base.disk import whole
 from .._base.errors import Refusal
 from .._base.store import Store
 from .._base.vocabulary import ErrorCode
-from . import tree
 from .manifest import ManifestEntry
-from .records import Patch
-from .tree import Tree, content
+from .records import SITE, Patch
+from .tree import Tree, content, diff
 
 # By package. They are known here because a revert, or a step without a selection, brings no patch that names them.
 STAMPS = {"vllm": ["vllm/bi100_prefill/stamp.json"], "flashinfer": ["flashinfer/sparse_stamp.json"]}
 
 
 def check_manifest(store: Store) -> None:
-    """Without it, the patched files would pass for originals, and the real ones would be deleted."""
+    """Refuse a store that has lost its manifest.
+
+    Without it, the patched files would pass for originals, and the real ones would be deleted.
+    """
     if not store.load("manifest") and not store.load("journal") and any(store.folder.glob("objects/*")):
         raise Refusal(
             f"{store.folder} holds saved originals, but its manifest.json is gone. Restore that file from a backup. Or "
@@ -28,32 +30,46 @@ def check_manifest(store: Store) -> None:
         )
 
 
-def check_stamps(each: Tree, entry: ManifestEntry, store: Store) -> None:
-    stamps = {*STAMPS.get(each.install.package, ()), *(patch.stamp for patch in each.patches if patch.stamp)}
+def check_stamps(tree: Tree, entry: ManifestEntry, store: Store) -> None:
+    """Refuse an install that has a stamp of ours of which this store knows nothing."""
+    stamps = {patch.stamp for patch in tree.patches if patch.stamp}
+    stamps.update(STAMPS.get(tree.install.package, ()))
     for path in sorted(stamps - entry.files.keys()):
-        stamp, hint = content(each.found[path]), ""
+        stamp = content(tree.found[path])
         if stamp is None:
             continue
+        hint = ""
         with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-            hint = f" (its stamp names {json.loads(whole(stamp))['runtime_dir'].rpartition('/')[0]})"
+            state_dir = json.loads(whole(stamp))["runtime_dir"].rpartition("/")[0]
+            hint = f" (its stamp names {state_dir})"
         raise Refusal(
-            f"{each.install.root} was patched by this collection, but {store.folder} has no record of that. Set "
+            f"{tree.install.root} was patched by this collection, but {store.folder} has no record of that. Set "
             f"bi100_state_dir to the folder that has{hint}. Or delete the package's folder and reinstall the package. "
-            f"To take the patched files for the originals instead, delete {each.install.site}/{path}."
+            f"To take the patched files for the originals instead, delete {tree.install.site}/{path}."
         )
 
 
-def drift(each: Tree, stored: Sequence[Patch]) -> Refusal:
-    touched = {patch.name: sorted(patch.written_paths().intersection(each.edited)) for patch in stored}
-    changes = "".join(tree.diff(path, each.desired[path], content(each.found[path])) for path in each.edited)
+def check_empty_dirs(empty_dirs: Sequence[str], stored: Sequence[Patch], selected: Sequence[Patch]) -> None:
+    """Refuse to drop patches of the site while one of its patch folders is empty, which may be an accident."""
+    dropped = {patch.name for patch in stored if patch.family == SITE} - {patch.name for patch in selected}
+    if dropped and empty_dirs:
+        raise Refusal(
+            f"{empty_dirs[0]} holds no patches, and this node would lose {', '.join(sorted(dropped))}. "
+            "If you mean that, take the folder out of bi100_patch_dirs."
+        )
+
+
+def drift(tree: Tree, stored: Sequence[Patch]) -> Refusal:
+    """Return the refusal for a tree whose managed files were edited by hand, with their diff."""
+    statuses = {}
+    for patch in stored:
+        if paths := sorted(patch.written_paths().intersection(tree.edited)):
+            statuses[patch.name] = {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
+    changes = "".join(diff(path, tree.desired[path], content(tree.found[path])) for path in tree.edited)
     return Refusal(
-        f"Someone edited {', '.join(each.edited)} in {each.install.site} by hand. Keep the edit as a patch with "
+        f"Someone edited {', '.join(tree.edited)} in {tree.install.site} by hand. Keep the edit as a patch with "
         f"capture.yml, or set bi100_force=true to save that copy and replace it.\n{changes[:20000]}",
         code=ErrorCode.HAND_EDITS,
-        patches={
-            name: {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
-            for name, paths in touched.items()
-            if paths
-        },
-        drift=each.edited,
+        patches=statuses,
+        drift=tree.edited,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Any, Iterable, Mapping, Sequence
 
@@ -10,13 +9,15 @@ from .._base.disk import Data, whole
 from .._base.errors import Misfit, Refusal
 from . import edits, hunks, syntax, versions
 from .effects import Rules
-from .records import ENGINE, IF_INSIDE, SITE, Contents, Edit, Note, Patch, Place
+from .records import ENGINE, IF_INSIDE, SITE, Contents, Edit, Location, Note, Patch
 
 _INSERTING = ("before", "after", "first_inside", "prepend", "append")
 
 
 @dataclass(frozen=True)
 class Status:
+    """What became of one patch in one install."""
+
     state: str
     reason: str = ""
     notes: tuple[str, ...] = ()
@@ -26,12 +27,15 @@ class Status:
         return cls(data["state"], data["reason"], tuple(data.get("notes", ())))
 
     def dump(self) -> dict[str, Any]:
-        return {"state": self.state, "reason": self.reason, **({"notes": list(self.notes)} if self.notes else {})}
+        data: dict[str, Any] = {"state": self.state, "reason": self.reason}
+        if self.notes:
+            data["notes"] = list(self.notes)
+        return data
 
 
 def ordered(patches: Iterable[Patch]) -> list[Patch]:
-    """The engine's wheel, our patches by name, then the site's as it listed them; each after what it requires."""
-    ranked = sorted(patches, key=lambda p: (p.family != ENGINE, p.family == SITE, "" if p.family == SITE else p.name))
+    """Return the patches in the order of their `_rank`, each after those that it requires. Refuses a conflict."""
+    ranked = sorted(patches, key=_rank)
     by_name = {patch.name: patch for patch in ranked}
     done: dict[str, Patch] = {}
 
@@ -53,7 +57,17 @@ def ordered(patches: Iterable[Patch]) -> list[Patch]:
     return list(done.values())
 
 
+def _rank(patch: Patch) -> tuple[int, str]:
+    """Return a key that sorts the engine's wheel first, then our patches by name, then the site's as it listed them."""
+    if patch.family == ENGINE:
+        return 0, patch.name
+    if patch.family == SITE:
+        return 2, ""
+    return 1, patch.name
+
+
 def _way_out(patch: Patch, unusable: bool = False) -> str:
+    """Return what to do about a patch that doesn't fit, or that is `unusable` on this node."""
     if not patch.origin and patch.family == SITE:  # one that the node stores, and that this run doesn't bring
         return "Run patch.yml, which replaces the node's whole set."
     if not patch.origin:
@@ -67,6 +81,7 @@ def _way_out(patch: Patch, unusable: bool = False) -> str:
 
 
 def _way_to_release(patch: Patch) -> str:
+    """Return what to do about a site's patch that was made for another release of its package."""
     wanted = f"{patch.distribution} {patch.versions}".strip()
     return (
         f"If the patch was made for a wheel, this release lacks it: put a wheel of {wanted} in a folder of "
@@ -91,57 +106,69 @@ def not_applicable(patch: Patch, reason: str, version: str | None) -> Status:
 
 
 def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tuple[Contents, dict[str, Status]]:
+    """Return the files with the patches applied in order, and each patch's status. Refuses one that doesn't fit."""
     overlays = _overlays(originals, patches, version)
-    ahead = {path: data for files in overlays.values() for path, data in files.items()}
-    tree = {**originals, **ahead}
+    overlaid = {path: data for files in overlays.values() for path, data in files.items()}
+    tree = {**originals, **overlaid}
     statuses: dict[str, Status] = {}
-    history: dict[str, list[tuple[Patch, Data | None]]] = {}
+    history: dict[str, list[tuple[Patch, Data | None]]] = {}  # by path, the contents after each patch that edited it
     for patch in patches:
-        skipped = None if patch.name in overlays else _skipped(patch, tree, version, statuses)
         before = dict(tree)
-        if not skipped:
-            _add(patch, tree, ahead)
-            added = dict(tree)
+        status = None if patch.name in overlays else _status_if_skipped(patch, tree, version, statuses)
+        if status is None:
+            _add_files(patch, tree, overlaid)
+            unedited = dict(tree)
             _edit(patch, tree, version, patches)
-            for path in sorted(path for path in patch.edited_paths() if tree[path] != added[path]):
-                history.setdefault(path, []).append((patch, tree[path]))
-        changed = tree != before or any(ahead[path] != originals[path] for path in overlays.get(patch.name, ()))
-        status = skipped or (Status("applied") if changed else Status("satisfied", "the tree has it"))
-        notes = (note.say for note in patch.notes if status.state != "not_applicable" and _due(patch, before, note))
-        statuses[patch.name] = replace(status, notes=tuple(notes))
+            for path in sorted(patch.edited_paths()):
+                if tree[path] != unedited[path]:
+                    history.setdefault(path, []).append((patch, tree[path]))
+            own_overlays = overlays.get(patch.name, ())
+            changed = tree != before or any(overlaid[path] != originals[path] for path in own_overlays)
+            status = Status("applied") if changed else Status("satisfied", "the tree has it")
+        if status.state != "not_applicable":
+            notes = tuple(note.say for note in patch.notes if _conditions_hold(patch, before, note))
+            status = replace(status, notes=notes)
+        statuses[patch.name] = status
     for path, steps in history.items():
         if path.endswith(".py"):
-            _compile(path, steps)
+            _check_compiles(path, steps)
     return tree, statuses
 
 
 def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> dict[str, Contents]:
-    """By patch, the whole files that would wipe out an earlier patch's edits. They go in ahead of all edits."""
+    """Return, by patch, the whole files that would wipe out an earlier patch's edits. They go in ahead of all edits."""
     overlays = {}
     edited: set[str] = set()
     for patch in patches:
         files = {path: data for path, data in patch.whole_files().items() if path in edited}
-        if files and not _skipped(patch, originals, version, {}):
+        if files and not _status_if_skipped(patch, originals, version, {}):
             overlays[patch.name] = files
         edited |= patch.edited_paths()
     return overlays
 
 
-def _skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> Status | None:
-    reason = _unusable(patch, tree, version, statuses)
+def _status_if_skipped(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> Status | None:
+    """Return the status of a patch that is unusable or needless here, or None for one that is to be applied."""
+    reason = _why_unusable(patch, tree, version, statuses)
     if reason:
         return not_applicable(patch, reason, version)
-    had = (condition for condition in patch.satisfied_if if _holds(patch, tree, condition))
-    return next((Status("satisfied", f"the tree has {condition}") for condition in had), None)
+    for condition in patch.satisfied_if:
+        if _holds(patch, tree, condition):
+            return Status("satisfied", f"the tree has {condition}")
+    return None
 
 
-def _unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> str:
+def _why_unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[str, Status]) -> str:
+    """Return why the patch has no use in this tree, or an empty text if it has one."""
     if not versions.within(version, patch.versions):
         return f"it supports {patch.distribution} {patch.versions}, and this is {version}"
     for other in patch.requires:
         if other in statuses and statuses[other].state == "not_applicable":
             return f"it requires {other}, which doesn't apply"
-    return next((f"the tree lacks {each}" for each in patch.applies_if if not _holds(patch, tree, each)), "")
+    for condition in patch.applies_if:
+        if not _holds(patch, tree, condition):
+            return f"the tree lacks {condition}"
+    return ""
 
 
 def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
@@ -151,46 +178,59 @@ def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
     )
 
 
-def _holds(patch: Patch, tree: Contents, condition: Place) -> bool:
+def _holds(patch: Patch, tree: Contents, condition: Location) -> bool:
     try:
         return edits.exists(tree[condition.file], condition)
     except Misfit as misfit:
         raise _misfit(patch, condition.file, misfit) from None
 
 
-def _due(patch: Patch, tree: Contents, guarded: Edit | Note) -> bool:
-    holds = functools.partial(_holds, patch, tree)
-    return all(map(holds, guarded.when)) and not any(map(holds, guarded.unless))
+def _conditions_hold(patch: Patch, tree: Contents, guarded: Edit | Note) -> bool:
+    """Return whether all of `when` and none of `unless` hold in the tree."""
+    if not all(_holds(patch, tree, condition) for condition in guarded.when):
+        return False
+    return not any(_holds(patch, tree, condition) for condition in guarded.unless)
 
 
-def _add(patch: Patch, tree: Contents, ahead: Contents) -> None:
+def _add_files(patch: Patch, tree: Contents, overlaid: Contents) -> None:
+    """Put the patch's whole files into the tree, but for those that went in ahead of all edits."""
     for addition in patch.files:
-        if addition.dest not in ahead and not (addition.keep_existing and tree[addition.dest] is not None):
-            tree[addition.dest] = addition.data
+        if addition.dest in overlaid:
+            continue
+        if addition.keep_existing and tree[addition.dest] is not None:
+            continue
+        tree[addition.dest] = addition.data
 
 
 def _edit(patch: Patch, tree: Contents, version: str, patches: Sequence[Patch]) -> None:
+    """Apply the patch's diffs and edits to the tree. `patches` are all of the series."""
     for diff in patch.diffs:
         try:
             tree.update(hunks.apply(tree, diff))
         except Misfit as misfit:
             raise _misfit(patch, diff.new or diff.old, misfit) from None
     for edit in patch.edits:
-        if not versions.within(version, edit.versions) or not _due(patch, tree, edit):
+        if not versions.within(version, edit.versions) or not _conditions_hold(patch, tree, edit):
             continue
         path = edit.place.file
         source = tree[path]
         if source is None:
             raise _misfit(patch, path, "there is no such file")
-        inserted = [e.code for each in patches for e in each.edits if e.place.file == path and e.action in _INSERTING]
+        rules = Rules(patch.rules, _inserted_code(patches, path))
         try:
-            tree[path] = edits.apply(whole(source), edit, Rules(patch.rules, inserted))
+            tree[path] = edits.apply(whole(source), edit, rules)
         except Misfit as misfit:
             raise _misfit(patch, path, misfit) from None
 
 
-def _compile(path: str, steps: Sequence[tuple[Patch, Data | None]]) -> None:
-    """Check what the last patch left. If that is broken, blame the patch after which it never compiled again."""
+def _inserted_code(patches: Sequence[Patch], path: str) -> list[str]:
+    """Return the code that the patches' edits insert into one file."""
+    all_edits = (edit for patch in patches for edit in patch.edits)
+    return [edit.code for edit in all_edits if edit.place.file == path and edit.action in _INSERTING]
+
+
+def _check_compiles(path: str, steps: Sequence[tuple[Patch, Data | None]]) -> None:
+    """Refuse a file that the last patch left broken, and blame the patch after which it never compiled again."""
     refusal = None
     for patch, source in reversed(steps):
         try:

@@ -23,45 +23,53 @@ class Upload(NamedTuple):
     size: int
 
     def blob(self, key: str) -> Blob:
-        return Blob(key, self.size, functools.partial(disk.stream, *self))
+        return Blob(key, self.size, functools.partial(disk.stream, self.path, self.offset, self.size))
 
 
-class Supply:
-    """The controller has the contents of the `offered` patches.
+class BlobSource:
+    """Finds contents by their hash: among the uploads, in the store, or in the install.
 
-    Nothing is asked for until it is read. A plan then asks for that and the small files, which edits may read too. A
-    run that is `writing` asks for all at once.
+    The controller has the contents of the `offered` patches. Nothing is asked for until it is read. A plan then asks
+    for that and the small files, which edits may read too. A run that is `writing` asks for all at once.
     """
 
     def __init__(self, store: Store, offered: Sequence[Patch], uploads: Mapping[str, Upload], writing: bool) -> None:
-        self._store, self._offered, self._uploads, self._writing = store, offered, uploads, writing
+        self._store = store
+        self._offered = offered
+        self._uploads = uploads
+        self._writing = writing
         self._installed: dict[str, Data] = {}
 
-    def note(self, files: Mapping[str, File | None]) -> None:
-        """A site has often copied a file into the install by hand already."""
+    def add_installed(self, files: Mapping[str, File | None]) -> None:
+        """Take the install's own files as a source too. A site has often copied a file there by hand already."""
         self._installed.update({str(digest(file.content)): file.content for file in files.values() if file})
 
-    def bound(self, patch: Patch) -> Patch:
-        """With its files' contents readable."""
+    def with_contents(self, patch: Patch) -> Patch:
+        """Return the patch with each file that it names by hash made readable through this source."""
 
         def readable(data: Data | None) -> Data | None:
             if isinstance(data, Blob):
                 return Blob(data.key, len(data), functools.partial(self._chunks, data.key))
             return data
 
-        return replace(patch, files=tuple(each._replace(data=readable(each.data)) for each in patch.files))
+        return replace(patch, files=tuple(file._replace(data=readable(file.data)) for file in patch.files))
 
     def get(self, key: str) -> Data:
+        """Return the contents with this hash. If the controller must send them, refuse with the hashes to `upload`."""
         data = self._find(key)
         if data is not None:
             return data
-        names = {patch.wheel: patch.name for patch in self._offered if patch.wheel}
-        names.update({blob.key: patch.name for patch in self._offered for blob in patch.blobs()})
-        if key not in names:
+        patch_names = {patch.wheel: patch.name for patch in self._offered if patch.wheel}
+        patch_names.update({blob.key: patch.name for patch in self._offered for blob in patch.blobs()})
+        if key not in patch_names:
             raise self._store.lacks(key)
-        small = {blob.key for patch in self._offered for blob in patch.blobs() if len(blob) <= SMALL}
-        wanted = [each for each in (names if self._writing else {key, *small}) if self._find(each) is None]
-        raise Refusal(f"The node no longer has a file of {names[key]}. Run patch.yml with it.", upload=sorted(wanted))
+        if self._writing:
+            needed = set(patch_names)
+        else:
+            small = {blob.key for patch in self._offered for blob in patch.blobs() if len(blob) <= SMALL}
+            needed = {key, *small}
+        missing = sorted(other for other in needed if self._find(other) is None)
+        raise Refusal(f"The node no longer has a file of {patch_names[key]}. Run patch.yml with it.", upload=missing)
 
     def _chunks(self, key: str) -> Iterator[bytes]:
         return disk.chunks(self.get(key))

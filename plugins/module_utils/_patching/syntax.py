@@ -10,13 +10,13 @@ import warnings
 from typing import Any, Iterator, NamedTuple
 
 from .._base.errors import Misfit
-from .records import Place
+from .records import Location
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
-class Found(NamedTuple):
+class NestedStatement(NamedTuple):
     """A statement, the block that holds it, and the statements around it from the outside in."""
 
     statement: Any
@@ -26,11 +26,12 @@ class Found(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def parse(source: bytes) -> Any:
+    """Return the syntax tree of the source, or raise Misfit. The tree is cached, so nobody may change it."""
     return _compile(source, "<source>", ast.PyCF_ONLY_AST)
 
 
 def check(source: bytes, name: str) -> None:
-    """Compile it, which finds more than parsing does."""
+    """Raise Misfit unless the source compiles. Compiling finds more errors than parsing does."""
     _compile(source, name, 0)
 
 
@@ -45,97 +46,138 @@ def _compile(source: bytes, name: str, flags: int) -> Any:
         raise Misfit(f"it doesn't parse under Python {python}: {cause}") from error
 
 
-def _walk(node: Any, ancestors: tuple[Any, ...] = ()) -> Iterator[Found]:
+def _walk(node: Any, ancestors: tuple[Any, ...] = ()) -> Iterator[NestedStatement]:
+    """Yield every statement inside a node, at any depth."""
     for name in _BLOCKS:
         block = getattr(node, name, [])
         for child in block:
             if isinstance(child, ast.stmt):
-                yield Found(child, block, ancestors)
+                yield NestedStatement(child, block, ancestors)
             yield from _walk(child, (*ancestors, child))
 
 
 def blocks(node: Any) -> list[list[Any]]:
-    return list({id(found.block): found.block for found in _walk(node)}.values())
+    """Return every block of statements inside a node, at any depth."""
+    by_identity = {id(nested.block): nested.block for nested in _walk(node)}
+    return list(by_identity.values())
 
 
 def _definitions(node: Any) -> Iterator[Any]:
-    """The classes and functions that a scope itself defines, also under an `if` or a `try`."""
-    for child in (child for name in _BLOCKS for child in getattr(node, name, ())):
-        if isinstance(child, (*FUNCTIONS, ast.ClassDef)):
-            yield child
-        else:
-            yield from _definitions(child)
+    """Yield the classes and functions that a scope itself defines, also under an `if` or a `try`."""
+    for name in _BLOCKS:
+        for child in getattr(node, name, ()):
+            if isinstance(child, (*FUNCTIONS, ast.ClassDef)):
+                yield child
+            else:
+                yield from _definitions(child)
 
 
 def scopes(tree: ast.Module, dotted: str) -> list[Any]:
-    found: list[Any] = [tree]
+    """Return the classes or functions with a name such as `Class.method`. An empty name gives the module."""
+    matches: list[Any] = [tree]
     for name in filter(None, dotted.split(".")):
-        found = [each for scope in found for each in _definitions(scope) if each.name == name]
-    return found
+        matches = [inner for outer in matches for inner in _definitions(outer) if inner.name == name]
+    return matches
 
 
-def _dotted(node: ast.AST) -> str:
+def _dotted_name(node: ast.AST) -> str:
+    """Return an expression as `a.b.c`, with `?` for a start that is no name."""
     if isinstance(node, ast.Attribute):
-        return f"{_dotted(node.value)}.{node.attr}"
+        return f"{_dotted_name(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else "?"
 
 
 def _header(statement: ast.AST) -> list[ast.AST]:
-    """The parts of a statement that aren't in the blocks that it opens."""
-    values = (value for name, value in ast.iter_fields(statement) if name not in _BLOCKS)
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return [item for item in items if isinstance(item, ast.AST)]
+    """Return the parts of a statement that aren't in the blocks that it opens."""
+    parts = []
+    for name, value in ast.iter_fields(statement):
+        if name not in _BLOCKS:
+            items = value if isinstance(value, list) else [value]
+            parts += [item for item in items if isinstance(item, ast.AST)]
+    return parts
 
 
-def assigned(statement: ast.AST) -> set[str]:
-    nodes = (node for part in _header(statement) for node in ast.walk(part))
-    return {_dotted(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
+def _header_nodes(statement: ast.AST) -> Iterator[ast.AST]:
+    for part in _header(statement):
+        yield from ast.walk(part)
 
 
-def _called(statement: ast.AST) -> set[str]:
-    return {_dotted(node.func) for part in _header(statement) for node in ast.walk(part) if isinstance(node, ast.Call)}
+def _assigned_names(statement: ast.AST) -> set[str]:
+    """Return the dotted names that a statement assigns, outside the blocks that it opens."""
+    targets = (node for node in _header_nodes(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+    return {_dotted_name(target) for target in targets}
+
+
+def _called_names(statement: ast.AST) -> set[str]:
+    """Return the dotted names that a statement calls, outside the blocks that it opens."""
+    return {_dotted_name(node.func) for node in _header_nodes(statement) if isinstance(node, ast.Call)}
 
 
 def calls(scope: Any) -> set[str]:
-    return {name for found in _walk(scope) for name in _called(found.statement)}
+    """Return the dotted names of all that a scope calls."""
+    return {name for nested in _walk(scope) for name in _called_names(nested.statement)}
 
 
 def _outline(statement: ast.AST) -> tuple[object, ...]:
-    line = [part for part in _header(statement) if part not in getattr(statement, "decorator_list", ())]
-    return type(statement), getattr(statement, "name", None), [ast.dump(part) for part in line]
+    """Return a value that is equal for statements that open alike, whatever their bodies and decorators."""
+    decorators = getattr(statement, "decorator_list", ())
+    parts = [ast.dump(part) for part in _header(statement) if part not in decorators]
+    return type(statement), getattr(statement, "name", None), parts
 
 
 def pattern(code: str) -> tuple[ast.stmt, bool]:
-    """The statement that a `statement` place looks for, and whether only its first line is given."""
+    """Return the statement that a `statement` place looks for, and whether only its first line is given."""
     code = code.strip()
-    opens = code.endswith(":")
-    if opens:
-        code = re.sub(r"^elif\b", "if", code) + " pass" + ("\nfinally: pass" if code == "try:" else "")
+    opens_block = code.endswith(":")
+    if code == "try:":
+        code = "try: pass\nfinally: pass"
+    elif opens_block:
+        code = re.sub(r"^elif\b", "if", code) + " pass"
     body = parse(code.encode()).body
     if len(body) != 1:
         raise Misfit(f"`{code}` is not one statement")
-    return body[0], opens
+    return body[0], opens_block
 
 
-def statements(source: bytes, scope: Any, place: Place) -> list[Found]:
-    everything = _walk(scope)
+def statements(source: bytes, scope: Any, place: Location) -> list[NestedStatement]:
+    """Return the statements in a scope that fit a place.
+
+    With `last`, return only the statement of the scope's own body that is or holds the last of them.
+    """
     if place.kind == "statement":
-        wanted, opens = pattern(place.value)
-        key = _outline if opens else ast.dump
-        alike = (found for found in everything if type(found.statement) is type(wanted))
-        matches = [found for found in alike if key(found.statement) == key(wanted)]
+        matches = _statements_like(scope, place.value)
     else:
-        names = _called if place.kind == "calls" else assigned
-        word = place.value.rpartition(".")[2].encode()
-        lines = [number for number, line in enumerate(source.splitlines(), 1) if word in line]
-        near = (f for f in everything if any(first_line(f.statement) <= n <= f.statement.end_lineno for n in lines))
-        matches = [found for found in near if place.value in names(found.statement)]
+        matches = _statements_naming(source, scope, place)
     if place.last and matches:
-        return [Found((*matches[-1].ancestors, matches[-1].statement)[0], scope.body, ())]
+        last = matches[-1]
+        outermost = last.ancestors[0] if last.ancestors else last.statement
+        return [NestedStatement(outermost, scope.body, ())]
     return matches
 
 
+def _statements_like(scope: Any, code: str) -> list[NestedStatement]:
+    """Return the statements that equal the code, or that open as it does if it is only a first line."""
+    wanted, opens_block = pattern(code)
+    key = _outline if opens_block else ast.dump
+    same_type = (nested for nested in _walk(scope) if type(nested.statement) is type(wanted))
+    return [nested for nested in same_type if key(nested.statement) == key(wanted)]
+
+
+def _statements_naming(source: bytes, scope: Any, place: Location) -> list[NestedStatement]:
+    """Return the statements that call or assign the place's name. For speed, only those with its text are examined."""
+    names_in = _called_names if place.kind == "calls" else _assigned_names
+    word = place.value.rpartition(".")[2].encode()
+    lines_with_word = [number for number, line in enumerate(source.splitlines(), 1) if word in line]
+
+    def has_word(statement: Any) -> bool:
+        return any(first_line(statement) <= number <= statement.end_lineno for number in lines_with_word)
+
+    candidates = (nested for nested in _walk(scope) if has_word(nested.statement))
+    return [nested for nested in candidates if place.value in names_in(nested.statement)]
+
+
 def parameters(function: Any) -> list[ast.arg]:
+    """Return a function's parameters of all kinds, in order. Raises Misfit for what is no function."""
     if not isinstance(function, FUNCTIONS):
         raise Misfit(f"{getattr(function, 'name', 'the module')} is not a function")
     spec = function.args
@@ -143,23 +185,41 @@ def parameters(function: Any) -> list[ast.arg]:
 
 
 def first_line(node: Any) -> int:
-    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
+    """Return the line at which a statement begins, which is that of its first decorator if it has one."""
+    decorators = getattr(node, "decorator_list", None)
+    first = decorators[0] if decorators else node
+    return int(first.lineno)
 
 
 def string_lines(node: ast.AST) -> set[int]:
-    """The lines that begin inside a string, which indenting would change."""
-    strings = (each for each in ast.walk(node) if isinstance(each, (ast.Constant, ast.JoinedStr)))
-    return {line for each in strings for line in range(each.lineno + 1, (each.end_lineno or 0) + 1)}
+    """Return the lines that begin inside a string, which indenting would change."""
+    lines: set[int] = set()
+    for literal in ast.walk(node):
+        if isinstance(literal, (ast.Constant, ast.JoinedStr)):
+            lines.update(range(literal.lineno + 1, (literal.end_lineno or 0) + 1))
+    return lines
 
 
-def rows(block: list[Any], code: str) -> Iterator[tuple[int, int]]:
-    """Where the block has the code's statements in a row, with nothing after them that undoes their assignments."""
+def occurrences(block: list[Any], code: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and stop of each run of the code's statements in a block, unless what follows undoes it."""
     wanted = parse(code.encode()).body
-    names = {name for statement in wanted for name in assigned(statement)}
-    for start in range(len(block) - len(wanted) + 1 if wanted else 0):
-        pairs = zip(block[start:], wanted)
-        if all(type(have) is type(want) and ast.dump(have) == ast.dump(want) for have, want in pairs):
-            rest = block[start + len(wanted) :]
-            later = [*rest, *(found.statement for statement in rest for found in _walk(statement))]
-            if all(ast.dump(each) in map(ast.dump, wanted) for each in later if names & assigned(each)):
-                yield start, start + len(wanted)
+    if not wanted:
+        return
+    for start in range(len(block) - len(wanted) + 1):
+        stop = start + len(wanted)
+        if all(map(_are_equal, block[start:stop], wanted)) and not _undoes(block[stop:], wanted):
+            yield start, stop
+
+
+def _are_equal(one: ast.AST, other: ast.AST) -> bool:
+    return type(one) is type(other) and ast.dump(one) == ast.dump(other)
+
+
+def _undoes(later: list[Any], wanted: list[Any]) -> bool:
+    """Return whether a later statement, at any depth, assigns one of the wanted code's names in another way."""
+    names = {name for statement in wanted for name in _assigned_names(statement)}
+    inner = [nested.statement for statement in later for nested in _walk(statement)]
+    for statement in [*later, *inner]:
+        if names & _assigned_names(statement) and ast.dump(statement) not in map(ast.dump, wanted):
+            return True
+    return False

@@ -16,43 +16,54 @@ from .._base.errors import Refusal, explain
 from .._base.machine import Machine
 from .._base.store import Store, digest
 from . import manifest
-from .manifest import ManifestEntry, Saved
+from .manifest import ManifestEntry, SavedFile
 from .tree import Tree, content
 
 
 @dataclass(frozen=True)
-class Journal:
+class TransactionJournal:
+    """What a transaction is about to change, from which the next run can undo it."""
+
     transaction: str
-    files: Mapping[str, tuple[Saved | None, str | None]]  # each one as it was, and the hash that it gets
+    files: Mapping[str, tuple[SavedFile | None, str | None]]  # each one as it was, and the hash that it gets
     releases: Mapping[str, Mapping[str, str]]  # each root's `info` and `version`, which a half-written wheel would hide
 
     @classmethod
-    def load(cls, data: Mapping[str, Any]) -> Journal:
-        files = {path: (manifest.saved(each["before"]), each["after"]) for path, each in data.get("files", {}).items()}
+    def load(cls, data: Mapping[str, Any]) -> TransactionJournal:
+        changes = data.get("files", {})
+        files = {path: (SavedFile.load(change["before"]), change["after"]) for path, change in changes.items()}
         return cls(data.get("transaction", ""), files, data.get("releases", {}))
 
     def dump(self) -> dict[str, Any]:
-        return {**vars(self), "files": {path: {"before": was, "after": key} for path, (was, key) in self.files.items()}}
+        files = {path: {"before": before, "after": after} for path, (before, after) in self.files.items()}
+        return {**vars(self), "files": files}
 
 
-def keep(store: Store, file: File | None) -> Saved | None:
-    return Saved(store.put(file.content), file.mode, file.uid, file.gid) if file else None
+def keep(store: Store, file: File | None) -> SavedFile | None:
+    """Put a file's contents into the store, and return what it takes to bring the file back."""
+    if file is None:
+        return None
+    return SavedFile(store.put(file.content), file.mode, file.uid, file.gid)
 
 
 def begin(store: Store) -> None:
-    """Before anything is saved, so that originals without a manifest always mean that it was lost."""
+    """Write an empty manifest if there is none.
+
+    This comes before anything is saved, so that originals without a manifest always mean that it was lost.
+    """
     if not store.load("manifest"):
         store.save("manifest", manifest.dump({}))
 
 
 def commit(machine: Machine, store: Store, trees: Sequence[Tree], entries: Mapping[str, ManifestEntry]) -> None:
+    """Write the trees' changes and the manifest. If a write fails, put the files back and refuse."""
     name = os.urandom(8).hex()
-    before = {f"{each.install.site}/{path}": file for each in trees for path, file in each.found.items()}
-    after = {f"{each.install.site}/{path}": file for each in trees for path, file in each.changes().items()}
-    releases = {each.install.root: {"info": each.install.info, "version": each.install.version} for each in trees}
+    before = {f"{tree.install.site}/{path}": file for tree in trees for path, file in tree.found.items()}
+    after = {f"{tree.install.site}/{path}": file for tree in trees for path, file in tree.changes().items()}
+    releases = {tree.install.root: {"info": tree.install.info, "version": tree.install.version} for tree in trees}
     try:
         files = {path: (keep(store, before[path]), digest(content(after[path]))) for path in after}
-        store.save("journal", Journal(name, files, releases).dump())
+        store.save("journal", TransactionJournal(name, files, releases).dump())
         machine.write(after)
         store.save("manifest", {**manifest.dump(entries), "transaction": name})
     except OSError as error:
@@ -69,23 +80,26 @@ def cannot_write(error: OSError) -> Refusal:
     return Refusal(f"Can't write: {explain(error)}")
 
 
-def undo(machine: Machine, store: Store, journal: Journal) -> dict[str, File | None]:
-    """The files that an interrupted transaction replaced, as they were before it."""
+def files_before(machine: Machine, store: Store, journal: TransactionJournal) -> dict[str, File | None]:
+    """Return the files that an interrupted transaction replaced, as they were before it. Nothing is written."""
     if not journal.files or journal.transaction == store.load("manifest").get("transaction"):
         return {}
-    now = machine.read(journal.files)
-    return {
-        path: was and File(store.get(was.key), was.mode, was.uid, was.gid)
-        for path, (was, key) in journal.files.items()
-        if digest(content(now[path])) == key  # anything else is untouched, or was reinstalled since
-    }
+    present = machine.read(journal.files)
+    files: dict[str, File | None] = {}
+    for path, (saved, new_hash) in journal.files.items():
+        if digest(content(present[path])) != new_hash:  # it is untouched, or was reinstalled since
+            continue
+        files[path] = File(store.get(saved.key), saved.mode, saved.uid, saved.gid) if saved else None
+    return files
 
 
 def recover(machine: Machine, store: Store) -> bool:
-    journal = Journal.load(store.load("journal"))
-    if journal.transaction:
-        machine.tidy(journal.files)
-        machine.write(undo(machine, store, journal))
-        begin(store)
-        store.remove("journal")
-    return bool(journal.transaction)
+    """Undo a transaction that was interrupted before its commit, and return whether a journal was left."""
+    journal = TransactionJournal.load(store.load("journal"))
+    if not journal.transaction:
+        return False
+    machine.tidy(journal.files)
+    machine.write(files_before(machine, store, journal))
+    begin(store)
+    store.remove("journal")
+    return True

@@ -14,9 +14,10 @@ from .installs import Install, recorded_hashes
 from .manifest import ZERO, ManifestEntry
 from .records import Contents, Patch
 from .series import Status
-from .supply import Supply
+from .supply import BlobSource
 
 MAX_DIFF_BYTES = 1 << 20
+_RECORD = ".dist-info/RECORD"
 
 Files = Mapping[str, Optional[File]]
 
@@ -25,15 +26,19 @@ def content(file: File | None) -> Data | None:
     return file.content if file else None
 
 
+def contents(files: Files) -> Contents:
+    return {path: content(file) for path, file in files.items()}
+
+
 @dataclass(frozen=True)
 class Tree:
-    """Paths are relative to `install.site`."""
+    """The plan for one install. Paths are relative to `install.site`."""
 
     install: Install
     patches: Sequence[Patch]
     version: str  # once the plan is carried out
     original_version: str
-    found: Files
+    found: Files  # as they are now
     originals: Files
     desired: Contents
     executable: set[str]
@@ -44,30 +49,45 @@ class Tree:
     settled: bool = False  # the last commit computed these very files
 
     def inputs(self) -> str:
+        """Return a hash of the patches and the originals, from which the desired files are computed."""
         return _inputs(self.patches, self.originals)
 
     def managed(self) -> list[str]:
-        """Also a file that a patch dictates or deletes, where the tree was so already: same bytes, same generation."""
+        """Return the paths whose contents the patches decide.
+
+        A file that a patch dictates or deletes counts even where the tree was so already, so that the same bytes
+        always have the same generation.
+        """
         dictated = [patch.whole_files() for patch in self.patches]
+
+        def is_dictated(path: str) -> bool:
+            return any(path in files and files[path] == self.desired[path] for files in dictated)
+
         return sorted(
-            path
-            for path, data in self.desired.items()
-            if data != content(self.originals[path]) or any(path in each and each[path] == data for each in dictated)
+            path for path, data in self.desired.items() if data != content(self.originals[path]) or is_dictated(path)
         )
 
     def generation(self) -> str:
+        """Return the hash of the managed files. Stamps are left out, since they hold it."""
         stamps = {patch.stamp for patch in self.patches}
         files = [(path, digest(self.desired[path])) for path in self.managed() if path not in stamps]
         return fingerprint([self.version, files]) if files else ZERO
 
     def changes(self) -> dict[str, File | None]:
+        """Return the files to write, with None for those to remove."""
         changes: dict[str, File | None] = {}
         for path, data in sorted(self.desired.items()):
             if data != content(self.found[path]):
-                like = self.found[path] or self.originals[path]
-                like = like or File(b"", 0o755 if path in self.executable else 0o644, *self.install.owner)
-                changes[path] = None if data is None else File(data, like.mode, like.uid, like.gid)
+                changes[path] = None if data is None else self._file(path, data)
         return changes
+
+    def _file(self, path: str, data: Data) -> File:
+        """Return new contents as a file, with the mode and owner that the path has or had, or else the install's."""
+        earlier = self.found[path] or self.originals[path]
+        if earlier:
+            return File(data, earlier.mode, earlier.uid, earlier.gid)
+        mode = 0o755 if path in self.executable else 0o644
+        return File(data, mode, *self.install.owner)
 
 
 def plan(
@@ -75,99 +95,173 @@ def plan(
     patches: Sequence[Patch],
     entry: ManifestEntry,
     read: Callable[[Iterable[str]], Files],
-    supply: Supply,
+    blobs: BlobSource,
     watched: Iterable[str],
 ) -> Tree:
-    """The `watched` files are in the tree even if no patch names them."""
+    """Return what the patches make of an install. The `watched` files are in the tree even if no patch names them."""
     info = install.info.rpartition("/")[2]
     record_path = f"{info}/RECORD"
-    paths = {record_path, *entry.files, *watched}.union(*(patch.paths() for patch in patches))
-    found = dict(read(paths))
-    supply.note(found)
-    originals, edited, lost = _originals(install, entry, found, content(found[record_path]), supply.get)
-    upgraded = f"{info}/METADATA" in entry.files.keys() - lost
-    version = original = entry.original_version if upgraded else install.version
+    present = dict(read({record_path, *entry.files, *watched, *_paths_of(patches)}))
+    blobs.add_installed(present)
+    originals, edited, lost = _originals(install, entry, present, content(present[record_path]), blobs.get)
+    metadata_path = f"{info}/METADATA"
+    has_our_wheel = metadata_path in entry.files and metadata_path not in lost
+    original_version = entry.original_version if has_our_wheel else install.version
 
-    if entry.inputs == _inputs(patches, originals) and entry.version == install.version and not edited + lost:
+    same_inputs = entry.inputs == _inputs(patches, originals) and entry.version == install.version
+    if same_inputs and not edited and not lost:
         # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
-        statuses = dict(entry.statuses)
-        for patch in patches:
-            if statuses[patch.name].state == "not_applicable":
-                series.not_applicable(patch, statuses[patch.name].reason, install.version)
-        same = {path: content(file) for path, file in found.items()}
-        version = install.version
+        _refuse_asked_but_unusable(patches, entry.statuses, install.version)
         return Tree(
-            install, patches, version, original, found, originals, same, set(), statuses, record_path, [], [], True
+            install=install,
+            patches=patches,
+            version=install.version,
+            original_version=original_version,
+            found=present,
+            originals=originals,
+            desired=contents(present),
+            executable=set(),
+            statuses=dict(entry.statuses),
+            record=record_path,
+            edited=[],
+            lost=[],
+            settled=True,
         )
 
+    version = original_version
     executable = {path for patch in patches for path in patch.executables()}
-    base: Contents = {}
-    for patch in patches:
-        if patch.wheel:
-            records = [path for path, file in originals.items() if file and path.endswith(".dist-info/RECORD")]
-            if original and not records:
-                raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
-            installed = [path for record in records for path in recorded_hashes(content(originals[record]))]
-            base, runnable, version = wheel.unpack(whole(supply.get(patch.wheel)), installed)
-            executable |= runnable
-            unmanaged = read(base.keys() - found.keys())
-            found.update(unmanaged)
-            originals.update(unmanaged)
+    wheels = [patch for patch in patches if patch.wheel]
+    wheel_files: Contents = {}
+    for patch in wheels:
+        installed = _installed_paths(install, originals, original_version)
+        wheel_files, wheel_executables, version = wheel.unpack(whole(blobs.get(patch.wheel)), installed)
+        executable |= wheel_executables
+        unmanaged = read(wheel_files.keys() - present.keys())
+        present.update(unmanaged)
+        originals.update(unmanaged)
 
-    base = {**{path: content(file) for path, file in originals.items()}, **base}
-    desired, statuses = series.compute(base, [patch for patch in patches if not patch.wheel], version)
-    statuses.update({patch.name: Status("applied", version) for patch in patches if patch.wheel})
-    record_path = next((p for p, data in desired.items() if data and p.endswith(".dist-info/RECORD")), record_path)
-    edited = [path for path in edited if desired[path] != content(found[path])]
+    unpatched = {**contents(originals), **wheel_files}
+    desired, statuses = series.compute(unpatched, [patch for patch in patches if not patch.wheel], version)
+    statuses.update({patch.name: Status("applied", version) for patch in wheels})
+    desired_records = (path for path, data in desired.items() if data and path.endswith(_RECORD))
     return Tree(
-        install, patches, version, original, found, originals, desired, executable, statuses, record_path, edited, lost
+        install=install,
+        patches=patches,
+        version=version,
+        original_version=original_version,
+        found=present,
+        originals=originals,
+        desired=desired,
+        executable=executable,
+        statuses=statuses,
+        record=next(desired_records, record_path),
+        edited=[path for path in edited if desired[path] != content(present[path])],
+        lost=lost,
     )
 
 
+def _refuse_asked_but_unusable(patches: Sequence[Patch], statuses: Mapping[str, Status], version: str) -> None:
+    for patch in patches:
+        if statuses[patch.name].state == "not_applicable":
+            series.not_applicable(patch, statuses[patch.name].reason, version)
+
+
+def _installed_paths(install: Install, originals: Files, original_version: str) -> list[str]:
+    """Return the files of the original release, which a wheel replaces."""
+    records = [file for path, file in originals.items() if file and path.endswith(_RECORD)]
+    if original_version and not records:
+        raise Refusal(f"{install.root} has no RECORD of its files, so a wheel can't replace it cleanly.")
+    return [path for record in records for path in recorded_hashes(record.content)]
+
+
+def _paths_of(patches: Sequence[Patch]) -> set[str]:
+    return {path for patch in patches for path in patch.paths()}
+
+
 def _inputs(patches: Sequence[Patch], originals: Files) -> str:
-    paths = sorted(set().union(*(patch.paths() for patch in patches)))
-    return fingerprint([[patch.stored() for patch in patches], [digest(content(originals[path])) for path in paths]])
+    original_hashes = [digest(content(originals[path])) for path in sorted(_paths_of(patches))]
+    return fingerprint([[patch.stored() for patch in patches], original_hashes])
 
 
 def _originals(
-    install: Install, entry: ManifestEntry, found: Files, record: Data | None, saved: Callable[[str], Data]
+    install: Install, entry: ManifestEntry, present: Files, record: Data | None, read_saved: Callable[[str], Data]
 ) -> tuple[dict[str, File | None], list[str], list[str]]:
-    originals, edited, lost = dict(found), [], []
-    reinstalled = (digest(record), install.version) != (entry.record, entry.version)
-    released: dict[str, str] | None = None
-    for path, (original, current) in entry.files.items():
-        now = digest(content(found[path]))
-        was, theirs = original and original.key, None
-        if now != current or reinstalled:
-            released = recorded_hashes(record) if released is None else released
-            theirs = released.get(path)
-            # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
-            other = now != current and (not released or released.get(path, was) != was)
-            back = now == was != current
-            if back or (now and now == theirs) or (reinstalled and (other or not (now or theirs))):
-                lost.append(path)  # what is there now is the original
+    """Return the files as they are without patches, the managed paths that someone edited, and the lost ones.
+
+    A lost path has an original again, so what is there now takes the place of the saved one.
+    """
+    originals = dict(present)
+    edited = []
+    lost = []
+    reinstalled = digest(record) != entry.record or install.version != entry.version
+    released: dict[str, str] | None = None  # RECORD is long, so it is parsed only when it is needed
+    for path, (saved, written_hash) in entry.files.items():
+        present_hash = digest(content(present[path]))
+        released_hash = None
+        if present_hash != written_hash or reinstalled:
+            if released is None:
+                released = recorded_hashes(record)
+            released_hash = released.get(path)
+            saved_hash = saved.key if saved else None
+            if _is_original_again(path, present_hash, written_hash, saved_hash, released, reinstalled):
+                lost.append(path)
                 continue
         try:
-            data = original and saved(original.key)
+            original = File(read_saved(saved.key) or b"", saved.mode, saved.uid, saved.gid) if saved else None
         except Refusal:
-            if now or theirs:
+            if present_hash or released_hash:
                 raise
             lost.append(path)  # a site's own file, of which a reinstall can't bring the original back
             continue
-        if now != current:
+        if present_hash != written_hash:
             edited.append(path)
-        originals[path] = original and File(data or b"", original.mode, original.uid, original.gid)
+        originals[path] = original
     return originals, edited, lost
 
 
+def _is_original_again(
+    path: str,
+    present_hash: str | None,
+    written_hash: str | None,
+    saved_hash: str | None,
+    released: Mapping[str, str],
+    reinstalled: bool,
+) -> bool:
+    """Return whether a managed path now holds an original. `released` has the hashes of today's RECORD."""
+    changed = present_hash != written_hash
+    if changed and present_hash == saved_hash:
+        return True
+    if present_hash and present_hash == released.get(path):
+        return True
+    if not reinstalled:
+        return False
+    if not present_hash and not released.get(path):
+        return True
+    # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
+    of_another_release = not released or released.get(path, saved_hash) != saved_hash
+    return changed and of_another_release
+
+
 def diff(path: str, old: Data | None, new: Data | None) -> str:
-    names = [f"{side}/{path}" if data is not None else "/dev/null" for side, data in (("a", old), ("b", new))]
-    try:
-        sides = [b"\0" if len(side or b"") > MAX_DIFF_BYTES else whole(side) for side in (old, new)]
-    except OSError:  # it wasn't held, and has been replaced since
-        sides = [b"\0"]
-    if any(b"\0" in side for side in sides):
-        return f"Binary or large files {names[0]} and {names[1]} differ\n"
-    before, after = ([line.decode(errors="replace") for line in hunks.split(side)] for side in sides)
-    lines = difflib.unified_diff(before, after, names[0], names[1])
+    """Return a unified diff of one file, for people to read."""
+    old_name = "/dev/null" if old is None else f"a/{path}"
+    new_name = "/dev/null" if new is None else f"b/{path}"
+    old_lines = _text_lines(old)
+    new_lines = _text_lines(new)
+    if old_lines is None or new_lines is None:
+        return f"Binary or large files {old_name} and {new_name} differ\n"
+    lines = difflib.unified_diff(old_lines, new_lines, old_name, new_name)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _text_lines(data: Data | None) -> list[str] | None:
+    """Return the lines of a file, or None if it is large, binary or no longer readable."""
+    if data is not None and len(data) > MAX_DIFF_BYTES:
+        return None
+    try:
+        text = whole(data)
+    except OSError:  # it wasn't held in memory, and has been replaced since
+        return None
+    if b"\0" in text:
+        return None
+    return [line.decode(errors="replace") for line in hunks.split(text)]

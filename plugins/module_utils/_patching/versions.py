@@ -16,13 +16,15 @@ _COMPARE = {
 
 
 def release(version: str) -> str:
-    found = re.match(r"\d+(\.\d+)*", version)
-    return found[0] if found else "0"
+    """Return the numbers with which a version begins, such as `0.6.3` of `0.6.3.post1`."""
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    return numbers[0] if numbers else "0"
 
 
 def _numbers(version: str) -> list[int]:
+    """Return a version's numbers without trailing zeros, so that `1.0` equals `1`."""
     numbers = [int(part) for part in release(version).split(".")]
-    while numbers and not numbers[-1]:
+    while numbers and numbers[-1] == 0:
         numbers.pop()
     return numbers
 
@@ -31,12 +33,13 @@ def clauses(versions: str) -> list[tuple[str, str]]:
     """Split a range into operators and versions. Raises ValueError for a malformed one."""
     parsed = []
     for clause in filter(str.strip, versions.split(",")):
-        found = re.fullmatch(r"\s*([<>=!]=|[<>])\s*(\d+(?:\.\d+)*)\s*", clause)
-        if not found:
+        match = re.fullmatch(r"\s*([<>=!]=|[<>])\s*(\d+(?:\.\d+)*)\s*", clause)
+        if not match:
             raise ValueError(f"`{clause.strip()}` is not one of {' '.join(_COMPARE)} followed by a release number")
-        parsed.append((found[1], found[2]))
+        parsed.append((match[1], match[2]))
     return parsed
 
 
 def within(version: str, versions: str) -> bool:
-    return all(_COMPARE[op](_numbers(version), _numbers(bound)) for op, bound in clauses(versions))
+    """Return whether a version lies in a range such as `>=0.6,<0.7`. An empty range holds all."""
+    return all(_COMPARE[sign](_numbers(version), _numbers(bound)) for sign, bound in clauses(versions))

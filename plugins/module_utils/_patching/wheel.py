@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import stat
 import zipfile
 import zlib
 from typing import Iterable
@@ -14,17 +15,19 @@ from .records import Contents
 MAX_BYTES = 8 << 30
 
 
-def _ours(path: str) -> bool:
-    """False for scripts and data, which lie outside the folder of packages."""
+def _is_package_file(path: str) -> bool:
+    """Return whether a wheel's file belongs in the folder of packages, unlike scripts, data and bytecode."""
     parts = path.split("/")
-    return not {"", ".."} & set(parts) and not parts[0].endswith(".data") and "__pycache__" not in parts
+    if "" in parts or ".." in parts:
+        return False
+    return not parts[0].endswith(".data") and "__pycache__" not in parts
 
 
 def unpack(data: bytes, installed: Iterable[str]) -> tuple[Contents, set[str], str]:
-    """The files after installing over those in `installed`, the executable ones among them, and the version."""
+    """Return the files after installing over those in `installed`, the executable ones among them, and the version."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            entries = [entry for entry in archive.infolist() if _ours(entry.filename)]
+            entries = [entry for entry in archive.infolist() if _is_package_file(entry.filename)]
             if sum(entry.file_size for entry in entries) > MAX_BYTES:
                 raise Refusal(f"The wheel unpacks to more than {MAX_BYTES >> 30} GiB.")
             files = {entry.filename: archive.read(entry) for entry in entries}
@@ -34,5 +37,10 @@ def unpack(data: bytes, installed: Iterable[str]) -> tuple[Contents, set[str], s
     version = re.search(rb"^Version: *(\S+)", metadata, re.M)
     if not version:
         raise Refusal("The wheel has no METADATA with a version.")
-    executable = {entry.filename for entry in entries if entry.external_attr >> 16 & 0o100}
-    return {**dict.fromkeys(filter(_ours, installed)), **files}, executable, version[1].decode()
+    executable = {entry.filename for entry in entries if _mode(entry) & stat.S_IXUSR}
+    removed = dict.fromkeys(filter(_is_package_file, installed))
+    return {**removed, **files}, executable, version[1].decode()
+
+
+def _mode(entry: zipfile.ZipInfo) -> int:
+    return entry.external_attr >> 16
