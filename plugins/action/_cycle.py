@@ -38,6 +38,7 @@ class ActionModule(SelectingAction, ProbingAction):
             "restarts": cycle.restarts(host),
             "ends_stopped": cycle.ends_stopped(host),
             "measures": host.traits.measures and not host.error,
+            "turns": [goal.value for goal in cycle.turns(host)],
             "shares_an_install": bool(self.kind is Call.NOTE_DRAIN and policy.siblings(host, self.batch())),
             "recovers": bool(host.error),
             "arrived": host.arrived,

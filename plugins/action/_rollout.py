@@ -9,7 +9,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.jobs import Absent
-from ..module_utils._base.vocabulary import ErrorCode
+from ..module_utils._base.vocabulary import ErrorCode, Goal
 from ..module_utils._serving import command
 from ..module_utils._serving.settings import words
 from ..plugin_utils._actions import live, notify, outside
@@ -25,9 +25,9 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "failure")
+        names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "turn", "failure")
         spec = {"decide": {"choices": names, "required": True}, "answer": {}, "failure": {"type": "dict"}}
-        self.validate_argument_spec(spec)
+        self.validate_argument_spec({**spec, "release": {"choices": list(Goal)}})
         return dict(getattr(self, f"_{self.args['decide']}")())
 
     def _hosts(self) -> list[HostRun]:
@@ -145,6 +145,11 @@ class ActionModule(Action):
         if str(self.args.get("answer", "")).strip().lower() not in ("yes", "y"):
             self.ledger.halt("Nobody confirmed the waves after the canary. Run again to go on.")
         return {"go": not self.ledger.halted()}
+
+    def _turn(self) -> Result:
+        """Make that release the one which a comparison starts and measures next."""
+        self.ledger.save_host(replace(self.record, on_trial=self.args["release"] == Goal.INVENTORY))
+        return {}
 
     def _failure(self) -> Result:
         """Halt the run, and say what to do about this host."""

@@ -6,7 +6,7 @@ from ansible import context
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.vocabulary import Goal, Job, Step
 from ..module_utils._gate import site, soak
-from ..plugin_utils._actions import basis, readings, task_files, weights
+from ..plugin_utils._actions import basis, comparing, readings, task_files, weights
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._rollout import contests, hangs, holder
@@ -34,6 +34,8 @@ class ActionModule(SelectingAction):
         return super().act()
 
     def goal(self) -> Goal:
+        if self.record.traits.compares:
+            return Goal.INVENTORY
         return super().goal() if "target" in self.args and not self.record.spared else self.record.goal
 
     def call(self, **more: object) -> Result:
@@ -46,6 +48,7 @@ class ActionModule(SelectingAction):
         readings.announce(self)
         self._check_the_hosts()
         self._check_the_settings()
+        workload = comparing.check_settings(self) if self.record.traits.compares else None
         if self.record.traits.ends_stopped:
             self._note_the_reason()
         undoing = self.ledger.undoing() if self.record.traits.chooses_rollout else Undoing()
@@ -57,6 +60,8 @@ class ActionModule(SelectingAction):
         result = super().perform()
         self.ledger.keep(self.host, "gate", result.pop("for_gate", {}))
         notes = [*undoing.note(), *self._gather_hangs(result), *self._gather_contests(result)]
+        if "takes" in result:
+            notes += comparing.plan(self, workload, result.pop("takes"))
         if "plan" in result:
             self._complete(result, notes)
         return {**result, "job": self.record.job.value}
@@ -67,6 +72,8 @@ class ActionModule(SelectingAction):
             raise Refusal("--limit is empty, as from a variable that is not set, and Ansible would take every host.")
         if several and traits.measures:
             raise Refusal("A benchmark takes one node out of service. Name it with --limit.")
+        if several and traits.compares:
+            raise Refusal("A comparison takes one node out of service. Name it with --limit.")
         if several and traits.ends_stopped and not self.variables.get("ansible_limit"):
             raise Refusal("Name the nodes to stop with --limit. For the whole fleet, that is `--limit all`.")
 

@@ -45,7 +45,7 @@ from dataclasses import replace
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.store import fingerprint
-from ..module_utils._steps import fleet_notes, maintenance, plan
+from ..module_utils._steps import comparing, fleet_notes, maintenance, plan
 from ..module_utils._steps.entry import READS_ONLY, Result, run
 from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
@@ -54,6 +54,8 @@ from ..module_utils._steps.progress import Progress
 
 def full_plan(node: Node, shows_diff: bool) -> Result:
     result = plan.survey(node)
+    if node.traits.compares:
+        result = comparing.survey(node, result)
     result["wanted"] = fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()])
     if shows_diff:
         result["diff"] = {"prepared": node.plan.diff()}

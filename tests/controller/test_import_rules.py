@@ -12,9 +12,10 @@ NODE = {
     "_serving": "_base",
     "_probing": "_base",
     "_gate": "_base _serving",
+    "_measuring": "_base _serving",
     "_balancers": "_base",
     "_places": "_base _patching _serving _probing",
-    "_steps": "_base _patching _serving _probing _gate _balancers _places",
+    "_steps": "_base _patching _serving _probing _gate _measuring _balancers _places",
     "_image": "_base _serving _probing _gate _places _steps",
 }
 CONTROLLER = {
@@ -23,8 +24,9 @@ CONTROLLER = {
     "_rollout": "_base _balancers",
     "_kubernetes": "_base _inputs _patches _rollout",
     "_reporting": "_base _rollout",
+    "_comparing": "_base _measuring _rollout _reporting",
     "_adopting": "_base _inputs",
-    "_actions": "_base _inputs _patches _rollout _reporting _balancers",
+    "_actions": "_base _inputs _patches _rollout _reporting _comparing _balancers _measuring",
 }
 MAY_IMPORT = {**NODE, **CONTROLLER}
 

@@ -9,11 +9,23 @@ import random
 
 import pytest
 
-from tests.support.simulated_fleet import FAILS_PROMPTS, FOUND, WONT_START, WRONG
+from tests.support.simulated_fleet import DIES_AT_WORK, FAILS_PROMPTS, FOUND, WONT_START, WRONG
 
 SEEDS = range(int(os.environ.get("BI100_SEEDS", 16)))
 LAYOUTS = (("a", "b", "c"), ("ab", "c"), ("a", "b"))
-JOBS = ("site", "site", "site", "rollback", "restart", "maintenance", "return", "return", "uninstall")
+JOBS = (
+    "site",
+    "site",
+    "site",
+    "rollback",
+    "restart",
+    "maintenance",
+    "return",
+    "return",
+    "uninstall",
+    "compare",
+    "compare",
+)
 TROUBLES = ("none", "none", "none", "bad release", "bad release", "stuck drain", "kill", "kill", "crash", "off")
 
 
@@ -45,14 +57,15 @@ class Story:
         job = chance.choice(JOBS) if self.told else "site"
         some = "".join(sorted(chance.sample(self.names, chance.randint(1, len(self.names) - 1))))
         limit = some if job == "maintenance" or (self.told and chance.random() < 0.3) else self.names
-        if job in ("site", "return") and chance.random() < 0.6:
+        limit = chance.choice(limit) if job == "compare" else limit
+        if job in ("site", "return", "compare") and chance.random() < 0.6:
             self.edit_inventory()
         if chance.random() < 0.3:
             fleet.lose_reports()
         trouble, victim = chance.choice(TROUBLES), chance.choice(limit)
         options = self.make_trouble(trouble, victim)
         self.told.append(f"{job} {limit} wanting {self.wanted}: {trouble} {victim} {options} {fleet.faults}")
-        absent, before = self.absent(), fleet.pids()
+        absent, before, kept = self.absent(), fleet.pids(), self.kept_releases()
         run = self.play(job, limit, **options)
         self.told.append(f"    {run.report and (run.outcomes, run.said)} {fleet.serves()} {fleet.balancer.states}")
         fleet.faults.clear()
@@ -60,6 +73,8 @@ class Story:
         fleet.switched_off.clear()
         if job != "return":
             assert not absent & fleet.with_traffic()
+        if job == "compare":
+            assert all(self.kept_releases()[name] == releases for name, releases in kept.items() if releases)
         if run.passed:
             self.check_as_asked(job, set(limit), absent, before)
 
@@ -67,17 +82,20 @@ class Story:
         fleet = self.fleet
         if trouble == "bad release":
             release = self.chance.choice([self.wanted, self.wanted, fleet.serves()[victim]])
-            fleet.spoil(victim, release, self.chance.choice([WONT_START, WRONG, FAILS_PROMPTS]))
+            fleet.spoil(victim, release, self.chance.choice([WONT_START, WRONG, FAILS_PROMPTS, DIES_AT_WORK]))
         if trouble == "stuck drain":
             fleet.stuck.add(victim)
         if trouble == "crash":
             fleet.crash(victim)
         if trouble == "off":
             fleet.switched_off.add(victim)
-        return {"kill_after": self.chance.randint(3, 90)} if trouble == "kill" else {}
+        return {"kill_after": self.chance.randint(3, 110)} if trouble == "kill" else {}
 
     def absent(self):
         return {name for name in self.names if self.fleet.progress(name).get("maintenance")}
+
+    def kept_releases(self):
+        return {name: self.fleet.kept_releases(name) for name in self.names}
 
     def check_as_asked(self, job, limit, absent, pids_before):
         fleet = self.fleet
@@ -91,6 +109,8 @@ class Story:
                 assert (serves[name], name in with_traffic) == (self.wanted, True)
             if job == "restart" and serves[name]:
                 assert fleet.pids()[name] != pids_before[name]
+            if job == "compare":
+                assert [release for release, _ in fleet.measured[-3:]] == [serves[name], self.wanted, serves[name]]
             if job == "uninstall":
                 assert serves[name] in (FOUND, None) and not fleet.progress(name)
         if job == "rollback":

@@ -20,18 +20,20 @@ from ansible_collections.bi100.fleet.plugins.module_utils._balancers.haproxy imp
 from ansible_collections.bi100.fleet.plugins.module_utils._base import disk
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import Goal
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import Finding, When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Failed, Passed
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import Request
 from ansible_collections.bi100.fleet.plugins.module_utils._places import imports
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import census
-from ansible_collections.bi100.fleet.plugins.module_utils._steps import entry, idle, old_release, smoke
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import entry, idle, measuring, old_release, smoke
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import inventory, live, origin, task_files
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import settings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting.page import document
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import holder
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.ledger import Ledger
 
-from tests.support import interpreter, toy
+from tests.support import interpreter, made_up_turns, toy
 from tests.support.playbook import ROOT
 from tests.support.simulated_haproxy import SimulatedHAProxy
 from tests.support.simulated_machine import SimulatedMachine
@@ -39,6 +41,7 @@ from tests.support.simulated_machine import SimulatedMachine
 FOUND = "1"  # the toy's LIMIT before any patch
 # The ways in which a release can be bad on a node.
 WONT_START, WRONG, FAILS_PROMPTS = "wont_start", "wrong", "fails_prompts"
+DIES_AT_WORK, SLOW = "dies_at_work", "slow"  # which only a comparison's workload shows
 
 
 class Killed(BaseException):
@@ -89,6 +92,7 @@ class SimulatedFleet:
         self.rejected = set()  # the ports and releases whose last full gate failed
         self.approved = set()  # the processes that were found, or have passed a gate
         self.stuck, self.switched_off = set(), set()  # the hosts whose drain fails; those that can't be reached
+        self.measured = []  # the release and the process of each turn of a comparison
         self.calls, self.said, self.runs = [], [], 0
         self.ticks_left = self.floor = self.on_call = self.on_wait = None
         self._install()
@@ -153,13 +157,22 @@ class SimulatedFleet:
         """The node's record of its rollout."""
         return Store(Path(self.hosts[name]["bi100_state_dir"], "servers", name)).load("rollout")
 
+    def kept_releases(self, name):
+        """The node's good releases, and the rollout that `rollback.yml` would undo."""
+        stored = Store(Path(self.hosts[name]["bi100_state_dir"], "servers", name)).load("releases")
+        return {key: stored[key] for key in ("zero", "good", "undo", "undo_of") if key in stored}
+
     def with_traffic(self):
         return {
             name for name, port in self.ports.items() if self.balancer.states[name] == "ready" and self.machine.at(port)
         }
 
-    def play(self, playbook, limit="", kill_after=None, check=False, **extra):
-        """`kill_after` counts remote calls, writes, starts and stops. `limit` has a letter for each host."""
+    def play(self, playbook, limit="", kill_after=None, by=Killed, check=False, **extra):
+        """`kill_after` counts remote calls, writes, starts and stops. `limit` has a letter for each host.
+
+        With an error as `by`, only that one step fails.
+        """
+        self.trouble, self.was_hit = by, False
         self.runs += 1
         temporary = self.folder / f"controller-{self.runs}"
         temporary.mkdir()
@@ -205,7 +218,9 @@ class SimulatedFleet:
         if self.ticks_left is not None:
             self.ticks_left -= 1
             if self.ticks_left < 0:
-                raise Killed
+                self.was_hit = True
+                self.ticks_left = self.ticks_left if self.trouble is Killed else None
+                raise self.trouble
 
     # The interpreter calls these three.
 
@@ -235,11 +250,24 @@ class SimulatedFleet:
         failed = self._fault(server) == WRONG or (full and self._fault(server) == FAILS_PROMPTS)
         if full:
             self.rejected = self.rejected | {key} if failed else self.rejected - {key}
-        if drained and (failed or key in self.rejected):
+        is_on_trial = node.traits.compares and node.target is Goal.INVENTORY
+        if drained and (failed or key in self.rejected or is_on_trial):
             self.approved.discard(process.pid)
         elif drained:
             self.approved.add(process.pid)
         return [Finding("chat", Failed("It answered wrongly.") if failed else Passed("It answered."))]
+
+    def _measure(self, node, work):
+        self._tick()
+        server = self.machine.at(self.ports[node.call.name])
+        assert node.call.name not in self.with_traffic()
+        self.measured.append((server.release, server.process.pid))
+        if self._fault(server) == DIES_AT_WORK:
+            del self.machine.servers[server.process.pid]
+            raise Failure("The server stopped answering at line 1.")
+        requests = [Request(**request) for request in work.requests[:20]]
+        slowness = 1.2 if self._fault(server) == SLOW else 1
+        return made_up_turns.turn([made_up_turns.sample(request, slowness, slowness / 22) for request in requests])
 
     def _wait_until_idle(self, node, *_):
         if self.on_wait:
@@ -265,6 +293,7 @@ class SimulatedFleet:
         patch(os, "fsync", lambda _: None)
         patch(HAProxy, "_exchange", ask_haproxy)
         patch(smoke, "_examine", self._examine)
+        patch(measuring, "measure", self._measure)
         patch(census, "engine_of", lambda command: "vllm")
         patch(imports, "_as_it_sees", lambda process, path: Path(path))
         patch(idle, "announce", lambda node: None)
@@ -278,5 +307,6 @@ class SimulatedFleet:
         patch(origin, "of_this_run", lambda *_: {})
         patch(task_files, "check", lambda *_: None)
         patch(document, "render", lambda report: "")
+        patch(document, "filled", lambda *_, **__: "")
         for method in ("display", "warning"):
             patch(Display(), method, lambda text, **_: self.said.append(text))

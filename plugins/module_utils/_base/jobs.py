@@ -36,6 +36,7 @@ class Traits:
     full_gate: bool = False  # also for a release that the node has kept
     needs_history: bool = True  # without it, a node that no rollout has touched counts as being on release 0
     measures: bool = False  # the kernels are timed while the server is stopped
+    compares: bool = False  # on the way it tries the inventory's release, which gets no traffic and isn't kept
     ends_stopped: bool = False  # and in maintenance
     removes_state: bool = False
     smokes_the_rest: bool = True  # the nodes that need no change get a few requests at the end
@@ -76,5 +77,13 @@ TRAITS = {
         absent=Absent.REFUSED,
         restarts_because="its kernels are to be measured",
         measures=True,
+    ),
+    Job.COMPARE: Traits(
+        Goal.LAST_GOOD,
+        Rollout.NONE,
+        "compared",
+        absent=Absent.REFUSED,
+        needs_history=False,
+        compares=True,
     ),
 }

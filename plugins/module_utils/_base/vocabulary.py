@@ -20,6 +20,7 @@ class Job(Word):
     RETURN = "return"
     UNINSTALL = "uninstall"
     BENCHMARK = "benchmark"
+    COMPARE = "compare"
 
 
 class Goal(Word):

@@ -131,7 +131,13 @@ def gate(node: Node, check_mode: bool) -> Result:
         if full_gate and (kept := node.kept_release()):
             progress.doubt(kept)
         progress.note("smoke", passed=None)
-        result = smoke.verify(node, drained=True)
+        try:
+            result = smoke.verify(node, drained=True)
+        except Failure as failure:
+            is_on_trial = node.traits.compares and node.target is Goal.INVENTORY
+            if not (is_on_trial and failure.details.get("only_differs")):
+                raise
+            return {"gate": failure.details["gate"], "full_gate": full_gate}  # to be measured, but never to be kept
         shown = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
         progress.note("smoke", passed={**result["smoke"], **shown})
         return {**result, "full_gate": full_gate}

@@ -37,6 +37,8 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     if restarts and node.traits.restarts_because:
         _check_only_restarts(node, running)
         reasons = [node.traits.restarts_because] if node.launch.managed else []
+    if restarts and node.traits.compares:
+        reasons.insert(0, "it is to be compared, and then returns as it was")
     foretold: list[str] = []
     if node.launch.managed:
         node.service.manager.check()

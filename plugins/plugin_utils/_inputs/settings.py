@@ -29,6 +29,7 @@ HOLDS_BACK = frozenset(
         ("soak", "soak_tasks", "soak_min_requests", "canary_weights"),
         ("gate_prompts", "gate_tasks", "same_answers", "expect_path", "api_key", "tls_ca", "tls_name"),
         ("haproxy_socket", "nginx_upstream_file", "drain_tasks", "return_tasks", "drain_policy"),
+        ("workload", "compare_require"),
         ("kubernetes_manifest", "kubernetes_patch_file"),
         ("kubernetes_kubeconfig", "kubernetes_context", "kubernetes_namespace"),
     )

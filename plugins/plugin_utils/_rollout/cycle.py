@@ -16,7 +16,10 @@ from .state import Error, HostRun, Json, NodeReport, Phase, Remedy
 
 # After one of these, nothing more can be done on the node, or a rollback would mend nothing.
 _BEYOND_REMEDY = (ErrorCode.UNREACHABLE, ErrorCode.WRONG_SETTINGS, ErrorCode.WEDGED_CARD, ErrorCode.LOCK_LOST)
-_WORK = (Step.IDLE, Step.ASK_OLD_SERVER, Step.STOP, Step.MEASURE, Step.PATCH, Step.PROBE, Step.START, Step.GATE)
+_WORK = (
+    *(Step.IDLE, Step.ASK_OLD_SERVER, Step.STOP, Step.MEASURE),
+    *(Step.PATCH, Step.PROBE, Step.START, Step.GATE, Step.TIME_WORKLOAD),
+)
 
 
 class Call(StrEnum):
@@ -59,6 +62,13 @@ def ends_stopped(host: HostRun) -> bool:
     return host.traits.ends_stopped and not host.error
 
 
+def turns(host: HostRun) -> list[Goal]:
+    """Return the releases that a comparison measures, in order. The last is the one with which the node returns."""
+    if not host.traits.compares or host.error:
+        return []
+    return [Goal.LAST_GOOD, *[Goal.INVENTORY, Goal.LAST_GOOD] * host.wishes.compare_rounds]
+
+
 def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
     """Return the steps that the call makes on this host, in order."""
     match call:
@@ -87,7 +97,7 @@ def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
 def _asks_the_old_server(host: HostRun) -> bool:
     """After a killed run or a failure, the server may be the new release, which is yet to be judged."""
     is_old = host.locked and host.serving and not (host.error or host.survey.resumed)
-    gets_full_gate = host.goal is Goal.INVENTORY or host.traits.full_gate
+    gets_full_gate = host.goal is Goal.INVENTORY or host.traits.full_gate or host.traits.compares
     return is_old and restarts(host) and gets_full_gate
 
 
@@ -118,11 +128,12 @@ def _with_findings(host: HostRun, result: StepResult) -> HostRun:
 
 
 def _showing(host: HostRun, result: StepResult) -> NodeReport:
-    """A rollback leaves the failed release's verdicts alone, since they say why it was rolled back."""
+    """Going back leaves the verdicts on the wanted release alone, since they say what was wrong with it."""
+    goes_back = host.error or (host.traits.compares and not host.on_trial)
     new: Json = {**result.shown, "steps": [*host.shown.get("steps", ()), asdict(result.timing)]}
-    if host.error and "checks" in host.shown:
+    if goes_back and "checks" in host.shown:
         new.pop("checks", None)
-    if host.error and "gate" in new:
+    if goes_back and "gate" in new:
         new["rollback_gate"] = new.pop("gate")
     return cast(NodeReport, {**host.shown, **new})
 
@@ -149,6 +160,8 @@ def _moved(host: HostRun, result: StepResult) -> HostRun:
             return replace(host, phase=Phase.CHANGING)
         case Step.START:
             return replace(host, phase=Phase.CHANGING, runs_last_good=result.runs_last_good)
+        case Step.TIME_WORKLOAD:  # the release has passed its gate, so a fresh start mends what the workload does to it
+            return replace(host, runs_last_good=False)
         case Step.BEGIN_RETURN if passed:
             return replace(host, return_begun=True)
         case Step.END_RETURN if passed:

@@ -40,6 +40,9 @@ def of(host: HostRun, check_mode: bool) -> Outcome:
         return Outcome("unchanged")
     if check_mode:
         return Outcome("not_reached", "would change")
+    if unmet := host.shown.get("comparison", {}).get("unmet"):
+        message = f"The candidate doesn't meet bi100_compare_require. {' '.join(unmet)}"
+        return Outcome("failed", message, ErrorCode.NOT_AS_REQUIRED)
     return Outcome(host.traits.outcome)
 
 

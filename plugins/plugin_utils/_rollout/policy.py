@@ -68,7 +68,7 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         )
     divided = tuple(map(tuple, waves.divide(members, next(iter(sizes)), floors))) if pending else ()
     parked = frozenset(member.name for member in members if member.parked or member.leaves)
-    staying = [host for host in pending if not host.traits.ends_stopped]
+    staying = [host for host in pending if not (host.traits.ends_stopped or host.traits.compares)]
     return Schedule(
         tuple(host.name for host in hosts),
         divided,

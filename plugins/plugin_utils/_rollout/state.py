@@ -71,6 +71,7 @@ class NodeReport(TypedDict, total=False):
     traits: Json
     maintenance: Json | None
     removed: list[str]
+    comparison: Json
     out_of_service: bool
 
 
@@ -117,6 +118,7 @@ class Wishes:
     unlock: bool = False
     rollback_to: str = "previous"
     plan: str | None = None
+    compare_rounds: int = 1
     seats: tuple[Seat, ...] = ()
     drain_tasks: str | None = None
 
@@ -163,6 +165,7 @@ class HostRun:
     job: Job = Job.ROLLOUT
     wishes: Wishes = field(default_factory=Wishes)
     spared: bool = False  # by a rollback, since the last rollout didn't change it
+    on_trial: bool = False  # it works towards the candidate of a comparison
     planned: bool = False
     survey: Survey = field(default_factory=Survey)
     past: Past = field(default_factory=Past)
@@ -192,7 +195,9 @@ class HostRun:
     @property
     def goal(self) -> Goal:
         """The release that it works towards now."""
-        return Goal.LAST_GOOD if self.remedy or self.spared else self.traits.goal
+        if self.remedy or self.spared:
+            return Goal.LAST_GOOD
+        return Goal.INVENTORY if self.on_trial else self.traits.goal
 
     @property
     def begun(self) -> bool:

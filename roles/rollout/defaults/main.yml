@@ -33,6 +33,21 @@ bi100_rollback_to: previous
 # The JSON report of a plan. The run is refused if the fleet or the settings have changed since that plan.
 # bi100_plan:
 
+# A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT JSON.
+# `compare.yml` measures on it in place of its built-in prompts.
+# bi100_workload:
+
+# How often `compare.yml` changes to the candidate and back. More rounds tell smaller differences from drift.
+bi100_compare_rounds: 1
+
+# Seconds for all the measuring of `compare.yml`. The server's starts and gates come on top.
+bi100_compare_budget: 3600
+
+# What the candidate must be shown to meet, or `compare.yml` exits non-zero. A mapping in which `first_token`,
+# `decode`, `throughput` and `kv_cache` give the factor by which each may be worse, and `answers` is `same` or
+# `near_ties`.
+# bi100_compare_require:
+
 # An address to which a run that has work posts JSON at its start, after the canary, and at its end or halt. A failure
 # to post is a warning. The address is never shown.
 # bi100_notify_url:

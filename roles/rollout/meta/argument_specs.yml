@@ -46,6 +46,25 @@ argument_specs:
       bi100_plan:
         type: path
         description: The JSON report of a plan. The run is refused if the fleet or the settings have changed since that plan.
+      bi100_workload:
+        type: path
+        description: >-
+          A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT
+          JSON. C(compare.yml) measures on it in place of its built-in prompts.
+      bi100_compare_rounds:
+        type: int
+        default: 1
+        description: How often C(compare.yml) changes to the candidate and back. More rounds tell smaller differences from drift.
+      bi100_compare_budget:
+        type: float
+        default: 3600
+        description: Seconds for all the measuring of C(compare.yml). The server's starts and gates come on top.
+      bi100_compare_require:
+        type: raw
+        description: >-
+          What the candidate must be shown to meet, or C(compare.yml) exits non-zero. A mapping in which
+          C(first_token), C(decode), C(throughput) and C(kv_cache) give the factor by which each may be worse, and
+          C(answers) is C(same) or C(near_ties).
       bi100_notify_url:
         type: str
         description: >-

@@ -4,40 +4,17 @@
     name: bi100.fleet.balancer
     tasks_from: drain
 
-- name: Keep it out for the stop
+- name: Change to the release, and judge it
+  ansible.builtin.import_tasks: change.yml
+  when: not __bi100_node.turns
+
+- name: Measure the last good release and the candidate in turn
+  ansible.builtin.include_tasks: turn.yml
+  loop: "{{ __bi100_node.turns }}"
+  loop_control: {loop_var: __bi100_turn}
+
+- name: Return the node to the balancer
   ansible.builtin.import_role:
     name: bi100.fleet.balancer
-    tasks_from: hold
-  when: __bi100_node.restarts or __bi100_node.ends_stopped
-
-- name: Stop the server ahead of the change
-  bi100.fleet._cycle:
-    call: stop
-  when: __bi100_node.restarts and (__bi100_node.shares_an_install or __bi100_node.measures)
-
-- name: Time the kernels
-  bi100.fleet.benchmark:
-    target: last_good
-  when: __bi100_node.measures
-
-- name: Stop, patch, probe and start
-  bi100.fleet._cycle:
-    call: change
-
-- name: Bring the node back into service
+    tasks_from: return
   when: not __bi100_node.ends_stopped
-  block:
-    - name: Keep it out for the gate
-      ansible.builtin.import_role:
-        name: bi100.fleet.balancer
-        tasks_from: hold
-
-    - name: Judge it
-      ansible.builtin.import_role:
-        name: bi100.fleet.smoke
-        tasks_from: gate
-
-    - name: Return the node to the balancer
-      ansible.builtin.import_role:
-        name: bi100.fleet.balancer
-        tasks_from: return

@@ -1,0 +1,59 @@
+"""Measure the release whose turn it is, and write the comparison after the last turn."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from ansible.utils.display import Display
+
+from ..module_utils._base.vocabulary import Goal, Step
+from ..plugin_utils._actions import comparing
+from ..plugin_utils._actions.action import NodeAction, Result
+from ..plugin_utils._comparing import files, requirement, result, text
+from ..plugin_utils._rollout import cycle
+from ..plugin_utils._rollout.state import Json
+
+
+class ActionModule(NodeAction):
+    step = Step.TIME_WORKLOAD
+
+    def goal(self) -> Goal:
+        return self.record.goal
+
+    def perform(self) -> Result:
+        kept = self.ledger.kept(self.host, comparing.TOPIC)
+        earlier, requests = kept["turns"], kept["requests"]
+        if earlier:
+            made = {sample["name"] for sample in earlier[-1]["samples"]}
+            requests = [request for request in requests if request.name in made]
+        answer = self.call_with(
+            {"target": self.goal().value},
+            requests=[asdict(request) for request in requests],
+            seconds=comparing.seconds_for_turn(self, earlier),
+            chooses=not earlier,
+            token_key=kept["token_key"],
+        )
+        if "turn" not in answer:
+            return answer
+        starts = [step["seconds"] for step in self.record.shown["steps"] if step["step"] == Step.START]
+        kept["turns"].append({**answer.pop("turn"), "start_s": starts[-1]})
+        self.ledger.keep(self.host, comparing.TOPIC, kept)
+        if len(kept["turns"]) == len(cycle.turns(self.record)):
+            answer["comparison"] = self._conclude(kept)
+        return answer
+
+    def _conclude(self, kept: Json) -> Json:
+        """Show and write the comparison, and return what the run's report has of it."""
+        required = requirement.read(self.settings["bi100_compare_require"])
+        comparison = result.build(kept["requests"], kept["turns"], self.settings["bi100_logprob_tolerance"], required)
+        workload, checks = self.settings["bi100_workload"], self.record.shown.get("gate", ())
+        comparison.update(
+            run=self.ledger.run,
+            node=self.host,
+            started=round(self.ledger.started, 3),
+            workload=workload and Path(workload).name,
+            gate=[f"{check['name']}: {check['reason']}" for check in checks if check["outcome"] == "failed"],
+            left_out=[*comparison["left_out"], *kept["left_out"]],
+        )
+        Display().display(text.table(comparison))
+        page = files.write(comparison, self.report_dir())
+        return {"summary": comparison["summary"], "unmet": comparison["unmet"], "page": str(page)}

@@ -1,0 +1,109 @@
+"""What is kept of a timed request: its times, its counts, and hashes in place of its text."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Iterator, Mapping, Sequence, Tuple
+
+from .._base.errors import Failure
+
+Token = Tuple[str, Mapping[str, float]]  # the one that was chosen, and the log-probabilities of the likeliest
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    error: str = ""  # in our words, since a server's may quote the prompt
+    prompt_tokens: int = 0
+    asked: int = 0  # tokens
+    tokens: int = 0
+    seconds: float = 0
+    first_token_s: float | None = None
+    token_s: float | None = None  # the mean time from one token to the next
+    starved: float = 0  # the share of its time for which the server's threads waited for a CPU
+    text_hash: str = ""
+    answer: Sequence[Token] = ()  # empty without log-probabilities
+
+
+@dataclass
+class _Stream:
+    texts: dict[str, str] = field(default_factory=dict)  # by the field that holds them
+    answer: list[Token] = field(default_factory=list)
+    arrivals: list[tuple[float, int]] = field(default_factory=list)  # the time of each event, and its tokens
+    finish: str = ""
+    usage: Mapping[str, int] = field(default_factory=dict)
+
+    def add(self, time: float, event: Mapping[str, Any]) -> None:
+        self.usage = event.get("usage") or self.usage
+        for choice in event["choices"][:1]:
+            tokens = list(_tokens(choice.get("logprobs") or {}))
+            pieces = [(name, text) for name, text in _pieces(choice) if text]
+            for name, text in pieces:
+                self.texts[name] = self.texts.get(name, "") + text
+            if tokens or pieces:  # a chat's role and a prefill's chunks come as events without either
+                self.arrivals.append((time, len(tokens) or 1))
+            self.answer += tokens
+            self.finish = choice.get("finish_reason") or self.finish
+
+
+def of_stream(name: str, lines: Sequence[tuple[float, bytes]], started: float, asked: int, key: str) -> Sample:
+    """Read a streamed answer. Its tokens are hashed with `key`, since a plain hash would give them away."""
+    stream = _read(lines)
+    # vLLM 0.6.3 counts a prefill's chunks among a stream's completion tokens.
+    tokens = asked if stream.finish == "length" else len(stream.answer) or len(stream.arrivals)
+    first, in_the_first = stream.arrivals[0] if stream.arrivals else (lines[-1][0], 0)
+    token_s = None
+    if len(stream.arrivals) > 4 and tokens > in_the_first:
+        token_s = (stream.arrivals[-1][0] - first) / (tokens - in_the_first)
+
+    def hidden(token: str) -> str:
+        return hashlib.blake2b(token.encode(errors="replace"), key=key.encode(), digest_size=5).hexdigest()
+
+    return Sample(
+        name,
+        prompt_tokens=int(stream.usage.get("prompt_tokens") or 0),
+        asked=asked,
+        tokens=tokens,
+        seconds=lines[-1][0] - started,
+        first_token_s=first - started,
+        token_s=token_s,
+        text_hash=short_hash(stream.texts),
+        answer=[(hidden(token), {hidden(other): top[other] for other in top}) for token, top in stream.answer],
+    )
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _read(lines: Sequence[tuple[float, bytes]]) -> _Stream:
+    stream = _Stream()
+    for time, line in lines:
+        if line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
+            try:
+                stream.add(time, json.loads(line[5:]))
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise Failure("its stream held an error") from None
+    if not stream.finish:
+        raise Failure("its stream broke off")
+    return stream
+
+
+def _pieces(choice: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    delta = choice.get("delta") or {}
+    yield "content", choice.get("text") or delta.get("content")
+    yield "reasoning", delta.get("reasoning_content") or delta.get("reasoning")
+    for call in delta.get("tool_calls") or ():
+        function = call.get("function") or {}
+        yield "calls", (function.get("name") or "") + (function.get("arguments") or "")
+
+
+def _tokens(scores: Mapping[str, Any]) -> Iterator[Token]:
+    for step in scores.get("content") or ():  # as a chat has them
+        likeliest = reversed(step.get("top_logprobs") or [])  # of two tokens with one text, the likelier counts
+        yield step["token"], {other["token"]: round(other["logprob"], 4) for other in likeliest}
+    tokens = scores.get("tokens") or []
+    for token, top in zip(tokens, scores.get("top_logprobs") or [None] * len(tokens)):
+        yield token, {other: round(logprob, 4) for other, logprob in (top or {}).items()}

@@ -1,0 +1,198 @@
+"""Send a comparison's requests to one server, and time them."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Callable, Mapping, Sequence
+
+from .._base import waiting
+from .._base.errors import Failure, SettingsError
+from .._serving.client import Client
+from . import samples, work
+from .samples import Sample
+from .work import Pace, Request
+
+_TEXT = (
+    "A ferry crosses the sound twice each hour, carrying bread, letters, bicycles and now and then a piano. When fog "
+    "closes in, the captain sounds his horn, counts the echoes from both cliffs, and steers by what he hears."
+)
+_GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
+_TOP = 5  # log-probabilities for each token, which tell how close two answers were where they part
+_WARM_UP = Request("the warm-up", "", work.COLD, 300, 8, seed=1)
+_CONSTRAINTS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs")
+
+
+class OutOfTime(Failure):
+    """A request was still open at its deadline."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One server's answers to the work."""
+
+    samples: Sequence[Sample]
+    seconds: float
+    shared: bool  # others sent the server requests meanwhile
+
+
+def is_constrained(body: Mapping[str, Any]) -> bool:
+    """Return whether a grammar ends the answer. Engines can't decode past its end."""
+    has_format = (body.get("response_format") or {}).get("type", "text") != "text"
+    must_call = body.get("tool_choice") not in (None, "none", "auto")
+    return has_format or must_call or any(body.get(name) for name in _CONSTRAINTS)
+
+
+class Sender:
+    """A request that fails is a sample like any other. Only a server that stops answering raises `Failure`.
+
+    `waited` gives the seconds for which the server has so far waited for a CPU. `decode_limit` is the context past
+    which a decode may hang its card.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        key: str,
+        timeout: float,
+        waited: Callable[[], float] = float,
+        decode_limit: int | None = None,
+    ) -> None:
+        self.client, self.key, self.timeout, self.waited, self.decode_limit = client, key, timeout, waited, decode_limit
+        self.scored = True
+        self._asked: list[int] = []  # the tokens of each request so far
+        try:
+            models = client.json("/v1/models", timeout=timeout)["data"]
+            self.models = [model["id"] for model in models]
+            self.limit: int = models[0].get("max_model_len") or 2048
+        except (LookupError, TypeError):
+            raise Failure("/v1/models lists no model.") from None
+        self.words = self._tokenize({"prompt": _TEXT})[1:] or list(range(100, 160))
+
+    def warm_up(self) -> Pace:
+        """Have the kernels compiled, for a cold prompt and a cached one, and return a first guess at the pace."""
+        request = replace(_WARM_UP, length=min(_WARM_UP.length, self.limit // 2))
+        if self.send(request, self.timeout).error:
+            self.scored = False  # as with --max-logprobs 0
+        self.send(request, self.timeout)
+        sample = self.send(replace(request, seed=2), self.timeout)
+        if not sample.first_token_s:
+            raise Failure(f"The server can't be measured: a streamed completion failed, since {sample.error}.")
+        return Pace(request.length, sample.first_token_s, sample.token_s or Pace.token_s)
+
+    def measure(self, requests: Sequence[Request], seconds: float, chooses: bool) -> Turn:
+        """Send the requests in order, within that time. The turn that `chooses` passes over those that are too dear."""
+        generated_before = self.client.metric(_GENERATED) or 0
+        pace, started = self.warm_up(), time.monotonic()
+        made: dict[str, Sample] = {}
+        for number, request in enumerate(requests, 1):
+            left = started + seconds - time.monotonic()
+            if left <= 0:
+                break
+            if (request.after and request.after not in made) or (chooses and not work.fits(request, pace, left)):
+                continue
+            waiting.say(f"{request.name} ({number} of {len(requests)})")
+            try:
+                sample = made[request.name] = self.send(request, left)
+            except OutOfTime:
+                self.send(replace(_WARM_UP, name=request.name, length=4), self.timeout)  # to tell slow from hung
+                break
+            if request.kind == work.COLD and sample.first_token_s:
+                pace = pace.learned(sample.prompt_tokens or request.length, sample.first_token_s, sample.token_s)
+        spent = time.monotonic() - started
+        generated = (self.client.metric(_GENERATED) or 0) - generated_before
+        return Turn(list(made.values()), spent, shared=generated > 1.05 * sum(self._asked))
+
+    def send(self, request: Request, timeout: float) -> Sample:
+        bodies = [self._body(request, client) for client in range(request.clients)]
+        waited = self.waited()
+        if request.kind == work.CROWD:
+            sample = self._at_once(request.name, bodies, timeout)
+        else:
+            sample = self._stream(request.name, bodies[0], timeout)
+        if sample.error:
+            return sample
+        return replace(sample, starved=min(max(self.waited() - waited, 0) / sample.seconds, 1))
+
+    def _at_once(self, name: str, bodies: Sequence[Mapping[str, Any]], timeout: float) -> Sample:
+        ends: list[Sample | Failure] = []
+
+        def send(body: Mapping[str, Any]) -> None:
+            try:
+                ends.append(self._stream(name, body, timeout))
+            except Failure as failure:
+                ends.append(failure)
+
+        # A pool's threads would keep the module from ending while a request hangs.
+        threads = [threading.Thread(target=send, args=[body], daemon=True) for body in bodies]
+        started = time.monotonic()
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        tokens, seconds = 0, time.monotonic() - started
+        for end in ends:
+            if isinstance(end, Failure):
+                raise end
+            if end.error:
+                return end
+            tokens += end.tokens
+        return Sample(name, tokens=tokens, seconds=seconds)
+
+    def _stream(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+        self._asked.append(body["max_tokens"])
+        started = time.monotonic()
+        try:
+            status, lines = self.client.lines(path, body, timeout)
+            if status != 200:
+                raise Failure(f"the server answered with status {status}")
+            return samples.of_stream(name, lines, started, body["max_tokens"], self.key)
+        except SettingsError:
+            raise
+        except Failure as failure:
+            if time.monotonic() - started >= timeout:
+                raise OutOfTime(f"The server gave no answer to {name} within {timeout:.0f} s.") from None
+            if not self.client.healthy():
+                raise Failure(f"The server stopped answering at {name}.") from None
+            return Sample(name, error=str(failure).rstrip("."))
+
+    def _body(self, request: Request, client: int) -> dict[str, Any]:
+        """Return a greedy, streamed request for exactly its tokens, so that both releases do the same work."""
+        body = dict(request.body or {"prompt": self._drawn(request, client), "repetition_penalty": 1})
+        body.update(
+            model=body["model"] if body.get("model") in self.models else self.models[0],
+            max_tokens=self._safe_tokens(request, body),
+            temperature=0,
+            ignore_eos=not is_constrained(body),
+            stream=True,
+            stream_options={"include_usage": True},
+        )
+        if self.scored and request.kind != work.CROWD:
+            body.update({"logprobs": True, "top_logprobs": _TOP} if "messages" in body else {"logprobs": _TOP})
+        return body
+
+    def _drawn(self, request: Request, client: int) -> list[int]:
+        return random.Random(f"{request.seed} {client}").choices(self.words, k=request.length)
+
+    def _safe_tokens(self, request: Request, body: Mapping[str, Any]) -> int:
+        """Return the tokens to ask for. The first one needs no decode, so it is always safe."""
+        if self.decode_limit is None:
+            return request.tokens
+        prompt = body.get("prompt")
+        if isinstance(prompt, list):
+            length = len(prompt)
+        else:
+            text = {name: body[name] for name in ("prompt", "messages") if name in body}
+            length = len(self._tokenize(text)) or len(str(text).encode())
+            length += len(str(body.get("tools") or ""))  # which /tokenize leaves out
+        return request.tokens if length + request.tokens <= self.decode_limit else 1
+
+    def _tokenize(self, request: Mapping[str, Any]) -> list[int]:
+        """Return no tokens where the server lacks this route, which isn't one of OpenAI's."""
+        try:
+            return list(self.client.json("/tokenize", {"model": self.models[0], **request}, self.timeout)["tokens"])
+        except (Failure, LookupError, TypeError):
+            return []

@@ -1,0 +1,75 @@
+"""Time a drained server on the requests that the controller sends."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import asdict, dataclass
+from typing import Any, Mapping, Sequence
+
+from .._base.errors import Failure
+from .._base.procs import Process
+from .._gate import evidence, profile, safety, watch
+from .._gate.records import GateSettings
+from .._measuring import privacy
+from .._measuring.sender import Sender, Turn
+from .._measuring.work import Request
+from . import baselines
+from .examination import Examination
+from .node import Node
+from .request import Result
+
+
+@dataclass(frozen=True)
+class Work:
+    requests: Sequence[Mapping[str, Any]]
+    seconds: float
+    chooses: bool  # which of the requests fit into that time
+    token_key: str
+
+
+def examination(node: Node, process: Process) -> Examination:
+    settings = node.settings.read(GateSettings)
+    return Examination(node, node.service, process, settings, baselines.of(node.releases.last_good).weights)
+
+
+def bars(exam: Examination) -> safety.Bars:
+    """Return what the server must not be asked."""
+    return safety.bars(exam._build())
+
+
+def measure(node: Node, work: Work) -> Result:
+    """Return the server's samples and what else it shows. Raise `Failure` if it doesn't survive them."""
+    process, client = node.running().process, node.service.client
+    if not process:
+        raise Failure(f"Nothing listens on port {node.launch.port}.")
+    settings, processes = node.settings.read(GateSettings), node.service.processes(process)
+    exam = examination(node, process)
+    barred = bars(exam)
+    if barred.long_prompt:
+        raise Failure(f"The server can't be measured: {barred.long_prompt}.")
+    sender = Sender(
+        client,
+        work.token_key,
+        settings.request_timeout + settings.compile_timeout,
+        waited=lambda: watch.waited(processes),
+        decode_limit=settings.decode_limit if barred.long_decode else None,
+    )
+    requests = [Request(**request) for request in work.requests]
+    is_private = any(request.body for request in requests)
+    turns: list[Turn] = []
+    with privacy.erasing(process) if is_private else contextlib.nullcontext():
+        try:
+            watch.watching(
+                lambda: turns.append(sender.measure(requests, work.seconds, work.chooses)), processes, exam.log
+            )
+        except Failure as failure:
+            raise exam.with_traceback(failure) from None
+        timers = evidence.timers(exam.log())
+    ranks = [evidence.Evidence.load(record) for record in node.runtime.evidence(processes)]
+    return {
+        **asdict(turns[0]),
+        "generation": node.on_disk,
+        "kv_tokens": profile.kv_tokens(profile.metrics_page(client)),
+        "kernels": {"prefill": evidence.summary(ranks).kernel, "decode": evidence.decode(ranks).kernel},
+        "timers": timers,
+    }

@@ -1,0 +1,35 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _measure
+short_description: Private. Time a drained server on a comparison's workload
+description:
+  - The role C(rollout) calls it, and it may change in any release.
+  - Its action sends the requests, keeps the samples, and writes the comparison after the last turn.
+author: The bi100.fleet maintainers
+extends_documentation_fragment: bi100.fleet.node
+"""
+
+EXAMPLES = r"""
+- name: Measure it
+  bi100.fleet._measure:
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._steps import measuring
+from ..module_utils._steps.entry import Result, run
+from ..module_utils._steps.node import Node
+from ..module_utils._steps.progress import working
+
+
+def step(node: Node, module: AnsibleModule) -> Result:
+    if module.check_mode:
+        return {"skipped": True, "msg": "Check mode sends no requests."}
+    with working(node, "measure"):
+        return {"turn": measuring.measure(node, node.settings.read(measuring.Work))}
+
+
+if __name__ == "__main__":
+    run(Node, step)

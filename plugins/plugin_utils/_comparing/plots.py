@@ -1,0 +1,51 @@
+"""Where the marks of a plot over length go. The page's template draws them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._rollout.state import Json
+from . import text
+from .figures import Measure
+
+WIDTH, HEIGHT = 340, 170
+LEFT, _RIGHT, _TOP, BOTTOM = 58, 318, 12, 144
+_LABEL_WIDTH = 44
+
+
+@dataclass(frozen=True)
+class Plot:
+    lines: dict[str, list[tuple[float, float]]]  # by release
+    lengths: list[tuple[float, str]]  # the labels under it
+    levels: list[tuple[float, str]]  # and those beside it
+
+
+def plot(measure: Measure, figures: Sequence[Json]) -> Plot:
+    """Return the medians of two or more lengths. Both axes are logarithmic, so equal ratios look equal."""
+    releases = ("running", "candidate")
+    medians = [figure[release]["median"] for figure in figures for release in releases]
+    lowest, highest = min(medians) / 1.1, max(medians) * 1.1
+    shortest, longest = figures[0]["length"], figures[-1]["length"]
+
+    def across(length: int) -> float:
+        return round(LEFT + 10 + (_RIGHT - LEFT - 10) * _share(length, shortest, longest), 1)
+
+    def down(value: float) -> float:
+        return round(BOTTOM - (BOTTOM - _TOP) * _share(value, lowest, highest), 1)
+
+    lengths: list[tuple[float, str]] = []
+    for figure in reversed(figures):
+        if not lengths or lengths[-1][0] - across(figure["length"]) >= _LABEL_WIDTH:
+            lengths.append((across(figure["length"]), f"{figure['length']:,}"))
+    levels = [lowest * (highest / lowest) ** (step / 3) for step in range(4)]
+    return Plot(
+        {name: [(across(figure["length"]), down(figure[name]["median"])) for figure in figures] for name in releases},
+        lengths,
+        [(down(level), text.amount(measure, level)) for level in levels],
+    )
+
+
+def _share(value: float, low: float, high: float) -> float:
+    return math.log(value / low) / math.log(high / low) if high > low else 0.5

@@ -1,0 +1,109 @@
+"""`bi100_compare_require`: what a candidate must be shown to meet."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import yaml
+
+from ...module_utils._base.errors import Refusal
+from .._reporting.wording import count
+from .._rollout.state import Json
+from . import sentence
+from .figures import Measure
+from .intervals import Verdict
+
+_MEASURES = {
+    "first_token": (Measure.COLD, Measure.WARM),
+    "decode": (Measure.DECODE,),
+    "throughput": (Measure.THROUGHPUT,),
+}
+_KEYS = (*_MEASURES, "kv_cache", "answers")
+_ANSWERS = ("same", "near_ties")
+_EXAMPLE = "{first_token: 1.05, decode: 1.05, answers: same}"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    factors: dict[str, float] = field(default_factory=dict)  # by which each may be worse
+    answers: str = ""
+
+
+def read(given: object) -> Requirement | None:
+    """Return the setting's value, which `-e name=value` gives as text."""
+    if given is None:
+        return None
+    try:
+        given = yaml.safe_load(given) if isinstance(given, str) else given
+    except (yaml.YAMLError, RecursionError):
+        given = None
+    if not (isinstance(given, dict) and given):
+        raise Refusal(
+            f"bi100_compare_require must be a mapping. Give it as -e '{{bi100_compare_require: {_EXAMPLE}}}'."
+        )
+    for key in map(str, given):
+        if key not in _KEYS:
+            nearest = difflib.get_close_matches(key.lower(), _KEYS, 1, 0)[0]
+            raise Refusal(f"bi100_compare_require has an unknown key `{key}`. The nearest is {nearest}.")
+    answers = str(given.get("answers", "")).lower()
+    if "answers" in given and answers not in _ANSWERS:
+        raise Refusal(f"bi100_compare_require: `answers` must be {' or '.join(_ANSWERS)}.")
+    return Requirement({key: _factor(key, value) for key, value in given.items() if key != "answers"}, answers)
+
+
+def _factor(key: str, value: object) -> float:
+    try:
+        factor = float(str(value))
+    except ValueError:
+        factor = math.nan
+    if not 0 < factor < math.inf:
+        raise Refusal(f"bi100_compare_require: `{key}` must be a factor, such as 1.05 for at most 5% worse.")
+    return factor
+
+
+def unmet(required: Requirement, comparison: Json) -> list[str]:
+    """Return a sentence on each demand that the comparison doesn't show to be met."""
+    reasons = []
+    for key, factor in required.factors.items():
+        misses = _cache(comparison, factor) if key == "kv_cache" else _speed(comparison, _MEASURES[key], factor)
+        reasons += [f"{key} allows {factor:g}: {miss}." for miss in misses]
+    if required.answers:
+        reasons += [f"answers must be {required.answers}: {miss}." for miss in _answers(comparison, required.answers)]
+    if newly_failed := sentence.newly_failed(comparison):
+        reasons.append(f"{count(newly_failed, 'request')} failed on the candidate alone.")
+    return reasons
+
+
+def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> Iterator[str]:
+    """All requests together must be within the factor for sure, and no length may be slower by more."""
+    figures = [figure for figure in comparison["figures"] if figure["measure"] in measures]
+    if not figures:
+        yield "it wasn't measured"
+    if sentence.had_other_clients(comparison):
+        yield "other clients used the server meanwhile"
+    for figure in figures:
+        power = -1 if Measure(figure["measure"]).is_a_speed else 1
+        worst = max((bound**power for bound in figure["interval"] or ()), default=math.inf)
+        is_slower = figure["verdict"] == Verdict.SLOWER and figure["ratio"] ** power > factor
+        if is_slower:
+            yield sentence.of_figure(figure)
+        elif figure["length"] is None and worst > factor:
+            yield f"{sentence.of_figure(figure)}, which doesn't show that"
+
+
+def _cache(comparison: Json, factor: float) -> Iterator[str]:
+    old, new = comparison["running"]["kv_tokens"], comparison["candidate"]["kv_tokens"]
+    if not (old and new):
+        yield "the server doesn't publish its capacity"
+    elif old / new > factor:
+        yield sentence.of_cache(comparison)
+
+
+def _answers(comparison: Json, demand: str) -> Iterator[str]:
+    answers = comparison["answers"]
+    wrong = [answer for answer in answers["differing"] if demand == "same" or not answer["near_tie"]]
+    if wrong or not answers["compared"]:
+        yield sentence.of_answers(answers)

@@ -1,0 +1,95 @@
+"""A comparison as rows, which the terminal and the page both show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._reporting import tables, wording
+from .._rollout.state import Json
+from . import sentence
+from .figures import Measure
+
+_ANSWERS_SHOWN = 10
+HEADINGS = {
+    Measure.COLD: "First token, cold",
+    Measure.WARM: "First token, warm",
+    Measure.DECODE: "Decode",
+    Measure.THROUGHPUT: "Throughput",
+}
+
+
+def amount(measure: Measure, value: float) -> str:
+    if not measure.is_a_speed:
+        return wording.duration(value)
+    return f"{value:,.0f}/s" if value >= 99.95 else f"{value:.3g}/s"
+
+
+def values(figure: Json, release: str) -> tuple[str, str]:
+    """Return a release's median, and its value for the slowest tenth."""
+    measure, own = Measure(figure["measure"]), figure[release]
+    return amount(measure, own["median"]), amount(measure, own["p10" if measure.is_a_speed else "p90"])
+
+
+def length(comparison: Json, figure: Json) -> str:
+    if figure["measure"] == Measure.THROUGHPUT:
+        return wording.count(comparison["clients"], "client")
+    return f"{figure['length']:,} tokens" if figure["length"] else "all lengths"
+
+
+def facts(comparison: Json) -> list[tuple[str, str, str]]:
+    """Return each fact's name, and its value for the running release and for the candidate."""
+    readers: dict[str, Callable[[Json], str]] = {
+        "Generation": lambda release: release["generation"],
+        "KV cache": lambda release: f"{release['kv_tokens']:,} tokens" if release["kv_tokens"] else "",
+        "Start-up": lambda release: ", ".join(map(wording.duration, release["start_s"])),
+        "Failed requests": lambda release: str(len(release["failed"])),
+        "Prefill kernel": lambda release: release["kernels"]["prefill"],
+        "Long decode kernel": lambda release: release["kernels"]["decode"],
+    }
+    old, new = comparison["running"], comparison["candidate"]
+    rows = [(name, read(old), read(new)) for name, read in readers.items()]
+    rows += [(f"Timer {name}", _timer(old, name), _timer(new, name)) for name in {**old["timers"], **new["timers"]}]
+    return [row for row in rows if row[1] or row[2]]
+
+
+def _timer(release: Json, name: str) -> str:
+    timer = release["timers"].get(name)
+    return f"{wording.duration(timer['total_ms'] / 1000 / timer['count'])} a call" if timer else ""
+
+
+def remarks(comparison: Json) -> list[str]:
+    """Return sentences on the gate, on failed requests and on what was left out."""
+    lines = [f"At its gate, the candidate failed {reason}" for reason in comparison["gate"]]
+    for title, release in (("running release", comparison["running"]), ("candidate", comparison["candidate"])):
+        for error, names in wording.grouped(release["failed"], release["failed"].get).items():
+            lines.append(f"Failed on the {title}, where {error}: {'; '.join(names[:3])}{_more(names[3:])}.")
+    return [*lines, *comparison["left_out"]]
+
+
+def _more(rest: list[str]) -> str:
+    return f" and {len(rest):,} more" if rest else ""
+
+
+def table(comparison: Json) -> str:
+    figures = [
+        {
+            "MEASURE": HEADINGS[figure["measure"]],
+            "FOR": length(comparison, figure),
+            "REQUESTS": figure["requests"],
+            "RUNNING": "{} ({})".format(*values(figure, "running")),
+            "CANDIDATE": "{} ({})".format(*values(figure, "candidate")),
+            "CHANGE": sentence.change(figure),
+        }
+        for figure in comparison["figures"]
+    ]
+    legend = ["Each value is the median, and in brackets that of the slowest tenth. Speeds are in tokens a second."]
+    others = [dict(zip(("FACT", "RUNNING", "CANDIDATE"), row, strict=True)) for row in facts(comparison)]
+    differing = comparison["answers"]["differing"]
+    answers = [
+        f"The answer to {answer['request']} {sentence.of_difference(answer)}." for answer in differing[:_ANSWERS_SHOWN]
+    ]
+    if differing[_ANSWERS_SHOWN:]:
+        answers.append(f"The page has {len(differing) - _ANSWERS_SHOWN:,} more.")
+    return tables.paragraphs(
+        [comparison["summary"]], [*tables.table(figures), *legend], tables.table(others), answers, remarks(comparison)
+    )

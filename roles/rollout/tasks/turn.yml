@@ -1,0 +1,16 @@
+---
+- name: Choose the release whose turn it is
+  bi100.fleet._rollout:
+    decide: turn
+    release: "{{ __bi100_turn }}"
+
+- name: Start it afresh, and judge it
+  ansible.builtin.import_tasks: change.yml
+
+- name: Keep the node out for the measuring
+  ansible.builtin.import_role:
+    name: bi100.fleet.balancer
+    tasks_from: hold
+
+- name: Measure it
+  bi100.fleet._measure:
