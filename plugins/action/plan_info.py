@@ -1,14 +1,13 @@
 import time
 from dataclasses import replace
 
-from ansible import context
-
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.vocabulary import Goal, Job, Step
 from ..module_utils._gate import site, soak
 from ..plugin_utils._actions import basis, comparing, readings, task_files, weights
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
+from ..plugin_utils._inputs.ansible_internals import command_line_options
 from ..plugin_utils._rollout import contests, hangs, holder
 from ..plugin_utils._rollout.state import HostRun
 from ..plugin_utils._rollout.undo import Undoing
@@ -68,7 +67,7 @@ class ActionModule(SelectingAction):
 
     def _check_the_hosts(self) -> None:
         traits, several = self.record.traits, len(self.variables["ansible_play_hosts_all"]) > 1
-        if context.CLIARGS.get("subset") == "":
+        if command_line_options().get("subset") == "":
             raise Refusal("--limit is empty, as from a variable that is not set, and Ansible would take every host.")
         if several and traits.measures:
             raise Refusal("A benchmark takes one node out of service. Name it with --limit.")

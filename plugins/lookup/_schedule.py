@@ -31,12 +31,12 @@ import re
 import sys
 from typing import Any
 
-from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._base.jobs import TRAITS
 from ..module_utils._base.vocabulary import Job
+from ..plugin_utils._inputs.ansible_internals import command_line_options
 from ..plugin_utils._rollout.ledger import Ledger
 
 NOBODY = "inference:!inference"
@@ -58,7 +58,7 @@ def _show_lines_at_once() -> None:
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[Any]:
         if terms == ["whole_fleet"]:
-            if not variables["ansible_play_hosts_all"] and not context.CLIARGS.get("syntax"):
+            if not variables["ansible_play_hosts_all"] and not command_line_options().get("syntax"):
                 raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")
             _show_lines_at_once()
             return ["100%"]

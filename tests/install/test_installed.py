@@ -9,11 +9,8 @@ import pytest
 
 from lab.fleet import Lab
 from tests.support.fleet import QUICK, configure
-from tests.support.installing import build_tarball, install, run
+from tests.support.installing import NEWEST, build_tarball, install, needs_newest, run
 from tests.support.playbook import BIN, ROOT
-
-NEWEST = ROOT / ".cache/envs/newest/bin"
-needs_newest = pytest.mark.skipif(not NEWEST.exists(), reason="needs `scripts/setup newest`")
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,12 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from tests.support.playbook import BIN, ROOT
+
+NEWEST = ROOT / ".cache/envs/newest/bin"
+needs_newest = pytest.mark.skipif(not NEWEST.exists(), reason="needs `scripts/setup newest`")
 
 
 def run(tools, folder, *command):

@@ -22,7 +22,7 @@ from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.settings import Settings as NodeSettings
 from ...module_utils._base.settings import fill
 from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
-from .._inputs import authority
+from .._inputs import ansible_internals, authority
 from .._inputs.settings import Settings, plain
 from .._inputs.specs import PREFIX, ROLES
 from .._patches import catalog
@@ -37,22 +37,28 @@ Result = dict[str, Any]
 
 
 def is_brief() -> bool:
+    """Return whether our own callback prints the run."""
     return bool(constants.DEFAULT_STDOUT_CALLBACK == "bi100.fleet.brief")
 
 
 def instances_of(settings: Settings) -> list[instances.Instance]:
+    """Return the balancers that a host's settings name."""
     return instances.named(lambda name: settings[PREFIX + name])
 
 
 def seats_of(settings: Settings, host: str) -> tuple[Seat, ...]:
-    given, seats = {**settings.for_node(), "name": host, "run": "", "locked": False}, []
-    for each in instances_of(settings):
-        found = each.kind(NodeSettings({**given, each.kind.switch: each.address}))
-        seats.append(Seat(each.kind.name, (each.host, each.address), found.pool, found.server))
+    """Return how each of the host's balancers knows it."""
+    given = {**settings.for_node(), "name": host, "run": "", "locked": False}
+    seats = []
+    for instance in instances_of(settings):
+        balancer = instance.kind(NodeSettings({**given, instance.kind.switch: instance.address}))
+        seats.append(Seat(instance.kind.name, (instance.host, instance.address), balancer.pool, balancer.server))
     return tuple(seats)
 
 
 class Action(ActionBase):
+    """An action plugin that has the run's ledger and its host's record. A subclass does its work in `act`."""
+
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         if self._task.async_val:
             message = "This task can't run with `async`: its action must see the result. Nothing was changed."
@@ -68,19 +74,27 @@ class Action(ActionBase):
         raise NotImplementedError
 
     def read_settings(self, *only: str, host: str = "") -> Settings:
-        """With `only`, just those settings, so that a mistake in another can't keep them from being read."""
-        variables, resolve = self.variables, self._templar.resolve_variable_expression
-        if (host or self.host) != self.variables["inventory_hostname"]:
-            theirs = self.variables["hostvars"][host or self.host]
-            variables, resolve = dict.fromkeys(theirs), theirs.__getitem__
+        """Return the settings of this host, or of another.
+
+        With `only`, just those settings are read, so that a mistake in another can't keep them from being read.
+        """
+        host = host or self.host
+        if host == self.variables["inventory_hostname"]:
+            variables = self.variables
+            resolve = self._templar.resolve_variable_expression
+        else:
+            theirs = self.variables["hostvars"][host]
+            variables = dict.fromkeys(theirs)  # only the names, since reading a value resolves it
+            resolve = theirs.__getitem__
         overrides = self.args.get("settings") or {}
         if not isinstance(overrides, dict):
             raise Refusal("`settings` must be a mapping.")
-        return Settings(resolve, {name: variables[name] for name in only or variables if name in variables}, overrides)
+        names = only or variables
+        return Settings(resolve, {name: variables[name] for name in names if name in variables}, overrides)
 
     def read_wishes(self, host: str = "") -> Wishes:
-        """As many as can be read. The host's plan names the mistake."""
-        names = [PREFIX + each.name for each in fields(Wishes)]
+        """Return a host's options for the rollout, or as many as can be read. The host's plan names the mistake."""
+        names = [PREFIX + field.name for field in fields(Wishes)]
         for only in ([*names, *ROLES["balancer"]["options"]], ["bi100_skip_refused"]):
             with contextlib.suppress(Refusal):
                 settings = self.read_settings(*only, host=host)
@@ -92,7 +106,7 @@ class Action(ActionBase):
         return [self.ledger.host(str(name)) for name in self.variables["ansible_play_batch"]]
 
     def masked(self, result: Result) -> Result:
-        """For a failure that didn't come from one of our modules, which mask their own."""
+        """Return a result without secrets, for a failure that didn't come from our modules, which mask their own."""
         return dict(redact.result(plain(result), self.secrets))
 
     @functools.cached_property
@@ -108,9 +122,10 @@ class Action(ActionBase):
         return origin.of_this_run(self.secrets)
 
     def report(self) -> dict[str, Any]:
-        """The report so far."""
-        ledger, schedule = self.ledger, self.ledger.schedule()
-        course = schedule.waves, ledger.halted(), bool(self._task.check_mode)
+        """Return the report so far."""
+        ledger = self.ledger
+        schedule = ledger.schedule()
+        course = (schedule.waves, ledger.halted(), bool(self._task.check_mode))
         if schedule.pods:
             job = report.DEPLOYMENT
             return report.build(ledger.run, ledger.started, schedule.pods, *course, job=job, origin=self.origin)
@@ -142,6 +157,7 @@ class NodeAction(Action):
         return result
 
     def _attempt(self) -> Result:
+        """Read the settings and perform the action. An error is returned as a failed result."""
         try:
             self.settings = self.read_settings()
             self.secrets = self.settings.secrets()
@@ -159,29 +175,31 @@ class NodeAction(Action):
         except OSError as error:
             return Refusal(f"On the controller: {error}.").as_result()
         finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+            ansible_internals.remove_uploads(self)
 
     def enter(self, result: Result, finished: float) -> None:
         """Advance the host by the result of the present step. The next begins where that one ended."""
-        times = round(self.started, 3), round(finished, 3), result.get("seconds")
-        timing = Timing(self.step_name(), self.goal().value, *times)
+        started = round(self.started, 3)
+        timing = Timing(self.step_name(), self.goal().value, started, round(finished, 3), result.get("seconds"))
         self.record = cycle.advance(self.record, StepResult.of(self.step, plain(result), timing))
         self.ledger.save_host(self.record)
         self.started = finished
 
     def step_name(self) -> str:
+        """Return the name that the report gives the present step."""
         return self.module if self.step is Step.OTHER else reported_name(self.step, self.balancer_kind)
 
     def _check_names(self) -> None:
-        """Before the host's first step."""
-        strangers = [] if self.record.shown else self.settings.strangers()
-        if strangers and self.settings["bi100_strict"]:
-            raise Refusal(f"{' '.join(strangers)} Mend or remove that, or set bi100_strict=false.")
-        for each in strangers:
-            Display().warning(each)
-        self.record = replace(self.record, remarks=(*self.record.remarks, *strangers))
+        """Refuse, or warn of, `bi100_` variables that are no settings. This happens before the host's first step."""
+        unknown_names = [] if self.record.shown else self.settings.strangers()
+        if unknown_names and self.settings["bi100_strict"]:
+            raise Refusal(f"{' '.join(unknown_names)} Mend or remove that, or set bi100_strict=false.")
+        for message in unknown_names:
+            Display().warning(message)
+        self.record = replace(self.record, remarks=(*self.record.remarks, *unknown_names))
 
     def perform(self) -> Result:
+        """Do the action's own work. By default that is one call of its module."""
         return self.call()
 
     def call(self, **more: object) -> Result:
@@ -189,6 +207,7 @@ class NodeAction(Action):
         return self.call_with(self.args, **more)
 
     def call_with(self, arguments: Json, **more: object) -> Result:
+        """Run the module with these arguments, the host's settings and what it must know of the run."""
         if self.record.locked and holder.has_ended(holder.this_run(self.ledger.run)):  # a worker can outlive its run
             raise Refusal("The run has ended, so this step wasn't made.", code=ErrorCode.LOCK_LOST)
         run = {

@@ -19,7 +19,8 @@ def prefix_of(instance: Instance, instances: list[Instance]) -> str:
 
 def own_settings(action: NodeAction, instance: Instance) -> dict[str, object]:
     """Return the settings in which the action's host may differ from others that are behind the same instance."""
-    instances, given = instances_of(action.settings), action.settings.for_node()
+    instances = instances_of(action.settings)
+    given = action.settings.for_node()
     of_the_kind = {name: value for name, value in given.items() if name.startswith(f"{instance.kind.name}_")}
     seat = {"name": action.host, "kind": instance.kind.name, "prefix": prefix_of(instance, instances)}
     return {**of_the_kind, **seat, "state_dir": given["state_dir"], **settings_of(instance, instances)}
@@ -34,7 +35,7 @@ def may_refuse(host: HostRun) -> bool:
 
 def settings_of(instance: Instance, instances: list[Instance]) -> dict[str, object]:
     """Return the settings by which a module sees one of a node's instances."""
-    addresses = [each.address for each in instances if (each.kind, each.host) == (instance.kind, instance.host)]
+    addresses = [other.address for other in instances if (other.kind, other.host) == (instance.kind, instance.host)]
     return {instance.kind.switch: instance.address, "addresses": addresses}
 
 
@@ -45,6 +46,7 @@ class BalancerAction(NodeAction):
 
     @property
     def instance(self) -> Instance:
+        """The balancer that the task's argument `instance` numbers. A node with only one needs no number."""
         count = len(self.instances)
         number = str(self.args.get("instance", 0 if count == 1 else ""))
         if not (number.isdecimal() and int(number) < count):
@@ -55,12 +57,12 @@ class BalancerAction(NodeAction):
         return self.instances[int(number)]
 
     def call_with(self, arguments: Json, **more: object) -> Result:
-        """The module sees the settings of this one instance."""
+        """Run the module with the settings of this one instance."""
         instance = self.instance
         try:
             result = super().call_with(arguments, **{**settings_of(instance, self.instances), **more})
         except AnsibleConnectionFailure as error:  # the node itself can still be put back on the others
             raise Refusal(f"{instance.kind.title}'s host {instance.host} can't be reached: {error}".strip()) from None
-        if result.get("failed") and "msg" in result and self.instances[1:]:
+        if result.get("failed") and "msg" in result and len(self.instances) > 1:
             result["msg"] = f"On {instance.host}: {result['msg']}"
         return result

@@ -13,22 +13,29 @@ from .._inputs.settings import Settings
 from .._inputs.specs import DEFAULTS, OPTIONS
 
 # These decide who is asked or told, and nothing that happens to a node.
-_BESIDE = ("plan", "confirm", "unlock", "notify_url", "report_dir", "keep_reports", "metrics_file", "discover_dir")
+_NOT_INPUTS = ("plan", "confirm", "unlock", "notify_url", "report_dir", "keep_reports", "metrics_file", "discover_dir")
 
 
 def sealed(value: object, host: str) -> str:
-    """Slow, since reports are passed around, and the value may hold a secret that can be guessed."""
+    """Return a fingerprint that is slow to compute.
+
+    Reports are passed around, and the value may hold a secret that can be guessed.
+    """
     return hashlib.pbkdf2_hmac("sha256", json.dumps(value, sort_keys=True).encode(), host.encode(), 20_000, 6).hex()
 
 
 def inputs(settings: Settings, host: str) -> dict[str, str]:
-    """Of the settings that aren't at their defaults. A task file counts by its contents."""
-    found, secrets = {}, settings.secrets()
-    for name in (name for name in settings if name.removeprefix("bi100_") not in _BESIDE):
+    """Return a fingerprint of each setting that isn't at its default. A task file counts by its contents."""
+    fingerprints = {}
+    secrets = settings.secrets()
+    for name in settings:
+        if name.removeprefix("bi100_") in _NOT_INPUTS:
+            continue
         value: Any = settings[name]
         if value == DEFAULTS[name] or name in ("bi100_patch_dirs", "bi100_engine_wheel"):  # the patches stand for these
             continue
         if OPTIONS[name]["type"] == "path" and Path(value).is_file():
             value = digest(disk.contents(value))
-        found[name] = fingerprint(value) if redact.deep(value, secrets) == value else sealed(value, host)
-    return found
+        holds_secret = redact.deep(value, secrets) != value
+        fingerprints[name] = sealed(value, host) if holds_secret else fingerprint(value)
+    return fingerprints

@@ -8,12 +8,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ansible import context
 from ansible.errors import AnsibleError
 
 from ...module_utils._base import redact
 from ...module_utils._base.store import fingerprint
-from .._inputs import vaulted
+from .._inputs import ansible_internals, vaulted
 from .._inputs.settings import plain, secrets_of
 from .._inputs.specs import OPTIONS, PREFIX
 
@@ -32,24 +31,40 @@ _LASTING = ("bi100_state_dir", "bi100_container_engine")
 
 
 def carried(hostvars: Any, host: str, extra: Collection[str]) -> dict[str, Any]:
-    """A secret is given as in `Found`."""
-    given = ((name, context.CLIARGS.get(option)) for option, name in _OPTIONS.items())
-    found = {name: value for name, value in given if value and value not in ("ssh", "sudo")}
-    raw = hostvars.raw_get(host)
+    """Return a host's settings and connection variables. `extra` names the variables that were given with -e.
+
+    A secret is given by its name and a digest, as in `Found`.
+    """
+    variables = _from_command_line()
+    raw = ansible_internals.unresolved_variables(hostvars, host)
     for name in map(str, raw):
-        setting = name in OPTIONS and name != f"{PREFIX}discover_dir" and (name in _LASTING or name not in extra)
-        if setting or _CONNECTION.fullmatch(name):
+        if _is_lasting_setting(name, extra) or _CONNECTION.fullmatch(name):
             with contextlib.suppress(AnsibleError):  # the host's own task has named what is undefined
-                found[name] = plain(hostvars[host][name])
+                variables[name] = plain(hostvars[host][name])
     return {
         name: {"secret": name, "digest": fingerprint(value)} if _is_secret(name, value, raw) else value
-        for name, value in found.items()
+        for name, value in variables.items()
         if value is not None
     }
 
 
+def _from_command_line() -> dict[str, Any]:
+    """Return the variables that stand for the connection options of this run, without Ansible's defaults."""
+    options = ansible_internals.command_line_options()
+    given = {name: options.get(option) for option, name in _OPTIONS.items()}
+    return {name: value for name, value in given.items() if value and value not in ("ssh", "sudo")}
+
+
+def _is_lasting_setting(name: str, extra: Collection[str]) -> bool:
+    """Return whether the variable is one of our settings, and meant for more than this run."""
+    if name not in OPTIONS or name == f"{PREFIX}discover_dir":
+        return False
+    return name in _LASTING or name not in extra
+
+
 def _is_secret(name: str, value: Any, raw: Mapping[str, Any]) -> bool:
-    named = OPTIONS.get(name, {"type": "str"})["type"] == "str" and not _NAMES_A_FILE.fullmatch(name)
-    written_in = secrets_of(name, value) or redact.deep(value) != value or "sshpass" in json.dumps(value)
+    """Return whether a variable is named like a secret, has one written in it, or reads one from a vault."""
+    may_be_secret_text = OPTIONS.get(name, {"type": "str"})["type"] == "str" and not _NAMES_A_FILE.fullmatch(name)
+    has_one_written_in = secrets_of(name, value) or redact.deep(value) != value or "sshpass" in json.dumps(value)
     from_a_vault = vaulted.reads_a_secret(raw.get(name), raw, frozenset([name]))
-    return bool((named and redact.is_secret(name)) or written_in or from_a_vault)
+    return bool((may_be_secret_text and redact.is_secret(name)) or has_one_written_in or from_a_vault)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import copy
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,24 +14,29 @@ from ansible.utils.display import Display
 
 from ...module_utils._base import redact, waiting
 from ...module_utils._base.vocabulary import Step
+from .._inputs import ansible_internals
 from .._reporting import tables
 from .._rollout.ledger import Ledger
 
-EVERY, _PEEK = 11, 3  # seconds from one line to the next, and for asking the node
+EVERY = 11  # seconds from one line to the next
+_READ_SECONDS = 3  # for asking the node
 _SOON = 1  # a step's first line waits so long, for the node to leave a note
 
 
-def _peek(action: ActionBase, token: str, found: list[str]) -> None:
-    """Over a second connection, since the step holds the first."""
-    twin = copy.copy(action)
-    twin._connection = copy.copy(action._connection)
-    twin._connection.become = copy.copy(action._connection.become)
-    with contextlib.suppress(AnsibleError, OSError):
-        result = twin._low_level_execute_command(f"cat {waiting.path_of(token)}")
-        found += [] if result["rc"] else [result["stdout"]]
+def _read_note(action: ActionBase, token: str) -> str:
+    """Return the note that the step has left on the node about its progress, or nothing if that can't be had soon."""
+    notes = []
+
+    def read() -> None:
+        with contextlib.suppress(AnsibleError, OSError):
+            notes.append(ansible_internals.run_on_second_connection(action, f"cat {waiting.path_of(token)}") or "")
+
+    _start(read).join(_READ_SECONDS)
+    return notes[0] if notes else ""
 
 
 def _start(work: Callable[[], None]) -> threading.Thread:
+    """Start a thread that has this one's context, in which Ansible keeps the task's state."""
     thread = threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True)
     thread.start()
     return thread
@@ -42,19 +46,24 @@ def _start(work: Callable[[], None]) -> threading.Thread:
 def beating(
     action: ActionBase, ledger: Ledger, host: str, step: Step, name: str, token: str, secrets: Sequence[str]
 ) -> Iterator[None]:
-    """In a wave the lines keep their pace from one step to the next, so that many short steps aren't silent."""
-    schedule, started, over = ledger.schedule(), time.time(), threading.Event()
-    number = schedule.number(host) if ledger.host(host).out_of_service or step is Step.SOAK else None
-    last = ledger.kept(host, "line").get("time", started) if number is not None else started
-    ledger.keep(host, "line", {"time": last})
+    """Print a line of progress every few seconds, while the block runs.
+
+    In a wave the lines keep their pace from one step to the next, so that many short steps aren't silent.
+    """
+    schedule = ledger.schedule()
+    started = time.time()
+    over = threading.Event()
+    is_in_its_wave = ledger.host(host).out_of_service or step is Step.SOAK
+    wave_number = schedule.number(host) if is_in_its_wave else None
+    last_line = ledger.kept(host, "line").get("time", started) if wave_number is not None else started
+    ledger.keep(host, "line", {"time": last_line})
 
     def beat() -> None:
-        due = max(last + EVERY, started + _SOON)
+        due = max(last_line + EVERY, started + _SOON)
         while not over.wait(due - time.time()):
-            found: list[str] = []
-            _start(lambda: _peek(action, token, found)).join(_PEEK)  # noqa: B023
-            wave = "" if number is None else f"wave {number + 1} of {len(schedule.waves)}"
-            reached, _, detail = (part.strip() for part in "".join(found).partition("\n"))
+            note = _read_note(action, token)
+            wave = "" if wave_number is None else f"wave {wave_number + 1} of {len(schedule.waves)}"
+            reached, _, detail = (part.strip() for part in note.partition("\n"))
             doing = tables.doing(reached or step, name)
             Display().display(tables.progress(wave, host, doing, time.time() - started, redact.text(detail, secrets)))
             ledger.keep(host, "line", {"time": time.time()})

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
-from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
+from ansible.plugins.action import ActionBase
 
+from .._inputs import ansible_internals
 from .._rollout.floors import Group
 
 
-def groups_that_set(name: str, task: Any, loader: Any, fleet: Collection[str]) -> list[Group]:
-    """Children come before their parents. An extra variable overrides them all."""
-    manager, found = task.get_variable_manager(), []
-    inventory = manager._inventory
-    for group in sorted(inventory.groups.values(), key=lambda each: -each.depth):
-        given = {
-            **group.get_vars(),
-            **get_vars_from_inventory_sources(loader, inventory._sources, [group], "all"),
-            **get_vars_from_path(loader, loader.get_basedir(), [group], "all"),
-        }
-        if given.get(name) is not None and name not in manager.extra_vars:
-            hosts = frozenset(str(host.name) for host in group.get_hosts() if host.name in fleet)
-            text = f"{given[name]}"
-            found.append(Group(str(group.name), None if "{" in text else text, hosts))
-    return found
+def groups_that_set(name: str, action: ActionBase, fleet: Collection[str]) -> list[Group]:
+    """Return the groups that set the variable, children before their parents. An extra variable overrides them all."""
+    if name in ansible_internals.extra_variables(action):
+        return []
+    groups = []
+    for group in ansible_internals.inventory_groups(action):
+        if group.variables.get(name) is not None:
+            hosts = frozenset(host for host in group.hosts if host in fleet)
+            text = f"{group.variables[name]}"
+            is_template = "{" in text
+            groups.append(Group(group.name, None if is_template else text, hosts))
+    return groups

@@ -24,27 +24,31 @@ _SIGN_OF_LIFE = 30
 _REST = 10  # times as long as writing took, so that a large fleet's report leaves the controller its processor
 
 
-class _Memory(Ledger):
-    """Still knows the entries after Ansible has removed its temporary folder, as it does on Ctrl-C."""
+class _RememberingLedger(Ledger):
+    """A ledger that still knows its entries after Ansible has removed their folder, as it does on Ctrl-C."""
 
     def __init__(self) -> None:
         super().__init__()
         self._seen: dict[str, tuple[object, Any]] = {}
 
     def _read(self, name: str, blank: Entry) -> Entry:
-        known, entry = self._seen.get(name, (None, blank))
-        if (now := folder.identity(self.folder / quote(name, safe=""))) not in (None, known):
+        known_identity, entry = self._seen.get(name, (None, blank))
+        identity = folder.identity(self.folder / quote(name, safe=""))
+        if identity is not None and identity != known_identity:
             with contextlib.suppress(OSError):
-                if (found := super()._read(name, None)) is not None:
-                    self._seen[name] = now, (entry := found)
+                newer = super()._read(name, None)
+                if newer is not None:
+                    entry = newer
+                    self._seen[name] = (identity, entry)
         return cast(Entry, entry)
 
 
-class _Watcher:
+class _ReportWatcher:
     def __init__(self, action: Action) -> None:
-        self.action, self.draft = action, folder.Draft(action.report_dir(), action.ledger.run)
+        self.action = action
+        self.draft = folder.Draft(action.report_dir(), action.ledger.run)
         self.controller = holder.this_run(action.ledger.run)
-        self.ledger = _Memory()
+        self.ledger = _RememberingLedger()
 
     def hosts(self) -> list[HostRun]:
         return [self.ledger.host(name) for name in self.ledger.schedule().hosts]
@@ -56,9 +60,11 @@ class _Watcher:
         self.draft.write(report.in_progress(self.report()))
 
     def follow(self) -> Json | None:
-        """Until the run ends. If that was before its last report, this writes and returns one."""
+        """Keep the report up to date until the run ends. If that was before its last report, write and return one."""
         self.action.ledger = self.ledger
-        shown, written, rested = None, 0.0, 0.0
+        written_state = None
+        written_at = 0.0
+        rest_until = 0.0
         while not self.draft.superseded():
             ended = holder.has_ended(self.controller)
             state = (
@@ -70,18 +76,23 @@ class _Watcher:
                 last = report.interrupted(self.report())
                 return last if self.draft.write(last) else None
             now = time.monotonic()
-            if now > rested and (state != shown or now > written + _SIGN_OF_LIFE):
+            if now > rest_until and (state != written_state or now > written_at + _SIGN_OF_LIFE):
                 with contextlib.suppress(OSError):  # a full disk may have room again by the next time
                     self.write_progress()
-                shown, written = state, time.monotonic()
-                rested = written + (written - now) * _REST
+                written_state = state
+                written_at = time.monotonic()
+                rest_until = written_at + (written_at - now) * _REST
             time.sleep(_LOOK_EVERY)
         return None
 
 
 def watch(action: Action) -> None:
-    """Call it once the schedule is in the ledger. A report that can't be written raises here, before any drain."""
-    watcher, url = _Watcher(action), notify.url_of(action)
+    """Write the report so far, and leave a process behind that keeps it up to date.
+
+    Call it once the schedule is in the ledger. A report that can't be written raises here, before any drain.
+    """
+    watcher = _ReportWatcher(action)
+    url = notify.url_of(action)
     watcher.write_progress()
     if child := os.fork():
         os.waitpid(child, 0)
@@ -90,7 +101,9 @@ def watch(action: Action) -> None:
         gc.freeze()  # or collecting one of Ansible's files would close a descriptor that is ours by then
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.setsid()
-        if not os.fork() and (last := watcher.follow()):
-            notify.post(url, notify.HALTED, last)
+        if os.fork() == 0:  # a second time, so that nobody has to wait for the watcher
+            last_report = watcher.follow()
+            if last_report:
+                notify.post(url, notify.HALTED, last_report)
     finally:
         os._exit(0)

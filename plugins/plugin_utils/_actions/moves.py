@@ -12,13 +12,14 @@ from dataclasses import asdict, dataclass, replace
 from ...module_utils._balancers.base import Companion, States
 from ...module_utils._balancers.instances import Instance
 from ...module_utils._base.store import Store, fingerprint
+from .._inputs import ansible_internals
 from .._rollout.ledger import Ledger
 from .action import NodeAction, Result, instances_of
 from .balancing import BalancerAction, own_settings, prefix_of
 
 
 @dataclass(frozen=True)
-class Move:
+class AnnouncedMove:
     node: str
     instance: Instance
     process: tuple[str, str]  # the host, and the command that reloads it there
@@ -28,29 +29,36 @@ class Move:
 
 def announce(action: NodeAction, stored: States | None = None) -> None:
     """Note that the node's next step is its drain, or with `stored` its return to those states."""
-    instances, given = instances_of(action.settings), action.settings.for_node()
+    instances = instances_of(action.settings)
+    given = action.settings.for_node()
     moves = {}
-    for instance in (each for each in instances if each.kind.moves_waves):
+    for instance in instances:
+        if not instance.kind.moves_waves:
+            continue
         settings = own_settings(action, instance)
         key = f"{action.host} {instance}"
         companion = Companion(key, settings, prefix_of(instance, instances), stored, action.record.should_be_up)
-        moves[str(instance)] = Move(action.host, instance, (instance.host, given["nginx_command"]), companion)
+        moves[str(instance)] = AnnouncedMove(action.host, instance, (instance.host, given["nginx_command"]), companion)
     action.ledger.keep(action.host, "moves", moves)
 
 
-def _note(ledger: Ledger, move: Move, now: Move | None) -> None:
-    ledger.keep(move.node, "moves", {**ledger.kept(move.node, "moves"), str(move.instance): now})
+def _note(ledger: Ledger, move: AnnouncedMove, replacement: AnnouncedMove | None) -> None:
+    """Replace a node's announced move in the ledger. None says that it has been made."""
+    ledger.keep(move.node, "moves", {**ledger.kept(move.node, "moves"), str(move.instance): replacement})
 
 
-def _own(action: BalancerAction) -> Move | None:
-    move: Move | None = action.ledger.kept(action.host, "moves").get(str(action.instance))
+def _own(action: BalancerAction) -> AnnouncedMove | None:
+    """Return the move that the action's host has announced for its balancer, if that is still to be made."""
+    move: AnnouncedMove | None = action.ledger.kept(action.host, "moves").get(str(action.instance))
     return move
 
 
-def _alike(action: BalancerAction, own: Move) -> Iterator[Move]:
+def _alike(action: BalancerAction, own: AnnouncedMove) -> Iterator[AnnouncedMove]:
     """Yield the others' moves that go the same way in the same process, and are still to be made."""
-    in_step = "linear" in action._task.get_play().strategy  # or a node might be back before our call has arrived
-    for node in action.variables["ansible_play_batch"] if in_step else [action.host]:
+    # Under any other strategy, a node might be back before our call has arrived.
+    in_step = "linear" in ansible_internals.play_strategy(action)
+    nodes = action.variables["ansible_play_batch"] if in_step else [action.host]
+    for node in nodes:
         for move in action.ledger.kept(str(node), "moves").values():
             if not move or move == own or move.before is not None:
                 continue
@@ -65,7 +73,7 @@ def drain(action: BalancerAction, call: Callable[..., Result]) -> Result:
     if not own or own.companion.stored is not None:
         return call()
     try:
-        return call(companions=[asdict(each.companion) for each in _alike(action, own)])
+        return call(companions=[asdict(move.companion) for move in _alike(action, own)])
     finally:
         _note(action.ledger, own, None)
 
@@ -79,8 +87,8 @@ def restore(action: BalancerAction, call: Callable[..., Result]) -> Result:
         own = _own(action) or own
         _note(action.ledger, own, None)
         if own.before is None:
-            others = {each.companion.key: each for each in _alike(action, own)}
-            result = call(companions=[asdict(each.companion) for each in others.values()])
+            others = {move.companion.key: move for move in _alike(action, own)}
+            result = call(companions=[asdict(move.companion) for move in others.values()])
             for key, before in result.get("carried", {}).items():
                 _note(action.ledger, others[key], replace(others[key], before=before))
             return result

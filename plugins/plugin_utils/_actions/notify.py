@@ -14,7 +14,10 @@ from .._rollout.state import some
 from . import webhook
 from .action import Action
 
-STARTED, CANARY, FINISHED, HALTED = "started", "canary_passed", "finished", "halted"
+STARTED = "started"
+CANARY = "canary_passed"
+FINISHED = "finished"
+HALTED = "halted"
 
 
 def _text(event: str, report: Mapping[str, Any]) -> str:
@@ -28,7 +31,7 @@ def _text(event: str, report: Mapping[str, Any]) -> str:
 
 
 def body(event: str, report: Mapping[str, Any]) -> dict[str, Any]:
-    """`text` is what chat services show."""
+    """Return the notification of an event. Its `text` is what chat services show."""
     shared = {key: report.get(key) for key in ("run", "job", "by", "inventory", "waves", "halted")}
     return {
         "format": 1,
@@ -37,12 +40,12 @@ def body(event: str, report: Mapping[str, Any]) -> dict[str, Any]:
         **shared,
         "ok": event != HALTED,
         "outcomes": {name: node["outcome"] for name, node in report["nodes"].items()},
-        "attention": [{**each, "message": wording.gist(each["message"])} for each in report["attention"]],
+        "attention": [{**item, "message": wording.gist(item["message"])} for item in report["attention"]],
     }
 
 
 def post(url: str | None, event: str, report: Mapping[str, Any]) -> None:
-    """A failure is a warning."""
+    """Post an event to the address, if there is one. A failure is only a warning."""
     if not url:
         return
     try:
@@ -52,20 +55,23 @@ def post(url: str | None, event: str, report: Mapping[str, Any]) -> None:
 
 
 def url_of(action: Action) -> str | None:
+    """Return the address to notify. It is empty if there is none, and None if it can't be read."""
     with contextlib.suppress(Refusal):  # the plan names the mistake
         return str(action.read_settings("bi100_notify_url")["bi100_notify_url"] or "").strip()
     return None
 
 
 def once(action: Action, event: str, report: Mapping[str, Any] | None = None) -> None:
-    posted, url = action.ledger.kept("", "posted"), url_of(action)
+    """Post an event, unless this run has posted it already or is in check mode."""
+    posted = action.ledger.kept("", "posted")
+    url = url_of(action)
     if url and event not in posted and not action._task.check_mode:
         action.ledger.keep("", "posted", {**posted, event: True})
         post(url, event, report or action.report())
 
 
 def ended(action: Action, report: Mapping[str, Any]) -> None:
-    """Of a run that goes in waves. One that had nothing to do, and found nothing wrong, stays silent."""
+    """Post how a run in waves has ended. One that had nothing to do, and found nothing wrong, stays silent."""
     schedule = action.ledger.schedule()
     if schedule.go and schedule.waves and report["ok"]:
         if not action.record.traits.ends_stopped:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from ansible import constants, context
-from ansible.parsing.splitter import parse_kv
+from ansible import constants
 
-from ...module_utils._base import redact
+from ...module_utils._base import programs, redact
 from ...module_utils._base.errors import Refusal
+from .._inputs import ansible_internals
 from .._inputs.settings import Settings, secrets_of
 from .._inputs.specs import OPTIONS
 from .._reporting.advice import WITHHELD, assignment
@@ -51,9 +51,9 @@ _OF_THE_JOB = ("bi100_rollback_to", "bi100_maintenance")  # beginnings of names 
 
 
 def of_this_run(secrets: Sequence[str]) -> Json:
-    """The report's `by`, `inventory` and `command`."""
-    given = context.CLIARGS
-    sources = [str(each) for each in given.get("inventory") or constants.DEFAULT_HOST_LIST]
+    """Return the report's `by`, `inventory` and `command`."""
+    given = ansible_internals.command_line_options()
+    sources = [str(source) for source in given.get("inventory") or constants.DEFAULT_HOST_LIST]
     return {
         "by": {"user": getpass.getuser(), "controller": socket.gethostname()},
         "inventory": inventory(sources),
@@ -62,32 +62,35 @@ def of_this_run(secrets: Sequence[str]) -> Json:
 
 
 def inventory(sources: Sequence[str]) -> Json:
-    """The commit is that of the first source's folder, and is empty outside git."""
-    found = {"sources": [short(each) for each in sources], "commit": "", "dirty": False}
-    for path in [Path(each).resolve() for each in sources if Path(each).exists()][:1]:
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            folder = path if path.is_dir() else path.parent
-            # Of the files that git doesn't know, only the inventory's own count: reports may lie beside them.
-            own = [str(each) for each in (path, folder / "group_vars", folder / "host_vars")]
-            found["commit"] = _git(folder, "rev-parse", "HEAD")
-            edited = _git(folder, "status", "--porcelain", "--untracked-files=no", "--", ".")
-            found["dirty"] = bool(edited or _git(folder, "status", "--porcelain", "--", *own))
-    return found
+    """Return the inventory's sources, and the commit of the first one's folder, which is empty outside git."""
+    described = {"sources": [short(source) for source in sources], "commit": "", "dirty": False}
+    paths = [Path(source).resolve() for source in sources if Path(source).exists()]
+    if not paths:
+        return described
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        folder = paths[0] if paths[0].is_dir() else paths[0].parent
+        # Of the files that git doesn't know, only the inventory's own count: reports may lie beside them.
+        own = [str(path) for path in (paths[0], folder / "group_vars", folder / "host_vars")]
+        described["commit"] = _git(folder, "rev-parse", "HEAD")
+        edited = _git(folder, "status", "--porcelain", "--untracked-files=no", "--", ".")
+        described["dirty"] = bool(edited or _git(folder, "status", "--porcelain", "--", *own))
+    return described
 
 
 def _git(folder: Path, *words: str) -> str:
     git = ["git", "--no-optional-locks", "-C", str(folder), *words]
-    done = subprocess.run(git, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+    done = programs.run(git, timeout=10)
+    done.check_returncode()
     return done.stdout.decode(errors="replace").strip()
 
 
 def command(given: Mapping[str, Any], secrets: Sequence[str] = ()) -> Json:
-    """What it takes to write a command for the same fleet. `given` are Ansible's parsed options.
+    """Return what it takes to write a command for the same fleet. `given` are Ansible's parsed options.
 
     A variable that may be secret gives way to a file that isn't there, so that the command can't run without it.
     """
     options = list(_flags(given))
-    again: list[str] = []
+    job_options: list[str] = []
     withheld: list[str] = []
     for text in given.get("extra_vars") or ():
         if text.startswith("@"):
@@ -95,23 +98,28 @@ def command(given: Mapping[str, Any], secrets: Sequence[str] = ()) -> Json:
             continue
         variables = {name: value for name, value in _inline(text).items() if name not in _ONE_SHOT}
         for name, value in variables.items():
-            if _is_public(name, value, secrets):
-                (again if name.startswith(_OF_THE_JOB) else options).extend(("-e", assignment(name, value)))
+            if not _is_public(name, value, secrets):
+                shown_name = name if name.isidentifier() else "..."  # or it is a piece of some value
+                withheld.append(f"-e {shown_name}")
+            elif name.startswith(_OF_THE_JOB):
+                job_options += ["-e", assignment(name, value)]
             else:
-                withheld.append(f"-e {name if name.isidentifier() else '...'}")  # or it is a piece of some value
-    options += ["-e", f"@{WITHHELD}"] if withheld else []
+                options += ["-e", assignment(name, value)]
+    if withheld:
+        options += ["-e", f"@{WITHHELD}"]
     dropped = [f"--{name.replace('_', '-')}" for name in _NOT_KEPT if given.get(name)]
     return {
         "directory": str(Path.cwd()),
-        "playbooks": [short(each) for each in given.get("args") or ()],
+        "playbooks": [short(playbook) for playbook in given.get("args") or ()],
         "options": options,
-        "job_options": again,
+        "job_options": job_options,
         "limit": given.get("subset") or "",
         "dropped": [*dropped, *withheld],
     }
 
 
 def _flags(given: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the words of those options that say how to reach the fleet, unless they are at their defaults."""
     usual = {
         "connection": constants.DEFAULT_TRANSPORT,
         "become_method": constants.DEFAULT_BECOME_METHOD,
@@ -122,13 +130,15 @@ def _flags(given: Mapping[str, Any]) -> Iterator[str]:
         if value is True:
             yield flag
         elif value and value != usual.get(name):
-            for each in [value] if isinstance(value, str) else value:
-                yield from (flag, short(str(each)))
+            arguments = [value] if isinstance(value, str) else value
+            for argument in arguments:
+                yield from (flag, short(str(argument)))
 
 
 def _inline(text: str) -> dict[str, Any]:
+    """Return the variables in the text of one `-e`, which is YAML or a list of assignments."""
     if not text.startswith(("{", "[")):
-        return dict(parse_kv(text))
+        return ansible_internals.parse_assignments(text)
     try:
         return {str(name): value for name, value in yaml.safe_load(text).items()}
     except yaml.YAMLError:  # one of Ansible's own tags, such as !vault
@@ -136,7 +146,10 @@ def _inline(text: str) -> dict[str, Any]:
 
 
 def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
-    """Judge the value that the setting becomes: `-e name=...` gives a mapping or a command as one string."""
+    """Return whether a variable is one of our settings, and holds no secret.
+
+    It judges the value that the setting becomes: `-e name=...` gives a mapping or a command as one string.
+    """
     if name not in OPTIONS:
         return False
     try:
@@ -147,6 +160,6 @@ def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
 
 
 def short(path: str) -> str:
-    """Ansible makes paths absolute."""
+    """Return a path relative to the current folder, if it is inside that. Ansible makes paths absolute."""
     inside = path.removeprefix(f"{Path.cwd()}/")
     return path if inside.startswith("-") else inside

@@ -15,6 +15,7 @@ MOST_PEERS = 8  # that are asked which rollout a returning node has missed
 
 
 def names(action: Action, hosts: list[HostRun]) -> list[str]:
+    """Return the hosts of the group `inference` that aren't among these."""
     fleet = set(map(str, action.variables["groups"].get("inference", ())))
     return sorted(fleet - {host.name for host in hosts})
 
@@ -24,26 +25,30 @@ def floors_of(action: Action, hosts: list[HostRun]) -> tuple[tuple[Floor, ...], 
     pending = {host.name for host in hosts if host.survey.pending}
     values = {host.name: host.wishes.min_serving for host in hosts}
     others = names(action, hosts)
-    groups = inventory.groups_that_set(FLOOR, action._task, action._loader, {*values, *others}) if pending else []
-    if not pending or not floors.of(values, groups):
+    if not pending:
+        return (), []
+    groups = inventory.groups_that_set(FLOOR, action, {*values, *others})
+    if not floors.of(values, groups):
         return (), []
     outside = [replace(action.ledger.host(name), wishes=action.read_wishes(name)) for name in others]
     for host in outside:
-        has_its_own = FLOOR in action.variables["hostvars"][host.name]
-        values[host.name] = (host if has_its_own else hosts[0]).wishes.min_serving  # else as from the play's vars
-    found = tuple(floor for floor in floors.of(values, groups) if floor.hosts & pending)
-    return found, [host for host in outside if any(host.name in floor.hosts for floor in found)]
+        if FLOOR in action.variables["hostvars"][host.name]:
+            values[host.name] = host.wishes.min_serving
+        else:  # the value comes from the play's variables, which only the hosts of the run have
+            values[host.name] = hosts[0].wishes.min_serving
+    relevant = tuple(floor for floor in floors.of(values, groups) if floor.hosts & pending)
+    return relevant, [host for host in outside if any(host.name in floor.hosts for floor in relevant)]
 
 
 def peers(action: Action, hosts: list[HostRun]) -> list[str]:
     """Return, for each host that may be catching up, the outside hosts that have most of its groups."""
     groups = [set(map(str, members)) for members in action.variables["groups"].values()]
-    found: list[str] = []
+    peer_names: list[str] = []
     for host in filter(undo.may_catch_up, hosts):
-        own = [members for members in groups if host.name in members]
-        nearest = sorted(names(action, hosts), key=lambda name: -sum(name in members for members in own))
-        found += nearest[:MOST_PEERS]
-    return list(dict.fromkeys(found))
+        its_groups = [members for members in groups if host.name in members]
+        nearest = sorted(names(action, hosts), key=lambda name: -sum(name in members for members in its_groups))
+        peer_names += nearest[:MOST_PEERS]
+    return list(dict.fromkeys(peer_names))
 
 
 def member(action: Action, host: HostRun) -> waves.Member:

@@ -15,6 +15,7 @@ from .action import NodeAction, Result
 class ProbingAction(NodeAction):
     @property
     def _forgets(self) -> bool:
+        """Whether what the fleet has learnt of hangs and contests is dropped, as bi100_probe_again asks."""
         return bool(self.settings["bi100_probe_again"] and not self._task.check_mode)
 
     def for_cards(self) -> Json:
@@ -28,26 +29,27 @@ class ProbingAction(NodeAction):
         return result
 
     def for_probe(self) -> Json:
+        """Return what the node needs for a probe: that for its cards, and the fleet's contests between kernels."""
         return {**self.for_cards(), "contests": contests.gather(self.report_dir(), self.ledger.run, (), self._forgets)}
 
     def after_probe(self, result: Result) -> Result:
         """Add the node's contests between kernels to the fleet's, and remark on a kernel that has changed."""
-        held = self.after_cards(result).pop("contests", ())
+        its_contests = self.after_cards(result).pop("contests", ())
         if result.get("failed") or self._task.check_mode:
             return result
-        contests.gather(self.report_dir(), self.ledger.run, held, self._forgets)
+        contests.gather(self.report_dir(), self.ledger.run, its_contests, self._forgets)
         if result["changed"]:
             result["remarks"] = kernels.changes(result["checks"])
         return result
 
     def as_the_first(self, probe: Callable[[], Result]) -> Result | None:
         """Probe while the nodes that are set up alike wait. Return None if one has come through without a hang."""
-        like = fingerprint([self.record.survey.probe_like or self.host, self.settings["bi100_probe_risky_kernels"]])
+        setup = fingerprint([self.record.survey.probe_like or self.host, self.settings["bi100_probe_risky_kernels"]])
         turns = Store(self.ledger.folder / "probed")
         with turns.locked():
-            if turns.load(like):
+            if turns.load(setup):
                 return None
             result = probe()
             if result.get("changed") and not result.get("failed"):
-                turns.save(like, {"node": self.host})
+                turns.save(setup, {"node": self.host})
             return result

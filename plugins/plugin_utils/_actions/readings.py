@@ -8,25 +8,27 @@ from __future__ import annotations
 
 from ...module_utils._balancers.instances import Instance
 from ...module_utils._base.store import Store, fingerprint
+from .._inputs import ansible_internals
 from .._rollout.state import HostRun, Json
 from .action import NodeAction, Result, instances_of
 from .balancing import BalancerAction, may_refuse, own_settings
 
 
 def announce(action: NodeAction) -> None:
+    """Note in the ledger how each of the host's balancers knows it."""
     instances = instances_of(action.settings)
-    action.ledger.keep(action.host, "seats", {str(each): own_settings(action, each) for each in instances})
+    action.ledger.keep(action.host, "seats", {str(instance): own_settings(action, instance) for instance in instances})
 
 
 def read(action: BalancerAction, **more: object) -> Result:
     """Return the host's reading of the action's balancer."""
     instance = action.instance
-    topic = f"reading-{fingerprint([action._task._uuid, str(instance)])}"
+    topic = f"reading-{fingerprint([ansible_internals.task_id(action), str(instance)])}"
     with Store(action.ledger.folder / f"turn-{fingerprint(str(instance))}").locked():
         if waiting := action.ledger.kept(action.host, topic):
             action.ledger.keep(action.host, topic, {})
             return waiting
-        seats = {action.host: _asked(action.record, own_settings(action, instance)), **_others(action, instance)}
+        seats = {action.host: _seat_request(action.record, own_settings(action, instance)), **_others(action, instance)}
         answer = action.call(seats=seats, **more)
         if "readings" not in answer:  # the module broke down
             return answer
@@ -38,13 +40,14 @@ def read(action: BalancerAction, **more: object) -> Result:
 
 def _others(action: BalancerAction, instance: Instance) -> dict[str, Json]:
     """Return the settings of the batch's other hosts that are behind that balancer, and in the same phase."""
-    found = {}
+    seats = {}
     for other in action.batch():
         settings = action.ledger.kept(other.name, "seats").get(str(instance))
         if settings and other.name != action.host and other.phase is action.record.phase:
-            found[other.name] = _asked(other, settings)
-    return found
+            seats[other.name] = _seat_request(other, settings)
+    return seats
 
 
-def _asked(host: HostRun, settings: Json) -> Json:
+def _seat_request(host: HostRun, settings: Json) -> Json:
+    """Return what the module is told of one host, to read the balancer for it."""
     return {**settings, "may_refuse": may_refuse(host)}

@@ -8,6 +8,7 @@ from typing import Any
 from ansible.utils.display import Display
 
 from ...module_utils._base.vocabulary import Goal
+from .._inputs import ansible_internals
 from .._patches import catalog
 from .._patches.sources import Sources, send
 from .action import NodeAction, Result
@@ -15,7 +16,9 @@ from .action import NodeAction, Result
 
 class SelectingAction(NodeAction):
     def selection(self) -> dict[str, Any]:
-        family, wheel = self.args.get("family") or "", self.settings["bi100_engine_wheel"]
+        """Return the patches that the host's settings select, with the controller's files that they may need."""
+        family = self.args.get("family") or ""
+        wheel = self.settings["bi100_engine_wheel"]
         sources = Sources(self.ledger.folder / "hashes")
         selection = catalog.select(self.settings, family, Display().warning, sources, wheel)
         return {**selection, "uploads": sources.uploads}
@@ -36,8 +39,4 @@ class SelectingAction(NodeAction):
 
     def send(self, path: str, name: str) -> str:
         """Copy a file to the task's temporary folder on the node, and return its path there."""
-        folder = self._connection._shell.tmpdir or self._make_tmp_path()
-        remote = str(self._connection._shell.join_path(folder, name))
-        self._transfer_file(path, remote)
-        self._fixup_perms2((folder, remote), execute=False)
-        return remote
+        return ansible_internals.upload(self, path, name)

@@ -8,11 +8,13 @@ from .._rollout.state import Json
 
 
 def before(name: str, path: str | None) -> Json:
+    """Return the check for a task file as it stands before its tasks run."""
     if not path:
         return {"name": name, "outcome": "not_judged", "reason": f"Not asked: bi100_{name} isn't set."}
     return {"name": name, "outcome": "failed", "reason": f"The tasks of bi100_{name} didn't run to their end."}
 
 
 def after(name: str, gate: Sequence[Json]) -> list[Json]:
+    """Return the gate's checks, with the one for this task file passed."""
     passed = {"name": name, "outcome": "passed", "reason": f"The tasks of bi100_{name} have passed."}
-    return [passed if each["name"] == name else each for each in gate]
+    return [passed if check["name"] == name else check for check in gate]

@@ -10,6 +10,7 @@ from .action import NodeAction, instances_of
 
 
 def key(settings: Settings, instance: Instance) -> str:
+    """Return the name under which the usual weights of one balancer's pool are stored."""
     return fingerprint([instance.host, instance.address, settings["bi100_haproxy_backend"]])
 
 
@@ -19,13 +20,13 @@ def _in_reports(action: NodeAction) -> Store:
 
 
 def recall(action: NodeAction, on_the_node: Json) -> Json:
-    """Put those of the node's present balancers in the ledger, and return them."""
+    """Put the usual weights of the node's present balancers in the ledger, and return them."""
     keys = [key(action.settings, instance) for instance in instances_of(action.settings)]
     noted = {name: on_the_node.get(name) or _in_reports(action).load(name) for name in keys}
-    found = {name: each for name, each in noted.items() if each}
-    action.ledger.keep(action.host, "weights", found)
+    usual = {name: weights for name, weights in noted.items() if weights}
+    action.ledger.keep(action.host, "weights", usual)
     action.ledger.keep(action.host, "weights on the node", on_the_node)
-    return found
+    return usual
 
 
 def forget_in_reports(action: NodeAction, instance: Instance) -> None:

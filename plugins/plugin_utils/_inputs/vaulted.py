@@ -8,11 +8,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ansible._internal._datatag._tags import Origin  # nothing public tells from which file a value came
-from ansible.parsing.vault import EncryptedString, is_encrypted_file
-
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
+from .ansible_internals import is_encrypted_file, is_encrypted_string, source_file
 
 _LONG = 8
 
@@ -25,7 +23,7 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
     elif isinstance(written, list) and isinstance(resolved, list) and len(written) == len(resolved):
         for value, became in zip(written, resolved, strict=True):
             yield from parts(value, became, raw, resolve)
-    elif isinstance(written, EncryptedString):
+    elif is_encrypted_string(written):
         yield from _texts(resolved)
     elif _is_encrypted(written):  # with its whole file, which may also hold every word of a command
         yield from filter(_is_long, _texts(resolved))
@@ -70,14 +68,14 @@ def _read_by(written: Any) -> set[str]:
 
 
 def _is_encrypted(written: Any) -> bool:
-    origin = Origin.get_tag(written)
-    return isinstance(written, EncryptedString) or bool(origin and origin.path and _is_a_vault(origin.path))
+    path = source_file(written)
+    return is_encrypted_string(written) or bool(path and _is_a_vault(path))
 
 
 @functools.cache
 def _is_a_vault(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return bool(is_encrypted_file(file, count=100))
+        return is_encrypted_file(file)
     return False
 
 
