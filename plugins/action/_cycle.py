@@ -140,6 +140,7 @@ class ActionModule(SelectingAction, ProbingAction):
             spent=max((drain["seconds"] for drain in ours), default=0),
             connections=not all_were_seen,
             drained=bool(ours) or has_own_balancer,
+            is_canary=gating.is_canary(self),
         )
 
     def _change(self) -> Result:

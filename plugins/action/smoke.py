@@ -11,7 +11,9 @@ class ActionModule(NodeAction):
         given = self.validate_argument_spec({**switches, "settings": {"type": "raw"}, "target": {}})[1]
         if given["old_server"]:
             self.step = Step.ASK_OLD_SERVER
-            return self.call() if gating.needs_old_answers(self) else {"skipped": True, "msg": "Its answers are known."}
+            if not gating.needs_old_answers(self):
+                return {"skipped": True, "msg": "Its answers are known."}
+            return self.call(is_canary=gating.is_canary(self))
         if given["gate"]:
             self.step = Step.GATE
             return gating.after_gate(self, self.call(**gating.fleet(self)))

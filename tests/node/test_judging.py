@@ -14,6 +14,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import (
     Baseline,
     GateSettings,
     Observed,
+    Recorded,
     Reply,
     SmokeRecord,
 )
@@ -52,10 +53,6 @@ def reply(topic, got=RIGHT, request=(), about="p", **more):
     return Reply(topic, about, {"prompt": [1, 2], "max_tokens": got.usage[1], **dict(request)}, got, **more)
 
 
-def stopped(text, finish="stop"):
-    return [reply("stop_string", Completion(text, (), finish, (2, 2, 4)), {"stop": ["d"]}, against=RIGHT)]
-
-
 def sampled(*gots):
     return [reply("sampling", got, against=RIGHT) for got in gots]
 
@@ -72,12 +69,12 @@ REPLIES = {
     "completions": [reply("completions", replace(RIGHT, token_s=0.05), fixed=True)],
     "chat": chats(30, 33),
     "sampling": sampled(TIED, RIGHT, RIGHT),
-    "stop_string": stopped("ac"),
     "cached": cached(),
     "site_prompts": [reply("site_prompts")],
     **{topic: [reply(topic, against=RIGHT)] for topic in ("streaming", "together", "decode", "long_decode")},
 }
-GOOD = Baseline("the record", "m", Weights(), "float16", {"p": RIGHT.tokens}, {2: 10}, {"p": 0.05})
+ROWS = {name: Recorded(name, got=Completion("a"), unmet="", required="stop_string") for name in ("stop", "stop.stream")}
+GOOD = Baseline("the record", "m", Weights(), "float16", {"p": RIGHT.tokens}, {2: 10}, {"p": 0.05}, rows=ROWS)
 RANK = Evidence(0, "triton", "k", "ok", fingerprints={"k": "f1"}, geometry="4 heads")
 SEEN = Observed(
     model="m",
@@ -87,6 +84,7 @@ SEEN = Observed(
     probed={"k": ["f1"]},
     site_prompts=site.read([{"request": {"prompt": "p"}, "contains": "ac", "matches": "d$"}]),
     canaries=(GOOD,),
+    rows=ROWS,
     wants_key=True,
 )
 
@@ -136,9 +134,6 @@ TIMES = ["first_token", "token_time"]
         ({"sampling": sampled(RIGHT, RIGHT, RIGHT)}, ["sampling"], []),
         ({"sampling": sampled(TIED, WRONG, WRONG)}, ["sampling"], []),
         ({"sampling": sampled(TIED, *[said(step(q=-7.0))] * 2)}, [], []),
-        ({"stop_string": stopped("acd", "length")}, ["stop_string"], []),
-        ({"stop_string": stopped("a")}, ["stop_string"], []),
-        ({"stop_string": stopped("bx")}, [], ["stop_string"]),
         *(
             ({"decode": [reply("decode", replace(RIGHT, **wrong), {"max_tokens": 3}, against=RIGHT)]}, ["usage"], [])
             for wrong in ({"usage": (2, 1204, 1206)}, {"usage": (3, 3, 6)}, {"usage": (2, 3, 4)}, {"finish": "stop"})
@@ -155,7 +150,7 @@ TIMES = ["first_token", "token_time"]
         ({"completions": fixed(DRIFTED), "seen": {"precision": "bfloat16"}}, [], []),
         ({"completions": fixed(WRONG), "settings": ACCEPTING}, ["canary"], ["baseline"]),
         ({"completions": fixed(WRONG), "seen": {"model": "new"}}, [], ["baseline", "canary", *TIMES]),
-        ({"last_good": Baseline()}, [], ["baseline", *TIMES]),
+        ({"last_good": Baseline()}, [], ["baseline", "survey", *TIMES]),
         ({"last_good": Baseline(), "seen": {"peers": (GOOD,)}}, [], TIMES),
         (
             {"last_good": Baseline(), "seen": {"peers": (replace(GOOD, answers={"p": WRONG.tokens}),)}},
@@ -192,11 +187,28 @@ def test_a_dead_server_fails_and_nothing_else_passes():
     assert len(outcomes) == len(judge()) - len(OF_THE_SERVER) - 1
 
 
-@pytest.mark.parametrize(("topic", "blocks"), [("chat", False), ("completions", True), ("site_prompts", True)])
-def test_a_check_that_the_old_release_failed_too_is_reported_and_may_not_block(topic, blocks):
-    findings = judge(last_good=replace(GOOD, failed=(topic,)), **{topic: [reply(topic, error="500")]})
+@pytest.mark.parametrize(
+    ("topic", "again", "blocks"),
+    [
+        ("chat", {}, False),
+        ("chat", {"status": 503}, True),
+        ("chat", {"about": "another"}, True),
+        ("completions", {}, True),
+        ("site_prompts", {}, True),
+    ],
+)
+def test_the_old_releases_failure_of_the_same_request_is_reported_and_may_not_block(topic, again, blocks):
+    failure = reply(topic, error="It failed.", status=500)
+    old = judging.baseline(SEEN, judge(**{topic: [failure]}), Weights())
+    findings = judge(last_good=replace(GOOD, faults=old.faults), **{topic: [replace(failure, **again)]})
     assert bool(judging.verdict(findings)) == blocks
-    assert topic in judging.baseline(SEEN, findings, Weights()).failed
+    assert topic in [finding.name for finding in findings if finding.dump()["outcome"] == "failed"]
+
+
+@pytest.mark.parametrize(("when", "blocks"), [(When.SERVING, False), (When.ROLLBACK, False), (When.UPGRADE, True)])
+def test_a_record_that_names_only_the_failed_check_excuses_only_its_own_release(when, blocks):
+    findings = judge(when, replace(GOOD, failed=("cached",)), cached=cached(said(WRONG.tokens[0])))
+    assert bool(judging.verdict(findings)) == blocks
 
 
 @pytest.mark.parametrize(("others", "outcome"), [(0, None), (1, None), (4, "failed")])

@@ -69,10 +69,10 @@ def test_a_dead_engine_ends_requests_at_once_though_the_server_keeps_the_others_
 
     client.lines, client.healthy = lines, lambda: False
     asker = Asker(client, SETTINGS)
-    with pytest.raises(Failure, match="stopped answering") as failure:
+    with pytest.raises(Failure, match="stopped answering"):
         asker.at_once([asker.question("together", prompt, prompt, 1) for prompt in ("hangs", "fails", "hangs too")])
     released.set()
-    assert (timed_out, "at fails:" in str(failure.value)) == ([], True)
+    assert (timed_out, asker.give_up()) == ([], " These 3 requests were open at once: hangs, fails, hangs too.")
 
 
 def test_requests_at_once_are_kept_in_the_order_in_which_they_were_given():

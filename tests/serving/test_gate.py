@@ -95,7 +95,7 @@ def test_a_first_rollout_says_what_it_could_not_judge(deployed):
     unjudged = {each["name"] for each in node["gate"] if each["outcome"] != "passed"}
     published = {"model_names", "context_length", "routes", "metrics", "kv_capacity"}
     times = {"first_token", "token_time", "cache_saving", "throughput"}
-    assert unjudged - {"verdicts"} == {"api_key", "baseline", "canary", "same_answers", *published, *times}
+    assert unjudged - {"verdicts"} == {"api_key", "survey", "baseline", "canary", "same_answers", *published, *times}
     assert "No comparison was made" in findings(node)["baseline"]["reason"]
     assert findings(node)["gate_tasks"]["outcome"] == findings(node)["site_prompts"]["outcome"] == "passed"
     assert (lab["node1"].folder / "home/checked").exists()

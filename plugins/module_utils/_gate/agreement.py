@@ -7,11 +7,13 @@ from typing import Iterable, Sequence
 
 from . import answers
 from .answers import Comparison
-from .records import Failed, GateSettings, Outcome, Passed, Reply
+from .records import Difference, GateSettings, Inconclusive, Outcome, Passed, Reply, failed
+from .replies import Completion
 
 _FINE = ("float32", "float16")
 _TIES = 0.03  # the share of tokens at which correct kernels may part
 _CHANCE = 1e-3
+_VECTOR_SCALE = 2.5  # so the default tolerance lets an embedding move by a tenth of its length
 
 
 def tolerance(settings: GateSettings, *precisions: str) -> float:
@@ -21,12 +23,16 @@ def tolerance(settings: GateSettings, *precisions: str) -> float:
 
 
 def with_their_references(replies: Iterable[Reply]) -> list[tuple[str, Comparison]]:
-    return [(reply.about, _compare(reply)) for reply in replies if reply.against]
+    return [
+        (reply.about, with_reference(reply.got, reply.against, reply.request["max_tokens"]))
+        for reply in replies
+        if reply.against
+    ]
 
 
-def _compare(reply: Reply) -> Comparison:
-    got, reference = reply.got, reply.against or reply.got
-    tokens = reference.tokens[: reply.request["max_tokens"]]
+def with_reference(got: Completion, reference: Completion, count: int) -> Comparison:
+    """Compare an answer with the first `count` tokens of another."""
+    tokens = reference.tokens[:count]
     spelt = bool(tokens) and "".join(step.token for step in reference.tokens) == reference.text
     if got.tokens and tokens:
         found = answers.compare(tokens, got.tokens)
@@ -40,20 +46,35 @@ def _compare(reply: Reply) -> Comparison:
     return answers.compare(*(type(got)(each.text).answer for each in (reference, got)))
 
 
-def judge(pairs: Sequence[tuple[str, Comparison]], limit: float, what: str, advice: str = "") -> Outcome:
+def vectors_apart(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]]) -> float:
+    """Return the largest distance between two lists of embeddings or scores, on the scale of the tolerance."""
+    if list(map(len, old)) != list(map(len, new)):
+        return math.inf
+    distances = [math.dist(one, two) / max(math.hypot(*one), 1) for one, two in zip(old, new)]
+    return _VECTOR_SCALE * max(distances, default=0)
+
+
+def judge(
+    pairs: Sequence[tuple[str, Comparison]], limit: float, what: str, advice: str = "", of_answer: bool = False
+) -> Outcome:
     """`what` names the two sides, as in "streamed and whole"."""
     about, worst = max(pairs, key=lambda pair: pair[1].distance)
     if worst.distance > limit:
         apart = f"{worst.distance:.3g} apart in log-probability" if worst.distance < math.inf else "with other text"
-        return Failed(
+        words = (
             f"{_capital(about)} gave two answers, {what}, {apart}. bi100_logprob_tolerance allows {limit:g}.{advice}"
         )
+        apart_too = [name for name, comparison in pairs if comparison.distance > limit]
+        return failed([Difference("", words, f"{name} differs", of_answer) for name in apart_too])
     agreed, parted = sum(each.agreed for _, each in pairs), sum(each.blind for _, each in pairs)
     if _at_least(parted, parted + agreed) < _CHANCE:
-        return Failed(
+        words = (
             f"{parted} of {len(pairs)} answers differ, {what}, after {agreed} tokens in all, "
             f"which near-ties don't explain.{advice}"
         )
+        return failed([Difference("", words, f"{name} differs", of_answer) for name, each in pairs if each.blind])
+    if not agreed and not any(each.gaps for _, each in pairs):
+        return Inconclusive(f"{_capital(what)}, the answers have no token that could be compared.")
     if any(each.gaps for _, each in pairs):
         return Passed(f"{_capital(what)}, answers are within {worst.distance:.2g} in log-probability.")
     return Passed(f"{_capital(what)}, {agreed} tokens agree. There were no log-probabilities to compare.")

@@ -2,33 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
+from collections import Counter
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
-from typing import Any, Callable, Dict, List, Sequence, Union
+from typing import AbstractSet, Any, Callable, Dict, Iterator, List, Sequence, Union
 
 from .._base import waiting
 from .._base.errors import Failure, SettingsError
 from .._serving.client import Client, complaint
 from . import replies
-from .records import GateSettings, Reply
-from .replies import Completion
+from .records import GateSettings, Recorded, Reply
+from .replies import CHAT, COMPLETIONS, Completion
 
 Prompt = Union[str, List[int], List[Dict[str, str]]]  # text, token ids, or a chat's messages
 _LOGPROBS = (10, 5, 2, 1, 0, None)  # --max-logprobs may allow fewer than the first
+# A greedy request, whatever the model's generation_config.json sets.
+NEUTRAL = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "ignore_eos": True}
+AT_ONCE = "together"  # the key of all requests that are sent at once
+_SPARED = "it killed or hung the old server, or may kill and hasn't been tried on one"
+_SHORT = 2000  # characters of a request that no server should be long about
 
 
 class Asker:
     """A request that fails is a reply like any other. Only a server that stops answering raises `Failure`.
 
     `waited` gives the seconds for which the server's threads have so far waited for a CPU.
+    Requests whose keys are in `spared` aren't sent.
     """
 
     def __init__(self, client: Client, settings: GateSettings, waited: Callable[[], float] = float) -> None:
         self.client, self.settings, self.waited = client, settings, waited
         self.replies: list[Reply] = []
         self.unasked: dict[str, str] = {}
+        self.records: dict[str, Recorded] = {}
+        self.spared: AbstractSet[str] = frozenset()
+        self.withheld: list[str] = []
+        self.generated = 0  # the most tokens that its requests can have cost
+        self.open: Sequence[Reply] = ()  # the requests that are open, or were last
+        self.open_since: float | None = None
+        self.after_error: Callable[[], object] = tuple  # called when the server has outlived a failed request
+        self._given_up = False
         self._logprobs = list(_LOGPROBS)
         listing = client.json("/v1/models", timeout=settings.request_timeout)
         try:
@@ -36,6 +52,35 @@ class Asker:
             self.length: int = listing["data"][0].get("max_model_len") or 2048
         except (KeyError, IndexError, TypeError):
             raise Failure(f"/v1/models lists no model: {str(listing)[:300]}") from None
+
+    @property
+    def logprobs(self) -> int | None:
+        """How many log-probabilities the server gives for a token, as far as is known."""
+        return self._logprobs[0]
+
+    @property
+    def open_keys(self) -> tuple[str, ...]:
+        return (AT_ONCE,) if len(self.open) > 1 else tuple(question.key for question in self.open)
+
+    @property
+    def open_are_short(self) -> bool:
+        return all(len(str(question.request)) < _SHORT for question in self.open)
+
+    def give_up(self) -> str:
+        """Send nothing more to a server that has died. Returns a sentence on the requests that were open."""
+        self._given_up = True
+        counts = Counter(question.about for question in self.open)
+        names = ", ".join(about if count == 1 else f"{about} ({count} times)" for about, count in counts.items())
+        if len(self.open) > 1:
+            return f" These {len(self.open)} requests were open at once: {names}."
+        return f" The last request was {names}." if names else ""
+
+    @staticmethod
+    def scores(chat: bool, top: int | None) -> dict[str, Any]:
+        """Return the fields that ask for log-probabilities."""
+        if top is None:
+            return {}
+        return {"logprobs": True, "top_logprobs": top} if chat else {"logprobs": top}
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]
@@ -56,11 +101,10 @@ class Asker:
         **options: object,
     ) -> Reply:
         """A greedy request for exactly `tokens`, not yet sent. `scored` asks for log-probabilities."""
-        # Never `echo` or `prompt_logprobs`: either kills vLLM 0.6.3 on a cache hit.
-        chat, top = isinstance(prompt[0], dict), self._logprobs[0] if scored else None
-        scores = {} if top is None else {"logprobs": True, "top_logprobs": top} if chat else {"logprobs": top}
-        neutral = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}  # whatever the model's defaults are
-        body = {"messages" if chat else "prompt": prompt, "max_tokens": tokens, **neutral, **scores, **options}
+        # Never `echo` or `prompt_logprobs` with a prompt of a cache block: either kills vLLM 0.6.3 on a cache hit.
+        chat = isinstance(prompt[0], dict)
+        scores = self.scores(chat, self.logprobs if scored else None)
+        body = {"messages" if chat else "prompt": prompt, "max_tokens": tokens, **NEUTRAL, **scores, **options}
         return Reply(topic, about, body, fixed=fixed, against=against)
 
     def ask(self, topic: str, about: str, prompt: Prompt, tokens: int, compiles: bool = False, **options: Any) -> Reply:
@@ -72,11 +116,44 @@ class Asker:
             del self._logprobs[0]
 
     def keep(self, reply: Reply) -> Reply:
-        self.replies.append(reply)
+        if reply.key not in self.withheld:
+            self.replies.append(reply)
         return reply
 
-    def at_once(self, questions: Sequence[Reply]) -> None:
-        """Raises at the first sign of a dead server, which may leave the other requests open for ever."""
+    def withholds(self, question: Reply, key: str = "") -> bool:
+        """Return whether the server is spared this request, and note it if so."""
+        key = key or question.key
+        if key not in self.spared:
+            return False
+        self.unasked.setdefault(question.topic, _SPARED)
+        if key not in self.withheld:
+            self.withheld.append(key)
+        return True
+
+    @contextlib.contextmanager
+    def opened(self, questions: Sequence[Reply]) -> Iterator[None]:
+        """Blame these requests for a death until the block ends, whatever else is sent in it."""
+        if self.open_since is not None:
+            yield
+            return
+        self.open, self.open_since = questions, time.monotonic()
+        yield
+        self.open_since = None
+
+    def at_once(self, questions: Sequence[Reply]) -> bool:
+        """Send the requests at the same time, unless that killed the old server. Returns whether they were sent.
+
+        Raises at the first sign of a dead server, which may leave the other requests open for ever.
+        """
+        if self.withholds(questions[0], AT_ONCE):
+            return False
+        with self.opened(questions):
+            answered = self._all(questions)
+        for reply in answered:
+            self.keep(reply)
+        return True
+
+    def _all(self, questions: Sequence[Reply]) -> list[Reply]:
         ends: list[Future[Reply]] = [Future() for _ in questions]
         start = threading.Barrier(len(questions))
 
@@ -92,25 +169,46 @@ class Asker:
             threading.Thread(target=send, args=[number], daemon=True).start()
         for end in as_completed(ends):
             end.result()
-        self.replies += (end.result() for end in ends)
+        return [end.result() for end in ends]
 
     def send(self, question: Reply, compiles: bool = False) -> Reply:
+        if self._given_up:
+            raise Failure("The server has stopped answering.")
+        if self.withholds(question):
+            return replace(question, error=f"Not sent: {_SPARED}.", status=0)
         waiting.say(f"asking for {question.about}, to check `{question.topic}`")
-        path = "/v1/chat/completions" if "messages" in question.request else "/v1/completions"
+        with self.opened([question]):
+            reply = self._exchange(question, compiles)
+        if reply.got.usage:
+            self.generated += reply.got.usage[1]
+        elif reply.status == 200:
+            self.generated += int(question.request.get("max_tokens") or 16)
+        return reply
+
+    def _exchange(self, question: Reply, compiles: bool) -> Reply:
+        path = question.route or (CHAT if "messages" in question.request else COMPLETIONS)
+        body = question.raw.encode() or {"model": self.model, **question.request}
         timeout = self.settings.request_timeout + (self.settings.compile_timeout if compiles else 0)
-        status, waited, started = 0, self.waited(), time.monotonic()
+        status, data, got, waited, started = 0, b"", Completion(), self.waited(), time.monotonic()
         try:
-            status, lines = self.client.lines(path, {"model": self.model, **question.request}, timeout)
-            seconds, data = time.monotonic() - started, b"".join(line for _, line in lines)
+            if question.hangs_up:
+                status, lines = self.client.lines(path, body, timeout, hang_up=True)
+            else:
+                status, lines = self.client.lines(path, body, timeout)
+            seconds = time.monotonic() - started
+            data = b"".join(line for _, line in lines)
             if status != 200:
                 raise complaint(path, self.client.port, status, data)
-            got = replies.streamed(lines) if question.request.get("stream") else replies.whole(data)
-        except SettingsError:
-            raise
+            if not question.hangs_up:
+                got = replies.read(path, lines, bool(question.request.get("stream")))
         except Failure as failure:
-            if time.monotonic() - started >= timeout or not self.client.healthy():
-                raise Failure(f"The server stopped answering at {question.about}: {failure}") from None
-            return replace(question, error=f"{str(failure).rstrip('.')}.", status=status)
+            if isinstance(failure, SettingsError) and not question.row:  # a site may close some routes to our key
+                raise
+            is_refused = 400 <= status < 500
+            if not is_refused and (time.monotonic() - started >= timeout or not self.client.healthy()):
+                raise Failure(f"The server stopped answering: {failure}") from None
+            self.after_error()
+            return replace(question, got=replies.fields_only(data), error=f"{str(failure).rstrip('.')}.", status=status)
         starved = min(max(self.waited() - waited, 0) / seconds, 1)
         return replace(question, got=got, seconds=seconds, starved=starved)
 

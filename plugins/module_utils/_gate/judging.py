@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Callable, Sequence
 
 from .._base.vocabulary import ErrorCode
 from . import exact, timing
-from .checks import access, history, itself, paths, routes, same_answers, server, site_prompts, speed
-from .records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+from .checks import access, history, itself, paths, routes, rows, same_answers, server, site_prompts, speed
+from .records import Baseline, Difference, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed, failed
 from .requests import CYCLE
+from .rows import KINDS_THAT_MAY_KILL
 from .weights import Weights
 
 Check = Callable[[Observed, Baseline, GateSettings], Outcome]
+_UNSENT = "survival."  # before a request's key in bi100_accept, which leaves that request out
+# The plan refuses a lost parser by these names, so they also accept what follows from its loss.
+_FOLLOWS = {"tool_parser": r".*tool.*", "reasoning_parser": r".*(reasoning|thinking).*"}
 
 
 class When(enum.Flag):
@@ -30,16 +35,18 @@ class Entry:
     check: Check
     when: When = When.UPGRADE
     asks: bool = False
-    excusable: bool = False  # it doesn't block where the old release failed it too
+    excusable: bool = False  # a failure doesn't block where the old release failed the same request in the same way
+    compares: bool = False  # it holds the server to another one
 
 
 CHECKS = (
     Entry(routes.survival, When.ALWAYS),
     Entry(routes.completions, When.ALWAYS, asks=True),
+    Entry(rows.embeddings, When.ALWAYS),
     Entry(access.api_key, When.ALWAYS),
     Entry(routes.chat, asks=True, excusable=True),
     Entry(routes.sampling, asks=True, excusable=True),
-    Entry(routes.stop_string, asks=True, excusable=True),
+    Entry(rows.stop_string, excusable=True),
     Entry(routes.usage, excusable=True),
     Entry(itself.streaming, asks=True, excusable=True),
     Entry(itself.together, asks=True, excusable=True),
@@ -49,19 +56,20 @@ CHECKS = (
     Entry(paths.evidence, When.SERVING | When.UPGRADE),
     Entry(paths.verdicts, When.SERVING | When.UPGRADE),
     Entry(paths.expected_path, When.SERVING | When.UPGRADE),
-    Entry(history.baseline),
-    Entry(history.canary),
-    Entry(history.as_before, When.ROLLBACK),
-    Entry(same_answers.same_answers, asks=True),
-    Entry(server.model_names),
-    Entry(server.context_length),
-    Entry(server.routes),
-    Entry(server.metrics),
-    Entry(server.kv_capacity),
-    Entry(speed.first_token),
-    Entry(speed.token_time),
-    Entry(speed.cache_saving),
-    Entry(speed.throughput),
+    Entry(rows.survey, compares=True),
+    Entry(history.baseline, compares=True),
+    Entry(history.canary, compares=True),
+    Entry(history.as_before, When.ROLLBACK, compares=True),
+    Entry(same_answers.same_answers, asks=True, compares=True),
+    Entry(server.model_names, compares=True),
+    Entry(server.context_length, compares=True),
+    Entry(server.routes, compares=True),
+    Entry(server.metrics, compares=True),
+    Entry(server.kv_capacity, compares=True),
+    Entry(speed.first_token, compares=True),
+    Entry(speed.token_time, compares=True),
+    Entry(speed.cache_saving, compares=True),
+    Entry(speed.throughput, compares=True),
     Entry(site_prompts.site_prompts, asks=True),
 )
 
@@ -71,6 +79,8 @@ class Finding:
     name: str
     outcome: Outcome
     excused: bool = False
+    faults: tuple[str, ...] = ()  # the keys of its failures that need no history
+    only_differs: bool = False  # from another server
 
     @property
     def blocks(self) -> bool:
@@ -78,33 +88,109 @@ class Finding:
 
     def dump(self) -> dict[str, str]:
         word = {Passed: "passed", Failed: "failed", Inconclusive: "not_judged"}[type(self.outcome)]
-        excuse = " The old release failed this check too, so it doesn't block." if self.excused else ""
+        excuse = " The old release failed in the same way, so it doesn't block." if self.excused else ""
         return {"name": self.name, "outcome": word, "reason": self.outcome.reason + excuse}
 
 
 def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> list[Finding]:
-    findings = []
-    for entry in (entry for entry in CHECKS if when & entry.when):
-        name, outcome = entry.check.__name__, _outcome(entry, observed, last_good, settings)
-        known = entry.excusable and any(name in other.failed for other in (last_good, *observed.canaries))
-        findings.append(Finding(name, outcome, excused=known and isinstance(outcome, Failed)))
-    return findings
+    entries = [entry for entry in CHECKS if when & entry.when]
+    if observed.generates:
+        entries = [entry for entry in entries if entry.check is not rows.embeddings]
+    if observed.died:
+        death = Failed(observed.died + _way_around(observed, last_good))
+        unjudged = Inconclusive("The server stopped answering.")
+        return [Finding(each.check.__name__, death if each.check is routes.survival else unjudged) for each in entries]
+    return [_finding(entry, when, observed, last_good, settings) for entry in entries]
+
+
+def _way_around(observed: Observed, last_good: Baseline) -> str:
+    """Without history, nothing shows whether the release or the engine itself is to blame for a death."""
+    keys = [key for key in observed.fatal if key in observed.unreached]
+    if last_good.surveyed or not keys:
+        return ""
+    name = next((kind for kind, alike in KINDS_THAT_MAY_KILL.items() if keys[0] in alike), keys[0])
+    return f" If no client of yours sends that, leave it out with -e bi100_accept={_UNSENT}{name}."
+
+
+def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
+    name = entry.check.__name__
+    outcome = _outcome(entry, observed, last_good, settings)
+    own = _differences(outcome)
+    flaws = [*(own if entry.excusable else ()), *rows.flaws(observed, name)]
+    found = [*(() if entry.excusable else own), *flaws]
+    if not found or not (flaws or entry.compares):
+        return Finding(name, outcome)
+
+    faults = tuple(sorted({f"{name}: {flaw.key}" for flaw in flaws}))
+    known = {fault for other in (last_good, *observed.canaries) for fault in other.faults}
+    if when is not When.UPGRADE and name in last_good.failed and not last_good.faults:
+        known.update(faults)  # it is that very release, whose record from before the survey names only the check
+    excused = [flaw for flaw in flaws if f"{name}: {flaw.key}" in known]
+    new = [difference for difference in found if difference not in excused]
+    blocking = [difference for difference in new if not _is_accepted(difference, name, settings.accept)]
+    if not new:
+        return Finding(name, failed(excused), excused=True, faults=faults)
+    if not blocking:
+        return Finding(name, Inconclusive(f"Accepted by bi100_accept. {failed(new).reason}"), faults=faults)
+    failure = failed(blocking, outcome.preamble if isinstance(outcome, Failed) else "")
+    names = dict.fromkeys([*settings.accept, *(difference.name or name for difference in blocking)])
+    advice = f" To accept that for one run, add -e bi100_accept={','.join(names)}." if when is When.UPGRADE else ""
+    is_sound = not any(difference in flaws or difference.is_error for difference in blocking)
+    return Finding(name, replace(failure, reason=failure.reason + advice), faults=faults, only_differs=is_sound)
+
+
+def _differences(outcome: Outcome) -> Sequence[Difference]:
+    if not isinstance(outcome, Failed):
+        return ()
+    return outcome.differences or [Difference("", outcome.reason, of_answer=outcome.code is ErrorCode.OTHER_ANSWERS)]
+
+
+def _is_accepted(difference: Difference, check: str, accept: Sequence[str]) -> bool:
+    follows = any(re.fullmatch(_FOLLOWS[name], difference.name) for name in accept if name in _FOLLOWS)
+    return check in accept or difference.name in accept or follows
 
 
 def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     name = entry.check.__name__
-    if observed.died and entry.check is not routes.survival:
-        return Inconclusive("The server stopped answering.")
     replies = observed.on(name)
-    if errors := [reply for reply in replies if reply.error]:
-        return Failed(f"{len(errors)} of {len(replies)} requests failed. For {errors[0].about}: {errors[0].error}")
+    errors = [reply for reply in replies if reply.error]
+    if entry.asks and errors:
+        return failed(
+            [
+                Difference(
+                    "", f"For {reply.about}: {reply.error}", f"{reply.about} status {reply.status}", is_error=True
+                )
+                for reply in errors
+            ],
+            f"{len(errors)} of {len(replies)} requests failed. ",
+        )
     if entry.asks and not replies:
         return Inconclusive(f"Not asked: {observed.unasked.get(name, 'it builds on a request that failed')}.")
     return entry.check(observed, last_good, settings)
 
 
-def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) -> Baseline:
-    """What the next release will be held against."""
+def spared(before: Sequence[Baseline], settings: GateSettings) -> set[str]:
+    """Return the keys of the requests that a server isn't sent, given the records of those before it."""
+    left_out = {name[len(_UNSENT) :] for name in settings.accept if name.startswith(_UNSENT)}
+    alike = [keys for kind, keys in KINDS_THAT_MAY_KILL.items() if kind in left_out]
+    keys = left_out.union(*alike, *({*other.fatal, *other.unreached} for other in before))
+    return {key for key in keys if not key.startswith("cached: ")}  # without which no kernel leaves evidence
+
+
+def _deaths(observed: Observed, before: Sequence[Baseline]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the keys of what is known to kill, and of what has never been tried because of that."""
+    # One request may kill for the same reason as another, so those that it keeps from being tried stay suspect.
+    died_of_a_row = any(": " not in key for key in observed.fatal)
+    untried = {*observed.withheld, *(observed.unreached if died_of_a_row else ())}
+    fatal = {*observed.fatal, *(key for other in before for key in other.fatal if key in untried)}
+    return tuple(sorted(fatal)), tuple(sorted(untried - fatal))
+
+
+def baseline(
+    observed: Observed, findings: Sequence[Finding], weights: Weights, before: Sequence[Baseline] = ()
+) -> Baseline:
+    """What the next release will be held against. `before` has the records that requests were withheld for."""
+    fatal, unreached = _deaths(observed, before)
     timed = () if observed.shared else observed.replies
     return Baseline(
         model=observed.model,
@@ -113,7 +199,12 @@ def baseline(observed: Observed, findings: Sequence[Finding], weights: Weights) 
         answers={name: reply.got.answer for name, reply in observed.fixed().items() if not name.startswith(CYCLE)},
         first_token_s={size: round(reply.seconds, 4) for size, reply in list(observed.timed().items())[:1] if timed},
         token_s={about: round(seconds, 5) for about, (seconds, _) in timing.streams(timed).items()},
-        failed=tuple(finding.name for finding in findings if isinstance(finding.outcome, Failed)),
+        failed=tuple(finding.name for finding in findings if finding.faults),
+        faults=tuple(fault for finding in findings for fault in finding.faults),
+        rows=observed.rows if observed.fixed() or not observed.generates else {},
+        surveyed=observed.surveyed and not observed.withheld,
+        fatal=fatal,
+        unreached=unreached,
         wants_key=observed.wants_key,
         profile=timing.with_times(observed.profile, timed),
         decodes=exact.decodes(observed.replies),
@@ -124,6 +215,11 @@ def code(findings: Sequence[Finding]) -> ErrorCode:
     """Return the cause that all the checks which block have in common, if they have one."""
     codes = {finding.outcome.code for finding in findings if finding.blocks and isinstance(finding.outcome, Failed)}
     return codes.pop() if len(codes) == 1 else ErrorCode.FAILED
+
+
+def only_differs(findings: Sequence[Finding]) -> bool:
+    """Return whether the server is sound, and blocked only for how it differs from another."""
+    return all(finding.only_differs for finding in findings if finding.blocks)
 
 
 def verdict(findings: Sequence[Finding]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Mapping, Sequence, Union
 
@@ -18,6 +19,7 @@ from .site import SitePrompt
 from .weights import Weights
 
 FORMAT = 1
+_TOLD = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,58 @@ class GateSettings:
 
 
 @dataclass(frozen=True)
+class Recorded:
+    """What a server made of one request of the survey."""
+
+    name: str
+    asked: str = ""  # a fingerprint of the row, since another release of the collection may ask otherwise
+    status: int = 200
+    error: str = ""
+    got: Completion = field(default_factory=Completion)
+    unmet: str | None = None  # what it fails to show: empty for nothing, and None where that can't be told
+    noise: tuple[str, ...] = ()  # the keys of the differences between two askings
+    required: str = ""  # the check that a flaw fails even without history
+    exact: bool = False  # no kernel has a part in its text
+    steered: bool = False  # the request biases the model
+    dated: bool = False  # its prompt has today's date
+
+    @classmethod
+    def of(cls, reply: Reply) -> Recorded:
+        return cls(reply.row or reply.about, status=reply.status, error=reply.error, got=reply.got)
+
+    @property
+    def row(self) -> str:
+        """Return the name that a row has on both routes, whole and streamed."""
+        return re.sub(r"^chat\.|\.stream$", "", self.name)
+
+    @property
+    def fault(self) -> str:
+        """Return the key of its flaw."""
+        return f"{self.name} status {self.status}" if self.error else f"{self.name} effect"
+
+    @classmethod
+    def load(cls, name: str, stored: Mapping[str, Any]) -> Recorded:
+        got = stored.get("got", {})
+        completion = Completion(
+            got.get("text", ""),
+            answers.load(got.get("tokens", ())),
+            got.get("finish", ""),
+            tuple(got["usage"]) if "usage" in got else None,
+            reasoning=got.get("reasoning", ""),
+            calls=tuple(map(tuple, got.get("calls", ()))),
+            texts=tuple(got.get("texts", ())),
+            fields=frozenset(got.get("fields", "").split()),
+            numbers=tuple(map(tuple, got.get("numbers", ()))),
+        )
+        return fill(cls, {**stored, "name": name, "got": completion, "noise": tuple(stored.get("noise", ()))})
+
+    def dump(self) -> dict[str, Any]:
+        got = {**vars(self.got), "tokens": answers.dump(self.got.tokens), "fields": " ".join(sorted(self.got.fields))}
+        stored = {**vars(self), "name": "", "got": {key: value for key, value in got.items() if value}}
+        return {key: value for key, value in stored.items() if value or (key, value) in (("unmet", ""), ("status", 0))}
+
+
+@dataclass(frozen=True)
 class Baseline:
     """What a release showed at its gate, for the next one to be held against."""
 
@@ -51,6 +105,15 @@ class Baseline:
     wants_key: bool | None = None  # unknown of a release that was never asked
     profile: Profile = field(default_factory=Profile)
     decodes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the tokens, for bi100_same_answers
+    faults: tuple[str, ...] = ()  # how each request failed a check that needs no history
+    rows: Mapping[str, Recorded] = field(default_factory=dict)
+    surveyed: bool = False  # this very release got the whole survey, or died of it
+    fatal: tuple[str, ...] = ()  # the keys of requests that killed or hung it, or a release before it
+    unreached: tuple[str, ...] = ()  # those that may kill, and that its death left untried
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self.answers or any(record.got.numbers for record in self.rows.values()))
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None, source: str) -> Baseline:
@@ -70,9 +133,23 @@ class Baseline:
             stored.get("wants_key"),
             profile=Profile.load(stored.get("profile", {})),
             decodes=stored.get("decodes", {}),
+            faults=tuple(stored.get("faults", ())),
+            rows={name: Recorded.load(name, record) for name, record in stored.get("rows", {}).items()},
+            surveyed=stored.get("surveyed", False),
+            fatal=tuple(stored.get("fatal", ())),
+            unreached=tuple(stored.get("unreached", ())),
         )
 
     def dump(self) -> dict[str, Any]:
+        optional = {
+            "profile": self.profile.dump(),
+            "decodes": dict(self.decodes),
+            "faults": list(self.faults),
+            "rows": {name: record.dump() for name, record in self.rows.items()},
+            "surveyed": self.surveyed,
+            "fatal": list(self.fatal),
+            "unreached": list(self.unreached),
+        }
         return {
             "format": FORMAT,
             "model": self.model,
@@ -83,8 +160,7 @@ class Baseline:
             "token_s": dict(self.token_s),
             "failed": list(self.failed),
             **({} if self.wants_key is None else {"wants_key": self.wants_key}),
-            **({"profile": self.profile.dump()} if self.profile.dump() else {}),
-            **({"decodes": dict(self.decodes)} if self.decodes else {}),
+            **{key: value for key, value in optional.items() if value},
         }
 
 
@@ -102,6 +178,15 @@ class Reply:
     starved: float = 0  # the share of that time in which the server waited for a CPU
     fixed: bool = False  # every release is asked it, so the baseline keeps it under `about`
     against: Completion | None = None  # what it should agree with
+    route: str = ""  # empty for the one that the request's `prompt` or `messages` calls for
+    row: str = ""  # its name in the survey
+    raw: str = ""  # sent in place of the request
+    hangs_up: bool = False  # at the first token
+
+    @property
+    def key(self) -> str:
+        """Return what tells this request from all others, on any server."""
+        return self.row or f"{self.topic}: {self.about}"
 
     @property
     def timed(self) -> bool:
@@ -138,6 +223,12 @@ class Observed:
     key_is_set: bool = False  # in the inventory, or for this server
     wanted_key: bool = False  # the server before it did
     profile: Profile = field(default_factory=Profile)
+    generates: bool = True  # or it only embeds, scores or classifies
+    rows: Mapping[str, Recorded] = field(default_factory=dict)
+    surveyed: bool = False  # it was to get the whole survey
+    fatal: tuple[str, ...] = ()  # the keys of the requests that were open when it died
+    unreached: tuple[str, ...] = ()  # of those that may kill, and were still to come
+    withheld: tuple[str, ...] = ()  # and of those that it was spared, because of an earlier server's death
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]
@@ -182,9 +273,31 @@ class Passed:
 
 
 @dataclass(frozen=True)
+class Difference:
+    """One thing that a check objects to."""
+
+    name: str  # what `bi100_accept` takes. Empty for the check's own name
+    words: str
+    key: str = ""  # the same only for the same failure of the same request
+    of_answer: bool = False  # the model's answer is another, which `bi100_accept_answers` accepts
+    is_error: bool = False  # the request failed
+
+
+@dataclass(frozen=True)
 class Failed:
     reason: str
     code: ErrorCode = ErrorCode.FAILED
+    differences: tuple[Difference, ...] = ()
+    preamble: str = ""  # of the reason
+
+
+def failed(differences: Sequence[Difference], preamble: str = "") -> Failed:
+    """Return the failure that tells the first few differences."""
+    first_of_each = {difference.name: difference.words for difference in reversed(differences)}
+    words = [first_of_each[name] for name in dict.fromkeys(difference.name for difference in differences)]
+    more = f" And {len(words) - _TOLD} more." if len(words) > _TOLD else ""
+    code = ErrorCode.OTHER_ANSWERS if all(difference.of_answer for difference in differences) else ErrorCode.FAILED
+    return Failed(preamble + " ".join(words[:_TOLD]) + more, code, tuple(differences), preamble)
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,108 @@
-"""Read what the OpenAI routes send, whole or streamed. An answer that can't be right raises `Failure`."""
+"""Read what a server sends, whole or streamed. An answer that can't be right raises `Failure`."""
 
 from __future__ import annotations
 
+import base64
 import json
 import math
 import re
 import statistics
-from dataclasses import dataclass
+import struct
+from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Mapping, Sequence
 
 from .._base.errors import Failure
 from .answers import Answer, Step
 
+COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+_BY_TOKEN = ("top_logprobs", "prompt_logprobs")  # their keys are tokens, and no names of fields
+_NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
+_TEXTS = ("text", "thinking", "prompt")
+_COUNTS = ("tokens", "count", "input_tokens")
+_FOLDED = 64
+_DEEPEST = 8
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, struct.error)
+
 
 @dataclass(frozen=True)
 class Completion:
-    text: str = ""
+    """All but `texts`, `fields` and `numbers` is of the first choice."""
+
+    text: str = ""  # the reasoning, and then the content
     tokens: Answer = ()  # empty without log-probabilities
     finish: str = ""
     usage: tuple[int, int, int] | None = None  # prompt, completion, total
     token_s: float | None = None  # the median time from one streamed token to the next
+    reasoning: str = ""
+    calls: tuple[tuple[str, str], ...] = ()  # each tool's name and arguments
+    texts: tuple[str, ...] = ()  # of each choice
+    fields: frozenset[str] = frozenset()  # those that hold something, as in `choices.message.content`
+    numbers: tuple[tuple[float, ...], ...] = ()  # each embedding or score
+
+    @property
+    def content(self) -> str:
+        return self.text[len(self.reasoning) :]
+
+    @property
+    def choices(self) -> int:
+        return len(self.numbers or self.texts)
+
+    @property
+    def calls_in_words(self) -> str:
+        return " ".join(f"{name}({''.join(arguments.split())})" for name, arguments in self.calls)
 
     @property
     def answer(self) -> Answer:
         """Without tokens, pieces of the text stand for them."""
         return self.tokens or tuple(map(Step, re.findall(r"\s*\S{1,4}|\s+", self.text)))
+
+
+@dataclass
+class _Choice:
+    """One choice, as far as its pieces have come."""
+
+    reasoning: str = ""
+    content: str = ""
+    finish: str = ""
+    tokens: list[Step] = field(default_factory=list)
+    calls: dict[int, tuple[str, str]] = field(default_factory=dict)
+
+    def add(self, piece: Mapping[str, Any]) -> int:
+        """Return how many tokens the piece brings."""
+        message = piece.get("message") or piece.get("delta") or {}
+        thought = message.get("reasoning_content") or message.get("reasoning") or ""
+        content = piece.get("text") or message.get("content") or ""
+        steps = list(_steps(piece.get("logprobs") or {}))
+        self.reasoning += thought
+        self.content += content
+        self.tokens += steps
+        self.finish = piece.get("finish_reason") or self.finish
+        for position, call in enumerate(message.get("tool_calls") or ()):
+            index = position if call.get("index") is None else call["index"]
+            name, arguments = self.calls.get(index, ("", ""))
+            more = call.get("function") or {}
+            self.calls[index] = more.get("name") or name, arguments + (more.get("arguments") or "")
+        return len(steps) or int(bool(thought or content))
+
+
+def read(route: str, lines: Sequence[tuple[float, bytes]], stream: bool) -> Completion:
+    """Read an answer with status 200. `lines` come with the times of their arrival."""
+    data = b"".join(line for _, line in lines)
+    if route in (COMPLETIONS, CHAT):
+        return streamed(lines) if stream else whole(data)
+    events = [event for _, event in _events(lines) if event != b"[DONE]"] if stream else [data]
+    try:
+        return _of_another_route([json.loads(event) for event in events])
+    except _MALFORMED:
+        raise Failure(f"The answer can't be read: {data[:300].decode(errors='replace')}") from None
+
+
+def fields_only(data: bytes) -> Completion:
+    """Read an error, or an answer that can't be right."""
+    try:
+        return Completion(fields=frozenset(_fields(json.loads(data))))
+    except _MALFORMED:
+        return Completion()
 
 
 def whole(data: bytes) -> Completion:
@@ -33,7 +111,7 @@ def whole(data: bytes) -> Completion:
 
 def streamed(lines: Sequence[tuple[float, bytes]]) -> Completion:
     """`lines` come with the times of their arrival."""
-    events = [(time, line[5:].strip()) for time, line in lines if line.startswith(b"data:")]
+    events = _events(lines)
     if not events or events[-1][1] != b"[DONE]":
         raise Failure(f"The stream broke off after {len(events)} events, without [DONE].")
     completion = _joined(events[:-1])
@@ -42,38 +120,104 @@ def streamed(lines: Sequence[tuple[float, bytes]]) -> Completion:
     return completion
 
 
+def _events(lines: Sequence[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
+    return [(time, line[5:].strip()) for time, line in lines if line.startswith(b"data:")]
+
+
 def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
-    text, tokens, finish, usage, arrivals = "", [], "", None, []
+    choices: dict[int, _Choice] = {}
+    fields: set[str] = set()
+    usage, arrivals = None, []
     for time, data in events:
         try:
             event = json.loads(data)
-            for choice in event["choices"][:1]:
-                piece, steps = _text(choice), list(_steps(choice.get("logprobs") or {}))
-                text, finish = text + piece, choice.get("finish_reason") or finish
-                tokens += steps
-                arrivals += [(time, len(steps) or 1)] if piece or steps else []
+            for position, piece in enumerate(event["choices"]):
+                index = int(piece.get("index", position))
+                count = choices.setdefault(index, _Choice()).add(piece)
+                if count and index == 0:
+                    arrivals.append((time, count))
             if counts := event.get("usage"):
                 usage = int(counts["prompt_tokens"]), int(counts["completion_tokens"]), int(counts["total_tokens"])
-        except (ValueError, KeyError, TypeError, AttributeError):
+            fields.update(_fields(event))
+        except _MALFORMED:
             raise Failure(f"The server answered without tokens: {data[:300].decode(errors='replace')}") from None
-    if not (text or tokens or finish):
+    first = choices[min(choices)] if choices else _Choice()
+    if first == _Choice():
         raise Failure(f"The server answered without tokens: {b''.join(data for _, data in events)[:300]!r}")
     pauses = [(now - then) / count for (then, _), (now, count) in zip(arrivals, arrivals[1:])]
-    return Completion(text, tuple(tokens), finish, usage, statistics.median(pauses) if len(pauses) > 4 else None)
+    return Completion(
+        first.reasoning + first.content,
+        tuple(first.tokens),
+        first.finish,
+        usage,
+        statistics.median(pauses) if len(pauses) > 4 else None,
+        first.reasoning,
+        tuple(first.calls.values()),
+        tuple(choice.reasoning + choice.content for _, choice in sorted(choices.items())),
+        frozenset(fields),
+    )
 
 
-def _text(choice: Mapping[str, Any]) -> str:
-    message = choice.get("message") or choice.get("delta") or {}
-    thought = message.get("reasoning_content") or message.get("reasoning")
-    return "".join(filter(None, (choice.get("text"), thought, message.get("content"))))
+def _of_another_route(events: Sequence[Any]) -> Completion:
+    """Gather the fields, and whatever texts, token ids and vectors they hold."""
+    leaves = [leaf for event in events for leaf in _leaves(event)]
+    texts = [value for name, value in leaves if name in _TEXTS and isinstance(value, str)]
+    counts = [f"{name} {value}" for name, value in leaves if name in _COUNTS]
+    numbers = tuple(_folded(value) for name, value in leaves if name in _NUMBERS)
+    got = Completion(numbers=numbers, fields=frozenset(name for event in events for name in _fields(event)))
+    if not got.fields:
+        raise ValueError
+    usage = dict(leaves)
+    if numbers and "prompt_tokens" in usage:
+        return replace(got, usage=(usage["prompt_tokens"], 0, usage["prompt_tokens"]))
+    return got if numbers else replace(got, text="".join(texts) or ", ".join(counts))
+
+
+def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value that holds no mapping, with the name of its field."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _leaves(inner, key)
+    elif isinstance(value, list) and value and isinstance(value[0], (dict, list)):
+        for inner in value:
+            yield from _leaves(inner, name)
+    elif value not in (None, []):
+        yield name, value
+
+
+def _folded(value: Any) -> tuple[float, ...]:
+    """Shorten a vector for the record. Sums with changing signs keep distances about as they were."""
+    if isinstance(value, str):
+        data = base64.b64decode(value, validate=True)
+        value = struct.unpack(f"<{len(data) // 4}f", data)
+    vector = value if isinstance(value, (list, tuple)) else [value]
+    if not all(math.isfinite(number) for number in vector) or (len(vector) > 1 and not any(vector)):
+        raise Failure(f"The server answered with numbers that can't be right: {list(vector[:8])}.")
+    parts = (vector[start::_FOLDED] for start in range(min(len(vector), _FOLDED)))
+    return tuple(round(sum(part[::2]) - sum(part[1::2]), 4) for part in parts)
+
+
+def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    goes_deeper = len(path) < _DEEPEST and not (path and path[-1] in _BY_TOKEN)
+    if isinstance(value, dict) and goes_deeper:
+        for name, inner in value.items():
+            yield from _fields(inner, (*path, name))
+    elif isinstance(value, list) and value and isinstance(value[0], dict) and goes_deeper:
+        for inner in value:
+            yield from _fields(inner, path)
+    elif value not in (None, "", [], {}):
+        yield ".".join(path)
 
 
 def _steps(scores: Mapping[str, Any]) -> Iterator[Step]:
     for each in scores.get("content") or ():  # as chat has them
         yield _step(each["token"], each["logprob"], {top["token"]: top["logprob"] for top in each["top_logprobs"]})
     tokens = scores.get("tokens") or ()
-    for token, logprob, top in zip(tokens, scores.get("token_logprobs", ()), scores.get("top_logprobs") or tokens):
-        yield _step(token, logprob, top if isinstance(top, dict) else {})
+    steps = zip(tokens, scores.get("token_logprobs", ()), scores.get("top_logprobs") or tokens)
+    for at, (token, logprob, top) in enumerate(steps):
+        begins_an_echo = at == 0 and logprob is None and not isinstance(top, dict) and len(tokens) > 1
+        if not begins_an_echo:
+            yield _step(token, logprob, top if isinstance(top, dict) else {})
 
 
 def _step(token: str, logprob: float, top: Mapping[str, float]) -> Step:

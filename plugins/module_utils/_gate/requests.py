@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Callable, Sequence
 
-from . import clients, exact, timing
-from .asker import Asker
+from . import clients, exact, rows, timing
+from .asker import AT_ONCE, Asker
 from .records import Baseline, Reply
 from .replies import Completion
+from .row import Row
 from .safety import Bars
 from .site import SitePrompt
+from .survey import Survey, Values
 from .texts import Text, Texts, lengths, timed_length
 
 # Each is under eight tokens even at one for each character, so it fills no cache block and can't hit the cache.
@@ -25,7 +28,16 @@ _CHEAP_S = 1.5  # a longer prompt than the chunks call for is asked too, if it s
 _CRAWL = 50  # prompt tokens a second, as under Triton's interpreter. A BI-V100 does about 600
 _PAUSES = (1, 4)  # seconds before each further try of what was too slow
 _OF_LONG = ("chat", "cached", "decode", "long_decode")
-_ALL = (*_OF_LONG, "completions", "sampling", "stop_string", "streaming", "together")
+_ALL = (*_OF_LONG, "completions", "sampling", "stop_string", "streaming", "together", "survey")
+_NOT_GENERATING = "the server doesn't generate text"
+
+
+class Scope(enum.Enum):
+    """How much of the survey a server gets."""
+
+    LATER_WAVE = enum.auto()  # a few rows
+    IN_SERVICE = enum.auto()  # none that may kill
+    WHOLE = enum.auto()
 
 
 def cycle_name(length: int) -> str:
@@ -39,10 +51,19 @@ class Questions:
     block: int
     chunk: int
     known_engine: bool = True
+    end_tokens: Sequence[int] = ()
+    limit: float = 0  # for log-probabilities
+    earlier: Baseline = field(default_factory=Baseline)  # the record that the survey is held to
+    generates: bool = field(default=True, init=False)
+    to_come: list[str] = field(default_factory=list, init=False)  # the keys of the requests that may kill
 
     @cached_property
     def texts(self) -> Texts:
         return Texts(self.asker)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.asker, self.bars, Values(self.asker, self.end_tokens), self.limit, self.earlier.rows)
 
     @property
     def room(self) -> int:
@@ -53,17 +74,18 @@ class Questions:
         """For a prompt from which a few tokens are decoded."""
         return min(self.room, self.asker.settings.decode_limit - 8) if self.bars.long_decode else self.room
 
-    def light(self, reads_cache: bool) -> None:
+    def light(self, reads_cache: bool, has_generated: bool = False) -> None:
         """For a node that has traffic: four requests of a few tokens, or one where no evidence could be left."""
-        if self._barred():
+        if self._barred() or (not has_generated and self._only_pools(self.survey.embeds())):
             return
         if not reads_cache:
             self.asker.skip("a server without prefill_dispatch gets one short request", "cached")
-            self.asker.ask("completions", "a short prompt", "Hi", 1)
+            self._is_refused_for_good(self.asker.ask("completions", "a short prompt", "Hi", 1))
             return
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
         # First, so that compiling a kernel isn't timed.
-        self._cycle(min(size, self.safe_room) if self.bars.long_decode else size)
+        if self._is_refused_for_good(self._cycle(min(size, self.safe_room) if self.bars.long_decode else size)):
+            return
         fresh = self._fresh(size, again=True)
         longer = (fresh + self.texts.cycle(2 * self.chunk + self.block + 3))[: self.safe_room]  # type: ignore[operator]
         self.asker.ask("completions", "a prompt of several chunks", longer, 2)
@@ -72,14 +94,21 @@ class Questions:
         """The prompts that a baseline keeps, and the timed ones. Returns the replies that others are held against."""
         if self._barred():
             return []
-        ask = self.asker.ask
-        if not (self.known_engine or last_good.answers or ask("completions", "a short prompt", "Hi", 1).got.usage):
-            self.asker.skip("the server is no known engine, and its answer lacks OpenAI's `usage`", *_ALL, "usage")
+        if self._only_pools(self.survey.embeds()):
+            self.survey.ask(rows.POOLING)
             return []
-        short = [
-            ask("completions", f"the prompt {SHORT!r}", SHORT, min(40, self.room), compiles=True, fixed=True),
-            *(ask("completions", f"the prompt {prompt!r}", prompt, 8, fixed=True) for prompt in OTHERS),
-        ]
+        ask = self.asker.ask
+        if not (self.known_engine or last_good.answers):
+            hello = ask("completions", "a short prompt", "Hi", 1)
+            if self._is_refused_for_good(hello):
+                return []
+            if not hello.got.usage:
+                self.asker.skip("the server is no known engine, and its answer lacks OpenAI's `usage`", *_ALL, "usage")
+                return []
+        first = ask("completions", f"the prompt {SHORT!r}", SHORT, min(40, self.room), compiles=True, fixed=True)
+        if self._is_refused_for_good(first):
+            return []
+        short = [first, *(ask("completions", f"the prompt {prompt!r}", prompt, 8, fixed=True) for prompt in OTHERS)]
         if self.bars.long_prompt:
             ask("completions", "a short prompt", "Hi", 1)
             return short
@@ -101,21 +130,51 @@ class Questions:
             self._cycle(size)
         return short + long
 
-    def full(self, last_good: Baseline, site: Sequence[SitePrompt], canary: bool) -> None:
+    def full(self, last_good: Baseline, site: Sequence[SitePrompt], scope: Scope, is_old: bool = False) -> None:
+        """`is_old` is for the server that is about to be replaced, whose record the next one is held to."""
+        asker = self.asker
+        asker.skip(self.bars.long_prompt if site else "bi100_gate_prompts is empty", "site_prompts")
+        asker.skip(self.bars.long_prompt or "bi100_same_answers is off", exact.TOPIC)
+        asker.skip(self.bars.any_prompt or "only the canary is timed with several clients", "throughput")
+        self.survey.twice = is_old and scope is Scope.WHOLE
         alone = self.fixed(last_good)
-        if alone and not any(reply.error for reply in alone[:3]):
-            self._in_other_ways(alone, canary)
+        if not self.generates:
+            return
+        answers = bool(alone) and not any(reply.error for reply in alone[:3])
+        if answers:
+            self._in_other_ways(alone, scope is Scope.WHOLE and not is_old)
             self.time_again(last_good)
-        self.asker.skip(self.bars.long_prompt if site else "bi100_gate_prompts is empty", "site_prompts")
         for prompt in () if self.bars.long_prompt else site:
             request = {"temperature": 0, "max_tokens": 64, **prompt.request}
-            self.asker.keep(self.asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
-        self.asker.skip(self.bars.long_prompt or "bi100_same_answers is off", exact.TOPIC)
-        self.asker.skip(self.bars.any_prompt or "only the canary is timed with several clients", "throughput")
-        if alone and self.asker.settings.same_answers and not self.bars.long_prompt:
-            exact.ask(self.asker, self.safe_room)
-        if alone and canary:
-            clients.ask(self.asker, last_good, _PAUSES)
+            asker.keep(asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
+        if alone and asker.settings.same_answers and not self.bars.long_prompt:
+            exact.ask(asker, self.safe_room)
+        if answers:
+            self._surveyed(alone, last_good, scope)
+
+    def _surveyed(self, alone: Sequence[Reply], last_good: Baseline, scope: Scope) -> None:
+        """Send the rows, and last of all what may kill. That ends with the untried, and what killed before."""
+        self.survey.chats = any(not reply.error for reply in self.asker.on("chat"))
+        offered = [row for row in rows.GENERATING if row.every_wave or scope is not Scope.LATER_WAVE]
+        risks: dict[str, Callable[[], object]] = {AT_ONCE: partial(self._together, alone, last_good, scope)}
+        if scope is Scope.WHOLE:
+            risks = {**self._steps(rows.GENERATING), **risks, **self._steps(rows.BATCHES)}
+        self.to_come = list(risks)
+        self.survey.ask(row for row in offered if not row.may_kill)
+        fatal = {*last_good.fatal, *(key.rpartition(".stream")[0] for key in last_good.fatal)}
+        for key in sorted(risks, key=lambda key: (key in fatal, key in last_good.unreached)):
+            risks[key]()
+            if key == AT_ONCE or key in self.asker.records:
+                self.to_come.remove(key)
+
+    def _steps(self, some: Sequence[Row]) -> dict[str, Callable[[], object]]:
+        """Return a way to send each of the rows that may kill, by its key."""
+        return {
+            row.name_on(route): partial(self.survey.ask, [replace(row, routes=(route,))])
+            for row in some
+            for route in row.routes
+            if row.may_kill
+        }
 
     def time_again(self, last_good: Baseline) -> None:
         """One slow moment is no slow release: what was too slow gets more tries, until one stays so."""
@@ -133,13 +192,14 @@ class Questions:
                     request["prompt"] = self.texts.jumble(len(request["prompt"]), seed=None)
                 asker.keep(asker.send(Reply(measure.__name__, reply.about, request)))
 
+    @property
+    def _crawls(self) -> bool:
+        return any(len(each.request["prompt"]) < _CRAWL * each.seconds for each in self.asker.on("cached")[:1])
+
     def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
-        first, long = alone[0], [reply for reply in alone[3:] if not reply.error]
-        crawls = any(len(each.request["prompt"]) < _CRAWL * each.seconds for each in self.asker.on("cached")[:1])
-        self._streamed(first)
+        first, long, crawls = alone[0], [reply for reply in alone[3:] if not reply.error], self._crawls
+        self.asker.ask("streaming", first.about, SHORT, 32, against=first.got, **_COUNTED)
         self._sampled(first)
-        self._stopped(first)
-        self._together(alone[:3] if crawls else [*alone[:3], *long[:1]])
         if self.bars.long_prompt:
             return
         self._decoded("decode", self.texts.jumble(20), 32, checked=(14, 32))
@@ -154,8 +214,22 @@ class Questions:
             self.asker.skip(self.bars.any_prompt, *_ALL)
         return bool(self.bars.any_prompt)
 
-    def _cycle(self, length: int) -> None:
-        self.asker.ask("completions", cycle_name(length), self.texts.cycle(length), 4, compiles=True, fixed=True)
+    def _only_pools(self, has_numbers: bool) -> bool:
+        if has_numbers:
+            self.generates = False
+            self.asker.replies.clear()
+            self.asker.skip(_NOT_GENERATING, *_ALL, "usage", "site_prompts", "throughput", exact.TOPIC)
+        return has_numbers
+
+    def _is_refused_for_good(self, completion: Reply) -> bool:
+        """Return whether a completion was refused by a server that scores or classifies in its place."""
+        if not (400 <= completion.status < 500 or completion.status == 501):
+            return False
+        self.survey.ask(rows.POOLING)
+        return self._only_pools(self.survey.has_numbers())
+
+    def _cycle(self, length: int) -> Reply:
+        return self.asker.ask("completions", cycle_name(length), self.texts.cycle(length), 4, compiles=True, fixed=True)
 
     def _long(self, length: int) -> Reply:
         about, prompt = f"the prompt of {length:,} tokens", self.texts.jumble(length)
@@ -179,7 +253,7 @@ class Questions:
             asker.skip("the server's length leaves no room for a template", "chat")
             return
         # Some templates put today's date into the prompt.
-        dated = time.strftime("%Y") in asker.detokenize(asker.tokenize(messages=_CHAT))
+        dated = self.survey.dated = time.strftime("%Y") in asker.detokenize(asker.tokenize(messages=_CHAT))
         for about, messages in (("the chat", _CHAT), ("the chat without a system message", _CHAT[1:])):
             reply = asker.send(asker.question("chat", about, messages, 8, fixed=not dated))
             if reply.status != 400:
@@ -191,12 +265,6 @@ class Questions:
             longer = [{"role": "system", "content": "Be brief and kind."}, _CHAT[1]]
             asker.ask("chat", "a chat with a longer system message", longer, 1, scored=False)
 
-    def _streamed(self, first: Reply) -> None:
-        self.asker.ask("streaming", first.about, SHORT, 32, against=first.got, **_COUNTED)
-        for chat in (reply for reply in self.asker.on("chat")[:1] if not reply.error):
-            how = {"stream": True} if self.bars.long_stream else _COUNTED
-            self.asker.ask("streaming", chat.about, chat.request["messages"], 8, against=chat.got, scored=False, **how)
-
     def _sampled(self, first: Reply) -> None:
         def sample(seed: int, **options: object) -> str:
             settings: dict[str, Any] = {"temperature": 1, "top_p": 1, "top_k": -1, "seed": seed, **options}
@@ -207,28 +275,39 @@ class Questions:
             sample(3)
             sample(3)
 
-    def _stopped(self, first: Reply) -> None:
-        stop = first.got.text[6:11]
-        if len(stop) < 5 or "\ufffd" in first.got.text[:11]:
-            self.asker.skip("the answer has no text to stop at", "stop_string")
-            return
-        for about, stream in (("the whole answer", False), ("the stream", True)):
-            self.asker.ask("stop_string", about, SHORT, 24, against=first.got, scored=False, stop=[stop], stream=stream)
-
-    def _together(self, alone: Sequence[Reply]) -> None:
+    def _together(self, fixed: Sequence[Reply], last_good: Baseline, scope: Scope) -> None:
         """The streams are many, so that a fault in only some of them shows."""
+        long = [] if self._crawls else [reply for reply in fixed[3:] if not reply.error]
+        alone = [*fixed[:3], *long[:1]]
 
         def again(reply: Reply, topic: str, tokens: int, **options: Any) -> Reply:
             prompt, tokens = reply.request["prompt"], min(tokens, reply.request["max_tokens"])
             return self.asker.question(topic, reply.about, prompt, tokens, against=reply.got, **options)
 
         streams = [again(reply, "streaming", 3, scored=False, stream=True) for reply in alone[:3]] * 3
-        self.asker.at_once([*(again(reply, "together", 8) for reply in alone), *streams])
+        if not self.asker.at_once([*(again(reply, "together", 8) for reply in alone), *streams]):
+            self.asker.skip(self.asker.unasked["together"], "throughput")
+        elif scope is Scope.WHOLE:
+            clients.ask(self.asker, last_good, _PAUSES)
+
+    @cached_property
+    def _only_known_tokens(self) -> dict[str, Any]:
+        """Return the fields that keep an answer to tokens which can be sent back as a prompt."""
+        ids = sorted(self.texts.ids.values())
+        if not ids:
+            return {}
+        asker = self.asker
+        allowed: dict[str, Any] = {"allowed_token_ids": ids}
+        got = asker.send(asker.question("decode", "an answer of known tokens", SHORT, 3, **allowed)).got
+        if got.tokens and self.texts.continued([], got, 3) is None:
+            # SGLang ignores that field. vLLM 0.6.3 would add a bias in half precision, and so round the logits.
+            return {"logit_bias": {str(token): 100 for token in ids}}
+        return allowed
 
     def _decoded(self, topic: str, prompt: Text, tokens: int, checked: Sequence[int]) -> None:
         """Decodes, and asks for each of the `checked` tokens again, from a prompt that holds all before it."""
         asker, about = self.asker, f"a decode from {len(prompt):,} tokens"
-        known: dict[str, Any] = {"allowed_token_ids": sorted(self.texts.ids.values())} if self.texts.ids else {}
+        known = self._only_known_tokens
         got = asker.ask(topic, about, prompt, tokens, compiles=True, **known, **self._streamed_if_safe()).got
         for number in (number for number in checked if number <= len(got.tokens)):
             if longer := self.texts.continued(prompt, got, number - 1):

@@ -5,22 +5,32 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
+import time
 from pathlib import Path
 from typing import Callable, Iterable
 
 from .._base import logs
 from .._base.errors import Failure
 from .._base.procs import Process
+from .asker import Asker
 
 _POLL_S = 2
+_PATIENCE_S, _STILL_S = 6, 20
+_IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
+_RUNNING, _WAITING = 0, 1  # the columns of schedstat
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
 _TRACEBACK_LINES = 40
 _OUTPUT_BYTES = 4 << 20
 
 
-def watching(work: Callable[[], object], processes: Iterable[Process], log: Callable[[], str]) -> None:
-    """Do the work, but raise `Failure` as soon as a worker dies or raises. `log` gives what was logged since."""
+def watching(
+    work: Callable[[], object], processes: Iterable[Process], log: Callable[[], str], look: Callable[[], object] = tuple
+) -> None:
+    """Do the work, but raise `Failure` as soon as a worker dies or raises. `log` gives what was logged since.
+
+    `look` is called every few seconds meanwhile, and may raise too.
+    """
     workers = [process for process in processes if _WORKER.search(" ".join(process.command()))]
     raised: list[BaseException] = []
 
@@ -40,8 +50,31 @@ def watching(work: Callable[[], object], processes: Iterable[Process], log: Call
             raise Failure("A worker failed while the server was asked.")
         for worker in (worker for worker in workers if not worker.alive()):
             raise Failure(f"The worker with process id {worker.pid} died while the server was asked.")
+        if working:
+            look()
     if raised:
         raise raised[0]
+
+
+class Stall:
+    """Tells a request that will never end from one that is slow. `processes` gives the server's, as they are now."""
+
+    def __init__(self, asker: Asker, processes: Callable[[], Iterable[Process]]) -> None:
+        self.asker, self.processes = asker, processes
+        self.readings: list[tuple[float, float]] = []  # the time, and the server's CPU seconds
+
+    def look(self) -> None:
+        since, now = self.asker.open_since, time.monotonic()
+        if since is None or now - since < _POLL_S:
+            return
+        if now - since >= _PATIENCE_S and self.asker.client.says_it_is_dead(_POLL_S):
+            raise Failure("The engine is dead: /health fails, and requests are left hanging.")
+        used = _scheduled(self.processes(), (_RUNNING, _WAITING))
+        self.readings = [*(reading for reading in self.readings if reading[0] >= since), (now, used)]
+        earlier = [then for taken, then in self.readings if now - taken >= _STILL_S]
+        # A long prompt may keep only the cards busy, or other machines. Without any CPU time, we see no process.
+        if earlier and used and 0 <= used - earlier[-1] < _STILL_S * _IDLE_SHARE and self.asker.open_are_short:
+            raise Failure(f"The engine hangs: it has done no work for {_STILL_S} s, although it has a request.")
 
 
 def own_output(server: Process) -> Callable[[], str]:
@@ -74,10 +107,15 @@ def traceback_in(log: str) -> str:
 
 def waited(processes: Iterable[Process]) -> float:
     """Seconds for which their threads were ready to run, and had no CPU."""
+    return _scheduled(processes, (_WAITING,))
+
+
+def _scheduled(processes: Iterable[Process], columns: tuple[int, ...]) -> float:
     nanoseconds = 0
     for process in processes:
         with contextlib.suppress(OSError):
             for thread in Path(f"/proc/{process.pid}/task").iterdir():
                 with contextlib.suppress(OSError):
-                    nanoseconds += int((thread / "schedstat").read_bytes().split()[1])
+                    counts = (thread / "schedstat").read_bytes().split()
+                    nanoseconds += sum(int(counts[column]) for column in columns)
     return nanoseconds / 1e9

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .._base.procs import Process
 from .._base.store import fingerprint
@@ -29,7 +32,7 @@ def read(server: Process, folder: str, known: Weights) -> Weights:
     """The files as the server sees them, so also in a container. They are opened only if `known` is out of date."""
     if not folder:
         return Weights()
-    path = Path(f"/proc/{server.pid}/{'root' if os.path.isabs(folder) else 'cwd'}/{folder}")
+    path = _as_seen_by(server, folder)
     try:
         files = sorted(each for each in (path.iterdir() if path.is_dir() else [path]) if _counts(each))
         found = [(each.name, each.stat()) for each in files]
@@ -38,6 +41,28 @@ def read(server: Process, folder: str, known: Weights) -> Weights:
     except OSError:
         return Weights()
     return Weights(folder, content, stamp, max(stat.st_ctime for _, stat in found)) if found else Weights()
+
+
+def config(server: Process, folder: str, name: str) -> dict[str, Any]:
+    """Return one of the model's JSON files, which is empty where it can't be read."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if folder:
+            return dict(json.loads((_as_seen_by(server, folder) / name).read_bytes()))
+    return {}
+
+
+def end_tokens(server: Process, folder: str) -> list[int]:
+    """Return the ids of the tokens that end the model's answers. Empty where its files don't tell."""
+    main = config(server, folder, "config.json")
+    for part in (config(server, folder, "generation_config.json"), main, main.get("text_config") or {}):
+        given = part.get("eos_token_id")
+        if ids := [token for token in (given if isinstance(given, list) else [given]) if isinstance(token, int)]:
+            return ids
+    return []
+
+
+def _as_seen_by(server: Process, folder: str) -> Path:
+    return Path(f"/proc/{server.pid}/{'root' if os.path.isabs(folder) else 'cwd'}/{folder}")
 
 
 def _counts(path: Path) -> bool:

@@ -57,7 +57,7 @@ def _judge(store: Store, server: Process) -> GateRecord:
 def passed(result: Mapping[str, Any]) -> str:
     """In words. A gate that could ask nothing has failed no check, and has proved nothing either."""
     checks = {each["name"]: each for each in result["gate"]}
-    if checks["completions"]["outcome"] != "passed":
+    if not any(checks[name]["outcome"] == "passed" for name in checks.keys() & {"completions", "embeddings"}):
         raise Failure(f"The server can't be proved. {checks['completions']['reason']}", **result)
     count, prefill = sum(each["outcome"] == "passed" for each in checks.values()), result["prefill"]
     path = f"{prefill['path']} ({prefill['kernel'] or prefill['reason']})"

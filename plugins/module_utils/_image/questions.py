@@ -13,7 +13,8 @@ from .._base.errors import Failure
 from .._base.procs import Process
 from .._gate import evidence
 from .._gate.evidence import Evidence
-from .._gate.weights import Weights
+from .._gate.records import Baseline
+from .._gate.requests import Scope
 from .._probing.records import ProbeRecord
 from .._serving import connections
 from .._serving.launch import Launch
@@ -74,7 +75,8 @@ def _ask(server: Process) -> dict[str, Any]:
     running = node.running()
     if not (running.process and node.service.listener() and node.service.client.healthy()):
         raise Failure("The server doesn't answer /health.")
-    return old_release.answers_of(node, node.service, running.process, Weights(), bool(running.generation)).dump()
+    patched = bool(running.generation)
+    return old_release.answers_of(node, node.service, running.process, Baseline(), patched, Scope.IN_SERVICE).dump()
 
 
 def idle(settle: float, hook: Sequence[str]) -> int:

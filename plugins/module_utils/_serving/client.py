@@ -10,15 +10,17 @@ import socket
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Any, Sequence
+from typing import Any, List, Sequence, Tuple
 
 from .._base import tcp
 from .._base.errors import Failure, Refusal, SettingsError
 from . import tls
 from .settings import Trust
 
+Lines = List[Tuple[float, bytes]]
 MAX_BYTES = 16 << 20
 _TURNED_AWAY = (401, 403)
+GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue|grammar_queue)_reqs"
 
 
@@ -43,15 +45,18 @@ class Client:
         status, lines = self.lines(path, body, timeout)
         return status, b"".join(line for _, line in lines)
 
-    def lines(self, path: str, body: object, timeout: float) -> tuple[int, list[tuple[float, bytes]]]:
-        """The status, and each line of the answer with the time at which it came."""
+    def lines(self, path: str, body: object, timeout: float, hang_up: bool = False) -> tuple[int, Lines]:
+        """The status, and each line of the answer with the time at which it came. `hang_up` stops at the first.
+
+        A body of bytes is sent as it is, and any other as JSON.
+        """
         for key in self.keys or [""]:
-            status, lines = self._exchange(path, body, timeout, key)
+            status, lines = self._exchange(path, body, timeout, key, hang_up)
             if status not in _TURNED_AWAY:
                 break
         return status, lines
 
-    def _exchange(self, path: str, body: object, timeout: float, key: str) -> tuple[int, list[tuple[float, bytes]]]:
+    def _exchange(self, path: str, body: object, timeout: float, key: str, hang_up: bool = False) -> tuple[int, Lines]:
         headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
         connection = http.client.HTTPConnection(self.address, self.port, timeout=timeout)
         deadline = time.monotonic() + timeout
@@ -62,12 +67,13 @@ class Client:
                 timer = threading.Timer(timeout, _hang_up, [connection.sock])  # for an answer that trickles
                 timer.start()
                 stack.callback(timer.cancel)
-                connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+                data = body if isinstance(body, bytes) else json.dumps(body)
+                connection.request("POST" if body else "GET", path, data if body else None, headers)
                 response = stack.enter_context(connection.getresponse())
                 lines, room = [], MAX_BYTES
                 while room and (line := response.readline(room)):
                     lines.append((time.monotonic(), line))
-                    room -= len(line)
+                    room = 0 if hang_up else room - len(line)
         except ValueError:
             raise SettingsError("bi100_api_key holds characters that an HTTP header can't carry.") from None
         except (OSError, http.client.HTTPException) as error:
@@ -95,6 +101,14 @@ class Client:
             raise
         except Failure:
             return False
+
+    def says_it_is_dead(self, timeout: float) -> bool:
+        """Return whether /health fails or the port is closed. A server that is only too busy to answer isn't dead."""
+        started = time.monotonic()
+        try:
+            return self.request("/health", timeout=timeout)[0] >= 500
+        except Failure:
+            return time.monotonic() - started < timeout
 
     def wants_key(self, timeout: float = 10) -> bool:
         """Return whether the server turns away a request without a key. No engine guards /health or /metrics."""

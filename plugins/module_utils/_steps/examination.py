@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Callable
+from typing import AbstractSet, Callable
 
 from .._base import redact
 from .._base.errors import Failure, SettingsError
 from .._base.procs import Process
 from .._base.store import fingerprint
-from .._gate import evidence, profile, safety, watch, weights
+from .._gate import agreement, evidence, profile, rows, safety, watch, weights
 from .._gate.asker import Asker
 from .._gate.evidence import Evidence, Prefill
 from .._gate.profile import Profile
-from .._gate.records import GateSettings, Observed
+from .._gate.records import Baseline, GateSettings, Observed
 from .._gate.requests import Questions
 from .._gate.weights import Weights
-from .._serving import options
-from .._serving.command import is_vllm
+from .._serving import command, options
+from .._serving.client import GENERATED
 from .._serving.facts import Facts, Shapes
+from .._serving.options import Options
 from .._serving.service import Service
 from . import live_faults
 from .node import DISPATCH, Node
-
-_GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 
 
 @dataclass
@@ -39,6 +38,7 @@ class Examination:
     def __post_init__(self) -> None:
         self._position = self.service.manager.log_position()
         self._own_output = watch.own_output(self.process)
+        self._log_since_an_error: Callable[[], str] = self.log
         self._metrics_before = profile.metrics_page(self.service.client)
 
     @cached_property
@@ -68,7 +68,7 @@ class Examination:
 
     def _build(self) -> safety.Build:
         plan, version = self.node.plan, ""
-        if self.facts.version or is_vllm(self.process.command()):
+        if self.facts.version or command.is_vllm(self.process.command()):
             # Only the metadata tells the vendor's build. Without any, it is taken for that.
             versions = (each.version for each in plan.trees if each.install.package == "vllm")
             version = next(versions, f"{self.facts.version or '0.6.3'}+corex")
@@ -86,49 +86,112 @@ class Examination:
     def log(self) -> str:
         return self.service.manager.shareable_log(self._position) or self._own_output()
 
-    def with_traceback(self, failure: Failure) -> Failure:
+    def _pass_over_the_log(self) -> None:
+        """Note that no traceback so far is that of a death, since the survey's mistakes leave some."""
+        manager = self.service.manager
+        position, own_output = manager.log_position(), watch.own_output(self.process)
+        self._log_since_an_error = lambda: manager.shareable_log(position) or own_output()
+
+    def with_traceback(self, failure: Failure, died: bool = False) -> Failure:
         launch = self.service.launch
-        found = redact.text(watch.traceback_in(self.log()), redact.secrets_in(launch.env, launch.server_command))
+        traceback = (watch.traceback_in(self._log_since_an_error()) if died else "") or watch.traceback_in(self.log())
+        found = redact.text(traceback, redact.secrets_in(launch.env, launch.server_command))
         return Failure(f"{failure} From its log:\n{found}") if found else self.service.with_log(failure)
 
-    def run(self, ask: Callable[[Questions], object], has_answered: bool = False) -> Observed:
-        client, processes, shapes = self.service.client, self.service.processes(self.process), self.facts.shapes
+    @property
+    def precision(self) -> str:
+        shapes = self.facts.shapes
+        return shapes.dtype if shapes.kv_cache_dtype == "auto" else f"{shapes.dtype}/{shapes.kv_cache_dtype}"
+
+    @cached_property
+    def options(self) -> Options | None:
+        given = self.node.answer_of(self.process).read_options(self.process.command())
+        return given or options.of_command(self.service.launch.server_command)
+
+    def _bars(self, has_answered: bool) -> safety.Bars:
         bars = safety.bars(self._build(), has_answered)
+        if not self.options or self.options.sizes.get("max_num_seqs") == "1":
+            # vLLM 0.6.3 takes such a request, never schedules it, and serves nobody behind it.
+            return replace(bars, block_copies="the server may run only one sequence at a time")
+        return bars
+
+    def untried(self, earlier: Baseline) -> set[str]:
+        """Return the keys of the requests that wait until a server that is about to stop has survived them.
+
+        vLLM 0.6.3 first sets up Outlines or an image processor inside its engine, which an error there ends.
+        """
+        if earlier.surveyed or not self.facts.version.startswith("0.6.3"):
+            return set()
+        words, keys = self.process.command(), set()
+        uses_outlines = command.option(words, "--guided-decoding-backend") != "lm-format-enforcer"
+        if uses_outlines and "--disable-frontend-multiprocessing" in words:
+            keys |= rows.KINDS_THAT_MAY_KILL["structured_output"]
+        if "vision_config" in weights.config(self.process, self.facts.folder, "config.json"):
+            keys |= rows.KINDS_THAT_MAY_KILL["image"]
+        return keys - earlier.rows.keys()
+
+    def _questions(self, asker: Asker, bars: safety.Bars, earlier: Baseline) -> Questions:
+        shapes = self.facts.shapes
+        end_tokens = weights.end_tokens(self.process, self.facts.folder)
+        limit = agreement.tolerance(self.settings, self.precision, earlier.precision or self.precision)
+        chunk = shapes.max_batched_tokens if self.facts.chunked else 512
+        is_known = bool(self.facts.version) or self.dispatches
+        return Questions(asker, bars, shapes.block_size, chunk, is_known, end_tokens, limit, earlier)
+
+    def run(
+        self,
+        ask: Callable[[Questions], object],
+        has_answered: bool = False,
+        earlier: Baseline | None = None,
+        spared: AbstractSet[str] = frozenset(),
+    ) -> Observed:
+        """`earlier` is the record that the survey is held to, and `spared` has the keys of what isn't to be sent."""
+        client, processes = self.service.client, self.service.processes(self.process)
+        bars = self._bars(has_answered)
         try:
             asker = Asker(client, self.settings, lambda: watch.waited(processes))
         except SettingsError:
             raise
         except Failure as failure:
             raise self.service.with_log(failure) from None
-        chunk = shapes.max_batched_tokens if self.facts.chunked else 512
-        questions = Questions(asker, bars, shapes.block_size, chunk, bool(self.facts.version) or self.dispatches)
-        model, before, generated, died = self.model, self._evidence(), client.metric(_GENERATED) or 0, ""
+        asker.spared = spared
+        asker.after_error = self._pass_over_the_log
+        questions = self._questions(asker, bars, earlier or Baseline())
+        stall = watch.Stall(asker, lambda: self.service.processes(self.process))
+        model, before, generated, died = self.model, self._evidence(), client.metric(GENERATED) or 0, ""
         try:
-            watch.watching(lambda: ask(questions), processes, self.log)
+            watch.watching(lambda: ask(questions), processes, self.log, stall.look)
             if not (self.process.alive() and client.healthy()):
                 raise Failure("The server didn't survive its requests.")
         except SettingsError:
             raise
         except Failure as failure:
-            died = str(failure)
-        replies = tuple(asker.replies)
-        ours = sum(reply.request["max_tokens"] for reply in replies)
+            died = f"{failure}{asker.give_up()}"
+        if not questions.generates:
+            prefill = Prefill("the server doesn't generate text, so it reads no cache")
+        elif self.dispatches:
+            prefill = self._prefill(before)
+        else:
+            prefill = Prefill(bars.any_prompt or "no prefill_dispatch")
         return Observed(
-            replies,
-            asker.unasked,
+            tuple(asker.replies),
+            dict(asker.unasked),
             died,
             served=asker.model,
             model=model,
-            precision=shapes.dtype if shapes.kv_cache_dtype == "auto" else f"{shapes.dtype}/{shapes.kv_cache_dtype}",
-            prefill=self._prefill(before) if self.dispatches else Prefill(bars.any_prompt or "no prefill_dispatch"),
-            shared=not died and (client.metric(_GENERATED) or 0) - generated > 1.2 * ours,
+            precision=self.precision,
+            prefill=prefill,
+            shared=not died and (client.metric(GENERATED) or 0) - generated > 1.2 * asker.generated,
+            generates=questions.generates,
+            rows=dict(asker.records),
+            fatal=asker.open_keys if died else (),
+            unreached=tuple(questions.to_come) if died else (),
+            withheld=tuple(asker.withheld),
         )
 
     def profile(self) -> Profile:
         """Return what the server says of itself, once it has answered its requests."""
-        given = self.node.answer_of(self.process).read_options(self.process.command())
-        given = given or options.of_command(self.service.launch.server_command)
-        return profile.read(self.service.client, given, self._metrics_before, self.settings.request_timeout)
+        return profile.read(self.service.client, self.options, self._metrics_before, self.settings.request_timeout)
 
     def _evidence(self) -> list[Evidence]:
         processes = self.service.processes(self.process)

@@ -1,4 +1,4 @@
-"""A baseline for a release that has none, from its server just before it stops."""
+"""A baseline for a release whose record lacks something, from its server just before it stops."""
 
 from __future__ import annotations
 
@@ -7,31 +7,41 @@ from dataclasses import replace
 from .._base.errors import Failure
 from .._base.procs import Process
 from .._gate import judging, weights
+from .._gate.asker import AT_ONCE
 from .._gate.judging import When
 from .._gate.records import Baseline, GateSettings
+from .._gate.requests import Scope
 from .._serving.service import Service
 from . import baselines
 from .examination import Examination
 from .node import Node
+from .smoke import Fleet
 
 
 class NoAnswers(Failure):
     """The server was reached, and answered none of the fixed prompts."""
 
 
-def answers_of(node: Node, service: Service, process: Process, known: weights.Weights, patched: bool) -> Baseline:
-    """What a server that has been through no gate answers, and the checks that it fails."""
+def answers_of(
+    node: Node, service: Service, process: Process, known: Baseline, patched: bool, scope: Scope
+) -> Baseline:
+    """What a server answers, and the checks that it fails. `known` is its record so far."""
     settings = replace(node.settings.read(GateSettings), compile_timeout=0)
-    exam = Examination(node, service, process, settings, known, patched)
+    exam = Examination(node, service, process, settings, known.weights, patched)
     has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
-    observed = exam.run(lambda questions: questions.full(Baseline(), (), canary=False), has_answered)
-    if not observed.fixed():
+    wants_key = service.client.wants_key(settings.request_timeout)
+    profile = exam.profile()  # all that is known of one that dies
+    deaths = Baseline(fatal=known.fatal, unreached=known.unreached)
+    observed = exam.run(lambda questions: questions.full(deaths, (), scope, is_old=True), has_answered)
+    if observed.generates and not observed.fixed():
         why = observed.died or observed.unasked.get("completions", "all failed")
-        raise NoAnswers(f"The old server gave no answers: {why}.")
-    observed = replace(observed, wants_key=service.client.wants_key(settings.request_timeout))
+        raise NoAnswers(f"The old server gave no answers: {why.rstrip('.')}.")
     if not observed.died:
-        observed = replace(observed, profile=exam.profile())
-    baseline = judging.baseline(observed, judging.judge(When.UPGRADE, observed, Baseline(), settings), exam.weights)
+        profile = exam.profile()
+    observed = replace(observed, wants_key=wants_key, profile=profile, surveyed=scope is Scope.WHOLE)
+    # What it answered before it died is judged too, so that its flaws excuse the next release's.
+    findings = judging.judge(When.UPGRADE, replace(observed, died=""), Baseline(), settings)
+    baseline = judging.baseline(observed, findings, exam.weights, [known])
     if exam.weights.written > process.started_at():  # it has loaded other files than are there now
         return replace(baseline, model="", weights=weights.Weights())
     return baseline
@@ -44,13 +54,38 @@ def ask_its_server(node: Node) -> str:
         running = node.running()
         if not (good and good.launch and running.process and running.generation in (good.generation, None)):
             return "The server that runs isn't the last good release."
-        service, known = node.place.service(good.launch), baselines.of(good).weights
-        baseline = answers_of(node, service, running.process, known, patched=bool(running.generation))
+        service, known = node.place.service(good.launch), baselines.of(good)
+        scope = Scope.WHOLE if node.settings.read(Fleet).is_canary else Scope.LATER_WAVE
+        baseline = answers_of(node, service, running.process, known, bool(running.generation), scope)
     except NoAnswers as failure:
         return str(failure)
     except Failure as failure:
         return f"The old server couldn't be asked: {failure}"
-    asked = replace(good, smoke={**good.smoke, "baseline": baseline.dump(), "as_found": True})
+    if known.has_answered:
+        asked = replace(good, smoke={**good.smoke, "baseline": _completed(known, baseline).dump()})
+    else:
+        asked = replace(good, smoke={**good.smoke, "baseline": baseline.dump(), "as_found": True})
     zero, undo = (asked if each == good else each for each in (releases.zero, releases.undo))
     replace(releases, zero=zero, good=[*releases.good[:-1], asked], undo=undo).write(node.store)
-    return f"The old server gave {len(baseline.answers)} answers."
+    died = f" It died or hung at: {', '.join(baseline.fatal)}." if baseline.fatal else ""
+    return f"The old server gave {len(baseline.answers) + len(baseline.rows)} answers.{died}"
+
+
+def _completed(known: Baseline, asked: Baseline) -> Baseline:
+    """Add to a record what it lacked. The answers and times that the release gave at its own gate stay."""
+    survived = {*known.rows, AT_ONCE} - {*known.fatal, *known.unreached}
+    # A config file may have been edited since the server read it.
+    profile = replace(asked.profile, options=known.profile.options or asked.profile.options)
+    return replace(
+        asked,
+        model=known.model,
+        weights=known.weights,
+        answers=known.answers,
+        first_token_s=known.first_token_s,
+        token_s=known.token_s,
+        profile=known.profile if asked.fatal and known.profile.models else profile,
+        decodes=asked.decodes or known.decodes,
+        unreached=tuple(key for key in asked.unreached if key not in survived),
+        rows={**known.rows, **asked.rows},
+        surveyed=known.surveyed or asked.surveyed,
+    )

@@ -8,8 +8,10 @@ from typing import Any, Mapping
 from .._base.errors import Failure
 from .._base.procs import Process
 from .._gate import evidence, judging, site
+from .._gate.checks.rows import record_for
 from .._gate.judging import Finding, When
 from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
+from .._gate.requests import Scope
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
 from . import access, baselines
@@ -42,7 +44,7 @@ def verify(node: Node, drained: bool) -> dict[str, Any]:
         findings = _examine(node, process, drained, result) if process else _without_a_server(node)
         result["gate"] = [finding.dump() for finding in findings]
         if verdict := judging.verdict(findings):
-            raise Failure(verdict, code=judging.code(findings))
+            raise Failure(verdict, code=judging.code(findings), only_differs=judging.only_differs(findings))
     except Failure as failure:
         failure.details.update(result)
         raise
@@ -92,24 +94,32 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     last_good = baselines.of(release)
     exam = Examination(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
+    peers = tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items())
+    canaries = tuple(Baseline.load(each, f"the canary {host}") for host, each in fleet.canaries.items())
+    before = (last_good, *canaries) if last_good.has_answered else (*peers, *canaries)
+    spared = judging.spared(before, settings)
     if when is When.SERVING:
-        observed = exam.run(lambda questions: questions.light(exam.dispatches))
+        observed = exam.run(lambda questions: questions.light(exam.dispatches, bool(last_good.answers)))
     elif when is When.ROLLBACK:
-        observed = exam.run(lambda questions: questions.fixed(last_good), has_answered=bool(last_good.answers))
+        observed = exam.run(lambda questions: questions.fixed(last_good), bool(last_good.answers), last_good, spared)
     else:
         answered = bool(node.release and last_good.answers)
-        observed = exam.run(lambda questions: questions.full(last_good, prompts, fleet.is_canary), answered)
+        scope = Scope.WHOLE if fleet.is_canary else Scope.LATER_WAVE
+        earlier = record_for(exam.model, last_good, peers)
+        spared |= exam.untried(earlier)
+        observed = exam.run(lambda questions: questions.full(last_good, prompts, scope), answered, earlier, spared)
     observed = replace(
         observed,
-        dispatches=exam.dispatches and not goes_back,
+        surveyed=fleet.is_canary,
+        dispatches=exam.dispatches and observed.generates and not goes_back,
         probed=_probed(node),
         site_prompts=prompts,
         profile=exam.profile() if when is When.UPGRADE and not observed.died else observed.profile,
         wants_key=not observed.died and node.service.client.wants_key(settings.request_timeout),
         key_is_set=access.key_is_set(node),
         wanted_key=when is not When.SERVING and access.wanted_key(node.releases.last_good),
-        peers=tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items()),
-        canaries=tuple(Baseline.load(each, f"the canary {host}") for host, each in fleet.canaries.items()),
+        peers=peers,
+        canaries=canaries,
     )
     findings = judging.judge(when, observed, last_good, settings)
     result.update(
@@ -118,11 +128,21 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
         smoke={**SmokeRecord.of(observed).dump(), "timers": evidence.timers(exam.log())},
     )
     if when is When.UPGRADE:
-        result["baseline"] = judging.baseline(observed, findings, exam.weights).dump()
-    if judging.verdict(findings) and (observed.died or any(reply.status >= 500 for reply in observed.replies)):
+        result["baseline"] = judging.baseline(observed, findings, exam.weights, before).dump()
+    if judging.verdict(findings) and (observed.died or _has_new_errors(observed, last_good)):
         result["gate"] = [finding.dump() for finding in findings]
-        raise exam.with_traceback(Failure(judging.verdict(findings)))
+        raise exam.with_traceback(Failure(judging.verdict(findings)), bool(observed.died))
     return [*findings, _UNMANAGED] if drained and when is When.SERVING else findings
+
+
+def _has_new_errors(observed: Observed, last_good: Baseline) -> bool:
+    """Return whether the server's log should hold a traceback that explains the verdict."""
+    once_answered = (record for name, record in last_good.rows.items() if not record.error and name in observed.rows)
+    statuses = [
+        *(reply.status for reply in observed.replies),
+        *(observed.rows[old.name].status for old in once_answered),
+    ]
+    return any(status >= 500 for status in statuses)
 
 
 def _probed(node: Node) -> dict[str, list[str]]:

@@ -8,19 +8,29 @@ from .action import NodeAction, Result
 
 
 def needs_old_answers(action: NodeAction) -> bool:
+    """Return whether the record of the node's last good release lacks something that its gate compares with."""
     record = action.ledger.kept(action.host, "gate")
     lacks_decodes = action.settings["bi100_same_answers"] and not record.get("decodes")
-    return not record.get("answers") or lacks_decodes
+    lacks_survey = is_canary(action) and not record.get("surveyed")
+    lacks_faults = record.get("failed") and not record.get("faults")
+    return bool(not has_answers(record) or lacks_decodes or lacks_survey or lacks_faults)
+
+
+def has_answers(record: Json) -> bool:
+    return bool(record.get("answers") or record.get("rows"))
+
+
+def is_canary(action: NodeAction) -> bool:
+    return action.ledger.schedule().is_canary(action.host)
 
 
 def fleet(action: NodeAction) -> Json:
     """Return the fields of the node's `Fleet`."""
     schedule = action.ledger.schedule()
-    is_canary = schedule.is_canary(action.host)
-    canaries = () if is_canary else tuple(filter(schedule.is_canary, schedule.hosts))
+    canaries = () if is_canary(action) else tuple(filter(schedule.is_canary, schedule.hosts))
     peers = schedule.hosts or tuple(action.variables["ansible_play_hosts_all"])
     return {
-        "is_canary": is_canary,
+        "is_canary": is_canary(action),
         "canaries": _baselines(action, canaries, "passed"),
         "peers": _baselines(action, peers, "gate"),
     }
@@ -32,7 +42,7 @@ def _baselines(action: NodeAction, hosts: tuple[str, ...], topic: str) -> dict[s
     found: dict[str, tuple[str, Json]] = {}
     for host in sorted(others, key=lambda host: action.ledger.host(host).survey.pending):
         baseline = action.ledger.kept(host, topic)
-        if baseline.get("answers"):
+        if has_answers(baseline):
             found.setdefault(baseline["model"], (host, baseline))
     return dict(found.values())
 

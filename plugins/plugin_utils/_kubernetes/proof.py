@@ -67,7 +67,7 @@ class Prover:
             reply = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
         except Failure as failure:
             return {}, f"It can't be asked: {failure}"
-        if reply.get("answers"):
+        if reply.get("answers") or reply.get("rows"):
             return reply, ""
         return {}, reply.get("reason", "It answered no prompt.")
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ..._base.vocabulary import ErrorCode
 from .. import agreement, answers
-from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome
+from ..records import Baseline, Difference, GateSettings, Inconclusive, Observed, Outcome, Passed, failed
+from . import rows
 
 _ACCEPT = " If the new answers are meant, run once with -e bi100_accept_answers=true."
+_SHORT = 16  # tokens
 _ACCEPTED = Inconclusive("bi100_accept_answers is set, so these answers become the baseline.")
 
 
@@ -14,16 +15,16 @@ def baseline(observed: Observed, last_good: Baseline, settings: GateSettings) ->
     if settings.accept_answers:
         return _ACCEPTED
     for other in (last_good, *observed.peers):
-        if other.model == observed.model and other.answers.keys() & observed.fixed().keys():
-            return _acceptable(_against(observed, other, settings, _ACCEPT))
-    if last_good.answers and last_good.model != observed.model:
+        if other.model == observed.model and _shares_requests(observed, other):
+            return _against(observed, other, settings, _ACCEPT)
+    if last_good.has_answered and last_good.model != observed.model:
         return Inconclusive("No comparison was made: the model is another than before, and no peer has answers of it.")
     return Inconclusive("No comparison was made: no record, old server or peer gave answers of this model.")
 
 
 def canary(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     for other in observed.canaries:
-        if other.model == observed.model and other.answers.keys() & observed.fixed().keys():
+        if other.model == observed.model and _shares_requests(observed, other):
             return _against(observed, other, settings, "")
     if observed.canaries:
         return Inconclusive("The canary has no answers of this model.")
@@ -34,22 +35,34 @@ def as_before(observed: Observed, last_good: Baseline, settings: GateSettings) -
     """After a rollback. Other weights are no excuse here, since the node was to be as it had been."""
     if settings.accept_answers:
         return _ACCEPTED
-    if not last_good.answers.keys() & observed.fixed().keys():
+    if not _shares_requests(observed, last_good):
         return Inconclusive("No comparison was made: the release that is back has no recorded answers.")
     other_files = observed.model != last_good.model
     advice = " Its model's files have changed, and a rollback can't bring them back." if other_files else ""
-    return _acceptable(_against(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}"))
+    return _against(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}")
 
 
-def _acceptable(outcome: Outcome) -> Outcome:
-    """Mark a failure as one that `bi100_accept_answers` would let pass."""
-    return Failed(outcome.reason, ErrorCode.OTHER_ANSWERS) if isinstance(outcome, Failed) else outcome
+def _shares_requests(observed: Observed, other: Baseline) -> bool:
+    if observed.generates:
+        return bool(other.answers.keys() & observed.fixed().keys())
+    return any(old.got.numbers and new.got.numbers for old, new in rows.pairs(observed, other))
 
 
 def _against(observed: Observed, other: Baseline, settings: GateSettings, advice: str) -> Outcome:
+    """`advice` tells of `bi100_accept_answers`, and is empty where that doesn't help."""
+    if not observed.generates:
+        found = [each for each in rows.differences(observed, other, settings) if each.of_answer]
+        if not found:
+            return Passed(f"The embeddings or scores agree with those of {other.source}.")
+        return failed([Difference("", f"{found[0].words}{advice}", "", bool(advice))], f"Against {other.source}, ")
     now = observed.fixed()
     if "the chat" in other.answers and "the chat" not in now and "chat_template" in observed.unasked:
-        return Failed(f"The chat that {other.source} answered is refused: {observed.unasked['chat_template']}.{advice}")
+        words = f"The chat that {other.source} answered is refused: {observed.unasked['chat_template']}.{advice}"
+        return failed([Difference("", words, "", bool(advice))])
     pairs = [(name, answers.compare(then, now[name].got.answer)) for name, then in other.answers.items() if name in now]
     limit = agreement.tolerance(settings, observed.precision, other.precision)
-    return agreement.judge(pairs, limit, f"here and from {other.source}", advice)
+    outcome = agreement.judge(pairs, limit, f"here and from {other.source}", advice, of_answer=bool(advice))
+    long_ones = {name for name, reply in now.items() if len(reply.request.get("prompt", "")) > _SHORT}
+    if isinstance(outcome, Passed) and long_ones and not long_ones & other.answers.keys():
+        return Passed(f"{outcome.reason} No long prompt was compared, since that server was sent none.")
+    return outcome

@@ -1,0 +1,90 @@
+"""The survey's rows have no flaw that needs no history, and are answered as the old release answered them."""
+
+from __future__ import annotations
+
+from .. import agreement, comparison
+from ..records import (
+    Baseline,
+    Difference,
+    GateSettings,
+    Inconclusive,
+    Observed,
+    Outcome,
+    Passed,
+    Recorded,
+    failed,
+)
+
+
+def flaws(observed: Observed, check: str) -> list[Difference]:
+    """Return the flaws of the rows that every server must get right. One that it refuses is not on offer."""
+    found = []
+    for record in observed.rows.values():
+        if record.required != check or 400 <= record.status < 500:
+            continue
+        if record.error:
+            found.append(Difference(record.row, f"`{record.name}`: {record.error}", record.fault))
+        elif record.unmet:
+            found.append(Difference(record.row, f"`{record.name}`: {record.unmet}.", record.fault))
+    return found
+
+
+def record_for(observed_model: str, last_good: Baseline, peers: tuple[Baseline, ...]) -> Baseline:
+    """Return the record that the rows are held to: the node's own, or else that of a peer with the same model."""
+    if last_good.rows:
+        return last_good
+    alike = [peer for peer in peers if peer.model == observed_model]
+    return max(alike, key=lambda peer: len(peer.rows), default=last_good)
+
+
+def pairs(observed: Observed, other: Baseline) -> list[tuple[Recorded, Recorded]]:
+    """Return the old and the new reply to each request that both servers were sent."""
+    both = [(other.rows[name], new) for name, new in observed.rows.items() if name in other.rows]
+    return [(old, new) for old, new in both if old.asked == new.asked]
+
+
+def differences(observed: Observed, other: Baseline, settings: GateSettings) -> list[Difference]:
+    limit = agreement.tolerance(settings, observed.precision, other.precision)
+    return [
+        difference
+        for old, new in pairs(observed, other)
+        for difference in comparison.differences(old, new, limit)
+        if not (difference.of_answer and (old.dated or new.dated))
+    ]
+
+
+def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    other = record_for(observed.model, last_good, observed.peers)
+    # The check `baseline` compares the numbers of a server that doesn't generate.
+    judges_answers = observed.generates and other.model == observed.model and not settings.accept_answers
+    found = [each for each in differences(observed, other, settings) if judges_answers or not each.of_answer]
+    if last_good.answers and not observed.generates:
+        found.append(Difference("generation", "The old release generated text, and this one doesn't."))
+    if last_good.has_answered and not last_good.answers and observed.generates:
+        found.append(Difference("generation", "The old release gave embeddings or scores, and this one generates."))
+    if found:
+        return failed(found, f"Compared with {other.source or last_good.source}: ")
+    if not observed.rows:
+        return Inconclusive(f"Not asked: {observed.unasked.get('survey', 'it builds on a request that failed')}.")
+    compared = len(pairs(observed, other))
+    if compared < 2:  # a server that generates is only asked whether it embeds
+        return Inconclusive(
+            f"No comparison was made: no record, old server or peer has replies to these {len(observed.rows)} "
+            "requests. They show no flaw that needs no history."
+        )
+    tokens = "" if judges_answers else ", whatever their tokens"
+    return Passed(f"{compared} of {len(observed.rows)} requests were compared with {other.source}, and agree{tokens}.")
+
+
+def stop_string(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    records = [record for record in observed.rows.values() if record.required == "stop_string"]
+    if not records:
+        return Inconclusive(f"Not asked: {observed.unasked.get('stop_string', 'the answer has no text to stop at')}.")
+    if any(record.unmet is None for record in records):
+        return Inconclusive("The answer took another course before it came to the stop string.")
+    return Passed("The answer ends before the stop string, whole and streamed.")
+
+
+def embeddings(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    count = sum(len(record.got.numbers) for record in observed.rows.values())
+    return Passed(f"The server doesn't generate text. Its {count} embeddings or scores are sound numbers.")

@@ -1,0 +1,145 @@
+"""The one comparison of two replies to the same request. A gain is no difference, and nor are an error's words."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Iterator
+
+from . import agreement, answers
+from .answers import Step
+from .records import Difference, Recorded
+from .replies import Completion
+
+# Whether these hold something depends on what the model wrote.
+_OF_THE_ANSWER = re.compile(
+    r"\b(content|reasoning|thinking|text\b|tool_calls|stop_|matched_stop|output|delta\.(?!role)|part|item|incomplete)"
+)
+_MARKER = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷|\s")
+_SAME_NUMBER = 2e-4  # log-probabilities are kept to four places
+_NOT_OFFERED = (404, 405, 501)
+
+
+def differences(old: Recorded, new: Recorded, limit: float) -> list[Difference]:
+    """Return what `new` does worse than `old`, without what two askings of the old server showed to be noise."""
+    return [found for found in _differences(old, new, limit) if found.key not in old.noise]
+
+
+def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Difference]:
+    def difference(kind: str, words: str, of_answer: bool = False) -> Difference:
+        return Difference(new.row, f"`{new.name}`: {words}", f"{new.name} {kind}", of_answer)
+
+    is_refused_as_meant = old.status != 200 and old.unmet == ""
+    fails_anew = new.status >= 500 > old.status and old.status not in _NOT_OFFERED
+    if (new.error and not old.error) or fails_anew or (is_refused_as_meant and new.status != old.status):
+        changed = difference("status", f"the status was {old.status}. {new.error or 'Now it is answered.'}")
+        yield replace(changed, is_error=bool(new.error) and not 400 <= new.status < 500)
+        return
+    if is_refused_as_meant:
+        yield from _lost_fields(old, new, same_answer=True)
+    if old.error or new.error or (old.unmet and new.unmet == ""):
+        return
+    if old.unmet == "" and new.unmet:
+        yield difference("effect", f"{new.unmet}.")
+        return
+    if new.got.choices != old.got.choices and not (old.unmet or new.got.numbers):
+        yield difference("choices", f"there were {old.got.choices} choices, and now there are {new.got.choices}.")
+    if old.got.usage and new.got.usage and old.got.usage[0] != new.got.usage[0]:
+        words = f"the prompt had {old.got.usage[0]} tokens, and now has {new.got.usage[0]}."
+        yield difference("prompt", words, of_answer=True)
+    shows_its_effect = old.unmet == "" and new.unmet == ""
+    same_tokens = tokens_agree(old.got, new.got)
+    same_answer = same_tokens or _same_words(old.got, new.got)
+    yield from _lost_fields(old, new, same_answer or shows_its_effect)
+    if words := _other_answer(old, new, same_tokens, limit):
+        yield difference("answer", words, of_answer=True)
+    if words := _other_ending(old.got, new.got, same_tokens, same_answer and not shows_its_effect):
+        yield difference("ending", words)
+
+
+def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Difference]:
+    for path in sorted(old.got.fields - new.got.fields):
+        has_grown = any(other.startswith(f"{path}.") for other in new.got.fields)
+        if not has_grown and (same_answer or not _OF_THE_ANSWER.search(path)):
+            words = f"`{path}` is now missing or empty, as in the answer to `{new.name}`."
+            yield Difference(f"field.{path}", words, f"{new.name} {path}")
+
+
+def _written(got: Completion) -> str:
+    return got.text + got.calls_in_words
+
+
+def _same_words(one: Completion, two: Completion) -> bool:
+    """A parser of reasoning may keep a marker in an answer that is cut short, and drop it from its stream."""
+    is_parsed = any(got.reasoning or got.calls or not got.text for got in (one, two))
+    if is_parsed:
+        return _MARKER.sub("", _written(one)) == _MARKER.sub("", _written(two))
+    return one.text == two.text
+
+
+def tokens_agree(old: Completion, new: Completion) -> bool:
+    """Return whether both have tokens, which are the same as far as the shorter answer goes."""
+    return bool(old.tokens and new.tokens) and all(map(_same_token, old.tokens, new.tokens))
+
+
+def _same_token(one: Step, two: Step) -> bool:
+    """A token without a text of its own is known by its log-probability."""
+    if one.readable and two.readable:
+        return one.token == two.token
+    return one.logprob is not None and two.logprob is not None and abs(one.logprob - two.logprob) <= _SAME_NUMBER
+
+
+def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float) -> str:
+    then, now = old.got, new.got
+    if then.numbers:
+        apart = agreement.vectors_apart(then.numbers, now.numbers)
+        return f"its numbers are {apart:.3g} from the old ones, and {limit:g} is allowed." if apart > limit else ""
+    texts = f"the text was {_written(then)[:80]!r}, and now is {_written(now)[:80]!r}"
+    is_same_length = len(then.tokens) == len(now.tokens)
+    if (new.exact or (same_tokens and is_same_length)) and not _same_words(then, now):
+        return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
+    if same_tokens and new.steered:  # engines differ in whether log-probabilities include a bias or a penalty
+        return ""
+    found = answers.compare(then.tokens, now.tokens)
+    if found.distance > limit:
+        return f"{texts}, {found.distance:.3g} apart in log-probability."
+    for one, two in zip(then.tokens[found.agreed :][:1], now.tokens[found.agreed :]):
+        if _is_another_choice(one, two):
+            return f"{texts}, although the log-probabilities are the same."
+    return ""
+
+
+def _is_another_choice(one: Step, two: Step) -> bool:
+    """Return whether two tokens were chosen from the very same numbers, which no rounding explains."""
+    if not (one.readable and two.readable) or one.token == two.token or one.logprob is None or two.logprob is None:
+        return False
+    shared = one.top.keys() & two.top.keys()
+    same_numbers = len(shared) > 2 and all(one.top[token] == two.top[token] for token in shared)
+    return same_numbers and abs(one.logprob - two.logprob) > 0.01
+
+
+def _other_ending(old: Completion, new: Completion, same_tokens: bool, same_answer: bool) -> str:
+    if not same_answer:
+        return ""
+    if old.finish != new.finish and (same_tokens or old.usage == new.usage):
+        return f"the finish_reason was `{old.finish}`, and now is `{new.finish}`."
+    has_fixed_length = old.finish == new.finish == "length" or (same_tokens and len(old.tokens) == len(new.tokens))
+    if old.usage and new.usage and old.usage[1] != new.usage[1] and has_fixed_length:
+        return f"the usage had {old.usage[1]} completion tokens, and now has {new.usage[1]}."
+    return ""
+
+
+def stream_departs(whole: Completion, stream: Completion, limit: float) -> str | None:
+    """Say how a stream departs from the whole answer. That is empty if they agree, and None at a near-tie."""
+    texts = f"the stream has {_written(stream)[:80]!r}, and the whole answer {_written(whole)[:80]!r}"
+    if not _same_words(whole, stream):
+        if tokens_agree(whole, stream):
+            return texts
+        if whole.tokens and stream.tokens and answers.compare(whole.tokens, stream.tokens).distance > limit:
+            return texts
+        return None
+    if whole.choices != stream.choices:
+        return f"the stream has {stream.choices} choices, and the whole answer {whole.choices}"
+    if whole.finish != stream.finish:
+        return f"the stream ends with `{stream.finish}`, and the whole answer with `{whole.finish}`"
+    return ""

@@ -1,0 +1,299 @@
+"""The survey: what clients send, and what they get wrong. Rows are sent in this order, those that may kill last.
+
+A row makes its fields matter on any model, mostly with a bias that leaves the model no choice. "$x", "$y" and "$z" are
+the tokens of those letters. A server refuses or ignores the fields of other engines, and that is recorded like any
+other reply. A prompt for the completions route has under eight tokens, so it fills no cache block.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .replies import CHAT, COMPLETIONS
+from .row import Need, Row, Shows
+
+_TEXT, _CHAT = (COMPLETIONS,), (CHAT,)
+_REFUSED, _PLAIN = Shows(refusal=True), Shows(plain=True)
+_ONLY_X = {"logit_bias": {"$x": 100}}
+_XS = r"[ x]+"
+_ENDING = {"logit_bias": {"$end": 100}, "ignore_eos": None}
+_THREE_LETTERS = {"logit_bias": {"$x": 20, "$y": 20, "$z": 20}, "max_tokens": 6}
+_HOT = {"temperature": 2, "top_p": 1, "top_k": -1, "seed": 1, "max_tokens": 3}
+_TO_ITS_END = {"ignore_eos": None, "max_tokens": 10, "logit_bias": "$no_blanks"}
+# With `additionalProperties: false`, lm-format-enforcer raises, and that ends the engine of vLLM 0.6.3.
+_SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "enum": [7]}}, "required": ["a"]}
+_IN_SCHEMA = Shows(text=r'\s*\{\s*"a"\s*:\s*7.*')
+_YES = Shows(text=" ?yes", finish="stop")
+_TOOLS = [{"type": "function", "function": {"name": "f", "description": "Count.", "parameters": _SCHEMA}}]
+_AUTO = {"tools": _TOOLS, "tool_choice": "auto", "parallel_tool_calls": True, "ignore_eos": None, "max_tokens": 96}
+_CALLED = Shows(call=r'f\(\{"a":"?7"?\}\)')
+_CALL = {"id": "call12345", "type": "function", "function": {"name": "f", "arguments": '{"a": 7}'}}
+_RED_SQUARE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJA"
+    "AAHgTR1EAAAAAElFTkSuQmCC"
+)
+_PAIR = ["A river.", "Seven racks hum."]
+
+
+def _said(*texts: Any) -> dict[str, Any]:
+    """Return the messages of a conversation that the user begins."""
+    return {"messages": [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]}
+
+
+def _image(url: str) -> dict[str, Any]:
+    return _said([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Hue?"}])
+
+
+def _forcing(name: str, body: dict[str, Any], shows: Shows, routes: tuple[str, ...] = _CHAT) -> Row:
+    return Row(name, {**_TO_ITS_END, **body}, shows, routes, thinks=False, may_kill=True)
+
+
+def _mistake(name: str, body: dict[str, Any], routes: tuple[str, ...] = _TEXT, may_kill: bool = False) -> Row:
+    return Row(name, body, _REFUSED, routes, may_kill=may_kill)
+
+
+def _tool_call(name: str, written: str) -> Row:
+    return Row(name, _AUTO, _CALLED, _CHAT, streams=True, says=written, thinks=False, may_kill=True)
+
+
+_ANSWERS = (
+    Row("plain", {"max_tokens": 12}, streams=True, required="streaming", every_wave=True),
+    Row(
+        "stop",
+        {"stop": ["§§", "$part"], "max_tokens": 12},
+        Shows(cut=True),
+        _TEXT,
+        streams=True,
+        required="stop_string",
+        every_wave=True,
+    ),
+    Row("stop_kept", {**_ONLY_X, "stop": "x", "include_stop_str_in_output": True}, Shows(text=" ?x", finish="stop")),
+    Row("stop", {**_ONLY_X, "stop": "x"}, Shows(text=" ?", finish="stop"), _CHAT, streams=True),
+    Row("stop_token", {**_ONLY_X, "stop_token_ids": ["$x"], "ignore_eos": None}, Shows(finish="stop")),
+    Row("end_of_text", _ENDING, Shows(only_if="", finish="stop"), streams=True, required="survey"),
+    Row("other_end_of_text", {**_ENDING, "logit_bias": {"$last_end": 100}}, Shows(only_if="", finish="stop"), _TEXT),
+    Row("min_tokens", {**_ENDING, "min_tokens": 2, "max_tokens": 2}, Shows(finish="length")),
+    Row("special_tokens_hidden", {**_ENDING, "ignore_eos": True, "max_tokens": 2}, Shows(text="", finish="length")),
+    Row(
+        "special_tokens_shown",
+        {
+            **_ENDING,
+            "ignore_eos": True,
+            "max_tokens": 2,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+        },
+        Shows(text=r"\S+", finish="length"),
+    ),
+    Row("own_end", {**_said("Say OK."), "ignore_eos": None, "max_tokens": 12}, routes=_CHAT, thinks=False),
+    Row("logit_bias", {**_ONLY_X, "max_tokens": 2}, Shows(text=_XS, finish="length")),
+    Row("allowed_tokens", {"allowed_token_ids": ["$x"], "max_tokens": 2}, Shows(text=_XS)),
+    Row("bad_words", {"logit_bias": {"$x": 100, "$y": 70}, "bad_words": ["x"], "max_tokens": 1}, Shows(text=" ?y")),
+    Row("max_completion_tokens", {**_ONLY_X, "max_completion_tokens": 1}, Shows(text=" ?x"), _CHAT),
+    Row("top_k", {**_HOT, "top_k": 1}, _PLAIN),
+    Row("top_p", {**_HOT, "top_p": 0.00001}, _PLAIN),
+    Row("min_p", {**_HOT, "min_p": 1}, _PLAIN),
+    Row(
+        "defaults",
+        {
+            **_ONLY_X,
+            **dict.fromkeys(["temperature", "repetition_penalty", "presence_penalty", "frequency_penalty"]),
+            "ignore_eos": None,
+            "max_tokens": 1,
+            "user": "gate",
+            "priority": 0,
+        },
+        Shows(text=" ?x"),
+    ),
+    Row("chinese", {"prompt": "你好", "max_tokens": 6}, routes=_TEXT),
+    Row("chinese", {**_said("请重复你好🙂"), "max_tokens": 8}, routes=_CHAT, streams=True),
+    Row("token_prompt", {"prompt": ["$x", "$y"], "max_tokens": 1}, routes=_TEXT),
+    Row("truncated_prompt", {"truncate_prompt_tokens": 2, "max_tokens": 1}, Shows(prompt_tokens=2)),
+    Row("no_special_tokens", {"add_special_tokens": False, "max_tokens": 1}, routes=_TEXT),
+    Row("suffix", {"suffix": ".", "max_tokens": 1}, routes=_TEXT),
+    Row("token_ids", {"return_token_ids": True, "return_tokens_as_token_ids": True, "max_tokens": 1}),
+)
+
+_CONVERSATIONS = (
+    Row("conversation", {**_said("Hi", "Yes?", "Bye"), "max_tokens": 2}, routes=_CHAT, required="chat"),
+    Row("text_parts", {**_said([{"type": "text", "text": "A"}, {"type": "text", "text": "B"}])}, routes=_CHAT),
+    Row(
+        "continued",
+        {**_said("Hi", "Once"), "continue_final_message": True, "add_generation_prompt": False, "max_tokens": 2},
+        routes=_CHAT,
+    ),
+    Row("thinking_on", {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}, routes=_CHAT),
+    Row("thinking_off", routes=_CHAT, streams=True, thinks=False),
+    Row("reasoning_effort", {"reasoning_effort": "low", "max_tokens": 2}, routes=_CHAT),
+    Row(
+        "own_template",
+        {
+            "chat_template": "{{ word }}{{ documents[0].text }}{{ add_generation_prompt }}",
+            "chat_template_kwargs": {"word": "On"},
+            "documents": [{"text": "ce"}],
+            "add_special_tokens": True,
+            "max_tokens": 1,
+        },
+        routes=_CHAT,
+    ),
+    Row("tools_unused", {**_ONLY_X, "tools": _TOOLS, "max_tokens": 2}, Shows(text=_XS), _CHAT, streams=True),
+    Row("tools_forbidden", {"tools": _TOOLS, "tool_choice": "none", "max_tokens": 1}, routes=_CHAT),
+    Row(
+        "tool_result",
+        {
+            "messages": [
+                {"role": "user", "content": "Hi"},
+                {"role": "assistant", "content": None, "tool_calls": [_CALL]},
+                {"role": "tool", "content": "8", "tool_call_id": _CALL["id"]},
+            ],
+            "max_tokens": 1,
+        },
+        routes=_CHAT,
+    ),
+    Row(
+        "responses",
+        {"input": "Hi", "max_output_tokens": 16, "temperature": 0, "store": False},
+        None,
+        ("/v1/responses",),
+        True,
+    ),
+    Row("messages", {**_said("Hi"), "max_tokens": 4, "temperature": 0}, None, ("/v1/messages",), True),
+    Row("count_tokens", _said("Hi"), routes=("/v1/messages/count_tokens",)),
+    Row("tokenize", {"prompt": "Hi 你", "add_special_tokens": False}, routes=("/tokenize",)),
+    Row("tokenize_chat", {**_said("Hi"), "add_generation_prompt": False}, routes=("/tokenize",)),
+    Row("detokenize", {"tokens": ["$x", "$byte1", "$byte2", "$byte3"]}, routes=("/detokenize",)),
+)
+
+_MISTAKES = (
+    _mistake("unknown_model", {"model": "no such model"}, (COMPLETIONS, CHAT)),
+    _mistake("wrong_type", {"max_tokens": "many"}, (COMPLETIONS, CHAT)),
+    _mistake("no_prompt", {"prompt": None}),
+    _mistake("no_messages", {"messages": None}, _CHAT),
+    _mistake("unknown_tool", {"tools": _TOOLS, "tool_choice": {"type": "function", "function": {"name": "g"}}}, _CHAT),
+    Row("broken_json", shows=_REFUSED, routes=_CHAT, raw='{"messages": ['),
+    _mistake("negative_temperature", {"temperature": -1}, may_kill=True),
+    _mistake("top_p_out_of_range", {"temperature": 1, "top_p": 2}, may_kill=True),
+    _mistake("negative_max_tokens", {"max_tokens": -1, **_ONLY_X, "stop": "x"}, _CHAT, may_kill=True),
+    _mistake("too_many_tokens", {"max_tokens": 10**8, **_ONLY_X, "stop": "x"}, (COMPLETIONS, CHAT), may_kill=True),
+    _mistake("prompt_too_long", {"prompt": "$too_long", "max_tokens": 1}, may_kill=True),
+    _mistake("empty_prompt", {"prompt": "", "add_special_tokens": False}, may_kill=True),
+    _mistake("broken_image", _image("data:image/png;base64,AAAA"), _CHAT, may_kill=True),
+)
+
+# By the name of the row that shows whether the server has it: the field that makes a model write "$says".
+DICTATION: dict[str, dict[str, Any]] = {
+    "chat.guided_choice": {"guided_choice": ["$says"]},
+    "chat.structured_choice": {"structured_outputs": {"choice": ["$says"]}},
+    "chat.regex": {"regex": "$says_pattern"},
+}
+
+_STRUCTURED = (
+    _forcing("guided_choice", {"guided_choice": ["yes"]}, _YES, (COMPLETIONS, CHAT)),
+    _forcing("guided_regex", {"guided_regex": "ye[s]"}, _YES),
+    _forcing("guided_json", {"guided_json": _SCHEMA, "guided_whitespace_pattern": ""}, _IN_SCHEMA),
+    _forcing("structured_choice", {"structured_outputs": {"choice": ["yes"]}}, _YES, (COMPLETIONS, CHAT)),
+    _forcing("regex", {"regex": "ye[s]"}, _YES, (COMPLETIONS, CHAT)),
+    _forcing(
+        "json_object", {"response_format": {"type": "json_object"}, "max_tokens": 1}, Shows(text=r'\s*([{["\d-].*)?')
+    ),
+    _forcing(
+        "json_schema",
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": _SCHEMA}}},
+        _IN_SCHEMA,
+        (COMPLETIONS, CHAT),
+    ),
+    Row(
+        "named_tool",
+        {
+            **_TO_ITS_END,
+            "tools": _TOOLS,
+            "tool_choice": {"type": "function", "function": {"name": "f"}},
+            "max_tokens": 40,
+        },
+        Shows(call=r'f\(\{"a":7.*'),
+        _CHAT,
+        streams=True,
+        thinks=False,
+        may_kill=True,
+    ),
+    _forcing("required_tool", {"tools": _TOOLS, "tool_choice": "required", "max_tokens": 40}, Shows(call=r"f\(.*")),
+    _tool_call("tool_call_json", '{"name": "f", "parameters": {"a": 7}}'),
+    _tool_call("tool_call_tagged", '<tool_call>\n{"name": "f", "arguments": {"a": 7}}\n</tool_call>'),
+    _tool_call("tool_call_xml", "<tool_call>\n<function=f>\n<parameter=a>\n7\n</parameter>\n</function>\n</tool_call>"),
+    _tool_call("tool_call_python", "[f(a=7)]"),
+)
+
+_RISKS = (
+    Row("presence_penalty", {**_THREE_LETTERS, "presence_penalty": 2}, required="sampling", may_kill=True),
+    Row("frequency_penalty", {**_THREE_LETTERS, "frequency_penalty": 2}, required="sampling", may_kill=True),
+    Row(
+        "repetition_penalty",
+        {"logit_bias": {"$x": 100, "$z": 75}, "repetition_penalty": 2, "max_tokens": 2},
+        Shows(text=" ?x ?z"),
+        may_kill=True,
+    ),
+    # Each byte is chosen once, and then gives way to the next.
+    Row(
+        "character_of_several_tokens",
+        {"logit_bias": {"$byte3": 60, "$byte2": 80, "$byte1": 100}, "repetition_penalty": 2, "max_tokens": 3},
+        Shows(text="龘.*"),
+        streams=True,
+        may_kill=True,
+    ),
+    Row("echo", {"echo": True, **_ONLY_X, "max_tokens": 1}, Shows(text=".*Once ?x"), _TEXT, True, may_kill=True),
+    Row("prompt_logprobs", {"echo": True, "prompt_logprobs": 0, "max_tokens": 1}, routes=_TEXT, may_kill=True),
+    Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, may_kill=True),
+    *_STRUCTURED,
+    Row("image", {**_image(_RED_SQUARE), "max_tokens": 2}, routes=_CHAT, may_kill=True),
+)
+
+# These put several sequences into one batch, so they follow the requests that are sent at once.
+BATCHES = (
+    Row("several_prompts", {"prompt": ["Once", "def"]}, Shows(choices=2, plain=True), _TEXT, True, may_kill=True),
+    Row("n", {**_HOT, "n": 2, "max_tokens": 6}, Shows(choices=2), may_kill=True, needs=(Need.FORKS,)),
+    Row("best_of", {**_HOT, "best_of": 2}, Shows(choices=1), _TEXT, may_kill=True, needs=(Need.FORKS,)),
+    Row(
+        "beam_search",
+        {"use_beam_search": True, "n": 2, "length_penalty": 2, "max_tokens": 2},
+        Shows(choices=2),
+        _TEXT,
+        may_kill=True,
+        needs=(Need.FORKS, Need.LOGPROBS),
+    ),
+)
+
+GENERATING = (*_ANSWERS, *_CONVERSATIONS, *_MISTAKES, *_RISKS)
+
+
+def _pooling(name: str, route: str, body: dict[str, Any], shows: Shows | None = None, required: bool = False) -> Row:
+    return Row(name, body, shows, (route,), required="embeddings" if required else "", every_wave=True)
+
+
+_EMBED = "/v1/embeddings"
+EMBEDDING = _pooling("embedding", _EMBED, {"input": _PAIR[0]}, required=True)
+POOLING = (
+    EMBEDDING,
+    _pooling("embeddings", _EMBED, {"input": _PAIR, "user": "gate"}, Shows(choices=2, plain=True), required=True),
+    _pooling("embedding_base64", _EMBED, {"input": _PAIR[0], "encoding_format": "base64"}, _PLAIN, required=True),
+    _pooling("embedding_chinese", _EMBED, {"input": "你好🙂", "add_special_tokens": False}),
+    _pooling("embedding_long", _EMBED, {"input": " ".join(_PAIR * 4), "priority": 0}),
+    _pooling("embedding_tokens", _EMBED, {"input": ["$x", "$y"]}),
+    _pooling("embedding_chat", _EMBED, _said("Hi")),
+    _pooling("embedding_dimensions", _EMBED, {"input": _PAIR[0], "dimensions": 32}),
+    _pooling("embedding_truncated", _EMBED, {"input": _PAIR[1], "truncate_prompt_tokens": 2}, Shows(prompt_tokens=2)),
+    _pooling("embedding_no_input", _EMBED, {"user": "gate"}, _REFUSED),
+    _pooling("embedding_unknown_model", _EMBED, {"input": "Hi", "model": "no such model"}, _REFUSED),
+    _pooling("rerank", "/v1/rerank", {"query": "Water?", "documents": _PAIR}, required=True),
+    _pooling("rerank_top", "/v1/rerank", {"query": "Water?", "documents": _PAIR, "top_n": 1}, Shows(choices=1)),
+    _pooling("score", "/v1/score", {"text_1": "Water?", "text_2": _PAIR}, required=True),
+    _pooling("classify", "/classify", {"input": _PAIR}, required=True),
+    _pooling("classify_v1", "/v1/classify", {"input": _PAIR}, required=True),
+    _pooling("pooling", "/pooling", {"input": "Hi"}, required=True),
+)
+
+KINDS_THAT_MAY_KILL = {
+    "structured_output": {row.name_on(route) for row in _STRUCTURED for route in row.routes},
+    "image": {"chat.image"},
+    "together": {"together", *(row.name_on(route) for row in BATCHES for route in row.routes)},
+}
+ALL = (*GENERATING, *BATCHES, *POOLING)
