@@ -190,3 +190,10 @@ def test_the_playbook_shows_the_output_and_what_no_patch_holds(team):
     output = fleet.play("capture", "--limit", "a", bi100_capture_script=str(team.ops / "patch_ops.sh")).passed().output
     assert "  hello\n" in output and f"{team.folder}/mark" in output and "patch_ops_vllm: added" in output
     assert (team.patches / "patch_ops_vllm/files" / UTIL).read_text() == "NAME = 'toy'\nX = 1\n"
+
+
+def test_the_files_of_an_earlier_commit_are_not_named_as_removed(team):
+    team.capture("echo 'X = 1' > $SITE/vllm/first.py")
+    team.apply()
+    team.capture("rm $SITE/models/old/a.py")
+    assert team.found["outside"] == []

@@ -30,7 +30,9 @@ MAX_BYTES = 128 << 20
 _OUTPUT_BYTES = 16 << 10
 _UNWATCHED = ("__pycache__", ".git")
 
-Stamps = Dict[str, Tuple[int, int, int, int]]  # by path, what any write to a file changes
+Stamp = Tuple[int, int, int, int]  # what any write to a file changes
+Stamps = Dict[str, Stamp]  # by path
+REMOVED = (0, 0, 0, 0)
 
 
 class Package(NamedTuple):
@@ -49,6 +51,12 @@ class Package(NamedTuple):
         return {os.path.realpath(f"{self.site}/{path}") for path in paths}
 
 
+def stamp(info: os.stat_result) -> Stamp:
+    if stat.S_ISCHR(info.st_mode):  # an overlay's notes of removal are links to one device, whose time each one changes
+        return REMOVED
+    return info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns
+
+
 def stamps(top: str, follow: bool = False) -> Stamps:
     """Return the stamps of the files on the file system of `top`, by their paths from there."""
     found, pending, device = {}, [""], os.stat(top).st_dev
@@ -57,7 +65,7 @@ def stamps(top: str, follow: bool = False) -> Stamps:
         for entry in os.scandir(f"{top}/{folder}"):
             if not entry.is_dir(follow_symlinks=False):
                 info = entry.stat(follow_symlinks=follow and entry.is_file())
-                found[folder + entry.name] = info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns
+                found[folder + entry.name] = stamp(info)
             elif entry.name not in _UNWATCHED and entry.stat().st_dev == device:
                 pending.append(f"{folder}{entry.name}/")
     return found
@@ -67,7 +75,7 @@ def everything() -> Stamps:
     """Return the stamps of all files that the script may have written. An overlay has those in its upper layer."""
     layers = os.environ.get("BI100_LAYERS")
     tops = {unquote(each.name): each.path for each in os.scandir(layers)} if layers else {"/": "/"}
-    return {os.path.join(point, path): stamp for point, top in tops.items() for path, stamp in stamps(top).items()}
+    return {os.path.join(point, path): mark for point, top in tops.items() for path, mark in stamps(top).items()}
 
 
 def differing(before: Stamps, after: Stamps) -> set[str]:
@@ -202,8 +210,8 @@ def watch(request: Mapping[str, Any]) -> dict[str, Any]:
     if status != 0:
         return {"status": status, "output": output}
     new, after = packages(sites), everything()
-    # An overlay notes a removal as a device. One that is gone was ours, and the script has made that folder again.
-    outside = {path for path in differing(before, after) if path in after or not stat.S_ISCHR(before[path][1])}
+    # A note of removal that is gone was ours, and the script has made that folder again.
+    outside = {path for path in differing(before, after) if path in after or before[path] != REMOVED}
 
     changes = []
     for name in sorted(name for name in new if new[name] != old.get(name)):
