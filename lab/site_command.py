@@ -2,7 +2,9 @@
 
 import argparse
 import itertools
+import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from lab.node import BIN, PYTHON
 
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
+_VLLM_SEQUENCES = 256  # its default for --max-num-seqs
 
 
 @dataclass(frozen=True)
@@ -22,76 +25,101 @@ class SiteCommand:
     ranks: int | None
     context_tokens: int | None
     batch_tokens: int | None
+    chunked: bool
+    sequences: int
     flags: list[str]  # all that the lab leaves alone
 
     @classmethod
     def read(cls, words: Sequence[str]) -> Self:
-        """Read `[NAME=VALUE...] python -m MODULE FLAGS`, or the same with `vllm serve MODEL`."""
+        """Read `[NAME=VALUE...] python -m MODULE FLAGS`, or the same with `vllm serve MODEL`, also as one word."""
+        if len(words) == 1:
+            words = shlex.split(words[0])
         assignments = list(itertools.takewhile(_VARIABLE.match, words))
-        variables = dict(word.split("=", 1) for word in assignments)
-        entry, arguments = _split_off_entry([_absolute(word) for word in words[len(assignments) :]])
-        positional = ""
-        if arguments[:1] == ["serve"] and arguments[1:] and not arguments[1].startswith("-"):
-            entry, positional, arguments = [*entry, "serve"], arguments[1], arguments[2:]
-        known, flags = _parse(arguments)
-        model = positional or known.model
-        return cls(variables, entry, model, known.ranks, known.max_model_len, known.max_num_batched_tokens, flags)
+        entry, arguments = _split_off_entry([_with_whole_path(word) for word in words[len(assignments) :]])
+        if arguments[:1] == ["serve"]:
+            if len(arguments) < 2 or arguments[1].startswith("-"):
+                raise ValueError("in the server's command, name the model right after `serve`.")
+            entry, arguments = [*entry, "serve"], ["--model", *arguments[1:]]
+        replaced, flags = _parse(_replaced_flags(), arguments)
+        kept, _ = _parse(_kept_flags(), flags)
+        return cls(
+            variables=dict(word.split("=", 1) for word in assignments),
+            entry=entry,
+            model=replaced.model,
+            ranks=replaced.ranks,
+            context_tokens=replaced.max_model_len,
+            batch_tokens=replaced.max_num_batched_tokens,
+            chunked=kept.enable_chunked_prefill.lower() == "true",
+            sequences=kept.max_num_seqs,
+            flags=flags,
+        )
 
     def for_node(self, node: Path, model: str, port: int, ranks: int | None, context: int, chunk: int) -> list[str]:
         """Return the command with a node's programs, model and port, and with at most these numbers of tokens."""
         context = min(context, self.context_tokens or context)
-        batch = context  # without chunks, vLLM wants room for a whole prompt
-        if self._chunks_prefills():
-            batch = min(chunk, self.batch_tokens or chunk)
+        batch = min(chunk, self.batch_tokens or chunk) if self.chunked else context
+        batch = max(batch, self.sequences)  # vLLM wants room for a token of each
         command = [str(node / self.entry[0]), *self.entry[1:]]
         command += [model] if self.entry[-1] == "serve" else ["--model", model]
         command += ["--port", str(port), "--max-model-len", str(context), "--max-num-batched-tokens", str(batch)]
         if ranks:
             command += ["--tensor-parallel-size", str(ranks)]
-        if not self._has("--max-num-seqs"):  # vLLM's 256 must fit in a batch
-            command += ["--max-num-seqs", "8"]
         return [*command, *self.flags]
 
-    def _has(self, flag: str) -> bool:
-        return any(word.partition("=")[0].replace("_", "-") == flag for word in self.flags)
 
-    def _chunks_prefills(self) -> bool:
-        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        parser.add_argument(*_spellings("--enable-chunked-prefill"), nargs="?", const="true", default="")
-        return parser.parse_known_args(self.flags)[0].enable_chunked_prefill.lower() == "true"
-
-
-def _absolute(word: str) -> str:
-    """Return a file's whole path, since a node's server runs in a folder of its own, and any other word as it is."""
-    is_file = len(word) < 255 and "." in word and Path(word).is_file()
-    return str(Path(word).absolute()) if is_file else word
+def _with_whole_path(word: str) -> str:
+    """Make the path of a file absolute, also after a flag's `=`, since a node's server runs in a folder of its own."""
+    flag = word[: word.find("=") + 1] if word.startswith("--") else ""
+    value = word.removeprefix(flag)
+    if "." in value and os.path.isfile(value):
+        return flag + os.path.abspath(value)
+    return word
 
 
 def _split_off_entry(words: list[str]) -> tuple[list[str], list[str]]:
-    program, arguments = Path(words[0]).name if words else "", words[1:]
+    """Return the words that start vLLM, and those that it is given."""
+    program = Path(words[0]).name if words else "no program"
+    arguments = words[1:]
     if program == "vllm":
         return [f"{BIN}/vllm"], arguments
-    if _PYTHON.fullmatch(program):
-        options = list(itertools.takewhile(lambda word: word.startswith("-"), arguments))
-        return [PYTHON, *arguments[: len(options) + 1]], arguments[len(options) + 1 :]
-    raise ValueError(
-        f"the command starts with {program or 'no program'}, and the lab needs the server's own: "
-        "`python3 -m vllm.entrypoints.openai.api_server ...` or `vllm serve ...`, without quotes around it."
-    )
+    if not _PYTHON.fullmatch(program):
+        raise ValueError(
+            f"the command starts with {program}, and the lab needs the server's own: "
+            "`python3 -m vllm.entrypoints.openai.api_server ...` or `vllm serve ...`."
+        )
+    for at, word in enumerate(arguments):
+        if word.endswith(".py") or arguments[at - 1 : at] == ["-m"]:
+            return [PYTHON, *arguments[: at + 1]], arguments[at + 1 :]
+    raise ValueError(f"the command gives {program} neither `-m MODULE` nor a .py file to run.")
+
+
+def _replaced_flags() -> argparse.ArgumentParser:
+    parser = _parser()
+    for flag in ("--model", "--host", "--port"):
+        parser.add_argument(flag, default="")
+    parser.add_argument("-tp", *_spellings("--tensor-parallel-size"), dest="ranks", type=int)
+    parser.add_argument(*_spellings("--max-model-len"), type=int)
+    parser.add_argument(*_spellings("--max-num-batched-tokens"), type=int)
+    return parser
+
+
+def _kept_flags() -> argparse.ArgumentParser:
+    parser = _parser()
+    parser.add_argument(*_spellings("--enable-chunked-prefill"), nargs="?", const="true", default="false")
+    parser.add_argument(*_spellings("--max-num-seqs"), type=int, default=_VLLM_SEQUENCES)
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
 
 
 def _spellings(flag: str) -> tuple[str, str]:
     return flag, "--" + flag[2:].replace("-", "_")
 
 
-def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """Return the flags that the lab sets, and all other words."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for flag in ("--model", "--host", "--port"):
-        parser.add_argument(flag, default="")
-    parser.add_argument("-tp", *_spellings("--tensor-parallel-size"), dest="ranks", type=int)
-    parser.add_argument(*_spellings("--max-model-len"), type=int)
-    parser.add_argument(*_spellings("--max-num-batched-tokens"), type=int)
+def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Return the flags that the parser knows, and all other words."""
     try:
         return parser.parse_known_args(arguments)
     except argparse.ArgumentError as error:

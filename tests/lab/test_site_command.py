@@ -32,8 +32,12 @@ def on_a_node(text):
         ),
         (
             f"A=1 /usr/bin/{SERVER} --host=10.0.0.1 --port=80 --max_model_len=512 --enable-chunked-prefill False",
-            f"{ON_A_NODE} --max-model-len 512 --max-num-batched-tokens 512 --max-num-seqs 8 "
-            "--enable-chunked-prefill False",
+            f"{ON_A_NODE} --max-model-len 512 --max-num-batched-tokens 512 --enable-chunked-prefill False",
+        ),
+        (
+            "'python3.10 -X faulthandler -m vllm.scripts serve /model --enable-chunked-prefill'",
+            "/n/usr/local/bin/python3 -X faulthandler -m vllm.scripts serve /tiny --port 9 --max-model-len 2048 "
+            "--max-num-batched-tokens 256 --enable-chunked-prefill",
         ),
         (
             "vllm serve /model --max_num_seqs=2 --chat-template '{{ a }}. b'",
@@ -50,11 +54,18 @@ def test_a_file_is_found_from_the_nodes_folder(tmp_path, monkeypatch):
     (tmp_path / "chat.jinja").touch()
     monkeypatch.chdir(tmp_path)
     assert on_a_node(f"{SERVER} --chat-template chat.jinja").endswith(f" {tmp_path}/chat.jinja")
+    assert on_a_node(f"{SERVER} --chat-template=chat.jinja").endswith(f"={tmp_path}/chat.jinja")
 
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("bash start.sh", "starts with bash"), ("A=1", "no program"), (f"{SERVER} -tp four", "invalid int value")],
+    [
+        ("bash start.sh", "starts with bash"),
+        ("A=1", "no program"),
+        ("python3 -V", "neither `-m MODULE`"),
+        ("vllm serve --port 80 /model", "right after `serve`"),
+        (f"{SERVER} -tp four", "invalid int value"),
+    ],
 )
 def test_a_command_that_is_no_server_is_refused(given, cause):
     with pytest.raises(ValueError, match=cause):

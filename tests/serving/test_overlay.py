@@ -15,7 +15,7 @@ from tests.support.playbook import ROOT, play
 from tests.support.toy import wheel
 
 COMMAND = """python3 -m vllm.entrypoints.openai.api_server --model /model --served-model-name llm
-    --max-model-len 100000 --max-num-batched-tokens 8192 --enable-chunked-prefill
+    --max-model-len 100000 --max-num-batched-tokens 8192 --max-num-seqs 8 --enable-chunked-prefill
     --enable-auto-tool-choice --tool-call-parser ember --reasoning-parser ember"""
 CALL = '{"name": "add", "parameters": {"a": 1}}'
 
