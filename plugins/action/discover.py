@@ -30,7 +30,7 @@ class ActionModule(Action):
     def _write(self, found: fleet.Fleet, folder: Path) -> Result:
         path, troubles = folder / "hosts.yml", list(found.troubles)
         if not found.servers:
-            said = ["No vLLM server can be adopted on these hosts, so nothing was written.", *troubles, *found.remarks]
+            said = ["No server can be adopted on these hosts, so nothing was written.", *troubles, *found.remarks]
             return {"failed": True, "msg": " ".join(said)}
         new, old = text.inventory(found, path), _read(path)
         if old is not None and not text.is_untouched(old):

@@ -3,7 +3,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: discover_info
-short_description: Find the vLLM servers that run on a host
+short_description: Find the vLLM and SGLang servers that run on a host
 description:
   - Reads each server's interpreter, command, environment, folder, user, port, unit or container, and hand edits.
   - It writes nothing, and sends no request. Secrets stay on the host.

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
@@ -17,8 +18,9 @@ from ansible_collections.bi100.fleet.plugins.module_utils._image.place import Ow
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.facts import Answer, Invocation
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.manager import as_started
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.releases import Release
-from ansible_collections.bi100.fleet.plugins.module_utils._steps import access, old_release, service, smoke
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import access, discovery, old_release, service, smoke
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.node import Node
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.plan import survey
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.progress import Locking, Progress
@@ -100,8 +102,38 @@ def test_sglang_keeps_the_settings_of_its_config_file_and_loses_the_key_there(si
     site.cycle(api_key=KEY, service_command=site.command("--config", str(site.folder / "own.yaml")))
     assert site.takes("", "old", KEY) == [KEY]
     assert Client("127.0.0.1", site.port, [KEY]).json("/v1/models")["data"] == [{"id": "llm"}]
-    link = site.node().service.listener().command()[-1]
+    server = site.node().service.listener()
+    assert as_started(server)["command"] == site.command("--config", str(site.folder / "own.yaml"))
+    link = server.command()[-1]
     assert os.readlink(link).startswith("/proc/self/fd/")  # no file with the key outlives the server
+
+
+def discovered(site):
+    given = site.node().settings.changed({"salt": "", "blank": {}})
+    own = [site.node().service.listener()]
+    with mock.patch.object(discovery.census, "servers", lambda: own):
+        (server,) = discovery.discover(given)["servers"]
+    assert not server["left_out"]
+    return server["settings"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--api-key", "of-the-flag")])
+def test_a_discovered_sglang_keeps_the_key_that_it_wants_and_not_the_variable_that_it_ignores(site, flags):
+    site.reads = "sglang"
+    site.by_hand(*flags, VLLM_API_KEY="ignored")
+    found = discovered(site)
+    assert found["service_command"] == site.command()
+    assert "VLLM_API_KEY" not in found["service_env"]
+    wanted = discovery.hidden({"api_key": "of-the-flag"}, [], "")["api_key"] if flags else None
+    assert found.get("api_key") == wanted
+
+
+def test_an_sglang_that_we_gave_a_key_is_discovered_with_it(site):
+    site.reads = "sglang"
+    site.cycle(api_key=KEY)
+    found = discovered(site)
+    assert found["service_command"] == site.command()
+    assert found["api_key"] == discovery.hidden({"api_key": KEY}, [], "")["api_key"]
 
 
 def test_a_key_that_sglang_would_take_for_a_flag_is_refused(site):

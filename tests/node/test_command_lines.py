@@ -38,7 +38,8 @@ VLLM = "vllm.entrypoints.openai.api_server"
         ("sh -c 'exec vllm serve $MODEL'", []),
         ("bash -lc 'cd /srv && vllm serve m'", []),
         ("./start.sh", []),
-        ("python3 -m sglang.launch_server --model m", []),
+        ("python3 -m sglang.launch_server --model m", ["sglang.launch_server", "--model", "m"]),
+        ("python3 -mvllm.scripts serve m", ["vllm.scripts", "serve", "m"]),
     ],
 )
 def test_the_server_is_found_in_a_command_only_where_no_shell_could_change_it(given, found):
@@ -128,7 +129,13 @@ def test_a_malformed_command_or_environment_is_refused(settings):
 
 
 @pytest.mark.parametrize(
-    ("given", "first"), [(SERVER, ""), ("/opt/bin/vllm serve /m", "/opt/bin"), ("python3 run/serve.py", "/srv/run")]
+    ("given", "first"),
+    [
+        (SERVER, ""),
+        ("/opt/bin/vllm serve /m", "/opt/bin"),
+        ("/opt/bin/sglang serve /m", "/opt/bin"),
+        ("python3 run/serve.py", "/srv/run"),
+    ],
 )
 def test_the_import_path_starts_where_the_command_makes_it(given, first):
     assert declared(service_command=given, service_dir="/srv").interpreter("python3").first == first

@@ -15,6 +15,10 @@ from ansible_collections.bi100.fleet.plugins.module_utils._steps.refusals import
         ("python3 -m vllm.entrypoints.launchers.api_server.entry --model m", True, 8000),
         ("python3 /x/vllm/entrypoints/launchers/api_server/entry.py --port 9", True, 9),
         ("python3 -m vllm.entrypoints.cli.main serve m", True, 8000),
+        ("python3 /x/vllm/entrypoints/cli/main.py serve m", True, 8000),
+        ("python3 -m vllm.scripts serve m", True, 8000),
+        ("python3 /opt/vllm/lib/vllm/scripts.py serve m --port 9", True, 9),
+        ("python3 -m sglang.cli.main serve /models/vllm", False, 30000),
         ("python3 /opt/bin/sglang serve --model-path m", False, 30000),
         ("python3 /opt/bin/sglang serve m --port=9", False, 9),
         ("python3 -m sglang.launch_server --model-path m", False, 30000),
@@ -22,7 +26,8 @@ from ansible_collections.bi100.fleet.plugins.module_utils._steps.refusals import
 )
 def test_each_entry_point_is_a_server_on_its_port(given, vllm, port):
     words = shlex.split(given)
-    assert (bool(command.server_words(words)), command.serves_sglang(words)) == (vllm, not vllm)
+    assert command.server_words(words)
+    assert (command.is_vllm(words), command.serves_sglang(words)) == (vllm, not vllm)
     assert (command.names_engine(words), command.script(words)) == (True, "")
     assert (command.port(words) or command.DEFAULT_PORT) == port
     assert [command.will_serve(words, each, []) for each in (port, port + 1)] == [True, False]
@@ -31,6 +36,18 @@ def test_each_entry_point_is_a_server_on_its_port(given, vllm, port):
 @pytest.mark.parametrize("given", ["python3 -m vllm.entrypoints.cli.main bench serve", "python3 /bin/sglang version"])
 def test_their_other_commands_are_no_servers(given):
     assert not any(command.will_serve(shlex.split(given), port, []) for port in (8000, 30000))
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ("serve m --tp-size 2", "--model-path m --tp-size 2"),
+        ("serve --model-type llm m", "--model-path m"),
+        ("serve --model m --model-type=auto", "--model m"),
+    ],
+)
+def test_sglang_serve_is_asked_as_the_module_that_it_runs(given, wanted):
+    assert ask.as_launch_server(given.split()) == wanted.split()
 
 
 @pytest.mark.parametrize(

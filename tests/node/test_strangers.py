@@ -7,10 +7,11 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Machine
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import command
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import census, command
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import MARKER, Launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.commands import Commands
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.process import Spawned
@@ -85,3 +86,30 @@ def test_a_program_that_cannot_be_run_is_refused(tmp_path):
         ours.check_program(Machine(), sys.executable)
     (tmp_path / "start.sh").chmod(0o755)
     ours.check_program(Machine(), sys.executable)
+
+
+WAITS = "import sys\nprint(flush=True)\nsys.stdin.read()\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_engine"),
+    [
+        ("-m vllm.site_server", True),
+        ("vllm/entrypoints/site_server.py", True),
+        ("embeds.py", True),
+        ("vllm/proxy.py", False),
+        ("-m vllm_exporter", False),
+        ("vllm_exporter.py --upstream http://vllm:8000 --job sglang", False),
+        ("vllm_exporter.py -m vllm.site_server", False),
+    ],
+)
+def test_an_engine_is_known_by_the_code_that_it_runs_and_not_by_a_word(tmp_path, arguments, is_engine):
+    (tmp_path / "vllm/entrypoints").mkdir(parents=True)
+    (tmp_path / "vllm/__init__.py").touch()
+    for name in ("vllm/site_server.py", "vllm/entrypoints/site_server.py", "vllm/proxy.py", "vllm_exporter.py"):
+        (tmp_path / name).write_text(WAITS)
+    (tmp_path / "embeds.py").write_text("import vllm\n" + WAITS)
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, *arguments.split()], cwd=tmp_path, stdin=pipe, stdout=pipe) as process:
+        assert process.stdout.readline()
+        assert census.is_engine(procs.find(process.pid)) == is_engine

@@ -23,9 +23,9 @@ ask, answers = runpy.run_path(sys.argv[1]), []
 for entry, *arguments in json.load(sys.stdin):
     answers.append({})
     try:
-        args = ask["parse"](entry, arguments, answers[-1])
+        args, _ = ask["parse"](entry, arguments, answers[-1])
         answers[-1].update(port=args.port, host=args.host, tls=bool(args.ssl_certfile))
-        ask["configure"](args, answers[-1])
+        ask["configure_vllm"](args, answers[-1])
     except ValueError as error:
         answers[-1]["error"] = str(error)
 print(json.dumps(answers))
@@ -85,7 +85,8 @@ def test_a_config_file_is_probed_and_a_bad_edit_of_it_is_rolled_back(lab):
         "guided-decoding-backend": "lm-format-enforcer",
     }
     config.write_text(yaml.safe_dump(flags))
-    command = f"vllm serve {model_of(node)} --config serve.yaml --enforce-eager --disable-frontend-multiprocessing"
+    command = f"{sys.executable} -m vllm.scripts serve {model_of(node)} --config serve.yaml --enforce-eager"
+    command += " --disable-frontend-multiprocessing"
     configure(lab, **LEAN, bi100_service_command=command)
     served = play("site", lab.inventory).passed().nodes["node1"]
     assert (served["outcome"], served["prefill"]["path"]) == ("upgraded", "fallback")

@@ -16,7 +16,7 @@ PATCH = "flashinfer_kv_indices"
 
 
 class StandIn(http.server.BaseHTTPRequestHandler):
-    """An OpenAI-style endpoint, in place of an SGLang server, which needs a GPU."""
+    """An OpenAI-style endpoint of no known engine."""
 
     def do_GET(self):
         self.server.asked.append(self.path)

@@ -1,4 +1,4 @@
-"""A program for the engine's interpreter, which says what vLLM makes of a command line. It loads no weights.
+"""A program for the engine's interpreter, which says what the engine makes of a command line. It loads no weights.
 
 It runs the server's own entry point as far as the parsed arguments, and has the engine build its configuration from
 them. Its source is sent as text, so it imports nothing of ours.
@@ -15,21 +15,26 @@ import os
 import runpy
 import shutil
 import sys
-from typing import Any
+from typing import Any, Callable
+
+SGLANG_CHUNK = 2048  # the least of the sizes among which it chooses by the card's memory
 
 
 class Parsed(BaseException):
     pass
 
 
-def parse(entry: str, arguments: list[str], said: dict[str, Any]) -> argparse.Namespace:
-    """Without an entry point, the arguments are those of a site's own program, which may have more."""
+def parse(entry: str, arguments: list[str], said: dict[str, Any]) -> tuple[argparse.Namespace, Any]:
+    """Return the parsed arguments, and the parser.
+
+    Without an entry point, the arguments are those of a site's own program, which may have more.
+    """
     real = argparse.ArgumentParser.parse_args
 
     def parse_args(parser: argparse.ArgumentParser, *given: Any, **named: Any) -> Any:
         found = real(parser, *given, **named) if entry else parser.parse_known_args(*given, **named)[0]
         if hasattr(found, "port"):
-            raise Parsed(found)
+            raise Parsed(found, parser)
         return found
 
     def error(_: object, message: str) -> None:
@@ -40,26 +45,34 @@ def parse(entry: str, arguments: list[str], said: dict[str, Any]) -> argparse.Na
         setattr(argparse.ArgumentParser, name, method)
     sys.argv = [entry, *arguments]
     try:
-        if not entry or entry.startswith("vllm."):
+        if not entry or entry.startswith(("vllm.", "sglang.")):
             runpy.run_module(entry or "vllm.entrypoints.openai.api_server", run_name="__main__")
         else:
             path = shutil.which(entry) or entry
             sys.path[0] = os.path.dirname(os.path.realpath(path))
             runpy.run_path(path, run_name="__main__")
     except Parsed as parsed:
-        return parsed.args[0]
+        return parsed.args[0], parsed.args[1]
     raise ValueError("it parsed no arguments")
 
 
-def model_files(model: Any) -> tuple[str, list[str]]:
+def as_launch_server(arguments: list[str]) -> list[str]:
+    """Return the arguments of `sglang serve` for `sglang.launch_server`. The former may start a server unparsed."""
+    own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    own.add_argument("--model-type")
+    rest = own.parse_known_args(arguments[1:])[1]
+    return ["--model-path", *rest] if rest and not rest[0].startswith("-") else rest
+
+
+def model_files(name: str, revision: str | None) -> tuple[str, list[str]]:
     """The model's folder, and the files that decide its configuration."""
-    if os.path.exists(model.model):
-        folder = os.path.abspath(model.model if os.path.isdir(model.model) else os.path.dirname(model.model))
+    if os.path.exists(name):
+        folder = os.path.abspath(name if os.path.isdir(name) else os.path.dirname(name))
         return folder, [f"{folder}/config.json"]
     with contextlib.suppress(OSError):
         cached_file = importlib.import_module("transformers.utils").cached_file
-        config = cached_file(model.model, "config.json", revision=model.revision, local_files_only=True)
-        reference = os.path.normpath(f"{config}/../../../refs/{model.revision or 'main'}")
+        config = cached_file(name, "config.json", revision=revision, local_files_only=True)
+        reference = os.path.normpath(f"{config}/../../../refs/{revision or 'main'}")
         return os.path.dirname(config), [config, reference]
     return "", []
 
@@ -70,19 +83,22 @@ def cards(parallel: Any) -> int:
     return 1 if parallel.use_ray else int(here)
 
 
-def chosen(args: argparse.Namespace, names: list[str]) -> dict[str, list[str]]:
+def chosen(args: argparse.Namespace, names: list[str], default_of: Callable[[str], Any]) -> dict[str, list[str]]:
     """Return the words of each of these options that isn't at the engine's default."""
-    defaults = getattr(importlib.import_module("vllm"), "AsyncEngineArgs", None)
     given = {}
     for name in names:
-        value, default = getattr(args, name, None), getattr(defaults, name, None)
+        value, default = getattr(args, name, None), default_of(name)
         if value not in (None, "", default):
             values = value if isinstance(value, list) else [value]
             given[name] = [str(getattr(item, "name", item)) for item in values]  # an adapter goes by its name
     return given
 
 
-def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
+def vllm_default(name: str) -> Any:
+    return getattr(getattr(importlib.import_module("vllm"), "AsyncEngineArgs", None), name, None)
+
+
+def configure_vllm(args: argparse.Namespace, said: dict[str, Any]) -> None:
     vllm = importlib.import_module("vllm")
     args.model = getattr(args, "model_tag", None) or args.model
     create, named = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config, {}
@@ -91,7 +107,7 @@ def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
     config = create(**named)
     model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
     scheduler = config.scheduler_config
-    folder, said["reads"] = model_files(model)
+    folder, said["reads"] = model_files(model.model, model.revision)
     said["facts"] = {
         "version": vllm.__version__,
         "model": args.model,
@@ -117,18 +133,47 @@ def configure(args: argparse.Namespace, said: dict[str, Any]) -> None:
     }
 
 
+def configure_sglang(args: argparse.Namespace, said: dict[str, Any]) -> None:
+    """Only the model's configuration is built. SGLang resolves its other defaults by opening the cards."""
+    server = importlib.import_module("sglang.srt.server_args").ServerArgs.from_cli_args(args)
+    model = importlib.import_module("sglang.srt.configs.model_config").ModelConfig.from_server_args(server)
+    folder, said["reads"] = model_files(server.model_path, server.revision)
+    chunk = server.chunked_prefill_size or SGLANG_CHUNK
+    said["facts"] = {
+        "version": importlib.import_module("sglang.version").__version__,
+        "model": server.model_path,
+        "folder": folder,
+        "ranks": server.tp_size * server.pp_size,
+        "chunked": chunk > 0,
+        "prefix_caching": not server.disable_radix_cache,
+        "quantization": model.quantization,
+        "shapes": {
+            "dtype": str(model.dtype).rpartition(".")[2],
+            "kv_cache_dtype": server.kv_cache_dtype,
+            "max_batched_tokens": chunk if chunk > 0 else model.context_len,
+            "max_model_len": model.context_len,
+        },
+    }
+
+
 def main() -> None:
-    entry, *arguments = json.load(sys.stdin)
+    engine, entry, *arguments = json.load(sys.stdin)
+    if engine == "sglang" and arguments[:1] == ["serve"]:
+        entry, arguments = "sglang.launch_server", as_launch_server(arguments)
     wanted_options = sys.argv[1:]
     said: dict[str, Any] = {"stage": "import"}
     try:
-        args = parse(entry, arguments, said)
+        args, parser = parse(entry, arguments, said)
         said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
         said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
         said["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
         said["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
-        said["options"] = chosen(args, wanted_options)
-        configure(args, said)
+        if engine == "sglang":
+            said["options"] = chosen(args, wanted_options, parser.get_default)
+            configure_sglang(args, said)
+        else:
+            said["options"] = chosen(args, wanted_options, vllm_default)
+            configure_vllm(args, said)
     except (Exception, SystemExit) as error:
         said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"
     print("\nBI100", json.dumps(said), flush=True)

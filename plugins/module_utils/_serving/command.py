@@ -9,13 +9,13 @@ from typing import Sequence
 
 from .._base.errors import Refusal
 
+ENGINES = ("vllm", "sglang")
 DEFAULT_PORT, _SGLANG_PORT = 8000, 30000
 FLAG = re.compile(r"--?[A-Za-z]")
-_ENTRY = re.compile(
-    r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|(.*/)?vllm/entrypoints/[\w/]*api_server(/entry)?\.py"
-)
-_PROGRAM = re.compile(r"(.*/)?vllm|vllm\.entrypoints\.cli\.main")  # `serve` follows
-_SGLANG = re.compile(r"sglang\.launch_server|(.*/)?sglang/launch_server\.py")
+# As modules: each engine's servers, and its programs, which `serve` must follow.
+_SERVER = re.compile(r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|sglang\.launch_server")
+_PROGRAM = re.compile(r"vllm(\.scripts|\.entrypoints\.cli\.main)?|sglang(\.cli\.main)?")
+_FILE = re.compile(r"(.*/)?((vllm|sglang)/[\w/]+)\.py|(.*/)?(vllm|sglang)")
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
 _OPERATOR = re.compile(r"&|&&|\||\|\||;|<|[\d&]?>>?(&\d|[\w/.~-]*)")
 
@@ -57,6 +57,10 @@ def inner(command: Sequence[str]) -> list[str]:
         return list(command)
 
 
+def default_port(command: Sequence[str]) -> int:
+    return _SGLANG_PORT if serves_sglang(command) else DEFAULT_PORT
+
+
 def port(command: Sequence[str]) -> int | None:
     """For a server that can't be asked, or hasn't been."""
     value = option(command, "--port")
@@ -68,15 +72,36 @@ def port(command: Sequence[str]) -> int | None:
     return int(value) if value.isdecimal() else None
 
 
+def as_module(word: str) -> str:
+    """Return the module that a word names, which Python takes after `-m`, joined to it, or as its file."""
+    if file := _FILE.fullmatch(word):
+        return file[5] or file[2].replace("/", ".")
+    return word[2:] if word.startswith("-m") else word
+
+
+def _from_entry(words: Sequence[str]) -> list[str]:
+    for at, word in enumerate(words):
+        module = as_module(word)
+        if _SERVER.fullmatch(module) or (_PROGRAM.fullmatch(module) and "serve" in words[at + 1 : at + 2]):
+            return [module if word.startswith("-m") else word, *words[at + 1 :]]
+    return []
+
+
+def engine(command: Sequence[str]) -> str:
+    """Return `vllm` or `sglang` where the command has that engine's entry point, and else nothing."""
+    words = _from_entry(command)
+    return as_module(words[0]).partition(".")[0] if words else ""
+
+
 def is_vllm(command: Sequence[str]) -> bool:
+    """Return whether the command serves vLLM, or runs another of its entry points."""
+    if named := engine(command):
+        return named == "vllm"
     return any(re.search(r"(^|/)vllm($|\.entrypoints\.|/entrypoints/)", word) for word in command)
 
 
 def serves_sglang(command: Sequence[str]) -> bool:
-    pairs = zip(command, [*command[1:], ""])
-    return any(
-        _SGLANG.fullmatch(word) or (os.path.basename(word), after) == ("sglang", "serve") for word, after in pairs
-    )
+    return engine(command) == "sglang"
 
 
 def names_engine(command: Sequence[str]) -> bool:
@@ -84,22 +109,24 @@ def names_engine(command: Sequence[str]) -> bool:
 
 
 def server_words(command: Sequence[str]) -> list[str]:
-    """vLLM's entry point and its arguments. Nothing where only running the command would show them."""
+    """The engine's entry point and its arguments. Nothing where only running the command would show them."""
     words = inner(command)
     through_shell = words != list(command)
     if through_shell and (
         re.search(r"[$`;\n]", command[-1].replace("\\\n", "")) or any(map(_OPERATOR.fullmatch, words))
     ):
         return []
-    for at, word in enumerate(words):
-        if _ENTRY.fullmatch(word) or (_PROGRAM.fullmatch(word) and words[at + 1 : at + 2] == ["serve"]):
-            return words[at:]
-    return []
+    return _from_entry(words)
+
+
+def is_python(command: Sequence[str]) -> bool:
+    """Return whether a live process runs Python, by that name or an engine's."""
+    return bool(command) and os.path.basename(command[0]).startswith(("python", *ENGINES))
 
 
 def of_process(command: Sequence[str]) -> list[str]:
     """The same of a live Python. A site's own program with a `--model` is taken to have the server's flags."""
-    if not (command and os.path.basename(command[0]).startswith(("python", "vllm"))):
+    if not is_python(command):
         return []
     embeds = option(command, "--model") and not any("sglang" in word for word in command)
     return server_words(command) or (["", *command[1:]] if embeds else [])
@@ -112,7 +139,7 @@ def script(command: Sequence[str]) -> str:
         found = next((word for word in words[1:] if word in ("-m", "-c") or not word.startswith("-")), "-")
     else:
         found = words[0] if words and "/" in words[0] else "-"
-    return "" if found.startswith("-") or is_vllm([found]) or serves_sglang([found, "serve"]) else found
+    return "" if found.startswith("-") or is_vllm([found]) or engine([found, "serve"]) else found
 
 
 def check_needs_no_shell(command: Sequence[str]) -> None:
@@ -131,7 +158,7 @@ def will_serve(process: Sequence[str], on_port: int, wanted: Sequence[str]) -> b
     words = server_words(process) if of_process(process) else []
     if words and words[1:] == server_words(wanted)[1:]:
         return True
-    if not (words or serves_sglang(process[:4])):
+    if not words:
         return False
-    default = "" if option(process, "--config") else str(DEFAULT_PORT if words else _SGLANG_PORT)
+    default = "" if option(process, "--config") else str(default_port(words))
     return (option(process, "--port") or default) == str(on_port)

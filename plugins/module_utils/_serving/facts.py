@@ -16,6 +16,7 @@ from . import command, options
 from .launch import KEY
 from .options import Options
 
+ENGINE_NAMES = {"vllm": "vLLM", "sglang": "SGLang"}
 _DTYPES = {"half": "float16", "float": "float32", "float16": "float16", "bfloat16": "bfloat16", "float32": "float32"}
 
 
@@ -64,13 +65,18 @@ class Facts:
 
 @dataclass(frozen=True)
 class Invocation:
-    """vLLM's entry point and arguments, and what they are run with."""
+    """The engine's entry point and arguments, and what they are run with."""
 
     words: Sequence[str] = field(repr=False)
     context: Context
 
+    @property
+    def engine(self) -> str:
+        """A site's own program is taken to have vLLM's flags."""
+        return command.engine(self.words) or "vllm"
+
     def key(self) -> str:
-        telling = ("VLLM_", "HF_", "PYTHON", "CUDA_", "IX_")
+        telling = ("VLLM_", "SGLANG_", "HF_", "PYTHON", "CUDA_", "IX_")
         env = {name: value for name, value in self.context.env.items() if name.startswith(telling) and name != KEY}
         return fingerprint([self.words, self.context.dir, env])
 
@@ -88,6 +94,7 @@ class Answer:
 
     key: str = ""
     tree: str = ""
+    engine: str = "vllm"
     reads: Mapping[str, str | None] = field(default_factory=dict)
     port: int | None = None
     host: str | None = None
@@ -110,7 +117,9 @@ class Answer:
 
     def read_options(self, words: Sequence[str]) -> Options | None:
         """Return what the command offers: as the engine has read it, or else as its `words` show."""
-        return options.of_command(words) if self.options is None else options.of(self.options)
+        if self.options is None:
+            return options.of_command(words)
+        return options.of(self.options, sglang=self.engine == "sglang")
 
 
 def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
@@ -118,7 +127,7 @@ def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
 
 
 def ask(machine: Machine, python: str, invocation: Invocation, tree: str, timeout: float) -> Answer:
-    words = json.dumps(invocation.words).encode()
+    words = json.dumps([invocation.engine, *invocation.words]).encode()
     try:
         asking = [python, "-B", "-c", inspect.getsource(program), *options.READ]
         done = machine.run(asking, invocation.context, words, timeout)
@@ -129,4 +138,5 @@ def ask(machine: Machine, python: str, invocation: Invocation, tree: str, timeou
     if "facts" in said:
         said["facts"]["config"] = reads.get(f"{said['facts']['folder']}/config.json") or ""
     error = " ".join(said.get("error", "").split())[:800].rstrip(".")
-    return Answer.load({**said, "key": invocation.key(), "tree": tree, "reads": reads, "error": error})
+    asked = {"key": invocation.key(), "tree": tree, "engine": invocation.engine}
+    return Answer.load({**said, **asked, "reads": reads, "error": error})

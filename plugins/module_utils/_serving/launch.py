@@ -13,7 +13,7 @@ from .._base.machine import Context, Interpreter
 from .._base.settings import fill
 from .._base.store import fingerprint
 from . import sglang_key
-from .command import DEFAULT_PORT, inner, is_vllm, option, port, position, serves_sglang
+from .command import DEFAULT_PORT, ENGINES, inner, is_vllm, option, port, position, serves_sglang
 from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
@@ -98,10 +98,11 @@ class Launch:
 
     def interpreter(self, python: str) -> Interpreter:
         """Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder."""
-        script = next((word for word in self.command if word in ("-m", "-c") or word.endswith((".py", "vllm"))), "-m")
+        programs = (word for word in self.command if word in ("-m", "-c") or word.endswith((".py", *ENGINES)))
+        script = next(programs, "-m")
         if script in ("-m", "-c"):
             return Interpreter(python, self.context())
-        path = python if script == "vllm" else os.path.join(self.dir, script)
+        path = python if script in ENGINES else os.path.join(self.dir, script)
         return Interpreter(python, self.context(), os.path.dirname(path))
 
 

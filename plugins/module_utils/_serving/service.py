@@ -16,9 +16,10 @@ from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
 from . import command, ports
+from .census import is_engine
 from .client import Client
 from .launch import MARKER, Launch
-from .managers.manager import Manager, is_engine
+from .managers.manager import Manager
 from .settings import Trust
 
 _WHICH = "import shutil, sys; sys.exit(not shutil.which(sys.argv[1]))"

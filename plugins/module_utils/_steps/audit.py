@@ -8,7 +8,7 @@ from .._base.store import fingerprint
 from .._gate import evidence
 from .._patching.patcher import ZERO, Plan
 from .._probing.records import ProbeRecord
-from .._serving.managers.manager import is_engine
+from .._serving.census import is_engine
 from .._serving.service import Running, RunningRecord
 from . import baselines
 from .node import UNSETTLED, Node

@@ -19,8 +19,9 @@ from .._base.settings import Settings
 from .._patching import capture
 from .._patching.patcher import KEEP
 from .._places.container.engine import Engine, Inspection
-from .._serving import census, command, ports
-from .._serving.launch import KEY
+from .._serving import census, command, ports, sglang_key
+from .._serving.launch import KEY, split_key
+from .._serving.managers.manager import as_started
 from .._serving.settings import ServiceSettings, words
 from . import starters
 from .target import Target
@@ -62,8 +63,6 @@ def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
         said = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
         return replace(found, left_out=said, needs_a_person=needs_a_person), ""
 
-    if census.engine_of(server.command()) != "vllm":
-        return without("It is SGLang's server. Describe it by hand.", needs_a_person=False)
     try:
         if starters.is_contained(server) and ("kubepods" in server.read("cgroup") or "KUBERNETES_PORT" in env):
             return without("It runs in a Kubernetes pod. See docs/kubernetes.md.", needs_a_person=False)
@@ -100,15 +99,15 @@ def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found,
             f"It is run by {supervisor}, which would start it again. Give its host bi100_service_port={port}, and "
             "bi100_service_manager=commands with a start and a stop command."
         )
-    env = dict(given.get("service_env", {}))
-    given.update({"api_key": env.pop(KEY), "service_env": env} if env.get(KEY) else {})
+    engine_name = census.engine_of(server.command())
+    given.update(_key(server, given))
     if given.get("api_key") and command.option(given.get("service_command", ()), "--api-key"):
         notes.append(
             f"Its --api-key and {KEY} differ, and a rollout keeps only bi100_api_key. Give that the key which its "
             "clients use: vLLM 0.6.3 goes by the variable, and newer ones by the flag."
         )
     target = Target(settings if as_declared else settings.changed({**asked.blank, **given}))
-    edits, remarks = _hand_edits(target, asked)
+    edits, remarks = _hand_edits(target, asked, engine_name)
     if start.name:
         given["service_env"] = _without_the_patches(target, given.get("service_env", {}))
     secrets = redact.secrets_in(server.environment(), server.command())
@@ -125,6 +124,19 @@ def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found,
     return described, start.owner
 
 
+def _key(server: Process, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that change once the key which the server wants is in bi100_api_key."""
+    if "service_env" not in given:
+        return {}
+    env = dict(given["service_env"])
+    key, changes = env.pop(KEY, ""), {}
+    if command.serves_sglang(server.command()) and not sglang_key.handed_a_key(server.command()):
+        key = split_key(server.command())[1]  # it ignores the variable, which a rollout would make it obey
+        if "service_command" in given:
+            changes["service_command"] = split_key(given["service_command"])[0]
+    return {**changes, "service_env": env, **({"api_key": key} if key else {})}
+
+
 def _python(server: Process) -> str:
     """By the name that it was started with: /proc has only the program behind a virtual environment's link."""
     program, path = server.command()[0], server.environment().get("PATH", os.defpath)
@@ -137,12 +149,12 @@ def _python(server: Process) -> str:
 
 def _binds(server: Process) -> int:
     """Its other ports are the ranks' own, so the command must tell, or the `--config` file that it overrides."""
-    given = server.command()
+    given = as_started(server)["command"]
     port, config = command.port(given), command.option(given, "--config")
     if config and not port:
         text = Path(f"/proc/{server.pid}/root{os.path.join(server.directory(), config)}").read_bytes()
         port = next(map(int, re.findall(rb"""\bport["']?\s*:\s*["']?(\d+)""", re.sub(rb"#.*", b"", text))), None)
-    return port or command.DEFAULT_PORT
+    return port or command.default_port(given)
 
 
 def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list[str]]:
@@ -167,12 +179,12 @@ def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list
     return {"service_port": port, **({} if address in _REACHED_BY_LOOPBACK else {"service_address": address})}, notes
 
 
-def _hand_edits(target: Target, asked: Asked) -> tuple[dict[str, Sequence[str]], list[str]]:
+def _hand_edits(target: Target, asked: Asked, package: str) -> tuple[dict[str, Sequence[str]], list[str]]:
     try:
-        found = capture.hand_edits(target.patcher, "vllm", "vllm", asked.capture_ignore)
+        found = capture.hand_edits(target.patcher, package, package, asked.capture_ignore)
     except (Failure, OSError) as error:
         return {}, [f"Its files couldn't be checked for hand edits: {error}"]
-    return {**({"vllm": found["paths"]} if found["paths"] else {}), **found["others"]}, []
+    return {**({package: found["paths"]} if found["paths"] else {}), **found["others"]}, []
 
 
 def _without_the_patches(target: Target, env: Mapping[str, str]) -> Mapping[str, str]:

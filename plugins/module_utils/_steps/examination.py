@@ -68,7 +68,8 @@ class Examination:
 
     def _build(self) -> safety.Build:
         plan, version = self.node.plan, ""
-        if self.facts.version or command.is_vllm(self.process.command()):
+        words = self.process.command()
+        if (self.facts.version or command.is_vllm(words)) and not command.serves_sglang(words):
             # Only the metadata tells the vendor's build. Without any, it is taken for that.
             versions = (each.version for each in plan.trees if each.install.package == "vllm")
             version = next(versions, f"{self.facts.version or '0.6.3'}+corex")

@@ -37,7 +37,7 @@ def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -
     ends_connections, stillness = connections.ask_to_end(server), Stillness(drained)
     client, own = service.last_client(), {service.last_launch().port}
     if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
-        own.add(command.port(server.command()) or command.DEFAULT_PORT)
+        own.add(command.port(server.command()) or command.default_port(server.command()))
     while True:
         look = _look(client, server, own, by_connections)
         count = stillness.open_after(look)

@@ -72,10 +72,10 @@ class Inquiry:
         return bool(command.server_words(self.declared.server_command))
 
     def invocation(self) -> Invocation | None:
-        """Without words for a server that isn't vLLM. None where only a start would show what the command runs."""
+        """Without words for a server of no known engine. None where only a start would show what the command runs."""
         launch = self.declared
         words = command.server_words(launch.server_command)
-        if words or command.serves_sglang(launch.server_command):
+        if words:
             return Invocation(words, launch.context())
         known = fill(Seen, self.store.load("seen"))
         service = self.place.service(launch)

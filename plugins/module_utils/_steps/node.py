@@ -146,13 +146,13 @@ class Node(Target):
         given = self.settings.read(ProbeSettings).model
         shapes = (self.facts.shapes if self.facts else Shapes()).overridden(given)
         if self.dispatches() and not shapes.known and self.launch.managed and self.invocation:
+            if not self.invocation.words or self.invocation.engine != "vllm":
+                raise Refusal("The server's command is not vLLM's. Give heads, kv_heads and head_size in bi100_model.")
             if self.answer.error and self.final:
                 raise Refusal(
                     f"vLLM can't make a configuration of the server's command: {self.answer.error}. "
                     "Check bi100_service_command, or give heads, kv_heads and head_size in bi100_model."
                 )
-            if not self.invocation.words:
-                raise Refusal("The server's command is not vLLM's. Give heads, kv_heads and head_size in bi100_model.")
         return shapes if self.dispatches() and shapes.known else None
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterator
 
-from .._serving.facts import Answer, Facts
+from .._serving.facts import ENGINE_NAMES, Answer, Facts
 from .._serving.tls import NEEDS_CA
 
 
@@ -34,7 +34,8 @@ def objections(wanted: Wanted) -> Iterator[str]:
     if wanted.port and answer.port and wanted.port != answer.port:
         yield f"bi100_service_port is {wanted.port}, but the server's command makes it listen on {answer.port}."
     if wanted.final and answer.stage == "flags":
-        yield f"vLLM refuses the server's command: {answer.error}. Check bi100_service_command."
+        engine = ENGINE_NAMES[answer.engine]
+        yield f"{engine} refuses the server's command: {answer.error}. Check bi100_service_command."
     if (
         wanted.final
         and wanted.dispatches

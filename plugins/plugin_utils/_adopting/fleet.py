@@ -80,7 +80,7 @@ def adopt(sources: Sequence[Source]) -> Fleet:
             servers.append(replace(host, machine_notes=notes))
         if source.name not in (host.name for host in servers):  # it may drive the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
-            others.append(Host(source.name, connection, () if adopted else notes or ["No vLLM server of its own."]))
+            others.append(Host(source.name, connection, () if adopted else notes or ["No server of its own."]))
     hosts, secrets = _vaulted([*servers, *others])
     everywhere = _common_connection([host.variables for host in hosts])
     hosts = [_beyond(host, everywhere) for host in hosts]

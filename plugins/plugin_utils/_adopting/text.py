@@ -121,7 +121,7 @@ def _vault(found: Fleet, path: Path) -> list[str]:
 
 
 def _lines(found: Fleet, path: Path) -> Iterator[str]:
-    yield "# The vLLM servers that discover.yml found running. See what a rollout would do to them:"
+    yield "# The servers that discover.yml found running. See what a rollout would do to them:"
     yield f"#   {_playbook(found, path, 'bi100.fleet.plan')}"
     yield from (f"# {line}" for line in (*_vault(found, path), _UNKNOWN))
     if found.everywhere:

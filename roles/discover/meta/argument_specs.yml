@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Write an inventory of the vLLM servers that run
+    short_description: Write an inventory of the vLLM and SGLang servers that run
     description: Looks at every host of the play without changing it, and writes C(hosts.yml) on the controller.
     options:
       bi100_discover_dir:

@@ -10,6 +10,7 @@ from typing import Any
 from ..._base import logs, procs
 from ..._base.errors import Refusal
 from ..._base.machine import Context, Machine
+from .. import sglang_key
 from ..command import check_needs_no_shell
 from ..launch import MARKER, Launch, without_key
 
@@ -95,11 +96,6 @@ class Unmanaged(Manager):
 
 
 def as_started(server: procs.Process) -> dict[str, Any]:
-    return without_key(
-        server.command(), {name: value for name, value in server.environment().items() if name != MARKER}
-    )
-
-
-def is_engine(process: procs.Process) -> bool:
-    """A guard against stopping something else that holds the port."""
-    return any(name in word for word in process.command() for name in ("vllm", "sglang"))
+    env = {name: value for name, value in server.environment().items() if name != MARKER}
+    command = sglang_key.as_given(server.command(), env.pop(sglang_key.OWN_CONFIG, ""))
+    return without_key(command, env)
