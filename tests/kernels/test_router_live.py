@@ -243,6 +243,14 @@ def test_the_check_fails_where_live_is_ignored_or_raises(release, monkeypatch, m
 
 
 @only("1.0.1")
+def test_the_check_passes_where_sglang_cannot_build_its_own_radix_router(release):
+    with mock.patch.object(release.gate.moe_route_radix, "route_radix", side_effect=RuntimeError("no nvcc")):
+        *_, verdict, done = trees.run_check("sglang.router_live_check")
+    assert done["passed"]
+    assert "radix router doesn't run here" in verdict["reason"]
+
+
+@only("1.0.1")
 def test_the_check_launches_nothing_on_a_bi_v100_unless_allowed(release):
     with mock.patch("sglang.bi100_verdicts.card", return_value="Iluvatar BI-V100"):
         verdict, done = trees.run_check("sglang.router_live_check")

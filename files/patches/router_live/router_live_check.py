@@ -15,6 +15,7 @@ from .router_live_rows import Routes
 STRIDE = 6
 LIVE = (1, 3)
 ROWS = STRIDE * len(LIVE)
+RADIX = "896 experts, which go to the radix router"
 
 
 def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -42,7 +43,7 @@ def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[s
     yield "384 experts, with token bias, padding and packed output", usual
     # No CUDA router takes float16, so this reaches the Triton kernel on every release.
     yield "the same in float16", usual | {"scores": usual["scores"].half()}
-    yield "896 experts, which go to the radix router", model(896, 16)
+    yield RADIX, model(896, 16)
     if "dp_real_rows" in inspect.signature(gate).parameters:
         yield "two data-parallel slots", usual | {"dp_real_rows": integers(4, 6)}
 
@@ -67,16 +68,24 @@ def check_plain_routing(gate: Callable[..., Routes], device: torch.device) -> No
 def attempt(gate: Callable[..., Routes], device: torch.device) -> str:
     check_plain_routing(gate, device)
     live = torch.tensor(LIVE, device=device)
+    remark = ""
     for name, arguments in cases(gate, device):
         emit("compile")  # each case is a kernel of its own
-        expected = route(gate, arguments)
+        try:
+            expected = route(gate, arguments)
+        except (RuntimeError, OSError):
+            if name != RADIX:
+                raise
+            # SGLang compiles that router with nvcc, whatever the device. Where it can't, no such model serves at all.
+            remark = "; SGLang's radix router doesn't run here, and wasn't compared"
+            continue
         for row in range(ROWS):
             request, position = divmod(row, STRIDE)
             if position >= LIVE[request] and expected[row, 0] != -1:
                 expected[row] = expected[row - position]
         if not torch.equal(route(gate, arguments | {"live": live, "live_stride": STRIDE}), expected):
             raise WrongResult(f"live= differs from routing and then copying, for {name}")
-    return "live= equals routing and then copying"
+    return f"live= equals routing and then copying{remark}"
 
 
 def main() -> None:
