@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lab import extras, models, trees
+from lab import engines, extras, models, trees
 from lab.cache import ROOT
 from lab.fleet import SHAPES, Lab
 from lab.node import BIN, MARKER, Node
@@ -40,6 +40,7 @@ def options_for(lab: Lab, args: argparse.Namespace) -> dict[str, Any]:
         "device": args.device,
         "tp": args.tp,
         "command": args.command,
+        "engine": args.engine,
     }
     options = {name: value for name, value in asked.items() if value}
     if not lab.nodes:
@@ -61,9 +62,15 @@ def spelled(option: str, value: object) -> str:
 
 def up(lab: Lab, args: argparse.Namespace) -> None:
     options = options_for(lab, args)
-    print("==> Installing vLLM on the nodes", flush=True)
-    packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
-    lab.up(args.nodes or len(lab.nodes) or 3, start=False, packages=packages, **options)
+    count = args.nodes or len(lab.nodes) or 3
+    print(f"==> Installing {options.get('engine', 'vLLM')} on the nodes", flush=True)
+    if "engine" in options:
+        if args.add or options.keys() - {"engine", "model"}:
+            raise RuntimeError("--engine goes only with --nodes, --model and --no-start. Edit flags in the inventory.")
+        engines.add_nodes(lab, count, **options)
+    else:
+        packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
+        lab.up(count, start=False, packages=packages, **options)
     for node in lab.nodes:
         for release in args.add:
             node.vars["bi100_env"] |= extras.add(node.site, *release)
@@ -104,6 +111,7 @@ def main() -> None:
     command = commands.add_parser("up", help="make the nodes, and start their unpatched servers")
     command.add_argument("--nodes", type=node_count, metavar="N", help="default: 3")
     command.add_argument("--tree", metavar="DIR", help="a node's vllm folder; default: a likeness of the vendor's")
+    command.add_argument("--engine", choices=engines.ENGINES, help="a newer engine on the CPU; default: vLLM 0.6.3")
     command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
     command.add_argument("--device", choices=SHAPES, help="default: cpu")
     command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: the command's, or 1")

@@ -30,6 +30,7 @@ OTHER_PYTHONS = ("node38", "engine310")  # from conda-forge, and set up when the
 LONG = (
     "kubernetes",
     "containers",
+    "newer_engines",
     "managers",
     "under_load",
     "rolling",

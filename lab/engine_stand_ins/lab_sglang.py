@@ -1,0 +1,53 @@
+"""Lets PyPI's wheel of SGLang serve on the CPU, without its package of compiled kernels."""
+
+import importlib
+import multiprocessing
+import os
+from types import SimpleNamespace
+from typing import Any
+
+import lab_imports
+
+
+def seeded_hashes(seeds: Any, positions: Any, columns: Any) -> Any:
+    """Stand in for MurmurHash, from which a request with a seed takes its noise."""
+    torch = importlib.import_module("torch")
+    rows = []
+    for key in zip(seeds.tolist(), positions.tolist(), strict=True):
+        random = torch.Generator().manual_seed(hash(key) % 2**31)
+        rows.append(torch.randint(2**32, columns.shape, generator=random))
+    return torch.stack(rows)
+
+
+def adjust_torch(torch: Any) -> None:
+    torch.ops.sgl_kernel.murmur_hash32_cpu = SimpleNamespace(default=seeded_hashes)
+
+
+def adjust_libdevice(libdevice: Any) -> None:
+    """Triton's interpreter has no libdevice, which the router's kernel calls."""
+    if os.environ.get("TRITON_INTERPRET"):
+        tl = importlib.import_module("triton.language")
+        vars(libdevice).update(exp=lambda x: tl.exp(x), sqrt=lambda x: tl.sqrt(x), log1p=lambda x: tl.log(1 + x))
+
+
+def adjust_router(topk: Any) -> None:
+    """Route experts with the Triton kernel, as on a card, where the interpreter can run it."""
+    if os.environ.get("TRITON_INTERPRET"):
+        topk._is_cpu = False
+
+
+def adjust_engine(_: object) -> None:
+    """Have the workers forked, since a spawned one would import everything again."""
+    multiprocessing.set_start_method("fork", force=True)
+    vars(multiprocessing)["set_start_method"] = lambda *_, **__: None
+
+
+lab_imports.install(
+    {
+        "torch": adjust_torch,
+        "triton.language.extra.libdevice": adjust_libdevice,
+        "sglang.srt.layers.moe.topk": adjust_router,
+        "sglang.srt.entrypoints.engine": adjust_engine,
+    },
+    hollow=["sgl_kernel"],
+)

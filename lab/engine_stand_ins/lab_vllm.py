@@ -1,0 +1,35 @@
+"""Lets PyPI's wheel of vLLM, which is built for CUDA, serve on the CPU."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import lab_imports
+
+
+def adjust_platform(module: Any) -> None:
+    platform = module.CpuPlatform
+    # Only CPUs other than x86 get the model runner that needs no triton-cpu.
+    module.Platform.get_cpu_architecture = classmethod(lambda cls: module.CpuArchEnum.OTHER)
+    platform.import_kernels = classmethod(lambda cls: None)
+    importlib.import_module("torch").ops._C.init_cpu_memory_env = lambda nodes: None
+    configure = platform.check_and_update_config
+
+    def configure_as_on_a_card(config: Any) -> None:
+        configure(config)
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"  # a spawned worker would import everything again
+
+    platform.check_and_update_config = staticmethod(configure_as_on_a_card)
+
+
+def adjust_operators(module: Any) -> None:
+    stand_ins = importlib.import_module("lab_vllm_operators")
+    for name, function in vars(stand_ins).items():
+        if name.startswith("cpu_") or name.endswith("_cpu"):
+            setattr(module, name, function)
+
+
+# Its CPU runner would launch kernels with any Triton that it finds, and only triton-cpu can run them.
+sys.modules["triton"] = None  # type: ignore[assignment]
+lab_imports.install({"vllm.platforms.cpu": adjust_platform, "vllm._cpu_ops": adjust_operators})
