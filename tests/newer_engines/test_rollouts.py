@@ -7,8 +7,13 @@ def gate(run):
 
 def test_a_good_release_passes_the_checks_of_its_answers(rolled):
     assert rolled.good.outcomes == {"node1": "upgraded"}
-    judged = ("completions", "chat", "sampling", "stop_string", "usage", "streaming", "together", "cached")
+    judged = ("completions", "chat", "sampling", "stop_string", "usage", "streaming", "together", "cached", "decode")
     assert {name: gate(rolled.good)[name] for name in judged} == dict.fromkeys(judged, "passed")
+
+
+def test_a_success_says_nothing_of_a_patch_that_the_engine_cannot_have(rolled):
+    assert "no prefill_dispatch" not in rolled.good.output
+    assert "path is unknown" not in rolled.good.output
 
 
 def test_a_bad_release_is_rolled_back_to_the_good_one(rolled):
@@ -27,6 +32,10 @@ def test_sglang_with_router_live_answers_as_the_old_server_did(sglang):
     assert sglang.good.nodes["node1"]["checks"]["router_live"]["passed"]
     assert gate(sglang.good)["baseline"] == "passed"
     assert sglang.after_good.pid != sglang.before.pid
+
+
+def test_sglangs_wrong_decodes_are_seen_without_history(sglang):
+    assert gate(sglang.bad)["decode"] == "failed"
 
 
 def test_a_drain_of_sglang_cuts_no_request(sglang):

@@ -72,6 +72,7 @@ CHECKS = (
     Entry(speed.throughput, compares=True),
     Entry(site_prompts.site_prompts, asks=True),
 )
+_OF_THE_PATH = (paths.evidence, paths.verdicts, paths.expected_path)  # which only a server with prefill_dispatch has
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,9 @@ def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSet
     entries = [entry for entry in CHECKS if when & entry.when]
     if observed.generates:
         entries = [entry for entry in entries if entry.check is not rows.embeddings]
+    has_path = observed.dispatches or observed.prefill.ranks
+    if not has_path and settings.expect_path == "any":
+        entries = [entry for entry in entries if entry.check not in _OF_THE_PATH]
     if observed.died:
         death = Failed(observed.died + _way_around(observed, last_good))
         unjudged = Inconclusive("The server stopped answering.")
