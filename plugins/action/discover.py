@@ -8,6 +8,7 @@ from ..module_utils._base.found import Found
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._actions.carried import carried
 from ..plugin_utils._adopting import fleet, text
+from ..plugin_utils._inputs.ansible_internals import extra_variables
 
 
 class ActionModule(Action):
@@ -24,7 +25,7 @@ class ActionModule(Action):
         name = str(host)
         kept, error = self.ledger.kept(name, "discovery"), self.ledger.host(name).error
         trouble = "" if kept else error.message if error else "Its task failed, as Ansible's output shows."
-        variables = carried(self.variables["hostvars"], name, self._task.get_variable_manager().extra_vars)
+        variables = carried(self.variables["hostvars"], name, extra_variables(self))
         return fleet.Source(name, variables, [Found(**each) for each in kept.get("servers", ())], trouble)
 
     def _write(self, found: fleet.Fleet, folder: Path) -> Result:

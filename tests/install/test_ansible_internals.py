@@ -11,6 +11,12 @@ from tests.support.playbook import BIN, ROOT
 
 INTERNALS = ROOT / "plugins/plugin_utils/_inputs/ansible_internals.py"
 ACTION = Path(__file__).with_name("internals_action.py")
+# What Ansible offers to plugins: these modules, and these members of a plugin's base class.
+MODULES = (
+    *("ansible.constants", "ansible.errors", "ansible.module_utils", "ansible.plugins", "ansible.release"),
+    *("ansible.utils.display", "ansible.executor.task_result.CallbackTaskResult"),
+)
+OF_A_TASK = {"args", "async_val", "check_mode", "diff", "resolved_action"}
 
 FILES = {
     "ansible.cfg": f"[defaults]\ncollections_path = {ROOT}/collections\nvault_password_file = password\n",
@@ -73,3 +79,21 @@ def test_each_function_works_in_a_real_play(tools, tmp_path):
 def test_that_play_calls_every_function():
     functions = [node.name for node in ast.parse(INTERNALS.read_text()).body if isinstance(node, ast.FunctionDef)]
     assert [name for name in functions if f"internals.{name}(" not in ACTION.read_text()] == []
+
+
+def internals_in(path):
+    """Yield each import from Ansible, and each member of a task, connection or loader, that it doesn't offer."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [prefix + alias.name for alias in node.names]
+            yield from (name for name in names if name.startswith("ansible.") and not name.startswith(MODULES))
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Attribute):
+            owner = node.value.attr
+            if owner in ("_connection", "_loader") or (owner == "_task" and node.attr not in OF_A_TASK):
+                yield ast.unparse(node)
+
+
+def test_no_other_file_uses_them():
+    paths = [*ROOT.glob("plugins/*/*.py"), *ROOT.glob("plugins/plugin_utils/*/**/*.py")]
+    assert [path for path in paths if any(internals_in(path))] == [INTERNALS]
