@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
-from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging, rows, watch, weights
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging, rows, safety, watch, weights
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline, GateSettings
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Scope
@@ -24,9 +24,10 @@ NOTHING = Baseline()
 
 
 @pytest.fixture(scope="module", autouse=True)
-def end_token():
+def known_engine():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(weights, "end_tokens", lambda *_: [END])
+        patch.setattr(Examination, "_build", lambda exam: safety.Build())
         yield
 
 
@@ -36,7 +37,6 @@ def surroundings(server, settings=SETTINGS, sizes=()):
     node = SimpleNamespace(
         facts_of=lambda process: facts,
         dispatches=lambda: False,
-        plan=SimpleNamespace(trees=[], statuses={}),
         answer_of=lambda process: SimpleNamespace(read_options=lambda words: options),
         settings=SimpleNamespace(read=lambda record: settings),
     )
@@ -76,7 +76,7 @@ def gate(last_good, *faults, task="generate", scope=Scope.WHOLE, sizes=(), **giv
 
 
 @pytest.fixture(scope="module")
-def first(end_token):
+def first(known_engine):
     return gate(NOTHING)
 
 
