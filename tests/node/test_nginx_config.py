@@ -39,7 +39,7 @@ def read(tmp_path):
         toy.write(tmp_path, {"nginx.conf": main, "u.conf": POOL, **dict(files)})
         config = nginx_config.Configuration(tmp_path / "nginx.conf")
         paths = [tmp_path / name for name in named]
-        wanted = nginx_lines.Wanted(tmp_path / file, pool, "10.0.0.1:8000", "gpu-1", paths)
+        wanted = nginx_lines.NodeIdentity(tmp_path / file, pool, "10.0.0.1:8000", "gpu-1", paths)
         return config, nginx_lines.find(config, wanted)
 
     return read

@@ -17,6 +17,7 @@ class Endpoint(NamedTuple):
 
     @classmethod
     def of(cls, address: str, default_port: int = 80) -> Endpoint:
+        """Split an address such as `[::1]:8000` or `gpu-1`."""
         host, _, port = address.lower().rpartition(":")
         if host and port.isdecimal():
             return cls(host.strip("[]"), int(port))
@@ -29,7 +30,8 @@ def resolved(host: str) -> Addresses:
     if re.fullmatch(r"\d+(\.\d+){3}", host):  # nginx reads 010 as ten, and the C library as eight
         host = ".".join(str(int(part)) for part in host.split("."))
     try:
-        found = [ipaddress.ip_address(str(info[4][0]).partition("%")[0]) for info in socket.getaddrinfo(host, None)]
+        texts = [str(socket_address[0]) for *_, socket_address in socket.getaddrinfo(host, None)]
     except (OSError, UnicodeError):
         return frozenset()
-    return frozenset(getattr(each, "ipv4_mapped", None) or each for each in found)
+    addresses = [ipaddress.ip_address(text.partition("%")[0]) for text in texts]  # without the zone of IPv6
+    return frozenset(getattr(address, "ipv4_mapped", None) or address for address in addresses)

@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Mapping, Sequence
 from .._base import waiting
 from .._base.settings import Settings
 
-READY, DRAIN, MAINT = "ready", "drain", "maint"
+READY = "ready"
+DRAIN = "drain"
+MAINT = "maint"
 States = Mapping[str, str]  # one of those, by pool
 Serving = Mapping[str, Sequence[str]]  # the servers that get traffic, by pool
 
@@ -66,29 +68,31 @@ class Balancer(ABC):
     def __init__(self, settings: Settings) -> None: ...
 
     @abstractmethod
-    def read(self) -> Standing: ...
+    def read(self) -> Standing:
+        """Return where the server stands now."""
 
     @abstractmethod
-    def serving(self) -> Serving: ...
+    def serving(self) -> Serving:
+        """Return all servers that get traffic, by pool."""
 
     @abstractmethod
     def wanted(self, drained: bool) -> States:
-        """The states of a server that is fully out, or fully in."""
+        """Return the states of a server that is fully out, or fully in."""
 
     @abstractmethod
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """Return once no request is open and none can come. At the deadline, fail or `cut` them."""
+        """Take the server out, and wait until no request is open or can come. At the deadline, fail or `cut` them."""
 
     @abstractmethod
     def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
-        """With `should_be_up`, the balancer's own check must pass it before it gets traffic."""
+        """Give the server these states. With `should_be_up`, the balancer's own check must pass it first."""
 
     @abstractmethod
     def sees_all(self) -> bool:
-        """Whether the end of a drain proves that none of its requests is open."""
+        """Return whether the end of a drain proves that none of its requests is open."""
 
     def requests(self) -> int:
-        """How many the server's pools have had, if it counts them."""
+        """Return how many requests the server's pools have had, or 0 if the balancer doesn't count them."""
         return 0
 
     def obstacles(self) -> list[str]:
@@ -96,14 +100,17 @@ class Balancer(ABC):
         return []
 
     def notes(self) -> list[str]:
+        """Return what the operator should know of the balancer, though it doesn't stop a drain."""
         return []
 
 
 def say_open(count: int) -> None:
+    """Show the controller how many requests a drain is waiting for."""
     waiting.say(f"open requests: {count}")
 
 
 def still_open(count: int, timeout: float) -> str:
+    """Return the message of a drain that has run out of time."""
     return (
         f"{count} requests are still open after {timeout:g} s. The server was not stopped. "
         "Raise bi100_drain_timeout, or set bi100_drain_policy=cut."

@@ -15,12 +15,15 @@ from .._base import waiting
 from .._base.errors import Failure, Refusal
 from .._base.settings import Call, Settings
 from .addresses import resolved
-from .base import Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
+from .base import DRAIN, MAINT, READY, Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
 
 Row = Dict[str, str]
-_FORCED_MAINTENANCE, _FORCED_DRAIN = 0x01, 0x08
-_RELOADING = 2  # seconds for which a reload may leave the socket without an answer
-_OLD_WORKERS = 3600  # and for which we expect the process before it to have requests open
+_FORCED_MAINTENANCE = 0x01  # in srv_admin_state
+_FORCED_DRAIN = 0x08
+_SOCKET_SECONDS = 10
+_RELOAD_SECONDS = 2  # for which a reload may leave the socket without an answer
+_OLD_WORKER_SECONDS = 3600  # after a reload, for which we expect the process before it to have requests open
+_ALWAYS_ANSWERED = ("show stat", "show servers", "show cli")  # other commands may have an empty answer
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,14 @@ class _Entry:
 
     @classmethod
     def of(cls, row: Row) -> _Entry:
+        """Return the entry in a row of `show servers state`."""
         bits = int(row["srv_admin_state"])
-        state = "maint" if bits & _FORCED_MAINTENANCE else "drain" if bits & _FORCED_DRAIN else "ready"
+        if bits & _FORCED_MAINTENANCE:
+            state = MAINT
+        elif bits & _FORCED_DRAIN:
+            state = DRAIN
+        else:
+            state = READY
         return cls(row["be_name"], row["srv_name"], state, row["srv_fqdn"], row["srv_addr"], row["srv_port"])
 
     def leads_to(self, other: _Entry, node: str) -> bool:
@@ -61,22 +70,27 @@ class _Entry:
 
 
 class HAProxy(Balancer):
-    name, switch, title = "haproxy", "haproxy_socket", "HAProxy"
+    name = "haproxy"
+    switch = "haproxy_socket"
+    title = "HAProxy"
 
     def __init__(self, settings: Settings) -> None:
-        given = self.given = settings.read(HAProxySettings)
-        self.address, self.pool = given.haproxy_socket, given.haproxy_backend or ""
-        self._node, self._other_nodes = settings.read(Call).name, settings.read(Neighbours).nodes
-        self.server = given.haproxy_server or self._node
+        self.given = settings.read(HAProxySettings)
+        self.address = self.given.haproxy_socket
+        self.pool = self.given.haproxy_backend or ""
+        self._node = settings.read(Call).name
+        self._other_nodes = settings.read(Neighbours).nodes
+        self.server = self.given.haproxy_server or self._node
 
     def _ask(self, command: str) -> str:
-        deadline = time.monotonic() + _RELOADING
+        """Return HAProxy's answer to a command, trying again for as long as a reload may take."""
+        deadline = time.monotonic() + _RELOAD_SECONDS
         while True:
             try:
                 answer = self._exchange(command)
-                if answer or not command.startswith(("show stat", "show servers", "show cli")):
-                    return answer
-                raise ConnectionError("it gave no answer")
+                if not answer and command.startswith(_ALWAYS_ANSWERED):
+                    raise ConnectionError("it gave no answer")
+                return answer
             except OSError as error:
                 if time.monotonic() > deadline:
                     raise Refusal(
@@ -85,13 +99,15 @@ class HAProxy(Balancer):
             time.sleep(0.1)
 
     def _exchange(self, command: str) -> str:
+        """Send one command over a connection of its own, and return the answer."""
         host, _, port = self.address.rpartition(":")
         over_tcp = port.isdigit() and "/" not in host
-        connection = (
-            socket.create_connection((host.strip("[]"), int(port)), 10) if over_tcp else socket.socket(socket.AF_UNIX)
-        )
+        if over_tcp:
+            connection = socket.create_connection((host.strip("[]"), int(port)), _SOCKET_SECONDS)
+        else:
+            connection = socket.socket(socket.AF_UNIX)
         with connection:
-            connection.settimeout(10)
+            connection.settimeout(_SOCKET_SECONDS)
             if not over_tcp:
                 connection.connect(self.address)
             connection.sendall(command.encode() + b"\n")
@@ -99,63 +115,74 @@ class HAProxy(Balancer):
                 return answer.read().strip()
 
     def stats(self) -> list[Row]:
+        """Return the statistics of the servers in the settings' backend, or in all if they name none."""
         return [row for row in self._all_stats() if self.pool in ("", row.get("pxname"))]
 
     def _all_stats(self) -> list[Row]:
+        """Return the statistics of every server in every backend."""
         return list(csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines()))
 
-    def _named(self) -> list[Row]:
+    def _own_stats(self) -> list[Row]:
         """Return the statistics of the server where the settings name it."""
         return [row for row in self.stats() if row["svname"] == self.server]
 
     def _entries(self) -> dict[str, _Entry]:
-        """Return where the settings name the server, by backend, and where else its address is, by backend and name."""
+        """Return all of the node's entries.
+
+        Those that the settings name go by their backend. Others with the same address go by `backend/server`.
+        """
         if self._ask("show cli level") != "admin":
             raise Refusal(f"HAProxy's socket {self.address} needs `level admin`.")
         table = self._ask("show servers state").partition("# ")[2].splitlines()
-        everyone = [_Entry.of(row) for row in csv.DictReader(table, delimiter=" ")]
-        named = [each for each in everyone if each.server == self.server and self.pool in ("", each.backend)]
+        all_entries = [_Entry.of(row) for row in csv.DictReader(table, delimiter=" ")]
+        named = [entry for entry in all_entries if entry.server == self.server and self.pool in ("", entry.backend)]
         if not named or not re.fullmatch(r"[\w.:-]+", self.server):
             raise Refusal(
                 f"HAProxy has no server `{self.server}` in {self.pool or 'any backend'}. "
                 "Check bi100_haproxy_server and bi100_haproxy_backend."
             )
-        found = {each.backend: each for each in named}
-        for each in everyone:
-            is_another_node = each.server != self.server and each.server in self._other_nodes  # behind one gateway
-            if each not in named and not is_another_node and any(each.leads_to(own, self._node) for own in named):
-                found[f"{each.backend}/{each.server}"] = each
-        return found
+        entries = {entry.backend: entry for entry in named}
+        for entry in all_entries:
+            is_another_node = entry.server != self.server and entry.server in self._other_nodes  # behind one gateway
+            if entry in named or is_another_node:
+                continue
+            if any(entry.leads_to(own, self._node) for own in named):
+                entries[f"{entry.backend}/{entry.server}"] = entry
+        return entries
 
     def admin_states(self) -> dict[str, str]:
-        """`ready`, `drain` or `maint`, for each of the server's entries."""
-        return {key: each.state for key, each in self._entries().items()}
+        """Return `ready`, `drain` or `maint` for each of the node's entries."""
+        return {key: entry.state for key, entry in self._entries().items()}
 
     def read(self) -> Standing:
-        states, rows = self.admin_states(), self._named()
-        parked = not any(states.get(row["pxname"]) == "ready" and _takes_turns(row) for row in rows)
-        return Standing(self.server, states, any(map(_serves, rows)), parked)
+        states = self.admin_states()
+        rows = self._own_stats()
+        in_rotation = any(states.get(row["pxname"]) == READY and _takes_turns(row) for row in rows)
+        return Standing(self.server, states, up=any(map(_serves, rows)), parked=not in_rotation)
 
     def notes(self) -> list[str]:
-        unchecked = sorted({row["pxname"] for row in self._named() if row["status"] == "no check"})
-        found = [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
-        if more := sorted({each.backend for key, each in self._entries().items() if key != each.backend}):
-            found.append(f"HAProxy has more entries for a node in the backend {', '.join(more)}. They are drained too.")
-        return found
+        unchecked = sorted({row["pxname"] for row in self._own_stats() if row["status"] == "no check"})
+        notes = [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
+        if more := sorted({entry.backend for key, entry in self._entries().items() if key != entry.backend}):
+            notes.append(f"HAProxy has more entries for a node in the backend {', '.join(more)}. They are drained too.")
+        return notes
 
     def wanted(self, drained: bool) -> States:
-        return dict.fromkeys(self.admin_states(), "maint" if drained else "ready")
+        return dict.fromkeys(self.admin_states(), MAINT if drained else READY)
 
     def serving(self) -> Serving:
-        found: dict[str, list[str]] = {}
+        serving: dict[str, list[str]] = {}
         for row in filter(_serves, self._all_stats()):
-            found.setdefault(row["pxname"], []).append(row["svname"])
-        return found
+            serving.setdefault(row["pxname"], []).append(row["svname"])
+        return serving
 
     def sees_all(self) -> bool:
-        """After a reload, the old process finishes its sessions, and the socket leads to the new one."""
+        """Return whether the last reload is long past.
+
+        After a reload, the old process finishes its sessions, and the socket leads to the new one.
+        """
         uptime = re.search(r"(?m)^Uptime_sec: (\d+)", self._ask("show info"))
-        return bool(uptime and int(uptime[1]) > _OLD_WORKERS)
+        return bool(uptime and int(uptime[1]) > _OLD_WORKER_SECONDS)
 
     def requests(self) -> int:
         rows = self.stats()
@@ -163,94 +190,125 @@ class HAProxy(Balancer):
         return sum(int(row["stot"]) for row in rows if row["pxname"] in backends)
 
     def _count(self, *fields: str) -> int:
-        own = {(each.backend, each.server) for each in self._entries().values()}
+        """Return the sum of these statistics over the node's entries."""
+        own = {(entry.backend, entry.server) for entry in self._entries().values()}
         rows = (row for row in self._all_stats() if (row["pxname"], row["svname"]) in own)
         return sum(int(row[field]) for row in rows for field in fields)
 
+    def _open_sessions(self) -> int:
+        return self._count("scur", "qcur")
+
+    def _sessions_so_far(self) -> int:
+        return self._count("stot")
+
     def set(self, states: States) -> None:
-        for key, each in self._entries().items():
-            if states.get(key, each.state) != each.state:
-                self._set(f"{each.backend}/{each.server}", f"state {states[key]}")
+        """Give the node's entries these states. Those that aren't mentioned keep theirs."""
+        for key, entry in self._entries().items():
+            if key in states and states[key] != entry.state:
+                self._set_server(f"{entry.backend}/{entry.server}", f"state {states[key]}")
 
     def set_weight(self, backend: str, server: str, weight: int) -> None:
-        self._set(f"{backend}/{server}", f"weight {weight}")
+        self._set_server(f"{backend}/{server}", f"weight {weight}")
 
-    def _set(self, server: str, what: str) -> None:
-        if complaint := self._ask(f"set server {server} {what}"):
-            raise Failure(f"HAProxy refused to set {server} to {what}: {complaint}")
+    def _set_server(self, server: str, setting: str) -> None:
+        if complaint := self._ask(f"set server {server} {setting}"):
+            raise Failure(f"HAProxy refused to set {server} to {setting}: {complaint}")
 
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """`maint` also stops the health checks, each of which would hold the port against a restart.
+        """Set the server to `drain`, wait for its sessions, and set it to `maint`.
 
-        It comes last, since with `on-marked-down shutdown-sessions` it ends what is open. But `drain` still admits
-        sticky clients, so once one comes, only `maint` lets the sessions run out.
+        `maint` also stops the health checks, each of which would hold the port against a restart. It comes last, since
+        with `on-marked-down shutdown-sessions` it ends what is open. But `drain` still admits sticky clients, so once
+        one comes, only `maint` lets the sessions run out.
         """
         deadline = time.monotonic() + timeout
         self._stop_admitting()
-        admitted, may_move = self._count("stot"), self.given.haproxy_sticky == "move" and not self._maint_cuts()
-        while count := self._count("scur", "qcur"):
-            if time.monotonic() >= deadline:
-                if not cut:
-                    raise Failure(still_open(count, timeout))
-                break
+        still_there = self._wait_in_drain(deadline)
+        if still_there and not cut:
+            raise Failure(still_open(still_there, timeout))
+        self.set(self.wanted(drained=True))
+        still_there = self._wait_in_maint(deadline)  # one may just have slipped in
+        if not still_there:
+            return
+        if not cut:
+            raise Failure(still_open(still_there, timeout))
+        for entry in self._entries().values():
+            self._ask(f"shutdown sessions server {entry.backend}/{entry.server}")
+
+    def _wait_in_drain(self, deadline: float) -> int:
+        """Wait for the sessions while keeping new ones out, and return how many are open at the deadline."""
+        admitted = self._sessions_so_far()
+        may_move_clients = self.given.haproxy_sticky == "move" and not self._maint_cuts()
+        while (count := self._open_sessions()) and time.monotonic() < deadline:
             say_open(count)
-            if self._stop_admitting():
-                self.slipped, admitted = True, self._count("stot")
-            if may_move and self._count("stot") > admitted:
+            if self._stop_admitting():  # a reload has put it back
+                self.slipped = True
+                admitted = self._sessions_so_far()
+            if may_move_clients and self._sessions_so_far() > admitted:
                 self.set(self.wanted(drained=True))
             time.sleep(0.1)
-        self.set(self.wanted(drained=True))
-        while (count := self._count("scur", "qcur")) and time.monotonic() < deadline:  # one may just have slipped in
+        return count
+
+    def _wait_in_maint(self, deadline: float) -> int:
+        """Wait for the sessions, and return how many are open at the deadline."""
+        while (count := self._open_sessions()) and time.monotonic() < deadline:
             say_open(count)
             time.sleep(0.1)
-        if count and not cut:
-            raise Failure(still_open(count, timeout))
-        for each in self._entries().values() if count else ():
-            self._ask(f"shutdown sessions server {each.backend}/{each.server}")
+        return count
 
     def _stop_admitting(self) -> bool:
-        """Returns whether it still did."""
-        ready = [key for key, state in self.admin_states().items() if state == "ready"]
+        """Set the entries that are `ready` to `drain`, and return whether there were any."""
+        ready = [key for key, state in self.admin_states().items() if state == READY]
         if ready:
-            self.set(dict.fromkeys(ready, "drain"))
+            self.set(dict.fromkeys(ready, DRAIN))
         return bool(ready)
 
     def _maint_cuts(self) -> bool:
-        """Only the configuration tells, and from a container or over TCP its files may be out of reach."""
-        for path in self._ask("show env HAPROXY_CFGFILES").partition("=")[2].split(";"):
+        """Return whether `maint` is known to end open sessions.
+
+        Only the configuration tells, and from a container or over TCP its files may be out of reach.
+        """
+        paths = self._ask("show env HAPROXY_CFGFILES").partition("=")[2].split(";")
+        for path in paths:
             with contextlib.suppress(OSError):
                 if re.search(rb"(?m)^[^#\n]*\bon-marked-down\s+shutdown-sessions", Path(path).read_bytes()):
                     return True
         return False
 
     def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
-        """A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed."""
+        """Give the server these states.
+
+        A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed.
+        """
         now = self.admin_states()
-        ready = [row["pxname"] for row in self._named() if states.get(row["pxname"]) == "ready"]
+        ready = [row["pxname"] for row in self._own_stats() if states.get(row["pxname"]) == READY]
         if should_be_up and ready:
-            waking = [backend for backend in ready if now.get(backend) == "maint"]
-            self.set(dict.fromkeys(waking, "drain"))
-            for row in self._named():
+            waking = [backend for backend in ready if now.get(backend) == MAINT]
+            self.set(dict.fromkeys(waking, DRAIN))
+            for row in self._own_stats():
                 if row["pxname"] in waking and row["check_fall"] == "1":  # it would look the same before and after
-                    self._set(f"{row['pxname']}/{self.server}", "health down")
+                    self._set_server(f"{row['pxname']}/{self.server}", "health down")
             self._await_check(ready)
         self.set(states)
 
     def _await_check(self, backends: list[str]) -> None:
+        """Wait until HAProxy's own check has passed the server in each of these backends."""
         timeout = self.given.haproxy_check_timeout
         deadline = time.monotonic() + timeout
-        while failing := [row for row in self._named() if row["pxname"] in backends and not _passed(row)]:
+        while failing := [row for row in self._own_stats() if row["pxname"] in backends and not _passed_check(row)]:
+            row = failing[0]
+            cause = row["check_desc"] or row["status"]
             if time.monotonic() > deadline:
-                row = failing[0]
                 raise Failure(
                     f"HAProxy's own check hasn't passed {row['pxname']}/{self.server} at {row['addr']} within "
-                    f"{timeout:g} s: {row['check_desc'] or row['status']}. Does the server listen on that address?"
+                    f"{timeout:g} s: {cause}. Does the server listen on that address?"
                 )
-            waiting.say(f"HAProxy's check: {failing[0]['check_desc'] or failing[0]['status']}")
+            waiting.say(f"HAProxy's check: {cause}")
             time.sleep(0.1)
 
 
 def _takes_turns(row: Row) -> bool:
+    """Return whether a server gets its share while it is healthy: it has a weight, and is no backup."""
     return row["weight"] != "0" and row["bck"] != "1"
 
 
@@ -258,8 +316,12 @@ def _serves(row: Row) -> bool:
     return row["status"].startswith(("UP", "no check")) and _takes_turns(row)
 
 
-def _passed(row: Row) -> bool:
-    """A passed check lifts an up server's health to the top. One that tracks another has only a status, as `UP 1/3`."""
+def _passed_check(row: Row) -> bool:
+    """Return whether a server's last check has passed, which lifts an up server's health to the top.
+
+    One that tracks another has no health of its own, but only a status such as `UP 1/3`.
+    """
     if row["check_health"]:
-        return int(row["check_health"]) >= int(row["check_rise"]) + int(row["check_fall"]) - 1
+        top_health = int(row["check_rise"]) + int(row["check_fall"]) - 1
+        return int(row["check_health"]) >= top_health
     return not re.match(r"DOWN|\w+ \d+/", row["status"])

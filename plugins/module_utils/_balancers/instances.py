@@ -15,45 +15,67 @@ MOST = 32
 
 @dataclass(frozen=True)
 class Instance:
+    """One running balancer."""
+
     kind: type[Balancer]
     host: str  # from which it is driven
-    address: str  # there
+    address: str  # on that host
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.host} {self.address}"
 
 
-def _listed(value: object, name: str) -> list[str]:
-    """A value, a list, or values with commas between them, as `-e` gives."""
-    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
+def _as_list(value: object, name: str) -> list[str]:
+    """Return the names in a setting, which is one name, a list, or names with commas between them as `-e` gives."""
+    items: Sequence[object]
+    if isinstance(value, str):
+        items = value.split(",")
+    elif isinstance(value, list):
+        items = value
+    else:
+        items = [value]
     texts = [str(item).strip() if isinstance(item, (str, int)) else "" for item in items]
-    if not (0 < len(texts) <= MOST and all(texts)):
+    if not texts or len(texts) > MOST or "" in texts:
         raise Refusal(f"bi100_{name} must be a name, or a list of 1 to {MOST} names, and is {str(value)[:200]!r}.")
     return texts
 
 
 def named(setting: Callable[[str], Any]) -> list[Instance]:
-    """One host goes with each address, one address with each host, and two lists go in pairs."""
-    found = []
-    for kind in (kind for kind in KINDS if setting(kind.switch)):
-        names = f"{kind.name}_host", kind.switch
-        hosts, addresses = (_listed(setting(name), name) for name in names)
-        if 1 != len(hosts) != len(addresses) != 1:
-            raise Refusal(
-                f"bi100_{names[0]} has {len(hosts)} entries and bi100_{names[1]} has {len(addresses)}. "
-                "Give one of them a single value, or give both as many."
-            )
-        pairs = range(max(len(hosts), len(addresses)))
-        found += [Instance(kind, hosts[at % len(hosts)], addresses[at % len(addresses)]) for at in pairs]
-    return list(dict.fromkeys(found))
+    """Return the instances that a node's settings name, each once. `setting` gives a value by its unprefixed name."""
+    instances = []
+    for kind in KINDS:
+        if setting(kind.switch):
+            instances += _of_kind(kind, setting)
+    return list(dict.fromkeys(instances))
+
+
+def _of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instance]:
+    """Return the instances of one kind. A single host or address goes with all, and two lists go in pairs."""
+    host_setting = f"{kind.name}_host"
+    hosts = _as_list(setting(host_setting), host_setting)
+    addresses = _as_list(setting(kind.switch), kind.switch)
+    if len(hosts) == 1:
+        return [Instance(kind, hosts[0], address) for address in addresses]
+    if len(addresses) == 1:
+        return [Instance(kind, host, addresses[0]) for host in hosts]
+    if len(hosts) != len(addresses):
+        raise Refusal(
+            f"bi100_{host_setting} has {len(hosts)} entries and bi100_{kind.switch} has {len(addresses)}. "
+            "Give one of them a single value, or give both as many."
+        )
+    return [Instance(kind, host, address) for host, address in zip(hosts, addresses)]
 
 
 def merged(standings: Sequence[Standing]) -> Standing:
-    """A node counts as serving only if it does so whichever instance has the traffic."""
-    states = {key: state for each in standings for key, state in each.states.items()}
-    up, parked = all(each.up for each in standings), any(each.parked for each in standings)
-    return Standing(standings[0].server, states, up, parked)
+    """Return a node's standing in all its instances. It serves only if it does whichever instance has the traffic."""
+    return Standing(
+        server=standings[0].server,
+        states={key: state for standing in standings for key, state in standing.states.items()},
+        up=all(standing.up for standing in standings),
+        parked=any(standing.parked for standing in standings),
+    )
 
 
 def as_stored(stored: States, now: States) -> bool:
-    return recalled(stored, now).items() <= now.items()
+    """Return whether the node has its stored state in each of today's pools for which there is one."""
+    return all(now[key] == state for key, state in recalled(stored, now).items())

@@ -19,11 +19,11 @@ from . import nginx_lines, nginx_reloads, rewriting, upstreams
 from .addresses import Endpoint, resolved
 from .base import MAINT, READY, Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
 from .nginx_config import Configuration
-from .nginx_lines import Lines, Wanted
+from .nginx_lines import NodeIdentity, NodeLines
 from .nginx_master import Master
 from .nginx_reloads import MIN_TIMEOUT
 from .states import recalled_in
-from .upstreams import Server
+from .upstreams import ServerLine
 
 QUIET = 3  # seconds. An old worker may still pass on a request that it was reading
 
@@ -38,30 +38,36 @@ class NginxSettings:
 
 
 class Nginx(Balancer):
-    name, switch, title = "nginx", "nginx_upstream_file", "nginx"
+    name = "nginx"
+    switch = "nginx_upstream_file"
+    title = "nginx"
     moves_waves = True
 
     def __init__(self, settings: Settings) -> None:
-        given = self.given = settings.read(NginxSettings)
         self.settings = settings
-        self.address, self.pool = given.nginx_upstream_file, given.nginx_upstream or ""
-        self.server = (given.nginx_server or settings.read(Call).name).lower()
-        self.master = Master(given.nginx_command, given.nginx_timeout)
-        self._seen: tuple[Configuration, Lines] | None = None
+        self.given = settings.read(NginxSettings)
+        self.address = self.given.nginx_upstream_file
+        self.pool = self.given.nginx_upstream or ""
+        self.server = (self.given.nginx_server or settings.read(Call).name).lower()
+        self.master = Master(self.given.nginx_command, self.given.nginx_timeout)
+        self._last_read: tuple[Configuration, NodeLines] | None = None
         self._unloaded: list[Path] = []
 
     @cached_property
-    def _wanted(self) -> Wanted:
-        path, *named = (
-            Path(name).expanduser().resolve() for name in (self.address, *self.settings.read(Neighbours).addresses)
+    def _node(self) -> NodeIdentity:
+        return NodeIdentity(
+            file=Path(self.address).expanduser().resolve(),
+            pool=self.pool,
+            server=self.server,
+            name=self.settings.read(Call).name,
+            files=[Path(name).expanduser().resolve() for name in self.settings.read(Neighbours).addresses],
         )
-        return Wanted(path, self.pool, self.server, self.settings.read(Call).name, named)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[Configuration]:
         """Give the configuration, which no other node edits meanwhile. Files are replaced, so folders are locked."""
-        folder = self._wanted.file.parent
-        if not self._wanted.file.is_file():
+        folder = self._node.file.parent
+        if not self._node.file.is_file():
             raise Refusal(f"There is no file {self.address} here. Check bi100_nginx_upstream_file and _host.")
         with contextlib.ExitStack() as locks:
             locks.enter_context(Store(folder).locked())
@@ -70,95 +76,101 @@ class Nginx(Balancer):
                 locks.enter_context(Store(main.parent).locked())
             yield Configuration(main)
 
-    def _look(self) -> tuple[Configuration, Lines]:
+    def _config_and_lines(self) -> tuple[Configuration, NodeLines]:
         """Return the configuration and the node's lines, as they were at the last `read` or change."""
-        if not self._seen:
+        if self._last_read is None:
             with self._locked() as config:
-                self._seen = config, nginx_lines.find(config, self._wanted)
-        return self._seen
+                self._last_read = config, nginx_lines.find(config, self._node)
+        return self._last_read
 
     def read(self) -> Standing:
-        self._seen = None
-        config, lines = self._look()
+        self._last_read = None
+        config, lines = self._config_and_lines()
         self._unloaded = self.master.unloaded(config.files)
         _check_writable(lines)
-        parked = not any(map(_takes_turns, lines.named.values()))
-        return Standing(self.server, lines.states, not parked and not _unreachable(lines.first.endpoint), parked)
+        in_rotation = any(map(_takes_turns, lines.named.values()))
+        up = in_rotation and not _connection_error(lines.first.endpoint)
+        return Standing(self.server, lines.states, up=up, parked=not in_rotation)
 
     def obstacles(self) -> list[str]:
-        config, lines = self._look()
-        found = [
+        config, lines = self._config_and_lines()
+        obstacles = [
             f"nginx passes requests straight to {route.target} at {config.where(route.directive)}, and no drain can "
             "stop them. Give that address an `upstream` block, and pass to its name."
             for route in lines.direct
         ]
-        found += [
-            f"`server {each.address}` at {config.where(each.line)} stands for this node and for other machines, so "
+        obstacles += [
+            f"`server {server.address}` at {config.where(server.line)} stands for this node and for other machines, so "
             "the node can't leave alone. Give each machine a `server` line of its own."
-            for each in lines.shared
-            if not each.has("down")
+            for server in lines.shared
+            if not server.has("down")
         ]
-        forgotten = [
-            each for each in nginx_reloads.unprotected(config, lines) if not nginx_reloads.is_chosen(config, each)
-        ]
+        unprotected = nginx_reloads.unprotected(config, lines)
+        forgotten = [place for place in unprotected if not nginx_reloads.sets_min_timeout(config, place)]
         if forgotten and self.master.has_min_timeout:
-            found.append(
+            obstacles.append(
                 f"nginx needs `{MIN_TIMEOUT} 75s;` in its `http` block, or each reload loses requests of keep-alive "
                 f"clients to {config.where(forgotten[0])}. Add that line, and reload nginx."
             )
-        return found
+        return obstacles
 
     def notes(self) -> list[str]:
-        config, lines = self._look()
-        found = [
+        config, lines = self._config_and_lines()
+        notes = [
             f"{path} has changed since nginx loaded it. A drain's reload brings those changes in too."
             for path in self._unloaded
         ]
-        if pools := sorted({each.upstream.value for each in lines.more.values()}):
-            found.append(f"nginx has more lines for a node in the upstream {', '.join(pools)}. They are drained too.")
+        if pools := sorted({server.upstream.value for server in lines.more.values()}):
+            notes.append(f"nginx has more lines for a node in the upstream {', '.join(pools)}. They are drained too.")
         if unprotected := nginx_reloads.unprotected(config, lines):
             loss = "closes idle keep-alive connections at each reload, twice in a wave, so a few requests may fail."
             if not self.master.has_min_timeout:
-                found.append(f"This nginx {loss} nginx 1.27.4 or later with {MIN_TIMEOUT} prevents that.")
-            elif any(nginx_reloads.is_chosen(config, each) for each in unprotected):
-                found.append(f"With {MIN_TIMEOUT} 0, nginx {loss}")
+                notes.append(f"This nginx {loss} nginx 1.27.4 or later with {MIN_TIMEOUT} prevents that.")
+            elif any(nginx_reloads.sets_min_timeout(config, place) for place in unprotected):
+                notes.append(f"With {MIN_TIMEOUT} 0, nginx {loss}")
         if limit := nginx_reloads.longest(config, "worker_shutdown_timeout"):
-            found.append(f"nginx's worker_shutdown_timeout cuts all nodes' streams {limit:g} s after each reload.")
-        return found
+            notes.append(f"nginx's worker_shutdown_timeout cuts all nodes' streams {limit:g} s after each reload.")
+        return notes
 
     def wanted(self, drained: bool) -> States:
-        return dict.fromkeys(self._look()[1].all, MAINT if drained else READY)
+        _, lines = self._config_and_lines()
+        return dict.fromkeys(lines.all, MAINT if drained else READY)
 
     def serving(self) -> Serving:
-        """It checks no health, so we try each server's port. A server goes by each name that would find it."""
-        listed = nginx_lines.listed(self._look()[0], self._wanted)
-        endpoints = list({each.endpoint for _, each in listed if _takes_turns(each)})
+        """Return the servers that get traffic, each under every name that fits it alone in its pool.
+
+        nginx checks no health, so we try each server's port.
+        """
+        config, _ = self._config_and_lines()
+        listed = nginx_lines.listed(config, self._node)
+        endpoints = list({server.endpoint for _, server in listed if _takes_turns(server)})
         with ThreadPoolExecutor(64) as threads:
-            errors = dict(zip(endpoints, threads.map(_unreachable, endpoints)))
-        meanings = collections.defaultdict(set)
-        for pool, each in listed:
-            for name in nginx_lines.names(each):
-                meanings[pool, name].add(each.endpoint)
-        found: dict[str, list[str]] = {}
-        for pool, each in listed:
-            if _takes_turns(each) and not errors[each.endpoint]:
-                clear = (name for name in nginx_lines.names(each) if len(meanings[pool, name]) == 1)
-                found.setdefault(pool, []).extend(clear)
-        return found
+            errors = dict(zip(endpoints, threads.map(_connection_error, endpoints)))
+        endpoints_by_name = collections.defaultdict(set)
+        for pool, server in listed:
+            for name in nginx_lines.names(server):
+                endpoints_by_name[pool, name].add(server.endpoint)
+        serving: dict[str, list[str]] = {}
+        for pool, server in listed:
+            if _takes_turns(server) and not errors[server.endpoint]:
+                unique = [name for name in nginx_lines.names(server) if len(endpoints_by_name[pool, name]) == 1]
+                serving.setdefault(pool, []).extend(unique)
+        return serving
 
     def _set(self, states: States, companions: Sequence[Companion]) -> None:
         """Give the node's lines these states, and the companions' lines theirs, with one reload."""
-        self._seen = None
+        self._last_read = None
         with self._locked() as config:
-            own = nginx_lines.find(config, self._wanted).all
+            own = nginx_lines.find(config, self._node).all
             marks = {own[key]: state for key, state in states.items() if key in own}
             carried = {}
             for companion in companions:
                 with contextlib.suppress(Failure, OSError):  # its own turn comes, and names the cause
-                    lines = nginx_lines.find(config, Nginx(self.settings.changed(companion.settings))._wanted)
-                    marks.update(_marks(companion, lines))
+                    its_balancer = Nginx(self.settings.changed(companion.settings))
+                    lines = nginx_lines.find(config, its_balancer._node)
+                    marks.update(_companion_marks(companion, lines))
                     carried[companion.key] = lines.states
-            edited = _edited(config, marks)
+            edited = _edited_files(config, marks)
             if edited or self.master.unloaded(config.files):  # or a run was killed before its reload
                 try:
                     with rewriting.rewritten(config.files, edited):
@@ -168,52 +180,67 @@ class Nginx(Balancer):
             self.carried = carried
 
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """nginx can't end one server's requests, so with `cut` they last until the server stops.
+        """Mark the node's lines `down`, and wait until the old workers have gone or have long been quiet.
+
+        nginx can't end one server's requests, so with `cut` they last until the server stops.
 
         An old worker knows nothing of the mark. With keepalive_min_timeout it takes one more request from each client,
         for so long after that client's last answer, from whichever server. So then all the pool's answers count.
         """
         self._set(self.wanted(drained=True), companions)
-        config, lines = self._look()
-        lingering = nginx_reloads.longest(config, MIN_TIMEOUT)
-        pools = {each.upstream for each in lines.all.values()}
-        watched = [each for each in config.servers if each.upstream in pools] if lingering else lines.all.values()
-        peers = {(str(address), each.endpoint.port) for each in watched for address in resolved(each.endpoint.host)}
-        started = busy = time.monotonic()
-        while (count := self._open(peers)) is not None:
+        config, lines = self._config_and_lines()
+        linger_seconds = nginx_reloads.longest(config, MIN_TIMEOUT)
+        watched = list(lines.all.values())
+        if linger_seconds:
+            pools = {server.upstream for server in watched}
+            watched = [server for server in config.servers if server.upstream in pools]
+        peers = _peers(watched)
+
+        started = last_busy = time.monotonic()
+        while (count := self._old_connections(peers)) is not None:
             now = time.monotonic()
-            busy = now if count else busy
-            if now - busy >= QUIET + lingering:
+            if count:
+                last_busy = now
+            if now - last_busy >= QUIET + linger_seconds:
                 return
-            if now - started >= timeout and (count or lingering):
+            if now - started >= timeout and (count or linger_seconds):
                 if cut:
                     return
-                raise Failure(still_open(count, timeout) if count else _still_lingering(lingering, timeout))
+                raise Failure(still_open(count, timeout) if count else _still_lingering(linger_seconds, timeout))
             if count:
                 say_open(count)
             else:
                 waiting.say("nginx's old workers still have clients")
             time.sleep(0.2)
 
-    def _open(self, peers: set[tuple[str, int]]) -> int | None:
+    def _old_connections(self, peers: set[tuple[str, int]]) -> int | None:
         """Count the connections that old workers have to these servers, or return None once those workers have gone."""
-        old = self.master.workers(retiring=True)
-        if not old:
+        old_workers = self.master.workers(retiring=True)
+        if not old_workers:
             return None
-        net, ports = f"/proc/{self.master.process.pid}/net", {port for _, port in peers}
-        found = (each for port in ports for each in tcp.sockets(port, net, outgoing=True))
-        inodes = {each.inode for each in found if _plain(each.peer) in peers} - {"0"}
+        net = f"/proc/{self.master.process.pid}/net"
+        ports = {port for _, port in peers}
+        outgoing = (socket for port in ports for socket in tcp.sockets(port, net, outgoing=True))
+        inodes = {socket.inode for socket in outgoing if _normalized(socket.peer) in peers}
+        inodes.discard("0")  # a closed socket, which no process holds
         with contextlib.suppress(PermissionError):  # then anyone's connections count
-            inodes &= {inode for worker in old for inode in tcp.held_by(worker.pid)}
+            inodes &= {inode for worker in old_workers for inode in tcp.held_by(worker.pid)}
         return len(inodes)
 
     def sees_all(self) -> bool:
         return False
 
     def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
-        server, timeout = self._look()[1].first, self.given.nginx_timeout
+        _, lines = self._config_and_lines()
+        if should_be_up and READY in states.values():
+            self._await_port(lines.first)
+        self._set(states, companions)
+
+    def _await_port(self, server: ServerLine) -> None:
+        """Wait until nginx's host can connect to the server."""
+        timeout = self.given.nginx_timeout
         deadline = time.monotonic() + timeout
-        while should_be_up and READY in states.values() and (error := _unreachable(server.endpoint)):
+        while error := _connection_error(server.endpoint):
             if time.monotonic() > deadline:
                 raise Failure(
                     f"nginx's host hasn't reached {server.address} within {timeout:g} s: {error}. "
@@ -221,33 +248,35 @@ class Nginx(Balancer):
                 )
             waiting.say(f"nginx's host can't reach {server.address}")
             time.sleep(0.2)
-        self._set(states, companions)
 
 
-def _marks(companion: Companion, lines: Lines) -> Mapping[Server, str]:
+def _companion_marks(companion: Companion, lines: NodeLines) -> Mapping[ServerLine, str]:
     """Return the states for a companion's lines, or fail if it can't be moved yet."""
     _check_writable(lines)
     if companion.stored is None:
         return dict.fromkeys(lines.all.values(), MAINT)
     states = recalled_in(companion.prefix, companion.stored, lines.states)
-    if companion.should_be_up and READY in states.values() and (error := _unreachable(lines.first.endpoint)):
+    must_answer = companion.should_be_up and READY in states.values()
+    if must_answer and (error := _connection_error(lines.first.endpoint)):
         raise Failure(error)
     return {lines.all[key]: state for key, state in states.items()}
 
 
-def _edited(config: Configuration, marks: Mapping[Server, str]) -> dict[Path, bytes]:
+def _edited_files(config: Configuration, marks: Mapping[ServerLine, str]) -> dict[Path, bytes]:
     """Return the new contents of the files that change."""
-    found = {}
-    for path in sorted({each.line.path for each in marks}):
-        here = [each for each in marks if each.line.path == path]
-        down = [each for each in here if marks[each] != READY]
-        up = [each for each in here if marks[each] == READY]
-        found[path] = upstreams.marked(config.files[path], down, up)
-    return {path: content for path, content in found.items() if content != config.files[path]}
+    edited = {}
+    for path in sorted({server.line.path for server in marks}):
+        in_file = [server for server in marks if server.line.path == path]
+        down = [server for server in in_file if marks[server] != READY]
+        up = [server for server in in_file if marks[server] == READY]
+        content = upstreams.marked(config.files[path], down, up)
+        if content != config.files[path]:
+            edited[path] = content
+    return edited
 
 
-def _check_writable(lines: Lines) -> None:
-    disk.check_writable({str(each.line.path) for each in lines.all.values()})
+def _check_writable(lines: NodeLines) -> None:
+    disk.check_writable({str(server.line.path) for server in lines.all.values()})
 
 
 def _still_lingering(lingering: float, timeout: float) -> str:
@@ -257,18 +286,26 @@ def _still_lingering(lingering: float, timeout: float) -> str:
     )
 
 
-def _plain(peer: tuple[str, int]) -> tuple[str, int]:
+def _peers(servers: Sequence[ServerLine]) -> set[tuple[str, int]]:
+    """Return each IP address and port to which nginx may connect for these lines."""
+    endpoints = (server.endpoint for server in servers)
+    return {(str(address), port) for host, port in endpoints for address in resolved(host)}
+
+
+def _normalized(peer: tuple[str, int]) -> tuple[str, int]:
     """Return a socket's peer as `resolved` would spell it."""
-    (address,) = resolved(peer[0])
-    return str(address), peer[1]
+    host, port = peer
+    (address,) = resolved(host)
+    return str(address), port
 
 
-def _takes_turns(server: Server) -> bool:
-    return not (server.has("down") or server.has("backup"))
+def _takes_turns(server: ServerLine) -> bool:
+    """Return whether a server gets its share while it is healthy."""
+    return not server.has("down") and not server.has("backup")
 
 
-def _unreachable(endpoint: Endpoint) -> str:
-    """Why, if so."""
+def _connection_error(endpoint: Endpoint) -> str:
+    """Return why no connection to the endpoint can be made, or an empty text if one can."""
     try:
         tcp.connect(*endpoint, timeout=3).close()
     except OSError as error:

@@ -10,11 +10,11 @@ from .._base.errors import Refusal
 from .addresses import Addresses, Endpoint, resolved
 from .base import MAINT, READY, States
 from .nginx_config import Configuration, Route
-from .upstreams import Server
+from .upstreams import ServerLine
 
 
 @dataclass(frozen=True)
-class Wanted:
+class NodeIdentity:
     """The node, as its settings describe it."""
 
     file: Path
@@ -25,108 +25,127 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Lines:
-    named: Mapping[str, Server]  # those that the settings name, by their upstream
-    more: Mapping[str, Server]  # the node's other lines, by upstream and address
+class NodeLines:
+    """The `server` lines and the routes that lead to one node."""
+
+    named: Mapping[str, ServerLine]  # those that the settings name, by their upstream
+    more: Mapping[str, ServerLine]  # the node's other lines, by upstream and address
     addresses: Addresses
-    shared: Sequence[Server]  # those whose host name stands for other machines too
+    shared: Sequence[ServerLine]  # those whose host name stands for other machines too
     direct: Sequence[Route]  # those that go to the node past any upstream
 
     @property
-    def all(self) -> Mapping[str, Server]:
+    def all(self) -> Mapping[str, ServerLine]:
+        """Return the lines that a drain marks."""
         return {**self.named, **self.more}
 
     @property
-    def first(self) -> Server:
+    def first(self) -> ServerLine:
         return next(iter(self.named.values()))
 
     @property
     def states(self) -> States:
-        return {key: MAINT if each.has("down") else READY for key, each in self.all.items()}
+        return {key: MAINT if server.has("down") else READY for key, server in self.all.items()}
 
 
-def names(server: Server) -> set[str]:
+def names(server: ServerLine) -> set[str]:
     """Return the values of bi100_nginx_server that fit a line."""
     return {server.address.lower(), server.endpoint.host}
 
 
-def listed(config: Configuration, wanted: Wanted) -> list[tuple[str, Server]]:
-    """Return the lines of the named file, each after its pool. Bare lines take the name of the setting, or the file."""
-    bare = wanted.pool or wanted.file.name.replace(" ", "_")
-    lines = (each for each in config.servers if each.line.path == wanted.file)
-    return [(each.upstream.value if each.upstream.path == wanted.file else bare, each) for each in lines]
+def listed(config: Configuration, node: NodeIdentity) -> list[tuple[str, ServerLine]]:
+    """Return the lines of the node's file, each after its pool.
+
+    In a file of bare lines, which some `upstream` includes, the pool is named by the setting or else after the file.
+    """
+    pool_of_bare_lines = node.pool or node.file.name.replace(" ", "_")
+    lines = []
+    for server in config.servers:
+        if server.line.path == node.file:
+            is_bare = server.upstream.path != node.file
+            lines.append((pool_of_bare_lines if is_bare else server.upstream.value, server))
+    return lines
 
 
-def find(config: Configuration, wanted: Wanted) -> Lines:
-    named = _named(config, wanted)
+def find(config: Configuration, node: NodeIdentity) -> NodeLines:
+    """Return the lines that the node's settings name, and all else that leads to the same address and port."""
+    named = _named(config, node)
     endpoint = next(iter(named.values())).endpoint
-    on_port = [each for each in config.servers if each.endpoint.port == endpoint.port]
-    routes = [(each, each.endpoint) for each in config.routes if each.endpoint and each.endpoint.port == endpoint.port]
-    hosts = {each.endpoint.host for each in on_port} | {target.host for _, target in routes}
-    own_names = {endpoint.host, wanted.name.lower()} & hosts
-    addresses = _addresses(own_names, hosts)
+    on_port = [server for server in config.servers if server.endpoint.port == endpoint.port]
+    routes = [(route, route.endpoint) for route in config.routes if route.endpoint]
+    routes_on_port = [(route, target) for route, target in routes if target.port == endpoint.port]
+    hosts = {server.endpoint.host for server in on_port} | {target.host for _, target in routes_on_port}
+    own_names = {endpoint.host, node.name.lower()} & hosts
+    addresses = _own_addresses(own_names, hosts)
 
     def leads_here(target: Endpoint) -> bool:
         return target.host in own_names or bool(resolved(target.host) & addresses)
 
-    others = [each for each in on_port if leads_here(each.endpoint) and each not in named.values()]
-    shared = [each for each in others if not resolved(each.endpoint.host) <= addresses]
-    more = [each for each in others if each not in shared and _driven_from(each, config, wanted) == wanted.file]
-    direct = [route for route, target in routes if leads_here(target)]
-    return Lines(named, _keyed(more), addresses, shared, direct)
+    more = []
+    shared = []
+    for server in on_port:
+        if not leads_here(server.endpoint) or server in named.values():
+            continue
+        if resolved(server.endpoint.host) - addresses:
+            shared.append(server)
+        elif _driven_from(server, config, node) == node.file:
+            more.append(server)
+    direct = [route for route, target in routes_on_port if leads_here(target)]
+    return NodeLines(named, _keyed(more), addresses, shared, direct)
 
 
-def _named(config: Configuration, wanted: Wanted) -> dict[str, Server]:
-    if wanted.file not in config.files:
+def _named(config: Configuration, node: NodeIdentity) -> dict[str, ServerLine]:
+    """Return the first line in each pool that the settings name. Refuses none, and lines of several addresses."""
+    if node.file not in config.files:
         raise Refusal(
-            f"nginx doesn't load {wanted.file}, so a change there would drain nothing. "
+            f"nginx doesn't load {node.file}, so a change there would drain nothing. "
             "Check bi100_nginx_upstream_file and bi100_nginx_command."
         )
-    lines = [(pool, each) for pool, each in listed(config, wanted) if wanted.pool in ("", pool)]
-    own = [(pool, each) for pool, each in lines if wanted.server in names(each)]
-    where = f"the upstream {wanted.pool} of {wanted.file}" if wanted.pool else wanted.file
+    lines = [(pool, server) for pool, server in listed(config, node) if node.pool in ("", pool)]
+    own = [(pool, server) for pool, server in lines if node.server in names(server)]
+    where = f"the upstream {node.pool} of {node.file}" if node.pool else node.file
     if not own:
-        addresses = ", ".join(each.address for _, each in lines[:10]) or "none"
+        addresses = ", ".join(server.address for _, server in lines[:10]) or "none"
         raise Refusal(
-            f"nginx has no server `{wanted.server}` in {where}, which has {addresses}. "
+            f"nginx has no server `{node.server}` in {where}, which has {addresses}. "
             "Check bi100_nginx_server and bi100_nginx_upstream."
         )
-    if len({each.endpoint for _, each in own}) > 1:
-        addresses = ", ".join(each.address for _, each in own[:10])
+    if len({server.endpoint for _, server in own}) > 1:
+        addresses = ", ".join(server.address for _, server in own[:10])
         raise Refusal(
-            f"`{wanted.server}` fits more than one line in {where}: {addresses}. "
+            f"`{node.server}` fits more than one line in {where}: {addresses}. "
             "Set bi100_nginx_server to the node's address with its port."
         )
-    first: dict[str, Server] = {}
-    for pool, each in own:
-        first.setdefault(pool, each)
+    first: dict[str, ServerLine] = {}
+    for pool, server in own:
+        first.setdefault(pool, server)
     return first
 
 
-def _addresses(own_names: Iterable[str], hosts: Iterable[str]) -> Addresses:
+def _own_addresses(own_names: Iterable[str], hosts: Iterable[str]) -> Addresses:
     """Return the node's addresses. A host name with one address of IPv4 and one of IPv6 tells the one by the other."""
     known = frozenset(address for name in own_names for address in resolved(name))
-    found = known
+    own = known
     for addresses in map(resolved, hosts):
-        is_one_machine = len({each.version for each in addresses}) == len(addresses)
+        is_one_machine = len({address.version for address in addresses}) == len(addresses)
         if is_one_machine and addresses & known:
-            found |= addresses
-    return found
+            own |= addresses
+    return own
 
 
-def _driven_from(server: Server, config: Configuration, wanted: Wanted) -> Path:
+def _driven_from(server: ServerLine, config: Configuration, node: NodeIdentity) -> Path:
     """Return the named file whose instance moves a line: its own file if that is named, and else the first."""
-    if server.line.path in wanted.files:
+    if server.line.path in node.files:
         return server.line.path
-    return next((file for file in wanted.files if file in config.files), wanted.file)
+    return next((file for file in node.files if file in config.files), node.file)
 
 
-def _keyed(servers: Iterable[Server]) -> dict[str, Server]:
+def _keyed(servers: Iterable[ServerLine]) -> dict[str, ServerLine]:
     """Give each line a key that outlasts edits of other lines."""
-    found: dict[str, Server] = {}
-    for each in servers:
-        key = f"{each.upstream.value}/{each.address}"
-        while key in found:
+    by_key: dict[str, ServerLine] = {}
+    for server in servers:
+        key = f"{server.upstream.value}/{server.address}"
+        while key in by_key:
             key += "+"
-        found[key] = each
-    return found
+        by_key[key] = server
+    return by_key

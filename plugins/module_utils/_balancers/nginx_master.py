@@ -25,6 +25,8 @@ _TICKS = 0.03  # seconds. A process's start is known to a hundredth, and new wor
 
 
 class Master:
+    """nginx's master process, reached through the site's command for it."""
+
     def __init__(self, command: str, timeout: float) -> None:
         self.timeout = timeout
         try:
@@ -33,6 +35,7 @@ class Master:
             raise Refusal(f"bi100_nginx_command is not a command line: {error}.") from None
 
     def _run(self, *options: str) -> subprocess.CompletedProcess[bytes]:
+        """Run the site's nginx command with more options. It must succeed."""
         env = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"}
         try:
             done = programs.run([*self.command, *options], timeout=60, env=env)
@@ -46,60 +49,78 @@ class Master:
 
     @cached_property
     def _dump(self) -> bytes:
+        """Return all of the configuration, as nginx reads it."""
         return self._run("-T").stdout
 
     @cached_property
     def _build(self) -> str:
+        """Return nginx's version, and the options with which it was built."""
         return self._run("-V").stderr.decode(errors="replace")
 
     @property
     def main_file(self) -> Path:
-        found = re.search(rb"(?m)^# configuration file (.*):$", self._dump)
-        if not found:
+        first_heading = re.search(rb"(?m)^# configuration file (.*):$", self._dump)
+        if not first_heading:
             raise Refusal("`nginx -T` shows no configuration. Check bi100_nginx_command.")
-        return Path(os.fsdecode(found[1]))
+        return Path(os.fsdecode(first_heading[1]))
 
     @property
     def has_min_timeout(self) -> bool:
-        """Whether it knows keepalive_min_timeout. Forks that count their versions apart are taken not to."""
+        """Return whether it knows keepalive_min_timeout. Forks that count their versions apart are taken not to."""
         version = re.search(r"nginx version: (?:nginx|openresty)/(\d+)\.(\d+)\.(\d+)", self._build)
         return bool(version and tuple(map(int, version.groups())) >= MIN_TIMEOUT_SINCE)
 
-    def _option(self, letter: str) -> str:
-        found = (word[2:] or after for word, after in zip(self.command, [*self.command[1:], ""]) if word[:2] == letter)
-        return next(found, "")
+    def _option(self, flag: str) -> str:
+        """Return the value of a flag such as `-p` in the site's command, whether it is attached or the next word."""
+        for word, next_word in zip(self.command, [*self.command[1:], ""]):
+            if word.startswith(flag):
+                return word[len(flag) :] or next_word
+        return ""
+
+    def _pid_file(self) -> Path:
+        """Return the file that the `pid` directive names, or else the one that nginx was built with."""
+        built = dict(re.findall(r"--(prefix|pid-path)=(\S+)", self._build))
+        prefix = self._option("-p") or built.get("prefix", "/usr/local/nginx")
+        config = os.fsencode(self._option("-g")) + b"\n" + self._dump
+        for directive in upstreams.directives(config, Path()):
+            if directive.name == "pid" and not directive.block:
+                return Path(prefix, directive.value)
+        return Path(prefix, built.get("pid-path", "logs/nginx.pid"))
 
     @cached_property
     def process(self) -> Process:
-        built = dict(re.findall(r"--(prefix|pid-path)=(\S+)", self._build))
-        config = os.fsencode(self._option("-g")) + b"\n" + self._dump
-        named = (each.value for each in upstreams.directives(config, Path()) if each.name == "pid" and not each.block)
-        prefix = self._option("-p") or built.get("prefix", "/usr/local/nginx")
-        path = Path(prefix, next(named, built.get("pid-path", "logs/nginx.pid")))
+        path = self._pid_file()
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found = procs.find(int(path.read_bytes()))
-            if found and found.read("cmdline").startswith("nginx: master process"):
-                return found
+            process = procs.find(int(path.read_bytes()))
+            if process and process.read("cmdline").startswith("nginx: master process"):
+                return process
         raise Refusal(f"nginx doesn't run on this host: {path} names no master process. Check bi100_nginx_host.")
 
     def workers(self, retiring: bool = False) -> set[Process]:
-        """Those that take new connections, or else the older ones, which only finish what they have."""
-        children = (each for each in procs.everyone() if each.parent == self.process.pid)
+        """Return the workers that take new connections, or the `retiring` ones, which only finish what they have."""
+        children = (process for process in procs.everyone() if process.parent == self.process.pid)
         title = _RETIRING if retiring else _WORKER
-        return {each for each in children if each.read("cmdline").rstrip("\0 ") == title}
+        return {child for child in children if child.read("cmdline").rstrip("\0 ") == title}
 
     def unloaded(self, paths: Iterable[Path]) -> list[Path]:
         """Return the files that have changed since they were loaded."""
-        loaded = min((each.started_at() for each in self.workers()), default=0)
-        return [path for path in paths if loaded < path.stat().st_ctime]
+        loaded_at = min((worker.started_at() for worker in self.workers()), default=0)
+        return [path for path in paths if path.stat().st_ctime > loaded_at]
 
     def reload(self) -> None:
-        """`-s reload` only sends a signal, and succeeds even if the master then rejects the configuration."""
+        """Test the configuration, reload it, and wait until new workers have replaced all the old ones.
+
+        `-s reload` only sends a signal, and succeeds even if the master then rejects the configuration.
+        """
         self._run("-t")
         time.sleep(_TICKS)
-        old, deadline = self.workers(), time.monotonic() + self.timeout
+        old = self.workers()
+        deadline = time.monotonic() + self.timeout
         self._run("-s", "reload")
-        while not (now := self.workers()) or now & old:
+        while True:
+            current = self.workers()
+            if current and current.isdisjoint(old):
+                return
             if time.monotonic() > deadline:
                 raise Failure(
                     f"nginx hasn't replaced its workers {self.timeout:g} s after a reload. Its error log says why."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .nginx_config import Configuration
-from .nginx_lines import Lines
+from .nginx_lines import NodeLines
 from .upstreams import Directive
 
 MIN_TIMEOUT = "keepalive_min_timeout"
@@ -20,17 +20,17 @@ def seconds(time: str) -> float:
 
 def longest(config: Configuration, name: str) -> float:
     """Return the longest time that the directives of this name give, or 0."""
-    return max((seconds(each.value) for each in config.named(name)), default=0)
+    return max((seconds(directive.value) for directive in config.named(name)), default=0)
 
 
-def unprotected(config: Configuration, lines: Lines) -> list[Directive]:
+def unprotected(config: Configuration, lines: NodeLines) -> list[Directive]:
     """Return the directives that may pass requests to the node, and whose idle clients a reload hangs up on."""
-    pools = {each.upstream.value.lower() for each in lines.all.values()}
-    found = dict.fromkeys(route.directive for route in config.routes if route.target in ("", *pools))
-    return [each for each in found if _keeps_alive(config, each) and not seconds(_min_timeout(config, each))]
+    pools = {server.upstream.value.lower() for server in lines.all.values()}
+    passing = dict.fromkeys(route.directive for route in config.routes if not route.target or route.target in pools)
+    return [place for place in passing if _keeps_alive(config, place) and not seconds(_min_timeout(config, place))]
 
 
-def is_chosen(config: Configuration, place: Directive) -> bool:
+def sets_min_timeout(config: Configuration, place: Directive) -> bool:
     """Return whether the site has set keepalive_min_timeout for that place, if only to 0."""
     return bool(_min_timeout(config, place))
 
@@ -40,5 +40,6 @@ def _min_timeout(config: Configuration, place: Directive) -> str:
 
 
 def _keeps_alive(config: Configuration, place: Directive) -> bool:
+    """Return whether the clients of that place may keep their connections between requests."""
     is_http = any(block.name == "http" for block in place.blocks())
     return is_http and seconds(config.setting("keepalive_timeout", place) or "75s") > 0

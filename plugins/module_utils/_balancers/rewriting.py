@@ -24,6 +24,7 @@ def rewritten(before: Mapping[Path, bytes], after: Mapping[Path, bytes]) -> Iter
 
 
 def _write(path: Path, content: bytes) -> None:
+    """Replace a file by a new one where that is possible, and else write it in place."""
     name = str(path)
     file = disk.read([name])[name]
     if not file or path.stat().st_nlink > 1:  # a new file would part it from its other names
@@ -44,20 +45,20 @@ def _overwrite(path: Path, content: bytes) -> None:
     size = max(len(old), len(content))
     descriptor = os.open(path, os.O_WRONLY)
     try:
-        _put(descriptor, b"\n" * (size - len(old)), len(old))
-        _put(descriptor, content.ljust(size, b"\n"), 0)
+        _write_at(descriptor, b"\n" * (size - len(old)), len(old))
+        _write_at(descriptor, content.ljust(size, b"\n"), 0)
         os.ftruncate(descriptor, len(content))
     except OSError as error:
         os.ftruncate(descriptor, len(old))
         if path.read_bytes() != old:  # a file system that copies on write may fill up half way
-            _put(descriptor, old, 0)
+            _write_at(descriptor, old, 0)
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)
 
 
-def _put(descriptor: int, data: bytes, offset: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, data[done:], offset + done)
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, data[written:], offset + written)
     os.fsync(descriptor)

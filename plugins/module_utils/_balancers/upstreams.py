@@ -18,7 +18,9 @@ _MARK = b" down"
 
 
 @dataclass(frozen=True)
-class Word:
+class DirectiveWord:
+    """A word without its quotes, and where it stands in its file."""
+
     text: str
     start: int
     end: int
@@ -30,7 +32,7 @@ class Directive:
 
     path: Path
     block: Directive | None  # the one that holds it, which may be in the file that includes this one
-    words: Sequence[Word]
+    words: Sequence[DirectiveWord]
 
     @property
     def name(self) -> str:
@@ -38,21 +40,24 @@ class Directive:
 
     @property
     def value(self) -> str:
-        """Its last word."""
+        """Return its last word."""
         return self.words[-1].text if self.words else ""
 
     def is_in(self, *names: str) -> bool:
+        """Return whether the block that directly holds it has one of these names."""
         return bool(self.block and self.block.name in names)
 
     def blocks(self) -> Iterator[Directive]:
-        """Yield those around it, from the inside."""
+        """Yield the blocks around it, from the inside."""
         if self.block:
             yield self.block
             yield from self.block.blocks()
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerLine:
+    """A `server` directive in an `upstream` block."""
+
     line: Directive
     upstream: Directive
 
@@ -69,11 +74,12 @@ class Server:
 
 
 def directives(config: bytes, path: Path, block: Directive | None = None) -> Iterator[Directive]:
-    """Yield each that ends with a semicolon. `block` is where the file is included."""
-    words: list[Word] = []
+    """Yield each directive that ends with a semicolon. `block` is where the file is included."""
+    words: list[DirectiveWord] = []
     position = 0
     while token := _TOKEN.search(config, position):
-        text, position = token[0], token.end()
+        text = token[0]
+        position = token.end()
         if text == b";" and words:
             yield Directive(path, block, words)
         elif text == b"{" and words and words[0].text.endswith("_by_lua_block"):
@@ -85,32 +91,49 @@ def directives(config: bytes, path: Path, block: Directive | None = None) -> Ite
         if text in (b";", b"{", b"}"):
             words = []
         elif not text.startswith(b"#"):
-            words.append(Word(os.fsdecode(text[1:-1] if text[:1] in b"\"'" else text), *token.span()))
+            words.append(DirectiveWord(os.fsdecode(_unquoted(text)), token.start(), token.end()))
+
+
+def _unquoted(word: bytes) -> bytes:
+    return word[1:-1] if word.startswith((b'"', b"'")) else word
 
 
 def _end_of_lua(config: bytes, start: int) -> int:
     """Return the position after a block of OpenResty's, in which Lua's rules for comments and braces hold."""
     depth = 1
     for token in _LUA_TOKEN.finditer(config, start):
-        depth += {b"{": 1, b"}": -1}.get(token[0], 0)
-        if not depth:
+        if token[0] == b"{":
+            depth += 1
+        elif token[0] == b"}":
+            depth -= 1
+        if depth == 0:
             return token.end()
     return len(config)
 
 
-def servers(found: Iterable[Directive]) -> list[Server]:
-    """Return the lines of all upstreams that have a network address."""
-    lines = (each for each in found if each.name == "server" and each.words[1:])
-    listed = (Server(each, each.block) for each in lines if each.block and each.is_in("upstream"))
-    return [each for each in listed if not each.address.startswith("unix:")]
+def servers(all_directives: Iterable[Directive]) -> list[ServerLine]:
+    """Return the `server` lines of all upstreams that have a network address."""
+    lines = []
+    for directive in all_directives:
+        is_server = directive.name == "server" and len(directive.words) > 1
+        if is_server and directive.block and directive.is_in("upstream"):
+            lines.append(ServerLine(directive, directive.block))
+    return [server for server in lines if not server.address.startswith("unix:")]
 
 
-def marked(config: bytes, down: Iterable[Server], up: Iterable[Server]) -> bytes:
-    """Taking the mark off again gives the same bytes as before."""
-    ends = (each.line.words[-1].end for each in down if not each.has("down"))
-    edits = {(end, end, _MARK) for end in ends}  # a set, since a file may be included twice
-    for word in (word for each in up for word in each.line.words[2:] if word.text == "down"):
-        edits.add((word.start - (config[word.start - 1] in b" \t"), word.end, b""))
+def marked(config: bytes, down: Iterable[ServerLine], up: Iterable[ServerLine]) -> bytes:
+    """Return the file with `down` added to some lines and taken off others. Undoing a mark gives the same bytes."""
+    edits = set()  # of start, end and new text. A set, since a file may be included twice
+    for server in down:
+        if not server.has("down"):
+            end = server.line.words[-1].end
+            edits.add((end, end, _MARK))
+    for server in up:
+        for word in server.line.words[2:]:
+            if word.text == "down":
+                follows_a_blank = config[word.start - 1] in b" \t"
+                start = word.start - 1 if follows_a_blank else word.start
+                edits.add((start, word.end, b""))
     for start, end, text in sorted(edits, reverse=True):
         config = config[:start] + text + config[end:]
     return config
