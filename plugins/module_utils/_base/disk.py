@@ -1,4 +1,7 @@
-"""Read and replace files on this machine, so that no crash leaves a torn one."""
+"""Read and replace files on this machine, so that no crash leaves a torn one.
+
+This file's source is also run inside containers, so it imports nothing of ours.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,17 @@ from typing import Callable, Iterable, Iterator, Mapping, Union
 
 UNFINISHED = ".bi100-new"  # ends the name of a file that is still being written
 _CHUNK = 1 << 20
-_ALWAYS_HELD = 64 << 10
-_HELD = 8 << 20  # of larger files, by one `read`
+_ALWAYS_HELD = 64 << 10  # a file up to this size is read into memory
+_HELD = 8 << 20  # bytes that one `read` holds in memory before it gives larger files as blobs
 
 
 class Blob:
     """Contents that are known by their SHA-256, and read only when needed, piece by piece. It equals their bytes."""
 
     def __init__(self, key: str, size: int, source: Callable[[], Iterable[bytes]] = tuple) -> None:
-        self.key, self.size, self.source = key, size, source
+        self.key = key
+        self.size = size
+        self.source = source
 
     def __len__(self) -> int:
         return self.size
@@ -41,6 +46,8 @@ Data = Union[bytes, Blob]
 
 @dataclass(frozen=True)
 class File:
+    """A file's contents, mode and owner."""
+
     content: Data = field(repr=False)
     mode: int
     uid: int
@@ -52,23 +59,25 @@ class File:
 
 
 def chunks(data: Data) -> Iterator[bytes]:
-    """A blob that turns out to have other contents raises OSError, after its last piece."""
+    """Yield contents piece by piece. A blob that turns out to have others raises OSError after its last piece."""
     if isinstance(data, bytes):
         yield data
         return
-    found = hashlib.sha256()
+    hasher = hashlib.sha256()
     for chunk in data.source():
-        found.update(chunk)
+        hasher.update(chunk)
         yield chunk
-    if found.hexdigest() != data.key:
+    if hasher.hexdigest() != data.key:
         raise OSError(errno.EIO, f"The contents with the hash {data.key} changed on their way")
 
 
 def whole(data: Data | None) -> bytes:
+    """Return contents as bytes. None, for no file, gives empty ones."""
     return b"".join(chunks(data or b""))
 
 
 def stream(path: str | Path, offset: int, size: int) -> Iterator[bytes]:
+    """Yield a part of a file, piece by piece."""
     with open(path, "rb") as source:
         source.seek(offset)
         for done in range(0, size, _CHUNK):
@@ -76,18 +85,23 @@ def stream(path: str | Path, offset: int, size: int) -> Iterator[bytes]:
 
 
 def blob(path: str | Path) -> Blob:
-    size, found = os.path.getsize(path), hashlib.sha256()
+    """Hash a file, and return a blob that reads it again when it is needed."""
+    size = os.path.getsize(path)
+    hasher = hashlib.sha256()
     for chunk in stream(path, 0, size):
-        found.update(chunk)
-    return Blob(found.hexdigest(), size, functools.partial(stream, path, 0, size))
+        hasher.update(chunk)
+    return Blob(hasher.hexdigest(), size, functools.partial(stream, path, 0, size))
 
 
 def contents(path: str | Path, room: int = 0) -> Data:
-    """As bytes if it is small, or fits into `room`."""
-    return Path(path).read_bytes() if os.path.getsize(path) <= max(room, _ALWAYS_HELD) else blob(path)
+    """Return a file's contents: as bytes if they are small or fit into `room`, and else as a blob."""
+    if os.path.getsize(path) <= max(room, _ALWAYS_HELD):
+        return Path(path).read_bytes()
+    return blob(path)
 
 
 def sync_folder(folder: Path) -> None:
+    """Make the renames and removals in a folder outlast a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -101,6 +115,7 @@ def _staged(path: Path) -> Path:
 
 
 def _stage(path: Path, data: Data, mode: int) -> Path:
+    """Write the next contents of `path` beside it, and return where."""
     staged = _staged(path)
     staged.unlink(missing_ok=True)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -131,11 +146,12 @@ def make_folder(folder: Path, owner: tuple[int, int] | None = None) -> None:
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
         if owner:
-            _give(folder, *owner, strict=False)
+            _set_owner(folder, *owner, strict=False)
         sync_folder(folder.parent)
 
 
-def _give(path: Path, uid: int, gid: int, strict: bool) -> None:
+def _set_owner(path: Path, uid: int, gid: int, strict: bool) -> None:
+    """Give a path to a user and group. Unless `strict`, it stays ours where we may not give it away."""
     try:
         os.chown(path, uid, gid)
     except PermissionError:
@@ -153,12 +169,15 @@ def save(path: Path, data: Data, mode: int = 0o600) -> None:
 
 
 def read(paths: Iterable[str]) -> dict[str, File | None]:
+    """Return each file, or None where there is none."""
     files: dict[str, File | None] = {}
     room = _HELD
     for path in paths:
         try:
-            info, data = os.stat(path), contents(path, room)
-            room -= len(data) if isinstance(data, bytes) else 0
+            info = os.stat(path)
+            data = contents(path, room)
+            if isinstance(data, bytes):
+                room -= len(data)
             files[path] = File(data, stat.S_IMODE(info.st_mode), info.st_uid, info.st_gid)
         except FileNotFoundError:
             files[path] = None
@@ -169,15 +188,23 @@ def _may_write(path: Path) -> bool:
     return os.access(path, os.W_OK, effective_ids=True)
 
 
+def _may_replace(path: Path) -> bool:
+    """Return whether we may put a new file with the same owner in place of the one at a path, if there is one."""
+    if not path.exists():
+        return True
+    if os.geteuid() == 0:
+        return _may_write(path)  # root may write any file but an immutable one
+    return path.stat().st_uid == os.geteuid()  # others can't give the new file its old owner
+
+
 def check_writable(paths: Iterable[str]) -> None:
     """Raise the error that `write` would meet with these paths, as far as looking can tell."""
-    for path in (Path(name).resolve() for name in paths):
-        folder = next(each for each in path.parents if each.exists())
+    for name in paths:
+        path = Path(name).resolve()
+        folder = next(parent for parent in path.parents if parent.exists())
         if os.statvfs(path if path.exists() else folder).f_flag & os.ST_RDONLY:
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
-        # Root may write any file but an immutable one. Others can't give a new file its old owner.
-        foreign = path.exists() and (path.stat().st_uid != os.geteuid() if os.geteuid() else not _may_write(path))
-        if foreign or not _may_write(folder):
+        if not _may_replace(path) or not _may_write(folder):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(path))
 
 
@@ -191,7 +218,7 @@ def write(changes: Mapping[str, File | None]) -> None:
     for path, file in new.items():
         make_folder(path.parent, (file.uid, file.gid))
         staged = _stage(path, file.content, file.mode)
-        _give(staged, file.uid, file.gid, strict=path.exists())
+        _set_owner(staged, file.uid, file.gid, strict=path.exists())
         if path.exists():
             shutil.copystat(path, staged)  # for its ACL and security label
             staged.chmod(file.mode)
@@ -227,6 +254,7 @@ def tidy(paths: Iterable[str]) -> None:
 
 
 def _forget_bytecode(path: Path) -> None:
+    """Remove the compiled copies of a Python file, as far as we may."""
     if path.suffix == ".py":
         with contextlib.suppress(FileNotFoundError, PermissionError):  # the new file's time outdates it as well
             for name in os.listdir(path.parent / "__pycache__"):

@@ -43,5 +43,6 @@ class Misfit(Exception):
 
 
 def explain(error: OSError) -> str:
+    """Return the error as a sentence, with a remedy if it is a lack of permission."""
     hint = " Set ansible_become, or check bi100_state_dir." if isinstance(error, PermissionError) else ""
     return f"{error}.{hint}"

@@ -15,7 +15,10 @@ OF_A_SERVER = (
 
 @dataclass(frozen=True)
 class Found:
-    """In `settings`, which lack the prefix, a secret is a mapping of its name (`secret`) and a salted `digest`."""
+    """A server that runs on a node, with the settings that would start it again.
+
+    In `settings`, which lack the prefix, a secret is a mapping of its name (`secret`) and a salted `digest`.
+    """
 
     process: str  # equal for all the hosts that see it
     port: int = 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from . import redact
 
@@ -94,14 +94,20 @@ _SIGN = _any_of(
 )
 
 
+class _CutLine(NamedTuple):
+    header: str
+    kept: str  # of the text after the header
+    left_out: int  # characters
+
+
 def shareable(log: str, from_start: bool = False) -> str:
     """Return the log with a count of characters in place of all that a client may have had a part in.
 
     `from_start` says that it begins where the server was started. Otherwise it may begin anywhere, even within a line.
     """
     lines = []
-    for (header, kept), group in itertools.groupby(_lines(log, from_start), key=lambda line: line[:2]):
-        counts = [count for _, _, count in group]
+    for (header, kept), alike in itertools.groupby(_cut_lines(log, from_start), lambda line: (line.header, line.kept)):
+        counts = [line.left_out for line in alike]
         if not kept and any(counts):  # as one, or the lengths would give the shape of a text away
             counts = [sum(counts)]
         lines += [f"{header}{kept}{_gap(count, kept)}" for count in counts]
@@ -114,13 +120,16 @@ def without_header(line: str) -> str:
 
 
 def _gap(count: int, after: str) -> str:
+    """Return the note that stands for `count` characters, to follow the text `after`."""
+    if not count:
+        return ""
     space = " " if after and not after.endswith(" ") else ""
-    return f"{space}[{count} characters left out]" if count else ""
+    return f"{space}[{count} characters left out]"
 
 
-def _lines(log: str, starting: bool) -> Iterator[tuple[str, str, int]]:
-    """Yield each line's header, what stays of the rest, and how many characters don't."""
-    sources: dict[str, str] = {}  # by header, the code of the last frame of a traceback that is under way
+def _cut_lines(log: str, starting: bool) -> Iterator[_CutLine]:
+    """Yield what stays of each line. While the server is `starting`, all does."""
+    frame_code: dict[str, str] = {}  # by header, the code of the last frame of a traceback that is under way
     for line in redact.without_colours(log).split("\n"):
         line = line.rstrip("\r")
         header = _beginning(_HEADER, line)
@@ -130,47 +139,61 @@ def _lines(log: str, starting: bool) -> Iterator[tuple[str, str, int]]:
         elif starting and (_SERVES.search(text) or _REQUEST.search(text)):
             starting = False
         if starting:
-            yield header, text, 0
+            yield _CutLine(header, text, 0)
         elif access := _ACCESS.match(text):
-            before, route, rest, after = access.groups("")
-            yield header, f"{before}{route}{'…' if rest else ''}{after}", 0
+            before, route, rest_of_url, after = access.groups("")
+            ellipsis = "…" if rest_of_url else ""
+            yield _CutLine(header, f"{before}{route}{ellipsis}{after}", 0)
         else:
-            kept = _of_a_traceback(text, header, sources) or _beginning(_RECORD, text) or _signs(text)
-            yield header, kept, _left_out(text, kept)
+            kept = _of_a_traceback(text, header, frame_code) or _beginning(_RECORD, text) or _signs(text)
+            yield _CutLine(header, kept, _left_out(text, kept))
 
 
 def _left_out(text: str, kept: str) -> int:
     """Count what is cut from a line. One that a message quotes may have been cut before."""
-    earlier = re.fullmatch(r" ?\[(\d{1,12}) characters left out\]", text[len(kept) :])
-    return int(earlier[1]) if earlier else max(0, len(text.rstrip()) - len(kept))
+    earlier_gap = re.fullmatch(r" ?\[(\d{1,12}) characters left out\]", text[len(kept) :])
+    if earlier_gap:
+        return int(earlier_gap[1])
+    return max(0, len(text.rstrip()) - len(kept))
 
 
 def _beginning(form: re.Pattern[str], text: str) -> str:
-    found = form.match(text[:_LONGEST])
-    return found[0] if found else ""
+    """Return the start of the text that has this form, or an empty text."""
+    match = form.match(text[:_LONGEST])
+    return match[0] if match else ""
 
 
-def _of_a_traceback(text: str, header: str, sources: dict[str, str]) -> str:
-    """Return what stays of a frame, of its code, or of the exception that follows them."""
-    source = sources.pop(header, None)
+def _of_a_traceback(text: str, header: str, frame_code: dict[str, str]) -> str:
+    """Return what stays of a frame, of its code, or of the exception that follows them. Updates `frame_code`."""
+    code = frame_code.pop(header, None)
     if frame := _FRAME.match(text):
         if frame["has_source"]:
-            sources[header] = ""
+            frame_code[header] = ""
         return text
-    if source is None:
+    if code is None:
         return ""
-    if text.startswith("    ") and source != _HIDDEN:
-        sources[header] = source + text
+    if text.startswith("    ") and code != _HIDDEN:
+        frame_code[header] = code + text
         return text
     if text.startswith("  "):  # a frame that we don't know, or its code
-        sources[header] = _HIDDEN
+        frame_code[header] = _HIDDEN
         return ""
+    return _of_an_exception(text, code)
+
+
+def _of_an_exception(text: str, code: str) -> str:
+    """Return what stays of an exception's line. Its message stays whole if it is a literal in the code that raised."""
     name = _beginning(_EXCEPTION, text)
+    if not name:
+        return ""
     message = text[len(name) :]
-    is_in_the_code = f'"{message}"' in source or f"'{message}'" in source
-    return name and name + (message if is_in_the_code else _beginning(_MESSAGE, message) or _signs(message))
+    if f'"{message}"' in code or f"'{message}'" in code:
+        return text
+    return name + (_beginning(_MESSAGE, message) or _signs(message))
 
 
 def _signs(text: str) -> str:
     """Return the fixed words that a line has, unless it tells of a request."""
-    return "" if _REQUEST.search(text) else " … ".join(dict.fromkeys(_SIGN.findall(text[:_LONGEST])))
+    if _REQUEST.search(text):
+        return ""
+    return " … ".join(dict.fromkeys(_SIGN.findall(text[:_LONGEST])))

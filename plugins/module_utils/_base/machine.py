@@ -27,6 +27,7 @@ class Context:
     user: str = ""
 
     def path(self, name: str) -> str:
+        """Return the absolute path that a name has for a program in this folder."""
         return os.path.normpath(os.path.join(self.dir, name))
 
 
@@ -40,22 +41,28 @@ class Interpreter:
 
 
 def account(user: str) -> pwd.struct_passwd:
-    try:
-        return pwd.getpwuid(int(user or os.getuid())) if user.isdigit() or not user else pwd.getpwnam(user)
-    except KeyError:
-        if user and not user.isdigit():
+    """Return the account of a user's name or number, or our own for an empty one. A number need not be listed."""
+    if user and not user.isdigit():
+        try:
+            return pwd.getpwnam(user)
+        except KeyError:
             raise Refusal(f"There is no user `{user}` on this node. Check bi100_service_user.") from None
-        uid = int(user or os.getuid())
+    uid = int(user) if user else os.getuid()
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
         return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", ""))
 
 
 def last_words(done: subprocess.CompletedProcess) -> str:
-    text = (done.stderr or done.stdout or b"").decode(errors="replace").strip()
-    return f"{text[-800:].rstrip('.') or f'exit status {done.returncode}'}."
+    """Return the end of what a failed program printed, or else its exit status, as a sentence."""
+    printed = (done.stderr or done.stdout or b"").decode(errors="replace").strip()
+    ending = printed[-800:].rstrip(".")
+    return f"{ending}." if ending else f"exit status {done.returncode}."
 
 
 def answer(done: subprocess.CompletedProcess[bytes], failure: str, advice: str = "") -> Any:
-    """The JSON that a program of ours printed last, after `BI100 `. Libraries may print before and after it."""
+    """Return the JSON that a program of ours printed last, after `BI100 `. Libraries may print before and after it."""
     _, marker, rest = done.stdout.rpartition(b"\nBI100 ")
     if done.returncode or not marker:
         raise Refusal(f"{failure}: {last_words(done)} {advice}".rstrip())
@@ -75,18 +82,18 @@ class Machine:
         disk.tidy(paths)
 
     def environment(self, context: Context) -> Mapping[str, str]:
-        """All that a program would be started with."""
+        """Return all the variables that a program would be started with."""
         user = account(context.user)
         return {"PATH": PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
 
     def spawn(self, command: Sequence[str], context: Context, **streams: Any) -> subprocess.Popen[bytes]:
         """Start a program in a session of its own. Nothing of the login's environment reaches it."""
         user = account(context.user)
-        switch = user.pw_uid != os.getuid()
-        if switch and os.getuid():
+        is_another_user = user.pw_uid != os.getuid()
+        if is_another_user and os.getuid() != 0:
             raise Refusal(f"Only root can run the service as {user.pw_name}. Set ansible_become.")
 
-        def become() -> None:
+        def become_user() -> None:
             os.initgroups(user.pw_name, user.pw_gid)
             os.setgid(user.pw_gid)
             os.setuid(user.pw_uid)
@@ -97,7 +104,7 @@ class Machine:
                 env=self.environment(context),
                 cwd=context.dir,
                 start_new_session=True,
-                preexec_fn=become if switch else None,
+                preexec_fn=become_user if is_another_user else None,
                 **streams,
             )
         except OSError as error:
@@ -116,15 +123,19 @@ class Machine:
     def run(
         self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
-        pipe = subprocess.PIPE
-        if not isinstance(stdin, bytes):
+        """Run a program to its end, as the service would. At the timeout, kill all that it started and refuse."""
+        source: int | IO[bytes]
+        if isinstance(stdin, bytes):
+            source = subprocess.PIPE
+            to_send = stdin
+        else:
             stdin.seek(0)
-        child = self.spawn(
-            command, context, stdin=pipe if isinstance(stdin, bytes) else stdin, stdout=pipe, stderr=pipe
-        )
+            source = stdin
+            to_send = None
+        child = self.spawn(command, context, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         try:
-            out, err = child.communicate(stdin if isinstance(stdin, bytes) else None, timeout)
+            output, errors = child.communicate(to_send, timeout)
         except subprocess.TimeoutExpired:
             self.kill(child)
             raise Refusal(f"{command[0]} gave no answer within {timeout:g} s.") from None
-        return subprocess.CompletedProcess(command, child.returncode, out, err)
+        return subprocess.CompletedProcess(command, child.returncode, output, errors)

@@ -9,21 +9,25 @@ from .errors import Refusal
 
 STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
-PROGRAM, PROGRAM_LABEL = "/usr/local/bin/bi100", "bi100.fleet.program"  # the label holds the version of its commands
+PROGRAM = "/usr/local/bin/bi100"
+PROGRAM_LABEL = "bi100.fleet.program"  # holds the version of the program's commands
 # In the site folder of an image's Python, which then runs that module of the program's zip as it starts.
-STARTUP, STARTUP_LINES = "bi100.pth", f"{PROGRAM}\nimport bi100_startup\n".encode()
+STARTUP = "bi100.pth"
+STARTUP_LINES = f"{PROGRAM}\nimport bi100_startup\n".encode()
 SHARED_FOLDERS = (RUNTIME, f"{RUNTIME}/marks", f"{RUNTIME}/evidence")  # any user of an image may write in these
 _NAMES = {"container": r"[A-Za-z0-9][A-Za-z0-9_.-]*", "image": r"[A-Za-z0-9][A-Za-z0-9_.:/@-]*"}
 UNREADABLE = {"run": "unreadable", "user": "", "controller": "", "pid": 0}  # stands for the holder of a damaged lock
 
 
 def checked_name(kind: str, name: str) -> str:
+    """Return the name of a `container` or an `image`, or refuse one that the engine could misread."""
     if not re.fullmatch(_NAMES[kind], name):
         raise Refusal(f"{name!r} is not a valid name for a {kind}.")
     return name
 
 
 def held_message(holder: Mapping[str, Any]) -> str:
+    """Return the message for a run that finds a node's lock held by another."""
     if holder["run"] == UNREADABLE["run"]:
         return "A node's rollout lock is damaged. If no rollout is running, run again with -e bi100_unlock=true."
     return (

@@ -20,6 +20,8 @@ class Stamp:
 
 @dataclass(frozen=True)
 class Past:
+    """The last rollouts that came to a node, and what they left unfinished."""
+
     touched: bool = False
     finished: Stamp | None = None  # the last rollout that changed the node
     attempt: Stamp | None = None  # a later one that meant to
@@ -29,7 +31,10 @@ class Past:
 
     @property
     def last(self) -> Stamp | None:
-        return self.attempt if self.attempt and self.attempt.begun else self.finished
+        """Return the last rollout that began to change the node, whether or not it finished."""
+        if self.attempt and self.attempt.begun:
+            return self.attempt
+        return self.finished
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Past:

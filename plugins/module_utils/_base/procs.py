@@ -17,6 +17,16 @@ _MOST_BYTES = 6 << 20  # that Linux gives a program as its arguments and environ
 _EXEC_SECONDS = 2
 _PF_EXITING = 0x4  # among the kernel's flags of a process
 
+# Indices in what `_stat` returns. Each is the field's number in proc_pid_stat(5), less 3.
+_STATE = 0
+_PARENT = 1
+_FLAGS = 6
+_THREADS = 17
+_START_TIME = 19
+_MEMORY_SIZE = 20
+_CODE_START = 23
+_STRINGS_START = {"cmdline": 45, "environ": 47}  # and their end is the next field
+
 
 @dataclass(frozen=True)
 class Process:
@@ -32,21 +42,27 @@ class Process:
     def ending(self) -> bool:
         """Return whether it has begun to exit, or is gone. It may still hold its sockets, but shows no command."""
         try:
-            return bool(int(_stat(self.pid)[6]) & _PF_EXITING)
+            return bool(int(_stat(self.pid)[_FLAGS]) & _PF_EXITING)
         except OSError:
             return True
 
     def started_at(self) -> float:
-        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start / os.sysconf("SC_CLK_TCK")
+        """Return when it started, in seconds since the epoch."""
+        booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return booted_at + self.start / os.sysconf("SC_CLK_TCK")
 
     def read(self, name: str) -> str:
+        """Return one of its files in /proc, or an empty text if that can't be read."""
         try:
             return os.fsdecode(Path(f"/proc/{self.pid}/{name}").read_bytes())
         except OSError:  # it has ended, or is another user's
             return ""
 
     def _strings(self, name: str) -> list[str]:
-        """While a wrapper becomes another program, these are empty, and a second `read` finds their end too soon."""
+        """Return the strings in its `cmdline` or `environ`.
+
+        While a wrapper becomes another program, these are empty, and a second `read` finds their end too soon.
+        """
         deadline = time.monotonic() + _EXEC_SECONDS
         try:
             while True:
@@ -59,33 +75,41 @@ class Process:
             return []
 
     def _has_none(self, name: str) -> bool:
-        """It has no memory, like a zombie or a kernel thread, or its program is loaded and was given none."""
-        fields, start = _stat(self.pid), {"cmdline": 45, "environ": 47}[name]
-        memory, code = int(fields[20]), int(fields[23])
-        return not memory or (code > 0 and fields[start] == fields[start + 1])
+        """Return whether its `cmdline` or `environ` is empty for good, and not only until its program is loaded."""
+        fields = _stat(self.pid)
+        if int(fields[_MEMORY_SIZE]) == 0:  # a zombie or a kernel thread
+            return True
+        is_loaded = int(fields[_CODE_START]) > 0
+        start = _STRINGS_START[name]
+        return is_loaded and fields[start] == fields[start + 1]
 
     def command(self) -> list[str]:
         return self._strings("cmdline")[:-1]
 
     def environment(self) -> dict[str, str]:
-        return dict(entry.partition("=")[::2] for entry in self._strings("environ") if "=" in entry)
+        return dict(entry.split("=", 1) for entry in self._strings("environ") if "=" in entry)
 
     def directory(self) -> str:
         return os.readlink(f"/proc/{self.pid}/cwd")
 
     def status(self, key: str) -> list[str]:
-        lines = (line.split() for line in self.read("status").splitlines())
-        return next((words[1:] for words in lines if words[:1] == [f"{key}:"]), [])
+        """Return the words after a key in its `status` file, or none."""
+        for line in self.read("status").splitlines():
+            words = line.split()
+            if words and words[0] == f"{key}:":
+                return words[1:]
+        return []
 
     def network(self) -> str:
-        """Its network namespace."""
+        """Return its network namespace, or an empty text if that can't be read."""
         with contextlib.suppress(OSError):
             return os.readlink(f"/proc/{self.pid}/ns/net")
         return ""
 
     def own_pid(self) -> int:
-        """The id by which it knows itself, which differs in a container."""
-        return int((self.status("NSpid") or [str(self.pid)])[-1])
+        """Return the id by which it knows itself, which differs in a container."""
+        ids = self.status("NSpid")
+        return int(ids[-1]) if ids else self.pid
 
 
 def boot_id() -> str:
@@ -93,30 +117,35 @@ def boot_id() -> str:
 
 
 def _stat(pid: int) -> list[bytes]:
-    """From the state on, which is field 3 in proc_pid_stat(5)."""
+    """Return the fields of a process's `stat` file that follow its name, which may hold blanks and brackets."""
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 def find(pid: int) -> Process | None:
-    """The live process with that id. A zombie holds nothing, and doesn't count."""
+    """Return the live process with that id. A zombie holds nothing, and doesn't count."""
     try:
         fields = _stat(pid)
     except OSError:
         return None
-    ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still hold its sockets
-    return None if ended else Process(pid, int(fields[19]), int(fields[1]))
+    is_zombie = fields[_STATE] in (b"Z", b"X")
+    if is_zombie and int(fields[_THREADS]) <= 1:  # its other threads may still hold its sockets
+        return None
+    return Process(pid, start=int(fields[_START_TIME]), parent=int(fields[_PARENT]))
 
 
 def everyone() -> list[Process]:
-    return [process for name in os.listdir("/proc") if name.isdigit() for process in [find(int(name))] if process]
+    """Return all live processes."""
+    processes = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in processes if process]
 
 
 def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> set[Process]:
-    """The live ones among `roots`, those with the marker in their environment, and all their descendants."""
+    """Return the live ones among `roots`, those with the marker in their environment, and all their descendants."""
     processes = everyone()
     members = set(roots).intersection(processes)
     if marker:
-        members |= {process for process in processes if process.environment().get(marker[0]) == marker[1]}
+        variable, value = marker
+        members |= {process for process in processes if process.environment().get(variable) == value}
     while True:
         pids = {member.pid for member in members}
         children = {process for process in processes if process.parent in pids} - members
@@ -127,20 +156,23 @@ def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> s
 
 def end(processes: Iterable[Process], timeout: float, first: Process | None = None) -> None:
     """Ask processes to end, `first` before the rest, and kill those that are left at the deadline."""
-    left = set(processes)
-    for targets, number, wait in (
-        ({first} & left, signal.SIGTERM, timeout),
-        (left, signal.SIGTERM, min(timeout, 5) if first else timeout),
-        (left, signal.SIGKILL, 30),
-    ):
-        alive = [process for process in targets if process and process.alive()]
-        for process in alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, number)
-        deadline = time.monotonic() + wait
-        while any(process.alive() for process in alive) and time.monotonic() < deadline:
-            time.sleep(0.05)
-    stuck = sorted(process.pid for process in left if process.alive())
+    targets = set(processes)
+    if first and first in targets:
+        _signal_and_wait([first], signal.SIGTERM, timeout)
+    _signal_and_wait(targets, signal.SIGTERM, min(timeout, 5) if first else timeout)
+    _signal_and_wait(targets, signal.SIGKILL, 30)
+    stuck = sorted(process.pid for process in targets if process.alive())
     if stuck:
         message = f"Processes {stuck} outlive SIGKILL, as they do on a wedged card. Reboot the node."
         raise Failure(message, code=ErrorCode.WEDGED_CARD)
+
+
+def _signal_and_wait(processes: Iterable[Process], number: int, seconds: float) -> None:
+    """Send a signal to those processes that are alive, and wait at most so long for them to end."""
+    alive = [process for process in processes if process.alive()]
+    for process in alive:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, number)
+    deadline = time.monotonic() + seconds
+    while any(process.alive() for process in alive) and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
@@ -49,46 +48,69 @@ _TEXT_FIELDS = ("msg", "reason", "reasons", "notes", "remarks", "prepared", "mes
 
 
 def is_secret(name: str) -> bool:
-    """Whether a variable or a flag of that name holds a secret."""
-    return bool(_SECRET_FLAG.fullmatch(name) if name.startswith("-") else _SECRET_NAME.search(name))
+    """Return whether a variable or a flag of that name holds a secret."""
+    if name.startswith("-"):
+        return bool(_SECRET_FLAG.fullmatch(name))
+    return bool(_SECRET_NAME.search(name))
 
 
-def _of_secret_flags(words: Sequence[Any]) -> Iterator[bool]:
-    """Whether each word is such a flag's value. Newer vLLM takes several after --api-key."""
-    flag = ""
+def _follow_secret_flags(words: Sequence[Any]) -> Iterator[bool]:
+    """Yield, for each word, whether it is the value of a secret flag. Newer vLLM takes several after --api-key."""
+    secret_flag = ""
     for word in map(str, words):
-        yield bool(flag) and word[:1] != "-"
-        several = flag.replace("_", "-") == "--api-key" and word[:1] != "-"
-        flag = flag if several else word if _SECRET_FLAG.fullmatch(word) else ""
+        is_its_value = bool(secret_flag) and not word.startswith("-")
+        yield is_its_value
+        takes_several = secret_flag.replace("_", "-") == "--api-key"
+        if is_its_value and takes_several:
+            continue
+        secret_flag = word if _SECRET_FLAG.fullmatch(word) else ""
+
+
+def _without_switches(texts: Iterable[str]) -> list[str]:
+    """Return the texts but for those like `1` or `true`, which are no secrets whatever their name."""
+    return [candidate for candidate in texts if not _SWITCH.fullmatch(candidate)]
 
 
 def _by_shape(value: str) -> list[str]:
-    found = (match[2].strip("'\"\n") for pattern in _IN_A_VALUE for match in pattern.finditer(value))
-    return [each for each in found if not _SWITCH.fullmatch(each)]
+    """Return the parts of a value that their form or surroundings show to be secrets."""
+    matches = (match for pattern in _IN_A_VALUE for match in pattern.finditer(value))
+    return _without_switches(match[2].strip("'\"\n") for match in matches)
+
+
+def _random_looking(value: str) -> list[str]:
+    """Return each word of a value that has a run of random characters, and those runs. Paths don't count."""
+    secrets = []
+    for word in value.split():
+        is_path = re.match(r"([\w-]+=)?[.~]*/", word)
+        if not is_path and (runs := _RANDOM.findall(word)):
+            secrets += [word, *runs]
+    return secrets
 
 
 def held_by(name: str, value: str) -> list[str]:
     """Return the secrets, however short, in the value of a variable or a flag."""
+    secrets = []
     counts_tokens = "_TOKEN_" in name and re.fullmatch(r"[\d.]{1,8}", value)
-    found = [value.strip()] if is_secret(name) and not counts_tokens else []
-    found += _by_shape(value)
+    if is_secret(name) and not counts_tokens:
+        secrets.append(value.strip())
+    secrets += _by_shape(value)
     if not _NAMES_A_HASH.search(name):
-        for word in value.split():
-            is_path = re.match(r"([\w-]+=)?[.~]*/", word)
-            runs = [] if is_path else _RANDOM.findall(word)
-            found += [word, *runs] if runs else []
-    return [each for each in found if not _SWITCH.fullmatch(each)]
+        secrets += _random_looking(value)
+    return _without_switches(secrets)
 
 
 def held_by_words(command: Sequence[str]) -> Iterator[list[str]]:
     """Yield the secrets, however short, in each word of a command."""
-    for before, word, hidden in zip(["", *command], command, _of_secret_flags(command)):
-        if hidden:
+    for previous, word, follows_secret_flag in zip(["", *command], command, _follow_secret_flags(command)):
+        if follows_secret_flag:
             yield [word]
         elif re.match(r"[\w-]+=", word):
-            yield [*held_by(*word.split("=", 1)), *_by_shape(word)]
+            name, value = word.split("=", 1)
+            yield [*held_by(name, value), *_by_shape(word)]
+        elif is_flag(previous) and not is_flag(word):
+            yield held_by(previous, word)
         else:
-            yield held_by(before if is_flag(before) and not is_flag(word) else "", word)
+            yield held_by("", word)
 
 
 def is_flag(word: str) -> bool:
@@ -96,15 +118,16 @@ def is_flag(word: str) -> bool:
 
 
 def worth_seeking(secrets: Iterable[str]) -> list[str]:
-    """Return those that are long enough to be told in a text, also as an address's reader decodes them."""
-    forms = dict.fromkeys(form for each in secrets for form in (each, unquote(each)))
-    return [each for each in forms if len(each) > 3 and not _SWITCH.fullmatch(each)]
+    """Return the secrets that are long enough to be told in a text, also as an address's reader decodes them."""
+    forms = dict.fromkeys(form for secret in secrets for form in (secret, unquote(secret)))
+    return _without_switches(form for form in forms if len(form) > 3)
 
 
 def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
-    """Values to mask wherever they turn up, as when a server prints one without its name."""
-    of_variables = [each for name, value in env.items() for each in held_by(name, str(value))]
-    return worth_seeking([*of_variables, *itertools.chain(*held_by_words(command))])
+    """Return the values to mask wherever they turn up, as when a server prints one without its name."""
+    of_variables = [secret for name, value in env.items() for secret in held_by(name, str(value))]
+    of_command = [secret for in_word in held_by_words(command) for secret in in_word]
+    return worth_seeking(of_variables + of_command)
 
 
 def without_colours(log: str) -> str:
@@ -112,9 +135,11 @@ def without_colours(log: str) -> str:
 
 
 def text(message: str, secrets: Iterable[str] = ()) -> str:
+    """Return free text with these secrets masked, and all else that shows itself to be one."""
     message = without_colours(message)  # they could hide a secret's name
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        message = message.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
+        as_python_prints_it = repr(secret)[1:-1]
+        message = message.replace(secret, MASK).replace(as_python_prints_it, MASK)
     for pattern in _IN_TEXT:
         message = pattern.sub(rf"\1{MASK}", message)
     return message
@@ -124,12 +149,15 @@ def deep(value: Any, secrets: Iterable[str] = ()) -> Any:
     """Mask all text in any JSON, and the values of secret variables and flags however short they are."""
     secrets = list(secrets)
     if isinstance(value, dict):
-        hidden = {name for name in value if name.isupper() and is_secret(name)}
-        hidden |= {"value"} if is_secret(str(value.get("name", ""))) else set()  # as Kubernetes lists variables
-        return {name: MASK if name in hidden else deep(item, secrets) for name, item in value.items()}
+        secret_keys = {name for name in value if name.isupper() and is_secret(name)}
+        if is_secret(str(value.get("name", ""))):  # as Kubernetes lists variables
+            secret_keys.add("value")
+        return {name: MASK if name in secret_keys else deep(item, secrets) for name, item in value.items()}
     if isinstance(value, list):
-        return [MASK if hidden else deep(item, secrets) for hidden, item in zip(_of_secret_flags(value), value)]
-    return text(value, secrets) if isinstance(value, str) else value
+        return [MASK if hidden else deep(item, secrets) for hidden, item in zip(_follow_secret_flags(value), value)]
+    if isinstance(value, str):
+        return text(value, secrets)
+    return value
 
 
 def result(value: Any, secrets: list[str], variables: Collection[str] = (), key: str = "") -> Any:
@@ -138,16 +166,21 @@ def result(value: Any, secrets: list[str], variables: Collection[str] = (), key:
     `variables` hold a secret now, so their earlier values are masked too.
     """
     if isinstance(value, dict) and value.keys() == {"name", "old", "new"}:
-        return _change(value, secrets, variables)
+        return _masked_change(value, secrets, variables)
     if isinstance(value, dict):
         return {name: result(item, secrets, variables, name) for name, item in value.items()}
     if isinstance(value, list):
         return [result(item, secrets, variables, key) for item in value]
-    return text(value, secrets) if isinstance(value, str) and key in _TEXT_FIELDS else value
+    if isinstance(value, str) and key in _TEXT_FIELDS:
+        return text(value, secrets)
+    return value
 
 
-def _change(change: Mapping[str, Any], secrets: list[str], variables: Collection[str]) -> dict[str, Any]:
+def _masked_change(change: Mapping[str, Any], secrets: list[str], variables: Collection[str]) -> dict[str, Any]:
     """Mask both sides of a setting's change if either is secret: what a secret replaces was one as well."""
-    sides = {side: change[side] for side in ("old", "new") if isinstance(change[side], str)}
-    hidden = change["name"] in variables or any(secret in value for secret in secrets for value in sides.values())
-    return {**change, **(dict.fromkeys(sides, MASK) if hidden else {})}
+    sides = [side for side in ("old", "new") if isinstance(change[side], str)]
+    shows_a_secret = any(secret in change[side] for secret in secrets for side in sides)
+    masked = dict(change)
+    if change["name"] in variables or shows_a_secret:
+        masked.update(dict.fromkeys(sides, MASK))
+    return masked

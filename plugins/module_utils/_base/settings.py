@@ -11,13 +11,16 @@ Record = TypeVar("Record")
 
 
 def fill(record: type[Record], values: Mapping[str, Any]) -> Record:
-    """A dataclass from those of the values that it has fields for."""
-    names = (each.name for each in dataclasses.fields(record))  # type: ignore[arg-type]
+    """Return a dataclass made from those of the values that it has fields for."""
+    names = (field.name for field in dataclasses.fields(record))  # type: ignore[arg-type]
     return record(**{name: values[name] for name in names if name in values})
 
 
 class Settings:
-    """Each part reads its own record. A test holds those named `...Settings` against the roles' argument specs."""
+    """A module's settings, from which each part reads a record of its own.
+
+    A test holds the records that are named `...Settings` against the roles' argument specs.
+    """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
@@ -26,6 +29,7 @@ class Settings:
         return fill(record, self._values)
 
     def changed(self, values: Mapping[str, Any]) -> Settings:
+        """Return a copy with these values in place of its own."""
         return Settings({**self._values, **values})
 
 

@@ -17,17 +17,22 @@ from .errors import Refusal
 
 
 def digest(data: Data | None) -> str | None:
+    """Return the SHA-256 of contents, or None for no file."""
     if isinstance(data, Blob):
         return data.key
     return None if data is None else hashlib.sha256(data).hexdigest()
 
 
 def fingerprint(value: object) -> str:
+    """Return a short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Store:
-    """A document's name is also its kind in `formats`, unless `kind` gives one for the whole folder."""
+    """A folder of documents and contents.
+
+    A document's name is also its kind in `formats`, unless `kind` gives one for the whole folder.
+    """
 
     def __init__(self, folder: str | Path, kind: str = "") -> None:
         self.folder = Path(folder)
@@ -55,33 +60,37 @@ class Store:
         return sorted(path.stem for path in self.folder.glob("*.json"))
 
     def _own(self, key: str) -> Data | None:
+        """Return the contents with this hash in the folder itself, or None if they are missing or damaged."""
         path = self.folder / "objects" / key
         if not path.exists():
             return None
         info = path.stat()
-        seen = key, info.st_ino, info.st_size, info.st_ctime_ns
-        data = self._blobs.get(seen) or disk.contents(path)
+        file_identity = key, info.st_ino, info.st_size, info.st_ctime_ns
+        data = self._blobs.get(file_identity) or disk.contents(path)
         if isinstance(data, Blob):
-            self._blobs[seen] = data
+            self._blobs[file_identity] = data
         return data if digest(data) == key else None
 
     def find(self, key: str) -> Data | None:
+        """Return the contents with this hash, or None. A subclass may look in more places."""
         return self._own(key)
 
     def put(self, data: Data) -> str:
-        """This mends a damaged copy."""
+        """Keep contents, and return their hash. A damaged copy is replaced."""
         key = str(digest(data))
         if self._own(key) is None:
             disk.save(self.folder / "objects" / key, data)
         return key
 
     def get(self, key: str) -> Data:
+        """Return the contents with this hash, or refuse."""
         data = self.find(key)
         if data is None:
             raise self.lacks(key)
         return data
 
     def lacks(self, key: str) -> Refusal:
+        """Return the refusal for contents that aren't there."""
         return Refusal(
             f"The saved copy {self.folder / 'objects' / key} is missing or damaged. Restore it from a backup, or "
             "delete the package's folder, reinstall the package and run patch.yml, with bi100_engine_wheel if the "
@@ -98,7 +107,7 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self, write: bool = True) -> Iterator[None]:
-        """Wait for whoever else works here. A reader makes nothing, not even the folder."""
+        """Lock the folder, after waiting for whoever else works here. A reader makes nothing, not even the folder."""
         if write:
             disk.make_folder(self.folder)
         elif not self.folder.exists():

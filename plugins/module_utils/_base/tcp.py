@@ -12,6 +12,8 @@ from typing import Iterator, NamedTuple
 
 
 class Socket(NamedTuple):
+    """A row of /proc/net/tcp or tcp6."""
+
     local: tuple[str, int]
     peer: tuple[str, int]
     state: str
@@ -20,21 +22,25 @@ class Socket(NamedTuple):
 
 
 def _endpoint(text: str) -> tuple[str, int]:
+    """Return the address and port of a column, which has the address as 32-bit words in the machine's byte order."""
     host, _, port = text.partition(":")
-    words = [int(host[at : at + 8], 16) for at in range(0, len(host), 8)]
+    words = [int(host[start : start + 8], 16) for start in range(0, len(host), 8)]
     return str(ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))), int(port, 16)
 
 
 def sockets(port: int, net: str = "/proc/net", outgoing: bool = False) -> Iterator[Socket]:
-    """Those on a port, or with `outgoing` those that lead to one, in the network namespace that `net` shows."""
+    """Yield the sockets on a port, or with `outgoing` those that lead to it, in the namespace that `net` shows."""
     for table in Path(net).glob("tcp*"):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            if row[2 if outgoing else 1].endswith(f":{port:04X}"):
-                yield Socket(_endpoint(row[1]), _endpoint(row[2]), row[3], row[7], row[9])
+        for line in table.read_text().splitlines()[1:]:
+            columns = line.split()
+            local, peer, state = columns[1:4]
+            wanted_end = peer if outgoing else local
+            if wanted_end.endswith(f":{port:04X}"):
+                yield Socket(_endpoint(local), _endpoint(peer), state, uid=columns[7], inode=columns[9])
 
 
 def held_by(pid: int) -> set[str]:
-    """The inodes of a process's sockets. One that has ended has none, and another user's raises PermissionError."""
+    """Return the inodes of a process's sockets. An ended one has none, and another user's raises PermissionError."""
     links = []
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for name in os.listdir(f"/proc/{pid}/fd"):
@@ -44,7 +50,7 @@ def held_by(pid: int) -> set[str]:
 
 
 def connect(address: str, port: int, timeout: float) -> socket.socket:
-    """It will close with a reset, which leaves no TIME_WAIT. vLLM 0.6.3 can't bind its port over one."""
+    """Open a connection that will close with a reset, and so leave no TIME_WAIT, over which vLLM 0.6.3 can't bind."""
     connection = socket.create_connection((address, port), timeout)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     return connection
