@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import select
@@ -16,10 +15,13 @@ from typing import IO, Any, Iterator, Mapping, Sequence, cast
 from .._base.machine import Context, Machine
 
 _PREFIX = b"BI100 {"
+_LONGEST_LINE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Deadlines:
+    """The seconds that a child may be silent: after a `run` event, and at any other time, when it may compile."""
+
     compile: float
     run: float
 
@@ -27,7 +29,7 @@ class Deadlines:
 def events(
     machine: Machine, command: Sequence[str], context: Context, request: Mapping[str, Any], deadlines: Deadlines
 ) -> Iterator[dict[str, Any]]:
-    """The child's events. The last is `done`, or one of ours: `hung` or `crashed`, with a `reason`."""
+    """Start a child, and yield its events. The last is `done`, or one of ours: `hung` or `crashed`, with a `reason`."""
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
         stdin.write(json.dumps({"format": 1, **request}).encode())
         stdin.seek(0)
@@ -37,38 +39,65 @@ def events(
                 yield event
                 if event["event"] in ("done", "hung"):
                     return
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 2000))
-            lines = (line.strip(" ^~") for line in stderr.read().decode(errors="replace").splitlines())
-            last_words = " | ".join([*filter(None, lines)][-3:])
-            yield {"event": "crashed", "reason": f"{_exit(child)}. {last_words}".strip()}
+            last_words = _last_lines(stderr)
+            yield {"event": "crashed", "reason": f"{_how_it_ended(child)}. {last_words}".strip()}
         finally:
             machine.kill(child)
 
 
+def _last_lines(stderr: IO[bytes]) -> str:
+    """Return the last three lines of a file as one, without the marks that Python draws under a traceback's code."""
+    size = stderr.seek(0, os.SEEK_END)
+    stderr.seek(max(0, size - 2000))
+    stripped = (line.strip(" ^~") for line in stderr.read().decode(errors="replace").splitlines())
+    lines = [line for line in stripped if line]
+    return " | ".join(lines[-3:])
+
+
 def _follow(child: subprocess.Popen[bytes], deadlines: Deadlines) -> Iterator[dict[str, Any]]:
+    """Yield the events that a child prints until its output ends, and `hung` whenever it is past its deadline."""
     output = cast("IO[bytes]", child.stdout)
-    phase, since, pending = "compile", time.monotonic(), b""
+    phase = "compile"
+    last_event_at = time.monotonic()
+    unfinished_line = b""
     while True:
-        limit = getattr(deadlines, phase)
-        if time.monotonic() > since + limit:
+        limit = deadlines.run if phase == "run" else deadlines.compile
+        if time.monotonic() > last_event_at + limit:
             yield {"event": "hung", "reason": f"no result within the {limit:g} s to {phase}"}
-        if not select.select([output], [], [], 0.2)[0]:
+        if not _is_readable(output, within=0.2):
             if child.poll() is None:  # the pipe alone can't tell: a process that the child started may hold it
                 continue
-            if not select.select([output], [], [], 0)[0]:
+            if not _is_readable(output, within=0):
                 return
         data = os.read(output.fileno(), 1 << 16)
         if not data:
             return
-        *lines, pending = (pending[-(1 << 20) :] + data).split(b"\n")
+        *lines, unfinished_line = (unfinished_line[-_LONGEST_LINE:] + data).split(b"\n")
         for line in lines:
-            with contextlib.suppress(ValueError, KeyError):
-                event = json.loads(line[line.index(_PREFIX) + len(_PREFIX) - 1 :])
-                phase, since = "run" if event["event"] == "run" else "compile", time.monotonic()
+            if event := _event_in(line):
+                phase = "run" if event["event"] == "run" else "compile"
+                last_event_at = time.monotonic()
                 yield event
 
 
-def _exit(child: subprocess.Popen[bytes]) -> str:
+def _is_readable(stream: IO[bytes], within: float) -> bool:
+    readable, _, _ = select.select([stream], [], [], within)
+    return bool(readable)
+
+
+def _event_in(line: bytes) -> dict[str, Any] | None:
+    """Return the event at the end of a line, if it has one. A library may have printed before it."""
+    _, prefix, rest = line.partition(_PREFIX)
+    if not prefix:
+        return None
+    try:
+        event: dict[str, Any] = json.loads(b"{" + rest)
+    except ValueError:
+        return None
+    return event if "event" in event else None
+
+
+def _how_it_ended(child: subprocess.Popen[bytes]) -> str:
     try:
         status = child.wait(10)
     except subprocess.TimeoutExpired:

@@ -17,11 +17,13 @@ from .records import Verdict
 from .verdicts import Runtime
 
 Event = Mapping[str, Any]
-_PASSING = ("not_tried", "unavailable")  # true of this run only, so never kept
+_TRANSIENT = ("not_tried", "unavailable")  # true of this run only, so never kept
 
 
 @dataclass(frozen=True)
 class Probe:
+    """Runs checks in the engine's interpreter, and remembers the kernels that hang or crash."""
+
     machine: Machine
     store: Store
     runtime: Runtime
@@ -36,23 +38,24 @@ class Probe:
         return child.events(self.machine, command, self.interpreter.context, request, deadlines)
 
     def check_cards(self) -> None:
-        """A wedged card is still listed by its driver. Only arithmetic with a deadline tells."""
+        """Fail unless each card does some arithmetic in time. Its driver lists even a wedged card."""
         card = ""
         deadlines = replace(self.deadlines, run=self.card_timeout)
         for event in self._events(["-c", self.card_script], {"cards": self.cards}, deadlines):
             card = event.get("card", card)
             waiting.say(f"checking {card.lower() or 'the cards'}")
-            if card and (event["event"] == "hung" or event.get("passed") is False):
+            hung_or_wrong = event["event"] == "hung" or event.get("passed") is False
+            if card and hung_or_wrong:
                 self.store.save("wedged", {"boot_id": procs.boot_id(), "card": card})
                 raise Failure(
                     f"{card} is wedged: {event['reason']}. The node stays out of service until it is rebooted.",
                     code=ErrorCode.WEDGED_CARD,
                 )
-            if event["event"] in ("hung", "crashed") or event.get("passed") is False:
+            if hung_or_wrong or event["event"] == "crashed":
                 raise Failure(f"The card check failed: {event['reason']}")
 
     def settle_reboot(self) -> None:
-        """A kernel that was running when the node went down took the node with it."""
+        """Keep the verdict `hung` for a kernel that was being tried when the node went down."""
         trying = self.store.load("trying")
         if trying and trying["boot_id"] != procs.boot_id():
             self.runtime.keep(
@@ -62,43 +65,45 @@ class Probe:
 
     def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
         """Run one check to its end, and keep its verdicts."""
-        events = self.follow(module, request, budget, keep=True)[-1]
+        attempts = self.follow(module, request, budget, keep=True)
+        events = attempts[-1]
         done = events[-1]
         # A check may give a kernel's verdict again, with more in it.
-        verdicts = {each["fingerprint"]: each for each in of_kind("verdict", events)}
+        verdicts = {verdict["fingerprint"]: verdict for verdict in of_kind("verdict", events)}
         result = {key: done.get(key) for key in ("passed", "path", "reason")}
         if done.get("changes"):
             result["changes"] = done["changes"]
         return {**result, "kernels": list(verdicts.values())}
 
     def follow(self, module: str, request: Mapping[str, Any], budget: float, keep: bool) -> list[list[Event]]:
-        """The events of each attempt: a program is started again after each kernel that takes it down.
+        """Run a check, again after each kernel that takes it down, and return the events of each attempt.
 
         The last event is `done`. Such a kernel's verdict is always kept, and the others only with `keep`.
         """
         deadline = time.monotonic() + budget
-        lost: set[str] = set()
+        fatal_kernels: set[str] = set()  # their fingerprints
         attempts = []
         while True:
-            known = {name: each.fields for name, each in self.runtime.verdicts().items()}
+            known = {name: verdict.fields for name, verdict in self.runtime.verdicts().items()}
             hung = [*request["hung"], *self.runtime.hung()]
-            asked = {**request, "known": known, "hung": hung, "budget": max(0, deadline - time.monotonic())}
-            events, trying = self._attempt(module, asked, keep)
+            seconds_left = max(0, deadline - time.monotonic())
+            next_request = {**request, "known": known, "hung": hung, "budget": seconds_left}
+            events, trying = self._attempt(module, next_request, keep)
             attempts.append(events)
             last = events[-1]
             if last["event"] == "done":
                 return attempts
-            if not trying or trying["fingerprint"] in lost:
+            if not trying or trying["fingerprint"] in fatal_kernels:
                 events.append({"event": "done", "passed": False, "reason": f"{last['event']}: {last['reason']}"})
                 return attempts
-            lost.add(trying["fingerprint"])
+            fatal_kernels.add(trying["fingerprint"])
             self.runtime.keep(Verdict({**trying, "verdict": last["event"], "reason": last["reason"]}))
             self.store.remove("trying")
             if last["event"] == "hung":
                 self.check_cards()
 
     def _attempt(self, module: str, request: Mapping[str, Any], keep: bool) -> tuple[list[Event], dict[str, Any]]:
-        """The child's events, and the kernel that it had begun and not finished."""
+        """Run a check once. Return its events, and the kernel that it had begun and not finished."""
         trying: dict[str, Any] = {}
         events = []
         for event in self._events(["-m", module], request, self.deadlines):
@@ -110,15 +115,22 @@ class Probe:
                 self.store.save("trying", {"boot_id": procs.boot_id(), "kernel": trying})
             elif event["event"] == "verdict":
                 trying = {}
-                if keep and fields["verdict"] not in _PASSING and fields != request["known"].get(fields["fingerprint"]):
+                if keep and _is_worth_keeping(fields, request["known"]):
                     self.runtime.keep(Verdict(fields))
                 self.store.remove("trying")
         return events, trying
 
 
+def _is_worth_keeping(verdict: Mapping[str, Any], known: Mapping[str, Any]) -> bool:
+    """Return whether a verdict will hold after this run, and says something new."""
+    return verdict["verdict"] not in _TRANSIENT and verdict != known.get(verdict["fingerprint"])
+
+
 def _fields(event: Event) -> dict[str, Any]:
+    """Return an event without the keys that every event has."""
     return {key: value for key, value in event.items() if key not in ("event", "format")}
 
 
 def of_kind(kind: str, events: Iterable[Event]) -> list[dict[str, Any]]:
+    """Return the fields of the events of one kind."""
     return [_fields(event) for event in events if event["event"] == kind]

@@ -21,13 +21,13 @@ class ProbeSettings:
     card_timeout: float
 
     def key(self, generation: str, launch: str) -> str:
-        """Changes with whatever makes a probe's results stale. Nodes store it, so the same input keeps its hash."""
+        """Return a hash of whatever makes a probe's results stale. Nodes store it, so the same input must keep it."""
         return fingerprint([generation, launch, self.probe_risky_kernels, self.model])
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """A check may add any fields of its own, so they are all kept as it sent them."""
+    """What a probe found of one kernel. A check may add fields of its own, so all are kept as it sent them."""
 
     fields: Mapping[str, Any]
 
@@ -55,19 +55,24 @@ class ProbeRecord:
         return fill(cls, store.load("probe"))
 
     def dump(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value or (self.key and value is not None)}
+        """Return the stored form. Only the record of a probe that has a key keeps its empty fields."""
+        if self.key:
+            return {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value}
 
     def write(self, store: Store) -> None:
         store.save("probe", self.dump())
 
     def verdicts(self) -> dict[str, Verdict]:
-        return {each["fingerprint"]: Verdict(each) for check in self.checks.values() for each in check["kernels"]}
+        """Return the verdicts of all checks, by fingerprint."""
+        kernels = (kernel for check in self.checks.values() for kernel in check["kernels"])
+        return {kernel["fingerprint"]: Verdict(kernel) for kernel in kernels}
 
     def contests(self) -> list[dict[str, Any]]:
-        return [each.fields["contest"] for each in self.verdicts().values() if each.fields.get("contest")]
+        return [verdict.fields["contest"] for verdict in self.verdicts().values() if verdict.fields.get("contest")]
 
 
 def wedged_card(store: Store) -> str:
-    """The card that a check has found wedged since the last boot, if any."""
-    found = store.load("wedged")
-    return found["card"] if found.get("boot_id") == procs.boot_id() else ""
+    """Return the card that a check has found wedged since the last boot, if any."""
+    record = store.load("wedged")
+    return record["card"] if record.get("boot_id") == procs.boot_id() else ""

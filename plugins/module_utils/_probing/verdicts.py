@@ -19,6 +19,8 @@ from .records import Verdict
 
 
 class Runtime:
+    """The runtime folder of an engine that runs on this host."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._verdicts = Store(folder / "verdicts")
@@ -34,6 +36,7 @@ class Runtime:
         """Take the verdicts to the engine, where it doesn't see this folder."""
 
     def _share(self, folder: Path, user: str) -> None:
+        """Make a folder that belongs to the service's user."""
         owner = account(user)
         disk.make_folder(folder)
         if folder.stat().st_uid != owner.pw_uid:
@@ -48,6 +51,7 @@ class Runtime:
         self._verdicts.save(verdict.fingerprint, dict(verdict.fields), 0o644)
 
     def withdraw(self, fingerprint: str) -> None:
+        """Drop a verdict, and leave its kernel's marks."""
         self._verdicts.remove(fingerprint)
 
     def forget(self, fingerprints: Iterable[str]) -> None:
@@ -58,13 +62,15 @@ class Runtime:
                 mark.unlink(missing_ok=True)
 
     def hung(self) -> list[dict[str, str]]:
-        bad = (each.fields for each in self.verdicts().values() if each.verdict == "hung")
-        return [{"card": verdict.get("card", ""), "family": verdict.get("family", "")} for verdict in bad]
+        """Return the card and the family of each kernel that has hung."""
+        hangs = (verdict.fields for verdict in self.verdicts().values() if verdict.verdict == "hung")
+        return [{"card": hang.get("card", ""), "family": hang.get("family", "")} for hang in hangs]
 
     def evidence(self, processes: Iterable[Process]) -> list[dict[str, Any]]:
-        """The records of these live processes, by rank. One of an earlier boot or of a reused id has another name."""
+        """Return the records of these live processes, by rank. Those of an earlier boot or a reused id don't count."""
         records = self._records(f"{process.own_pid()}-{process.start}.json" for process in processes)
-        return sorted((r for r in records if r.get("boot_id") == procs.boot_id()), key=lambda record: record["rank"])
+        of_this_boot = [record for record in records if record.get("boot_id") == procs.boot_id()]
+        return sorted(of_this_boot, key=lambda record: record["rank"])
 
     def _records(self, names: Iterable[str]) -> list[dict[str, Any]]:
         paths = (self.folder / "evidence" / name for name in names)
@@ -72,12 +78,16 @@ class Runtime:
 
 
 def of_ended_processes(evidence: Iterable[Path]) -> set[Path]:
-    """Judged by the start time in a record's name, which unlike its process id is the same in a container."""
+    """Return the records whose process has ended.
+
+    The start time in a record's name tells, since unlike the process id it is the same in a container.
+    """
     starts = {str(process.start) for process in procs.everyone()}
     return {path for path in evidence if path.stem.rpartition("-")[2] not in starts}
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Return a worker's record, or an empty one if it stays unreadable."""
     for _ in range(10):  # the worker may be writing it
         with contextlib.suppress(ValueError):
             return dict(json.loads(path.read_bytes()))
