@@ -57,7 +57,7 @@ def test_the_sites_own_prompts_decide_which_the_light_smoke_never_asks(server, m
     assert (record.state, outcomes.get("site_prompts")) == (state, state), record.reason
 
 
-@pytest.mark.parametrize(("accept", "state"), [([], "failed"), (["routes"], "failed")])
+@pytest.mark.parametrize(("accept", "state"), [([], "failed"), (["routes"], "failed"), (["model_names"], "passed")])
 def test_a_pod_keeps_the_old_pods_model_name_unless_the_rollout_accepts_its_loss(server, monkeypatch, accept, state):
     baked = {**specs.DEFAULTS, "bi100_python": sys.executable}
     monkeypatch.setattr(configuration, "_carried", lambda: program.carried(baked))

@@ -305,7 +305,7 @@ def test_the_longest_prompt_reaches_a_third_chunk_and_all_begin_alike(chunk, roo
     ("entry", "message"),
     [
         ("Hi", "must be a mapping"),
-        ({"request": {"prompt": "a"}}, "needs `contains` or `matches`"),
+        ({"request": {"prompt": "a"}}, "needs at least one of: contains"),
         ({"request": {"prompt": "a"}, "contain": "b"}, "`contain` is unknown"),
         ({"request": {"prompt": "a"}, "contains": 4}, "Put it in quotes"),
         ({"request": {"prompt": "a"}, "matches": "("}, "no regular expression"),

@@ -70,7 +70,7 @@ CHECKS = (
     Entry(speed.token_time, compares=True),
     Entry(speed.cache_saving, compares=True),
     Entry(speed.throughput, compares=True),
-    Entry(site_prompts.site_prompts, asks=True),
+    Entry(site_prompts.site_prompts),
 )
 _OF_THE_PATH = (paths.evidence, paths.verdicts, paths.expected_path)  # which only a server with prefill_dispatch has
 

@@ -31,8 +31,8 @@ bi100_accept_answers: false
 # Let a server answer without an API key, although one is set or the old server wanted one. Set it for one run.
 bi100_allow_open: false
 
-# Requests that a node must answer before it gets traffic. Each has a `request` with `prompt` or `messages`, the text
-# that the answer `contains` or a pattern that it `matches`, and perhaps a `name`.
+# Requests that a node must answer before it gets traffic. Each has a `request` with `prompt` or `messages`, perhaps a
+# `name`, and demands among `contains`, `matches`, `reasoning`, `tool_call`, `finish_reason` and `status`.
 bi100_gate_prompts: []
 
 # A task file that runs for each upgraded node before it gets traffic. A failure rolls the node back.

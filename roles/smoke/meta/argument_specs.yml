@@ -59,7 +59,7 @@ argument_specs:
         default: []
         description: >-
           Requests that a node must answer before it gets traffic. Each has a C(request) with C(prompt) or C(messages),
-          the text that the answer C(contains) or a pattern that it C(matches), and perhaps a C(name).
+          perhaps a C(name), and demands among C(contains), C(matches), C(reasoning), C(tool_call), C(finish_reason) and C(status).
       bi100_gate_tasks:
         type: path
         description: A task file that runs for each upgraded node before it gets traffic. A failure rolls the node back.

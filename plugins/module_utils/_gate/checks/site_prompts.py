@@ -1,12 +1,16 @@
-"""The answers to the site's own prompts have what the site demands."""
+"""The replies to the site's own prompts have what the site demands."""
 
 from __future__ import annotations
 
-from ..records import Baseline, Failed, GateSettings, Observed, Outcome, Passed
+from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 
 
 def site_prompts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    for prompt, reply in zip(observed.site_prompts, observed.on("site_prompts")):
-        if missing := prompt.missing_in(reply.got.text):
-            return Failed(f"The answer to {reply.about} lacks {missing}: {reply.got.text[:300]!r}.")
-    return Passed(f"All {len(observed.site_prompts)} of bi100_gate_prompts got the answers that they demand.")
+    """A prompt may demand an error, so a request that fails doesn't fail this check by itself."""
+    replies = observed.on("site_prompts")
+    if not replies:
+        return Inconclusive(f"Not asked: {observed.unasked.get('site_prompts', 'it builds on a request that failed')}.")
+    for prompt, reply in zip(observed.site_prompts, replies):
+        if unmet := prompt.unmet(reply.status, reply.error, reply.got):
+            return Failed(f"For {reply.about}, {unmet}.")
+    return Passed(f"All {len(replies)} of bi100_gate_prompts got the replies that they demand.")
