@@ -13,7 +13,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]*-----EN
 
 
 def certificates(path: str | None) -> str:
-    """Only those, so that a private key in the same file stays on the controller."""
+    """Return the certificates in a PEM file, and nothing else: a private key beside them stays on the controller."""
     if not path:
         return ""
     try:

@@ -48,9 +48,9 @@ def secrets_of(name: str, value: Any) -> list[str]:
     if name not in _HOLD_TEXT or not value:
         return []
     if isinstance(value, dict):
-        return [each for variable, text in value.items() for each in redact.held_by(variable, str(text))]
-    words = value if isinstance(value, list) else _split(str(value))
-    return [each for held in redact.held_by_words([*map(str, words)]) for each in held]
+        return [secret for variable, text in value.items() for secret in redact.held_by(variable, str(text))]
+    words = [str(word) for word in value] if isinstance(value, list) else _split(str(value))
+    return [secret for in_word in redact.held_by_words(words) for secret in in_word]
 
 
 def _split(command: str) -> list[str]:
@@ -61,8 +61,59 @@ def _split(command: str) -> list[str]:
 
 
 def plain(value: Any) -> Any:
-    """Without Ansible's tags, so that nothing takes it for a template again."""
+    """Return a value without Ansible's tags, so that nothing takes it for a template again."""
     return json.loads(json.dumps(value, default=str))
+
+
+def _refuse_if_empty(name: str, value: str) -> None:
+    """Refuse an empty text for a setting that it would switch off or clear."""
+    if name in HOLDS_BACK and not value.strip(" ,\t\r\n"):
+        raise Refusal(
+            f"{name} is empty, as from a variable that is not set, and would hold nothing back. Give it a "
+            "value, leave it out, or set it to null."
+        )
+    if name in ("bi100_patches", "bi100_patch_dirs") and not value.strip(" ,"):
+        raise Refusal(
+            f"{name} is empty, as from a variable that is not set. Name what you want, write [] for none, "
+            "or remove patches with bi100_patch_state=absent."
+        )
+
+
+def _as_list(text: str) -> list[str]:
+    """Return the items of a list that came as text, as from `-e name=a,b` or `-e name=[a,b]`."""
+    items = text.strip("[]").split(",")
+    return [item.strip(" '\"") for item in items if item.strip()]
+
+
+def _strip_key(values: dict[str, Any], name: str) -> None:
+    """Take the blanks off an API key. One from a file ends in a newline, which no HTTP header can carry."""
+    if isinstance(values.get(name), str):
+        values[name] = values[name].strip()
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return every setting in its declared type, with the default for those that aren't given. Refuses a wrong one."""
+    arguments = {}
+    for name, value in given.items():
+        if isinstance(value, str):
+            _refuse_if_empty(name, value)
+            if OPTIONS[name]["type"] == "list":
+                value = _as_list(value)
+        if value is not None:
+            arguments[name] = value
+    result = ArgumentSpecValidator(_SPEC).validate(arguments)
+    if result.error_messages:
+        raise Refusal(redact.text("; ".join(result.error_messages)) + ".")
+
+    values: dict[str, Any] = result.validated_parameters
+    _strip_key(values, "bi100_api_key")
+    for env in _ENVS:
+        _strip_key(values[env], "VLLM_API_KEY")
+    for name, value in values.items():
+        is_number = OPTIONS[name]["type"] in ("int", "float") and value is not None
+        if is_number and not 0 <= value < 1e9:
+            raise Refusal(f"{name} must be a number from 0 up, not {value}.")
+    return values
 
 
 class Settings(Mapping[str, Any]):
@@ -74,39 +125,15 @@ class Settings(Mapping[str, Any]):
     def __init__(
         self, resolve: Callable[[str], Any], variables: Mapping[str, Any], overrides: Mapping[str, Any]
     ) -> None:
-        self._value_of, self._variables = resolve, variables
+        self._value_of = resolve
+        self._variables = variables
         given = {name: self._resolve(name) for name in OPTIONS if name in variables}
         for name, value in overrides.items():
             name = PREFIX + name.removeprefix(PREFIX)
             if name not in OPTIONS:
                 raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
             given[name] = plain(value)
-        for name, value in given.items():
-            if name in HOLDS_BACK and isinstance(value, str) and not value.strip(" ,\t\r\n"):
-                raise Refusal(
-                    f"{name} is empty, as from a variable that is not set, and would hold nothing back. Give it a "
-                    "value, leave it out, or set it to null."
-                )
-            if OPTIONS[name]["type"] == "list" and isinstance(value, str):  # as `-e name=a,b` or `-e name=[a,b]` give
-                if name in ("bi100_patches", "bi100_patch_dirs") and not value.strip(" ,"):
-                    raise Refusal(
-                        f"{name} is empty, as from a variable that is not set. Name what you want, write [] for none, "
-                        "or remove patches with bi100_patch_state=absent."
-                    )
-                given[name] = [item.strip(" '\"") for item in value.strip("[]").split(",") if item.strip()]
-        result = ArgumentSpecValidator(_SPEC).validate(
-            {name: value for name, value in given.items() if value is not None}
-        )
-        if result.error_messages:
-            raise Refusal(redact.text("; ".join(result.error_messages)) + ".")
-        self._values: dict[str, Any] = result.validated_parameters
-        # A key from a file ends in a newline, which no HTTP header can carry.
-        for values, name in ((self._values, "bi100_api_key"), *((self._values[env], "VLLM_API_KEY") for env in _ENVS)):
-            if isinstance(values.get(name), str):
-                values[name] = values[name].strip()
-        for name, value in self._values.items():
-            if OPTIONS[name]["type"] in ("int", "float") and value is not None and not 0 <= value < 1e9:
-                raise Refusal(f"{name} must be a number from 0 up, not {value}.")
+        self._values = _checked(given)
 
     def _resolve(self, name: str) -> Any:
         try:
@@ -129,21 +156,25 @@ class Settings(Mapping[str, Any]):
         return len(self._values)
 
     def strangers(self) -> list[str]:
-        """A sentence on each variable that looks like a setting, and is none."""
-        names = sorted(name for name in self._variables if name.lower().startswith(PREFIX) and name not in OPTIONS)
-        nearest = (difflib.get_close_matches(name.lower(), OPTIONS, 1, 0)[0] for name in names)
-        return [
-            f"{name} is not a setting. The nearest one is {meant}." for name, meant in zip(names, nearest, strict=True)
-        ]
+        """Return a sentence on each variable that looks like a setting, and is none."""
+        sentences = []
+        for name in sorted(name for name in self._variables if name.lower().startswith(PREFIX)):
+            if name not in OPTIONS:
+                nearest = difflib.get_close_matches(name.lower(), OPTIONS, n=1, cutoff=0)[0]
+                sentences.append(f"{name} is not a setting. The nearest one is {nearest}.")
+        return sentences
 
     def secrets(self) -> list[str]:
         """Return the texts to mask, from the values that the settings resolved to, however they were given."""
-        found = []
+        candidates = []
         for name, value in self._values.items():
-            found += secrets_of(name, value)
+            candidates += secrets_of(name, value)
             if name in _HOLD_TEXT and name in self._variables:
-                found += vaulted.parts(self._variables[name], value, self._variables, self._resolve)
-        return [*filter(None, [self._values["bi100_api_key"]]), *redact.worth_seeking(found)]
+                candidates += vaulted.parts(self._variables[name], value, self._variables, self._resolve)
+        secrets = redact.worth_seeking(candidates)
+        api_key = self._values["bi100_api_key"]  # which is masked however short it is
+        return [api_key, *secrets] if api_key else secrets
 
     def for_node(self) -> dict[str, Any]:
+        """Return the settings as a module gets them, without their prefix."""
         return {name.removeprefix(PREFIX): value for name, value in self._values.items()}

@@ -12,7 +12,10 @@ PREFIX = "bi100_"
 
 
 def _entry_point(path: Path) -> dict[str, Any]:
-    return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]["main"])
+    """Return the spec of a role's main entry point."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    document = yaml.load(path.read_bytes(), loader)
+    return dict(document["argument_specs"]["main"])
 
 
 # Read on import, which Ansible does once, before it forks a worker for each task and host.

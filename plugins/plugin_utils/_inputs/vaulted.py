@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
 from .ansible_internals import is_encrypted_file, is_encrypted_string, source_file
 
-_LONG = 8
+_LONG = 8  # characters from which a word is taken for a possible secret
 
 
 def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable[[str], Any]) -> Iterator[str]:
@@ -21,17 +21,20 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
         for name, value in written.items():
             yield from parts(value, resolved.get(name), raw, resolve)
     elif isinstance(written, list) and isinstance(resolved, list) and len(written) == len(resolved):
-        for value, became in zip(written, resolved, strict=True):
-            yield from parts(value, became, raw, resolve)
+        for written_item, resolved_item in zip(written, resolved, strict=True):
+            yield from parts(written_item, resolved_item, raw, resolve)
     elif is_encrypted_string(written):
         yield from _texts(resolved)
     elif _is_encrypted(written):  # with its whole file, which may also hold every word of a command
         yield from filter(_is_long, _texts(resolved))
     elif names := [name for name in _read_by(written) if _is_secret(name, raw, frozenset())]:
         sources = [text for name in names if name in raw for text in _parts_of(name, raw, resolve)]
-        whole = list(_texts(resolved))
-        came_through = [source for source in sources if any(source in text for text in whole)]
-        yield from came_through or whole  # a filter or a lookup has made something else of it
+        all_texts = list(_texts(resolved))
+        came_through = [source for source in sources if any(source in text for text in all_texts)]
+        if came_through:
+            yield from came_through
+        else:  # a filter or a lookup has made something else of the secret
+            yield from all_texts
 
 
 def _is_long(text: str) -> bool:
@@ -41,24 +44,28 @@ def _is_long(text: str) -> bool:
 def reads_a_secret(written: Any, raw: Mapping[str, Any], seen: frozenset[str] = frozenset()) -> bool:
     """Return whether any part is encrypted, or is a template that reads what is secret."""
     if isinstance(written, (dict, list)):
-        items = written.values() if isinstance(written, dict) else written
-        return any(reads_a_secret(each, raw, seen) for each in items)
+        return any(reads_a_secret(item, raw, seen) for item in _items(written))
     return _is_encrypted(written) or any(_is_secret(name, raw, seen) for name in _read_by(written) - seen)
 
 
 def _is_secret(name: str, raw: Mapping[str, Any], seen: frozenset[str]) -> bool:
-    return _is_named_so(name) or reads_a_secret(raw.get(name), raw, seen | {name})
+    """Return whether a variable is secret by its name or its value. Those in `seen` are being judged already."""
+    return _has_secret_name(name) or reads_a_secret(raw.get(name), raw, seen | {name})
 
 
-def _is_named_so(name: str) -> bool:
+def _has_secret_name(name: str) -> bool:
     return "vault" in name or redact.is_secret(name)
 
 
 def _parts_of(name: str, raw: Mapping[str, Any], resolve: Callable[[str], Any]) -> Iterator[str]:
+    """Yield the secret texts of a variable that a template reads."""
     with contextlib.suppress(Refusal):  # the template may not have needed it
         value = resolve(name)
-        others = {each: written for each, written in raw.items() if each != name}
-        yield from _texts(value) if _is_named_so(name) else parts(raw[name], value, others, resolve)
+        others = {other: written for other, written in raw.items() if other != name}
+        if _has_secret_name(name):
+            yield from _texts(value)
+        else:
+            yield from parts(raw[name], value, others, resolve)
 
 
 def _read_by(written: Any) -> set[str]:
@@ -68,6 +75,7 @@ def _read_by(written: Any) -> set[str]:
 
 
 def _is_encrypted(written: Any) -> bool:
+    """Return whether a value is encrypted by itself, or with the file that it came from."""
     path = source_file(written)
     return is_encrypted_string(written) or bool(path and _is_a_vault(path))
 
@@ -79,10 +87,15 @@ def _is_a_vault(path: str) -> bool:
     return False
 
 
+def _items(container: dict[Any, Any] | list[Any]) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
 def _texts(value: Any) -> Iterator[str]:
+    """Yield each text in a value, and the long words of those that have several."""
     if isinstance(value, (dict, list)):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+        for item in _items(value):
+            yield from _texts(item)
     elif value is not None and (text := str(value).strip()):
         yield text
         if len(text.split()) > 1:  # a command, whose values a plan shows one by one
