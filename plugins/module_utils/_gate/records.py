@@ -9,6 +9,7 @@ from typing import Any, Mapping, Sequence, Union
 from .._base.errors import Refusal
 from .._base.settings import fill
 from .._base.store import fingerprint
+from .._base.text import first_few
 from .._base.vocabulary import ErrorCode
 from . import answers
 from .answers import Answer
@@ -295,9 +296,9 @@ def failed(differences: Sequence[Difference], preamble: str = "") -> Failed:
     """Return the failure that tells the first few differences."""
     first_of_each = {difference.name: difference.words for difference in reversed(differences)}
     words = [first_of_each[name] for name in dict.fromkeys(difference.name for difference in differences)]
-    more = f" And {len(words) - _TOLD} more." if len(words) > _TOLD else ""
+    told = first_few(words, _TOLD, separator=" ", conjunction=" And ", more="more.")
     code = ErrorCode.OTHER_ANSWERS if all(difference.of_answer for difference in differences) else ErrorCode.FAILED
-    return Failed(preamble + " ".join(words[:_TOLD]) + more, code, tuple(differences), preamble)
+    return Failed(preamble + told, code, tuple(differences), preamble)
 
 
 @dataclass(frozen=True)

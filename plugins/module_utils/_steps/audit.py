@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterator, Mapping
 
 from .._base.store import fingerprint
+from .._base.text import first_few
 from .._gate import evidence
 from .._patching.patcher import ZERO, Plan
 from .._probing.records import ProbeRecord
@@ -62,7 +63,7 @@ def _patches(plan: Plan) -> dict[str, Mapping[str, str]]:
 
 
 def _listed(paths: list[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more files" if paths[3:] else "")
+    return first_few(paths, 3, more="more files")
 
 
 def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from ...module_utils._base.store import fingerprint
+from ...module_utils._base.text import first_few
 from .fleet import Fleet, Host, Template
 
 _SEAL = "# discover.yml replaces this file only while it matches this checksum: "
@@ -78,10 +79,6 @@ def _comment(text: str, indent: str = "") -> list[str]:
     return [f"{indent}# {line}" for line in textwrap.wrap(_printable(text), 108, break_long_words=False)]
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-
 def _playbook(found: Fleet, path: Path, *words: str) -> str:
     vault = ["--ask-vault-pass"] if found.secrets else []
     return _printable(shlex.join(["ansible-playbook", "-i", str(path), *vault, *words]))
@@ -95,7 +92,7 @@ def _capturing(found: Fleet, host: Host, path: Path) -> Iterator[tuple[str, str]
     for package, paths in host.edits.items():
         which = [] if package == "vllm" else ["-e", f"bi100_capture_package={package}"]
         command = _playbook(found, path, "bi100.fleet.capture", "--limit", host.name, *folder, *which)
-        yield f"Edited by hand: {_some(paths)}. Make a patch of that with this command{then}:", command
+        yield f"Edited by hand: {first_few(paths, 3)}. Make a patch of that with this command{then}:", command
 
 
 def _hosts(found: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
@@ -115,7 +112,7 @@ def _vault(found: Fleet, path: Path) -> list[str]:
     lines = [
         "These values look like secrets, and were not copied. Put them in a vault:",
         f"  mkdir -p {shlex.quote(str(vault.parent))} && ansible-vault create {shlex.quote(str(vault))}",
-        *(f"    {each.variable}: the value of {each.origin} on {_some(each.hosts)}" for each in found.secrets),
+        *(f"    {each.variable}: the value of {each.origin} on {first_few(each.hosts, 3)}" for each in found.secrets),
     ]
     return [*map(_printable, lines)]
 
@@ -153,7 +150,7 @@ def summary(found: Fleet, path: Path) -> str:
         for line in (f"{host.name}: {sentence}", f"  {command}")
     ]
     lines = [
-        f"Servers: {len(found.servers)} ({_some([host.name for host in found.servers])})",
+        f"Servers: {len(found.servers)} ({first_few([host.name for host in found.servers], 3)})",
         *(*notes, *edits, *found.remarks, *_vault(found, path), _UNKNOWN),
         f"Inventory: {path}",
         f"Next:      {_playbook(found, path.with_name('hosts.yml'), 'bi100.fleet.plan')}",

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
-from .state import Json, some
+from ...module_utils._base.text import first_few
+from .state import Json
 
 MAX_BYTES = 256 << 20
 _SHOWN = 8
@@ -35,14 +36,14 @@ def check(plan: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         for name in [name for name in now["nodes"] if name in plan["nodes"]]:
             for change in _of_node(plan["nodes"][name], now["nodes"][name]):
                 alike.setdefault(change, []).append(name)
-        changes = [*_of_fleet(plan, now), *(f"{some(names)}: {change}" for change, names in alike.items())]
+        changes = [*_of_fleet(plan, now), *(f"{first_few(names)}: {change}" for change, names in alike.items())]
         if not changes and plan["waves"] != now["waves"]:
             changes = ["the waves are others"]
     except (KeyError, TypeError, AttributeError):
         raise Refusal("bi100_plan is incomplete: it was edited, or made by an earlier release. Plan again.") from None
     if changes:
-        more = f"; and {len(changes) - _SHOWN} more" if changes[_SHOWN:] else ""
-        raise Refusal(f"Since the plan in bi100_plan was made, {'; '.join(changes[:_SHOWN])}{more}. Plan again.")
+        listed = first_few(changes, _SHOWN, separator="; ", conjunction="; and ")
+        raise Refusal(f"Since the plan in bi100_plan was made, {listed}. Plan again.")
 
 
 def _of_fleet(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
@@ -50,7 +51,7 @@ def _of_fleet(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
         yield f"the job has changed from {plan['job']} to {now['job']}"
     for one, other, words in ((now, plan, "joined the run"), (plan, now, "left the run")):
         if names := [name for name in one["nodes"] if name not in other["nodes"]]:
-            yield f"{some(names)} {words}"
+            yield f"{first_few(names)} {words}"
 
 
 def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -76,12 +77,12 @@ def _of_plans(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     if then["previous_generation"] != now["previous_generation"]:
         found.append(f"its files went from generation {then['previous_generation']} to {now['previous_generation']}")
     if paths := sorted({*then.get("drift", ()), *then.get("lost", ())} ^ {*now.get("drift", ()), *now.get("lost", ())}):
-        found.append(f"{some(paths)} changed on the node")
+        found.append(f"{first_few(paths)} changed on the node")
     if old.get("running") != new.get("running"):
         found.append("its server was started with other settings")
     settings = _differing(*({each["name"]: each for each in plan["settings"]} for plan in (then, now)))
     if settings and not found:
-        found.append(f"{some(settings)} would change otherwise")
+        found.append(f"{first_few(settings)} would change otherwise")
     if not found and (then["generation"], old.get("wanted")) != (now["generation"], new.get("wanted")):
         found.append("the release that it would get is another")
     if not found and then["reasons"] != now["reasons"]:

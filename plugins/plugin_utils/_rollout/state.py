@@ -12,15 +12,13 @@ from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.jobs import TRAITS, Traits
 from ...module_utils._base.past import Past, Stamp
 from ...module_utils._base.settings import fill
+from ...module_utils._base.text import first_few
 from ...module_utils._base.vocabulary import ErrorCode, Goal, Job
 from .floors import Floor
 from .holder import Holder
 
 Json = dict[str, Any]
-
-
-def some(names: Sequence[str], shown: int = 5) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
+some = first_few
 
 
 class Phase(IntEnum):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ..._base.text import first_few
 from ..._serving import options
 from ..._serving.options import Room
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
@@ -34,8 +35,8 @@ def _keeps(what: str, then: Sequence[str], now: Sequence[str], last_good: Baseli
         return Inconclusive(f"No comparison was made: this node has no record of its {what}.")
     lost = [name for name in then if name not in now]
     if lost:
-        more = f", and {len(lost) - _SHOWN} more" if len(lost) > _SHOWN else ""
-        return Failed(f"Of the {what} of {last_good.source}, the server lacks {', '.join(lost[:_SHOWN])}{more}.")
+        listed = first_few(lost, _SHOWN, conjunction=", and ")
+        return Failed(f"Of the {what} of {last_good.source}, the server lacks {listed}.")
     return Passed(f"The server has all the {what} of {last_good.source}, which are {len(then)}.")
 
 
