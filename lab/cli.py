@@ -11,6 +11,7 @@ from lab import engines, extras, models, trees
 from lab.cache import ROOT
 from lab.fleet import SHAPES, Lab
 from lab.node import BIN, MARKER, Node
+from plugins.module_utils._base import redact
 
 MAX_NODES = 200
 EXTRAS = "also install flashinfer-python or sglang"
@@ -76,14 +77,26 @@ def up(lab: Lab, args: argparse.Namespace) -> None:
             node.vars["bi100_env"] |= extras.add(node.site, *release)
     lab.save()
     if options.get("command"):
-        print(f"==> {lab.nodes[0].name} runs: {shlex.join(lab.nodes[0].vars['bi100_service_command'])}", flush=True)
+        shown = redact.deep(lab.nodes[0].vars["bi100_service_command"])
+        print(f"==> {lab.nodes[0].name} runs: {shlex.join(shown)}", flush=True)
     if args.start:
-        print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
-        lab.start()
+        start(lab, with_sites_command=bool(options.get("command")))
     for node in lab.nodes:
         dtype, policy = flag(node, "--dtype") or "auto", node.vars.get("bi100_prefill_policy", "default")
         state = "" if node.pids() else "  not started"
         print(f"{node.name}  http://127.0.0.1:{node.port}  {dtype:8}  policy {policy}{state}")
+
+
+def start(lab: Lab, with_sites_command: bool) -> None:
+    print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
+    try:
+        lab.start()
+    except RuntimeError as error:
+        server = lab.nodes[0].vars
+        message = redact.text(str(error), redact.secrets_in(server["bi100_env"], server["bi100_service_command"]))
+        if with_sites_command:
+            message += "\nThe nodes are ready. If your model or flags need your patches, site.yml starts the servers."
+        raise RuntimeError(message) from error
 
 
 def down(lab: Lab, _: argparse.Namespace) -> None:

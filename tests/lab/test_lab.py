@@ -105,6 +105,15 @@ def test_up_exec_and_down(run, tmp_path):
     assert not (tmp_path / "lab").exists()
 
 
+def test_up_with_a_sites_command_can_leave_it_unstarted(run, tmp_path):
+    command = ["vllm", "serve", "/model", "--api-key", "sk-lab-41f7", "--reasoning-parser", "ours"]
+    made = run("scripts/lab", "up", "--nodes", "1", "--no-start", "--", *command)
+    assert made.returncode == 0, made.stderr
+    assert "--reasoning-parser ours" in made.stdout and "sk-lab-41f7" not in made.stdout
+    assert not Lab(tmp_path / "lab")["node1"].pids()
+    assert "has another command" in run("scripts/lab", "up", "--", *command[:3]).stderr
+
+
 def test_without_a_lab_the_group_is_empty(run):
     listing = run(sys.executable, "-m", "ansible", "inventory", "--graph", "inference")
     assert listing.stdout == "@inference:\n"
