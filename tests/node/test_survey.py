@@ -193,8 +193,8 @@ def test_a_later_wave_gets_a_few_rows_and_a_server_in_service_none_that_may_kill
 def test_the_survey_fits_the_canarys_five_minutes():
     """At 22 tokens a second, with every row's answer at its longest. The rest of the gate takes two minutes."""
     generating = [row for row in (*rows.GENERATING, *rows.BATCHES) if not (row.shows and row.shows.refusal)]
-    lengths = [(row, row.body.get("max_tokens", row.body.get("max_output_tokens", 4))) for row in generating]
-    asked = sum(len(row.routes) * (1 + row.streams) * (200 if most == "$many" else most) for row, most in lengths)
+    lengths = [(row, row.body.get("max_tokens", 4) or 18) for row in generating]
+    asked = sum(len(row.routes) * (1 + row.streams) * (160 if most == "$many" else most) for row, most in lengths)
     assert asked / 22 < 120
 
 

@@ -3,6 +3,7 @@
 Each fixture that changes the server asks for the one before it, and the tests read what they recorded.
 """
 
+import copy
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from lab import models
 from lab.fleet import SHAPES, Lab
 from tests.support.fleet import QUICK, audit, configure, set_fault
 from tests.support.playbook import ROOT, play
+from tests.support.survey_coverage import uncovered
 
 RELEASES = ROOT / "tests/support/releases"
 CAUGHT_BY = {
@@ -32,11 +34,13 @@ CAUGHT_BY = {
     "stream_drops_text": "streaming",
     "long_decode_wrong": "long_decode",
     "two_at_once": "survival",
+    "eos_ignored": "survey",
+    "guided_ignored": "survey",
 }
 TOGETHER = [
     ("seed_ignored", "stop_ignored", "system_dropped", "stream_drops_text", "batch_mixed", "long_decode_wrong"),
     ("chat_fails", "usage_wrong", "streams_fail"),
-    ("late_tokens",),
+    ("late_tokens", "eos_ignored", "guided_ignored"),
     ("far_context",),
 ]
 
@@ -102,7 +106,20 @@ def test_a_first_rollout_says_what_it_could_not_judge(deployed):
 
 
 @pytest.fixture(scope="module")
-def gated(deployed):
+def published(deployed):
+    return json.loads(deployed[0]["node1"].request("/openapi.json")[1])
+
+
+def test_the_survey_accounts_for_every_route_and_field_of_the_server(published):
+    assert uncovered(published) == []
+    chat = published["components"]["schemas"]["ChatCompletionRequest"]
+    grown = {"paths": {**published["paths"], "/v1/new": {}}, "components": copy.deepcopy(published["components"])}
+    grown["components"]["schemas"]["ChatCompletionRequest"]["properties"] = {**chat["properties"], "novelty": {}}
+    assert uncovered(grown) == ["/v1/chat/completions:novelty", "/v1/new"]
+
+
+@pytest.fixture(scope="module")
+def gated(deployed, published):
     return {faults: gate(deployed[0], faults) for faults in TOGETHER}
 
 
@@ -135,6 +152,11 @@ def dying(deployed, new_weights):
 def test_each_fault_fails_its_own_check(gated, faults):
     assert gated[faults]["failed"]
     assert failed(gated[faults]) >= {CAUGHT_BY[name] for name in faults}
+
+
+def test_the_survey_names_what_a_release_has_lost(gated):
+    reason = findings(gated[TOGETHER[2]])["survey"]["reason"]
+    assert {"end_of_text", "guided_choice", "named_tool"} <= set(reason.rpartition("=")[2].rstrip(".").split(","))
 
 
 def test_new_answers_need_consent_and_a_rollback_that_answers_otherwise_is_no_rollback(answering_otherwise):

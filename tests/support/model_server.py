@@ -70,7 +70,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             server.ended.wait()
         if chat and "chat_500" in faults:
             return 500, {}
-        prompt, most = self.prompt(request), request["max_tokens"]
+        prompt, most = self.prompt(request), request.setdefault("max_tokens", 20)
         if not prompt or len(prompt) + most > LENGTH or request["model"] != "m":
             raise ValueError("That can't be answered.")
         steps, finish = self.decode(prompt, request)

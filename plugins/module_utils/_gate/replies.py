@@ -17,8 +17,9 @@ from .answers import Answer, Step
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 _BY_TOKEN = ("top_logprobs", "prompt_logprobs")  # their keys are tokens, and no names of fields
 _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
-_TEXTS = ("text", "thinking", "prompt")
+_TEXTS = ("text", "content", "thinking", "prompt")
 _COUNTS = ("tokens", "count", "input_tokens")
+_PROMPT_SIZES = ("prompt_tokens", "prompt_eval_count")
 _FOLDED = 64
 _DEEPEST = 8
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, struct.error)
@@ -167,9 +168,8 @@ def _of_another_route(events: Sequence[Any]) -> Completion:
     got = Completion(numbers=numbers, fields=frozenset(name for event in events for name in _fields(event)))
     if not got.fields:
         raise ValueError
-    usage = dict(leaves)
-    if numbers and "prompt_tokens" in usage:
-        return replace(got, usage=(usage["prompt_tokens"], 0, usage["prompt_tokens"]))
+    for size in [value for name, value in leaves if name in _PROMPT_SIZES and value][:1]:
+        got = replace(got, usage=(int(size), 0, int(size)))
     return got if numbers else replace(got, text="".join(texts) or ", ".join(counts))
 
 

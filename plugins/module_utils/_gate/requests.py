@@ -285,7 +285,12 @@ class Questions:
             return self.asker.question(topic, reply.about, prompt, tokens, against=reply.got, **options)
 
         streams = [again(reply, "streaming", 3, scored=False, stream=True) for reply in alone[:3]] * 3
-        if not self.asker.at_once([*(again(reply, "together", 8) for reply in alone), *streams]):
+        questions = [*(again(reply, "together", 8) for reply in alone), *streams]
+        penalized = self.asker.records.get("frequency_penalty")
+        if penalized and not penalized.error:  # a neighbour whose settings must not reach the others
+            settings = {"temperature": 2, "frequency_penalty": -2, "logit_bias": self.survey.values.filled({"$x": 20})}
+            questions.append(self.asker.question("together", "a sampled answer", SHORT, 8, scored=False, **settings))
+        if not self.asker.at_once(questions):
             self.asker.skip(self.asker.unasked["together"], "throughput")
         elif scope is Scope.WHOLE:
             clients.ask(self.asker, last_good, _PAUSES)

@@ -28,6 +28,7 @@ class Shows:
     call: str = ""  # a pattern for the tool calls, as in `name({"a":1})`
     choices: int = 0  # and no two are alike
     prompt_tokens: int = 0
+    likeliest: int = 0  # how many alternatives each token comes with
     plain: bool = False  # the answer to the route's first row, up to a near-tie
     cut: bool = False  # that answer, up to the stop string
     abort: bool = False  # the server stops working on it
@@ -53,6 +54,11 @@ class Row:
     may_kill: bool = False
     needs: tuple[Need, ...] = ()
 
+    def essence(self) -> list[object]:
+        """Return what two rows must have in common for their replies to be compared."""
+        shown = vars(self.shows or Shows())
+        return [self.body, self.says, self.raw, self.thinks, {name: shown[name] for name in shown if shown[name]}]
+
     def name_on(self, route: str) -> str:
         return f"chat.{self.name}" if route == CHAT else self.name
 
@@ -77,6 +83,9 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
         return f"{distinct} different answers came, and not {shows.choices}"
     if shows.prompt_tokens and got.usage and got.usage[0] != shows.prompt_tokens:
         return f"the prompt has {got.usage[0]} tokens, and not {shows.prompt_tokens}"
+    # Tokens with the same text count as one, and the chosen one may come on top.
+    if shows.likeliest and not 2 <= max((len(step.top) for step in got.tokens), default=0) <= shows.likeliest + 1:
+        return f"the tokens don't come with their {shows.likeliest} likeliest alternatives"
     return _not_plain(reply, plain, limit) if shows.plain else ""
 
 

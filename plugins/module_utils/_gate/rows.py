@@ -7,6 +7,7 @@ other reply. A prompt for the completions route has under eight tokens, so it fi
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from .replies import CHAT, COMPLETIONS
@@ -16,6 +17,7 @@ _TEXT, _CHAT = (COMPLETIONS,), (CHAT,)
 _REFUSED, _PLAIN = Shows(refusal=True), Shows(plain=True)
 _ONLY_X = {"logit_bias": {"$x": 100}}
 _XS = r"[ x]+"
+_AN_X = Shows(text=" ?x")
 _ENDING = {"logit_bias": {"$end": 100}, "ignore_eos": None}
 _THREE_LETTERS = {"logit_bias": {"$x": 20, "$y": 20, "$z": 20}, "max_tokens": 6}
 _HOT = {"temperature": 2, "top_p": 1, "top_k": -1, "seed": 1, "max_tokens": 3}
@@ -28,6 +30,7 @@ _TOOLS = [{"type": "function", "function": {"name": "f", "description": "Count."
 _AUTO = {"tools": _TOOLS, "tool_choice": "auto", "parallel_tool_calls": True, "ignore_eos": None, "max_tokens": 96}
 _CALLED = Shows(call=r'f\(\{"a":"?7"?\}\)')
 _CALL = {"id": "call12345", "type": "function", "function": {"name": "f", "arguments": '{"a": 7}'}}
+_NAMED = {"role": "user", "name": "ann", "content": ""}
 _RED_SQUARE = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJA"
     "AAHgTR1EAAAAAElFTkSuQmCC"
@@ -89,7 +92,7 @@ _ANSWERS = (
     Row("logit_bias", {**_ONLY_X, "max_tokens": 2}, Shows(text=_XS, finish="length")),
     Row("allowed_tokens", {"allowed_token_ids": ["$x"], "max_tokens": 2}, Shows(text=_XS)),
     Row("bad_words", {"logit_bias": {"$x": 100, "$y": 70}, "bad_words": ["x"], "max_tokens": 1}, Shows(text=" ?y")),
-    Row("max_completion_tokens", {**_ONLY_X, "max_completion_tokens": 1}, Shows(text=" ?x"), _CHAT),
+    Row("max_completion_tokens", {**_ONLY_X, "max_completion_tokens": 1}, _AN_X, _CHAT),
     Row("top_k", {**_HOT, "top_k": 1}, _PLAIN),
     Row("top_p", {**_HOT, "top_p": 0.00001}, _PLAIN),
     Row("min_p", {**_HOT, "min_p": 1}, _PLAIN),
@@ -103,10 +106,45 @@ _ANSWERS = (
             "user": "gate",
             "priority": 0,
         },
-        Shows(text=" ?x"),
+        _AN_X,
     ),
     Row("chinese", {"prompt": "你好", "max_tokens": 6}, routes=_TEXT),
     Row("chinese", {**_said("请重复你好🙂"), "max_tokens": 8}, routes=_CHAT, streams=True),
+    Row("logprobs", {"logprobs": 3, "max_tokens": 2}, Shows(likeliest=3), _TEXT, True, needs=(Need.LOGPROBS,)),
+    Row(
+        "logprobs",
+        {"logprobs": True, "top_logprobs": 3, "max_tokens": 2},
+        Shows(likeliest=3),
+        _CHAT,
+        streams=True,
+        needs=(Need.LOGPROBS,),
+    ),
+    Row("chosen_logprobs", {**_ONLY_X, "logprobs": 0, "max_tokens": 1}, _AN_X, _TEXT),
+    Row("chosen_logprobs", {**_ONLY_X, "logprobs": True, "max_tokens": 1}, _AN_X, _CHAT),
+    Row("logprobs_of_tokens", {"logprob_token_ids": ["$x"], "max_tokens": 1}),
+    Row(
+        "running_usage",
+        {
+            **_ONLY_X,
+            "max_tokens": 2,
+            "stream": True,
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+        },
+        Shows(text=_XS),
+        _TEXT,
+    ),
+    Row("stream_interval", {**_ONLY_X, "stream": True, "stream_interval": 3}, Shows(text="( ?x){4}")),
+    # Any other text stops at once, in case the bias is ignored.
+    Row(
+        "no_max_tokens",
+        {**_ONLY_X, "max_tokens": None, "ignore_eos": None, "stop": ["x" * 18, " x" * 18, "e", "a"]},
+        Shows(finish="stop"),
+        _CHAT,
+    ),
+    Row("no_stops", {**_ONLY_X, "stop": [], "stop_token_ids": [], "max_tokens": 1}, _AN_X),
+    Row("stop_pattern", {**_ONLY_X, "stop_regex": "[x]", "no_stop_trim": True}, Shows(text=" ?x", finish="stop")),
+    Row("truncated_end", {"truncate_prompt_tokens": 2, "truncation_side": "right", "max_tokens": 1}),
+    Row("cache_salt", {"cache_salt": "gate", "max_tokens": 1}, _PLAIN),
     Row("token_prompt", {"prompt": ["$x", "$y"], "max_tokens": 1}, routes=_TEXT),
     Row("truncated_prompt", {"truncate_prompt_tokens": 2, "max_tokens": 1}, Shows(prompt_tokens=2)),
     Row("no_special_tokens", {"add_special_tokens": False, "max_tokens": 1}, routes=_TEXT),
@@ -116,6 +154,7 @@ _ANSWERS = (
 
 _CONVERSATIONS = (
     Row("conversation", {**_said("Hi", "Yes?", "Bye"), "max_tokens": 2}, routes=_CHAT, required="chat"),
+    Row("instructed", {"messages": [{"role": "developer", "content": "A"}, _NAMED], "max_tokens": 1}, routes=_CHAT),
     Row("text_parts", {**_said([{"type": "text", "text": "A"}, {"type": "text", "text": "B"}])}, routes=_CHAT),
     Row(
         "continued",
@@ -124,6 +163,9 @@ _CONVERSATIONS = (
     ),
     Row("thinking_on", {"chat_template_kwargs": {"enable_thinking": True, "thinking": True}}, routes=_CHAT),
     Row("thinking_off", routes=_CHAT, streams=True, thinks=False),
+    Row("reasoning_hidden", {"include_reasoning": False}, routes=_CHAT, streams=True),
+    Row("reasoning_budget", {"thinking_token_budget": 1}, routes=_CHAT),
+    Row("reasoning_unparsed", {"separate_reasoning": False, "stream_reasoning": False}, routes=_CHAT, streams=True),
     Row("reasoning_effort", {"reasoning_effort": "low", "max_tokens": 2}, routes=_CHAT),
     Row(
         "own_template",
@@ -152,15 +194,31 @@ _CONVERSATIONS = (
     ),
     Row(
         "responses",
-        {"input": "Hi", "max_output_tokens": 16, "temperature": 0, "store": False},
+        {"input": "Hi", "instructions": "A", "max_output_tokens": 16, "temperature": 0, "store": False},
         None,
         ("/v1/responses",),
         True,
     ),
-    Row("messages", {**_said("Hi"), "max_tokens": 4, "temperature": 0}, None, ("/v1/messages",), True),
-    Row("count_tokens", _said("Hi"), routes=("/v1/messages/count_tokens",)),
+    Row("messages", {**_said("Hi"), "system": "A", "max_tokens": 4, "temperature": 0}, None, ("/v1/messages",), True),
+    Row("count_tokens", {**_said("Hi"), "system": "A"}, routes=("/v1/messages/count_tokens",)),
+    Row(
+        "generate",
+        {"text": "Once", "sampling_params": {"temperature": 0, "max_new_tokens": 2, "ignore_eos": True}},
+        routes=("/generate",),
+    ),
+    Row(
+        "ollama",
+        {**_said("Hi"), "stream": False, "options": {"num_predict": 2, "temperature": 0}},
+        routes=("/api/chat",),
+    ),
     Row("tokenize", {"prompt": "Hi 你", "add_special_tokens": False}, routes=("/tokenize",)),
     Row("tokenize_chat", {**_said("Hi"), "add_generation_prompt": False}, routes=("/tokenize",)),
+    Row(
+        "tokenize_continued",
+        {**_said("Hi", "Once"), "add_generation_prompt": False, "continue_final_message": True},
+        routes=("/tokenize",),
+    ),
+    Row("tokenize_tools", {**_said("Hi"), "tools": _TOOLS, "return_token_strs": True}, routes=("/tokenize",)),
     Row("detokenize", {"tokens": ["$x", "$byte1", "$byte2", "$byte3"]}, routes=("/detokenize",)),
 )
 
@@ -189,9 +247,11 @@ DICTATION: dict[str, dict[str, Any]] = {
 
 _STRUCTURED = (
     _forcing("guided_choice", {"guided_choice": ["yes"]}, _YES, (COMPLETIONS, CHAT)),
-    _forcing("guided_regex", {"guided_regex": "ye[s]"}, _YES),
-    _forcing("guided_json", {"guided_json": _SCHEMA, "guided_whitespace_pattern": ""}, _IN_SCHEMA),
+    _forcing("guided_regex", {"guided_regex": "ye[s]"}, _YES, (COMPLETIONS, CHAT)),
+    _forcing("guided_json", {"guided_json": _SCHEMA, "guided_whitespace_pattern": ""}, _IN_SCHEMA, (COMPLETIONS, CHAT)),
     _forcing("structured_choice", {"structured_outputs": {"choice": ["yes"]}}, _YES, (COMPLETIONS, CHAT)),
+    _forcing("ebnf", {"ebnf": 'root ::= "yes"'}, _YES, (COMPLETIONS, CHAT)),
+    _forcing("sglang_schema", {"json_schema": json.dumps(_SCHEMA)}, _IN_SCHEMA, _TEXT),
     _forcing("regex", {"regex": "ye[s]"}, _YES, (COMPLETIONS, CHAT)),
     _forcing(
         "json_object", {"response_format": {"type": "json_object"}, "max_tokens": 1}, Shows(text=r'\s*([{["\d-].*)?')
@@ -240,6 +300,7 @@ _RISKS = (
         streams=True,
         may_kill=True,
     ),
+    Row("tiny_temperature", {**_HOT, "temperature": 1e-7}, _PLAIN, _TEXT, may_kill=True),
     Row("echo", {"echo": True, **_ONLY_X, "max_tokens": 1}, Shows(text=".*Once ?x"), _TEXT, True, may_kill=True),
     Row("prompt_logprobs", {"echo": True, "prompt_logprobs": 0, "max_tokens": 1}, routes=_TEXT, may_kill=True),
     Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, may_kill=True),
@@ -250,8 +311,8 @@ _RISKS = (
 # These put several sequences into one batch, so they follow the requests that are sent at once.
 BATCHES = (
     Row("several_prompts", {"prompt": ["Once", "def"]}, Shows(choices=2, plain=True), _TEXT, True, may_kill=True),
-    Row("n", {**_HOT, "n": 2, "max_tokens": 6}, Shows(choices=2), may_kill=True, needs=(Need.FORKS,)),
-    Row("best_of", {**_HOT, "best_of": 2}, Shows(choices=1), _TEXT, may_kill=True, needs=(Need.FORKS,)),
+    Row("n", {**_HOT, "n": 2, "max_tokens": 4}, Shows(choices=2), streams=True, may_kill=True, needs=(Need.FORKS,)),
+    Row("best_of", {**_HOT, "best_of": 2}, Shows(choices=1), may_kill=True, needs=(Need.FORKS,)),
     Row(
         "beam_search",
         {"use_beam_search": True, "n": 2, "length_penalty": 2, "max_tokens": 2},
@@ -259,6 +320,12 @@ BATCHES = (
         _TEXT,
         may_kill=True,
         needs=(Need.FORKS, Need.LOGPROBS),
+    ),
+    Row(
+        "several_chats",
+        {"messages": [_said("Hi")["messages"], _said("Bye")["messages"]], "max_tokens": 2, "temperature": 0},
+        routes=("/v1/chat/completions/batch",),
+        may_kill=True,
     ),
 )
 
@@ -284,7 +351,12 @@ POOLING = (
     _pooling("embedding_no_input", _EMBED, {"user": "gate"}, _REFUSED),
     _pooling("embedding_unknown_model", _EMBED, {"input": "Hi", "model": "no such model"}, _REFUSED),
     _pooling("rerank", "/v1/rerank", {"query": "Water?", "documents": _PAIR}, required=True),
-    _pooling("rerank_top", "/v1/rerank", {"query": "Water?", "documents": _PAIR, "top_n": 1}, Shows(choices=1)),
+    _pooling(
+        "rerank_top",
+        "/v1/rerank",
+        {"query": "Water?", "documents": _PAIR, "top_n": 1, "return_documents": False},
+        Shows(choices=1),
+    ),
     _pooling("score", "/v1/score", {"text_1": "Water?", "text_2": _PAIR}, required=True),
     _pooling("classify", "/classify", {"input": _PAIR}, required=True),
     _pooling("classify_v1", "/v1/classify", {"input": _PAIR}, required=True),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Iterable, Mapping, Sequence
@@ -21,11 +20,12 @@ _PROMPTS: dict[str, dict[str, Any]] = {
     COMPLETIONS: {"prompt": "Once"},
     CHAT: {"messages": [{"role": "user", "content": "Hi"}]},
 }
-_WITHOUT_A_TEMPLATE = (COMPLETIONS, "/detokenize")
+_WITHOUT_A_TEMPLATE = (COMPLETIONS, "/detokenize", "/generate")
 _SAME_ON_EVERY_CARD = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _LIKELIEST = 5
-_MANY = 200  # tokens that a client asks for before it hangs up
-_ABORT_S = 20
+_MANY = 80  # tokens that a client asks for before it hangs up
+_HANG_UPS = 6
+_FOLLOWING = 8  # tokens of each request after that
 
 
 class Unknown(Exception):
@@ -183,7 +183,7 @@ class Survey:
         templated = self.dated and reply.route not in _WITHOUT_A_TEMPLATE
         return Recorded(
             question.row,
-            fingerprint([row.body, row.says, repr(row.shows), "stream_options" in question.request]),
+            fingerprint([row.essence(), "stream_options" in question.request]),
             reply.status,
             reply.error[:400],
             replace(reply.got, token_s=None, tokens=reply.got.tokens if not whole else ()),
@@ -214,19 +214,39 @@ class Survey:
         return f"the stream's usage is {stream.got.usage}, and the whole answer's {whole.got.usage}"
 
     def _hung_up(self, question: Reply) -> tuple[Reply, str | None]:
-        """Hang up at the first token. The next request finds an engine that this has killed."""
-        asker, client = self.asker, self.asker.client
-        before = client.metric(GENERATED)
-        with asker.opened([question]):
+        """Hang up several times, and judge only what happens every time. vLLM 0.6.3 may notice by mere chance."""
+        reply, flaw = self._hung_up_once(question)
+        earlier = self.earlier.get(question.row)
+        matters = flaw == "" or (flaw and earlier and earlier.unmet == "")
+        if matters and any(self._hung_up_once(question)[1] != flaw for _ in range(_HANG_UPS - 1)):
+            return reply, None
+        return reply, flaw
+
+    def _hung_up_once(self, question: Reply) -> tuple[Reply, str | None]:
+        """Hang up at the first token. The requests that follow find an engine that this has killed."""
+        before = self.asker.client.metric(GENERATED)
+        with self.asker.opened([question]):
+            reply = self.asker.send(question)
+            spent = self._generated_for_others(before)
+        most = question.request["max_tokens"]
+        if reply.error or spent is None or spent > most + 2:  # so there are other clients
+            return reply, None
+        return reply, "" if spent < most - 2 else "the server goes on generating for a client that has hung up"
+
+    def _generated_for_others(self, before: float | None) -> float | None:
+        """Send requests until one runs alone, and return how many tokens since `before` weren't theirs.
+
+        That takes no clock, and no gauge, which may be seconds old. Returns None where the server's count doesn't tell.
+        """
+        asker, client, ours = self.asker, self.asker.client, 0
+        question = asker.question("survey", "a request after a client hung up", "Hi", _FOLLOWING, scored=False)
+        for _ in range(2 * _MANY // _FOLLOWING):
+            start = client.metric(GENERATED)
             reply = asker.send(question)
-            asker.send(asker.question("survey", "a request after a client hung up", "Hi", 1, scored=False))
-        deadline = time.monotonic() + _ABORT_S
-        while client.open_requests() and time.monotonic() < deadline:
-            time.sleep(0.1)
-        after = client.metric(GENERATED)
-        if before is None or after is None or reply.error:
-            return reply, None
-        beyond = after - before - question.request["max_tokens"]
-        if beyond > 2:  # others send requests too
-            return reply, None
-        return reply, "" if beyond < 0 else "the server goes on generating for a client that has hung up"
+            end = client.metric(GENERATED)
+            if before is None or start is None or end is None or reply.error:
+                return None
+            ours += _FOLLOWING
+            if end - start <= _FOLLOWING + 1:
+                return end - before - ours
+        return None
