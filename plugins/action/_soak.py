@@ -9,7 +9,12 @@ from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.balancing import BalancerAction
 from ..plugin_utils._rollout.state import Json
 
-_UNWATCHED = {"name": "soak_errors", "outcome": "not_judged", "reason": "Only HAProxy's counters can be read."}
+_UNWATCHED = {
+    "name": "soak_errors",
+    "outcome": "not_judged",
+    "gap": "usual",
+    "reason": "Only HAProxy's counters can be read.",
+}
 
 
 class ActionModule(BalancerAction):

@@ -32,7 +32,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 gate:
-  description: Each check's C(name), its C(outcome) (C(passed), C(failed) or C(not_judged)), and the C(reason).
+  description:
+    - Each check's C(name), its C(outcome) (C(passed), C(failed) or C(not_judged)), and the C(reason).
+    - One that wasn't judged has a C(gap), which is C(unusual), C(usual) or C(not_configured).
   returned: when the server was asked
   type: list
   elements: dict

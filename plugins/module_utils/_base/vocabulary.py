@@ -72,6 +72,14 @@ STEPS_WITH_A_GOAL = frozenset(
 )
 
 
+class Gap(Word):
+    """What it means that a check of the gate wasn't judged."""
+
+    UNUSUAL = "unusual"  # the node passed on less proof than nodes usually give
+    USUAL = "usual"  # no such run judges it, as no node comes before the canary
+    NOT_CONFIGURED = "not_configured"  # it is about a feature that the server or the inventory doesn't have
+
+
 class ErrorCode(Word):
     """Why a step failed or a run halted. Programs decide by this, and people read the message beside it."""
 

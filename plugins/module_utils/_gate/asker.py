@@ -12,6 +12,7 @@ from typing import AbstractSet, Any, Callable, Dict, Iterator, List, Sequence, U
 
 from .._base import waiting
 from .._base.errors import Failure, SettingsError
+from .._base.vocabulary import Gap
 from .._serving.client import Client, complaint
 from . import replies
 from .records import GateSettings, Recorded, Reply
@@ -37,13 +38,14 @@ class Asker:
         self.client, self.settings, self.waited = client, settings, waited
         self.replies: list[Reply] = []
         self.unasked: dict[str, str] = {}
+        self.gaps: dict[str, Gap] = {}
         self.records: dict[str, Recorded] = {}
         self.spared: AbstractSet[str] = frozenset()
         self.withheld: list[str] = []
         self.generated = 0  # the most tokens that its requests can have cost
         self.open: Sequence[Reply] = ()  # the requests that are open, or were last
         self.open_since: float | None = None
-        self.after_error: Callable[[], object] = tuple  # called when the server has outlived a failed request
+        self.after_error: Callable[[Reply], object] = id  # gets each failed request that the server has outlived
         self._given_up = False
         self._logprobs = list(_LOGPROBS)
         listing = client.json("/v1/models", timeout=settings.request_timeout)
@@ -85,8 +87,10 @@ class Asker:
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]
 
-    def skip(self, reason: str, *topics: str) -> None:
+    def skip(self, reason: str, *topics: str, gap: Gap = Gap.UNUSUAL) -> None:
+        """Note why these topics get no request."""
         self.unasked.update(dict.fromkeys(topics, reason))
+        self.gaps.update(dict.fromkeys(topics, gap))
 
     def question(
         self,
@@ -207,8 +211,10 @@ class Asker:
             is_refused = 400 <= status < 500
             if not is_refused and (time.monotonic() - started >= timeout or not self.client.healthy()):
                 raise Failure(f"The server stopped answering: {failure}") from None
-            self.after_error()
-            return replace(question, got=replies.fields_only(data), error=f"{str(failure).rstrip('.')}.", status=status)
+            error = f"{str(failure).rstrip('.')}."
+            reply = replace(question, got=replies.fields_only(data), error=error, status=status)
+            self.after_error(reply)
+            return reply
         starved = min(max(self.waited() - waited, 0) / seconds, 1)
         return replace(question, got=got, seconds=seconds, starved=starved)
 

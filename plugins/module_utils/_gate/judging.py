@@ -90,7 +90,8 @@ class Finding:
     def dump(self) -> dict[str, str]:
         word = {Passed: "passed", Failed: "failed", Inconclusive: "not_judged"}[type(self.outcome)]
         excuse = " The old release failed in the same way, so it doesn't block." if self.excused else ""
-        return {"name": self.name, "outcome": word, "reason": self.outcome.reason + excuse}
+        gap = {"gap": self.outcome.gap.value} if isinstance(self.outcome, Inconclusive) else {}
+        return {"name": self.name, "outcome": word, "reason": self.outcome.reason + excuse, **gap}
 
 
 def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> list[Finding]:
@@ -169,7 +170,7 @@ def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: Ga
             f"{len(errors)} of {len(replies)} requests failed. ",
         )
     if entry.asks and not replies:
-        return Inconclusive(f"Not asked: {observed.unasked.get(name, 'it builds on a request that failed')}.")
+        return observed.not_asked(name, "it builds on a request that failed")
     return entry.check(observed, last_good, settings)
 
 

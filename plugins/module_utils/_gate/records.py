@@ -10,7 +10,7 @@ from .._base.errors import Refusal
 from .._base.settings import fill
 from .._base.store import fingerprint
 from .._base.text import first_few
-from .._base.vocabulary import ErrorCode
+from .._base.vocabulary import ErrorCode, Gap
 from . import answers
 from .answers import Answer
 from .evidence import Prefill
@@ -196,6 +196,11 @@ class Reply:
         return self.topic in topics and self.request["max_tokens"] == 1 and not self.against
 
 
+def is_servers_error(reply: Reply | Recorded) -> bool:
+    """Return whether the request failed, and not because the server refused it."""
+    return bool(reply.error) and not 400 <= reply.status < 500
+
+
 def fresh(replies: Sequence[Reply]) -> dict[int, Reply]:
     """The fastest new prompt of each length."""
     best: dict[int, Reply] = {}
@@ -230,9 +235,16 @@ class Observed:
     fatal: tuple[str, ...] = ()  # the keys of the requests that were open when it died
     unreached: tuple[str, ...] = ()  # of those that may kill, and were still to come
     withheld: tuple[str, ...] = ()  # and of those that it was spared, because of an earlier server's death
+    gaps: Mapping[str, Gap] = field(default_factory=dict)  # what it means, for topics that are `unasked`
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]
+
+    def not_asked(self, topic: str, otherwise: str, gap: Gap = Gap.UNUSUAL) -> Inconclusive:
+        """Return the outcome of a check without requests. `otherwise` and `gap` hold where no reason was noted."""
+        if topic not in self.unasked:
+            return Inconclusive(f"Not asked: {otherwise}.", gap)
+        return Inconclusive(f"Not asked: {self.unasked[topic]}.", self.gaps.get(topic, Gap.UNUSUAL))
 
     def fixed(self) -> dict[str, Reply]:
         return {reply.about: reply for reply in self.replies if reply.fixed and not reply.error}
@@ -304,6 +316,7 @@ def failed(differences: Sequence[Difference], preamble: str = "") -> Failed:
 @dataclass(frozen=True)
 class Inconclusive:
     reason: str
+    gap: Gap = Gap.UNUSUAL
 
 
 Outcome = Union[Passed, Failed, Inconclusive]

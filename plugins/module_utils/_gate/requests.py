@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Callable, Sequence
 
+from .._base.vocabulary import Gap
 from . import clients, exact, rows, timing
 from .asker import AT_ONCE, Asker
 from .records import Baseline, Reply
@@ -79,7 +80,9 @@ class Questions:
         if self._barred() or (not has_generated and self._only_pools(self.survey.embeds())):
             return
         if not reads_cache:
-            self.asker.skip("a server without prefill_dispatch gets one short request", "cached")
+            self.asker.skip(
+                "a server without prefill_dispatch gets one short request", "cached", gap=Gap.NOT_CONFIGURED
+            )
             self._is_refused_for_good(self.asker.ask("completions", "a short prompt", "Hi", 1))
             return
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
@@ -133,9 +136,7 @@ class Questions:
     def full(self, last_good: Baseline, site: Sequence[SitePrompt], scope: Scope, is_old: bool = False) -> None:
         """`is_old` is for the server that is about to be replaced, whose record the next one is held to."""
         asker = self.asker
-        asker.skip(self.bars.long_prompt if site else "bi100_gate_prompts is empty", "site_prompts")
-        asker.skip(self.bars.long_prompt or "bi100_same_answers is off", exact.TOPIC)
-        asker.skip(self.bars.any_prompt or "only the canary is timed with several clients", "throughput")
+        self._note_what_is_left_out(bool(site), scope)
         self.survey.twice = is_old and scope is Scope.WHOLE
         alone = self.fixed(last_good)
         if not self.generates:
@@ -151,6 +152,19 @@ class Questions:
             exact.ask(asker, self.safe_room)
         if answers:
             self._surveyed(alone, last_good, scope)
+
+    def _note_what_is_left_out(self, has_site_prompts: bool, scope: Scope) -> None:
+        skip = self.asker.skip
+        if self.bars.long_prompt:
+            skip(self.bars.long_prompt, "site_prompts", exact.TOPIC)
+        if not has_site_prompts:
+            skip("bi100_gate_prompts is empty", "site_prompts", gap=Gap.NOT_CONFIGURED)
+        if not self.asker.settings.same_answers:
+            skip("bi100_same_answers is off", exact.TOPIC, gap=Gap.NOT_CONFIGURED)
+        if self.bars.any_prompt:
+            skip(self.bars.any_prompt, "throughput")
+        elif scope is not Scope.WHOLE:
+            skip("only the canary is timed with several clients", "throughput", gap=Gap.USUAL)
 
     def _surveyed(self, alone: Sequence[Reply], last_good: Baseline, scope: Scope) -> None:
         """Send the rows, and last of all what may kill. That ends with the untried, and what killed before."""
@@ -218,7 +232,8 @@ class Questions:
         if has_numbers:
             self.generates = False
             self.asker.replies.clear()
-            self.asker.skip(_NOT_GENERATING, *_ALL, "usage", "site_prompts", "throughput", exact.TOPIC)
+            topics = (*_ALL, "usage", "site_prompts", "throughput", exact.TOPIC)
+            self.asker.skip(_NOT_GENERATING, *topics, gap=Gap.NOT_CONFIGURED)
         return has_numbers
 
     def _is_refused_for_good(self, completion: Reply) -> bool:
@@ -260,7 +275,7 @@ class Questions:
                 break
             asker.skip(reply.error.rstrip("."), "chat_template")
         if reply.status == 400 and "chat template" in reply.error:
-            asker.skip("the model has no chat template", "chat")
+            asker.skip("the model has no chat template", "chat", gap=Gap.NOT_CONFIGURED)
         elif not asker.keep(reply).error and messages is _CHAT:
             longer = [{"role": "system", "content": "Be brief and kind."}, _CHAT[1]]
             asker.ask("chat", "a chat with a longer system message", longer, 1, scored=False)
@@ -323,9 +338,10 @@ class Questions:
     def _past_the_limit(self, canary: bool, crawls: bool) -> None:
         length = self.asker.settings.decode_limit + 3
         if not canary:
-            self.asker.skip("only the canary decodes past bi100_decode_limit", "long_decode")
+            self.asker.skip("only the canary decodes past bi100_decode_limit", "long_decode", gap=Gap.USUAL)
         elif length > self.room:
-            self.asker.skip("the server's length doesn't reach past bi100_decode_limit", "long_decode")
+            reason = "the server's length doesn't reach past bi100_decode_limit"
+            self.asker.skip(reason, "long_decode", gap=Gap.NOT_CONFIGURED)
         elif crawls:
             self.asker.skip(f"the server prefills fewer than {_CRAWL} tokens a second", "long_decode")
         elif self.bars.long_decode or not self.texts.words:

@@ -20,7 +20,10 @@ _IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay
 _RUNNING, _WAITING = 0, 1  # the columns of schedstat
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
+_WENT_WELL = re.compile(r'"POST \S+ HTTP/[\d.]+" 2\d\d')
+_POLLED = re.compile(r'"GET \S+ HTTP/[\d.]+" 2\d\d')
 _TRACEBACK_LINES = 40
+_REQUEST_LINES = 10
 _OUTPUT_BYTES = 4 << 20
 
 
@@ -103,6 +106,17 @@ def traceback_in(log: str) -> str:
     bare = [logs.without_header(line) for line in rest]  # frames are indented, and the exception isn't
     end = next((at for at, line in enumerate(bare, 1) if re.match(r"[\w.]+(:|$)", line)), 0)
     return "\n".join(line[:400] for line in (first, *bare[:end][-_TRACEBACK_LINES:]))
+
+
+def lines_of_last_request(log: str) -> str:
+    """Return what follows the last request that went well, without the lines of health checks and metrics."""
+    lines: list[str] = []
+    for line in log.splitlines():
+        if _WENT_WELL.search(line):
+            lines.clear()
+        elif line.strip() and not _POLLED.search(line):
+            lines.append(line[:400])
+    return "\n".join(lines[-_REQUEST_LINES:])
 
 
 def waited(processes: Iterable[Process]) -> float:

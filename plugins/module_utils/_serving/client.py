@@ -135,7 +135,8 @@ def total(metrics: str, names: str) -> float | None:
 def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
     if status in _TURNED_AWAY:
         return SettingsError(f"The server on port {port} refuses our API key. Check bi100_api_key.")
-    return Failure(f"{path} answered with status {status}: {data[:300].decode(errors='replace')}")
+    message = " ".join(data[:300].decode(errors="replace").split())
+    return Failure(f"{path} answered with status {status}" + (f": {message}" if message else " and no message."))
 
 
 def _hang_up(connection: socket.socket) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import AbstractSet, Callable
+from typing import AbstractSet, Callable, Sequence
 
 from .._base import redact
 from .._base.errors import Failure, SettingsError
@@ -14,7 +15,7 @@ from .._gate import agreement, evidence, profile, rows, safety, watch, weights
 from .._gate.asker import Asker
 from .._gate.evidence import Evidence, Prefill
 from .._gate.profile import Profile
-from .._gate.records import Baseline, GateSettings, Observed
+from .._gate.records import Baseline, GateSettings, Observed, Reply, is_servers_error
 from .._gate.requests import Questions
 from .._gate.weights import Weights
 from .._serving import command, options
@@ -24,6 +25,8 @@ from .._serving.options import Options
 from .._serving.service import Service
 from . import live_faults
 from .node import DISPATCH, Node
+
+_LOG_LAG_S = 0.2  # a server logs an exception after its answer, and a journal or a container's log takes a moment
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Examination:
         self._position = self.service.manager.log_position()
         self._own_output = watch.own_output(self.process)
         self._log_since_an_error: Callable[[], str] = self.log
+        self._logs: dict[str, str] = {}  # of the requests at which the server erred, by their keys
         self._metrics_before = profile.metrics_page(self.service.client)
 
     @cached_property
@@ -87,17 +91,41 @@ class Examination:
     def log(self) -> str:
         return self.service.manager.shareable_log(self._position) or self._own_output()
 
-    def _pass_over_the_log(self) -> None:
-        """Note that no traceback so far is that of a death, since the survey's mistakes leave some."""
+    def _keep_log_of(self, reply: Reply) -> None:
+        """Keep what the server has logged for a failed request, so that it isn't taken for a later failure's."""
+        if is_servers_error(reply):
+            log = self._log_since_an_error()
+            if not watch.traceback_in(log):
+                time.sleep(_LOG_LAG_S)
+                log = self._log_since_an_error()
+            self._logs.setdefault(reply.key, log)
         manager = self.service.manager
-        position, own_output = manager.log_position(), watch.own_output(self.process)
+        position = manager.log_position()
+        own_output = watch.own_output(self.process)
         self._log_since_an_error = lambda: manager.shareable_log(position) or own_output()
 
-    def with_traceback(self, failure: Failure, died: bool = False) -> Failure:
+    def with_log_of(self, keys: Sequence[str], failure: Failure) -> Failure:
+        """Return the failure with what the server logged for the first of these requests that raised an exception."""
+        logs = [self._logs.get(key, "") for key in keys]
+        for log in logs:
+            if traceback := watch.traceback_in(log):
+                return Failure(f"{failure} From its log:\n{self._masked(traceback)}")
+        if not any(log.strip() for log in (*logs, self.log())):
+            return Failure(f"{failure} The server logged nothing, or its log can't be read.")
+        if lines := watch.lines_of_last_request(logs[0]):
+            return Failure(f"{failure} The server logged no exception. Its log at that time:\n{self._masked(lines)}")
+        return Failure(f"{failure} The server logged nothing at that time.")
+
+    def with_traceback(self, failure: Failure) -> Failure:
+        """Return the failure of a server that has died, with the traceback of that, or else the end of its log."""
+        traceback = watch.traceback_in(self._log_since_an_error()) or watch.traceback_in(self.log())
+        if not traceback:
+            return self.service.with_log(failure)
+        return Failure(f"{failure} From its log:\n{self._masked(traceback)}")
+
+    def _masked(self, log: str) -> str:
         launch = self.service.launch
-        traceback = (watch.traceback_in(self._log_since_an_error()) if died else "") or watch.traceback_in(self.log())
-        found = redact.text(traceback, redact.secrets_in(launch.env, launch.server_command))
-        return Failure(f"{failure} From its log:\n{found}") if found else self.service.with_log(failure)
+        return redact.text(log, redact.secrets_in(launch.env, launch.server_command))
 
     @property
     def precision(self) -> str:
@@ -156,7 +184,7 @@ class Examination:
         except Failure as failure:
             raise self.service.with_log(failure) from None
         asker.spared = spared
-        asker.after_error = self._pass_over_the_log
+        asker.after_error = self._keep_log_of
         questions = self._questions(asker, bars, earlier or Baseline())
         stall = watch.Stall(asker, lambda: self.service.processes(self.process))
         model, before, generated, died = self.model, self._evidence(), client.metric(GENERATED) or 0, ""
@@ -188,6 +216,7 @@ class Examination:
             fatal=asker.open_keys if died else (),
             unreached=tuple(questions.to_come) if died else (),
             withheld=tuple(asker.withheld),
+            gaps=dict(asker.gaps),
         )
 
     def profile(self) -> Profile:

@@ -7,10 +7,11 @@ from typing import Any, Mapping
 
 from .._base.errors import Failure
 from .._base.procs import Process
+from .._base.vocabulary import Gap
 from .._gate import evidence, judging, site
 from .._gate.checks.rows import record_for
 from .._gate.judging import Finding, When
-from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord
+from .._gate.records import Baseline, GateSettings, Inconclusive, Observed, SmokeRecord, is_servers_error
 from .._gate.requests import Scope
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
@@ -76,7 +77,8 @@ def _settings(node: Node) -> GateSettings:
 
 def _without_a_server(node: Node) -> list[Finding]:
     findings = judging.judge(When.SERVING, Observed(), Baseline(), _settings(node))
-    return [Finding("survival", Inconclusive("The node has no server.")), *(each for each in findings if each.blocks)]
+    no_server = Finding("survival", Inconclusive("The node has no server.", Gap.NOT_CONFIGURED))
+    return [no_server, *(finding for finding in findings if finding.blocks)]
 
 
 def occasion(node: Node, drained: bool) -> When:
@@ -129,20 +131,24 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     )
     if when is When.UPGRADE:
         result["baseline"] = judging.baseline(observed, findings, exam.weights, before).dump()
-    if judging.verdict(findings) and (observed.died or _has_new_errors(observed, last_good)):
+    failed_requests = requests_to_blame(observed, findings, last_good)
+    if judging.verdict(findings) and (observed.died or failed_requests):
         result["gate"] = [finding.dump() for finding in findings]
-        raise exam.with_traceback(Failure(judging.verdict(findings)), bool(observed.died))
+        failure = Failure(judging.verdict(findings))
+        raise exam.with_traceback(failure) if observed.died else exam.with_log_of(failed_requests, failure)
     return [*findings, _UNMANAGED] if drained and when is When.SERVING else findings
 
 
-def _has_new_errors(observed: Observed, last_good: Baseline) -> bool:
-    """Return whether the server's log should hold a traceback that explains the verdict."""
-    once_answered = (record for name, record in last_good.rows.items() if not record.error and name in observed.rows)
-    statuses = [
-        *(reply.status for reply in observed.replies),
-        *(observed.rows[old.name].status for old in once_answered),
-    ]
-    return any(status >= 500 for status in statuses)
+def requests_to_blame(observed: Observed, findings: list[Finding], last_good: Baseline) -> list[str]:
+    """Return the keys of the requests at which the server erred, and for which a check blocks."""
+    blocking = {finding.name for finding in findings if finding.blocks}
+    keys = [reply.key for reply in observed.replies if is_servers_error(reply) and reply.topic in blocking]
+    earlier = record_for(observed.model, last_good, observed.peers).rows
+    for name, record in observed.rows.items():
+        fails_anew = "survey" in blocking and name in earlier and not is_servers_error(earlier[name])
+        if is_servers_error(record) and (fails_anew or record.required in blocking):
+            keys.append(name)
+    return keys
 
 
 def _probed(node: Node) -> dict[str, list[str]]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...module_utils._base.vocabulary import Gap
 from .._rollout.state import Json
 
 
 def before(name: str, path: str | None) -> Json:
     """Return the check for a task file as it stands before its tasks run."""
     if not path:
-        return {"name": name, "outcome": "not_judged", "reason": f"Not asked: bi100_{name} isn't set."}
+        reason = f"Not asked: bi100_{name} isn't set."
+        return {"name": name, "outcome": "not_judged", "reason": reason, "gap": Gap.NOT_CONFIGURED.value}
     return {"name": name, "outcome": "failed", "reason": f"The tasks of bi100_{name} didn't run to their end."}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._base.vocabulary import Gap
 from .. import agreement, answers
 from ..records import Baseline, Difference, GateSettings, Inconclusive, Observed, Outcome, Passed, failed
 from . import rows
@@ -28,7 +29,7 @@ def canary(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
             return _against(observed, other, settings, "")
     if observed.canaries:
         return Inconclusive("The canary has no answers of this model.")
-    return Inconclusive("No node has passed its gate before this one in this run.")
+    return Inconclusive("No node has passed its gate before this one in this run.", Gap.USUAL)
 
 
 def as_before(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:

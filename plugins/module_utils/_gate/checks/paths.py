@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ..._base.vocabulary import Gap
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
 
 
 def evidence(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     prefill = observed.prefill
     if not observed.dispatches:
-        return Inconclusive(f"The prefill path is unknown: {prefill.reason}.")
+        return Inconclusive(f"The prefill path is unknown: {prefill.reason}.", Gap.NOT_CONFIGURED)
     if prefill.path == "unknown":
         return Failed(f"The prefill path is unknown: {prefill.reason}.")
     return Passed(f"Every rank read the paged cache, with {prefill.kernel}.")
@@ -30,7 +31,8 @@ def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) ->
                 "and run again with -e bi100_probe_again=true."
             )
     if not sought:
-        return Inconclusive("The server looked for no verdict on a kernel that has passed a probe.")
+        gap = Gap.USUAL if observed.dispatches else Gap.NOT_CONFIGURED
+        return Inconclusive("The server looked for no verdict on a kernel that has passed a probe.", gap)
     return Passed("The server found the probe's verdicts for its shapes.")
 
 

@@ -69,7 +69,7 @@ def sampling(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     ours = [reply for reply in observed.replies if not reply.error and reply.topic != "site_prompts"]
     if not ours or "usage" in observed.unasked:
-        return Inconclusive(f"Not asked: {observed.unasked.get('usage', 'no request was answered')}.")
+        return observed.not_asked("usage", "no request was answered")
     if mistakes := [mistake for reply in ours for mistake in _miscounts(reply)]:
         return failed(mistakes)
     bar = observed.unasked.get("long_stream")

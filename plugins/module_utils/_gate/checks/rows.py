@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._base.vocabulary import Gap
 from .. import agreement, comparison
 from ..records import (
     Baseline,
@@ -65,7 +66,7 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
     if found:
         return failed(found, f"Compared with {other.source or last_good.source}: ")
     if not observed.rows:
-        return Inconclusive(f"Not asked: {observed.unasked.get('survey', 'it builds on a request that failed')}.")
+        return observed.not_asked("survey", "it builds on a request that failed")
     compared = len(pairs(observed, other))
     if compared < 2:  # a server that generates is only asked whether it embeds
         return Inconclusive(
@@ -79,9 +80,9 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
 def stop_string(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     records = [record for record in observed.rows.values() if record.required == "stop_string"]
     if not records:
-        return Inconclusive(f"Not asked: {observed.unasked.get('stop_string', 'the answer has no text to stop at')}.")
+        return observed.not_asked("stop_string", "the answer has no text to stop at", Gap.USUAL)
     if any(record.unmet is None for record in records):
-        return Inconclusive("The answer took another course before it came to the stop string.")
+        return Inconclusive("The answer took another course before it came to the stop string.", Gap.USUAL)
     return Passed("The answer ends before the stop string, whole and streamed.")
 
 

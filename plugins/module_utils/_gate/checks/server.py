@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Sequence
 
 from ..._base.text import first_few
+from ..._base.vocabulary import Gap
 from ..._serving import options
 from ..._serving.options import Room
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
@@ -19,20 +20,27 @@ def model_names(observed: Observed, last_good: Baseline, settings: GateSettings)
 
 def routes(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     if not observed.profile.routes:
-        return Inconclusive("The server has no /openapi.json.")
+        return Inconclusive("The server has no /openapi.json.", _gap(last_good.profile.routes, observed.profile.routes))
     return _keeps("routes", last_good.profile.routes, observed.profile.routes, last_good)
 
 
 def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     if observed.canaries:  # an engine may list a metric only once a request has touched it
-        return Inconclusive("Only the canary gets all the requests that the old release's metrics counted.")
+        return Inconclusive("Only the canary gets all the requests that the old release's metrics counted.", Gap.USUAL)
     now = observed.profile
     return _keeps("working metrics", last_good.profile.metrics, [*now.metrics, *now.idle_metrics], last_good)
 
 
+def _gap(then: object, now: object) -> Gap:
+    """Return what it means that a figure isn't known of both releases. Only one that has gone is unusual."""
+    if then:
+        return Gap.UNUSUAL
+    return Gap.USUAL if now else Gap.NOT_CONFIGURED
+
+
 def _keeps(what: str, then: Sequence[str], now: Sequence[str], last_good: Baseline) -> Outcome:
     if not then:
-        return Inconclusive(f"No comparison was made: this node has no record of its {what}.")
+        return Inconclusive(f"No comparison was made: this node has no record of its {what}.", _gap(then, now))
     lost = [name for name in then if name not in now]
     if lost:
         listed = first_few(lost, _SHOWN, conjunction=", and ")
@@ -43,7 +51,7 @@ def _keeps(what: str, then: Sequence[str], now: Sequence[str], last_good: Baseli
 def context_length(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     then, now = last_good.profile.length, observed.profile.length
     if not (then and now):
-        return Inconclusive("No comparison was made: the length isn't known of both releases.")
+        return Inconclusive("No comparison was made: the length isn't known of both releases.", _gap(then, now))
     words = f"A request may have {now:,} tokens, against {then:,} for {last_good.source}"
     if now >= then:
         return Passed(f"{words}.")
@@ -57,14 +65,15 @@ def context_length(observed: Observed, last_good: Baseline, settings: GateSettin
 def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     then, now = last_good.profile.kv_tokens, observed.profile.kv_tokens
     if not (then and now):
-        return Inconclusive("No comparison was made: the size of the KV cache isn't known of both releases.")
+        reason = "No comparison was made: the size of the KV cache isn't known of both releases."
+        return Inconclusive(reason, _gap(then, now))
     words = f"The KV cache holds {now:,} tokens, against {then:,} for {last_good.source}"
     if now >= then * _LEAST_CAPACITY:
         return Passed(f"{words}.")
     if asked := asked_for_less(Room.CACHE, observed, last_good):
         return Passed(f"{words}, and {asked}.")
     if last_good.model != observed.model:
-        return Inconclusive(f"{words}, which had another model.")
+        return Inconclusive(f"{words}, which had another model.", Gap.USUAL)
     return Failed(f"{words}, and no flag asks for that.")
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+from ..records import Baseline, Failed, GateSettings, Observed, Outcome, Passed
 
 
 def site_prompts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     """A prompt may demand an error, so a request that fails doesn't fail this check by itself."""
     replies = observed.on("site_prompts")
     if not replies:
-        return Inconclusive(f"Not asked: {observed.unasked.get('site_prompts', 'it builds on a request that failed')}.")
+        return observed.not_asked("site_prompts", "it builds on a request that failed")
     for prompt, reply in zip(observed.site_prompts, replies):
         if unmet := prompt.unmet(reply.status, reply.error, reply.got):
             return Failed(f"For {reply.about}, {unmet}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from ..._base.vocabulary import Gap
 from ..._serving.options import Room
 from .. import timing
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
@@ -24,9 +25,9 @@ def token_time(observed: Observed, last_good: Baseline, settings: GateSettings) 
 def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     """By the server's own count of hits, which no load on the machine can move, and by the time of a repeat."""
     if not timing.repeats(observed.replies):
-        return Inconclusive(f"Not asked: {observed.unasked.get('cached', 'no prompt was answered twice')}.")
+        return observed.not_asked("cached", "no prompt was answered twice")
     if asked := asked_for_less(Room.REUSE, observed, last_good):
-        return Inconclusive(f"No comparison was made, since {asked}.")
+        return Inconclusive(f"No comparison was made, since {asked}.", Gap.USUAL)
     if last_good.profile.hits_cache and observed.profile.hits_cache is False:
         return Failed(f"By the server's metrics, a repeated prompt misses the cache. It hit for {last_good.source}.")
     times = timing.cache_saving(observed.replies, last_good, settings)
@@ -36,7 +37,7 @@ def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings
 def throughput(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     replies = observed.on("throughput")
     if not replies:
-        return Inconclusive(f"Not asked: {observed.unasked.get('throughput', 'it builds on a request that failed')}.")
+        return observed.not_asked("throughput", "it builds on a request that failed")
     errors = [reply.error for reply in replies if reply.error]
     if errors and last_good.profile.clients_s is not None:
         return Failed(f"{len(errors)} requests of {timing.CLIENTS} clients at once failed: {errors[0]}")
@@ -53,7 +54,11 @@ def _words(time: Time, last_good: Baseline) -> str:
 
 
 def _judge(times: Sequence[Time], observed: Observed, last_good: Baseline, limit: str) -> Outcome:
-    if not times or last_good.model != observed.model:
+    if not observed.generates:
+        return Inconclusive("The server doesn't generate text.", Gap.NOT_CONFIGURED)
+    if last_good.model != observed.model:
+        return Inconclusive("This node has no earlier time for this model.", Gap.USUAL)
+    if not times:
         return Inconclusive("This node has no earlier time for this model.")
     if observed.shared:
         return Inconclusive("Others sent the server requests while it was timed.")
