@@ -8,6 +8,7 @@ from ..plugin_utils._actions import basis, comparing, readings, task_files, weig
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._inputs.ansible_internals import command_line_options
+from ..plugin_utils._patches import catalog
 from ..plugin_utils._rollout import contests, hangs, holder
 from ..plugin_utils._rollout.state import HostRun
 from ..plugin_utils._rollout.undo import Undoing
@@ -39,7 +40,8 @@ class ActionModule(SelectingAction):
 
     def call(self, **more: object) -> Result:
         given = {"target": self.goal().value, **({} if self.record.spared else self.args)}
-        return self.call_with(given, **more)
+        lines = catalog.setting_lines(self.settings["bi100_patch_dirs"])
+        return self.call_with(given, setting_lines=lines, **more)
 
     def perform(self) -> Result:
         if not self.settings["bi100_maintenance"]:

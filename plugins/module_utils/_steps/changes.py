@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Sequence
 
 from .._base.machine import account
 from .._base.store import fingerprint
+from .._patching import setting_lines
 from .._patching.patcher import Plan
+from .._patching.setting_lines import SettingLine
 from .._serving import differences
 from .._serving.launch import WHOLE, Launch
 from .._serving.service import Running, RunningRecord
 from .node import Node
 
 
+@dataclass(frozen=True)
+class Templates:
+    """What the action knows of the patches' templates: each `SettingLine`, as a list."""
+
+    setting_lines: Sequence[Sequence[str]] = ()
+
+
 def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
     """`now` has the files as they are. `basis` is what must still hold when a reviewed plan is carried out."""
     old, new = _old_launch(node, running), node.launch
+    lines = [SettingLine(*line) for line in node.settings.read(Templates).setting_lines]
     active = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
     return {
         "changes": patches(now, node.plan),
-        "settings": settings(old, new),
+        "settings": [*setting_lines.changes(lines, now.stored, node.plan.active()), *settings(old, new)],
         "basis": {"patches": active, "running": fingerprint(old and old.identity())},
     }
 

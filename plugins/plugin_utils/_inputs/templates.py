@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,8 @@ import jinja2.meta
 import jinja2.sandbox
 
 from ...module_utils._base.errors import Refusal
+
+_MARKUP = re.compile(r"\{[{%#]")
 
 
 def _literal(value: object) -> object:
@@ -33,3 +36,15 @@ def render(path: Path, variables: Mapping[str, Any]) -> bytes:
     except (jinja2.TemplateError, ValueError, TypeError, ArithmeticError) as error:
         frames = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
         raise Refusal(f"{path}:{getattr(error, 'lineno', None) or [1, *frames][-1]}: {error}.") from None
+
+
+def variable_lines(path: Path) -> list[tuple[str, str, str]]:
+    """Return the lines that are fixed text with one variable after its start: each one's name, and the text around."""
+    lines = []
+    for line in path.read_text(encoding="utf-8-sig").splitlines():
+        start, opens, rest = line.partition("{{")
+        expression, closes, end = rest.partition("}}")
+        name = expression.partition("|")[0].strip()
+        if opens and closes and start.strip() and name.isidentifier() and not _MARKUP.search(start + end):
+            lines.append((name, start, end))
+    return lines

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import ENGINE
+from ...module_utils._patching.setting_lines import SettingLine
 from .._inputs.specs import ROOT
 from .._inputs.yaml_file import unknown
 from . import discovery
@@ -37,6 +39,17 @@ def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) 
     A site's patch takes the place of ours with the same name, in its role too.
     """
     return _joined(_read(patch_dirs, warn).values())
+
+
+def setting_lines(patch_dirs: Iterable[str]) -> list[SettingLine]:
+    """Return the lines that hold a setting in any patch's templates. A rollback needs no folder that can be read."""
+    with contextlib.suppress(Refusal, OSError, ValueError):
+        return _setting_lines(available(patch_dirs).values())
+    return _setting_lines(OURS.values())
+
+
+def _setting_lines(patches: Iterable[AnyPatch]) -> list[SettingLine]:
+    return [line for patch in patches if isinstance(patch, PatchFolder) for line in patch.setting_lines()]
 
 
 def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, list[AnyPatch]]:

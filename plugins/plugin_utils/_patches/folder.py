@@ -13,6 +13,7 @@ from ...module_utils._base.errors import Misfit, Refusal
 from ...module_utils._patching import syntax, versions
 from ...module_utils._patching.faults import FEATURES
 from ...module_utils._patching.records import IF_INSIDE, SITE, is_inside
+from ...module_utils._patching.setting_lines import SettingLine
 from .._inputs import templates, yaml_file
 from .._inputs.yaml_file import Value, unknown
 from . import diff, pointers
@@ -82,6 +83,16 @@ class PatchFolder:
             "requires": self.requires,
             **given,
         }
+
+    def setting_lines(self) -> list[SettingLine]:
+        """Return the lines of its templates from which a node can read a setting back."""
+        files = self._listed_files(self._fields["files"]) if "files" in self._fields else ()
+        return [
+            SettingLine(entry["dest"], *line)
+            for path, is_template, entry in files
+            if path and is_template
+            for line in templates.variable_lines(path)
+        ]
 
     def _diff(self, value: Value, notes: list[object]) -> dict[str, Any]:
         """Return the `diffs` of the patch's diff file, and the patch's `notes` if that adds to them."""
