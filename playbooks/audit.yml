@@ -4,6 +4,8 @@
   serial: "{{ query('bi100.fleet._schedule', 'whole_fleet') }}"
   strategy: linear
   gather_facts: false
+  vars:
+    __bi100_reported: true
   tasks:
     - name: Look at each node # noqa: ignore-errors
       bi100.fleet.audit_info:

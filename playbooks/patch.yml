@@ -6,6 +6,8 @@
   gather_facts: false
   tasks:
     - name: Patch, and report whatever happens
+      vars:
+        __bi100_reported: true
       block:
         - name: Patch
           bi100.fleet.patches:

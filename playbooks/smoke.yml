@@ -6,6 +6,8 @@
   gather_facts: false
   tasks:
     - name: Smoke, and report whatever happens
+      vars:
+        __bi100_reported: true
       block:
         - name: Smoke
           bi100.fleet.smoke:

@@ -12,7 +12,7 @@ from ..module_utils._base.jobs import Absent
 from ..module_utils._base.vocabulary import ErrorCode, Goal
 from ..module_utils._serving import command
 from ..module_utils._serving.settings import words
-from ..plugin_utils._actions import live, notify, outside
+from ..plugin_utils._actions import ending, live, notify, outside
 from ..plugin_utils._actions.action import Action, Result, is_brief
 from ..plugin_utils._reporting import stored, tables
 from ..plugin_utils._rollout import absences, approval, cycle, holder, policy, undo
@@ -25,9 +25,9 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "turn", "failure")
+        names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "turn", "failure", "ending")
         spec = {"decide": {"choices": names, "required": True}, "answer": {}, "failure": {"type": "dict"}}
-        self.validate_argument_spec({**spec, "release": {"choices": list(Goal)}})
+        self.validate_argument_spec({**spec, "release": {"choices": list(Goal)}, "audit": {"type": "bool"}})
         return dict(getattr(self, f"_{self.args['decide']}")())
 
     def _hosts(self) -> list[HostRun]:
@@ -158,6 +158,10 @@ class ActionModule(Action):
         self.ledger.save_host(replace(host, remedy=remedy))
         self.ledger.halt(f"{self.host} failed.")
         return {"remedy": remedy.value}
+
+    def _ending(self) -> Result:
+        """List the hosts that must fail, ahead of the report."""
+        return {"failing": list(ending.failures(self, ending.last_report(self, bool(self.args.get("audit")))))}
 
 
 def _before_any_drain(refusal: Refusal) -> Error:

@@ -4,50 +4,48 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..plugin_utils._actions import notify, origin
-from ..plugin_utils._actions.action import Action, Result, is_brief
-from ..plugin_utils._reporting import audit, folder, metrics, tables
-from ..plugin_utils._rollout.state import Json, some
+from ..plugin_utils._actions import ending, notify, origin
+from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._reporting import folder, metrics, tables
+from ..plugin_utils._rollout.state import Json
 
 
 class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        auditing = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
-        schedule = self.ledger.schedule()
-        missed = [name for wave in schedule.waves for name in wave if not self.ledger.host(name).begun]
-        if schedule.go and missed:
-            self.ledger.halt(f"The run never came to {some(missed)}.")
-        found = self.report()
+        is_audit = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
+        report = ending.last_report(self, is_audit)
         with contextlib.suppress(Refusal):  # writing says so
-            found["file"] = origin.short(str(self.report_dir() / f"{'audit' if auditing else found['run']}.json"))
-        found = audit.judge(found) if auditing else found
-        Display().display(tables.audit(found) if auditing else tables.outcomes(found, is_brief()))
-        if not auditing:
-            notify.ended(self, found)
+            report["file"] = origin.short(str(self.report_dir() / f"{'audit' if is_audit else report['run']}.json"))
+        as_text = tables.audit if is_audit else tables.outcomes
+        if not is_audit:
+            notify.ended(self, report)
         try:
-            path = folder.write(found, self.report_dir())
+            path = folder.write(report, self.report_dir())
         except (OSError, Refusal) as error:
+            Display().display(as_text(report))
             return {"failed": True, "msg": f"Can't write the report: {error}. Check bi100_report_dir."}
-        Display().display(f"Report: {path}\nPage:   {path.with_suffix('.html')}")
+        Display().display(as_text(report, [f"Report: {path}", f"Page:   {path.with_suffix('.html')}"]))
+        if not is_audit:
+            self._prune(path.parent, report["run"])
+        elif problem := self._write_metrics(report):
+            return {"failed": True, "msg": problem}
+        return {"path": str(path), "failures": ending.failures(self, report)}
+
+    def _prune(self, reports: Path, current_run: str) -> None:
         try:
             keep = self.read_settings("bi100_keep_reports")["bi100_keep_reports"]
-            if keep is not None and not auditing:
-                folder.prune(path.parent, keep, found["run"])
+            if keep is not None:
+                folder.prune(reports, keep, current_run)
         except (OSError, Refusal) as error:
             Display().warning(f"Older reports weren't removed: {error}")
-        try:
-            if auditing and (file := self.read_settings("bi100_metrics_file")["bi100_metrics_file"]):
-                metrics.write(found, Path(file).absolute())
-        except (OSError, Refusal) as error:
-            return {"failed": True, "msg": f"Can't write the metrics: {error}. Check bi100_metrics_file."}
-        return {"path": str(path), "failures": self._failures(found)}
 
-    def _failures(self, found: Json) -> dict[str, str]:
-        """A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none may serve."""
-        failures = {each["node"]: f"{each['outcome']}: {each['message']}" for each in found["attention"]}
-        if not found["halted"] or (failures and not self.record.traits.ends_stopped):
-            return failures
-        missed = [name for name, node in found["nodes"].items() if node["outcome"] == "not_reached"]
-        return {**dict.fromkeys(missed, found["halted"]), **failures} or {self.host: found["halted"]}
+    def _write_metrics(self, report: Json) -> str:
+        """Write bi100_metrics_file if it is set, and return what went wrong, if anything."""
+        try:
+            if file := self.read_settings("bi100_metrics_file")["bi100_metrics_file"]:
+                metrics.write(report, Path(file).absolute())
+        except (OSError, Refusal) as error:
+            return f"Can't write the metrics: {error}. Check bi100_metrics_file."
+        return ""

@@ -5,7 +5,7 @@ name: brief
 type: stdout
 short_description: Show only a run's plan, its progress and its table
 description:
-  - Leaves out Ansible's line for each task and its recap, and the gate's checks unless they fail.
+  - Leaves out Ansible's line for each task and its recap.
   - Failures, warnings, messages and diffs are still shown.
   - Choose it with C(stdout_callback = bi100.fleet.brief) in C(ansible.cfg), or with C(ANSIBLE_STDOUT_CALLBACK).
 author: The bi100.fleet maintainers

@@ -12,11 +12,14 @@ options:
   decide:
     description: Which decision to make.
     type: str
-    choices: [undo, absence, outside, waves, wave, confirmed, failure]
+    choices: [undo, absence, outside, waves, wave, confirmed, failure, ending]
     required: true
   answer:
     description: What the operator typed, for C(confirmed).
     type: str
+  audit:
+    description: Whether the run is an audit, for C(ending).
+    type: bool
   failure:
     description: The result of the task that failed, for C(failure).
     type: dict

@@ -6,7 +6,14 @@ import subprocess
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Goal
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
-from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import advice, audit, kernels, report, wording
+from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import (
+    advice,
+    audit,
+    kernels,
+    report,
+    tables,
+    wording,
+)
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy, Survey
 
 from tests.support import reports
@@ -40,7 +47,7 @@ def build(*hosts, halted="", code="failed", check_mode=False, job="rollout", **c
 
 
 def commands(found):
-    return [command for step in advice.steps(found) for command in step.commands]
+    return [command.text for step in advice.steps(found) for command in step.commands]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +62,18 @@ def commands(found):
             "The restart halted: 1 of 2 nodes is out of service",
         ),
         (build(failing("unreachable"), halted="a failed."), "The rollout halted: 1 of 1 node can't be reached"),
+        (
+            build(failing("unreachable"), failing(phase=Phase.CHANGING), halted="a failed."),
+            "The rollout halted: 1 of 2 nodes is out of service, and 1 can't be reached",
+        ),
+        (
+            build(DONE, failing("unreachable"), {**SEEN, "left_out": True}),
+            "The rollout ended: 1 of 3 nodes needs attention, 1 is out of service, and 1 can't be reached",
+        ),
+        (
+            build(failing("unreachable"), halted="The plan failed.", check_mode=True),
+            "Plan: the rollout would halt, and 1 can't be reached",
+        ),
         (build(DONE, failing("refused")), "The rollout ended: 1 of 2 nodes needs attention"),
         (build(PENDING, SEEN, check_mode=True), "Plan: 1 of 2 nodes would change"),
         (build(failing("refused"), halted="The plan failed.", check_mode=True), "Plan: the rollout would halt"),
@@ -112,6 +131,12 @@ def test_each_kind_of_finding_has_a_step_of_its_own():
     steps = advice.steps(audit.judge(build({"shown": {"findings": findings}})))
     assert len({step.topic for step in steps} - {"failed"}) == len(audit.KINDS)
     assert all(step.commands and step.nodes == ("a",) for step in steps)
+    assert all(command.label for step in steps for command in step.commands if len(step.commands) > 1)
+
+
+def test_the_terminal_says_which_command_overwrites_hand_edits():
+    lines = tables.audit(audit.judge(build({"shown": {"findings": [{"kind": "drift", "message": "x"}]}}))).splitlines()
+    assert lines[-2:] == ["  # Or overwrite them, and restart the server", f"  {SITE} --limit a -e bi100_force=true"]
 
 
 @pytest.mark.parametrize(
@@ -142,8 +167,8 @@ def test_another_kernels_fault_is_not_blamed_on_triton():
 
 def test_the_figures_keep_every_clause():
     reason = "faster: 3 ms against 9 ms for safe; safe serves many shapes; site: not_tried (it reaches Triton; no)"
-    assert kernels.figures(reason) == (
-        "It took 3 ms, where safe took 9 ms.",
+    assert kernels.figures({"reason": reason, "kernel": "half"}) == (
+        "half is faster: 3 ms against 9 ms for safe.",
         "safe serves batches of prompts.",
         "site wasn't tried: it reaches Triton; no.",
     )

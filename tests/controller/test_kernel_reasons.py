@@ -37,7 +37,7 @@ def test_ranks_that_differ_are_explained_by_the_cause_of_one_that_fell_back():
 def test_the_figures_come_from_the_details():
     fault = {"kernel": "half", "verdict": "wrong", "reason": "error 2 against float64"}
     details = {"remarks": ["half is 2 times as fast as site"], "elsewhere": {"many": "safe"}, "faults": [fault]}
-    assert kernels.figures(MISLEADING, details) == (
+    assert kernels.figures({"reason": MISLEADING, "details": details}) == (
         "half is 2 times as fast as site.",
         "safe serves batches of prompts.",
         "half gave wrong results: off by up to 2 from an exact reference.",

@@ -34,9 +34,14 @@ def test_a_node_left_out_of_service_comes_first_with_both_causes():
     found = build(a=error("refused"), b=error("unreachable"), c=stranded)
     assert [each["node"] for each in found["attention"]] == ["c", "b", "a"]
     assert found["nodes"]["c"]["code"] == "wedged_card"
-    first = tables.outcomes(found).splitlines()[0]
-    assert first.startswith("c: The node is out of service.")
-    assert first.endswith("out of memory The rollback failed too: Card 2 is wedged.")
+    assert tables.outcomes(found).splitlines()[:5] == [
+        "c: The node is out of service. The server exited while starting. The end of its log:",
+        "    INFO Loading model weights",
+        "    RuntimeError: out of memory",
+        "c: The rollback failed too: Card 2 is wedged.",
+        "b, a: It broke.",
+    ]
+    assert tables.outcomes(found).count("out of memory") == 1
 
 
 def test_a_report_of_schema_1_opens_whole_and_gets_its_codes(tmp_path):
@@ -81,7 +86,8 @@ def test_text_that_is_not_unicode_survives(tmp_path):
 
 def test_the_plan_names_a_shared_install_path_once():
     path = reports.kept()["nodes"]["node1"]["installs"]["vllm"]["path"]
-    assert [line for line in tables.plan(reports.kept()).splitlines() if path in line] == [f"node1, node2: {path}"]
+    lines = [line for line in tables.plan(reports.kept()).splitlines() if path in line]
+    assert lines == [f"node1, node2: vllm 0.6.3+corex.3.2.3 is in {path}"]
 
 
 @pytest.mark.parametrize("table", [tables.plan, tables.outcomes])
@@ -102,16 +108,10 @@ def test_the_verdicts_of_other_checks_stand_beside_the_prefill_path():
     assert cells[2:6] == ["fallback", "fused", "router_live=triton", "kv_indices=failed"]
 
 
-def test_the_table_shows_decode_paths_checks_and_timers():
+def test_the_table_shows_decode_paths_and_timers():
     lines = [" ".join(line.split()) for line in tables.outcomes(reports.gated()).splitlines()]
     assert lines[-1].startswith("node2 upgraded fallback fused fallback blocks")
-    assert lines[1:5] == [
-        "chat passed node1, node2 It answered.",
-        "speed not_judged node1 There is no baseline.",
-        "speed failed node2 It is 5 times slower.",
-        "rollback: speed passed node2 As before.",
-    ]
-    assert lines[7] == "node2 prefill 3 calls 1.5 s"
+    assert lines[1] == "node2 prefill 3 calls 1.5 s"
 
 
 def test_a_message_cannot_steer_the_terminal():
@@ -141,7 +141,15 @@ def test_a_planned_node_is_never_called_not_reached():
     assert "reached" not in tables.outcomes(found) + tables.plan(found)
 
 
-def test_the_brief_table_counts_the_checks_and_comes_last():
-    lines = tables.outcomes(reports.gated(), brief=True).splitlines()
-    assert lines[0] == "Checks: 3 passed, 1 not judged, 1 failed. The page gives the reason for each."
-    assert lines[-1].startswith("node2")
+def test_the_terminal_names_what_was_not_proven_and_counts_what_is_usual():
+    assert tables.outcomes(reports.with_gaps()).splitlines()[:4] == [
+        "Not proven: 2 checks that the gate usually judges.",
+        "  baseline, survey on node1: Nothing gave answers to compare with.",
+        "Not judged, as is usual in such a run: 1 check. The page names them.",
+        "",
+    ]
+
+
+def test_a_rolled_back_nodes_time_is_labelled():
+    rows = [line for line in tables.outcomes(reports.large(100, failures=True)).splitlines() if "restored" in line]
+    assert [row.split()[:2] for row in rows] == [["gpu-063", "rolled_back"]]

@@ -36,6 +36,10 @@ def test_alike_nodes_share_their_words():
     }
 
 
+def test_an_engine_that_stays_is_no_change():
+    assert not [sentence for sentence in review.groups(planned("a"))[0][1] if "0.6.3" in sentence]
+
+
 @pytest.mark.parametrize(
     ("was", "version", "warns"),
     [

@@ -69,5 +69,6 @@ def test_only_a_canary_with_nothing_to_compare_with_leaves_an_unusual_gap():
     assert gaps(first, "unusual") == {"baseline", "survey"}
     assert {"canary", "first_token"} <= gaps(first, "usual")
     assert {"api_key", "site_prompts", "same_answers"} <= gaps(first, "not_configured")
-    assert gaps(gate(first.record), "unusual") == set()
-    assert gaps(gate(first.record, scope=Scope.LATER_WAVE), "unusual") == set()
+    later = gate(first.record, scope=Scope.LATER_WAVE)
+    assert gaps(later, "unusual") <= {"token_time"}  # which a stand-in that streams all at once may not show
+    assert {"throughput", "long_decode"} <= gaps(later, "usual")

@@ -103,7 +103,9 @@ def fail_and_audit(operator, fleet):
     """A stray module keeps the server from starting on either release."""
     operator.want("r3")
     (stray := fleet.folder / "a/socketserver.py").write_text("raise SystemExit('The disk is on fire')")
-    fleet.play("site", bi100_keep_reports=2).failed()
+    output = fleet.play("site", bi100_keep_reports=2).failed().output
+    assert output.count("The disk is on fire") == 2  # of the new release, and of the rollback
+    assert "fatal:" not in output.partition("The disk is on fire")[2]
     assert len(list(operator.reports.glob("2*"))) == 4
     page = operator.page()
     assert page.texts("h1") == ["The rollout halted: 1 of 2 nodes is out of service"]

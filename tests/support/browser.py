@@ -49,6 +49,14 @@ class Browser:
             self._read()
         return self
 
+    def back(self):
+        history = self.call("Page.getNavigationHistory")
+        self.events.clear()
+        self.call("Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"])
+        while not self.seen("Page.frameStoppedLoading"):
+            self._read()
+        self.js("new Promise(done => setTimeout(() => requestAnimationFrame(done)))")
+
     def js(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer

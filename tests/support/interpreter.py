@@ -251,12 +251,13 @@ class Interpreter:
                 continue
             given = variables.template(arguments)
             delegate = variables.template(task.get("delegate_to", host))
-            results.append(self._act(task, action, given, variables, delegate, scope["check_mode"]))
+            results.append(self._act(task, action, given, variables, delegate, scope))
         if "loop" not in task:
             return results[0]
         return {"results": results, **{key: any(each.get(key) for each in results) for key in ("changed", "failed")}}
 
-    def _act(self, task, action, arguments, variables, delegate, check_mode):
+    def _act(self, task, action, arguments, variables, delegate, scope):
+        check_mode = scope["check_mode"]
         if action == "ansible.builtin.meta":
             assert arguments == "end_play"
             raise EndPlay
@@ -273,7 +274,7 @@ class Interpreter:
 
         plugin = object.__new__(importlib.import_module(f"{PLUGINS}.action.{action.rpartition('.')[2]}").ActionModule)
         plugin._task = SimpleNamespace(args=arguments, resolved_action=action, check_mode=check_mode)
-        vars(plugin._task).update(async_val=0, _uuid=id(task))
+        vars(plugin._task).update(async_val=0, _uuid=id(task), ignore_errors=scope["ignore_errors"])
         plugin._connection = SimpleNamespace(_shell=SimpleNamespace(tmpdir=None))
         plugin._templar, plugin._loader = variables, None
         plugin._execute_module, plugin._remove_tmp_path = execute_module, lambda _: None

@@ -51,6 +51,23 @@ def gated():
     return found
 
 
+def with_gaps():
+    """That report, whose gates left each kind of gap."""
+
+    def unjudged(name, gap, reason):
+        return {"name": name, "outcome": "not_judged", "gap": gap, "reason": reason}
+
+    found = kept()
+    first, second = found["nodes"].values()
+    second["gate"] = [unjudged("api_key", "not_configured", "No API key is set.")]
+    first["gate"] = [
+        *second["gate"],
+        unjudged("canary", "usual", "It is the canary."),
+        *(unjudged(name, "unusual", "Nothing gave answers to compare with.") for name in ("baseline", "survey")),
+    ]
+    return found
+
+
 def host(name, node, **fields):
     """The host that a report shows as `node`."""
     shown = {key: value for key, value in node.items() if key not in ("outcome", "message", "code", "wave")}
@@ -105,7 +122,7 @@ def _go_wrong(stranded, undone, mixed, slow, *others):
     """One wave with each way of going wrong."""
     stranded.cycle(fails="service started", msg=LOG)
     stranded.cycle("last_good", fails="probe", msg=WEDGED, code="wedged_card")
-    undone.cycle(fails="service started", msg=LOG)
+    undone.cycle(fails="gate", msg=LOG)
     undone.cycle("last_good")
     prefill = mixed.like["prefill"]
     prefill["ranks"][2].update(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,15 +17,21 @@ WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # in a command, for the variables that a
 _UNKNOWN_COMMAND = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
 
 
+class Command(NamedTuple):
+    label: str  # empty where the step's sentence says it all
+    text: str
+
+
 @dataclass(frozen=True)
 class NextStep:
     """What to do about some nodes, or about the run as a whole if `nodes` is empty."""
 
     nodes: tuple[str, ...]
     sentence: str
-    commands: tuple[str, ...]
+    commands: tuple[Command, ...]
     topic: str = ""
     troubles: tuple[tuple[tuple[str, ...], str], ...] = ()  # the messages that call for it, each after its nodes
+    changes_all: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,13 @@ class Recipe:
 
     Each command is a playbook's name and its arguments, where NODES limits it to the nodes, and NODE to the first.
     In place of a name, `again` is the run's own command, `replan` and `apply` are that with and without check mode,
-    and `ping` tries the connection.
+    and `ping` tries the connection. Several commands are given by their labels.
     """
 
     topic: str
     sentence: str
-    commands: tuple[str, ...] = ()
+    commands: str | Mapping[str, str] = ""
+    changes_all: bool = False  # it is a choice for the whole fleet, and no remedy for these nodes
 
 
 class Situation(NamedTuple):
@@ -48,71 +55,86 @@ class Situation(NamedTuple):
     message: str = ""
 
 
-_LOGS = "bundle NODES"
+_LOGS = {"Fetch the logs": "bundle NODES"}
+_AGAIN = {"Run again": "again"}
 _RECIPES = {
     "wait": Recipe("failed", "The run is still dealing with this. Wait for its end."),
-    "resume": Recipe("interrupted", "Run the same command again. It goes on where it stopped.", ("again",)),
-    "left_out": Recipe("out of service", "A rollout brings such a node back first.", ("site",)),
-    "wedged": Recipe("wedged card", "Reboot the node, and run again. It comes back on the fallback.", ("again",)),
-    "stranded": Recipe("out of service", "Fetch the logs, mend the cause, and run again to retry.", (_LOGS, "again")),
-    "failed": Recipe("failed", "Fetch the logs, mend the cause, and run again.", (_LOGS, "again")),
+    "resume": Recipe("interrupted", "Run the same command again. It goes on where it stopped.", "again"),
+    "left_out": Recipe("out of service", "A rollout brings such a node back first.", "site"),
+    "wedged": Recipe("wedged card", "Reboot the node, and run again. It comes back on the fallback.", "again"),
+    "stranded": Recipe("out of service", "Fix the cause. The next run tries again to bring it back.", _LOGS | _AGAIN),
+    "failed": Recipe("failed", "Fix the cause, and run again.", _LOGS | _AGAIN),
     "rolled_back": Recipe(
-        "rolled back",
-        "The last good release serves again. Fetch the logs, mend the cause, and run again.",
-        (_LOGS, "again"),
+        "rolled back", "The last good release serves again. Fix the cause, and run again.", _LOGS | _AGAIN
     ),
     "answers": Recipe(
         "other answers",
-        "If the new answers are meant, accept them. If not, mend the release and run again.",
-        ("again -e bi100_accept_answers=true",),
+        "If the new answers are meant, accept them. If not, fix the release and run again.",
+        {"Accept the new answers": "again -e bi100_accept_answers=true"},
     ),
     "required": Recipe(
         "not as required",
         "The node serves as before. Improve the candidate, or where the figures were too noisy, measure for longer.",
-        ("again",),
+        "again",
     ),
     "locked": Recipe(
-        "locked", "Wait for the other run. Only if it has ended, take over its lock.", ("again -e bi100_unlock=true",)
+        "locked",
+        "Wait for the other run. Only if it has ended, take over its lock.",
+        {"Take over the lock": "again -e bi100_unlock=true"},
     ),
     "refused": Recipe(
         "refused",
-        "Mend the cause and run again, or go on without the refused nodes.",
-        ("again", "again -e bi100_skip_refused=true"),
+        "Fix the cause and run again, or go on without the refused nodes.",
+        _AGAIN | {"Or leave them out": "again -e bi100_skip_refused=true"},
     ),
-    "unreachable": Recipe("unreachable", "Check the connection, and run again.", ("ping", "again")),
-    "halted": Recipe("halted", "Once that is settled, run again. Nodes that are done are left alone.", ("again",)),
-    "outdated": Recipe("outdated plan", "Make a new plan, and review it.", ("replan",)),
+    "unreachable": Recipe(
+        "unreachable", "Check the connection, and run again.", {"Try the connection": "ping"} | _AGAIN
+    ),
+    "halted": Recipe("halted", "Once that is settled, run again. Nodes that are done are left alone.", "again"),
+    "outdated": Recipe("outdated plan", "Make a new plan, and review it.", "replan"),
     "deployment": Recipe(
-        "rolled back", "The Deployment is back on its earlier template. Mend the cause, and run again.", ("again",)
+        "rolled back", "The Deployment is back on its earlier template. Fix the cause, and run again.", "again"
     ),
-    "pods": Recipe("failed", "Mend the cause, and run again.", ("again",)),
-    "undo": Recipe("partly upgraded", "To take the upgraded nodes back instead, roll back.", ("rollback",)),
-    "apply": Recipe("plan", "To carry out this plan, run:", ("apply",)),
+    "pods": Recipe("failed", "Fix the cause, and run again.", "again"),
+    "undo": Recipe(
+        "partly upgraded", "To take the upgraded nodes back instead, roll back.", "rollback", changes_all=True
+    ),
+    "apply": Recipe("plan", "To carry out this plan, run:", "apply"),
     "maintenance": Recipe(
         "in maintenance",
         "When the work is done, return through the gate:",
-        ("maintenance NODES -e bi100_maintenance=false",),
+        "maintenance NODES -e bi100_maintenance=false",
     ),
     # The findings of an audit, by their kind.
     "drift": Recipe(
         "edited by hand",
-        "See the edits. Then keep them as a patch, or replace them.",
-        ("plan NODES --diff", "capture NODE -e bi100_capture_name=hand_edits", "site NODES -e bi100_force=true"),
+        "Look at the edits. Then either keep them or overwrite them.",
+        {
+            "See the edits. This changes nothing": "plan NODES --diff",
+            "Keep them, as a patch": "capture NODE -e bi100_capture_name=hand_edits",
+            "Or overwrite them, and restart the server": "site NODES -e bi100_force=true",
+        },
     ),
-    "lost": Recipe("patches lost", "Patch again.", ("site NODES",)),
-    "stale_process": Recipe("old process", "Restart on the present files.", ("site NODES",)),
-    "model_changed": Recipe("model changed", "Load the new model, and have the gate judge it.", ("site NODES",)),
+    "lost": Recipe("patches lost", "Patch again.", "site NODES"),
+    "stale_process": Recipe("old process", "Restart on the present files.", "site NODES"),
+    "model_changed": Recipe("model changed", "Load the new model, and have the gate judge it.", "site NODES"),
     "fell_back": Recipe(
         "fell back",
-        "Fetch the logs for the cause, and then probe afresh.",
-        (_LOGS, "site NODES -e bi100_probe_again=true"),
+        "Find the cause in the logs, and then probe afresh.",
+        _LOGS | {"Restart the server, and probe": "site NODES -e bi100_probe_again=true"},
     ),
-    "differs": Recipe("differs", "See what a rollout would change, and roll.", ("plan NODES --diff", "site NODES")),
+    "differs": Recipe(
+        "differs",
+        "See what a rollout would change, and roll.",
+        {"See the changes. This changes nothing": "plan NODES --diff", "Roll them out": "site NODES"},
+    ),
     "not_serving": Recipe(
-        "not serving", "Fetch the logs, and start the server through the gate.", (_LOGS, "site NODES")
+        "not serving",
+        "Find the cause in the logs, and start the server through the gate.",
+        _LOGS | {"Start the server": "site NODES"},
     ),
-    "unfinished": Recipe("unfinished", "Unless a rollout is running now, finish it.", ("site",)),
-    "error": Recipe("not audited", "Mend the cause, and audit again.", ("again",)),
+    "unfinished": Recipe("unfinished", "Unless a rollout is running now, finish it.", "site"),
+    "error": Recipe("not audited", "Fix the cause, and audit again.", "again"),
 }
 _RECIPE_BY_CODE: dict[str | None, str] = {
     ErrorCode.INTERRUPTED: "resume",
@@ -156,8 +178,9 @@ def _step(report: Json, recipe: Recipe, situations: Sequence[Situation]) -> Next
     nodes = _nodes_of(situations)
     by_message = wording.grouped(situations, lambda situation: situation.message)
     troubles = tuple((_nodes_of(alike), message) for message, alike in by_message.items() if message)
-    commands = tuple(_command(report, pattern, nodes) for pattern in recipe.commands)
-    return NextStep(nodes, recipe.sentence, commands, recipe.topic, troubles)
+    patterns = {"": recipe.commands} if isinstance(recipe.commands, str) else recipe.commands
+    commands = tuple(Command(label, _command(report, pattern, nodes)) for label, pattern in patterns.items() if pattern)
+    return NextStep(nodes, recipe.sentence, commands, recipe.topic, troubles, recipe.changes_all)
 
 
 def _nodes_of(situations: Sequence[Situation]) -> tuple[str, ...]:

@@ -66,9 +66,9 @@ def why(path: Json) -> str:
     return "The fallback serves."
 
 
-def figures(reason: str, details: Json | None = None) -> tuple[str, ...]:
+def figures(rank: Json) -> tuple[str, ...]:
     """Return all that one rank recorded of its choice, as sentences."""
-    details = details or old_reasons.details(reason)
+    details = rank.get("details") or old_reasons.details(rank["reason"], rank["kernel"])
     sentences = [accuracy(remark) for remark in details["remarks"]]
     sentences += [f"{kernel} serves {SHAPES.get(shape, shape)}" for shape, kernel in details["elsewhere"].items()]
     for fault in details["faults"]:

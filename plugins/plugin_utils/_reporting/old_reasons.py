@@ -30,32 +30,35 @@ _VERDICT = re.compile(r"([\w.]+): (wrong|hung|crashed|error|unavailable|not_trie
 
 @functools.cache
 def cause(path: str, reason: str) -> str:
+    """Return the cause that the reason for a path tells of, or nothing."""
     if path == "triton":
         if "bi100_prefill_policy is" in reason:
             return "policy"
         return "faster" if "faster: " in reason else "stays"
     clauses = _clauses(reason)
-    if any((won := _FASTER.search(each)) and "triton" in won[3] for each in clauses):
+    losers = [match[3] for match in map(_FASTER.search, clauses) if match]
+    if any("triton" in loser for loser in losers):
         return "slower"
-    of_triton = "\n".join(each for each in clauses if "triton" in each.partition(" (")[0])
-    for pattern, found in _CAUSES.items():
+    of_triton = "\n".join(clause for clause in clauses if "triton" in clause.partition(" (")[0])
+    for pattern, named in _CAUSES.items():
         if re.search(pattern, of_triton):
-            return found
+            return named
     return "not_named" if "names no Triton kernel" in reason else ""
 
 
 @functools.cache
-def details(reason: str) -> Json:
+def details(reason: str, kernel: str) -> Json:
+    """Return the details that the reason for choosing `kernel` holds."""
     remarks = []
     elsewhere = {}
     faults = []
     for clause in _clauses(reason):
-        if found := _FASTER.fullmatch(clause):
-            remarks.append(f"It took {found[1]}, where {found[3]} took {found[2]}")
-        elif found := _SERVES.fullmatch(clause):
-            elsewhere[found[2]] = found[1]
-        elif found := _VERDICT.fullmatch(clause):
-            faults.append({"kernel": found[1], "verdict": found[2], "reason": found[3] or ""})
+        if match := _FASTER.fullmatch(clause):
+            remarks.append(f"{kernel} is faster: {match[1]} against {match[2]} for {match[3]}")
+        elif match := _SERVES.fullmatch(clause):
+            elsewhere[match[2]] = match[1]
+        elif match := _VERDICT.fullmatch(clause):
+            faults.append({"kernel": match[1], "verdict": match[2], "reason": match[3] or ""})
         elif clause:
             remarks.append(clause)
     return {"remarks": remarks, "elsewhere": elsewhere, "faults": faults}

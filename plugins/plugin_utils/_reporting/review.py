@@ -40,12 +40,12 @@ def _sentences(node: NodeReport, job: str) -> Iterator[str]:
     for kind, names in plan.get("changes", {}).items():
         if names:
             yield f"Patches {kind}: {', '.join(names)}"
+    for setting in plan.get("settings", ()):
+        yield wording.change(setting)
     if plan.get("files"):
         yield f"Files: {some(plan['files'], _FILES_SHOWN)}"
     if plan.get("drift"):
         yield f"Hand edits that are replaced: {', '.join(plan['drift'])}"
-    for setting in plan.get("settings", ()):
-        yield wording.change(setting)
     yield from _engines(node.get("installs", {}))
 
 
@@ -75,11 +75,12 @@ def patch_states(patches: Json) -> Iterator[str]:
 
 
 def _engines(installs: Json) -> Iterator[str]:
-    """Yield each package's version, and a warning where the vendor's build would be lost."""
+    """Yield each package whose version changes, and a warning where the vendor's build would be lost."""
     for package, install in installs.items():
         old_version = install["was"] or "none"
         new_version = install["version"] or "none"
-        yield f"Engine: {package} {wording.old_to_new(old_version, new_version)}"
+        if old_version != new_version:
+            yield f"Engine: {package} {old_version} → {new_version}"
         old_build = _build(old_version)
         new_build = _build(new_version)
         if old_build and old_build != new_build:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...module_utils._base.vocabulary import Step
+from ...module_utils._base.vocabulary import Gap, Step
+from .._rollout.outcomes import BETWEEN_FAILURES
 from .._rollout.state import Json, NodeReport, some
-from . import advice, review, wording
+from . import advice, review, unproven, wording
 
 _WIDEST_CELL = 160
 _NAMES_SHOWN = 10
@@ -27,7 +27,14 @@ _DOING: dict[str, str] = {
     Step.ASK_OLD_SERVER: "asking the old server",
     Step.SOAK: "soaking",
 }
-_OPTIONAL = ("PATH", "KERNEL", "DECODE", "CHECKS")  # columns that are left out when they are empty
+_OPTIONAL = (
+    "PATH",
+    "KERNEL",
+    "DECODE",
+    "CHECKS",
+    "FIRST TOKEN",
+    "REASON",
+)  # columns that are left out when they are empty
 
 
 def _line(value: object) -> str:
@@ -73,8 +80,8 @@ def plan(report: Json, brief: bool = False) -> str:
     for names, (verdict, *details) in review.groups(report):
         changes.append(_line(f"{some(names, _NAMES_SHOWN)}: {verdict}"))
         changes += [_line(f"  {detail}") for detail in details]
-    paths = [] if brief else _install_paths(report["nodes"])
-    return paragraphs(changes, _waves(report["waves"]), paths, _notes(report["nodes"]))
+    installs = [] if brief else _installs(report["nodes"])
+    return paragraphs(changes, _waves(report["waves"]), installs, _notes(report["nodes"]))
 
 
 def _waves(waves: Sequence[Sequence[str]]) -> list[str]:
@@ -84,49 +91,82 @@ def _waves(waves: Sequence[Sequence[str]]) -> list[str]:
     return ["; ".join(lines)] if lines and are_short else lines
 
 
-def _install_paths(nodes: Json) -> list[str]:
-    """Return each path once, with its nodes. Paths are long, and mostly alike."""
-    names_by_path: dict[str, list[str]] = {}
+def _installs(nodes: Json) -> list[str]:
+    """Return each install's version and path once, with its nodes. Paths are long, and mostly alike."""
+    names_by_install: dict[str, list[str]] = {}
     for name, node in nodes.items():
-        for install in node.get("installs", {}).values():
-            names_by_path.setdefault(install["path"], []).append(name)
-    return [_line(f"{some(names)}: {path}") for path, names in names_by_path.items()]
+        for package, install in node.get("installs", {}).items():
+            version = install["was"] or install["version"]
+            names_by_install.setdefault(f"{package} {version} is in {install['path']}", []).append(name)
+    return [_line(f"{some(names)}: {install}") for install, names in names_by_install.items()]
 
 
 def _notes(nodes: Json) -> list[str]:
     return [_line(note) for note in wording.notes(nodes)]
 
 
-def outcomes(report: Json, brief: bool = False) -> str:
-    """Return how the run ended: its troubles, a row for each node, and what to do next."""
+def outcomes(report: Json, files: Sequence[str] = ()) -> str:
+    """Return how the run ended. The causes, the table and the next steps come last, where a terminal leaves them.
+
+    `files` are lines that say where the report is.
+    """
     nodes = report["nodes"]
-    troubles = [_line(f"{trouble['node']}: {wording.gist(trouble['message'])}") for trouble in report["attention"]]
-    if report["halted"]:
-        troubles.append(_line(f"Halted: {report['halted']}"))
     rows = [_outcome_row(report, name) for name in nodes]
     return paragraphs(
-        troubles,
         _patches(nodes),
-        _gate_in_short(nodes) if brief else _gate(nodes),
         _timers(nodes),
         [*_notes(nodes), *_maintenance(nodes)],
-        [wording.headline(report), *table(rows)],
+        _unproven(report),
+        _causes(report),
+        [wording.headline(report), *table(rows), *files],
         [line for node in nodes.values() for line in wording.comparison(node)],
         _next_steps(report) if report["check_mode"] or not report["ok"] else [],
     )
 
 
+def _causes(report: Json) -> list[str]:
+    """Return each whole message once, after the nodes that have it, and why the run halted."""
+    lines = []
+    for message, troubles in wording.grouped(report["attention"], lambda trouble: trouble["message"]).items():
+        names = some([trouble["node"] for trouble in troubles], _NAMES_SHOWN)
+        for failure in message.split(BETWEEN_FAILURES):
+            first, *log = failure.split("\n")
+            lines.append(_line(f"{names}: {first}"))
+            lines += [_line(f"    {line}") for line in log]
+    if report["halted"]:
+        lines.append(_line(f"Halted: {report['halted']}"))
+    return lines
+
+
+def _unproven(report: Json) -> list[str]:
+    """Return the checks that the gate usually judges and didn't, and a count of those that such a run never does."""
+    lines = []
+    if unusual := unproven.of_fleet(report, Gap.UNUSUAL):
+        lines.append(f"Not proven: {unproven.count(unusual)} that the gate usually judges.")
+        lines += [_line(f"  {', '.join(gap.checks)} on {some(gap.nodes, 3)}: {gap.reason}") for gap in unusual]
+    if usual := unproven.of_fleet(report, Gap.USUAL):
+        lines.append(f"Not judged, as is usual in such a run: {unproven.count(usual)}. The page names them.")
+    return lines
+
+
 def _outcome_row(report: Json, name: str) -> dict[str, object]:
     node = report["nodes"][name]
-    _, seconds = wording.first_token(node)
+    reason = "See above." if node["code"] else wording.why_outcome(node) or wording.why_path(node)
     return {
         "NODE": name,
         "OUTCOME": wording.outcome(report, node) if node["outcome"] in _REWORDED else node["outcome"],
         **_path_cells(node),
         "CHECKS": " ".join(f"{patch}={verdict}" for patch, verdict in wording.probe_verdicts(node).items()),
-        "FIRST TOKEN": wording.duration(seconds) if seconds else "",
-        "REASON": wording.reason(node),
+        "FIRST TOKEN": _first_token(node),
+        "REASON": reason,
     }
+
+
+def _first_token(node: NodeReport) -> str:
+    _, seconds = wording.first_token(node)
+    if not seconds:
+        return ""
+    return f"{wording.duration(seconds)} (restored release)" if wording.is_restored(node) else wording.duration(seconds)
 
 
 def _path_cells(node: NodeReport) -> dict[str, str]:
@@ -149,31 +189,6 @@ def _patches(nodes: Json) -> list[str]:
         [
             {"PATCH": patch, "STATE": state, "NODES": some(names, 3), "WHY": why}
             for (patch, state, why), names in sorted(names_by_status.items())
-        ]
-    )
-
-
-def _checks(node: NodeReport) -> list[tuple[str, str, str]]:
-    """Return each check's name, outcome and reason: those of the wanted release, then those of its rollback."""
-    sides = (("", node.get("gate", ())), ("rollback: ", node.get("rollback_gate", ())))
-    return [(side + check["name"], check["outcome"], check["reason"]) for side, checks in sides for check in checks]
-
-
-def _gate_in_short(nodes: Json) -> list[str]:
-    numbers = Counter(outcome for node in nodes.values() for _, outcome, _ in _checks(node))
-    counts = ", ".join(f"{number} {wording.words(outcome)}" for outcome, number in numbers.most_common())
-    return [f"Checks: {counts}. The page gives the reason for each."] if numbers else []
-
-
-def _gate(nodes: Json) -> list[str]:
-    """Nodes on which a check passed share a row, with the first one's reason. The others share one by their reason."""
-    found = [(name, *check) for name, node in nodes.items() for check in _checks(node)]
-    alike = wording.grouped(found, lambda row: row[1:3] if row[2] == "passed" else row[1:]).values()
-    return table(
-        [
-            {"CHECK": check, "OUTCOME": outcome, "NODES": some([row[0] for row in rows], 3), "WHY": why}
-            for rows in alike
-            for _, check, outcome, why in rows[:1]
         ]
     )
 
@@ -201,13 +216,16 @@ def _next_steps(report: Json) -> list[str]:
     lines = []
     for step in advice.steps(report):
         lines.append(_line(f"{some(step.nodes)}: {step.sentence}" if step.nodes else step.sentence))
-        lines += [f"  {_line(command)}" for command in step.commands]
+        for label, command in step.commands:
+            if label:
+                lines.append(f"  # {label}")
+            lines.append(f"  {_line(command)}")
     if lines and (caveat := advice.caveat(report)):
         lines.append(caveat)
     return lines
 
 
-def audit(report: Json) -> str:
+def audit(report: Json, files: Sequence[str] = ()) -> str:
     """Return an audit's findings, a row for each node, and what to do next."""
     nodes = report["nodes"]
     findings = [_line(f"{name}: {finding['message']}") for name, node in nodes.items() for finding in node["findings"]]
@@ -220,4 +238,6 @@ def audit(report: Json) -> str:
         }
         for name, node in nodes.items()
     ]
-    return paragraphs(findings, _maintenance(nodes), table(rows), _next_steps(report))
+    return paragraphs(
+        findings, _maintenance(nodes), [wording.headline(report), *table(rows), *files], _next_steps(report)
+    )

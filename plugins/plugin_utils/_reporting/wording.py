@@ -156,12 +156,23 @@ def comparison(node: Mapping[str, Any]) -> list[str]:
     return [result["summary"], f"Comparison: {result['page']}"] if result else []
 
 
-def reason(node: NodeReport) -> str:
-    """Return one or two sentences on what went wrong, or else on why this path serves."""
+def is_restored(node: NodeReport) -> bool:
+    """Return whether the node failed and was taken back, so that its figures are those of the earlier release."""
+    return bool(node["code"]) and (node["outcome"] == "rolled_back" or "rollback_gate" in node)
+
+
+def why_outcome(node: NodeReport) -> str:
+    """Return what went wrong on the node, why it is still to change, or what its comparison gave."""
+    if node["outcome"] == "not_reached" and node["message"]:
+        return f"It needs a change, because {node['message']}." if "plan" in node else ""
     if node["message"]:
         return " ".join(map(sentence, gists(node["message"])))
-    if compared := comparison(node):
-        return compared[0]
+    compared = comparison(node)
+    return compared[0] if compared else ""
+
+
+def why_path(node: NodeReport) -> str:
+    """Return why the node's prefill path serves, or else what the probes of other patches found."""
     if has_prefill_path(node):
         return kernels.why(node["prefill"])
     return "; ".join(f"{patch}: {node['checks'][patch]['reason']}" for patch in probe_verdicts(node))
@@ -233,18 +244,29 @@ def _attention(report: Report) -> str:
 
 
 def _absent(report: Report) -> str:
-    """Return how many nodes are out of service, or else how many can't be reached."""
-    nodes = report["nodes"].values()
-    out = [node for node in nodes if out_of_service(node)]
-    unreachable = [node for node in nodes if node["outcome"] == "unreachable"]
-    if out:
-        return f"{len(out):,} of {count(len(nodes))} {'is' if len(out) == 1 else 'are'} out of service"
-    if unreachable:
-        return f"{len(unreachable):,} of {count(len(nodes))} can't be reached"
-    return "no node is out of service"
+    """Return how many nodes are out of service, and how many others can't be reached."""
+    clauses = _absences(report, of_the_fleet=True)
+    return ", and ".join(clauses) or "no node is out of service"
 
 
 def _and_absent(report: Report) -> str:
-    """Return the end of a headline that has nodes out of service, or nothing."""
-    out = [node for node in report["nodes"].values() if out_of_service(node)]
-    return f", and {len(out):,} {'is' if len(out) == 1 else 'are'} out of service" if out else ""
+    """Return the end of a headline that has such nodes, or nothing."""
+    clauses = _absences(report, of_the_fleet=False)
+    return "".join(f", {clause}" for clause in clauses[:-1]) + f", and {clauses[-1]}" if clauses else ""
+
+
+def _absences(report: Report, of_the_fleet: bool) -> list[str]:
+    """Return a clause for each way of being absent. With `of_the_fleet`, the first also gives the fleet's size."""
+    nodes = report["nodes"].values()
+    out = [node for node in nodes if out_of_service(node)]
+    unreachable = [node for node in nodes if node["outcome"] == "unreachable" and not out_of_service(node)]
+    numbers = {
+        "is out of service" if len(out) == 1 else "are out of service": len(out),
+        "can't be reached": len(unreachable),
+    }
+    clauses: list[str] = []
+    for predicate, number in numbers.items():
+        whole = f" of {count(len(nodes))}" if of_the_fleet and not clauses else ""
+        if number:
+            clauses.append(f"{number:,}{whole} {predicate}")
+    return clauses

@@ -184,10 +184,18 @@ def _was_up(host: HostRun) -> bool:
 def failing(host: HostRun, error: Error) -> HostRun:
     """Enter a failure. The first is the cause, and one after it is that of the remedy."""
     if not host.error:
-        return replace(host, error=error)
+        return replace(host, error=error, shown=_last_step_failed(host.shown))
     if host.remedy in (Remedy.ROLL_BACK, Remedy.WITHDRAW) and not host.remedy_error:
-        return replace(host, remedy_error=error)
+        return replace(host, remedy_error=error, shown=_last_step_failed(host.shown))
     return host
+
+
+def _last_step_failed(shown: NodeReport) -> NodeReport:
+    """Mark the last step. A site's own task has no step, and counts with the one that it follows."""
+    if not shown.get("steps"):
+        return shown
+    *earlier, last = shown["steps"]
+    return {**shown, "steps": [*earlier, {**last, "failed": True}]}
 
 
 def remedy(host: HostRun) -> Remedy:

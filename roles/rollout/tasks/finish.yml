@@ -1,6 +1,8 @@
 ---
 - name: Wind up
   ignore_errors: true # noqa: ignore-errors
+  vars:
+    __bi100_reported: true
   block:
     - name: See where a node that was changed stands in the balancer
       ansible.builtin.import_role:

@@ -2,6 +2,8 @@
 # A refused node must not fail here: Ansible ends a run in which all hosts have failed, before any report.
 - name: Look at the node, and change nothing
   ignore_errors: true # noqa: ignore-errors
+  vars:
+    __bi100_reported: true
   block:
     - name: Find the rollout to undo
       ansible.builtin.include_tasks: undo.yml

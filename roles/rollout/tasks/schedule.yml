@@ -25,6 +25,8 @@
 - name: Begin
   when: __bi100_schedule.go
   ignore_errors: true # noqa: ignore-errors
+  vars:
+    __bi100_reported: true
   block:
     - name: Take the rollout lock
       bi100.fleet._cycle:

@@ -1,5 +1,7 @@
 ---
 - name: Upgrade the node
+  vars:
+    __bi100_reported: true # so a failed step leaves its cause to the report
   block:
     - name: Go to the wanted release
       ansible.builtin.import_tasks: cycle.yml

@@ -108,7 +108,8 @@ def test_on_a_first_rollout_the_sites_kernel_must_be_beaten(node, safe_ms, winne
     assert node.timed[-4:] == ["site", "safe", "site", "safe"]
     changed = [{"shape_class": name, "old": "site", "new": "safe"} for name in CLASSES]
     assert node.done["changes"] == (changed if winner == "safe" else [])
-    assert node.done["reason"].startswith("faster: 3.1 ms" if winner == "safe" else "site stays: 4 ms against 3.3 ms")
+    beginning = "safe is faster: 3.1 ms" if winner == "safe" else "site stays: 4 ms against 3.3 ms"
+    assert node.done["reason"].startswith(beginning)
     node.engine.forward(node.engine.make(dtype=torch.float32))
     assert node.engine.evidence()["calls"] == {winner: 1}
 

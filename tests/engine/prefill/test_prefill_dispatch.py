@@ -76,7 +76,7 @@ def test_a_proven_kernel_serves_and_says_so_once(on_triton, caplog):
     serve(on_triton, [(9, 0)])
     record = serve(on_triton)
     assert (record["path"], record["kernel"]) == ("triton", "triton_release")
-    assert record["reason"].startswith("faster: 0.4 ms against 9 ms")
+    assert record["reason"].startswith(f"{record['kernel']} is faster: 0.4 ms against 9 ms")
     assert (record["calls"], record["cached_calls"]) == ({"triton_release": 2}, {"triton_release": 1})
     assert caplog.messages.count("[paged_attn] Triton prefill kernel: SUCCESS") == 1
     assert marks(on_triton) == []
@@ -85,7 +85,7 @@ def test_a_proven_kernel_serves_and_says_so_once(on_triton, caplog):
 @pytest.mark.parametrize(
     ("settings", "triton_ms", "kernel", "reason"),
     [
-        ({}, 20, "safe", "faster: 9 ms against 20 ms for triton_paged"),
+        ({}, 20, "safe", "safe is faster: 9 ms against 20 ms for triton_paged"),
         ({"bi100_prefill_policy": "triton"}, 20, "triton_paged", "bi100_prefill_policy is triton"),
         ({"bi100_prefill_policy": "fallback"}, 1, "safe", "not_tried (bi100_prefill_policy is fallback)"),
         ({"bi100_prefill_kernels": ["triton_paged"]}, 20, "triton_paged", "triton_paged: ok"),

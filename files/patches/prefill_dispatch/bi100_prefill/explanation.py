@@ -117,7 +117,7 @@ def _closest_rival(winner: Kernel, comparisons: Sequence[Comparison]) -> Compari
 def _outcome(winner: Kernel, closest: Comparison) -> str:
     times = f"{_ms(closest.winner_ms)} against {_ms(closest.rival_ms)} for {closest.rival.name}"
     if closest.won:
-        return f"faster: {times}"
+        return f"{winner.name} is faster: {times}"
     return f"{winner.name} stays: {times}, which wasn't {MARGIN} times as fast beyond the noise"
 
 

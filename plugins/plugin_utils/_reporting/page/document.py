@@ -11,17 +11,20 @@ from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ....module_utils._base.vocabulary import Gap
 from ..._rollout.state import Json
-from .. import advice, wording
+from .. import advice, unproven, wording
 from . import nodes, overview, probes, timeline
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _TONES = {
     "good": "ok, passed, upgraded, restarted, compared, uninstalled, applied, in order, faster, gate",
     "bad": "failed, unreachable, interrupted, out of service, wedged card, drifted, drift, lost, not serving, error, "
-    "wrong, crashed, hung, rollback",
+    "wrong, crashed, hung",
     "warn": "mixed, rolled back, refused, halted, locked, other answers, slower, needs attention, differs, fell back, "
-    "stale process, old process, model changed, unfinished, edited by hand, patches lost, not audited, stop, longest",
+    "stale process, old process, model changed, unfinished, edited by hand, patches lost, not audited, rollback, "
+    "longest, not proven",
+    "ink": "stop",
     "blue": "would change, in progress, plan, start",
     "teal": "fallback, satisfied, patch",
     "violet": "triton, probe",
@@ -44,6 +47,8 @@ def _environment() -> Environment:
         anchor=lambda name: f"node-{quote(name, safe='', errors='replace')}",
         tone=lambda word: _TONE_OF.get(word, "plain"),
         counted=wording.count,
+        counted_checks=unproven.count,
+        words=wording.words,
         duration=wording.duration,
         gists=wording.gists,
         utc=wording.utc,
@@ -72,6 +77,8 @@ def render(report: Json) -> str:
         state=overview.state(report),
         steps=advice.steps(report),
         caveat=advice.caveat(report),
+        unusual_gaps=unproven.of_fleet(report, Gap.UNUSUAL),
+        usual_gaps=unproven.of_fleet(report, Gap.USUAL),
         shares=overview.shares(report),
         first_token=overview.first_token(report),
         longest=timeline.longest(report["nodes"]),

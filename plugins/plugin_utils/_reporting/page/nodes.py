@@ -5,22 +5,30 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
+from ....module_utils._base.vocabulary import Gap
 from ..._rollout.state import Json, NodeReport
-from .. import kernels, wording
+from .. import kernels, unproven, wording
 from . import overview, probes, timeline
 from .rows import Panel, PanelRow
+
+_IN_EFFECT = ("applied", "satisfied")
+_GAP_LABELS: dict[str, str] = {Gap.UNUSUAL: "not proven", Gap.NOT_CONFIGURED: "not configured"}
+_SELECTS = ("outcome", "path", "wave", "patch")
 
 
 @dataclass(frozen=True)
 class NodeLine:
     name: str
     states: list[str]
+    why_outcome: str
     path: str
-    reason: str
+    why_path: str
     speed: overview.Speed | None
     message: str  # the whole of one that has several lines
     panels: list[Panel]
+    comparison_page: str  # beside this one
     fields: dict[str, list[str]]  # what the filters compare
 
 
@@ -39,8 +47,8 @@ def filters(node_lines: Sequence[NodeLine]) -> dict[str, list[tuple[str, int]]]:
     """Return each field's values, with the number of nodes that have them."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for line in node_lines:
-        for field, values in line.fields.items():
-            counts[field].update(values)
+        for field in _SELECTS:
+            counts[field].update(line.fields[field])
     return {field: sorted(numbers.items(), key=_natural_order) for field, numbers in counts.items()}
 
 
@@ -53,20 +61,30 @@ def _line(report: Json, name: str, change: Sequence[str]) -> NodeLine:
     node = report["nodes"][name]
     outcome = wording.outcome(report, node)
     states = _states(node, outcome)
-    speed = overview.speed(*wording.first_token(node))
-    path = overview.prefill_path(node)
+    speed = overview.speed_of(node)
     outcomes = [outcome, *states]
-    if speed and speed.trend == "slower":
-        outcomes.append("slower")
-    fields = {
-        "outcome": list(dict.fromkeys(outcomes)),
-        "path": [path],
-        "wave": [str(node["wave"])] if node["wave"] else [],
-        "patch": [patch for patch, status in node["patches"].items() if status["state"] in ("applied", "satisfied")],
-    }
-    panels = [panel for panel in _panels(node, change) if panel.rows or panel.lead or panel.small]
-    message = node["message"] if "\n" in node["message"].strip() else ""
-    return NodeLine(name, states, path, _reason(node), speed, message, panels, fields)
+    if speed and speed.trend:
+        outcomes.append(speed.trend)
+    if unproven.of_node(node, Gap.UNUSUAL):
+        outcomes.append("not proven")
+    return NodeLine(
+        name=name,
+        states=states,
+        why_outcome=_why_outcome(node),
+        path=overview.prefill_path(node),
+        why_path=wording.why_path(node),
+        speed=speed,
+        message=node["message"] if "\n" in node["message"].strip() else "",
+        panels=[panel for panel in _panels(node, change) if panel.rows or panel.lead or panel.small],
+        comparison_page=PurePath(node["comparison"]["page"]).name if "comparison" in node else "",
+        fields={
+            "outcome": list(dict.fromkeys(outcomes)),
+            "path": [overview.prefill_path(node)],
+            "decode": [overview.decode_path(node)],
+            "wave": [str(node["wave"])] if node["wave"] else [],
+            "patch": [patch for patch, status in node["patches"].items() if status["state"] in _IN_EFFECT],
+        },
+    )
 
 
 def _states(node: NodeReport, outcome: str) -> list[str]:
@@ -79,14 +97,14 @@ def _states(node: NodeReport, outcome: str) -> list[str]:
     return states
 
 
-def _reason(node: NodeReport) -> str:
+def _why_outcome(node: NodeReport) -> str:
     note = node.get("maintenance")
     if note and not node["message"]:
         return str(note["reason"])
     if not note and node["outcome"] == "in_progress":
         spans = timeline.spans(node)
         return f"Last step that has ended: {spans[-1].title}." if spans else ""
-    return wording.reason(node)
+    return wording.why_outcome(node)
 
 
 def _panels(node: NodeReport, change: Sequence[str]) -> Iterator[Panel]:
@@ -94,7 +112,8 @@ def _panels(node: NodeReport, change: Sequence[str]) -> Iterator[Panel]:
     if change and node.get("plan", {}).get("pending"):
         yield Panel("Plan", lead=change[0], small=tuple(change[1:]))
     yield _gate("Gate", node.get("gate", ()))
-    yield _gate("Gate, after the rollback", node.get("rollback_gate", ()))
+    second_gate = "Gate, after the rollback" if node["code"] else "Gate, of the running release"
+    yield _gate(second_gate, node.get("rollback_gate", ()))
     if wording.has_prefill_path(node):
         yield _path("Prefill", node["prefill"])
     if decode := wording.decode(node):
@@ -126,10 +145,15 @@ def _status(balancer: Json) -> str:
 
 
 def _gate(title: str, checks: Sequence[Json]) -> Panel:
-    rows = (
-        PanelRow(wording.words(check["name"]), wording.words(check["outcome"]), check["reason"]) for check in checks
-    )
+    """Return the panel of a gate, with what failed or wasn't proven first."""
+    rows = [PanelRow(wording.words(check["name"]), _check_label(check), check["reason"]) for check in checks]
+    rows.sort(key=lambda row: (row.state != "failed", row.state != "not proven", row.state != "passed"))
     return Panel(title, tuple(rows))
+
+
+def _check_label(check: Json) -> str:
+    gap = unproven.gap(check)
+    return _GAP_LABELS.get(gap, "not judged") if gap else wording.words(check["outcome"])
 
 
 def _steps(node: NodeReport) -> Panel:
@@ -138,7 +162,7 @@ def _steps(node: NodeReport) -> Panel:
     rows = []
     for span in spans:
         label = "longest" if span is longest else ""
-        rows.append(PanelRow(span.title, label, figure=wording.duration(span.seconds)))
+        rows.append(PanelRow(span.title, "failed" if span.failed else label, figure=wording.duration(span.seconds)))
     return Panel("Steps", tuple(rows))
 
 
@@ -149,11 +173,11 @@ def _path(title: str, path: Json) -> Panel:
     for rank in path["ranks"]:
         sentences = [f"{_calls(rank) or 'No calls yet'}."]
         if not ranks_agree:
-            sentences += kernels.figures(rank["reason"], rank.get("details"))
+            sentences += kernels.figures(rank)
         rows.append(PanelRow(f"Rank {rank['rank']}", rank["path"], " ".join(sentences), rank["kernel"]))
     shared: tuple[str, ...] = ()
     if ranks_agree and path["path"] != "unknown":
-        shared = kernels.figures(path["reason"], path["ranks"][0].get("details"))
+        shared = kernels.figures(path["ranks"][0])
     return Panel(title, tuple(rows), kernels.why(path), shared)
 
 

@@ -91,13 +91,24 @@ def speed(before: float | None, after: float | None) -> Speed | None:
     return Speed(trend, f"{ratio:.1f}\N{MULTIPLICATION SIGN} {trend}", figures)
 
 
+def speed_of(node: NodeReport) -> Speed | None:
+    """Return how the node's time to the first token has changed. That of a restored release shows no change."""
+    before, after = wording.first_token(node)
+    if after and wording.is_restored(node):
+        return Speed("", wording.duration(after), "of the restored release")
+    return speed(before, after)
+
+
 def first_token(report: Json) -> FirstToken | None:
-    """Return the median times to the first token, over the nodes that have both times if there are any."""
+    """Return the median times to the first token, over the nodes that have both times if there are any.
+
+    A node that was taken back is left out, since its time isn't that of the new release.
+    """
     times = []
     slower = []
     for name, node in report["nodes"].items():
         before, after = wording.first_token(node)
-        own_speed = speed(before, after)
+        own_speed = None if wording.is_restored(node) else speed(before, after)
         if own_speed:
             times.append((before or 0, after or 0))
         if own_speed and own_speed.trend == "slower":

@@ -42,6 +42,7 @@ class Span(NamedTuple):
     lane: str
     start: float
     end: float
+    failed: bool = False
 
     @property
     def seconds(self) -> float:
@@ -78,16 +79,19 @@ def of(report: Json) -> Timeline:
         waves.append(DrawnWave(names, shown, _extent(own).seconds, _longest(own)))
     whole = _extent(lanes)
     used = {span.lane for drawn in lanes.values() for span in drawn}
-    legend = [lane for lane in (*_STEPS_IN_LANE, "rollback") if lane in used]
+    legend = [lane for lane in (*_STEPS_IN_LANE, "rollback", "failed") if lane in used]
     return Timeline(waves, whole.start, whole.seconds or 1, _ticks(whole.seconds), legend, is_abridged)
 
 
 def spans(node: NodeReport) -> list[Span]:
     """Return the node's steps as an operator names them. Those that follow each other under one name are one."""
     merged: list[Span] = []
-    for step in node.get("steps", ()):
-        span = _span(step)
-        if span and merged and merged[-1].title == span.title:
+    steps = node.get("steps", ())
+    rolls_back = node["outcome"] == "rolled_back" and not any(step.get("failed") for step in steps)
+    for step in steps:
+        span = _span(step, rolls_back)
+        rolls_back = rolls_back or bool(step.get("failed"))
+        if span and merged and merged[-1].title == span.title and not merged[-1].failed:
             merged[-1] = span._replace(start=merged[-1].start)
         elif span:
             merged.append(span)
@@ -99,16 +103,22 @@ def longest(nodes: Mapping[str, NodeReport]) -> tuple[str, Span] | None:
     return _longest(_lanes(nodes))
 
 
-def _span(step: Json) -> Span | None:
-    """Return a step's span, or None for one that isn't worth listing."""
+def _span(step: Json, rolls_back: bool) -> Span | None:
+    """Return a step's span, or None for one that isn't worth listing.
+
+    A restart and a comparison also start the last good release, so `rolls_back` says whether that is a rollback.
+    """
     lane = _LANES.get(step["step"], "")
     if not lane and step["step"] not in _LISTED_WITHOUT_A_LANE:
         return None
     title = _TITLES.get(step["step"], lane.capitalize())
-    if step["target"] == Goal.LAST_GOOD:
+    if step["target"] == Goal.LAST_GOOD and rolls_back:
         title = f"Rollback: {title.lower()}"
         lane = "rollback" if lane else ""
-    return Span(title, lane, step["started"], step["finished"])
+    failed = bool(step.get("failed"))
+    if failed and lane:
+        lane = "failed"
+    return Span(title, lane, step["started"], step["finished"], failed)
 
 
 def _lanes(nodes: Mapping[str, NodeReport]) -> dict[str, list[Span]]:

@@ -1,0 +1,29 @@
+"""The end of a run: its last report, and the hosts that fail with it."""
+
+from __future__ import annotations
+
+from .._reporting import audit
+from .._rollout.state import Json, some
+from .action import Action
+
+
+def last_report(action: Action, is_audit: bool) -> Json:
+    """Return the report of a run that has ended. A run that never came to some of its nodes is halted first."""
+    schedule = action.ledger.schedule()
+    missed = [name for wave in schedule.waves for name in wave if not action.ledger.host(name).begun]
+    if schedule.go and missed:
+        action.ledger.halt(f"The run never came to {some(missed)}.")
+    report = action.report()
+    return audit.judge(report) if is_audit else report
+
+
+def failures(action: Action, report: Json) -> dict[str, str]:
+    """Return a message for each host that must fail.
+
+    A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none of them may serve.
+    """
+    troubled = {trouble["node"]: f"{trouble['outcome']}: {trouble['message']}" for trouble in report["attention"]}
+    if not report["halted"] or (troubled and not action.record.traits.ends_stopped):
+        return troubled
+    missed = [name for name, node in report["nodes"].items() if node["outcome"] == "not_reached"]
+    return {**dict.fromkeys(missed, report["halted"]), **troubled} or {action.host: report["halted"]}
