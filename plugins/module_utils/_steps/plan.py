@@ -138,8 +138,9 @@ def _check_wanted(node: Node) -> None:
             refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
         ):
             raise Refusal(objection)
-        for fault in node.plan.faults(refusals.features(node.facts)) if node.facts else ():
-            raise Refusal(fault)
+        if node.facts and node.answer.engine == "vllm":  # a vLLM that only lies beside another engine harms nobody
+            for fault in node.plan.faults(refusals.features(node.facts)):
+                raise Refusal(fault)
     node.service.check_program(node.place.machine, node.place.settings.python)
 
 
