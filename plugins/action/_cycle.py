@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..module_utils._base.errors import Failure, Refusal
 from ..module_utils._base.past import Stamp
 from ..module_utils._base.vocabulary import STEPS_WITH_A_GOAL, ErrorCode, Goal, Step
-from ..plugin_utils._actions import gating, moves, site_tasks, task_files
+from ..plugin_utils._actions import gating, moves, replaying, site_tasks, task_files
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.probing import ProbingAction
 from ..plugin_utils._actions.selecting import SelectingAction
@@ -30,15 +30,16 @@ class ActionModule(SelectingAction, ProbingAction):
         self.step = self.steps[0]
         self.changed = False
         result = super().act()
-        return {**result, **self._for_the_task_files(), "changed": self.changed}
+        return {**result, **self._for_the_task_files(result), "changed": self.changed}
 
-    def _for_the_task_files(self) -> Json:
+    def _for_the_task_files(self, result: Result) -> Json:
         host = self.record
         return {
             "restarts": cycle.restarts(host),
             "ends_stopped": cycle.ends_stopped(host),
             "measures": host.traits.measures and not host.error,
             "turns": [goal.value for goal in cycle.turns(host)],
+            "replays": not result.get("failed") and replaying.applies(self),
             "shares_an_install": bool(self.kind is Call.NOTE_DRAIN and policy.siblings(host, self.batch())),
             "recovers": bool(host.error),
             "arrived": host.arrived,

@@ -1,4 +1,4 @@
-"""Measure the release whose turn it is, and write the comparison after the last turn."""
+"""Send a workload to a drained server: for one turn of a comparison, or as a sample for a canary's gate."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,20 +6,31 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.vocabulary import Goal, Step
-from ..plugin_utils._actions import comparing
+from ..plugin_utils._actions import comparing, replaying
 from ..plugin_utils._actions.action import NodeAction, Result
 from ..plugin_utils._comparing import files, requirement, result, text
 from ..plugin_utils._rollout import cycle
 from ..plugin_utils._rollout.state import Json
 
+_STEPS = {"turn": Step.TIME_WORKLOAD, "old_server": Step.ASK_OLD_SERVER, "gate": Step.GATE}
+
 
 class ActionModule(NodeAction):
-    step = Step.TIME_WORKLOAD
+    def act(self) -> Result:
+        spec = {"call": {"choices": list(_STEPS), "required": True}}
+        self.step = _STEPS[self.validate_argument_spec(spec)[1]["call"]]
+        return super().act()
 
     def goal(self) -> Goal:
         return self.record.goal
 
     def perform(self) -> Result:
+        if self.step is Step.ASK_OLD_SERVER:
+            return replaying.ask_old_server(self)
+        return replaying.check(self) if self.step is Step.GATE else self._take_turn()
+
+    def _take_turn(self) -> Result:
+        """Measure the release whose turn it is, and conclude after the last turn."""
         kept = self.ledger.kept(self.host, comparing.TOPIC)
         earlier, requests = kept["turns"], kept["requests"]
         if earlier:

@@ -2,9 +2,10 @@ import time
 from dataclasses import replace
 
 from ..module_utils._base.errors import Refusal
+from ..module_utils._base.jobs import Rollout
 from ..module_utils._base.vocabulary import Goal, Job, Step
 from ..module_utils._gate import site, soak
-from ..plugin_utils._actions import basis, comparing, readings, task_files, weights
+from ..plugin_utils._actions import basis, comparing, readings, replaying, task_files, weights
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._inputs.ansible_internals import command_line_options
@@ -50,6 +51,8 @@ class ActionModule(SelectingAction):
         self._check_the_hosts()
         self._check_the_settings()
         workload = comparing.check_settings(self) if self.record.traits.compares else None
+        if self.record.traits.rollout in (Rollout.OWN, Rollout.CATCHES_UP):
+            replaying.prepare(self)
         if self.record.traits.ends_stopped:
             self._note_the_reason()
         undoing = self.ledger.undoing() if self.record.traits.chooses_rollout else Undoing()

@@ -3,10 +3,10 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _measure
-short_description: Private. Time a drained server on a comparison's workload
+short_description: Private. Time a drained server on a workload
 description:
-  - The role C(rollout) calls it, and it may change in any release.
-  - Its action sends the requests, keeps the samples, and writes the comparison after the last turn.
+  - The roles of this collection call it, and it may change in any release.
+  - Its action sends the requests, and makes of the samples a comparison, or a check of the canary's gate.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
 """
@@ -14,6 +14,7 @@ extends_documentation_fragment: bi100.fleet.node
 EXAMPLES = r"""
 - name: Measure it
   bi100.fleet._measure:
+    call: turn
 """
 
 from ansible.module_utils.basic import AnsibleModule

@@ -6,7 +6,14 @@ from dataclasses import replace
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring import work
-from ansible_collections.bi100.fleet.plugins.plugin_utils._comparing import files, intervals, requirement, result
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.samples import Sample
+from ansible_collections.bi100.fleet.plugins.plugin_utils._comparing import (
+    files,
+    intervals,
+    replay,
+    requirement,
+    result,
+)
 
 from tests.support import browser
 from tests.support.made_up_turns import MACHINES, WORK, first_token_s, sample, turn, turns
@@ -128,6 +135,34 @@ def test_a_requirement_is_met_only_where_the_comparison_shows_it():
     assert "other clients" in unmet([tied[0], answering([B], shared=True), tied[2]], decode=2)
     failing = [answering([B], [B]), answering([B], "its stream broke off"), answering([B], [B])]
     assert "1 request failed on the candidate alone" in unmet(failing, answers="same")
+
+
+def test_a_workload_that_both_releases_refuse_is_no_quiet_success():
+    refused = [answering("the server answered with status 400")] * 3
+    assert compared(refused)["summary"].startswith("1 request failed on the running release; first token not measured")
+
+
+REFUSED, BROKEN = ({"error": f"status {status}", "status": status} for status in (400, 500))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "widest_gap", "outcome"),
+    [
+        ({"answer": [B]}, {"answer": [C]}, 1, "passed"),
+        ({"answer": [B]}, {"answer": [C]}, -1, "failed"),
+        ({"answer": [B]}, {"answer": [SURE_OF_C]}, 1, "failed"),
+        ({"answer": [B]}, {"answer": [SURE_OF_C]}, None, "passed"),
+        ({}, REFUSED, None, "failed"),
+        (REFUSED, BROKEN, None, "failed"),
+        (None, BROKEN, None, "failed"),
+        (None, REFUSED, None, "not_judged"),
+        (BROKEN, BROKEN, None, "not_judged"),
+    ],
+)
+def test_a_canary_is_held_to_what_the_old_server_made_of_the_sample(old, new, widest_gap, outcome):
+    name = WORK[0].name
+    before = {} if old is None else {name: Sample(name, **old)}
+    assert replay.judge(WORK, before, {name: Sample(name, **new)}, widest_gap).outcome == outcome
 
 
 @pytest.mark.parametrize("given", ["{first_token:", {}, 1.05, {"decode": "5%"}, {"decode": 0}, {"answers": True}])

@@ -66,6 +66,7 @@ MISTAKES = {
     json.dumps(PRIVATE): "expected an object",
     json.dumps({"Messages": FIRST}): "in small letters",
     json.dumps({"messages": PRIVATE}): "each with a `role`",
+    json.dumps({"messages": [{"role": "user", "text": PRIVATE}]}): "no `content`",
     json.dumps({"prompt": ""}): "not empty",
     json.dumps({"prompt": "a", "max_tokens": PRIVATE}): "whole number",
     json.dumps({"url": "/v1/embeddings", "body": {"input": PRIVATE}}): "only requests to",

@@ -8,7 +8,16 @@ import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring import privacy
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
 
-from tests.support.simulated_fleet import DIES_AT_WORK, FAILS_PROMPTS, FOUND, SLOW, WONT_START, WRONG, Killed
+from tests.support.simulated_fleet import (
+    DIES_AT_WORK,
+    FAILS_AT_WORK,
+    FAILS_PROMPTS,
+    FOUND,
+    SLOW,
+    WONT_START,
+    WRONG,
+    Killed,
+)
 
 
 def with_a_candidate(simulate, *installs, **options):
@@ -137,3 +146,27 @@ def test_a_plan_gives_an_estimate_and_names_what_the_budget_leaves_out(simulate)
     notes = " ".join(fleet.play("compare", "a", check=True).report["nodes"]["a"]["plan"]["notes"])
     assert re.search(r"is expected to take [34]\d min", notes) and "no time for the prompt of 262,088 tokens." in notes
     assert (fleet.pids(), fleet.measured) == (pids, [])
+
+
+def test_the_canarys_gate_replays_a_sample_of_the_workload(simulate, tmp_path):
+    fleet = with_a_candidate(simulate)
+    workload = tmp_path / "requests.jsonl"
+    fleet.common["bi100_workload"] = str(workload)
+
+    def roll(release, faults, **settings):
+        """The canary's outcome, and that of its check."""
+        fleet.want(release)
+        fleet.faults = {(fleet.ports["a"], spoilt): fault for spoilt, fault in faults.items()}
+        node = fleet.play("site", **settings).report["nodes"]["a"]
+        return node["outcome"], *(check["outcome"] for check in node.get("gate", ()) if check["name"] == "workload")
+
+    assert roll("3", {}) == ("refused",)
+    workload.write_text('{"prompt": "private"}\n' * 100)
+    assert roll("3", {"3": FAILS_AT_WORK}) == ("rolled_back", "failed")
+    assert roll("3", {"3": DIES_AT_WORK}) == ("rolled_back",)
+    assert_as_it_was(fleet)
+    fleet.measured.clear()
+    assert roll("3", {}) == ("upgraded", "passed")
+    assert [release for release, _ in fleet.measured] == ["2", "3"]  # and none on the later node
+    assert roll("4", {"4": FAILS_AT_WORK}, bi100_accept="workload") == ("upgraded", "not_judged")
+    assert roll("5", {"4": DIES_AT_WORK, "5": DIES_AT_WORK}) == ("upgraded", "not_judged")

@@ -23,6 +23,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Sto
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import Goal
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import Finding, When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Failed, Passed
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.samples import Sample
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import Request
 from ansible_collections.bi100.fleet.plugins.module_utils._places import imports
 from ansible_collections.bi100.fleet.plugins.module_utils._serving import census
@@ -41,7 +42,7 @@ from tests.support.simulated_machine import SimulatedMachine
 FOUND = "1"  # the toy's LIMIT before any patch
 # The ways in which a release can be bad on a node.
 WONT_START, WRONG, FAILS_PROMPTS = "wont_start", "wrong", "fails_prompts"
-DIES_AT_WORK, SLOW = "dies_at_work", "slow"  # which only a comparison's workload shows
+DIES_AT_WORK, FAILS_AT_WORK, SLOW = "dies_at_work", "fails_at_work", "slow"  # which only a workload shows
 
 
 class Killed(BaseException):
@@ -264,8 +265,10 @@ class SimulatedFleet:
         self.measured.append((server.release, server.process.pid))
         if self._fault(server) == DIES_AT_WORK:
             del self.machine.servers[server.process.pid]
-            raise Failure("The server stopped answering at line 1.")
+            raise Failure("The server stopped answering at line 1.", died=True)
         requests = [Request(**request) for request in work.requests[:20]]
+        if self._fault(server) == FAILS_AT_WORK:
+            return made_up_turns.turn([Sample(request.name, "its stream broke off") for request in requests])
         slowness = 1.2 if self._fault(server) == SLOW else 1
         return made_up_turns.turn([made_up_turns.sample(request, slowness, slowness / 22) for request in requests])
 

@@ -16,6 +16,7 @@ Token = Tuple[str, Mapping[str, float]]  # the one that was chosen, and the log-
 class Sample:
     name: str
     error: str = ""  # in our words, since a server's may quote the prompt
+    status: int = 200
     prompt_tokens: int = 0
     asked: int = 0  # tokens
     tokens: int = 0

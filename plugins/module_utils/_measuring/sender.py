@@ -144,7 +144,7 @@ class Sender:
     def _stream(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
         path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
         self._asked.append(body["max_tokens"])
-        started = time.monotonic()
+        status, started = 0, time.monotonic()
         try:
             status, lines = self.client.lines(path, body, timeout)
             if status != 200:
@@ -157,7 +157,7 @@ class Sender:
                 raise OutOfTime(f"The server gave no answer to {name} within {timeout:.0f} s.") from None
             if not self.client.healthy():
                 raise Failure(f"The server stopped answering at {name}.") from None
-            return Sample(name, error=str(failure).rstrip("."))
+            return Sample(name, error=str(failure).rstrip("."), status=status)
 
     def _body(self, request: Request, client: int) -> dict[str, Any]:
         """Return a greedy, streamed request for exactly its tokens, so that both releases do the same work."""

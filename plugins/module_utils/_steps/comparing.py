@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Sequence
+from typing import Any
 
 from .._base.errors import Failure, Refusal
 from .._base.vocabulary import Goal
-from .._measuring import privacy
 from .._measuring.work import Pace
 from . import baselines, measuring, plan
 from .node import Node
@@ -39,7 +38,9 @@ def survey(candidate: Node, planned: Result) -> Result:
         raise Refusal(f"The running release can't be measured: {bar}. Roll out that patch first.")
     if baselines.model_changed(candidate, server):
         raise Refusal("The model's files have changed, and a restart would load them. Run site.yml, which judges them.")
-    check_stays_private(old, candidate)
+    has_own_workload = bool(candidate.settings.read(WorkloadSettings).workload)
+    if has_own_workload and server and any(measuring.would_keep_prompts(node, server) for node in (old, candidate)):
+        raise Refusal(measuring.KEEPS_PROMPTS)
     sharing: Result = {key: way_back[key] for key in ("other_servers", "processes") if key in way_back}
     takes = {
         "limit": min(_limit(old), _limit(candidate)),
@@ -47,23 +48,6 @@ def survey(candidate: Node, planned: Result) -> Result:
         "pace": asdict(_pace(old)),
     }
     return {**planned, **sharing, "takes": takes}
-
-
-def check_stays_private(*releases: Node) -> None:
-    """Refuse a workload whose prompts one of these releases would write to a log that can't be erased."""
-    server = releases[0].running().process
-    if not releases[0].settings.read(WorkloadSettings).workload or not server or privacy.can_erase(server):
-        return
-    if any(privacy.logs_prompts(_words(node), node.facts.version if node.facts else "") for node in releases):
-        raise Refusal(
-            "The server logs its prompts where they can't be erased, such as in the journal or a container's log, so "
-            "bi100_workload would stay on the node. First roll out a command that logs none, as with "
-            "--disable-log-requests, or leave bi100_workload out."
-        )
-
-
-def _words(node: Node) -> Sequence[str]:
-    return node.invocation.words if node.invocation else node.launch.server_command
 
 
 def _limit(node: Node) -> int:
@@ -82,7 +66,7 @@ def _clients(node: Node) -> int:
 
 def _size(node: Node, *names: str) -> int | None:
     """Return the number that the server's command gives for one of these options."""
-    options = node.answer.read_options(_words(node))
+    options = node.answer.read_options(measuring.server_words(node))
     values = (options.sizes.get(name, "") for name in names if options)
     return next((int(value) for value in values if value.isdecimal()), None)
 

@@ -13,10 +13,16 @@ from .._gate.records import GateSettings
 from .._measuring import privacy
 from .._measuring.sender import Sender, Turn
 from .._measuring.work import Request
+from .._serving import command
 from . import baselines
 from .examination import Examination
 from .node import Node
 from .request import Result
+
+KEEPS_PROMPTS = (
+    "The server logs its prompts where they can't be erased, such as in the journal or a container's log, so "
+    "bi100_workload would stay on the node. First roll out a command that logs none, as with --disable-log-requests."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,17 @@ def bars(exam: Examination) -> safety.Bars:
     return safety.bars(exam._build())
 
 
+def server_words(node: Node) -> Sequence[str]:
+    """Return the server's own command, also where a wrapper starts it."""
+    return node.invocation.words if node.invocation else node.launch.server_command
+
+
+def would_keep_prompts(node: Node, server: Process) -> bool:
+    """Return whether the node's release logs its prompts, and that server's log can't be erased."""
+    version = node.facts.version if node.facts and command.is_vllm(server.command()) else ""
+    return privacy.logs_prompts(server_words(node), version) and not privacy.can_erase(server)
+
+
 def measure(node: Node, work: Work) -> Result:
     """Return the server's samples and what else it shows. Raise `Failure` if it doesn't survive them."""
     process, client = node.running().process, node.service.client
@@ -46,7 +63,11 @@ def measure(node: Node, work: Work) -> Result:
     exam = examination(node, process)
     barred = bars(exam)
     if barred.long_prompt:
-        raise Failure(f"The server can't be measured: {barred.long_prompt}.")
+        raise Failure(f"The workload isn't safe for this server: {barred.long_prompt}.", unsafe=True)
+    requests = [Request(**request) for request in work.requests]
+    is_private = any(request.body for request in requests)
+    if is_private and would_keep_prompts(node, process):
+        raise Failure(KEEPS_PROMPTS, unsafe=True)
     sender = Sender(
         client,
         work.token_key,
@@ -54,8 +75,6 @@ def measure(node: Node, work: Work) -> Result:
         waited=lambda: watch.waited(processes),
         decode_limit=settings.decode_limit if barred.long_decode else None,
     )
-    requests = [Request(**request) for request in work.requests]
-    is_private = any(request.body for request in requests)
     turns: list[Turn] = []
     with privacy.erasing(process) if is_private else contextlib.nullcontext():
         try:
@@ -63,7 +82,7 @@ def measure(node: Node, work: Work) -> Result:
                 lambda: turns.append(sender.measure(requests, work.seconds, work.chooses)), processes, exam.log
             )
         except Failure as failure:
-            raise exam.with_traceback(failure) from None
+            raise Failure(str(exam.with_traceback(failure)), died=True) from None
         timers = evidence.timers(exam.log())
     ranks = [evidence.Evidence.load(record) for record in node.runtime.evidence(processes)]
     return {

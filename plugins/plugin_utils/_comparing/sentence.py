@@ -17,6 +17,7 @@ TITLES = {
     Measure.THROUGHPUT: "throughput",
 }
 _CLAIMS = (Verdict.SLOWER, Verdict.FASTER)
+_ALWAYS_NAMED = (Measure.COLD, Measure.DECODE)
 _MANY_TIMES = 2  # from this ratio up, percentages are hard to read
 
 
@@ -24,6 +25,8 @@ def summary(comparison: Json) -> str:
     """Return the sentence with which the result opens."""
     parts = [part for measure in Measure for part in _of_measure(measure, comparison["figures"])]
     parts += [of_answers(comparison["answers"]), of_cache(comparison)]
+    if failed := len(comparison["running"]["failed"]):
+        parts.insert(0, f"{count(failed, 'request')} failed on the running release")
     if failed := newly_failed(comparison):
         parts.insert(0, f"{count(failed, 'request')} failed on the candidate alone")
     if had_other_clients(comparison):
@@ -44,6 +47,7 @@ def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
     """Yield the figure for all requests where it speaks for every length, and else the lengths that stand out."""
     own = [figure for figure in figures if figure["measure"] == measure]
     if not own:
+        yield from [f"{TITLES[measure]} not measured"] if measure in _ALWAYS_NAMED else []
         return
     overall, *by_length = own
     changed = [figure for figure in by_length if figure["verdict"] in _CLAIMS]
@@ -51,7 +55,7 @@ def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
         for verdict in _CLAIMS:
             if alike := [figure for figure in changed if figure["verdict"] == verdict]:
                 yield of_figure(max(alike, key=lambda figure: abs(math.log(figure["ratio"]))))
-    elif overall["verdict"] in _CLAIMS or measure in (Measure.COLD, Measure.DECODE):
+    elif overall["verdict"] in _CLAIMS or measure in _ALWAYS_NAMED:
         yield of_figure(overall)
 
 

@@ -62,7 +62,7 @@ def read(path: Path) -> Workload:
         kind = WARM if 2 * len(seen.intersection(blocks)) * _BLOCK >= len(text) else COLD
         seen.update(blocks)
         tokens = min(body.get("max_completion_tokens") or body.get("max_tokens") or _USUAL_TOKENS, MAX_TOKENS)
-        sent = {field: value for field, value in body.items() if field not in _SET_BY_US and value is not None}
+        sent = {field: value for field, value in body.items() if field not in _SET_BY_US}
         requests.append(Request(name, GROUP, kind, len(text) // _CHARACTERS_A_TOKEN + 1, tokens, sent))
     if not requests:
         raise Refusal(f"{path}:1: the file holds no request.")
@@ -178,6 +178,8 @@ def _of_body(body: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         messages = body["messages"]
         if not _is_list_of(messages, dict) or not all(isinstance(message.get("role"), str) for message in messages):
             raise _Mistake("`messages` must be a list of objects, each with a `role`.")
+        if any(message.get("content") is None and message["role"] != "assistant" for message in messages):
+            raise _Mistake("a message has no `content`, which only the assistant's may lack.")
         yield "", body
         return
     several = _is_list_of(body["prompt"], str) or _is_list_of(body["prompt"], list)

@@ -34,7 +34,7 @@ bi100_rollback_to: previous
 # bi100_plan:
 
 # A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT JSON.
-# `compare.yml` measures on it in place of its built-in prompts.
+# `compare.yml` measures on it in place of its built-in prompts, and the canary's gate replays a sample of it.
 # bi100_workload:
 
 # How often `compare.yml` changes to the candidate and back. More rounds tell smaller differences from drift.

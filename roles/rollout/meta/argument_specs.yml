@@ -50,7 +50,8 @@ argument_specs:
         type: path
         description: >-
           A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT
-          JSON. C(compare.yml) measures on it in place of its built-in prompts.
+          JSON. C(compare.yml) measures on it in place of its built-in prompts, and the canary's gate replays a sample
+          of it.
       bi100_compare_rounds:
         type: int
         default: 1

@@ -4,6 +4,11 @@
     name: bi100.fleet.balancer
     tasks_from: drain
 
+- name: Ask the canary's old server a sample of the site's workload
+  bi100.fleet._measure:
+    call: old_server
+  when: __bi100_node.replays
+
 - name: Change to the release, and judge it
   ansible.builtin.import_tasks: change.yml
   when: not __bi100_node.turns

@@ -14,3 +14,4 @@
 
 - name: Measure it
   bi100.fleet._measure:
+    call: turn

@@ -4,6 +4,11 @@
     call: gate
   register: __bi100_gate
 
+- name: Replay a sample of the site's workload on the canary
+  bi100.fleet._measure:
+    call: gate
+  when: __bi100_gate.replays
+
 - name: Run the site's own checks
   ansible.builtin.include_tasks: site_checks.yml
   when: bi100_gate_tasks | default('') is truthy and __bi100_gate.full_gate
