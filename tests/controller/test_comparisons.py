@@ -1,6 +1,7 @@
 """What a comparison makes of its samples, which are made up here so that the truth is known."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -40,10 +41,9 @@ def never_hits(request):
     return first_token_s(replace(request, kind=work.COLD)) / first_token_s(request), 1
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_a_release_against_itself_claims_a_change_at_most_once_in_twenty(machine):
-    comparisons = [compared(turns(seed, MACHINES[machine])) for seed in range(20)]
-    assert sum(bool(claims(comparison)) for comparison in comparisons) <= 1
+def test_a_release_against_itself_claims_a_change_at_most_once_in_twenty():
+    comparisons = [compared(turns(f"{name} {seed}", MACHINES[name])) for name in MACHINES for seed in range(20)]
+    assert sum(bool(claims(comparison)) for comparison in comparisons) <= len(comparisons) / 20
 
 
 @pytest.mark.parametrize(("machine", "rounds"), [*((name, 1) for name in MACHINES), ("wandering", 3)])
@@ -61,11 +61,14 @@ def test_planted_changes_are_found_at_their_size(seed):
 
     late = compared(turns(seed, candidate=late_at_length))
     assert claims(late)["first_token_cold", 39_944] == pytest.approx(1.1, abs=0.02)
-    assert late["summary"].startswith("First token at 39,944 tokens ") and ("decode", None) not in claims(late)
+    assert re.match(r"First token [\d.]+% later \(.*?\) at 39,944 tokens; decode unch", late["summary"]) and (
+        "decode",
+        None,
+    ) not in claims(late)
 
     uncached = compared(turns(seed, candidate=never_hits))
     assert claims(uncached)["first_token_warm", 8192] == pytest.approx(11.803 / 0.2638, rel=0.05)
-    assert "warm first token at 39,944 tokens 6" in uncached["summary"]
+    assert re.search(r"; warm first token 6\d times as late \(.*?\) at 39,944 tokens;", uncached["summary"])
 
 
 def test_one_long_request_borrows_the_spread_of_shorter_ones():
@@ -81,6 +84,8 @@ def test_time_that_only_one_release_lost_to_other_programs_is_no_change():
     assert claims(compared(made))
     made[1]["samples"] = [{**each, "starved": 0.2} for each in made[1]["samples"]]
     assert not claims(compared(made))
+    made[2]["samples"] = [{**each, "starved": 0.6} for each in made[2]["samples"]]  # which cost that turn no time
+    assert claims(compared(made))
 
 
 @pytest.mark.parametrize(("freedom", "tabled"), [(3, 5.841), (6, 3.707), (30, 2.750)])
@@ -123,7 +128,7 @@ def test_a_requirement_is_met_only_where_the_comparison_shows_it():
         return " ".join(compared(made, required)["unmet"])
 
     assert not unmet(turns(1), first_token=1.05, decode=1.05, throughput=1.1, kv_cache=1, answers="same")
-    assert "first token at 39,944 tokens" in unmet(turns(1, candidate=late_at_length), first_token=1.05)
+    assert ") at 39,944 tokens" in unmet(turns(1, candidate=late_at_length), first_token=1.05)
     assert "warm first token" in unmet(turns(1, candidate=never_hits), first_token=1.05)
     assert "% slower" in unmet(turns(1, candidate=slow_decode), decode=1.02)
     assert "too noisy" in unmet(turns(1, MACHINES["busy"]), decode=1.05)

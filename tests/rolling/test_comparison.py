@@ -38,7 +38,8 @@ def test_a_candidate_that_answers_otherwise_is_measured_and_the_workload_leaves_
         assert PRIVATE not in run.output
 
         comparison = json.loads((run.reports / f"compare-{run.report['run']}.json").read_text())
-    assert comparison["gate"][0].startswith("baseline: ") and comparison["candidate"]["kv_tokens"] == 8000
+    assert any(check.startswith("baseline: ") for check in comparison["gate"])
+    assert comparison["candidate"]["kv_tokens"] == 8000
     assert comparison["answers"]["compared"] == 6 and comparison["answers"]["differing"][0]["token"]
     assert not any(answer["running_differs_from_itself"] for answer in comparison["answers"]["differing"])
     too_long = {"line 7": "the server answered with status 400"}

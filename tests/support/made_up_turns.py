@@ -27,6 +27,7 @@ MACHINES = {
     "steady": Machine(),
     "warming": Machine(slope=0.05),
     "wandering slowly": Machine(wander=0.05, memory=3),
+    "wandering a little": Machine(wander=0.015, memory=2),
     "wandering": Machine(wander=0.05, memory=0.5),
     "busy": Machine(noise=0.1, stalls=0.1, wander=0.15, memory=0.1),
 }

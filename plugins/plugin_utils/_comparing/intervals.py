@@ -19,6 +19,7 @@ WIDEST_MARGIN = 0.05  # within which a figure may be called unchanged
 _FEWEST = 4  # requests from which their own spread is known
 _TRIMMED = 0.2  # of the requests at each end, so that one stall moves nothing
 _PARTS = 8
+_SLIGHT_WAIT = 0.1
 # Chosen so that fewer than one in twenty comparisons of a release with itself claims a change, in simulated drifts.
 _DRIFT_WEIGHT, _WANDER_WEIGHT = 1, 5
 
@@ -64,9 +65,9 @@ class Interval:
 
     @property
     def verdict(self) -> Verdict:
-        if self.low > 1 and self.ratio > 1 + SMALLEST_CHANGE:
+        if self.low > 1 + SMALLEST_CHANGE / 2 and self.ratio > 1 + SMALLEST_CHANGE:
             return Verdict.SLOWER
-        if self.high < 1 and self.ratio < 1 - SMALLEST_CHANGE:
+        if self.high < 1 - SMALLEST_CHANGE / 2 and self.ratio < 1 - SMALLEST_CHANGE:
             return Verdict.FASTER
         return (
             Verdict.UNCHANGED if self.low >= 1 - WIDEST_MARGIN and self.high <= 1 + WIDEST_MARGIN else Verdict.TOO_NOISY
@@ -82,9 +83,23 @@ def interval(requests: Sequence[Timed], wander: float, of_shorter: Spread | None
     noise = _student(spread.freedom) * spread.deviation / math.sqrt(len(changes))
     rounds = len(requests[0].seconds) // 2
     drift = math.hypot(_DRIFT_WEIGHT * _drift(requests), _WANDER_WEIGHT * wander) / math.sqrt(rounds)
-    # Time that only one release lost to other programs would look like a change.
-    lost = [_change([-math.log1p(-min(share, 0.9)) for share in request.starved]) for request in requests]
-    return Interval(ratio, math.hypot(noise, drift) + abs(_trimmed_mean(lost)), spread)
+    return Interval(ratio, math.hypot(noise, drift) + _starvation(requests), spread)
+
+
+def _starvation(requests: Sequence[Timed]) -> float:
+    """Return how much of the change may be time that only one release lost, in waiting for a CPU.
+
+    A card works on while its server waits, so a release's own turns tell how much of a wait shows in its times.
+    """
+    waits = [[-math.log1p(-min(share, 0.9)) for share in request.starved] for request in requests]
+    products = squares = _SLIGHT_WAIT**2  # so that all of it counts where those turns waited alike
+    for request, waited in zip(requests, waits, strict=True):
+        for at in range(2, len(waited)):
+            more = waited[at] - waited[at - 2]
+            products += more * math.log(request.seconds[at] / request.seconds[at - 2])
+            squares += more**2
+    shows = min(max(products / squares, 0), 1)
+    return shows * abs(_trimmed_mean([_change(waited) for waited in waits]))
 
 
 def _change(turns: Sequence[float]) -> float:
@@ -92,17 +107,15 @@ def _change(turns: Sequence[float]) -> float:
     return statistics.fmean(turns[at] - (turns[at - 1] + turns[at + 1]) / 2 for at in range(1, len(turns), 2))
 
 
+def _moves(requests: Sequence[Timed]) -> list[list[float]]:
+    """Return, for each turn from the third, how each time has changed since the same release's last turn."""
+    turns = range(2, len(requests[0].seconds))
+    return [[math.log(request.seconds[at] / request.seconds[at - 2]) for request in requests] for at in turns]
+
+
 def _drift(requests: Sequence[Timed]) -> float:
     """Return how far a release's times move as a whole, from one of its turns to its next."""
-    return math.sqrt(statistics.fmean(move**2 for move in _moves(requests)))
-
-
-def _moves(requests: Sequence[Timed]) -> list[float]:
-    """Return, for each turn from the third, the usual change since the same release's last turn."""
-    return [
-        statistics.median(math.log(request.seconds[at] / request.seconds[at - 2]) for request in requests)
-        for at in range(2, len(requests[0].seconds))
-    ]
+    return math.sqrt(statistics.fmean(_trimmed_mean(moves) ** 2 for moves in _moves(requests)))
 
 
 def wandering(requests: Sequence[Timed]) -> float:
@@ -110,12 +123,18 @@ def wandering(requests: Sequence[Timed]) -> float:
 
     A machine whose speed wanders may be back where it was by the last turn, and so show no drift at all.
     """
-    parts = min(_PARTS, len(requests))
-    if parts < 2:
+    if len(requests) < 2:
         return 0
-    ends = [len(requests) * part // parts for part in range(parts + 1)]
-    moves = [_moves(requests[start:end]) for start, end in itertools.pairwise(ends)]
-    return math.sqrt(statistics.fmean(map(statistics.variance, zip(*moves, strict=True))))
+    return math.sqrt(max(statistics.fmean(map(_variance_over_time, _moves(requests))), 0))
+
+
+def _variance_over_time(moves: Sequence[float]) -> float:
+    """Return the variance between the parts, less what the noise of single requests accounts for."""
+    count = min(_PARTS, len(moves) // _FEWEST) if len(moves) >= 2 * _FEWEST else len(moves)
+    ends = [len(moves) * part // count for part in range(count + 1)]
+    parts = [moves[start:end] for start, end in itertools.pairwise(ends)]
+    noise = [spread.deviation**2 / len(part) if (spread := _spread(part, None)) else 0 for part in parts]
+    return statistics.variance(map(_trimmed_mean, parts)) - statistics.fmean(noise)
 
 
 def _trimmed_mean(values: Sequence[float]) -> float:

@@ -84,14 +84,19 @@ def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> It
         yield "it wasn't measured"
     if sentence.had_other_clients(comparison):
         yield "other clients used the server meanwhile"
+    slower = [figure for figure in figures if figure["verdict"] == Verdict.SLOWER and _slowness(figure) > factor]
+    if slower:
+        yield sentence.of_figure(max(slower, key=_slowness))
+        return
     for figure in figures:
-        power = -1 if Measure(figure["measure"]).is_a_speed else 1
-        worst = max((bound**power for bound in figure["interval"] or ()), default=math.inf)
-        is_slower = figure["verdict"] == Verdict.SLOWER and figure["ratio"] ** power > factor
-        if is_slower:
-            yield sentence.of_figure(figure)
-        elif figure["length"] is None and worst > factor:
+        bounds = [_slowness({**figure, "ratio": bound}) for bound in figure["interval"] or ()]
+        if figure["length"] is None and max(bounds, default=math.inf) > factor:
             yield f"{sentence.of_figure(figure)}, which doesn't show that"
+
+
+def _slowness(figure: Json) -> float:
+    """Return the candidate's time over the running release's."""
+    return float(1 / figure["ratio"] if Measure(figure["measure"]).is_a_speed else figure["ratio"])
 
 
 def _cache(comparison: Json, factor: float) -> Iterator[str]:

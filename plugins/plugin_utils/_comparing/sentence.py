@@ -68,7 +68,7 @@ def _agrees(figure: Json, overall: Json) -> bool:
 
 def of_figure(figure: Json) -> str:
     length = f" at {figure['length']:,} tokens" if figure["length"] else ""
-    return f"{TITLES[figure['measure']]}{length} {change(figure)}"
+    return f"{TITLES[figure['measure']]} {change(figure)}{length}"
 
 
 def change(figure: Json) -> str:
@@ -81,7 +81,8 @@ def change(figure: Json) -> str:
         return f"too noisy to tell ({span})"
     is_a_speed = Measure(figure["measure"]).is_a_speed
     if ratio >= _MANY_TIMES:
-        return f"{ratio:.1f} times as {'fast' if is_a_speed else 'late'} ({bounds[0]:.1f} to {bounds[1]:.1f})"
+        times, low, high = (f"{number:.{0 if ratio >= 10 else 1}f}" for number in (ratio, *bounds))
+        return f"{times} times as {'fast' if is_a_speed else 'late'} ({low} to {high})"
     words = {Verdict.FASTER: "sooner", Verdict.SLOWER: "later"}
     word = figure["verdict"] if is_a_speed else words[figure["verdict"]]
     least, most = sorted(100 * abs(bound - 1) for bound in bounds)

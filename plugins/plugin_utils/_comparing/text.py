@@ -33,7 +33,7 @@ def values(figure: Json, release: str) -> tuple[str, str]:
 def length(comparison: Json, figure: Json) -> str:
     if figure["measure"] == Measure.THROUGHPUT:
         return wording.count(comparison["clients"], "client")
-    return f"{figure['length']:,} tokens" if figure["length"] else "all lengths"
+    return f"{figure['length']:,}" if figure["length"] else "all"
 
 
 def facts(comparison: Json) -> list[tuple[str, str, str]]:
@@ -74,7 +74,7 @@ def table(comparison: Json) -> str:
     figures = [
         {
             "MEASURE": HEADINGS[figure["measure"]],
-            "FOR": length(comparison, figure),
+            "PROMPT TOKENS": length(comparison, figure),
             "REQUESTS": figure["requests"],
             "RUNNING": "{} ({})".format(*values(figure, "running")),
             "CANDIDATE": "{} ({})".format(*values(figure, "candidate")),
