@@ -26,8 +26,8 @@ from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.plugin_utils._comparing import result, sentence, workload
 
-from lab import system
-from lab.cache import CACHE, ROOT
+from lab import engines, system
+from lab.cache import ROOT
 from lab.fleet import Lab
 from lab.node import SERVED_NAME, Node
 from tests.support import made_up_turns
@@ -143,34 +143,36 @@ def planted(server: Server) -> None:
 
 
 def peer(server: Server) -> None:
-    """Both tools send the same file. The cache is off, so that the second finds the prompts as cold as the first."""
+    """Both tools send the same prompts. The cache is off, so that the second finds them as cold as the first.
+
+    Each fits into one chunk, since vLLM's tool would take the empty event after a chunk for the first token.
+    """
     folder, command = server.node.folder, server.node.vars["bi100_service_command"]
-    prompts = [f"{number} " + "Count the ferries. " * 6 for number in range(20)]
-    path = folder / "requests.jsonl"
-    path.write_text("".join(json.dumps({"prompt": prompt, "max_tokens": 16}) + "\n" for prompt in prompts))
-    samples = server.turn({**CARD, "cache": False}, workload.read(path).requests)["samples"]
+    prompts = [f"{number} " + "Count the ferries. " * 3 for number in range(30)]
+    ours, theirs = folder / "requests.jsonl", folder / "sharegpt.json"
+    ours.write_text("".join(json.dumps({"prompt": prompt, "max_tokens": 16}) + "\n" for prompt in prompts))
+    theirs.write_text(json.dumps([{"conversations": [{"value": prompt}, {"value": "Nine."}]} for prompt in prompts]))
+    samples = server.turn({**CARD, "cache": False}, workload.read(ours).requests)["samples"]
     options = {
-        "port": server.node.port,
+        "base-url": f"http://127.0.0.1:{server.node.port}",
         "model": command[command.index("--model") + 1],
         "served-model-name": SERVED_NAME,
-        "dataset-name": "custom",
-        "dataset-path": path,
-        "custom-output-len": 16,
+        "dataset-name": "sharegpt",
+        "dataset-path": theirs,
+        "sharegpt-output-len": 16,
         "num-prompts": len(prompts),
         "max-concurrency": 1,
         "temperature": 0,
-        "result-dir": folder,
-        "result-filename": "peer.json",
+        "result-filename": folder / "peer.json",
     }
-    program = "from vllm.benchmarks import serve; from vllm.utils.argparse_utils import FlexibleArgumentParser as P; "
-    program += "parser = P(); serve.add_cli_args(parser); serve.main(parser.parse_args())"  # `vllm bench serve`
-    bench = [str(CACHE / "envs/vllm-0.36.0/bin/python"), "-c", program, "--host=127.0.0.1", "--save-result"]
-    bench += ["--skip-chat-template", "--ignore-eos", *(f"--{name}={value}" for name, value in options.items())]
-    subprocess.run(bench, check=True, stdout=subprocess.DEVNULL, env={**os.environ, "VLLM_NO_USAGE_STATS": "1"})
-    theirs = json.loads((folder / "peer.json").read_text())
-    for ours, key in (("first_token_s", "median_ttft_ms"), ("token_s", "median_tpot_ms")):
-        median = 1000 * statistics.median(sample[ours] for sample in samples)
-        print(f"{key}: ours {median:.1f}, vLLM's {theirs[key]:.1f}, ratio {median / theirs[key]:.3f}")
+    bench = ["vllm", "bench", "serve", "--save-result", "--ignore-eos"]
+    bench += [f"--{name}={value}" for name, value in options.items()]
+    with engines.add_nodes(Lab(folder / "newer"), 1, str(engines.VLLM)) as newer:  # for its install alone
+        subprocess.run(bench, check=True, stdout=sys.stderr, env=newer["node1"].environment)
+    figures = json.loads((folder / "peer.json").read_text())
+    for field, key in (("first_token_s", "median_ttft_ms"), ("token_s", "median_tpot_ms")):
+        median = 1000 * statistics.median(sample[field] for sample in samples)
+        print(f"{key}: ours {median:.1f}, vLLM's {figures[key]:.1f}, ratio {median / figures[key]:.3f}", flush=True)
 
 
 def simulated() -> None:
@@ -180,7 +182,7 @@ def simulated() -> None:
         print(f"{name}: {claiming} of 200 claim a difference", flush=True)
 
 
-PARTS = {"planted": planted, "peer": peer, "itself": itself}
+PARTS = {"peer": peer, "planted": planted, "itself": itself}
 
 
 def on_a_server(parts: Sequence[str]) -> None:
