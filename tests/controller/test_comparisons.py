@@ -138,6 +138,7 @@ def test_a_requirement_is_met_only_where_the_comparison_shows_it():
     assert "wasn't measured" in unmet(tied, throughput=2)
     assert "smaller" in unmet([tied[0], answering([B], kv_tokens=90_000), tied[2]], kv_cache=1.05)
     assert "other clients" in unmet([tied[0], answering([B], shared=True), tied[2]], decode=2)
+    assert "ran out of time" in unmet([answering([B], [B]), answering([B]), answering([B])], answers="same")
     failing = [answering([B], [B]), answering([B], "its stream broke off"), answering([B], [B])]
     assert "1 request failed on the candidate alone" in unmet(failing, answers="same")
 

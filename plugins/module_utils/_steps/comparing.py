@@ -29,6 +29,9 @@ def survey(candidate: Node, planned: Result) -> Result:
         raise Refusal("The settings name no server that could be compared. Set bi100_service_command.")
     if not old.launch.managed:
         raise Refusal("No release has served on this node, so there is none to compare with. Run site.yml.")
+    baseline = baselines.of(old.releases.last_good)
+    if baseline.has_answered and not baseline.answers:
+        raise Refusal("The server generates no text, and a comparison times nothing else.")
     way_back = plan.survey(old, restarts=False)
     if way_back["plan"]["reasons"] and not Progress(old).step():
         reasons = "; ".join(way_back["plan"]["reasons"])

@@ -74,7 +74,7 @@ def ended(action: Action, report: Mapping[str, Any]) -> None:
     """Post how a run in waves has ended. One that had nothing to do, and found nothing wrong, stays silent."""
     schedule = action.ledger.schedule()
     if schedule.go and schedule.waves and report["ok"]:
-        if not action.record.traits.ends_stopped:
+        if not (action.record.traits.ends_stopped or action.record.traits.compares):
             once(action, CANARY, report)  # where it was the only wave
         once(action, FINISHED, report)
     elif schedule.hosts and not report["ok"]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from ...module_utils._base.errors import Refusal
-from .._reporting.wording import count
+from .._reporting import wording
 from .._rollout.state import Json
 from . import sentence
 from .figures import Measure
@@ -73,7 +73,9 @@ def unmet(required: Requirement, comparison: Json) -> list[str]:
     if required.answers:
         reasons += [f"answers must be {required.answers}: {miss}." for miss in _answers(comparison, required.answers)]
     if newly_failed := sentence.newly_failed(comparison):
-        reasons.append(f"{count(newly_failed, 'request')} failed on the candidate alone.")
+        reasons.append(f"{wording.count(newly_failed, 'request')} failed on the candidate alone.")
+    if comparison["candidate_ran_out_of_time"]:
+        reasons.append(wording.sentence(sentence.OUT_OF_TIME))
     return reasons
 
 

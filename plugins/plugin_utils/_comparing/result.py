@@ -25,6 +25,7 @@ def build(
         "answers": answers.compare(work, samples, tolerance),
         "running": _release(turns[0::2]),
         "candidate": _release(turns[1::2]),
+        "candidate_ran_out_of_time": any(len(samples[at]) < len(samples[at - 1]) for at in range(1, len(turns), 2)),
         "rounds": len(turns) // 2,
         "clients": max((request.clients for request in work if request.kind == CROWD), default=0),
         "left_out": [*_for_time(work, samples), *_for_safety(work, samples)],

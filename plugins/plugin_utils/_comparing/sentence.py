@@ -16,6 +16,7 @@ TITLES = {
     Measure.DECODE: "decode",
     Measure.THROUGHPUT: "throughput",
 }
+OUT_OF_TIME = "the candidate ran out of time for work that the running release had done"
 _CLAIMS = (Verdict.SLOWER, Verdict.FASTER)
 _ALWAYS_NAMED = (Measure.COLD, Measure.DECODE)
 _MANY_TIMES = 2  # from this ratio up, percentages are hard to read
@@ -29,6 +30,8 @@ def summary(comparison: Json) -> str:
         parts.insert(0, f"{count(failed, 'request')} failed on the running release")
     if failed := newly_failed(comparison):
         parts.insert(0, f"{count(failed, 'request')} failed on the candidate alone")
+    if comparison["candidate_ran_out_of_time"]:
+        parts.insert(0, OUT_OF_TIME)
     if had_other_clients(comparison):
         parts.insert(0, "other clients used the server, so its times are in doubt")
     text = "; ".join(filter(None, parts))
