@@ -1,1 +1,1 @@
-"""The local fleet, and the hosts that tests need. See docs/lab.md."""
+"""The local fleet, and the hosts that tests need. See docs/testing.md."""

@@ -123,14 +123,16 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("up", help="make the nodes, and start their unpatched servers")
     command.add_argument("--nodes", type=node_count, metavar="N", help="default: 3")
-    command.add_argument("--tree", metavar="DIR", help="a node's vllm folder; default: a likeness of the vendor's")
+    command.add_argument("--tree", metavar="DIR", help="a node's vllm folder; default: an imitation of the vendor's")
     command.add_argument("--engine", choices=engines.ENGINES, help="a newer engine on the CPU; default: vLLM 0.6.3")
     command.add_argument("--model", metavar="NAME", help="a Hugging Face name or a folder; default: a tiny Llama")
     command.add_argument("--device", choices=SHAPES, help="default: cpu")
     command.add_argument("--tp", type=int, choices=(1, 2, 4), help="ranks a server; default: the command's, or 1")
     command.add_argument("--add", type=release, action="append", default=[], metavar="NAME==VERSION", help=EXTRAS)
     command.add_argument("--no-start", dest="start", action="store_false", help="leave it to site.yml to start them")
-    command.add_argument("command", nargs="*", metavar="-- COMMAND", help="a site's own server; default: the lab's")
+    command.add_argument(
+        "command", nargs="*", metavar="-- COMMAND", help="your own server's command; default: the lab's"
+    )
     command.set_defaults(run=up)
     commands.add_parser("down", help="stop the servers, and remove the lab").set_defaults(run=down)
     command = commands.add_parser("exec", help="run a command in a node's engine environment: exec NODE -- COMMAND")

@@ -12,7 +12,7 @@ options:
   target:
     description:
       - What the node should run. C(inventory) is what the settings say.
-      - C(last_good) is the last release that passed smoke, and C(rollback) the one that C(bi100_rollback_to) names.
+      - C(last_good) is the last release that passed the gate, and C(rollback) the one that C(bi100_rollback_to) names.
     type: str
     choices: [inventory, last_good, rollback]
     default: inventory

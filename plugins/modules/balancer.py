@@ -12,7 +12,7 @@ extends_documentation_fragment: bi100.fleet.node
 options:
   state:
     description:
-      - C(read) changes nothing. C(drained) waits for the server's sessions to end, then sets maintenance.
+      - C(read) changes nothing. C(drained) waits for the server's sessions to end, then sets HAProxy's state C(maint).
       - C(held) drains the server again, and warns, if the balancer has put it back.
       - C(restored) waits for the balancer's own check where the server should be up, and sets the states in O(to).
     type: str

@@ -5,7 +5,7 @@ DOCUMENTATION = r"""
 module: benchmark
 short_description: Time the attention kernels on a stopped node's own card
 description:
-  - Measures every allowed kernel, and the site's own, at the shapes of the node's server, in a child process.
+  - Measures every allowed kernel, and your own, at the shapes of the node's server, in a child process.
   - Writes a table, JSON and a plot to C(bi100_report_dir). It leaves the choice of kernel alone, unless one hangs or
     crashes.
 author: The bi100.fleet maintainers

@@ -1,9 +1,10 @@
-"""Every link in the docs leads to a file of the checkout, and to a heading in it."""
+"""What the docs point to exists, and so does every page that the code points to."""
 
 import re
 
 import pytest
 
+from plugins.plugin_utils._inputs.specs import OPTIONS
 from tests.support.playbook import ROOT
 
 PAGES = sorted(path for pattern in ("*.md", "docs/*.md", "roles/*/README.md") for path in ROOT.glob(pattern))
@@ -30,3 +31,23 @@ def links(page):
 def test_links_resolve(page):
     assert [path for path, _ in links(page) if not path.exists()] == []
     assert [f"{path.name}#{anchor}" for path, anchor in links(page) if anchor and anchor not in anchors(path)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {path for path, _ in links(ROOT / "README.md")}
+    assert [page.name for page in ROOT.glob("docs/*.md") if page not in linked] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = ("benchmarks", "changelogs", "files", "inventory", "lab", "molecule", "plugins", "roles", "scripts")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix != ".pyc"]
+    texts = [path.read_text(errors="replace") for path in files if path.is_file()]
+    named = {page for text in texts for page in re.findall(r"(?<![\w/])docs/[a-z-]+\.md", text)}
+    assert "docs/containers.md" in named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_every_setting_that_a_page_assigns_exists():
+    assigned = {name for page in PAGES for name in re.findall(r"\b(bi100_[a-z_]+)(?:=|: )", page.read_text())}
+    assert "bi100_min_serving" in assigned
+    assert assigned - set(OPTIONS) == set()

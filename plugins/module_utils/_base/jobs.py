@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .vocabulary import Goal, Job
+from .vocabulary import Goal, Job, OutcomeWord
 
 
 class Absent(Enum):
@@ -29,7 +29,7 @@ class Rollout(Enum):
 class Traits:
     goal: Goal
     rollout: Rollout
-    outcome: str  # the report's word for a node that came through
+    outcome: OutcomeWord  # the report's word for a node that came through
     absent: Absent = Absent.STAYS
     fixed_release: str = ""  # takes the place of `bi100_rollback_to`
     restarts_because: str = ""  # it restarts a server that needs no change, and must change nothing itself

@@ -3,6 +3,24 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import Literal
+
+# What became of a node, as a report says it.
+OutcomeWord = Literal[
+    "unchanged",
+    "upgraded",
+    "restarted",
+    "stopped",
+    "returned",
+    "uninstalled",
+    "compared",
+    "rolled_back",
+    "refused",
+    "failed",
+    "unreachable",
+    "not_reached",
+    "in_progress",
+]
 
 
 class Word(str, Enum):

@@ -89,6 +89,6 @@ class Prover:
         first_reasons = list(silent.items())[:_MOST_REASONS]
         reasons = " ".join(f"{some(names)}: {why.rstrip('.')}." for why, names in first_reasons)
         raise Refusal(
-            f"No old pod gives answers to compare the new ones with. {reasons} Mend that (bi100_python must name the "
+            f"No old pod gives answers to compare the new ones with. {reasons} Fix that (bi100_python must name the "
             "pods' Python), or go on without comparing, with -e bi100_accept_answers=true."
         )

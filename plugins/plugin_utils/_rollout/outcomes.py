@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from ...module_utils._base.vocabulary import ErrorCode, Goal
+from ...module_utils._base.vocabulary import ErrorCode, Goal, OutcomeWord
 from .state import Error, HostRun, NodeReport, Remedy
 
 BETWEEN_FAILURES = "\n\n\n"  # in a message that tells of two. Neither has it
@@ -14,7 +14,7 @@ _REMEDIES = {Remedy.ROLL_BACK: "The rollback", Remedy.WITHDRAW: "Taking it out o
 
 @dataclass(frozen=True)
 class Outcome:
-    word: str
+    word: OutcomeWord
     message: str = ""
     code: ErrorCode | None = None  # where the node needs attention
 
@@ -46,7 +46,7 @@ def of(host: HostRun, check_mode: bool) -> Outcome:
     return Outcome(host.traits.outcome)
 
 
-def _word_for(host: HostRun, error: Error) -> str:
+def _word_for(host: HostRun, error: Error) -> OutcomeWord:
     is_back = host.arrived and host.remedy is Remedy.ROLL_BACK and host.reached is Goal.LAST_GOOD
     if is_back and not host.remedy_error:
         return "rolled_back"

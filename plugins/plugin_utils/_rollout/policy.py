@@ -86,7 +86,7 @@ def check_start(hosts: Sequence[HostRun], stale: Collection[str]) -> None:
     """Refuse a run that has work and may not begin. `stale` are the hosts whose lock may be taken."""
     refused = [host.name for host in hosts if host.error and not host.wishes.skip_refused]
     if refused:
-        raise Refusal(f"The plan failed for {some(refused, 10)}. Mend that, or set bi100_skip_refused=true.")
+        raise Refusal(f"The plan failed for {some(refused, 10)}. Fix that, or set bi100_skip_refused=true.")
     for host in hosts:
         if host.survey.lock and host.name not in stale:
             raise Refusal(held_message(vars(host.survey.lock)), code=ErrorCode.LOCKED)

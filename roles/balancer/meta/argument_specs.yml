@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Take a node out of its load balancer, and put it back as it was
-    description: Drives HAProxy, nginx or the site's own task files, and waits for the server's requests to end.
+    description: Drives HAProxy, nginx or your own task files, and waits for the server's requests to end.
     options:
       bi100_balancer_state:
         type: str

@@ -5,7 +5,7 @@ argument_specs:
     description:
       - Applies the shims C(env_override), C(triton_stream), C(ixformer_infer) and C(ixformer_distributed), which take
         effect on C(import vllm). A shim does nothing where its library is missing or already has the feature.
-      - Applies C(empty_logits), C(block_ops) and C(stream_usage), which mend faults on a request's path.
+      - Applies C(empty_logits), C(block_ops) and C(stream_usage), which fix faults on a request's path.
       - Applies C(end_connections), with which a draining server ends each connection after its answer.
     options:
       bi100_custom_ipc:

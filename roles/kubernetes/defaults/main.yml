@@ -37,7 +37,8 @@ bi100_kubernetes_proof_timeout: 1800
 # nodes on demand.
 # bi100_kubernetes_schedule_timeout:
 
-# Take our fields out of the Deployment, and give it back the image, command, probes and hook that it had.
+# Take the collection's fields out of the Deployment, and give it back the image, command, probes and hook that it
+# had.
 bi100_kubernetes_uninstall: false
 
 # For `bi100_kubernetes_patch_file`, a YAML or JSON file on the controller that has the Deployment.

@@ -50,7 +50,7 @@ argument_specs:
       bi100_kubernetes_uninstall:
         type: bool
         default: false
-        description: Take our fields out of the Deployment, and give it back the image, command, probes and hook that it had.
+        description: Take the collection's fields out of the Deployment, and give it back the image, command, probes and hook that it had.
       bi100_kubernetes_manifest:
         type: path
         description: For C(bi100_kubernetes_patch_file), a YAML or JSON file on the controller that has the Deployment.

@@ -25,7 +25,7 @@ bi100_state_dir: /var/lib/bi100
 # `absent` removes the patches in `bi100_patches`, or all of them if that isn't set.
 bi100_patch_state: present
 
-# Folders on the controller with the site's own patches and wheels, which are all selected.
+# Folders on the controller with your own patches and wheels, which are all selected.
 bi100_patch_dirs: []
 
 # Replace managed files that were edited by hand, after saving them under `hand-edits/` in the state folder.

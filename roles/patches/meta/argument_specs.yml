@@ -39,7 +39,7 @@ argument_specs:
         type: list
         elements: path
         default: []
-        description: Folders on the controller with the site's own patches and wheels, which are all selected.
+        description: Folders on the controller with your own patches and wheels, which are all selected.
       bi100_force:
         type: bool
         default: false

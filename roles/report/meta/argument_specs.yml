@@ -2,7 +2,7 @@
 argument_specs:
   main:
     short_description: Write the run's report, and show it as a table
-    description: Writes what the other roles found to C(latest.json), to a page and to a kept copy of each, and fails the hosts that need attention.
+    description: Writes what the other roles found to C(latest.json), to C(latest.html) and to a kept copy of each, and fails the hosts that need attention.
     options:
       bi100_report_dir:
         type: path

@@ -10,7 +10,7 @@ bi100_waves:
 # don't count as serving, and those outside `--limit` count where they are seen to serve.
 bi100_min_serving: '0'
 
-# Seconds for which the canary serves traffic before it is smoked again and the run goes on.
+# Seconds for which the canary serves traffic before it gets a smoke test and the run goes on.
 bi100_soak: 0
 
 # Ask before the wave after the canary. Any answer but `yes` halts the run.
@@ -33,7 +33,7 @@ bi100_rollback_to: previous
 # The JSON report of a plan. The run is refused if the fleet or the settings have changed since that plan.
 # bi100_plan:
 
-# A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT JSON.
+# A file of your own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT JSON.
 # `compare.yml` measures on it in place of its built-in prompts, and the canary's gate replays a sample of it.
 # bi100_workload:
 

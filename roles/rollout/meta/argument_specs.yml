@@ -20,7 +20,7 @@ argument_specs:
       bi100_soak:
         type: float
         default: 0
-        description: Seconds for which the canary serves traffic before it is smoked again and the run goes on.
+        description: Seconds for which the canary serves traffic before it gets a smoke test and the run goes on.
       bi100_confirm:
         type: bool
         default: false
@@ -49,7 +49,7 @@ argument_specs:
       bi100_workload:
         type: path
         description: >-
-          A file of the site's own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT
+          A file of your own requests, as OpenAI request bodies on a line each, an OpenAI batch file, or ShareGPT
           JSON. C(compare.yml) measures on it in place of its built-in prompts, and the canary's gate replays a sample
           of it.
       bi100_compare_rounds:

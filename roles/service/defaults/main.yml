@@ -4,9 +4,9 @@
 # What the role does when it is used alone.
 bi100_service_state: started
 
-# `process` runs a plain process group. `systemd` writes a unit. `systemd_drop_in` adds to the site's own unit.
-# `commands` calls the site's own start and stop commands. `container` stops and starts `bi100_container`, which is
-# also the default where the server is that container's own command. `none` is for a node without a server.
+# `process` runs a plain process group. `systemd` writes a unit. `systemd_drop_in` adds to your own unit. `commands`
+# calls your own start and stop commands. `container` stops and starts `bi100_container`, which is also the default
+# where the server is that container's own command. `none` is for a node without a server.
 bi100_service_manager: process
 
 # The server's command, as a list, or as a string that is split as a shell would, but never given to one. Optional
@@ -47,7 +47,7 @@ bi100_service_unit: bi100-vllm
 # With `commands`, stops the server.
 # bi100_service_stop_command:
 
-# The file that the site's own commands or unit send the server's output to.
+# The file that your own commands or unit send the server's output to.
 # bi100_service_log:
 
 # The server's API key. A server that answers without it doesn't pass the gate. It is never shown.
@@ -66,7 +66,7 @@ bi100_stop_timeout: 60
 # `docker` or `podman`, with any path and options of the client. By default, the one that is installed.
 # bi100_container_engine:
 
-# Run `bi100_container` from this image, which must be on the host. Without it, the container is the site's own and is
+# Run `bi100_container` from this image, which must be on the host. Without it, the container is your own and is
 # patched in place.
 # bi100_container_image:
 

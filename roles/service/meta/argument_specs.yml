@@ -14,8 +14,8 @@ argument_specs:
         choices: [process, systemd, systemd_drop_in, commands, container, none]
         default: process
         description: >-
-          C(process) runs a plain process group. C(systemd) writes a unit. C(systemd_drop_in) adds to the site's own unit.
-          C(commands) calls the site's own start and stop commands. C(container) stops and starts
+          C(process) runs a plain process group. C(systemd) writes a unit. C(systemd_drop_in) adds to your own unit.
+          C(commands) calls your own start and stop commands. C(container) stops and starts
           C(bi100_container), which is also the default where the server is that container's own command. C(none) is for
           a node without a server.
       bi100_service_command:
@@ -63,7 +63,7 @@ argument_specs:
         description: With C(commands), stops the server.
       bi100_service_log:
         type: str
-        description: The file that the site's own commands or unit send the server's output to.
+        description: The file that your own commands or unit send the server's output to.
       bi100_api_key:
         type: str
         description: The server's API key. A server that answers without it doesn't pass the gate. It is never shown.
@@ -86,7 +86,7 @@ argument_specs:
       bi100_container_image:
         type: str
         description: >-
-          Run C(bi100_container) from this image, which must be on the host. Without it, the container is the site's own
+          Run C(bi100_container) from this image, which must be on the host. Without it, the container is your own
           and is patched in place.
       bi100_container_cards:
         type: str

@@ -5,7 +5,7 @@ argument_specs:
     description:
       - Applies the patch C(router_live), which gives SGLang's mixture-of-experts router, C(moe_fused_gate), the parameter
         C(live). It says how many of each request's tokens are verified, and the others load no further experts.
-      - On stock SGLang this changes nothing. It is for sites whose own code limits how many draft tokens are verified,
+      - On stock SGLang this changes nothing. It helps only if your own code limits how many draft tokens are verified,
         and passes that parameter.
     options:
       bi100_sglang_router_live:

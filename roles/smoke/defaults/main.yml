@@ -17,8 +17,8 @@ bi100_first_token_ratio: 2
 # How many times the old release's time per token an upgraded node may take. 20 ms more always pass.
 bi100_token_time_ratio: 2
 
-# Demand the old release's very tokens, also over a forced decode of 1,000 tokens, cold and cached. No near-tie is an
-# excuse.
+# Demand exactly the old release's tokens, also over a forced decode of 1,000 tokens, cold and cached. No near-tie is
+# an excuse.
 bi100_same_answers: false
 
 # The names of differences from the old release that are meant, as a refusal or a failed gate gives them. Set it for

@@ -35,7 +35,7 @@ argument_specs:
         type: bool
         default: false
         description: >-
-          Demand the old release's very tokens, also over a forced decode of 1,000 tokens, cold and cached. No near-tie
+          Demand exactly the old release's tokens, also over a forced decode of 1,000 tokens, cold and cached. No near-tie
           is an excuse.
       bi100_accept:
         type: list

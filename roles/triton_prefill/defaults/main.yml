@@ -7,17 +7,17 @@
 bi100_prefill_policy: fastest
 
 # The kernels that are probed and compared. Name just one to measure it on a server. `safe` remains the last resort
-# even when it is left out. `site` is the tree's own `forward_prefix`, where it has one. `half` and `triton_paged`
-# also allow the decode kernels of their kind. `fused` and `triton_release` can be far less accurate than `safe`, so
-# they compete only if you name them.
+# even when it is left out. `site` is your own `forward_prefix`, where you have one. `half` and `triton_paged` also
+# allow the decode kernels of their kind. `fused` and `triton_release` can be far less accurate than `safe`, so they
+# compete only if you name them.
 bi100_prefill_kernels:
   - safe
   - half
   - site
   - triton_paged
 
-# `site` makes the tree's own prefill the fallback, in place of `safe`, `half` and `fused`, even where they are
-# faster. ALiBi, sliding windows and fp8 caches still go to `safe`.
+# `site` makes your own prefill the fallback, in place of `safe`, `half` and `fused`, even where they are faster.
+# ALiBi, sliding windows and fp8 caches still go to `safe`.
 bi100_prefill_fallback: builtin
 
 # Device memory, in MiB, that one attention call may use beyond its inputs and its output.

@@ -4,7 +4,7 @@ argument_specs:
     description:
       - Applies C(prefill_dispatch), C(long_decode), C(triton_import), C(triton_tiles), C(prefix_cache_fix) and
         C(wide_head_prefill) to vLLM 0.6.3.
-      - Until a probe has judged the kernels on the node, the site's own functions serve, or else the fallback.
+      - Until a probe has judged the kernels on the node, your own functions serve if you have any, or else the fallback.
     options:
       bi100_prefill_policy:
         type: str
@@ -21,7 +21,7 @@ argument_specs:
         choices: [safe, half, site, fused, triton_release, triton_paged]
         description: >-
           The kernels that are probed and compared. Name just one to measure it on a server. V(safe) remains the last
-          resort even when it is left out. V(site) is the tree's own C(forward_prefix), where it has one. V(half) and
+          resort even when it is left out. V(site) is your own C(forward_prefix), where you have one. V(half) and
           V(triton_paged) also allow the decode kernels of their kind. V(fused) and V(triton_release) can be far less
           accurate than V(safe), so they compete only if you name them.
       bi100_prefill_fallback:
@@ -29,7 +29,7 @@ argument_specs:
         default: builtin
         choices: [builtin, site]
         description: >-
-          V(site) makes the tree's own prefill the fallback, in place of V(safe), V(half) and V(fused), even where they
+          V(site) makes your own prefill the fallback, in place of V(safe), V(half) and V(fused), even where they
           are faster. ALiBi, sliding windows and fp8 caches still go to V(safe).
       bi100_prefill_scratch_mib:
         type: int
