@@ -131,3 +131,12 @@ def test_a_bundle_takes_no_prompt_from_an_earlier_releases_report():
     (check,) = bundle._without_prompts(report)["gate"]
     assert check["reason"].startswith(f"It died. The end of its log:\n{OLD}Received request cmpl-1: [")
     assert "hush" not in check["reason"]
+
+
+def test_polls_that_went_well_dont_push_a_cause_out_of_a_logs_end():
+    def access(request, status):
+        return f'INFO:     127.0.0.1:1 - "{request} HTTP/1.1" {status}'
+
+    telling = [access("POST /v1/completions", 200), access("GET /health", 500)]
+    log = "\n".join([*telling, *[access("GET /metrics", "200 OK")] * 30])
+    assert logs.without_polls(logs.shareable(log)).splitlines() == telling

@@ -64,6 +64,7 @@ _RECORD = _any_of(
     r"(?:Current thread|Thread) 0x[\da-f]+ \(most recent call first\):",
     r"\[BI100_PROFILE\] \S+ [\d.]+ ms|\[(?:paged_attn|sparse_patch|bi100_compat)\] .*|bi100: .*",  # our own
 )
+_POLL = re.compile(r'"GET \S+ HTTP/\d\.\d" 2\d\d')
 _ACCESS = re.compile(rf'([\da-f.:]+ - "[A-Z]{{3,7}} )({_ROUTE}(?![^ ?…]))?(\S*)( HTTP/\d\.\d" \d{{3}})[A-Za-z ]*$')
 # Only of installed code, since a prompt may hold a traceback of the client's own.
 _FRAME = re.compile(
@@ -112,6 +113,11 @@ def shareable(log: str, from_start: bool = False) -> str:
             counts = [sum(counts)]
         lines += [f"{header}{kept}{_gap(count, kept)}" for count in counts]
     return "\n".join(lines)
+
+
+def without_polls(log: str) -> str:
+    """Return the log without the lines of health checks and readings of metrics that went well, which tell nothing."""
+    return "\n".join(line for line in log.split("\n") if not _POLL.search(line))
 
 
 def without_header(line: str) -> str:

@@ -21,7 +21,6 @@ _RUNNING, _WAITING = 0, 1  # the columns of schedstat
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
 _WENT_WELL = re.compile(r'"POST \S+ HTTP/[\d.]+" 2\d\d')
-_POLLED = re.compile(r'"GET \S+ HTTP/[\d.]+" 2\d\d')
 _TRACEBACK_LINES = 40
 _REQUEST_LINES = 10
 _OUTPUT_BYTES = 4 << 20
@@ -111,10 +110,10 @@ def traceback_in(log: str) -> str:
 def lines_of_last_request(log: str) -> str:
     """Return what follows the last request that went well, without the lines of health checks and metrics."""
     lines: list[str] = []
-    for line in log.splitlines():
+    for line in logs.without_polls(log).splitlines():
         if _WENT_WELL.search(line):
             lines.clear()
-        elif line.strip() and not _POLLED.search(line):
+        elif line.strip():
             lines.append(line[:400])
     return "\n".join(lines[-_REQUEST_LINES:])
 

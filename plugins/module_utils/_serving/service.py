@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Callable, Collection, Iterator
 
-from .._base import procs, redact, waiting
+from .._base import logs, procs, redact, waiting
 from .._base.errors import Failure, Refusal
 from .._base.machine import Machine
 from .._base.procs import Process
@@ -241,7 +241,7 @@ class Service:
     def _log(self) -> list[str]:
         shareable = self.manager.shareable_log(self._log_start, from_start=True)
         log = redact.text(shareable, redact.secrets_in(self.launch.env, self.launch.server_command))
-        return [line[:400] for line in log.rstrip().splitlines()[-25:]]
+        return [line[:400] for line in logs.without_polls(log).rstrip().splitlines()[-25:]]
 
     def with_log(self, failure: Failure) -> Failure:
         tail = "\n".join(self._log())

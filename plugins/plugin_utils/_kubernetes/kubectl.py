@@ -96,6 +96,7 @@ class Kubectl:
             status, output, _ = self.attempt("logs", pod, f"--container={container}", f"--tail={_LINES_READ}", *more)
             if not status and output.strip() and not output.startswith("unable to retrieve"):
                 is_whole = output.count("\n") < _LINES_READ
-                lines = logs.shareable(output.strip(), from_start=is_whole and not may_have_served).split("\n")
+                shareable = logs.shareable(output.strip(), from_start=is_whole and not may_have_served)
+                lines = logs.without_polls(shareable).split("\n")
                 return "\n".join(lines[-_LINES_SHOWN:])[-4000:]
         return ""

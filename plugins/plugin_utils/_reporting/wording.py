@@ -163,8 +163,8 @@ def is_restored(node: NodeReport) -> bool:
 
 def why_outcome(node: NodeReport) -> str:
     """Return what went wrong on the node, why it is still to change, or what its comparison gave."""
-    if node["outcome"] == "not_reached" and node["message"]:
-        return f"It needs a change, because {node['message']}." if "plan" in node else ""
+    if node["outcome"] == "not_reached" and node["message"] and "plan" in node:
+        return f"It needs a change, because {node['message']}."
     if node["message"]:
         return " ".join(map(sentence, gists(node["message"])))
     compared = comparison(node)
