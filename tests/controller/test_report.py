@@ -145,9 +145,17 @@ def test_the_terminal_names_what_was_not_proven_and_counts_what_is_usual():
     assert tables.outcomes(reports.with_gaps()).splitlines()[:4] == [
         "Not proven: 2 checks that the gate usually judges.",
         "  baseline, survey on node1: Nothing gave answers to compare with.",
-        "Not judged, as is usual in such a run: 1 check. The page names them.",
+        "Not judged, as is usual in such a run: 1 check. The HTML report names them.",
         "",
     ]
+
+
+def test_a_reason_that_differs_on_every_node_does_not_fill_the_terminal():
+    fleet = reports.large(30)
+    for name, node in fleet["nodes"].items():
+        node["gate"] = [{"name": "token_time", "outcome": "not_judged", "reason": f"{name} waited for a CPU."}]
+    text = tables.outcomes(fleet)
+    assert (text.count("waited for a CPU"), "The HTML report has 22 more reasons." in text) == (8, True)
 
 
 def test_a_rolled_back_nodes_time_is_labelled():

@@ -12,6 +12,7 @@ from . import advice, review, unproven, wording
 
 _WIDEST_CELL = 160
 _NAMES_SHOWN = 10
+_GAPS_SHOWN = 8  # a reason with figures in it differs on every node
 _REWORDED = ("not_reached", "unchanged")  # these outcomes have several meanings
 _DOING: dict[str, str] = {
     **dict.fromkeys((Step.NOTE_DRAIN, Step.TAKE_OUT, Step.HOLD_OUT, Step.IDLE), "draining"),
@@ -142,10 +143,13 @@ def _unproven(report: Json) -> list[str]:
     """Return the checks that the gate usually judges and didn't, and a count of those that such a run never does."""
     lines = []
     if unusual := unproven.of_fleet(report, Gap.UNUSUAL):
+        shown = unusual[:_GAPS_SHOWN]
         lines.append(f"Not proven: {unproven.count(unusual)} that the gate usually judges.")
-        lines += [_line(f"  {', '.join(gap.checks)} on {some(gap.nodes, 3)}: {gap.reason}") for gap in unusual]
+        lines += [_line(f"  {', '.join(gap.checks)} on {some(gap.nodes, 3)}: {gap.reason}") for gap in shown]
+        if len(unusual) > len(shown):
+            lines.append(f"  The HTML report has {wording.count(len(unusual) - len(shown), 'more reason')}.")
     if usual := unproven.of_fleet(report, Gap.USUAL):
-        lines.append(f"Not judged, as is usual in such a run: {unproven.count(usual)}. The page names them.")
+        lines.append(f"Not judged, as is usual in such a run: {unproven.count(usual)}. The HTML report names them.")
     return lines
 
 
