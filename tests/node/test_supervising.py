@@ -50,6 +50,14 @@ def test_a_verdict_is_kept_whatever_becomes_of_the_child(tmp_path, launch, verdi
     assert runner.runtime.verdicts()["ab"].verdict == verdict
 
 
+@pytest.mark.parametrize(("number", "name"), [(9, "SIGKILL"), (40, "signal 40")])
+def test_a_crash_names_the_signal_even_if_it_is_a_real_time_one(tmp_path, number, name):
+    runner = probe(tmp_path, f"os.kill(os.getpid(), {number}); time.sleep(60)")
+    (kernel,) = runner.run("check", {"hung": []}, 60)["kernels"]
+    assert kernel["verdict"] == "crashed"
+    assert f"killed by {name}." in kernel["reason"]
+
+
 def test_the_card_is_checked_again_after_a_hang(tmp_path):
     runner = probe(tmp_path, "time.sleep(60)", WEDGED_CARD)
     with pytest.raises(Failure, match="Card cuda:2 is wedged") as failure:

@@ -102,4 +102,9 @@ def _how_it_ended(child: subprocess.Popen[bytes]) -> str:
         status = child.wait(10)
     except subprocess.TimeoutExpired:
         return "it closed its output"
-    return f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+    if status >= 0:
+        return f"exit status {status}"
+    try:
+        return f"killed by {signal.Signals(-status).name}"
+    except ValueError:  # most real-time signals have no name
+        return f"killed by signal {-status}"
