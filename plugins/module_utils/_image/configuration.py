@@ -96,7 +96,8 @@ def worded(error: object, command: Sequence[str] = ()) -> str:
     text = str(error)
     settable = _carried()["variables"]
     if isinstance(error, OSError):
-        unwritable = error.errno in (errno.EROFS, errno.EACCES) and RUNTIME in text
+        in_runtime_folder = any(RUNTIME in str(path) for path in (error.filename, error.filename2))
+        unwritable = error.errno in (errno.EROFS, errno.EACCES) and in_runtime_folder
         text += f". Mount a folder at {RUNTIME} that this user can write." if unwritable else "."
 
     def as_variable(match: re.Match[str]) -> str:

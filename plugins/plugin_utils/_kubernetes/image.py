@@ -88,6 +88,16 @@ def _state(item: Json, container: str) -> Json:
     return dict(state.get("terminated") or state.get("waiting") or {})
 
 
+def _lacks_program(state: Json) -> bool:
+    """Return whether the container couldn't start because the image has no program of ours.
+
+    Kubernetes gives one reason for every failed start, and the cause only in the runtime's own words. Where those
+    differ, the image is refused all the same, and the refusal quotes them.
+    """
+    message = state.get("message", "")
+    return PROGRAM in message and "no such file" in message.lower()
+
+
 def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettings, say: Callable[[str], None]) -> None:
     """Run the trial pod, and refuse an image that isn't baked or doesn't run. The pod is then deleted."""
     image = str(settings.kubernetes_image)
@@ -105,7 +115,7 @@ def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettin
             state = _state(item, container)
             if state.get("exitCode") == 0:  # the pod's phase follows a moment later
                 return
-            if PROGRAM in state.get("message", "") and "no such file" in state["message"].lower():
+            if _lacks_program(state):
                 raise _not_baked(image)
             if pod.trouble:
                 log = kubectl.log(name, container, may_have_served=False)
