@@ -5,7 +5,7 @@ from ..plugin_utils._patches import catalog
 
 class ActionModule(NodeAction):
     def perform(self) -> Result:
-        """The `traits` say which other nodes this one can be compared with."""
+        """Audit the node. The `traits` say which other nodes this one can be compared with."""
         group = self.settings["bi100_audit_group"] or ", ".join(sorted(self.variables["group_names"]))
         traits = {"group": group, "settings": fingerprint(catalog.select(self.settings))}
         result = self.call()

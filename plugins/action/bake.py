@@ -12,12 +12,15 @@ class ActionModule(SelectingAction):
         return super().call(**more, program=base64.b64encode(program.build(self.settings)).decode())
 
     def perform(self) -> Result:
-        base, tag, context = (self.settings[f"bi100_bake_{name}"] for name in ("base", "tag", "context"))
+        """Bake an image on each host, or write a build context on the controller, or both."""
+        base = self.settings["bi100_bake_base"]
+        tag = self.settings["bi100_bake_tag"]
+        context = self.settings["bi100_bake_context"]
         if not base or not (tag or context):
             raise Refusal("Set bi100_bake_base, and bi100_bake_tag or bi100_bake_context.")
-        first = self.host == self.variables["ansible_play_hosts_all"][0]
-        result: Result = super().perform() if tag else {"skipped": not first, "msg": ""}
-        if context and first and not result.get("failed"):
+        is_first_host = self.host == self.variables["ansible_play_hosts_all"][0]
+        result: Result = super().perform() if tag else {"skipped": not is_first_host, "msg": ""}
+        if context and is_first_host and not result.get("failed"):
             user = self.settings["bi100_bake_user"] or result.get("image", {}).get("user")
             files = build_context.files(self.settings, self.selection(), user, result.get("generation"))
             changed = build_context.write(Path(context), files, bool(self._task.check_mode))

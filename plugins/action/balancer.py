@@ -39,9 +39,11 @@ class ActionModule(BalancerAction):
         return result
 
     def _seat(self) -> Seat:
+        """Return this node's place in the balancer that the task is for."""
         return seats_of(self.settings, self.host)[self.instances.index(self.instance)]
 
     def _read(self) -> Result:
+        """Read the node's status, unless the drain that follows can check it by itself."""
         compares = self._take_out_can_compare()
         self.ledger.keep(self.host, "take-out", {"compares": compares})
         if compares:
@@ -63,21 +65,26 @@ class ActionModule(BalancerAction):
         return True
 
     def _move(self) -> Result:
+        """Take the node out, hold it out, or put it back."""
         host = self.record
+        should_be_out = self.step is Step.HOLD_OUT or (self.step is Step.PUT_BACK and policy.was_kept_out(host))
         call = partial(
             self.call,
             **own_settings(self, self.instance),
             nodes=self._fleet_names(),
             may_refuse=self.step is Step.TAKE_OUT and may_refuse(host),
             should_be_up=host.should_be_up,
-            should_be_out=self.step is Step.HOLD_OUT or (self.step is Step.PUT_BACK and policy.was_kept_out(host)),
+            should_be_out=should_be_out,
             notes_absence=host.locked and self.step is not Step.HOLD_OUT,
         )
         if self.step is Step.TAKE_OUT:
             return self._take_out(call)
-        return moves.restore(self, call) if self.step is Step.PUT_BACK else call()
+        if self.step is Step.PUT_BACK:
+            return moves.restore(self, call)
+        return call()
 
     def _take_out(self, call: partial[Result]) -> Result:
+        """Drain the node, and keep in the ledger how that went."""
         marker = self.ledger.kept(self.host, "marker") if cycle.ends_stopped(self.record) else None
         result = moves.drain(self, partial(call, marker=marker, **self._conditions()))
         self.ledger.keep(self.host, "take-out", {"stale": bool(result.get("stale"))})
@@ -88,19 +95,24 @@ class ActionModule(BalancerAction):
 
     def _conditions(self) -> Json:
         """Return what must still hold for the drain to begin, where no read has come just before it."""
-        host, seat = self.record, self._seat()
+        host = self.record
+        seat = self._seat()
         if not (self.ledger.kept(self.host, "take-out").get("compares") and host.standing):
             return {}
         counted_on = policy.counted_on(host, self.ledger.schedule(), seat, self.ledger.serving(seat))
         return {"expected": asdict(host.standing), "counted_on": counted_on}
 
     def _take_standing(self, result: Result) -> None:
-        host, own = self.record, Standing(**result["balancer"])
-        result["balancer"] = asdict(self._merged(own, result.pop("requests", 0)))
+        """Put the node's status over all its balancers into the result. After a read, check the floor."""
+        host = self.record
+        status = Standing(**result["balancer"])
+        result["balancer"] = asdict(self._merged(status, result.pop("requests", 0)))
         if self.step is Step.READ_BALANCER or result.get("stale"):
             try:
                 seat = self._seat()
-                policy.check_floor(replace(host, standing=own), self.ledger.schedule(), seat, self.ledger.serving(seat))
+                policy.check_floor(
+                    replace(host, standing=status), self.ledger.schedule(), seat, self.ledger.serving(seat)
+                )
             except Failure as failure:
                 failure.details.update(balancer=result["balancer"])
                 raise
@@ -110,26 +122,36 @@ class ActionModule(BalancerAction):
     def _fleet_names(self) -> list[str]:
         """Return the names that the fleet's nodes may have in a balancer."""
         seats = self.ledger.schedule().seats
-        names = {*map(str, self.variables["groups"].get("inference", ()))} - seats.keys()
-        return sorted(names | {seat.server for own in seats.values() for seat in own})
+        names = {str(name) for name in self.variables["groups"].get("inference", ())} - seats.keys()
+        return sorted(names | {seat.server for host_seats in seats.values() for seat in host_seats})
 
-    def _merged(self, own: Standing, requests: int) -> Standing:
-        """With what the other instances showed last. The soak goes by their `requests` since the first look."""
-        seen = self.ledger.kept(self.host, "balancers")
-        first = seen.get(str(self.instance), {}).get("first", requests)
-        gained = requests - first if requests >= first else requests
-        seen[str(self.instance)] = {"standing": own, "first": first, "requests": gained}
-        self.ledger.keep(self.host, "balancers", seen)
-        return instances.merged([seen[name]["standing"] for name in map(str, self.instances) if name in seen])
+    def _merged(self, status: Standing, requests: int) -> Standing:
+        """Return this instance's status, merged with what the other instances showed last.
+
+        It also keeps each instance's `requests` since the first look, by which the soak goes.
+        """
+        by_instance = self.ledger.kept(self.host, "balancers")
+        first_count = by_instance.get(str(self.instance), {}).get("first", requests)
+        gained = requests - first_count if requests >= first_count else requests
+        by_instance[str(self.instance)] = {"standing": status, "first": first_count, "requests": gained}
+        self.ledger.keep(self.host, "balancers", by_instance)
+        names = [str(instance) for instance in self.instances]
+        return instances.merged([by_instance[name]["standing"] for name in names if name in by_instance])
 
     def _warn(self, result: Result) -> None:
-        instance, last = self.instance, self.record.last_work
-        when = f"by the end of the step `{last}`" if last and self.step is not Step.TAKE_OUT else "during its drain"
+        """Warn that the balancer had put the node back by itself, and add that to the result's remarks."""
+        instance = self.instance
+        last_step = self.record.last_work
+        when = (
+            f"by the end of the step `{last_step}`"
+            if last_step and self.step is not Step.TAKE_OUT
+            else "during its drain"
+        )
         came_back = self.step is Step.PUT_BACK
-        mended = "It may have had traffic before it passed the gate." if came_back else "It was drained again."
+        consequence = "It may have had traffic before it passed the gate." if came_back else "It was drained again."
         remark = (
             f"{instance.kind.title} on {instance.host} ({instance.address}) had put the node back {when}, "
-            f"as a reload or a new configuration does. {mended}"
+            f"as a reload or a new configuration does. {consequence}"
         )
         Display().warning(f"{self.host}: {remark}")
         result["remarks"] = [*result.get("remarks", ()), remark]

@@ -14,7 +14,7 @@ class ActionModule(ProbingAction):
         result = self.after_cards(self.call(**self.for_cards()))
         if "benchmark" in result:
             document = {"schema": 1, "run": self.ledger.run, "node": self.host, **result["benchmark"]}
-            result["paths"] = [*map(str, benchmark.write(document, self.report_dir()))]
+            result["paths"] = [str(path) for path in benchmark.write(document, self.report_dir())]
             Display().display("\n".join([benchmark.table(document), "", *result["paths"]]))
             if not document["passed"]:
                 raise Failure(f"The benchmark failed: {document['reason']}")

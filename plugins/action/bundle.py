@@ -19,7 +19,8 @@ class ActionModule(NodeAction):
         result = self.call(last_run=stored.last_run_on(self.report_dir(), self.host))  # which the node masks
         if result.get("failed"):
             return result
-        name, parts = f"{quote(self.host, safe='')}-{self.ledger.run}", result.pop("parts")
+        name = f"{quote(self.host, safe='')}-{self.ledger.run}"
+        parts = result.pop("parts")
         about = {"schema": 1, "node": self.host, "collection": _version(), "ansible": ansible_version}
         parts["bundle.json"] = json.dumps({**about, "missing": result["missing"]}, indent=1) + "\n"
         path = self.report_dir() / "bundles" / f"{name}.tar.gz"
@@ -30,6 +31,7 @@ class ActionModule(NodeAction):
 
 
 def _version() -> str:
+    """Return the collection's version, whether it is installed or a checkout."""
     built = ROOT / "MANIFEST.json"
     if built.exists():
         return str(json.loads(built.read_bytes())["collection_info"]["version"])
@@ -37,10 +39,14 @@ def _version() -> str:
 
 
 def _archive(folder: str, parts: Mapping[str, str], time: float) -> bytes:
+    """Return a .tar.gz of the parts, in one folder."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, text in sorted(parts.items()):
-            data, entry = text.encode(errors="backslashreplace"), tarfile.TarInfo(f"{folder}/{name}")
-            entry.size, entry.mtime, entry.mode = len(data), int(time), 0o600
+            data = text.encode(errors="backslashreplace")
+            entry = tarfile.TarInfo(f"{folder}/{name}")
+            entry.size = len(data)
+            entry.mtime = int(time)
+            entry.mode = 0o600
             archive.addfile(entry, io.BytesIO(data))
     return packed.getvalue()

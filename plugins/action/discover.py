@@ -17,30 +17,44 @@ class ActionModule(Action):
     def act(self) -> Result:
         try:
             folder = Path(self.read_settings("bi100_discover_dir")["bi100_discover_dir"]).absolute()
-            return self._write(fleet.adopt([*map(self._source, self.variables["ansible_play_hosts_all"])]), folder)
+            sources = [self._source(host) for host in self.variables["ansible_play_hosts_all"]]
+            return self._write(fleet.adopt(sources), folder)
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the inventory: {error}. Check bi100_discover_dir."}
 
     def _source(self, host: object) -> fleet.Source:
+        """Return the servers that were found on a host, or why it couldn't be examined."""
         name = str(host)
-        kept, error = self.ledger.kept(name, "discovery"), self.ledger.host(name).error
-        trouble = "" if kept else error.message if error else "Its task failed, as Ansible's output shows."
+        discovery = self.ledger.kept(name, "discovery")
+        error = self.ledger.host(name).error
+        trouble = ""
+        if not discovery:
+            trouble = error.message if error else "Its task failed, as Ansible's output shows."
         variables = carried(self.variables["hostvars"], name, extra_variables(self))
-        return fleet.Source(name, variables, [Found(**each) for each in kept.get("servers", ())], trouble)
+        servers = [Found(**fields) for fields in discovery.get("servers", ())]
+        return fleet.Source(name, variables, servers, trouble)
 
-    def _write(self, found: fleet.Fleet, folder: Path) -> Result:
-        path, troubles = folder / "hosts.yml", list(found.troubles)
-        if not found.servers:
-            said = ["No server can be adopted on these hosts, so nothing was written.", *troubles, *found.remarks]
-            return {"failed": True, "msg": " ".join(said)}
-        new, old = text.inventory(found, path), _read(path)
+    def _write(self, adopted: fleet.Fleet, folder: Path) -> Result:
+        """Write the inventory. If the one that is there was changed by hand, write beside it, and fail."""
+        path = folder / "hosts.yml"
+        troubles = list(adopted.troubles)
+        if not adopted.servers:
+            sentences = [
+                "No server can be adopted on these hosts, so nothing was written.",
+                *troubles,
+                *adopted.remarks,
+            ]
+            return {"failed": True, "msg": " ".join(sentences)}
+        new = text.inventory(adopted, path)
+        old = _read(path)
         if old is not None and not text.is_untouched(old):
             aside = folder / "found.txt"  # Ansible takes no .txt for an inventory
             troubles.append(f"{path} was changed by hand, and stays as it is. Compare it with {aside}.")
-            path, old = aside, _read(aside)
+            path = aside
+            old = _read(aside)
         if new != old and not self._task.check_mode:
             disk.save(path, new.encode(), 0o644)
-        Display().display(new if self._task.check_mode else text.summary(found, path))
+        Display().display(new if self._task.check_mode else text.summary(adopted, path))
         failure = {"failed": True, "msg": " ".join(troubles)} if troubles else {}
         return {"changed": new != old, "path": str(path), **failure}
 

@@ -12,4 +12,4 @@ class ActionModule(NodeAction):
             return result
         servers = result.pop("servers")
         self.ledger.keep(self.host, "discovery", {"servers": servers})
-        return {**result, "ports": [each["port"] for each in servers if not each["left_out"]]}
+        return {**result, "ports": [server["port"] for server in servers if not server["left_out"]]}

@@ -16,16 +16,22 @@ class ActionModule(Action):
         nodes = {str(name): self._node(str(name)) for name in self.variables["ansible_play_hosts_all"]}
         try:
             path = self.report_dir() / "history.json"
-            found = history.build(path.parent, nodes, limited=bool(self.variables.get("ansible_limit")))
-            Display().display(history.text(found, self.origin["command"]["options"]))
-            disk.save(path, f"{json.dumps(found)}\n".encode(), 0o644)
+            document = history.build(path.parent, nodes, limited=bool(self.variables.get("ansible_limit")))
+            Display().display(history.text(document, self.origin["command"]["options"]))
+            disk.save(path, f"{json.dumps(document)}\n".encode(), 0o644)
         except (OSError, Refusal) as error:
             return {"failed": True, "msg": f"Can't write the history: {error}. Check bi100_report_dir."}
         Display().display(f"History: {path}")
         unread = " ".join(f"{name}: {node['error']}" for name, node in nodes.items() if node["error"])
-        return {"path": str(path), **({"failed": True, "msg": unread} if unread else {})}
+        if unread:
+            return {"path": str(path), "failed": True, "msg": unread}
+        return {"path": str(path)}
 
     def _node(self, name: str) -> dict[str, Any]:
-        kept, error = self.ledger.kept(name, "history"), self.ledger.host(name).error
-        trouble = "" if kept else error.message if error else "Its task failed, as Ansible's output shows."
+        """Return the releases that a node has kept, or as `error` why it couldn't be read."""
+        kept = self.ledger.kept(name, "history")
+        error = self.ledger.host(name).error
+        trouble = ""
+        if not kept:
+            trouble = error.message if error else "Its task failed, as Ansible's output shows."
         return {"releases": [], "notes": [], **kept, "error": trouble}

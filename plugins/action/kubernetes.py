@@ -28,35 +28,39 @@ class ActionModule(Action):
         self.validate_argument_spec({"settings": {"type": "dict"}})
         try:
             given = self.read_settings()
-            for each in given.strangers():
+            for complaint in given.strangers():
                 if given["bi100_strict"]:
-                    raise Refusal(f"{each} Mend or remove that, or set bi100_strict=false.")
-                Display().warning(each)
+                    raise Refusal(f"{complaint} Mend or remove that, or set bi100_strict=false.")
+                Display().warning(complaint)
             settings = fill(ClusterSettings, given.for_node())
             if settings.kubernetes_manifest or settings.kubernetes_patch_file:
                 return self._write_patch(settings)
         except (Refusal, OSError) as error:
             return {"failed": True, "msg": f"{str(error).rstrip('.')}. Nothing was changed."}
         self._began = self._said = time.monotonic()
-        me, check_mode = holder.this_run(self.ledger.run), bool(self._task.check_mode)
+        this_run = holder.this_run(self.ledger.run)
+        check_mode = bool(self._task.check_mode)
         self._watched = check_mode
-        self._run = run = Run(settings, me, check_mode, lambda: program.build(given), self._say, self._show_plan)
+        self._run = run = Run(settings, this_run, check_mode, lambda: program.build(given), self._say, self._show_plan)
         run.perform()
         self._enter(run)
         return self._result(run)
 
     def _write_patch(self, settings: ClusterSettings) -> Result:
+        """Write the change as a patch file, and leave the cluster alone."""
         settings.check()
         path = Path(str(settings.kubernetes_patch_file))
-        made = overlay.make(settings)
-        new, old = made.text, overlay.present(path)
+        patch = overlay.make(settings)
+        new = patch.text
+        old = overlay.present(path)
         if new != old and not self._task.check_mode:
             disk.save(path.absolute(), new.encode(), 0o644)
-        shown = {"diff": {"before": old, "after": new, "after_header": str(path)}} if self._task.diff else {}
-        message = "\n".join([f"The patch is in {path}. Its first lines say how to list it.", *made.notes])
-        return {"changed": new != old, "msg": message, **shown}
+        diff = {"diff": {"before": old, "after": new, "after_header": str(path)}} if self._task.diff else {}
+        message = "\n".join([f"The patch is in {path}. Its first lines say how to list it.", *patch.notes])
+        return {"changed": new != old, "msg": message, **diff}
 
     def _say(self, text: str) -> None:
+        """Show a line of progress and update the live report, unless that was done a moment ago."""
         if (now := time.monotonic()) - self._said >= _SAY_EVERY:
             self._said = now
             line = " ".join(redact.text(text, self._run.secrets).split())
@@ -65,13 +69,18 @@ class ActionModule(Action):
                 self._enter(self._run)
 
     def _enter(self, run: Run) -> None:
+        """Enter the pods and their waves in the ledger, from which the report is made."""
         schedule = Schedule(tuple(run.nodes), tuple(map(tuple, run.waves)), pods=run.nodes)
         self.ledger.begin(schedule, Error(ErrorCode.FAILED, run.halted) if run.halted else None)
 
     def _show_plan(self, run: Run) -> None:
+        """Show the plan, begin the live report, and announce the rollout."""
         self._enter(run)
         report = self.report()
-        groups = [[f"{some(names)}:", *(f"  {line}" for line in lines)] for names, lines in review.groups(report)]
+        groups = []
+        for names, lines in review.groups(report):
+            indented = [f"  {line}" for line in lines]
+            groups.append([f"{some(names)}:", *indented])
         Display().display(tables.paragraphs(*groups, [*wording.notes(report["nodes"]), *run.notes]))
         if not self._watched:
             try:
@@ -87,9 +96,10 @@ class ActionModule(Action):
         if troubles:
             result |= {"failed": True, "msg": "\n".join(troubles)}
         if self._task.diff and run.plan:
-            sides = {"before": run.plan.old, "after": run.plan.new}
             result["diff"] = {
-                **{side: yaml.safe_dump(redact.deep(spec, run.secrets)) for side, spec in sides.items()},
-                **{f"{side}_header": run.name for side in sides},
+                "before": yaml.safe_dump(redact.deep(run.plan.old, run.secrets)),
+                "after": yaml.safe_dump(redact.deep(run.plan.new, run.secrets)),
+                "before_header": run.name,
+                "after_header": run.name,
             }
         return result

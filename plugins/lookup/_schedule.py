@@ -43,14 +43,20 @@ NOBODY = "inference:!inference"
 
 
 def _pattern(host: str) -> str:
-    """Ansible splits a pattern at spaces, commas and colons, so such a name goes as a regular expression."""
+    """Return the host pattern that matches just this host.
+
+    Ansible splits a pattern at spaces, commas and colons, so such a name goes as a regular expression.
+    """
     if re.fullmatch(r"[\w.-]+", host):
         return host
     return "~" + "".join(f"\\U{ord(letter):08x}" for letter in host) + r"\Z"
 
 
 def _show_lines_at_once() -> None:
-    """Ansible doesn't flush, so progress would reach `tee` in lumps. A play's `serial` runs in its main process."""
+    """Have each line of output written at once.
+
+    Ansible doesn't flush, so progress would reach `tee` in lumps. A play's `serial` runs in its main process.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 

@@ -38,6 +38,6 @@ class LookupModule(LookupBase):
             return DEFAULTS[PREFIX + name] if value is None else value
 
         try:
-            return [each.host for each in instances.named(setting)]
+            return [instance.host for instance in instances.named(setting)]
         except Refusal:  # the task's action names the mistake, and enters it in the report
             return [variables["inventory_hostname"]]

@@ -18,6 +18,8 @@ from .node import Node
 
 @dataclass(frozen=True)
 class Prospect:
+    """What is known of a node's API key before and after the planned change."""
+
     key_is_set: bool = False
     had_key: bool = False  # the server that runs wants one, or the last good one did
     gets_key: bool = False  # the server that is to be started will want one, as far as we know
@@ -26,18 +28,19 @@ class Prospect:
     goes_back: bool = False  # to a release that the node has kept
 
 
-def objections(seen: Prospect) -> Iterator[str]:
-    if seen.key_is_set and seen.stays_open and not seen.goes_back:
+def objections(prospect: Prospect) -> Iterator[str]:
+    """Yield each reason why the server would answer without a key that it should want."""
+    if prospect.key_is_set and prospect.stays_open and not prospect.goes_back:
         yield (
             "An API key is set, but the server answers without it, and a restart wouldn't change that. Have the "
             "container, script or unit that starts it pass the key on, or give the engine's own command in "
             "bi100_service_command, with bi100_container_image for a container."
         )
-    if seen.gets_key or not seen.restarts:
+    if prospect.gets_key or not prospect.restarts:
         return
-    if seen.goes_back and (seen.key_is_set or seen.had_key):
+    if prospect.goes_back and (prospect.key_is_set or prospect.had_key):
         yield "The release that it would start answers without an API key. site.yml starts one with bi100_api_key."
-    elif seen.had_key:
+    elif prospect.had_key:
         yield "The server wants an API key, and the new one would have none. Set bi100_api_key."
 
 
@@ -48,13 +51,14 @@ def key_is_set(node: Node) -> bool:
 
 def wanted_key(release: Release | None) -> bool:
     """Return whether its server wanted a key: as it showed when it was asked, or else as its launch suggests."""
-    shown = baselines.of(release).wants_key
-    if shown is not None:
-        return shown
+    observed = baselines.of(release).wants_key
+    if observed is not None:
+        return observed
     return bool(release and release.launch and _reads_its_key(release.launch))
 
 
 def _reads_its_key(launch: Launch) -> bool:
+    """Return whether a launch gives its server a key in a way that the engine reads."""
     command = inner(launch.server_command)
     if serves_sglang(command) and not (launch.key_python or option(command, "--config")):
         return bool(option(command, "--api-key"))
@@ -73,7 +77,7 @@ def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
         return
     wants_key = healthy and node.service.client.wants_key()
     same_start = launch.manager == WHOLE or bool(running.launch and running.launch.matches(launch))
-    seen = Prospect(
+    prospect = Prospect(
         key_is_set=key_is_set(node),
         had_key=wants_key or wanted_key(node.releases.last_good),
         gets_key=wanted_key(node.release) if node.release else bool(launch.key()),
@@ -81,17 +85,20 @@ def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
         restarts=restarts,
         goes_back=bool(node.release),
     )
-    for objection in objections(seen):
+    if objection := next(objections(prospect), None):
         raise Refusal(f"{objection} {ALLOW}")
 
 
 def _check_no_other_keys(node: Node) -> None:
-    key, invocation = node.launch.env.get(KEY), node.invocation
+    """Refuse a command or config file whose own API keys would take the place of bi100_api_key."""
+    key = node.launch.env.get(KEY)
+    invocation = node.invocation
     if not (key and invocation and node.answer.own_keys):
         return
     configs = node.place.machine.read(invocation.config_files()).values()
-    in_words = any(key in (word, word.partition("=")[2]) for word in invocation.words)
-    if not (in_words or any(key.encode() in file.data for file in configs if file)):
+    in_command = any(key in (word, word.partition("=")[2]) for word in invocation.words)
+    in_config = any(key.encode() in file.data for file in configs if file)
+    if not (in_command or in_config):
         raise Refusal(
             "This vLLM prefers the API keys in its command or --config file, and bi100_api_key is none of them. "
             "Remove them there, or add it to them."

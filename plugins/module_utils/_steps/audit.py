@@ -17,20 +17,26 @@ from .progress import Progress
 
 
 def audit(node: Node) -> dict[str, Any]:
-    """A node in maintenance may be in any state, and is only noted."""
+    """Return the node's state, and a finding for each way in which it differs from what the last rollout left.
+
+    A node in maintenance may be in any state, and is only noted.
+    """
     progress = Progress(node)
     if maintenance := progress.record().maintenance:
         return {"maintenance": maintenance, "findings": [], "kernels": ""}
-    summary, probe = node.plan.summary(), ProbeRecord.read(node.store)
+    summary = node.plan.summary()
+    probe = ProbeRecord.read(node.store)
     running = _running(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
     silence = "no evidence of a prefill since it started" if running.process else "no server"
-    ranks = [evidence.Evidence.load(each) for each in records]
+    ranks = [evidence.Evidence.load(record) for record in records]
     prefill = (evidence.summary(ranks) if ranks else evidence.Prefill(silence)).dump()
-    good = node.releases.last_good
-    # Kernels that were chosen afresh since, by the role `probe` alone, aren't held against that smoke.
-    smoked = good.smoke.get("prefill", {}) if good and good.probe.get("key", "") == probe.key else {}
-    findings = [*_files(summary), *_work(node), *_service(node, running), *_fallbacks(smoked, prefill)]
+    last_good = node.releases.last_good
+    # Kernels that were chosen afresh since, by the role `probe` alone, aren't compared with those that the gate saw.
+    prefill_at_gate = {}
+    if last_good and last_good.probe.get("key", "") == probe.key:
+        prefill_at_gate = last_good.smoke.get("prefill", {})
+    findings = [*_files(summary), *_work(node), *_service(node, running), *_fallbacks(prefill_at_gate, prefill)]
     return {
         "generation": node.plan.current,
         "patches": _patches(node.plan),
@@ -46,18 +52,23 @@ def audit(node: Node) -> dict[str, Any]:
 
 
 def _running(node: Node) -> Running:
-    running = node.running() if node.declared.managed or node.place.settings.service_port else Running()
-    return Running() if running.process and not (running.ours or is_engine(running.process)) else running
+    """Return the server on the node's port. A program that is neither ours nor an engine counts as none."""
+    if not (node.declared.managed or node.place.settings.service_port):
+        return Running()
+    running = node.running()
+    if running.process and not (running.ours or is_engine(running.process)):
+        return Running()
+    return running
 
 
 def _patches(plan: Plan) -> dict[str, Mapping[str, str]]:
-    """As committed, except for those whose files have changed since."""
+    """Return each patch's status: as committed, unless its files have changed since."""
     statuses = dict(plan.committed_statuses)
-    for each in plan.trees:
-        for patch in each.patches:
-            if patch.written_paths().intersection(each.lost):
+    for tree in plan.trees:
+        for patch in tree.patches:
+            if patch.written_paths().intersection(tree.lost):
                 statuses[patch.name] = {"state": "absent", "reason": "lost"}
-            if patch.written_paths().intersection(each.edited):
+            if patch.written_paths().intersection(tree.edited):
                 statuses[patch.name] = {"state": "drifted", "reason": "edited by hand"}
     return statuses
 
@@ -67,6 +78,7 @@ def _listed(paths: list[str]) -> str:
 
 
 def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the findings on patched files that were edited or replaced."""
     if summary["drift"]:
         yield "drift", f"Someone edited {_listed(summary['drift'])} by hand. plan.yml shows the difference."
     if summary["lost"]:
@@ -74,6 +86,7 @@ def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _work(node: Node) -> Iterator[tuple[str, str]]:
+    """Yield the finding on a transaction or rollout that wasn't finished."""
     step = Progress(node).step()
     if node.plan.interrupted:
         yield "unfinished", "A transaction was interrupted. Run site.yml."
@@ -82,7 +95,10 @@ def _work(node: Node) -> Iterator[tuple[str, str]]:
 
 
 def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
-    """A patched node whose settings name no server, and on which we never started one, needs none."""
+    """Yield the findings on the node's server.
+
+    A patched node whose settings name no server, and on which we never started one, needs none.
+    """
     if not running.process:
         if not node.plan.trees:
             yield (
@@ -105,13 +121,13 @@ def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
         )
 
 
-def _fallbacks(smoked: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Ranks that have left Triton, or a fused kernel for the last resort."""
-    then = {rank["rank"]: rank for rank in smoked.get("ranks", ())}
-    fallen = [
-        f"rank {rank['rank']} from {then[rank['rank']]['kernel']} to {rank['kernel']} ({rank['reason']})"
-        for rank in now["ranks"]
-        if rank["path"] == "fallback" and rank["kernel"] != then.get(rank["rank"], rank)["kernel"]
-    ]
+def _fallbacks(at_gate: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the finding on ranks that have left Triton, or a fused kernel for the last resort, since the gate."""
+    ranks_at_gate = {rank["rank"]: rank for rank in at_gate.get("ranks", ())}
+    fallen = []
+    for rank in now["ranks"]:
+        earlier = ranks_at_gate.get(rank["rank"])
+        if earlier and rank["path"] == "fallback" and rank["kernel"] != earlier["kernel"]:
+            fallen.append(f"rank {rank['rank']} from {earlier['kernel']} to {rank['kernel']} ({rank['reason']})")
     if fallen:
         yield "fell_back", f"Since its smoke it has fallen back: {'; '.join(fallen)}."

@@ -30,11 +30,15 @@ class Seat:
 
 @dataclass(frozen=True)
 class Readers:
+    """The hosts whose servers are to be read."""
+
     seats: Mapping[str, Mapping[str, Any]]  # by host, the settings in which it may differ
 
 
 @dataclass(frozen=True)
 class Move:
+    """What the action says of a server that is to be drained or restored."""
+
     should_be_up: bool
     should_be_out: bool
     companions: Sequence[Mapping[str, Any]] = ()
@@ -50,12 +54,15 @@ class Server:
 
     def __init__(self, settings: Settings) -> None:
         self.seat = settings.read(Seat)
-        self.settings = settings.changed({"nodes": sorted({*settings.read(Neighbours).nodes} - {self.seat.name})})
-        self.balancer: Balancer = next(kind for kind in KINDS if kind.name == self.seat.kind)(self.settings)
+        other_nodes = set(settings.read(Neighbours).nodes) - {self.seat.name}
+        self.settings = settings.changed({"nodes": sorted(other_nodes)})
+        balancer_class = next(kind for kind in KINDS if kind.name == self.seat.kind)
+        self.balancer: Balancer = balancer_class(self.settings)
         self._absences = Store(Path(self.seat.state_dir).expanduser() / "absences", kind="absence")
         self._absence_name = quote(self.seat.name, safe="")
 
     def standing(self) -> Standing:
+        """Read the server's status, and refuse a balancer that couldn't take it out safely."""
         standing = self.balancer.read()
         obstacles = self.balancer.obstacles()
         if obstacles and self.seat.may_refuse:
@@ -63,9 +70,11 @@ class Server:
         return standing
 
     def shown(self, standing: Standing) -> dict[str, Any]:
+        """Return a status as results hold it, with the balancer's prefix on each pool."""
         return asdict(replace(standing, states=states.prefixed(self.seat.prefix, standing.states)))
 
     def reading(self, standing: Standing) -> Result:
+        """Return a module's result for a status."""
         return {
             "balancer": self.shown(standing),
             "sees_all": self.balancer.sees_all(),
@@ -97,8 +106,8 @@ def read_all(request: Request) -> Result:
     """Return each host's reading. Hosts that mean the same pools share one look at which servers get traffic."""
     serving: dict[tuple[str, str], Serving] = {}
 
-    def read(own: Request) -> Result:
-        server = Server(own.settings)
+    def read(host_request: Request) -> Result:
+        server = Server(host_request.settings)
         reading = server.reading(server.standing())
         pools = server.balancer.address, server.balancer.pool
         if pools not in serving:
@@ -107,51 +116,59 @@ def read_all(request: Request) -> Result:
 
     seats = request.settings.read(Readers).seats
     requests = {host: Request(request.settings.changed(settings)) for host, settings in seats.items()}
-    return {"readings": {host: attempt(own, read, stores=False) for host, own in requests.items()}}
+    return {"readings": {host: attempt(host_request, read, stores=False) for host, host_request in requests.items()}}
 
 
 def move(request: Request, state: str, to: States | None, recalls: bool, check_mode: bool) -> Result:
     """Bring the server to `drained`, `held` or `restored`. With `recalls`, `to` is as a node has stored it."""
-    server, asked = Server(request.settings), request.settings.read(Move)
-    balancer, standing = server.balancer, server.standing()
-    if asked.expected and not _is_as_expected(server, standing, asked):
+    server = Server(request.settings)
+    options = request.settings.read(Move)
+    balancer = server.balancer
+    standing = server.standing()
+    if options.expected and not _is_as_expected(server, standing, options):
         return {**server.reading(standing), "serving_servers": balancer.serving(), "stale": True}
-    now = standing.states
+    current = standing.states
     if to and recalls:
-        to = states.recalled_in(server.seat.prefix, to, now)
-    wanted = (to or balancer.wanted(drained=False)) if state == "restored" else balancer.wanted(drained=True)
-    before = asked.before or now
+        to = states.recalled_in(server.seat.prefix, to, current)
+    restores = state == "restored"
+    wanted = to if restores and to else balancer.wanted(drained=not restores)
+    before = options.before or current
     remarks = []
-    if not check_mode and (state != "held" or wanted != now):
-        remarks = server.note_absence(asked.marker) if asked.notes_absence else []
-        _carry_out(server, asked, state, wanted)
+    still_held = state == "held" and wanted == current
+    if not (check_mode or still_held):
+        if options.notes_absence:
+            remarks = server.note_absence(options.marker)
+        _carry_out(server, options, state, wanted)
         standing = balancer.read()
     result = server.reading(standing)
-    if state == "restored":
+    if restores:
         result["serving_servers"] = balancer.serving()
     if state == "held":
         result["balancer_before"] = states.prefixed(server.seat.prefix, before)
-    slipped = asked.should_be_out and READY in before.values() and not check_mode
+    slipped = options.should_be_out and READY in before.values() and not check_mode
+    was_as_wanted = wanted.items() <= before.items()
     return {
         **result,
-        "changed": not wanted.items() <= before.items(),
+        "changed": not was_as_wanted,
         "remarks": [*result["remarks"], *remarks],
         "carried": balancer.carried,
         "slipped": slipped or balancer.slipped,
     }
 
 
-def _is_as_expected(server: Server, standing: Standing, asked: Move) -> bool:
-    if server.shown(standing) != asked.expected:
+def _is_as_expected(server: Server, standing: Standing, options: Move) -> bool:
+    """Return whether the server, and those that the floor counts on, are as they were last read."""
+    if server.shown(standing) != options.expected:
         return False
-    serving = server.balancer.serving() if asked.counted_on else {}
-    return all({*names} <= {*serving.get(pool, ())} for pool, names in asked.counted_on.items())
+    serving = server.balancer.serving() if options.counted_on else {}
+    return all(set(names) <= set(serving.get(pool, ())) for pool, names in options.counted_on.items())
 
 
-def _carry_out(server: Server, asked: Move, state: str, wanted: States) -> None:
-    companions = [Companion(**each) for each in asked.companions]
+def _carry_out(server: Server, options: Move, state: str, wanted: States) -> None:
+    """Have the balancer restore or drain the server."""
+    companions = [Companion(**fields) for fields in options.companions]
     if state == "restored":
-        server.balancer.restore(wanted, asked.should_be_up, companions)
+        server.balancer.restore(wanted, options.should_be_up, companions)
     else:
         drain = server.settings.read(DrainSettings)
         server.balancer.drain(drain.drain_timeout, drain.drain_policy == "cut", companions)

@@ -27,8 +27,9 @@ _SERVER_STATE = ("*.json", "lock/*.json")  # and not `environment` or `inputs`, 
 _SHARED_STATE = ("*.json", "runtime/verdicts/*.json", "runtime/evidence/*.json")
 _WORDS = re.compile("command|options|cmd|args|entrypoint|env", re.I)  # names of lists that a site has written
 _PACKAGES = """
-import importlib.metadata as found, json, sys
-versions = {str(each.metadata["Name"]): each.version for each in reversed(list(found.distributions()))}
+import importlib.metadata, json, sys
+packages = reversed(list(importlib.metadata.distributions()))
+versions = {str(package.metadata["Name"]): package.version for package in packages}
 print("\\nBI100", json.dumps({"python": sys.version, "packages": dict(sorted(versions.items()))}))
 """
 
@@ -39,31 +40,37 @@ class Reported:
 
 
 def bundle(node: Node) -> dict[str, Any]:
-    """`parts` are the files' texts, and `missing` says why one isn't there. The node may be broken in any way."""
-    found: dict[str, Any] = {}
+    """Return the bundle's files as `parts`, and as `missing` why any isn't there.
+
+    The node may be broken in any way.
+    """
+    contents: dict[str, Any] = {}
     missing: dict[str, str] = {}
     for name, read in _parts(node, missing):
         with _noting(missing, name):
-            found[name] = read()
+            contents[name] = read()
     variables = [KEY, *node.secret_variables()]
-    secrets = {*node.secrets(), *_secrets(found, variables)}
+    secrets = {*node.secrets(), *_secrets(contents, variables)}
     with contextlib.suppress(OSError):
         for server in census.servers():
             secrets.update(_secrets({"env": server.environment(), "command": server.command()}, variables))
     secrets |= {line for secret in secrets for line in secret.splitlines() if len(line) > 7}
-    parts, room = {}, ALL_BYTES
-    for name, value in found.items():
+    parts = {}
+    room = ALL_BYTES
+    for name, value in contents.items():
         masked = redact.deep(value, secrets)
         text = masked if isinstance(masked, str) else json.dumps(masked, indent=1) + "\n"
         if len(text) > room:
             missing[name] = f"A bundle holds at most {ALL_BYTES >> 20} MiB."
         else:
-            parts[name], room = text, room - len(text)
+            parts[name] = text
+            room -= len(text)
     return {"parts": parts, "missing": {name: redact.text(cause, secrets) for name, cause in missing.items()}}
 
 
 @contextlib.contextmanager
 def _noting(missing: dict[str, str], name: str) -> Iterator[None]:
+    """Catch any error of the block, and note it in `missing` as the reason why that part isn't there."""
     try:
         yield
     except Exception as error:  # damaged state can raise anything, and is what a bundle is for
@@ -71,46 +78,52 @@ def _noting(missing: dict[str, str], name: str) -> Iterator[None]:
 
 
 def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[[], Any]]]:
-    now = node
+    """Yield the name of each file of the bundle, with the function that reads it."""
+    live = node
     with contextlib.suppress(Exception):  # the parts that need it say why
-        now = node.as_it_runs()
+        live = node.as_it_runs()
     yield "settings.json", lambda: json.loads(json.dumps(asdict(node.place.settings)))
     if node.settings.read(Reported).last_run:
         yield "last_run.json", lambda: _without_prompts(node.settings.read(Reported).last_run)
-    yield "audit.json", lambda: audit(now)
+    yield "audit.json", lambda: audit(live)
     yield "releases.json", lambda: history(node)["releases"]
-    yield "processes.json", lambda: _processes(now.present)
-    yield "evidence.json", lambda: now.runtime.evidence(now.present.processes(now.present.listener()))
+    yield "processes.json", lambda: _processes(live.present)
+    yield "evidence.json", lambda: live.runtime.evidence(live.present.processes(live.present.listener()))
     yield "system.json", lambda: {"system": platform.platform(), "release": Path("/etc/os-release").read_text()}
-    yield "versions.json", lambda: _versions(now)
-    yield "cards.txt", lambda: _cards(now)
+    yield "versions.json", lambda: _versions(live)
+    yield "cards.txt", lambda: _cards(live)
     with _noting(missing, "container.json"):
-        inspection = getattr(now.place.machine, "found", None)
+        inspection = getattr(live.place.machine, "found", None)
         if inspection:
             yield "container.json", lambda: inspection
-    yield "logs/server.log", lambda: _log(now)
+    yield "logs/server.log", lambda: _log(live)
     with _noting(missing, "state"):
-        own, shared = node.store.folder, node.place.store.folder
-        os.listdir(own if os.path.exists(own) else shared)  # a glob would say nothing of a folder that is closed
-        for path in own.glob("server.log.1"):
+        server_folder = node.store.folder
+        shared_folder = node.place.store.folder
+        # This raises for a folder that is closed, of which a glob would say nothing.
+        os.listdir(server_folder if os.path.exists(server_folder) else shared_folder)
+        for path in server_folder.glob("server.log.1"):
             yield "logs/server.log.1", functools.partial(_tail, path)
-        for folder, patterns in ((own, _SERVER_STATE), (shared, _SHARED_STATE)):
-            for path in (path for pattern in patterns for path in sorted(folder.glob(pattern))):
-                yield f"state/{path.relative_to(shared)}", functools.partial(_document, path)
-        yield "marks.json", lambda: sorted(path.name for path in shared.glob("runtime/marks/*"))
+        for folder, patterns in ((server_folder, _SERVER_STATE), (shared_folder, _SHARED_STATE)):
+            for pattern in patterns:
+                for path in sorted(folder.glob(pattern)):
+                    yield f"state/{path.relative_to(shared_folder)}", functools.partial(_document, path)
+        yield "marks.json", lambda: sorted(path.name for path in shared_folder.glob("runtime/marks/*"))
 
 
 def _secrets(value: Any, variables: Sequence[str]) -> Iterator[str]:
-    """Of every launch, process and container in some JSON: an old log may hold an old key."""
+    """Yield the secrets of every launch, process and container in some JSON, since an old log may hold an old key."""
     if isinstance(value, list):
-        yield from (secret for each in value for secret in _secrets(each, variables))
+        for item in value:
+            yield from _secrets(item, variables)
     elif isinstance(value, dict):
-        for name, each in value.items():
-            if name == "env" and isinstance(each, dict):
-                yield from filter(None, (*map(each.get, variables), *redact.secrets_in(each)))
-            elif isinstance(each, list) and _WORDS.search(name):
-                yield from redact.secrets_in({}, [*map(str, each)])
-            yield from _secrets(each, variables)
+        for name, item in value.items():
+            if name == "env" and isinstance(item, dict):
+                candidates = [item.get(variable) for variable in variables] + list(redact.secrets_in(item))
+                yield from filter(None, candidates)
+            elif isinstance(item, list) and _WORDS.search(name):
+                yield from redact.secrets_in({}, [str(word) for word in item])
+            yield from _secrets(item, variables)
 
 
 def _without_prompts(report: Any) -> Any:
@@ -126,6 +139,7 @@ def _without_prompts(report: Any) -> Any:
 
 
 def _document(path: Path) -> Any:
+    """Return the contents of a JSON file of the state folder."""
     if path.stat().st_size > ALL_BYTES:
         raise Failure(f"It is larger than {ALL_BYTES >> 20} MiB.")
     try:
@@ -135,18 +149,22 @@ def _document(path: Path) -> Any:
 
 
 def _end(text: str) -> str:
-    """Whole lines, since half a secret wouldn't be masked."""
-    return text if len(text) < PART_BYTES else "[Earlier lines are left out.]\n" + text[-PART_BYTES:].partition("\n")[2]
+    """Return as much of a text's end as one part may hold, in whole lines, since half a secret wouldn't be masked."""
+    if len(text) < PART_BYTES:
+        return text
+    whole_lines = text[-PART_BYTES:].partition("\n")[2]
+    return "[Earlier lines are left out.]\n" + whole_lines
 
 
 def _tail(path: Path) -> str:
+    """Return the end of a log file, without clients' text."""
     with path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - 4 * PART_BYTES))
         return _end(logs.shareable(stream.read().decode(errors="replace")))
 
 
 def _log(node: Node) -> str:
-    """Its manager's, or else the file to which a server that was started by hand writes."""
+    """Return the end of the server's log: its manager's, or the file to which one that was started by hand writes."""
     try:
         service = node.place.service(node.present.last_launch())
     except Failure:
@@ -154,9 +172,10 @@ def _log(node: Node) -> str:
     service.manager.log_lines = LOG_LINES
     with contextlib.suppress(Failure):
         server = service.listener() or service.loader()
-        output = server and not service.manager.owns(server) and Path(f"/proc/{server.pid}/fd/1")
-        if output and output.is_file():
-            return _tail(output)
+        if server and not service.manager.owns(server):
+            output = Path(f"/proc/{server.pid}/fd/1")
+            if output.is_file():
+                return _tail(output)
     text = service.manager.shareable_log()
     if not text:
         raise Failure("The server has no log that we know of. Name its file in bi100_service_log.")
@@ -164,26 +183,30 @@ def _log(node: Node) -> str:
 
 
 def _processes(service: Service) -> list[dict[str, Any]]:
+    """Describe the server's processes, oldest first."""
+    processes = service.processes(service.listener() or service.loader())
     return [
         {
-            "pid": each.pid,
-            "parent": each.parent,
-            "started": round(each.started_at()),
-            **{name: " ".join(each.status(name)) for name in ("State", "Uid", "VmRSS")},
-            "command": each.command(),
-            "env": each.environment(),
+            "pid": process.pid,
+            "parent": process.parent,
+            "started": round(process.started_at()),
+            **{name: " ".join(process.status(name)) for name in ("State", "Uid", "VmRSS")},
+            "command": process.command(),
+            "env": process.environment(),
         }
-        for each in sorted(service.processes(service.listener() or service.loader()), key=lambda each: each.start)
+        for process in sorted(processes, key=lambda process: process.start)
     ]
 
 
 def _versions(node: Node) -> Any:
+    """Return the versions of the service's Python and of its packages."""
     python = node.place.settings.python
     done = node.place.machine.run([python, "-B", "-c", _PACKAGES], node.declared.context())
     return answer(done, f"{python} can't list its packages")
 
 
 def _cards(node: Node) -> str:
+    """Return what ixsmi prints."""
     try:
         done = node.place.machine.run(["ixsmi"], node.declared.context(), timeout=15)
     except Failure:

@@ -23,22 +23,27 @@ def keep_probes(node: Node) -> None:
 
 
 def contests(node: Node) -> list[Mapping[str, Any]]:
+    """Return the fleet's contests between kernels, as this node has kept them."""
     return list(node.store.load("fleet_contests").get("noted", ()))
 
 
 def hangs(node: Node) -> list[Mapping[str, str]]:
+    """Return the kernel families that have hung a card anywhere in the fleet, as this node has kept them."""
     return list(node.store.load("fleet_hangs").get("noted", ()))
 
 
 def keep_weights(node: Node) -> None:
+    """Keep the balancers' usual weights during this node's soak, and forget them after it."""
     _keep(node, "usual_weights", node.settings.read(FleetNotes).weights)
 
 
 def weights(node: Node) -> Mapping[str, Any]:
+    """Return the usual weights, if a soak of this node hasn't given them back."""
     return dict(node.store.load("usual_weights").get("noted", {}))
 
 
 def _keep(node: Node, name: str, noted: object) -> None:
+    """Store a note, or remove it if it is empty."""
     if noted:
         node.store.save(name, {"noted": noted})
     else:

@@ -33,15 +33,16 @@ class Loss:
 
 def losses(old: Options | None, new: Options, listed: Collection[str] | None) -> Iterator[Loss]:
     """Yield what clients would lose. `listed` has the models of the server that runs, if it could be asked."""
-    had = old.names if old else listed or ()
-    lost = [name for name in had if name not in new.names and (listed is None or name in listed)]
+    old_names = old.names if old else listed or ()
+    lost = [name for name in old_names if name not in new.names and (listed is None or name in listed)]
     if lost and new.names:
         yield Loss(
             "model_names",
             f"Clients that ask for the model {', '.join(lost)} would get status 404, since the new command serves "
             f"only {', '.join(new.names)}. Keep the name in --served-model-name, or an adapter in --lora-modules.",
         )
-    for kind, parser in old.parsers.items() if old else ():
+    old_parsers = old.parsers if old else {}
+    for kind, parser in old_parsers.items():
         if kind not in new.parsers:
             yield Loss(kind, f"The new command drops the parser {parser}, so {_PARSERS[kind]}.")
 
@@ -63,14 +64,16 @@ def check(node: Node, running: Running, healthy: bool) -> list[str]:
     old = baselines.of(node.releases.last_good).profile.options
     comparable: Options | None = new
     if not old and running.process:  # the engine leaves out a flag that is at its default, and the words don't
-        old, comparable = options.of_command(running.process.command()), options.of_command(words)
+        old = options.of_command(running.process.command())
+        comparable = options.of_command(words)
     accepted = node.settings.read(GateSettings).accept
     lost = list(losses(old, new, _listed(node) if healthy else None))
     if refused := [loss for loss in lost if loss.name not in accepted]:
         names = ",".join([*accepted, *(loss.name for loss in refused)])
         sentences = " ".join(loss.sentence for loss in refused)
         raise Refusal(f"{sentences} If that is meant, run once with -e bi100_accept={names}.")
-    return [*(f"Accepted as {loss.name}: {loss.sentence}" for loss in lost), *smaller(old, comparable)]
+    notes = [f"Accepted as {loss.name}: {loss.sentence}" for loss in lost]
+    return [*notes, *smaller(old, comparable)]
 
 
 def _listed(node: Node) -> list[str] | None:

@@ -30,7 +30,7 @@ def grounds(node: Node) -> dict[str, str]:
     shapes = node.shapes()
     return {
         "code": fingerprint(patches),
-        "engine": fingerprint([[each.version for each in node.plan.trees], node.launch.image]),
+        "engine": fingerprint([[tree.version for tree in node.plan.trees], node.launch.image]),
         "shapes": fingerprint(shapes and asdict(shapes)),
         "consent": fingerprint(node.settings.read(ProbeSettings).probe_risky_kernels),
         "site": fingerprint([node.tree(node.plan), dict(node.launch.env)]),
@@ -40,10 +40,10 @@ def grounds(node: Node) -> dict[str, str]:
 def last_probe(node: Node) -> ProbeRecord:
     """Return the probe whose choice has served so far. One that was cut short leaves that to the last good release."""
     record = ProbeRecord.read(node.place.probe_store)
-    good = node.releases.last_good
-    if record.checks or not good:
+    last_good = node.releases.last_good
+    if record.checks or not last_good:
         return record
-    return fill(ProbeRecord, good.probe)
+    return fill(ProbeRecord, last_good.probe)
 
 
 def notes(node: Node) -> list[str]:
@@ -69,16 +69,17 @@ def why_anew(last: ProbeRecord, now: dict[str, str]) -> list[str]:
         return ["none has been probed here yet"]
     if not last.grounds:
         return [_CHANGES["code"]]
-    verdicts = [each.fields for each in last.verdicts().values()]
+    verdicts = [verdict.fields for verdict in last.verdicts().values()]
     changed = [name for name in _CHANGES if last.grounds[name] != now[name]]
-    if "site" in changed and not any(each.get("site") for each in verdicts):
+    if "site" in changed and not any(verdict.get("site") for verdict in verdicts):
         changed.remove("site")
     causes = [_CHANGES[name] for name in changed]
-    if any(each.get("cause") == "out_of_time" for each in verdicts):
+    if any(verdict.get("cause") == "out_of_time" for verdict in verdicts):
         causes.append("the last probe ran out of time for some")
     return causes
 
 
 def _going_back(last: ProbeRecord, wanted: ProbeRecord) -> list[str]:
+    """Return the reason for the note, if the release to return to served with other kernels."""
     same = last.contests() == wanted.contests() and last.verdicts().keys() == wanted.verdicts().keys()
     return [] if same else ["they go back to those of the earlier release"]

@@ -26,7 +26,8 @@ def needless_patches(node: Node, server: Process, patched: bool, besides: Collec
     A server that isn't `patched` is older than the node's patches, and has loaded the originals.
     """
     faults = [Fault.load(data) for data in node.settings.read(Known).known_faults if data["patch"] not in besides]
-    ruled_out, suspected = set(), set()
+    ruled_out = set()
+    suspected = set()
     for tree in node.plan.trees:
         of_package = [fault for fault in faults if fault.package == tree.install.package]
         paths = {path for fault in of_package for path in fault.paths()}

@@ -25,14 +25,15 @@ def look(node: Node) -> Result:
 
 def _check_release(node: Node) -> Result:
     """Fail unless the node's files, process and command are those of its release."""
-    found = survey(replace(node, planning=True), restarts=False)
-    seen = {key: found[key] for key in ("serving", "left_out")}
-    if reasons := found["plan"]["reasons"]:
-        raise Failure(f"The node doesn't run its release: {'; '.join(reasons)}.", **seen)
-    return seen
+    result = survey(replace(node, planning=True), restarts=False)
+    details = {key: result[key] for key in ("serving", "left_out")}
+    if reasons := result["plan"]["reasons"]:
+        raise Failure(f"The node doesn't run its release: {'; '.join(reasons)}.", **details)
+    return details
 
 
 def past(node: Node) -> Past:
+    """Return what the node remembers of earlier rollouts."""
     releases = node.releases
     return Past(
         touched=bool(releases.good),
@@ -45,6 +46,7 @@ def past(node: Node) -> Past:
 
 
 def _current_generation(node: Node) -> str:
+    """Return the wanted generation if it is that of the last good release, and else nothing."""
     with contextlib.suppress(Refusal):
         if node.wants_last_good():
             return node.plan.generation

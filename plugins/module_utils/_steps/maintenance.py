@@ -29,6 +29,7 @@ def needs_full_plan(traits: Traits, record: RolloutRecord) -> bool:
 
 
 def survey(node: Node) -> dict[str, Any]:
+    """Return the node's plan, with no change to its files, and without needing them to be readable."""
     record = Progress(node).record()
     service = node.present
     process = service.listener()
@@ -59,11 +60,14 @@ def survey(node: Node) -> dict[str, Any]:
 
 
 def _reasons(node: Node, runs: bool) -> list[str]:
+    """Return why the node must be stopped, which is nothing if it already is in this maintenance."""
     reason = node.settings.read(MaintenanceSettings).maintenance_reason
     record = Progress(node).record()
     service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
         raise Refusal("The settings name no server that could be stopped. Set bi100_service_command.")
     service.check_may_stop(service.observe("", 0), node.place.settings.service_take_over)
-    as_asked = record.maintenance and record.maintenance["reason"] == reason and not (runs or record.step)
-    return [] if as_asked else [f"it goes into maintenance: {reason}"]
+    same_maintenance = record.maintenance and record.maintenance["reason"] == reason
+    if same_maintenance and not runs and not record.step:
+        return []
+    return [f"it goes into maintenance: {reason}"]

@@ -31,31 +31,38 @@ UNSETTLED = "unsettled"  # in place of a generation, where the files aren't thos
 
 @dataclass
 class Node(Target):
+    """A target with its server. Only `answer` and what reads it may start a process, to ask the engine."""
+
     planning: bool = False  # work with the target's patches, and not with those that the node stores
 
     def as_it_runs(self) -> Node:
-        """This node, but on the image of its present container, where the inventory may name another."""
+        """Return this node on the image of its present container, where the inventory may name another."""
         running = self._named_place.as_it_runs()
         return replace(self, pinned=running, planning=False) if running else self
 
     @cached_property
     def plan(self) -> Plan:
+        """The change to the target's patches while planning, and else the files as the node has them."""
         if self.planning:
             return self.patcher.plan(self.selection(), self.settings.read(TargetSettings).force)
         return self.patcher.plan(KEEP, force=True)
 
     @property
     def on_disk(self) -> str:
-        unsettled = self.plan.interrupted or any(each.edited or each.lost for each in self.plan.trees)
+        """The generation of the files on the disk, or UNSETTLED."""
+        unsettled = self.plan.interrupted or any(tree.edited or tree.lost for tree in self.plan.trees)
         return UNSETTLED if unsettled else self.plan.current
 
     def patch_env(self) -> dict[str, str]:
+        """Return the environment variables that the active patches need."""
         return {name: value for patch in self.plan.active() for name, value in patch.environment.items()}
 
     def dispatches(self) -> bool:
+        """Return whether the patch that chooses attention kernels is active."""
         return any(patch.name == DISPATCH for patch in self.plan.active())
 
     def checks(self) -> dict[str, str]:
+        """Return the module that probes each active patch, for those that have one."""
         return {patch.name: patch.check for patch in self.plan.active() if patch.check}
 
     @cached_property
@@ -64,23 +71,30 @@ class Node(Target):
 
     @cached_property
     def invocation(self) -> Invocation | None:
+        """How the engine is run, or None while a wrapper hides that."""
         return self.inquiry.invocation()
 
     def tree(self, plan: Plan) -> str:
-        """Changes with whatever may change how the engine reads a command. Our own patches don't."""
+        """Return a hash of all that may change how the engine reads a command. Our own patches don't."""
         foreign = [patch.stored() for patch in plan.active() if patch.family in (SITE, ENGINE)]
-        return fingerprint([[each.version for each in plan.trees], foreign, self.inquiry.declared.image])
+        return fingerprint(
+            [[install_tree.version for install_tree in plan.trees], foreign, self.inquiry.declared.image]
+        )
 
     def _ask(self, invocation: Invocation | None) -> Answer:
+        """Return what the engine makes of a command, from the kept answers if possible."""
         if not (invocation and invocation.words):
             return Answer()
-        present = functools.lru_cache()(
-            lambda: self.tree(self.patcher.plan(KEEP, True) if self.planning else self.plan)
-        )
-        return self.inquiry.answer(invocation, self.tree(self.plan), present, errors=not self.dispatches())
+
+        @functools.lru_cache
+        def tree_on_disk() -> str:
+            return self.tree(self.patcher.plan(KEEP, force=True) if self.planning else self.plan)
+
+        return self.inquiry.answer(invocation, self.tree(self.plan), tree_on_disk, errors=not self.dispatches())
 
     @cached_property
     def answer(self) -> Answer:
+        """What the engine makes of the wanted command."""
         return self._ask(self.invocation)
 
     @property
@@ -97,28 +111,27 @@ class Node(Target):
         return self.answer_of(process).facts
 
     def answer_of(self, process: Process) -> Answer:
-        """Of a live server, which need not be the wanted one."""
+        """Return what the engine makes of a live server's command, which need not be the wanted one."""
         live = seen(process).invocation(self.launch.user)
         same = self.invocation and self.invocation.words[1:] == live.words[1:]
         return self.answer if same else self._ask(live)
 
     @cached_property
     def launch(self) -> Launch:
+        """How the wanted server is started, with the hashes of the files that its command reads."""
         if self.release or self.pinned:
             kept = self.kept or replace(self.present.launch, manager="none")
             return replace(kept, files=hashes(self.place.machine, kept.files))
         if self.declared.blank and not any(patch.package == "vllm" for patch in self.plan.active()):
             return replace(self.declared, manager="none")
-        configs = (
-            {path: self.answer.reads.get(path) for path in self.invocation.config_files()} if self.invocation else {}
-        )
-        return replace(
-            self.inquiry.located(self.answer, self.patch_env()), files={**self.inquiry.script_hashes(), **configs}
-        )
+        config_files = self.invocation.config_files() if self.invocation else ()
+        config_hashes = {path: self.answer.reads.get(path) for path in config_files}
+        located = self.inquiry.located(self.answer, self.patch_env())
+        return replace(located, files={**self.inquiry.script_hashes(), **config_hashes})
 
     @cached_property
     def present(self) -> Service:
-        """Enough to find and stop the server that runs, whatever state the files are in."""
+        """The service by which to find and stop the server that runs, whatever state the files are in."""
         with contextlib.suppress(Refusal):  # such as an image that is gone
             if not (self.kept or self.declared.blank):
                 answer = self.invocation and self.inquiry.any_answer(self.invocation)
@@ -128,13 +141,18 @@ class Node(Target):
         return self.place.service(self.declared)
 
     def not_restored(self) -> list[str]:
-        return inputs.not_restored(self.store, self.kept, self.launch) if self.kept and self.release else []
+        """Return a sentence on the config files and wrappers that differ from those of the release to return to."""
+        if not (self.kept and self.release):
+            return []
+        return inputs.not_restored(self.store, self.kept, self.launch)
 
     @cached_property
     def service(self) -> Service:
+        """The service of the wanted launch."""
         return self.place.service(self.launch)
 
     def running(self) -> Running:
+        """Return what runs on the node's port now."""
         return self.service.observe(self.on_disk, self.plan.committed)
 
     @cached_property
@@ -142,7 +160,7 @@ class Node(Target):
         return self.place.runtime()
 
     def shapes(self) -> Shapes | None:
-        """What to probe for. Nothing without a server, or where only patching or starting it will tell."""
+        """Return the shapes to probe for. None without a server, or where only patching or starting it will tell."""
         given = self.settings.read(ProbeSettings).model
         shapes = (self.facts.shapes if self.facts else Shapes()).overridden(given)
         if self.dispatches() and not shapes.known and self.launch.managed and self.invocation:
@@ -164,6 +182,7 @@ class Node(Target):
         return self.settings.read(ProbeSettings).key(self.plan.generation, self.launch.identity())
 
     def needs_probe(self) -> bool:
+        """Return whether the last probe doesn't hold for the wanted files, launch and shapes."""
         if not self.checks() or self.release:
             return False
         last = ProbeRecord.read(self.store)
@@ -174,7 +193,10 @@ class Node(Target):
 
     @property
     def releases(self) -> Releases:
-        """A node that no rollout has touched can be restarted and uninstalled all the same."""
+        """The releases that the node has kept.
+
+        A node that no rollout has touched can be restarted and uninstalled all the same.
+        """
         stored = Releases.read(self.store)
         if stored.good or self.target is Goal.INVENTORY or self.traits.needs_history:
             return stored
@@ -184,13 +206,16 @@ class Node(Target):
     def as_found(self) -> Releases:
         """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
         node = replace(self, target=Goal.INVENTORY, planning=False).as_it_runs()
-        running, launch = node.running(), None
+        running = node.running()
+        launch = None
         if running.process and node.declared.managed:
             service = node.service
             launch = service.last_launch() if running.launch else service.manager.found_launch(running.process)
         now = node.as_release(launch, {})
         zero = replace(now, generation=ZERO, sets=[], probe={})
-        patched = running.generation == node.on_disk != UNSETTLED if running.process else True
+        patched = True
+        if running.process:
+            patched = node.on_disk != UNSETTLED and running.generation == node.on_disk
         return Releases(zero, [now if patched else zero])
 
     def kept_release(self) -> Release | None:
@@ -205,6 +230,7 @@ class Node(Target):
         return None
 
     def wants_last_good(self) -> bool:
+        """Return whether the wanted files and launch are those of the last good release."""
         last_good = self.releases.last_good
         return last_good is not None and self.kept_release() == last_good
 
@@ -215,9 +241,11 @@ class Node(Target):
         return bool(same_kernels) and self.wants_last_good()
 
     def as_release(self, launch: Launch | None, smoke: Mapping[str, Any]) -> Release:
+        """Return the node's present files and kernels as a release, with this launch and result of the gate."""
         probe = ProbeRecord.read(self.store).dump()
         return Release(self.plan.current, launch, self.patcher.stored(self.plan), probe, smoke, time.time())
 
     def keep_answers(self) -> None:
-        if "inquiry" in vars(self) or self.settings.read(Carried).engine_answers:
+        inquiry_was_used = "inquiry" in vars(self)  # where a cached property keeps its value
+        if inquiry_was_used or self.settings.read(Carried).engine_answers:
             self.inquiry.keep()

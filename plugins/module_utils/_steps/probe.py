@@ -32,16 +32,20 @@ class Probing:
 
 
 def _check_stopped(node: Node) -> None:
-    process = (node.service.listener() or node.service.loader()) if node.launch.managed else None
-    if process:
+    """Refuse a node whose server runs or is loading."""
+    if not node.launch.managed:
+        return
+    if process := node.service.listener() or node.service.loader():
         raise Refusal(
             f"A probe could hang the cards of a serving node. Stop process {process.pid} ({describe(process)})."
         )
 
 
 def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
-    """With the request of docs/engine-protocol.md."""
-    settings, sent, shapes = node.settings.read(ProbeSettings), node.settings.read(Probing), node.shapes()
+    """Return the probe's supervisor, and the request for it that docs/engine-protocol.md describes."""
+    settings = node.settings.read(ProbeSettings)
+    sent = node.settings.read(Probing)
+    shapes = node.shapes()
     runner = Probe(
         node.place.machine,
         node.place.probe_store,
@@ -58,12 +62,13 @@ def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
 
 def probe(node: Node) -> ProbeRecord:
     """Run every applied patch's check."""
-    settings, store = node.settings.read(ProbeSettings), node.store
+    settings = node.settings.read(ProbeSettings)
+    store = node.store
     _check_stopped(node)
     if node.unseen:
         with node.service.peek(node.place.settings.load_timeout) as started:
             node.inquiry.note(started, node.inquiry.starter)
-        node = replace(node)
+        node = replace(node)  # a copy has no cached properties, and so learns what the wrapper has run
     runner, request = _runner(node)
     node.keep_answers()
     last = kernel_changes.last_probe(node)
@@ -102,6 +107,7 @@ def probe(node: Node) -> ProbeRecord:
 
 
 def benchmark(node: Node) -> dict[str, Any]:
+    """Time the kernels on a stopped node, and return the measurements and the choice that follows from them."""
     _check_stopped(node)
     runner, request = _runner(node)
     try:
@@ -110,24 +116,30 @@ def benchmark(node: Node) -> dict[str, Any]:
     except Failure as failure:
         failure.details.update(hung=node.runtime.hung())
         raise
-    done = attempts[-1][-1]
+    last_event = attempts[-1][-1]
     return {
         "setup": next(iter(of_kind("setup", attempts[0])), {}),
-        "measurements": [each for events in attempts for each in of_kind("measurement", events)],
+        "measurements": [measurement for events in attempts for measurement in of_kind("measurement", events)],
         "verdicts": of_kind("verdict", attempts[-1]),
-        "choose": done.get("kernels", {}),
-        **{key: done[key] for key in ("passed", "reason")},
+        "choose": last_event.get("kernels", {}),
+        **{key: last_event[key] for key in ("passed", "reason")},
     }
 
 
 def restore(node: Node, release: Release) -> None:
     """Put back the verdicts that a release served with. What has gone badly since stays known."""
-    kept, used = fill(ProbeRecord, release.probe), ProbeRecord.read(node.store).used
-    now, then = node.runtime.verdicts(), kept.verdicts()
-    for name in {*used, *then}:
-        if (name not in now or now[name].verdict == "ok") and now.get(name) != then.get(name):
-            if name in then and then[name].verdict == "ok":
-                node.runtime.keep(then[name])
-            elif name in now:
-                node.runtime.withdraw(name)
+    kept = fill(ProbeRecord, release.probe)
+    used = ProbeRecord.read(node.store).used
+    current_verdicts = node.runtime.verdicts()
+    kept_verdicts = kept.verdicts()
+    for name in {*used, *kept_verdicts}:
+        current = current_verdicts.get(name)
+        earlier = kept_verdicts.get(name)
+        has_gone_badly = current is not None and current.verdict != "ok"
+        if has_gone_badly or current == earlier:
+            continue
+        if earlier is not None and earlier.verdict == "ok":
+            node.runtime.keep(earlier)
+        elif current is not None:
+            node.runtime.withdraw(name)
     replace(kept, used=used).write(node.store)

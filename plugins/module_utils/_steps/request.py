@@ -34,9 +34,11 @@ class Request:
         """Store what the engine has said during this step."""
 
     def secrets(self) -> list[str]:
+        """Return the values that no result may show."""
         return list(self.settings.read(Sent).secrets)
 
     def secret_variables(self) -> list[str]:
+        """Return the names of the server's variables whose values no result may show."""
         return []
 
 

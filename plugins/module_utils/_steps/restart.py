@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Observed:
-    """By default, a node that is as it should be."""
+    """What the plan saw of a node. The defaults are those of a node that is as it should be."""
 
     interrupted: bool = False
     lost: bool = False
@@ -24,21 +24,38 @@ class Observed:
     needs_probe: bool = False
 
 
-def reasons(seen: Observed) -> list[str]:
-    up = seen.listening or seen.loading
-    plain = {
-        "a transaction was interrupted": seen.interrupted,
-        "its patches were lost": seen.lost,
-        "1 file changes" if seen.changed_files == 1 else f"{seen.changed_files} files change": seen.changed_files,
-        "nothing served before": not seen.managed and seen.unwanted,
-        "no server runs": seen.managed and not up,
-        "the server fails /health": seen.managed and up and not seen.healthy and not seen.loading,
-        "its model's files change": not seen.same_model,
-    }
-    # Each of these follows from those above it, so it is named only where it is the first.
-    subtle = {
-        "its image changes": seen.managed and not seen.same_image,
-        "its settings change" if seen.same_files else "it runs other files": seen.managed and not seen.as_wanted,
-        "its kernels must be probed": seen.needs_probe,
-    }
-    return [text for text, holds in plain.items() if holds] or [text for text, holds in subtle.items() if holds][:1]
+def reasons(state: Observed) -> list[str]:
+    """Return why the node must be restarted, which is nothing if it needn't be."""
+    return _plain_reasons(state) or _subtle_reason(state)
+
+
+def _plain_reasons(state: Observed) -> list[str]:
+    """Return the reasons that are always named."""
+    causes = []
+    if state.interrupted:
+        causes.append("a transaction was interrupted")
+    if state.lost:
+        causes.append("its patches were lost")
+    if state.changed_files:
+        causes.append("1 file changes" if state.changed_files == 1 else f"{state.changed_files} files change")
+    if not state.managed and state.unwanted:
+        causes.append("nothing served before")
+    if state.managed and not state.loading:
+        if not state.listening:
+            causes.append("no server runs")
+        elif not state.healthy:
+            causes.append("the server fails /health")
+    if not state.same_model:
+        causes.append("its model's files change")
+    return causes
+
+
+def _subtle_reason(state: Observed) -> list[str]:
+    """Return the first of the reasons that follow from any plain one, and each from the one above it."""
+    if state.managed and not state.same_image:
+        return ["its image changes"]
+    if state.managed and not state.as_wanted:
+        return ["its settings change" if state.same_files else "it runs other files"]
+    if state.needs_probe:
+        return ["its kernels must be probed"]
+    return []

@@ -10,6 +10,7 @@ from .node import Node
 
 
 def stop(node: Node, check_mode: bool) -> bool:
+    """Stop the node's server, and return whether one ran."""
     # Without a command, only the plan tells whether the server is ours to stop.
     service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
@@ -24,18 +25,20 @@ def stop(node: Node, check_mode: bool) -> bool:
 
 
 def start(node: Node, check_mode: bool) -> bool:
+    """Start the wanted server and wait until it is healthy. Return False if there was nothing to do."""
     if not node.launch.managed:
         return False
-    service, running = node.service, node.running()
+    service = node.service
+    running = node.running()
     service.manager.check()
-    current = running.runs(node.on_disk, node.launch)
-    if current and not running.loading:
+    runs_as_wanted = running.runs(node.on_disk, node.launch)
+    if runs_as_wanted and not running.loading:
         return False
-    if not current:
+    if not runs_as_wanted:
         stop(node, check_mode)
     if check_mode:
         return True
-    if not current:
+    if not runs_as_wanted:
         node.runtime.prepare(node.launch.user)
         inputs.save(node.place.machine, node.store, node.launch)
         inputs.lend(node.store, node.launch)
@@ -47,8 +50,8 @@ def start(node: Node, check_mode: bool) -> bool:
     if not node.inquiry.direct:
         node.inquiry.note(process, node.inquiry.starter)
         if not node.release:
-            now = replace(node)  # knows what the wrapper has run
-            service.amend(now.launch)
-            now.keep_answers()
-            inputs.save(node.place.machine, node.store, now.launch)
+            informed = replace(node)  # a copy has no cached properties, and so learns what the wrapper has run
+            service.amend(informed.launch)
+            informed.keep_answers()
+            inputs.save(node.place.machine, node.store, informed.launch)
     return True

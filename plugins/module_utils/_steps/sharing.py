@@ -15,6 +15,7 @@ from .node import Node
 
 
 def own_processes(node: Node) -> set[Process]:
+    """Return the processes of the node's own server."""
     service = node.present
     return service.processes(service.listener() or service.loader())
 
@@ -24,10 +25,15 @@ def others(node: Node) -> list[Process]:
     names_a_server = node.declared.managed and not node.declared.blank
     if not (names_a_server or RunningRecord.read(node.store).launch):
         return []  # only files are patched here, and restarts are the site's own affair
-    engines = {each for each in procs.everyone() if census.engine_of(each.command()) or MARKER in each.environment()}
+    engines = {process for process in procs.everyone() if _belongs_to_a_server(process)}
     foreign = engines - own_processes(node) if engines else set()
-    sharing = {each.pid: each for each in foreign if node.place.runs_from(each, node.plan)}
-    return [each for _, each in sorted(sharing.items()) if each.parent not in sharing]
+    sharing = {process.pid: process for process in foreign if node.place.runs_from(process, node.plan)}
+    return [process for _, process in sorted(sharing.items()) if process.parent not in sharing]
+
+
+def _belongs_to_a_server(process: Process) -> bool:
+    """Return whether a process runs an engine, or was started by us."""
+    return bool(census.engine_of(process.command())) or MARKER in process.environment()
 
 
 def name_of(process: Process) -> str:
@@ -42,9 +48,9 @@ def described(process: Process) -> str:
 def check_none_would_be_changed(node: Node) -> None:
     """Refuse to patch under another server. The plan has seen to that, but one may have started or failed to stop."""
     wanted = replace(node, planning=True)
-    found = others(wanted)
-    if found and wanted.plan.changed_paths():
+    other_servers = others(wanted)
+    if other_servers and wanted.plan.changed_paths():
         raise Refusal(
-            f"Its files would change under another server that runs from them: {described(found[0])}.",
+            f"Its files would change under another server that runs from them: {described(other_servers[0])}.",
             code=ErrorCode.SHARED_INSTALL,
         )

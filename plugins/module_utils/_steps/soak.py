@@ -42,7 +42,10 @@ class Soak:
 
 
 def weights(proxy: HAProxy) -> Weights:
-    """Of all servers in the backends that have this one, as they were set, whatever a slow start makes of them."""
+    """Return the weights of all servers in the backends that have this one.
+
+    They are as they were set, whatever a slow start makes of them.
+    """
     rows = proxy.stats()
     backends = [row["pxname"] for row in rows if row["svname"] == proxy.server]
     return {
@@ -51,73 +54,79 @@ def weights(proxy: HAProxy) -> Weights:
     }
 
 
-def lower(proxy: HAProxy, asked: Soak) -> bool:
+def lower(proxy: HAProxy, stage: Soak) -> bool:
     """Give the canaries this stage's share. Return whether a weight changed."""
-    wanted = {backend: soak.shares(usual, asked.canaries, asked.percent) for backend, usual in asked.usual.items()}
+    wanted = {backend: soak.shares(usual, stage.canaries, stage.percent) for backend, usual in stage.usual.items()}
     return _set(proxy, wanted)
 
 
-def restore(proxy: HAProxy, asked: Soak) -> bool:
+def restore(proxy: HAProxy, stage: Soak) -> bool:
     """Give back the usual weights, where a server still has one that the soak gave it. Any other is an operator's."""
-    now = weights(proxy)
+    current = weights(proxy)
     wanted = {
         backend: {
             server: weight
             for server, weight in usual.items()
-            if now.get(backend, {}).get(server) in soak.possible_weights(usual, server, asked.percents)
+            if current.get(backend, {}).get(server) in soak.possible_weights(usual, server, stage.percents)
         }
-        for backend, usual in asked.usual.items()
+        for backend, usual in stage.usual.items()
     }
     return _set(proxy, wanted)
 
 
 def _set(proxy: HAProxy, wanted: Weights) -> bool:
-    now = weights(proxy)
+    """Set the weights that differ, and return whether any did. A server that has left its backend is skipped."""
+    current = weights(proxy)
     changed = False
     for backend, servers in wanted.items():
         for server, weight in servers.items():
-            if now.get(backend, {}).get(server, weight) != weight:
+            if current.get(backend, {}).get(server, weight) != weight:
                 proxy.set_weight(backend, server, weight)
                 changed = True
     return changed
 
 
-def watch(proxy: HAProxy, asked: Soak, settings: SoakSettings) -> tuple[list[Finding], dict[str, Any]]:
+def watch(proxy: HAProxy, stage: Soak, settings: SoakSettings) -> tuple[list[Finding], dict[str, Any]]:
     """Watch one stage, and return the findings on this server and the traffic so far. It ends early if a canary fails.
 
     Weights are set only as it begins, since the controller may be gone by the time that it ends.
     """
-    lower(proxy, asked)
-    meter = _Meter(proxy, asked)
-    end = time.monotonic() + asked.seconds
+    lower(proxy, stage)
+    meter = _Meter(proxy, stage)
+    end = time.monotonic() + stage.seconds
+    interval = max(stage.seconds / _LOOKS, 0.5)
     while True:
-        time.sleep(max(min(max(asked.seconds / _LOOKS, 0.5), end - time.monotonic()), 0))
+        stage_left = max(end - time.monotonic(), 0)
+        time.sleep(min(interval, stage_left))
         stage_ended = time.monotonic() >= end
         meter.look()
-        left = max(end - time.monotonic(), 0) + asked.later_seconds
+        left = max(end - time.monotonic(), 0) + stage.later_seconds
         waiting.say(f"{meter.canaries[proxy.server].requests} requests so far, {left:.0f} s left")
-        found = soak.judge(meter.canaries, meter.old, settings, ended=stage_ended and not asked.later_seconds)
-        if stage_ended or any(finding.blocks for findings in found.values() for finding in findings):
-            return found[proxy.server], meter.dump()
+        by_canary = soak.judge(meter.canaries, meter.old, settings, ended=stage_ended and not stage.later_seconds)
+        if stage_ended or any(finding.blocks for findings in by_canary.values() for finding in findings):
+            return by_canary[proxy.server], meter.dump()
 
 
 class _Meter:
     """Adds up what the counters have gained. They start again when HAProxy is reloaded, or a server restarts."""
 
-    def __init__(self, proxy: HAProxy, asked: Soak) -> None:
-        self.proxy, self.upgraded = proxy, set(asked.upgraded)
-        earlier = asked.traffic.get("canaries", {})
-        self.canaries = {server: Traffic(**earlier.get(server, {})) for server in asked.canaries}
-        self.old = Traffic(**asked.traffic.get("old", {}))
+    def __init__(self, proxy: HAProxy, stage: Soak) -> None:
+        self.proxy = proxy
+        self.upgraded = set(stage.upgraded)
+        earlier = stage.traffic.get("canaries", {})
+        self.canaries = {server: Traffic(**earlier.get(server, {})) for server in stage.canaries}
+        self.old = Traffic(**stage.traffic.get("old", {}))
         self._last: dict[tuple[str, str], Sequence[float]] = {}
-        self._trust = Trust(asked.tls_pem)  # each node has checked its own name, and we don't know the others'
+        self._trust = Trust(stage.tls_pem)  # each node has checked its own name, and we don't know the others'
         self._clients: dict[str, Client] = {}
         self.look()
 
     def dump(self) -> dict[str, Any]:
-        return {"canaries": {server: asdict(each) for server, each in self.canaries.items()}, "old": asdict(self.old)}
+        canaries = {server: asdict(traffic) for server, traffic in self.canaries.items()}
+        return {"canaries": canaries, "old": asdict(self.old)}
 
     def look(self) -> None:
+        """Add the traffic since the last look, from HAProxy's counters and the servers' /metrics."""
         rows = self.proxy.stats()
         backends = {row["pxname"] for row in rows if row["svname"] == self.proxy.server}
         rows = [row for row in rows if row["pxname"] in backends and row["svname"] not in self.upgraded]
@@ -135,26 +144,36 @@ class _Meter:
         else:
             self.old += traffic
 
-    def _gain(self, key: tuple[str, str], now: Sequence[float]) -> list[float]:
-        then, self._last[key] = self._last.get(key, now), now
-        return [0] * len(now) if now[0] < then[0] else [new - old for new, old in zip(now, then)]
+    def _gain(self, key: tuple[str, str], counters: Sequence[float]) -> list[float]:
+        """Return what counters have gained since they were last read, which is zero if they have started again."""
+        previous = self._last.get(key, counters)
+        self._last[key] = counters
+        if counters[0] < previous[0]:
+            return [0] * len(counters)
+        return [new - old for new, old in zip(counters, previous)]
 
     def _counted(self, row: Mapping[str, str]) -> Traffic:
-        now = [int(row[name] or 0) for name in ("stot", "hrsp_5xx", "eresp", "econ", "wredis", "hrsp_4xx")]
-        requests, failed, broken, unconnected, sent_on, rejected = map(
-            int, self._gain((row["pxname"], row["svname"]), now)
-        )
+        """Return the requests and errors that a row of HAProxy's statistics has gained."""
+        counters = [int(row[name] or 0) for name in ("stot", "hrsp_5xx", "eresp", "econ", "wredis", "hrsp_4xx")]
+        gains = self._gain((row["pxname"], row["svname"]), counters)
+        requests, failed, broken, unconnected, sent_on, rejected = map(int, gains)
         # The 502 that HAProxy makes of a broken response may be among the 5xx too.
         return Traffic(requests, max(failed, broken) + unconnected + sent_on, rejected)
 
     def _timed(self, server: str, address: str) -> Traffic:
-        """One sample for each look at which a request has ended, so that one long request is one sample."""
+        """Return a server's mean latencies since the last look, from its /metrics.
+
+        There is one sample for each look at which a request has ended, so that one long request is one sample.
+        """
         host, _, port = address.rpartition(":")
         client = self._clients.setdefault(address, Client(host.strip("[]"), int(port), trust=self._trust))
         metrics = client.request("/metrics", timeout=2)[1].decode(errors="replace")
         names = [_ENDED, *(f"{name}_{part}" for name in _HISTOGRAMS for part in ("sum", "count"))]
-        now = [total(metrics, name) or 0 for name in names]
-        if self._last.get(("", server), [None])[0] == now[0]:
+        counters = [total(metrics, name) or 0 for name in names]
+        previous = self._last.get(("", server))
+        if previous and previous[0] == counters[0]:  # no request has ended
             return Traffic()
-        _, first_sum, firsts, token_sum, tokens = self._gain(("", server), now)
-        return Traffic(0, 0, 0, [first_sum / firsts] if firsts else [], [token_sum / tokens] if tokens else [])
+        _, first_sum, firsts, token_sum, tokens = self._gain(("", server), counters)
+        first_token = [first_sum / firsts] if firsts else []
+        per_token = [token_sum / tokens] if tokens else []
+        return Traffic(0, 0, 0, first_token, per_token)

@@ -29,6 +29,8 @@ _SUPERVISORS = re.compile(r"supervisord|runsv|s6-supervise|supervise|circusd|PM2
 
 @dataclass(frozen=True)
 class Start:
+    """The settings that would start a server again, with notes for the operator."""
+
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     owner: str = ""  # the unit or container that stops with it
     name: str = ""
@@ -36,6 +38,7 @@ class Start:
 
 
 def ancestors(process: Process) -> Iterator[Process]:
+    """Yield a process's parent, that one's parent, and so on."""
     parent = procs.find(process.parent)
     if parent:
         yield parent
@@ -43,16 +46,21 @@ def ancestors(process: Process) -> Iterator[Process]:
 
 
 def is_contained(server: Process) -> bool:
-    """A unit with PrivateTmp has mounts of its own too, but the host's root and process ids."""
+    """Return whether a server runs in a container.
+
+    A unit with PrivateTmp has mounts of its own too, but the host's root and process ids.
+    """
     return len(server.status("NSpid")) > 1 or not os.path.samefile(f"/proc/{server.pid}/root", "/")
 
 
 def container_of(server: Process, engines: Sequence[Engine]) -> tuple[Engine, Inspection]:
+    """Return the container that holds a server, with the container engine that lists it."""
     troubles = []
     for engine in engines:
         try:
             listed = engine.attempt("ps", "--quiet", timeout=60)
-            troubles += [str(engine.failure("ps", listed))] if listed.returncode else []
+            if listed.returncode:
+                troubles.append(str(engine.failure("ps", listed)))
             for name in listed.stdout.decode().split():
                 if holds(engine.inspect("container", name) or {"State": {"Pid": 0}}, server):
                     return engine, engine.inspect("container", name)
@@ -65,7 +73,7 @@ def container_of(server: Process, engines: Sequence[Engine]) -> tuple[Engine, In
 
 
 def supervisor(server: Process) -> str:
-    """One that would start the server again behind our back."""
+    """Return the name of a supervisor that would start the server again behind our back, if it has one."""
     parents = list(ancestors(server))
     if parents and "--user" in parents[0].command() and re.search(r"/user@.*\.service$", server.read("cgroup"), re.M):
         return "a user's systemd"
@@ -74,6 +82,7 @@ def supervisor(server: Process) -> str:
 
 
 def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
+    """Return the command, folder and environment of a live server, as settings."""
     started = as_started(server)
     program, *rest = started["command"]
     # A name that the server's own PATH doesn't lead to was found by whoever started it.
@@ -82,25 +91,31 @@ def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
 
 
 def _by_hand(server: Process, python: str) -> Start:
+    """Return the start of a server that no manager of ours or of the system looks after."""
     scripts = [script(parent.command()) for parent in ancestors(server) if parent.read("comm").strip().endswith("sh")]
     notes = [f"{name} started it and still runs. Make sure that it won't start it again." for name in scripts if name]
     return Start({**_as_it_runs(server, python), "service_take_over": True}, notes=notes[:1])
 
 
 def _unit(server: Process) -> dict[str, str]:
-    """The unit that is there for this server. What a login or cron started is in their units, in another session."""
+    """Return the properties of the systemd unit that is there for this server, or nothing.
+
+    What a login or cron started is in their units, in another session.
+    """
     names = re.findall(r"/([^/\n]+\.service)(?=/|$)", server.read("cgroup"), re.M)
     if not (names and systemd.runs()) or "getty" in names[-1]:
         return {}
-    shown = systemd.call("systemctl", "show", "--property=Id,MainPID,ExecStart,FragmentPath", "--", names[-1])
-    unit = dict(line.partition("=")[::2] for line in shown.splitlines())
+    listing = systemd.call("systemctl", "show", "--property=Id,MainPID,ExecStart,FragmentPath", "--", names[-1])
+    unit = dict(line.partition("=")[::2] for line in listing.splitlines())
     main = int(unit.get("MainPID") or 0)
-    above = main in (each.pid for each in (server, *ancestors(server)))
-    return unit if above and os.getsid(main) == os.getsid(server.pid) else {}
+    descends_from_main = main in (process.pid for process in (server, *ancestors(server)))
+    return unit if descends_from_main and os.getsid(main) == os.getsid(server.pid) else {}
 
 
 def on_the_host(server: Process, python: str) -> Start:
-    user, unit = account(server.status("Uid")[0]), _unit(server)
+    """Return the start of a server that runs in no container."""
+    user = account(server.status("Uid")[0])
+    unit = _unit(server)
     start = _by_hand(server, python)
     settings = {**start.settings, "service_user": user.pw_name}
     if settings["service_env"].get("HOME") == user.pw_dir:
@@ -109,7 +124,8 @@ def on_the_host(server: Process, python: str) -> Start:
         return Start(settings, notes=start.notes)
     del settings["service_take_over"]
     ours = unit["FragmentPath"] and systemd.HEADER in Path(unit["FragmentPath"]).read_text(errors="replace")
-    settings.update(service_manager="systemd" if ours else "systemd_drop_in", service_unit=unit["Id"][:-8])
+    settings["service_manager"] = "systemd" if ours else "systemd_drop_in"
+    settings["service_unit"] = unit["Id"][: -len(".service")]
     command = server.command()  # for `vllm serve`, the kernel has put the interpreter first
     if ours or any(f" argv[]={' '.join(words)} ; " in unit["ExecStart"] for words in (command, command[1:])):
         return Start(settings, unit["Id"])
@@ -118,45 +134,65 @@ def on_the_host(server: Process, python: str) -> Start:
 
 
 def _uid_inside(server: Process) -> int:
+    """Return the server's user id as its container sees it."""
     outside = int(server.status("Uid")[0])
-    ranges = ([*map(int, line.split())] for line in server.read("uid_map").splitlines())
-    return next((inner + outside - outer for inner, outer, count in ranges if 0 <= outside - outer < count), outside)
+    for line in server.read("uid_map").splitlines():
+        first_inside, first_outside, count = map(int, line.split())
+        if first_outside <= outside < first_outside + count:
+            return first_inside + outside - first_outside
+    return outside
 
 
 def in_a_container(server: Process, python: str, container: Inspection) -> Start:
+    """Return the start of a server that runs in a container."""
     name = container["Name"].lstrip("/")
     if runs_itself(container, server):
-        image = "To replace it from an image again, add bi100_container_image and the other settings that made it."
-        return Start({"container": name}, f"the container {name}", notes=[image] if is_ours(container) else [])
-    start, given, user = _by_hand(server, python), environment(container), str(_uid_inside(server))
-    env = {key: value for key, value in start.settings["service_env"].items() if given.get(key) != value}
+        advice = "To replace it from an image again, add bi100_container_image and the other settings that made it."
+        return Start({"container": name}, f"the container {name}", notes=[advice] if is_ours(container) else [])
+    start = _by_hand(server, python)
+    container_env = environment(container)
+    user = str(_uid_inside(server))
+    env = {key: value for key, value in start.settings["service_env"].items() if container_env.get(key) != value}
     as_user = {"service_user": user} if user != (container["Config"].get("User") or "0") else {}
     return Start({"container": name, **start.settings, "service_env": env, **as_user}, notes=start.notes)
 
 
 def is_ours(container: Inspection) -> bool:
+    """Return whether we made this container from an image."""
     return LAUNCH_LABEL in labels(container)
 
 
 def by_us(server: Process, start: Start) -> Start:
-    """Our record has the launch as it was declared, where the process shows only what a wrapper made of that."""
-    folder, launch = Path(server.environment().get(MARKER, "")), None
+    """Return the start that our record gives, if we started this server, and else `start`.
+
+    Our record has the launch as it was declared, where the process shows only what a wrapper made of that.
+    """
+    folder = Path(server.environment().get(MARKER, ""))
+    launch = None
     with contextlib.suppress(OSError):
         if folder.is_absolute() and folder.stat().st_uid == os.getuid():  # any user can set a variable
             launch = RunningRecord.read(Store(folder)).launch
     if not launch:
         return start
     place = {key: value for key, value in start.settings.items() if key == "container"}
-    settings = {**place, "state_dir": str(folder.parents[3 if place else 1])}
+    # The folder is `servers/<host>` in the state folder, and for a container `containers/<name>/servers/<host>`.
+    state_dir = folder.parents[3 if place else 1]
+    settings = {**place, "state_dir": str(state_dir)}
     declared = start.settings if launch.found else _declaring(launch)
     return Start({**settings, **declared}, start.owner, unquote(folder.name))
 
 
 def _declaring(launch: Launch) -> dict[str, Any]:
-    given = {
+    """Return the settings that declare a launch, without those that are at their default."""
+    settings = {
         "service_manager": launch.manager if launch.manager != "process" else "",
-        "service_unit": launch.unit[:-8],
-        **{f"service_{name}": getattr(launch, name) for name in ("command", "dir", "user", "log")},
-        **{f"service_{name}": getattr(launch, name) for name in ("start_command", "stop_command")},
+        "service_unit": launch.unit[: -len(".service")],
+        "service_command": launch.command,
+        "service_dir": launch.dir,
+        "service_user": launch.user,
+        "service_log": launch.log,
+        "service_start_command": launch.start_command,
+        "service_stop_command": launch.stop_command,
     }
-    return {**{name: value for name, value in given.items() if value}, "service_env": dict(launch.env)}
+    given = {name: value for name, value in settings.items() if value}
+    return {**given, "service_env": dict(launch.env)}

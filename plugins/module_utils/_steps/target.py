@@ -45,15 +45,17 @@ class Target(Request):
 
     @cached_property
     def _named_place(self) -> Place:
+        """The host or container that the settings name."""
         return choice.choose(self.settings)
 
     @cached_property
     def place(self) -> Place:
+        """Where the wanted server runs. A kept launch may name another image than the settings do."""
         return self._named_place.of(self.kept) if self.kept else self._named_place
 
     @property
     def store(self) -> Store:
-        """The server's own."""
+        """The state folder of this server alone."""
         return self._named_place.server_store
 
     @property
@@ -62,18 +64,20 @@ class Target(Request):
 
     @cached_property
     def release(self) -> Release | None:
-        """The one to return to."""
+        """The release to return to, or None if the inventory says what is wanted."""
         rollback_to = self.traits.fixed_release or self.settings.read(TargetSettings).rollback_to
         return None if self.target is Goal.INVENTORY else self.releases.target(self.target, rollback_to)
 
     @cached_property
     def kept(self) -> Launch | None:
+        """The launch that takes the place of the inventory's: the pinned one, or that of the release to return to."""
         if self.pinned or not (self.release and self.release.launch):
             return self.pinned
         return self._named_place.restored(self.release.launch)
 
     @property
     def declared(self) -> Launch:
+        """The launch that the settings describe, unless one is pinned."""
         return self.pinned or self._named_place.declared
 
     @cached_property
@@ -81,20 +85,21 @@ class Target(Request):
         return self.place.patcher()
 
     def selection(self) -> Selection:
+        """Return the wanted patches: those of the release to return to, or else the inventory's."""
         if self.release:
             return self.patcher.restoring(self.release.sets)
         return Selection.load(self.settings.read(Selected).selection or {})
 
     def secrets(self) -> list[str]:
-        """Those of the settings, and a container's own where a step has looked at it."""
+        """Return the secrets of the settings, and a container's own where a step has looked at it."""
         given = self.settings.read(ServiceSettings)
         env = {**given.env, **given.service_env}
-        found = [given.api_key, *super().secrets(), *redact.secrets_in(env)]
+        secrets = [given.api_key, *super().secrets(), *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
-            found += redact.secrets_in({}, words(given.service_command, "service_command"))
+            secrets += redact.secrets_in({}, words(given.service_command, "service_command"))
             if "_named_place" in vars(self):
-                found += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
-        return [each for each in found if each]
+                secrets += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
+        return [secret for secret in secrets if secret]
 
     def secret_variables(self) -> list[str]:
         """Return the names of the server's variables that hold what the controller knows to be secret."""

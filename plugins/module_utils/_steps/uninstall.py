@@ -23,32 +23,41 @@ _SHARED = ("journal.json", "leftovers.json", "manifest.json", "objects", "runtim
 
 
 def uninstall(node: Node, check_mode: bool) -> dict[str, Any]:
-    """Only what is known to be ours goes, since bi100_state_dir may name a folder that holds more."""
-    store, server = node.place.store, node.store
-    held = Progress(node).holder()
-    if held and held["run"] != node.call.run:
-        raise Refusal(held_message(held), code=ErrorCode.LOCKED)
-    alone = not [each for each in store.folder.glob("servers/*") if each != server.folder]
-    found = [each for each in (server.folder, *(store.folder / name for name in _SHARED if alone)) if each.exists()]
-    if check_mode or not found:
-        return {"changed": bool(found), "removed": list(map(str, found))}
+    """Remove the node's state, and the units that we wrote.
+
+    Only what is known to be ours goes, since bi100_state_dir may name a folder that holds more.
+    """
+    store = node.place.store
+    server_store = node.store
+    lock = Progress(node).holder()
+    if lock and lock["run"] != node.call.run:
+        raise Refusal(held_message(lock), code=ErrorCode.LOCKED)
+    ours = [server_store.folder]
+    if all(folder == server_store.folder for folder in store.folder.glob("servers/*")):
+        ours += [store.folder / name for name in _SHARED]
+    present = [path for path in ours if path.exists()]
+    if check_mode or not present:
+        return {"changed": bool(present), "removed": [str(path) for path in present]}
     remarks = _remarks(node)
-    releases = Releases.read(server)
-    launches = [node.declared, RunningRecord.read(server).launch, *(each.launch for each in releases.good)]
+    releases = Releases.read(server_store)
+    launches = [node.declared, RunningRecord.read(server_store).launch, *(release.launch for release in releases.good)]
+    one_for_each_unit = {(launch.manager, launch.unit): launch for launch in launches if launch}
     with store.locked():
-        for launch in {(each.manager, each.unit): each for each in launches if each}.values():
+        for launch in one_for_each_unit.values():
             node.place.service(launch).manager.remove()
-        _remove(server.folder)
+        _remove(server_store.folder)
         remarks += _remove_shared(store)
-    above = [*store.folder.parents][:2] if node.declared.container else []  # `containers`, and the state folder
+    above = list(store.folder.parents)[:2] if node.declared.container else []  # `containers`, and the state folder
     for folder in (store.folder / "servers", store.folder, *above):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # it isn't empty
             folder.rmdir()
-    return {"changed": True, "removed": [str(each) for each in found if not each.exists()], "remarks": remarks}
+    return {"changed": True, "removed": [str(path) for path in present if not path.exists()], "remarks": remarks}
 
 
 def _remarks(node: Node) -> list[str]:
-    process, edits = node.running().process, node.place.store.folder / "hand-edits"
+    """Return what the operator should know of the files that stay, and of a log that goes."""
+    process = node.running().process
+    edits = node.place.store.folder / "hand-edits"
     remarks = [f"{edits} stays: it holds your own edits, which bi100_force replaced."] if edits.exists() else []
     log = os.path.realpath(f"/proc/{process.pid}/fd/1") if process else ""
     if log.startswith((f"{node.store.folder}/", f"{RUNTIME}/logs/")):
@@ -57,7 +66,10 @@ def _remarks(node: Node) -> list[str]:
 
 
 def _remove_shared(store: Store) -> list[str]:
-    """The last server to leave takes what they shared, unless that holds the originals of a file still patched."""
+    """Remove what the node's servers shared, once the last has left. Return a remark if it must stay.
+
+    It stays while it holds the originals of a file that is still patched.
+    """
     if any(store.folder.glob("servers/*")):
         return [f"{store.folder} stays for as long as another server uses it."]
     patched = [root for root, entry in manifest.entries(store).items() if entry.files]
