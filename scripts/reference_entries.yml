@@ -89,7 +89,7 @@ first_settings:
 
 outcomes:
   failed:
-    means: The node failed and wasn't brought back. It may be out of service, which the headline says.
+    means: Something failed, and the node wasn't rolled back. The headline says whether it still serves, or is out of service.
     do: Look up its [error code](#error-codes), and see [a node that is out of service](#a-node-is-out-of-service).
   unreachable:
     means: Ansible couldn't connect, or lost the connection. If that happened in its wave, the node may be drained.
@@ -98,7 +98,7 @@ outcomes:
     means: The new release failed, and the node serves its last good release again. After `rollback.yml`, this is success.
     do: Read the cause above the table, and see [a failed check](#a-check-of-the-gate-fails). Fix it, and run again.
   refused:
-    means: The plan found a problem, and the node wasn't changed. One refused node stops the run before any drain.
+    means: The plan found a problem, and the node wasn't changed. By default, the run then drains no node at all.
     do: Fix what the message names, or roll the other nodes with `-e bi100_skip_refused=true`.
   not_reached:
     means: The node needs a change, but the run halted before its wave, or was only a plan.
@@ -161,7 +161,7 @@ codes:
       Keep the edit by [capturing it](writing-patches.md#capturing-hand-edits). Or add `-e bi100_force=true`, which
       saves the file in `hand-edits/` of the state folder and overwrites it.
   wedged_card:
-    means: A card no longer computes, or the server's processes can't be killed.
+    means: A card no longer computes, or the server's processes survive SIGKILL.
     do: Reboot the node, and run again. See [a wedged card](#a-wedged-card).
   other_answers:
     means: The new release works, but its answers differ from the old one's or the canary's.
@@ -252,6 +252,7 @@ checks:
   workload: with `bi100_workload`, the canary answers [a sample of your requests](comparing.md#at-the-canarys-gate) as the old server did
   site_prompts: the prompts in `bi100_gate_prompts` get [the answers that you demand](gate.md#add-your-own-checks)
   gate_tasks: your task file `bi100_gate_tasks` runs to its end
+  upgrade: never. It shows as not judged on a server that the rollout doesn't start, which gets only one request
   soak_errors: >-
     by HAProxy's counters, the canary's share of errors (5xx, failed connections, broken responses) and its share of 4xx
     aren't over 1.5 times the other servers'

@@ -15,7 +15,7 @@ from plugins.plugin_utils._reporting import audit
 
 ENTRIES_FILE = "scripts/reference_entries.yml"
 _OCCASIONS = {judging.When.UPGRADE: "gate", judging.When.SERVING: "smoke test", judging.When.ROLLBACK: "rollback"}
-_CHECKS_OF_THE_CONTROLLER = {replay.NAME: "gate", "gate_tasks": "gate", "soak_tasks": "soak"}  # not in the nodes' table
+_CHECKS_OUTSIDE_THE_TABLE = {replay.NAME: "gate", "upgrade": "gate", "gate_tasks": "gate", "soak_tasks": "soak"}
 
 Entries = dict[str, Any]
 
@@ -64,7 +64,7 @@ def _check_names(entries: Entries, section: str, names_in_code: Collection[str])
 
 def _occasions_by_check() -> dict[str, str]:
     """Return when each check is made."""
-    occasions = dict(_CHECKS_OF_THE_CONTROLLER)
+    occasions = dict(_CHECKS_OUTSIDE_THE_TABLE)
     for entry in judging.CHECKS:
         words = [word for when, word in _OCCASIONS.items() if when & entry.when]
         occasions[entry.check.__name__] = ", ".join(words)
