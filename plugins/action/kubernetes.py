@@ -30,7 +30,7 @@ class ActionModule(Action):
             given = self.read_settings()
             for complaint in given.strangers():
                 if given["bi100_strict"]:
-                    raise Refusal(f"{complaint} Mend or remove that, or set bi100_strict=false.")
+                    raise Refusal(f"{complaint} Fix or remove that, or set bi100_strict=false.")
                 Display().warning(complaint)
             settings = fill(ClusterSettings, given.for_node())
             if settings.kubernetes_manifest or settings.kubernetes_patch_file:

@@ -130,4 +130,4 @@ def _fallbacks(at_gate: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[t
         if earlier and rank["path"] == "fallback" and rank["kernel"] != earlier["kernel"]:
             fallen.append(f"rank {rank['rank']} from {earlier['kernel']} to {rank['kernel']} ({rank['reason']})")
     if fallen:
-        yield "fell_back", f"Since its smoke it has fallen back: {'; '.join(fallen)}."
+        yield "fell_back", f"Since its gate it has fallen back: {'; '.join(fallen)}."

@@ -211,7 +211,7 @@ class NodeAction(Action):
         """Refuse, or warn of, `bi100_` variables that are no settings. This happens before the host's first step."""
         unknown_names = [] if self.record.shown else self.settings.strangers()
         if unknown_names and self.settings["bi100_strict"]:
-            raise Refusal(f"{' '.join(unknown_names)} Mend or remove that, or set bi100_strict=false.")
+            raise Refusal(f"{' '.join(unknown_names)} Fix or remove that, or set bi100_strict=false.")
         for message in unknown_names:
             Display().warning(message)
         self.record = replace(self.record, remarks=(*self.record.remarks, *unknown_names))

@@ -12,7 +12,7 @@ from .._rollout.state import Error, HostRun, NodeReport
 from .stored import SCHEMA
 
 DEPLOYMENT = "kubernetes"  # the `job` of a run that rolls pods
-_NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not smoked in this run", "ranks": []}
+_NO_PREFILL = {"path": "unknown", "kernel": "", "reason": "not examined in this run", "ranks": []}
 _URGENCY = ("failed", "unreachable", "rolled_back", "refused")  # after the nodes that are out of service
 
 
