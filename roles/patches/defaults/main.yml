@@ -31,7 +31,7 @@ bi100_patch_dirs: []
 # Replace managed files that were edited by hand, after saving them under `hand-edits/` in the state folder.
 bi100_force: false
 
-# A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
+# A wheel on the controller that replaces the installed version, in the same transaction as the patches. Its
 # dependencies aren't installed. It stays until another wheel or a rollback replaces it. Wheels that should come and
 # go with the patches, of any package, belong in `bi100_patch_dirs`.
 # bi100_engine_wheel:

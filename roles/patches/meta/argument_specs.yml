@@ -47,7 +47,7 @@ argument_specs:
       bi100_engine_wheel:
         type: path
         description: >-
-          A wheel on the controller that replaces the installed release, in the same transaction as the patches. Its
+          A wheel on the controller that replaces the installed version, in the same transaction as the patches. Its
           dependencies aren't installed. It stays until another wheel or a rollback replaces it. Wheels that should come
           and go with the patches, of any package, belong in C(bi100_patch_dirs).
       bi100_capture_name:
