@@ -41,17 +41,17 @@ from ..module_utils._steps.request import Request
 
 def step(request: Request, module: AnsibleModule) -> Result:
     proxy = HAProxy(request.settings)
-    asked = request.settings.read(soak.Soak)
+    stage = request.settings.read(soak.Soak)
     state = module.params["state"]
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode watches no traffic."}
     if state == "read":
         return {"weights": soak.weights(proxy)}
     if state == "lowered":
-        return {"changed": soak.lower(proxy, asked)}
+        return {"changed": soak.lower(proxy, stage)}
     if state == "restored":
-        return {"changed": soak.restore(proxy, asked)}
-    findings, traffic = soak.watch(proxy, asked, request.settings.read(SoakSettings))
+        return {"changed": soak.restore(proxy, stage)}
+    findings, traffic = soak.watch(proxy, stage, request.settings.read(SoakSettings))
     result = {"gate": [finding.dump() for finding in findings], "traffic": traffic}
     if verdict := judging.verdict(findings):
         raise Failure(verdict, **result)

@@ -50,9 +50,10 @@ from ..module_utils._steps.target import Target
 
 
 def step(node: Target, module: AnsibleModule) -> Result:
-    read = node.settings.read
-    program = base64.b64decode(read(SentProgram).program)
-    plan, result = bake(read(BakeSettings), read(ServiceSettings), node.selection(), module.check_mode, program)
+    program = base64.b64decode(node.settings.read(SentProgram).program)
+    bake_settings = node.settings.read(BakeSettings)
+    service_settings = node.settings.read(ServiceSettings)
+    plan, result = bake(bake_settings, service_settings, node.selection(), module.check_mode, program)
     diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
     return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}
 

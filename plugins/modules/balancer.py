@@ -65,10 +65,11 @@ from ..module_utils._steps.request import Request
 
 
 def step(request: Request, module: AnsibleModule) -> Result:
-    state, to = module.params["state"], module.params["to"]
+    state = module.params["state"]
     if state == "read":
         return balancing.read_all(request)
-    return balancing.move(request, state, to, module.params["instance"] is not None, module.check_mode)
+    recalls = module.params["instance"] is not None
+    return balancing.move(request, state, module.params["to"], recalls, module.check_mode)
 
 
 if __name__ == "__main__":

@@ -48,8 +48,10 @@ from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
-    spent, connections, drained = (module.params[name] for name in ("spent", "connections", "drained"))
-    return {"open_requests": None if module.check_mode else idle.wait(node, spent, connections, drained)}
+    if module.check_mode:
+        return {"open_requests": None}
+    params = module.params
+    return {"open_requests": idle.wait(node, params["spent"], params["connections"], params["drained"])}
 
 
 if __name__ == "__main__":

@@ -139,6 +139,10 @@ def everyone() -> list[Process]:
     return [process for process in processes if process]
 
 
+def oldest_first(processes: Iterable[Process]) -> list[Process]:
+    return sorted(processes, key=lambda process: (process.start, process.pid))
+
+
 def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> set[Process]:
     """Return the live ones among `roots`, those with the marker in their environment, and all their descendants."""
     processes = everyone()

@@ -8,7 +8,6 @@ import pkgutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from typing import Any, Mapping, NoReturn, Sequence
 
@@ -18,7 +17,7 @@ from .._base.machine import Machine
 from .._base.names import STATE
 from .._base.procs import Process
 from .._base.store import Store
-from .._serving.census import engine_of
+from .._serving.census import engine_of, wait_behind_wrapper
 from .._serving.command import of_process, option
 from .._serving.launch import MARKER, Launch, with_key, without_key
 from .._steps import probe
@@ -109,20 +108,26 @@ def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
     _say(f"Running {wrapper.command[0]} until it starts the server, to see its command.")
     folder = str(instance.store().folder)
     marker = (MARKER, folder)  # a variable, by which we find the wrapper's orphans too
-    deadline = time.monotonic() + timeout
     child = Machine().spawn(wrapper.command, wrapper.context(**{MARKER: folder}), stdin=subprocess.DEVNULL)
     root = procs.find(child.pid)
     roots = [root] if root else []
+
+    def find_launch() -> Launch | None:
+        for process in procs.oldest_first(procs.family(roots, marker)):
+            # A helper such as a download may have a --model too, but the wrapper doesn't become that.
+            if engine_of(process.command()) or (process in roots and of_process(process.command())):
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    return _examined_launch(process)
+        return None
+
+    def wrapper_runs() -> bool:
+        return bool(procs.family(roots, marker))
+
     try:
-        while members := sorted(procs.family(roots, marker), key=lambda member: (member.start, member.pid)):
-            for process in members:
-                # A helper such as a download may have a --model too, but the wrapper doesn't become that.
-                if engine_of(process.command()) or (process in roots and of_process(process.command())):
-                    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                        return _examined_launch(process)
-            if time.monotonic() > deadline:
-                raise Failure(f"{wrapper.command[0]} started no vLLM or SGLang in {timeout:g} s (bi100_load_timeout).")
-            time.sleep(0.05)
+        if launch := wait_behind_wrapper(find_launch, wrapper_runs, timeout):
+            return launch
+        if wrapper_runs():
+            raise Failure(f"{wrapper.command[0]} started no vLLM or SGLang in {timeout:g} s (bi100_load_timeout).")
         raise Failure(f"{wrapper.command[0]} ended with status {child.wait()} before it started vLLM or SGLang.")
     finally:
         procs.end(procs.family(roots, marker), 5)

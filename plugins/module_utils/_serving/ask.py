@@ -21,24 +21,24 @@ SGLANG_CHUNK = 2048  # the least of the sizes among which it chooses by the card
 
 
 class Parsed(BaseException):
-    pass
+    """Ends the server's entry point once it has parsed its arguments. Its own `except Exception` lets this pass."""
 
 
-def parse(entry: str, arguments: list[str], said: dict[str, Any]) -> tuple[argparse.Namespace, Any]:
+def parse(entry: str, arguments: list[str], reply: dict[str, Any]) -> tuple[argparse.Namespace, Any]:
     """Return the parsed arguments, and the parser.
 
     Without an entry point, the arguments are those of a site's own program, which may have more.
     """
-    real = argparse.ArgumentParser.parse_args
+    real_parse_args = argparse.ArgumentParser.parse_args
 
     def parse_args(parser: argparse.ArgumentParser, *given: Any, **named: Any) -> Any:
-        found = real(parser, *given, **named) if entry else parser.parse_known_args(*given, **named)[0]
-        if hasattr(found, "port"):
-            raise Parsed(found, parser)
-        return found
+        namespace = real_parse_args(parser, *given, **named) if entry else parser.parse_known_args(*given, **named)[0]
+        if hasattr(namespace, "port"):
+            raise Parsed(namespace, parser)
+        return namespace
 
     def error(_: object, message: str) -> None:
-        said["stage"] = "flags"
+        reply["stage"] = "flags"
         raise ValueError(message)
 
     for name, method in (("parse_args", parse_args), ("error", error)):
@@ -65,7 +65,7 @@ def as_launch_server(arguments: list[str]) -> list[str]:
 
 
 def model_files(name: str, revision: str | None) -> tuple[str, list[str]]:
-    """The model's folder, and the files that decide its configuration."""
+    """Return the model's folder, and the files that decide its configuration."""
     if os.path.exists(name):
         folder = os.path.abspath(name if os.path.isdir(name) else os.path.dirname(name))
         return folder, [f"{folder}/config.json"]
@@ -78,7 +78,10 @@ def model_files(name: str, revision: str | None) -> tuple[str, list[str]]:
 
 
 def cards(parallel: Any) -> int:
-    """Those of this machine. Newer releases spread ranks over machines without Ray, and run several copies on one."""
+    """Return how many cards of this machine the server needs.
+
+    Newer releases spread ranks over machines without Ray, and run several copies on one.
+    """
     here = getattr(parallel, "local_world_size", parallel.world_size) * getattr(parallel, "data_parallel_size_local", 1)
     return 1 if parallel.use_ray else int(here)
 
@@ -98,17 +101,21 @@ def vllm_default(name: str) -> Any:
     return getattr(getattr(importlib.import_module("vllm"), "AsyncEngineArgs", None), name, None)
 
 
-def configure_vllm(args: argparse.Namespace, said: dict[str, Any]) -> None:
+def configure_vllm(args: argparse.Namespace, reply: dict[str, Any]) -> None:
+    """Have vLLM build its configuration, and add the facts of that to `reply`."""
     vllm = importlib.import_module("vllm")
     args.model = getattr(args, "model_tag", None) or args.model
-    create, named = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config, {}
+    create = vllm.AsyncEngineArgs.from_cli_args(args).create_engine_config
+    named = {}
     if "usage_context" in inspect.signature(create).parameters:  # a server has its own default chunk size
         named["usage_context"] = importlib.import_module("vllm.usage.usage_lib").UsageContext.OPENAI_API_SERVER
     config = create(**named)
-    model, cache, parallel = config.model_config, config.cache_config, config.parallel_config
+    model = config.model_config
+    cache = config.cache_config
+    parallel = config.parallel_config
     scheduler = config.scheduler_config
-    folder, said["reads"] = model_files(model.model, model.revision)
-    said["facts"] = {
+    folder, reply["reads"] = model_files(model.model, model.revision)
+    reply["facts"] = {
         "version": vllm.__version__,
         "model": args.model,
         "folder": folder,
@@ -133,13 +140,16 @@ def configure_vllm(args: argparse.Namespace, said: dict[str, Any]) -> None:
     }
 
 
-def configure_sglang(args: argparse.Namespace, said: dict[str, Any]) -> None:
-    """Only the model's configuration is built. SGLang resolves its other defaults by opening the cards."""
+def configure_sglang(args: argparse.Namespace, reply: dict[str, Any]) -> None:
+    """Have SGLang build the model's configuration, and add the facts of that to `reply`.
+
+    It resolves its other defaults by opening the cards, so those aren't built.
+    """
     server = importlib.import_module("sglang.srt.server_args").ServerArgs.from_cli_args(args)
     model = importlib.import_module("sglang.srt.configs.model_config").ModelConfig.from_server_args(server)
-    folder, said["reads"] = model_files(server.model_path, server.revision)
+    folder, reply["reads"] = model_files(server.model_path, server.revision)
     chunk = server.chunked_prefill_size or SGLANG_CHUNK
-    said["facts"] = {
+    reply["facts"] = {
         "version": importlib.import_module("sglang.version").__version__,
         "model": server.model_path,
         "folder": folder,
@@ -161,22 +171,22 @@ def main() -> None:
     if engine == "sglang" and arguments[:1] == ["serve"]:
         entry, arguments = "sglang.launch_server", as_launch_server(arguments)
     wanted_options = sys.argv[1:]
-    said: dict[str, Any] = {"stage": "import"}
+    reply: dict[str, Any] = {"stage": "import"}
     try:
-        args, parser = parse(entry, arguments, said)
-        said.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
-        said["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
-        said["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
-        said["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
+        args, parser = parse(entry, arguments, reply)
+        reply.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
+        reply["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
+        reply["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
+        reply["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
         if engine == "sglang":
-            said["options"] = chosen(args, wanted_options, parser.get_default)
-            configure_sglang(args, said)
+            reply["options"] = chosen(args, wanted_options, parser.get_default)
+            configure_sglang(args, reply)
         else:
-            said["options"] = chosen(args, wanted_options, vllm_default)
-            configure_vllm(args, said)
+            reply["options"] = chosen(args, wanted_options, vllm_default)
+            configure_vllm(args, reply)
     except (Exception, SystemExit) as error:
-        said["error"] = f"{error}" if said["stage"] == "flags" else f"{type(error).__name__}: {error}"
-    print("\nBI100", json.dumps(said), flush=True)
+        reply["error"] = f"{error}" if reply["stage"] == "flags" else f"{type(error).__name__}: {error}"
+    print("\nBI100", json.dumps(reply), flush=True)
     os._exit(0)  # a library's threads might keep it alive
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from pathlib import Path
-from typing import Sequence
+from typing import Callable, Sequence, TypeVar
 
 from .._base import procs
 from .._base.procs import Process
@@ -16,10 +17,11 @@ _TITLES = ("VLLM::", "sglang::")  # as the engines' workers rename themselves
 _LIBRARY = re.compile(r"/vllm/_\w+\.\S*so$|-packages/(sgl_kernel|ixformer)/", re.M)
 _IMPORT = re.compile(rb"^\s*(from|import)\s+(vllm|sglang)\b", re.M)
 _SCRIPT_BYTES = 1 << 20
+Server = TypeVar("Server")
 
 
 def engine_of(command: Sequence[str]) -> str:
-    """`vllm` or `sglang` for a server's own Python, and nothing for a shell or a `sudo` that only names one."""
+    """Return `vllm` or `sglang` for a server's own Python, and nothing for a shell or `sudo` that names one."""
     return engine(command) if is_python(command) else ""
 
 
@@ -29,7 +31,8 @@ def is_engine(process: Process) -> bool:
     The engine's name in a folder's, a user's or an argument doesn't count.
     """
     command = process.command()
-    if engine_of(command) or "".join(command[:1]).startswith(_TITLES):
+    is_worker = bool(command) and command[0].startswith(_TITLES)
+    if engine_of(command) or is_worker:
         return True
     if not is_python(command):
         return False
@@ -56,12 +59,27 @@ def _imports_an_engine(process: Process) -> bool:
 
 
 def servers() -> list[Process]:
-    """Oldest first. A forked worker has its server's command line, so only the top-most process counts."""
-    everyone = {each.pid: each for each in procs.everyone()}
-    found = {pid for pid, each in everyone.items() if engine_of(each.command())}
+    """Return the servers, oldest first. A forked worker has its server's command, so only the top process counts."""
+    by_pid = {process.pid: process for process in procs.everyone()}
+    engine_pids = {pid for pid, process in by_pid.items() if engine_of(process.command())}
 
     def below_another(process: Process) -> bool:
-        parent = everyone.get(process.parent)
-        return parent is not None and (parent.pid in found or below_another(parent))
+        parent = by_pid.get(process.parent)
+        return parent is not None and (parent.pid in engine_pids or below_another(parent))
 
-    return sorted((everyone[pid] for pid in found if not below_another(everyone[pid])), key=lambda p: (p.start, p.pid))
+    return procs.oldest_first(by_pid[pid] for pid in engine_pids if not below_another(by_pid[pid]))
+
+
+def wait_behind_wrapper(
+    find_server: Callable[[], Server | None], may_still_start: Callable[[], bool], timeout: float
+) -> Server | None:
+    """Return the server that a running wrapper starts, or None if the wrapper ends or the time runs out.
+
+    This looks often, so that the caller can stop the server before it touches a card.
+    """
+    deadline = time.monotonic() + timeout
+    while (server := find_server()) is None:
+        if not may_still_start() or time.monotonic() > deadline:
+            return None
+        time.sleep(0.05)
+    return server

@@ -26,7 +26,10 @@ OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:run
 
 @dataclass
 class Client:
-    """The server itself shows whether it speaks TLS: an old release may differ from the new, and a wrapper hides it."""
+    """Sends requests to one server.
+
+    The server itself shows whether it speaks TLS: an old release may differ from the new, and a wrapper hides it.
+    """
 
     address: str
     port: int
@@ -42,13 +45,14 @@ class Client:
         return tcp.connect(self.address, self.port, timeout)
 
     def request(self, path: str, body: object = None, timeout: float = 10) -> tuple[int, bytes]:
+        """Return the status and the body of an answer. A request with a body is a POST."""
         status, lines = self.lines(path, body, timeout)
         return status, b"".join(line for _, line in lines)
 
     def lines(self, path: str, body: object, timeout: float, hang_up: bool = False) -> tuple[int, Lines]:
-        """The status, and each line of the answer with the time at which it came. `hang_up` stops at the first.
+        """Return the status, and each line of the answer with the time at which it came.
 
-        A body of bytes is sent as it is, and any other as JSON.
+        `hang_up` stops at the first line. A body of bytes is sent as it is, and any other as JSON.
         """
         for key in self.keys or [""]:
             status, lines = self._exchange(path, body, timeout, key, hang_up)
@@ -57,7 +61,10 @@ class Client:
         return status, lines
 
     def _exchange(self, path: str, body: object, timeout: float, key: str, hang_up: bool = False) -> tuple[int, Lines]:
-        headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+        """Send one request with one key, and read its answer within `timeout` seconds in all."""
+        headers = {"Content-Type": "application/json"}
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
         connection = http.client.HTTPConnection(self.address, self.port, timeout=timeout)
         deadline = time.monotonic() + timeout
         try:
@@ -70,7 +77,8 @@ class Client:
                 data = body if isinstance(body, bytes) else json.dumps(body)
                 connection.request("POST" if body else "GET", path, data if body else None, headers)
                 response = stack.enter_context(connection.getresponse())
-                lines, room = [], MAX_BYTES
+                lines = []
+                room = MAX_BYTES
                 while room and (line := response.readline(room)):
                     lines.append((time.monotonic(), line))
                     room = 0 if hang_up else room - len(line)
@@ -115,24 +123,26 @@ class Client:
         return self._exchange("/v1/models", None, timeout, "")[0] in _TURNED_AWAY
 
     def metric(self, names: str) -> float | None:
-        """The sum of the series whose names match, or None where /metrics has none or no server answers."""
+        """Return the sum of the series whose names match, or None where /metrics has none or no server answers."""
         try:
             return total(self.request("/metrics")[1].decode(errors="replace"), names)
         except Failure:
             return None
 
     def open_requests(self) -> int | None:
-        """Those that run or wait."""
+        """Return how many requests run or wait, or None if the server has no such gauges."""
         count = self.metric(OPEN_REQUESTS)
         return None if count is None else round(count)
 
 
 def total(metrics: str, names: str) -> float | None:
+    """Return the sum of the series in a /metrics page whose names match the pattern, or None if none does."""
     values = re.findall(rf"^(?:{names})(?:{{.*}})? (\d+\.?\d*(?:e[+-]?\d+)?)", metrics, re.M)
     return sum(map(float, values)) if values else None
 
 
 def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
+    """Return the failure for an answer that wasn't the expected one."""
     if status in _TURNED_AWAY:
         return SettingsError(f"The server on port {port} refuses our API key. Check bi100_api_key.")
     message = " ".join(data[:300].decode(errors="replace").split())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from dataclasses import dataclass, field
 from typing import Sequence
 
 from .._base.errors import Refusal
@@ -12,6 +13,7 @@ from .._base.errors import Refusal
 ENGINES = ("vllm", "sglang")
 DEFAULT_PORT, _SGLANG_PORT = 8000, 30000
 FLAG = re.compile(r"--?[A-Za-z]")
+_NO_VALUE = re.compile(r"--?[a-z]")  # after an option, a word such as `-Xyz` may still be its value
 # As modules: each engine's servers, and its programs, which `serve` must follow.
 _SERVER = re.compile(r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|sglang\.launch_server")
 _PROGRAM = re.compile(r"vllm(\.scripts|\.entrypoints\.cli\.main)?|sglang(\.cli\.main)?")
@@ -20,36 +22,62 @@ _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
 _OPERATOR = re.compile(r"&|&&|\||\|\||;|<|[\d&]?>>?(&\d|[\w/.~-]*)")
 
 
+@dataclass(frozen=True)
+class Flag:
+    """One flag of a command line."""
+
+    index: int  # of its word
+    written: str  # its name, as the command spells it
+    attached: str | None  # what follows `=` in the same word
+    following: list[str] = field(default_factory=list)  # the words up to the next flag
+
+    @property
+    def name(self) -> str:
+        """Its name with hyphens, for which the engines also take underscores."""
+        return self.written.replace("_", "-")
+
+    @property
+    def values(self) -> list[str]:
+        return self.following if self.attached is None else [self.attached, *self.following]
+
+
+def split_flags(command: Sequence[str]) -> list[Flag]:
+    """Return a command's flags in their order, with those that it repeats."""
+    given: list[Flag] = []
+    for index, word in enumerate(command):
+        if FLAG.match(word):
+            name, equals, value = word.partition("=")
+            given.append(Flag(index, name, value if equals else None))
+        elif given:
+            given[-1].following.append(word)
+    return given
+
+
 def position(command: Sequence[str], name: str) -> tuple[slice, str] | None:
-    """The words that give an option last, and its value."""
-    for at in reversed(range(len(command))):
-        option, equals, value = command[at].partition("=")
-        if option.replace("_", "-") == name:
-            follows = not equals and at + 1 < len(command) and not re.match(r"--?[a-z]", command[at + 1])
-            return slice(at, at + 1 + follows), command[at + 1] if follows else value
-    return None
+    """Return where a command gives an option last, and its value."""
+    matching = [flag for flag in split_flags(command) if flag.name == name]
+    if not matching:
+        return None
+    flag = matching[-1]
+    after = flag.index + 1
+    if flag.attached is None and after < len(command) and not _NO_VALUE.match(command[after]):
+        return slice(flag.index, after + 1), command[after]
+    return slice(flag.index, after), flag.attached or ""
 
 
 def flags(command: Sequence[str]) -> dict[str, list[str]]:
     """Return the words that follow each flag. As for the server, the last of two counts."""
-    values: dict[str, list[str]] = {}
-    last: list[str] = []
-    for word in command:
-        if FLAG.match(word):
-            name, equals, value = word.partition("=")
-            last = values[name.replace("_", "-")] = [value] if equals else []
-        else:
-            last.append(word)
-    return values
+    return {flag.name: flag.values for flag in split_flags(command)}
 
 
 def option(command: Sequence[str], name: str) -> str:
-    found = position(command, name)
-    return found[1] if found else ""
+    """Return an option's value, or nothing if the command doesn't give one."""
+    given = position(command, name)
+    return given[1] if given else ""
 
 
 def inner(command: Sequence[str]) -> list[str]:
-    """The words of a shell's `-c`, or else the command itself."""
+    """Return the words of a shell's `-c`, or else the command itself."""
     try:
         shell = len(command) > 1 and re.fullmatch(r"-[eilux]*c", command[-2])
         return shlex.split(command[-1].replace("\\\n", "")) if shell else list(command)
@@ -62,7 +90,7 @@ def default_port(command: Sequence[str]) -> int:
 
 
 def port(command: Sequence[str]) -> int | None:
-    """For a server that can't be asked, or hasn't been."""
+    """Return the port that a command's words show, for a server that can't be asked or hasn't been."""
     value = option(command, "--port")
     if value and not value.isdecimal():
         raise Refusal(f"The server's command has --port {value!r}, which is not a whole number.")
@@ -80,10 +108,11 @@ def as_module(word: str) -> str:
 
 
 def _from_entry(words: Sequence[str]) -> list[str]:
-    for at, word in enumerate(words):
+    """Return the words from the engine's entry point on, or nothing if they have none."""
+    for index, word in enumerate(words):
         module = as_module(word)
-        if _SERVER.fullmatch(module) or (_PROGRAM.fullmatch(module) and "serve" in words[at + 1 : at + 2]):
-            return [module if word.startswith("-m") else word, *words[at + 1 :]]
+        if _SERVER.fullmatch(module) or (_PROGRAM.fullmatch(module) and "serve" in words[index + 1 : index + 2]):
+            return [module if word.startswith("-m") else word, *words[index + 1 :]]
     return []
 
 
@@ -105,17 +134,19 @@ def serves_sglang(command: Sequence[str]) -> bool:
 
 
 def names_engine(command: Sequence[str]) -> bool:
+    """Return whether a command runs any part of vLLM or SGLang."""
     return is_vllm(command) or serves_sglang(command) or any(word.startswith("sglang.") for word in command)
 
 
 def server_words(command: Sequence[str]) -> list[str]:
-    """The engine's entry point and its arguments. Nothing where only running the command would show them."""
+    """Return the engine's entry point and its arguments, or nothing where only running the command would show them."""
     words = inner(command)
     through_shell = words != list(command)
-    if through_shell and (
-        re.search(r"[$`;\n]", command[-1].replace("\\\n", "")) or any(map(_OPERATOR.fullmatch, words))
-    ):
-        return []
+    if through_shell:
+        expands_or_continues = re.search(r"[$`;\n]", command[-1].replace("\\\n", ""))
+        has_operator = any(_OPERATOR.fullmatch(word) for word in words)
+        if expands_or_continues or has_operator:
+            return []
     return _from_entry(words)
 
 
@@ -125,7 +156,10 @@ def is_python(command: Sequence[str]) -> bool:
 
 
 def of_process(command: Sequence[str]) -> list[str]:
-    """The same of a live Python. A site's own program with a `--model` is taken to have the server's flags."""
+    """Return the engine's entry point and its arguments in a live Python's command.
+
+    A site's own program with a `--model` is taken to have the server's flags, and its entry point is empty.
+    """
     if not is_python(command):
         return []
     embeds = option(command, "--model") and not any("sglang" in word for word in command)
@@ -133,32 +167,39 @@ def of_process(command: Sequence[str]) -> list[str]:
 
 
 def script(command: Sequence[str]) -> str:
-    """The file that a command may run as a script of the site's own."""
+    """Return the file that a command may run as a script of the site's own, or nothing."""
     words = [word for word in inner(command) if word not in ("exec", "nohup")]
-    if words and _INTERPRETER.fullmatch(words[0]):
-        found = next((word for word in words[1:] if word in ("-m", "-c") or not word.startswith("-")), "-")
+    if not words:
+        return ""
+    if _INTERPRETER.fullmatch(words[0]):
+        program = next((word for word in words[1:] if word in ("-m", "-c") or not word.startswith("-")), "")
+    elif "/" in words[0]:
+        program = words[0]
     else:
-        found = words[0] if words and "/" in words[0] else "-"
-    return "" if found.startswith("-") or is_vllm([found]) or engine([found, "serve"]) else found
+        return ""
+    if program.startswith("-") or is_vllm([program]) or engine([program, "serve"]):
+        return ""
+    return program
 
 
 def check_needs_no_shell(command: Sequence[str]) -> None:
+    """Refuse a command that sets a variable, redirects or pipes, since no shell will read it."""
     variable = re.match(r"([A-Za-z_]\w*)=", command[0])
     if variable:
         raise Refusal(f"bi100_service_command begins by setting {variable[1]}. Put that in bi100_service_env.")
-    for word in filter(_OPERATOR.fullmatch, command):
+    if operators := [word for word in command if _OPERATOR.fullmatch(word)]:
         raise Refusal(
-            f"bi100_service_command has `{word}`, and no shell reads it. Give the server's command alone: it is put "
-            "in the background and logged for you."
+            f"bi100_service_command has `{operators[0]}`, and no shell reads it. Give the server's command alone: it "
+            "is put in the background and logged for you."
         )
 
 
 def will_serve(process: Sequence[str], on_port: int, wanted: Sequence[str]) -> bool:
-    """Whether a live process is an engine that is to listen on that port, as far as its command line shows."""
+    """Return whether a live process is an engine that is to listen on that port, as far as its command shows."""
     words = server_words(process) if of_process(process) else []
-    if words and words[1:] == server_words(wanted)[1:]:
-        return True
     if not words:
         return False
+    if words[1:] == server_words(wanted)[1:]:
+        return True
     default = "" if option(process, "--config") else str(default_port(words))
     return (option(process, "--port") or default) == str(on_port)

@@ -40,43 +40,47 @@ def ask_to_end(server: Process) -> bool:
 
 
 def _heeds(process: Process) -> bool:
-    """The signal ends a process that doesn't catch it. Go programs, such as an engine's proxy, catch every signal."""
+    """Return whether a process is a Python that catches our signal.
+
+    The signal ends a process that doesn't catch it. Go programs, such as an engine's proxy, catch every signal.
+    """
     is_python = os.path.basename(os.readlink(f"/proc/{process.pid}/exe")).startswith("python")
     caught = int("".join(process.status("SigCgt")) or "0", 16)
     return is_python and bool(caught & (1 << (_DRAIN_SIGNAL - 1)))
 
 
-def open_to(server: Process, own: Iterable[int]) -> dict[Peer, Traffic | None]:
+def open_to(server: Process, ports: Iterable[int]) -> dict[Peer, Traffic | None]:
     """Return the connections to the server's ports. Traffic is unknown in a container with a network of its own."""
-    found = {}
-    for port in own:
+    connections = {}
+    for port in ports:
         traffic: dict[int, Traffic] = {}
         for family in (socket.AF_INET, socket.AF_INET6):
             with contextlib.suppress(OSError):
                 traffic.update(_traffic(family, port))
-        for each in _sockets(server, port):
-            if int(each.state, 16) in _OPEN:
-                found[each.peer] = traffic.get(each.peer[1])
-    return found
+        for entry in _sockets(server, port):
+            if int(entry.state, 16) in _OPEN:
+                connections[entry.peer] = traffic.get(entry.peer[1])
+    return connections
 
 
-def deserted(server: Process, own: Iterable[int]) -> bool:
-    """Whether the table shows the server listening on its ports, and no client at all."""
-    states = {int(each.state, 16) for port in own for each in _sockets(server, port)}
+def deserted(server: Process, ports: Iterable[int]) -> bool:
+    """Return whether the kernel's table shows the server listening on its ports, and no client at all."""
+    states = {int(entry.state, 16) for port in ports for entry in _sockets(server, port)}
     return states - {_TIME_WAIT} == {_LISTEN}
 
 
 def _sockets(server: Process, port: int) -> list[tcp.Socket]:
-    """Those on the port, without a neighbour's that listens on another address."""
-    found, held = list(tcp.sockets(port, f"/proc/{server.pid}/net")), tcp.held_by(server.pid)
-    others = {each.local[0] for each in found if int(each.state, 16) == _LISTEN and each.inode not in held}
-    ours = {each.local[0] for each in found if each.inode in held}
+    """Return the sockets on the port, without those of a neighbour that listens on another address."""
+    on_port = list(tcp.sockets(port, f"/proc/{server.pid}/net"))
+    held = tcp.held_by(server.pid)
+    others = {entry.local[0] for entry in on_port if int(entry.state, 16) == _LISTEN and entry.inode not in held}
+    ours = {entry.local[0] for entry in on_port if entry.inode in held}
     neighbours = others - ours - _ANY_ADDRESS if ours else set()
-    return [each for each in found if each.local[0] not in neighbours]
+    return [entry for entry in on_port if entry.local[0] not in neighbours]
 
 
 def _traffic(family: int, port: int) -> Iterator[tuple[int, Traffic]]:
-    """By each peer's port."""
+    """Ask the kernel for the connections to a port, and yield each peer's port with its traffic."""
     request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
         kernel.send(struct.pack("=IHH8x", 16 + len(request), _BY_FAMILY, _DUMP) + request)
@@ -91,7 +95,7 @@ def _traffic(family: int, port: int) -> Iterator[tuple[int, Traffic]]:
 
 
 def _parts(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:
-    """Netlink's messages and their attributes both begin with a length and a type."""
+    """Yield the type and the contents of netlink's messages, or of their attributes, which begin alike."""
     while data:
         length, kind = struct.unpack_from(header, data)
         yield kind, data[struct.calcsize(header) : length]

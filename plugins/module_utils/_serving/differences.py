@@ -23,25 +23,34 @@ _SUPPLIED = {"PATH": PATH, "LANG": "C.UTF-8"}  # to every server that we start
 
 
 def own_env(env: Mapping[str, str]) -> dict[str, str]:
-    """Of a live process's environment, what someone meant the server to have."""
+    """Return those of a live process's variables that someone meant the server to have."""
     meant = (name for name in env if name.isascii() and name.isidentifier() and not _INCIDENTAL.fullmatch(name))
     return {name: env[name] for name in meant if _SUPPLIED.get(name) != env[name]}
 
 
 def _flags(words: Sequence[str]) -> dict[str, Any]:
-    """Each flag's value, or True for a switch."""
+    """Return each flag's value, or True for a switch."""
     return {name: " ".join(given) if given else True for name, given in command.flags(words).items()}
 
 
+def _first_flag(server_command: Sequence[str]) -> int:
+    """Return the index of the server's first flag. A short one before the entry point is the interpreter's."""
+    words = inner(server_command)
+    entry_point = len(words) - len(server_words(server_command))
+    for index, word in enumerate(words):
+        if word.startswith("--") or (index > entry_point and FLAG.match(word)):
+            return index
+    return len(words)
+
+
 def _described(launch: Launch) -> dict[str, Any]:
+    """Return a launch's program, flags, variables and other settings, each under the name that a plan shows."""
     words = inner(launch.server_command)
-    entry = len(words) - len(server_words(launch.server_command)) if server_words(launch.server_command) else len(words)
-    flags = (at for at, word in enumerate(words) if word.startswith("--") or (at > entry and FLAG.match(word)))
-    first = next(flags, len(words))
-    where = launch.container
+    first = _first_flag(launch.server_command)
+    container = launch.container
     others = {
         "image": launch.image and launch.image.rpartition(":")[2][:12],
-        "container options": shlex.join([*where.get("options", ()), *where.get("network", ())]),
+        "container options": shlex.join([*container.get("options", ()), *container.get("network", ())]),
         "API key given": launch.key_python and "in a private --config file",
         "manager": launch.manager,
         "unit": launch.unit,
@@ -57,29 +66,36 @@ def _described(launch: Launch) -> dict[str, Any]:
 
 
 def _hidden(old: Launch, new: Launch) -> Iterator[tuple[str, str, str]]:
-    """What the flags don't show: edits to the files that they name, and to a flag that is given twice."""
+    """Yield what the flags don't show: edits to the files that they name, and to a flag that is given twice."""
     for path in sorted(old.files.keys() & new.files.keys()):
         yield f"contents of {path}", str(old.files[path])[:12], str(new.files[path])[:12]
-    then, now = ([word.partition("=")[0] for word in each.server_command if FLAG.match(word)] for each in (old, new))
-    if then == now and len(set(then)) < len(then) and _described(old) == _described(new):
+    old_flags = [flag.written for flag in command.split_flags(old.server_command)]
+    new_flags = [flag.written for flag in command.split_flags(new.server_command)]
+    repeats_a_flag = len(set(old_flags)) < len(old_flags)
+    if old_flags == new_flags and repeats_a_flag and _described(old) == _described(new):
         yield "command", shlex.join(old.server_command), shlex.join(new.server_command)
 
 
 def between(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
-    """Each setting's `name`, `old` and `new`, with secrets masked. None stands for one that isn't set."""
-    launches = [each if each and each.managed else None for each in (old, new)]
-    then, now = (_described(each) if each else {} for each in launches)
-    for name, *values in _hidden(old, new) if old and new else ():
-        then[name], now[name] = values
-    secrets = [secret for each in launches if each for secret in redact.secrets_in(each.env, each.server_command)]
+    """Return the `name`, `old` and `new` of each setting that differs, with secrets masked. None stands for unset."""
+    before = _described(old) if old and old.managed else {}
+    after = _described(new) if new and new.managed else {}
+    if old and new:
+        for name, old_value, new_value in _hidden(old, new):
+            before[name] = old_value
+            after[name] = new_value
+    secrets: list[str] = []
+    for launch in (old, new):
+        if launch and launch.managed:
+            secrets += redact.secrets_in(launch.env, launch.server_command)
 
-    def shown(name: str, value: Any) -> Any:
+    def masked(name: str, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         return redact.MASK if redact.is_secret(name) else redact.text(value, secrets)
 
     return [
-        {"name": name, "old": shown(name, then.get(name)), "new": shown(name, now.get(name))}
-        for name in {**then, **now}
-        if (then.get(name)) != (now.get(name))
+        {"name": name, "old": masked(name, before.get(name)), "new": masked(name, after.get(name))}
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
     ]

@@ -35,11 +35,12 @@ class Shapes:
     max_model_len: int = 2048
 
     def overridden(self, given: Mapping[str, Any]) -> Shapes:
-        keys = [each.name for each in fields(self)]
-        for key in given.keys() - set(keys):
-            raise Refusal(f"bi100_model has an unknown key `{key}`. The choices are: {', '.join(keys)}.")
-        read = {key: int(value) if str(value).isdecimal() else value for key, value in given.items()}
-        shapes = fill(Shapes, {**vars(self), **read})
+        """Return these shapes with the values that bi100_model gives."""
+        keys = [shape.name for shape in fields(self)]
+        if unknown := [key for key in given if key not in keys]:
+            raise Refusal(f"bi100_model has an unknown key `{unknown[0]}`. The choices are: {', '.join(keys)}.")
+        overrides = {key: int(value) if str(value).isdecimal() else value for key, value in given.items()}
+        shapes = fill(Shapes, {**vars(self), **overrides})
         if shapes.dtype not in _DTYPES:
             raise Refusal(f"The dtype `{shapes.dtype}` is unknown. The choices are: {', '.join(_DTYPES)}.")
         return replace(shapes, dtype=_DTYPES[shapes.dtype])
@@ -51,6 +52,8 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Facts:
+    """The configuration that the engine makes of a command."""
+
     version: str
     model: str
     folder: str  # the model's, where it has one
@@ -72,12 +75,13 @@ class Invocation:
 
     @property
     def engine(self) -> str:
-        """A site's own program is taken to have vLLM's flags."""
+        """The engine's name. A site's own program is taken to have vLLM's flags."""
         return command.engine(self.words) or "vllm"
 
     def key(self) -> str:
-        telling = ("VLLM_", "SGLANG_", "HF_", "PYTHON", "CUDA_", "IX_")
-        env = {name: value for name, value in self.context.env.items() if name.startswith(telling) and name != KEY}
+        """Return a hash of the words, the folder, and the variables that may change how the engine reads them."""
+        prefixes = ("VLLM_", "SGLANG_", "HF_", "PYTHON", "CUDA_", "IX_")
+        env = {name: value for name, value in self.context.env.items() if name.startswith(prefixes) and name != KEY}
         return fingerprint([self.words, self.context.dir, env])
 
     def config_files(self) -> list[str]:
@@ -87,9 +91,10 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Answer:
-    """It holds for the invocation with that `key`, on the files with the hash `tree`, while `reads` keep their hashes.
+    """What the engine said of an invocation.
 
-    With an `error`, `stage` says how far the engine got: `import`, `flags` or `config`.
+    It holds for the one with that `key`, on the files with the hash `tree`, while `reads` keep their hashes. With an
+    `error`, `stage` says how far the engine got: `import`, `flags` or `config`.
     """
 
     key: str = ""
@@ -110,7 +115,9 @@ class Answer:
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Answer:
         facts = data.get("facts")
-        return fill(cls, {**data, "facts": facts and fill(Facts, {**facts, "shapes": fill(Shapes, facts["shapes"])})})
+        if facts:
+            facts = fill(Facts, {**facts, "shapes": fill(Shapes, facts["shapes"])})
+        return fill(cls, {**data, "facts": facts})
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)
@@ -123,20 +130,22 @@ class Answer:
 
 
 def hashes(machine: Machine, paths: Iterable[str]) -> dict[str, str | None]:
+    """Return the hash of each file, or None for one that isn't there."""
     return {path: digest(file.data if file else None) for path, file in machine.read(paths).items()}
 
 
 def ask(machine: Machine, python: str, invocation: Invocation, tree: str, timeout: float) -> Answer:
+    """Run `ask.py` in the engine's interpreter, and return its answer. A failure becomes the answer's `error`."""
     words = json.dumps([invocation.engine, *invocation.words]).encode()
     try:
-        asking = [python, "-B", "-c", inspect.getsource(program), *options.READ]
-        done = machine.run(asking, invocation.context, words, timeout)
-        said = answer(done, "It died")
+        asking_command = [python, "-B", "-c", inspect.getsource(program), *options.READ]
+        done = machine.run(asking_command, invocation.context, words, timeout)
+        reply = answer(done, "It died")
     except Refusal as refusal:
-        said = {"stage": "import", "error": str(refusal)}
-    reads = hashes(machine, [*said.get("reads", ()), *invocation.config_files()])
-    if "facts" in said:
-        said["facts"]["config"] = reads.get(f"{said['facts']['folder']}/config.json") or ""
-    error = " ".join(said.get("error", "").split())[:800].rstrip(".")
-    asked = {"key": invocation.key(), "tree": tree, "engine": invocation.engine}
-    return Answer.load({**said, **asked, "reads": reads, "error": error})
+        reply = {"stage": "import", "error": str(refusal)}
+    reads = hashes(machine, [*reply.get("reads", ()), *invocation.config_files()])
+    if "facts" in reply:
+        reply["facts"]["config"] = reads.get(f"{reply['facts']['folder']}/config.json") or ""
+    error = " ".join(reply.get("error", "").split())[:800].rstrip(".")
+    question = {"key": invocation.key(), "tree": tree, "engine": invocation.engine}
+    return Answer.load({**reply, **question, "reads": reads, "error": error})

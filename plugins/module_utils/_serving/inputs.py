@@ -19,7 +19,8 @@ from .releases import Releases
 
 
 def scripts(machine: Machine, launch: Launch) -> dict[str, bytes]:
-    names = (command.script(each) for each in (launch.server_command, launch.start_command))
+    """Return the contents of the wrapper scripts that a launch runs, by their paths. Binaries are left out."""
+    names = (command.script(words) for words in (launch.server_command, launch.start_command))
     with contextlib.suppress(OSError):  # running it will name the cause
         files = machine.read([launch.context().path(name) for name in names if name])
         return {path: file.data for path, file in files.items() if file and b"\0" not in file.data}
@@ -27,39 +28,49 @@ def scripts(machine: Machine, launch: Launch) -> dict[str, bytes]:
 
 
 def port_in(texts: Mapping[str, bytes]) -> int | None:
-    """Where to look for a wrapper's server before we have seen its command."""
-    found = re.findall(rb"(?m)^[^#\n]*--port[= ]+[\"']?(\d+)", b"\n".join(texts.values()))
-    return int(found[-1]) if found else None
+    """Return the last --port in some scripts, where we look for a wrapper's server until we have seen its command."""
+    ports = re.findall(rb"(?m)^[^#\n]*--port[= ]+[\"']?(\d+)", b"\n".join(texts.values()))
+    return int(ports[-1]) if ports else None
 
 
 def _copy(store: Store, path: str, key: str | None) -> Path:
+    """Return the path of our copy of a file with that hash."""
     return store.folder / "inputs" / f"{str(key)[:12]}-{os.path.basename(path)}"
 
 
 def save(machine: Machine, store: Store, launch: Launch) -> None:
-    """Keep a copy of each for as long as a release names it."""
+    """Keep a copy of each file that the launch reads, and remove the copies that no release names any more."""
     releases = Releases.read(store)
-    launches = [launch, *(each.launch for each in (*releases.good, releases.undo) if each)]
-    named = {_copy(store, *entry) for each in launches if each for entry in each.files.items()}
-    for path in set(store.folder.glob("inputs/*")) - named - set(map(Path, launch.files)):
-        path.unlink()
+    launches = [launch]
+    for release in (*releases.good, releases.undo):
+        if release and release.launch:
+            launches.append(release.launch)
+    needed = {_copy(store, path, key) for kept in launches for path, key in kept.files.items()}
+    needed.update(Path(path) for path in launch.files)
+    for copy in set(store.folder.glob("inputs/*")) - needed:
+        copy.unlink()
     for name, file in machine.read(launch.files).items():
         if file and Path(name).parent != store.folder / "inputs":
             disk.save(_copy(store, name, digest(file.data)), file.data)
 
 
 def with_old_config(machine: Machine, store: Store, kept: Launch) -> Launch:
-    """Read our copy of a `--config` file that has been edited since. A script may depend on where it lies."""
-    found = command.position(kept.command, "--config")
-    path = kept.context().path(found[1]) if found else ""
+    """Return a kept launch that reads our copy of its `--config` file, if the site has edited that since.
+
+    This isn't done for a script, which may depend on where it lies.
+    """
+    given = command.position(kept.command, "--config")
+    if not given:
+        return kept
+    where, name = given
+    path = kept.context().path(name)
     copy = _copy(store, path, kept.files.get(path))
-    if not found or not copy.exists() or hashes(machine, [path])[path] == kept.files[path]:
+    if not copy.exists() or hashes(machine, [path])[path] == kept.files[path]:
         return kept
     words = list(kept.command)
-    words[found[0]] = ["--config", str(copy)]
-    return replace(
-        kept, command=words, files={str(copy) if each == path else each: key for each, key in kept.files.items()}
-    )
+    words[where] = ["--config", str(copy)]
+    files = {(str(copy) if file == path else file): key for file, key in kept.files.items()}
+    return replace(kept, command=words, files=files)
 
 
 def lend(store: Store, launch: Launch) -> None:
@@ -70,6 +81,7 @@ def lend(store: Store, launch: Launch) -> None:
 
 
 def not_restored(store: Store, then: Launch, now: Launch) -> list[str]:
+    """Return a sentence on each file that has changed since a release, and that a rollback can't bring back."""
     return [
         f"{path} has changed since that release, and a rollback can't bring it back. "
         f"Its old contents are in {_copy(store, path, key)}."

@@ -28,6 +28,8 @@ _ALWAYS_STORED = (
 
 @dataclass(frozen=True)
 class Launch:
+    """A server's command, with its environment and its manager. Nodes store this, and its hash."""
+
     manager: str = "process"
     command: Sequence[str] = field(default_factory=list, repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -58,7 +60,7 @@ class Launch:
 
     @property
     def blank(self) -> bool:
-        """The settings say nothing of a server."""
+        """Whether the settings say nothing of a server."""
         return self.manager == "process" and not self.command
 
     @property
@@ -74,10 +76,11 @@ class Launch:
 
     def api_keys(self) -> list[str]:
         """Return the keys that the server may want. vLLM 0.6.3 prefers its variable, and other engines their flag."""
-        found = (self.env.get(KEY), option(inner(self.server_command), "--api-key"))
-        return [*dict.fromkeys(key for key in found if key)]
+        candidates = (self.env.get(KEY), option(inner(self.server_command), "--api-key"))
+        return list(dict.fromkeys(key for key in candidates if key))
 
     def key(self) -> str:
+        """Return the first of the API keys, or nothing."""
         return next(iter(self.api_keys()), "")
 
     def program(self) -> list[str]:
@@ -86,18 +89,25 @@ class Launch:
         return [*first, *self.command]
 
     def identity(self) -> str:
-        # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
-        return fingerprint(
-            self.container["id"] if self.manager == WHOLE else replace(self, address="", files={}).dump()
-        )
+        """Return a hash that changes whenever the server must be started anew."""
+        if self.manager == WHOLE:
+            # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
+            return fingerprint(self.container["id"])
+        return fingerprint(replace(self, address="", files={}).dump())
 
     def matches(self, other: Launch) -> bool:
-        """A launch of format 1 has no `files`, and isn't restarted for that."""
+        """Return whether two launches start the same server.
+
+        A launch of format 1 has no `files`, and isn't restarted for that.
+        """
         same_files = not (self.files and other.files) or self.files == other.files
         return self.identity() == other.identity() and same_files
 
     def interpreter(self, python: str) -> Interpreter:
-        """Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder."""
+        """Return how to run Python so that it imports what the server does.
+
+        Python puts the working directory first on the path for `-m` and `-c`, and else the script's folder.
+        """
         programs = (word for word in self.command if word in ("-m", "-c") or word.endswith((".py", *ENGINES)))
         script = next(programs, "-m")
         if script in ("-m", "-c"):
@@ -106,28 +116,36 @@ class Launch:
         return Interpreter(python, self.context(), os.path.dirname(path))
 
 
-def _more_keys(command: Sequence[str], first: slice) -> bool:
-    """Newer vLLM takes several, which its variable can't hold. In `serve --api-key KEY MODEL`, the model follows."""
-    follows = any(not word.startswith("-") for word in command[first.stop : first.stop + 1])
+def _more_keys(command: Sequence[str], first_key: slice) -> bool:
+    """Return whether more keys follow the first. Newer vLLM takes several, which its variable can't hold.
+
+    In `serve --api-key KEY MODEL`, what follows is the model.
+    """
+    word_follows = first_key.stop < len(command) and not command[first_key.stop].startswith("-")
+    key_is_own_word = first_key.stop - first_key.start == 2
     after_serve = command[command.index("serve") + 1] if "serve" in command[:-1] else ""
-    return follows and first.stop - first.start == 2 and not after_serve.startswith("-")
+    model_comes_later = after_serve.startswith("-")
+    return word_follows and key_is_own_word and not model_comes_later
 
 
 def split_key(command: Sequence[str]) -> tuple[list[str], str]:
     """Return the command without `--api-key`, and the key that counts. A flag with several keys stays."""
-    rest, keys = list(command), []
-    while found := position(rest, "--api-key"):
-        if _more_keys(rest, found[0]):
+    rest = list(command)
+    keys = []  # the last in the command comes first
+    while given := position(rest, "--api-key"):
+        where, key = given
+        if _more_keys(rest, where):
             return list(command), ""
-        del rest[found[0]]
-        keys.append(found[1])
-    return rest, next(iter(keys), "")
+        del rest[where]
+        keys.append(key)
+    return rest, keys[0] if keys else ""
 
 
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
     """Move the key of a vLLM that we found from its command to its environment, where that can't change the key."""
     rest, key = split_key(command)
-    if key and is_vllm(command) and (env.get(KEY) or key) == key:
+    variable_agrees = not env.get(KEY) or env[KEY] == key
+    if key and is_vllm(command) and variable_agrees:
         return {"command": rest, "env": {**env, KEY: key}}
     return {"command": list(command), "env": dict(env)}
 
@@ -147,7 +165,7 @@ def with_key(command: Sequence[str], env: Mapping[str, str], python: str) -> dic
 
 
 def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None, binds: int | None = None) -> Launch:
-    """`binds` is the port, where the engine has said it."""
+    """Return the launch that the settings describe. `binds` is the port, where the engine has said it."""
     given = {**settings.env, **(patch_env or {}), **settings.service_env}
     if settings.api_key:
         given[KEY] = settings.api_key
@@ -155,7 +173,8 @@ def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = No
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or isinstance(value, (dict, list)) or "\0" in str(value):
             raise Refusal(f"{name!r} in bi100_env or bi100_service_env is not a variable's name with a plain value.")
     env = {name: text(value) for name, value in given.items() if value is not None}
-    command, manager = words(settings.service_command, "service_command"), settings.service_manager
+    command = words(settings.service_command, "service_command")
+    manager = settings.service_manager
     return Launch(
         manager=manager,
         **with_key(command, env, settings.python),

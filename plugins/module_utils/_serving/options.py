@@ -44,7 +44,7 @@ _SWITCHED = {"True": "1", "False": "0"}
 
 @dataclass(frozen=True)
 class Options:
-    """An option that is at its default is left out."""
+    """What a server's flags offer its clients. An option that is at its default is left out."""
 
     names: Sequence[str] = ()  # by which clients may ask for a model
     parsers: Mapping[str, str] = field(default_factory=dict)  # under `tool_parser` and `reasoning_parser`
@@ -93,9 +93,10 @@ def of_command(words: Sequence[str]) -> Options | None:
     sglang = command.serves_sglang(arguments)
     if not (sglang or command.server_words(words)) or command.option(arguments, "--config"):
         return None
-    given = {
-        flag.lstrip("-").replace("-", "_"): values or ["True"] for flag, values in command.flags(arguments).items()
-    }
+    given = {}
+    for flag, values in command.flags(arguments).items():
+        option = flag.lstrip("-").replace("-", "_")
+        given[option] = values or ["True"]
     if arguments[1:2] == ["serve"] and arguments[2:] and not arguments[2].startswith("-"):
         given["model_tag"] = [arguments[2]]
     return of(given, sglang)
@@ -120,9 +121,9 @@ def less_room(room: Room, old: Options | None, new: Options | None) -> Iterator[
 
 def _numbers(change: Change) -> tuple[float, float] | None:
     """Return the old and the new value, or None where one is a word or the engine's default."""
-    old, new = change.old, change.new
-    opposite = {"True": "False", "False": "True"}
-    old, new = old or opposite.get(new or "", ""), new or opposite.get(old or "", "")
+    opposite = {"True": "False", "False": "True"}  # a switch that is given on one side only has been turned
+    old = change.old or opposite.get(change.new or "", "")
+    new = change.new or opposite.get(change.old or "", "")
     try:
         return float(_SWITCHED.get(old, old)), float(_SWITCHED.get(new, new))
     except ValueError:

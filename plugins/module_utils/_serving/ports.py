@@ -10,7 +10,7 @@ import time
 
 from .._base import tcp
 from .._base.errors import Failure, Refusal
-from .._base.procs import Process, everyone
+from .._base.procs import Process, everyone, oldest_first
 from .._base.tcp import Socket, sockets
 
 TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
@@ -20,8 +20,9 @@ _TCP_REPAIR = 19
 
 
 def _listening(address: str, port: int, net: str) -> list[Socket]:
+    """Return the sockets that would take a connection to that address and port."""
     wanted = {"0.0.0.0", "::", *(info[4][0] for info in socket.getaddrinfo(address, port))}
-    return [each for each in sockets(port, net) if each.state == _LISTEN and each.local[0] in wanted]
+    return [entry for entry in sockets(port, net) if entry.state == _LISTEN and entry.local[0] in wanted]
 
 
 def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
@@ -31,22 +32,23 @@ def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
     """
     started = time.monotonic()
     dying: list[Process] | None = None  # at the first look that found no holder
-    while found := _listening(address, port, net):
-        if holder := _live_holder(found):
+    while listening := _listening(address, port, net):
+        if holder := _live_holder(listening):
             return holder
         if dying is None:
             dying = [process for process in everyone() if process.ending()]
         patience = TIMEOUT if any(process.alive() for process in dying) else _GRACE
-        if time.monotonic() - started > patience and _listening(address, port, net) == found:
+        if time.monotonic() - started > patience and _listening(address, port, net) == listening:
             remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
-            raise Refusal(f"Port {port} is held by a process of user {found[0].uid} that we can't see. {remedy}")
+            raise Refusal(f"Port {port} is held by a process of user {listening[0].uid} that we can't see. {remedy}")
         time.sleep(0.05)
     return None
 
 
 def _live_holder(listening: list[Socket]) -> Process | None:
-    inodes = {each.inode for each in listening}
-    for process in sorted(everyone(), key=lambda each: (each.start, each.pid)):
+    """Return the oldest process that holds one of the sockets, and isn't ending."""
+    inodes = {entry.inode for entry in listening}
+    for process in oldest_first(everyone()):
         with contextlib.suppress(OSError):
             if inodes & tcp.held_by(process.pid) and not process.ending():
                 return process
@@ -68,9 +70,9 @@ def free(address: str, port: int) -> None:
     """Return once vLLM's own bind would work. A balancer's idle connections, which the server closes, keep it off."""
     deadline = time.monotonic() + TIMEOUT
     while True:
-        for each in sockets(port):
-            if each.state == _TIME_WAIT:
-                _forget(each)
+        for entry in sockets(port):
+            if entry.state == _TIME_WAIT:
+                _forget(entry)
         try:
             with socket.socket() as trial:
                 return trial.bind((address, port))

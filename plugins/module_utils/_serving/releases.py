@@ -17,7 +17,10 @@ KEPT = 5
 
 @dataclass(frozen=True)
 class Release:
-    """Files and launch tell two apart. `sets`, `probe` and `smoke` are as their owners dump them."""
+    """What a server has served. Only its files and its launch tell it from another.
+
+    `sets`, `probe` and `smoke` are as their owners dump them.
+    """
 
     generation: str
     launch: Launch | None  # None where nothing served
@@ -29,7 +32,7 @@ class Release:
 
     @property
     def own_name(self) -> str:
-        """For one that no rollout has left its id on."""
+        """The name of a release that no rollout has left its id on."""
         return f"{self.generation}-{fingerprint(self.launch and self.launch.dump())[:6]}"
 
     @classmethod
@@ -43,7 +46,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Releases:
-    """Empty on a node that no rollout has touched."""
+    """The releases that a node keeps. Empty on a node that no rollout has touched."""
 
     zero: Release | None = None
     good: Sequence[Release] = ()
@@ -56,12 +59,13 @@ class Releases:
         data = store.load("releases")
         single = {name: Release.load(data[name]) for name in ("zero", "undo") if data.get(name)}
         stamps = {name: fill(Stamp, data[name]) for name in ("undo_of", "attempt") if data.get(name)}
-        return fill(cls, {"good": [*map(Release.load, data.get("good", ()))], **single, **stamps})
+        good = [Release.load(stored) for stored in data.get("good", ())]
+        return fill(cls, {"good": good, **single, **stamps})
 
     def write(self, store: Store) -> None:
-        single = {name: each.dump() for name, each in (("zero", self.zero), ("undo", self.undo)) if each}
-        stamps = {name: vars(each) for name, each in (("undo_of", self.undo_of), ("attempt", self.attempt)) if each}
-        store.save("releases", {**single, **stamps, "good": [each.dump() for each in self.good]})
+        single = {name: release.dump() for name, release in (("zero", self.zero), ("undo", self.undo)) if release}
+        stamps = {name: vars(stamp) for name, stamp in (("undo_of", self.undo_of), ("attempt", self.attempt)) if stamp}
+        store.save("releases", {**single, **stamps, "good": [release.dump() for release in self.good]})
 
     @property
     def last_good(self) -> Release | None:
@@ -69,26 +73,36 @@ class Releases:
 
     @property
     def half_way(self) -> bool:
+        """Whether a rollout has begun to change the node, and hasn't finished."""
         return bool(self.attempt and self.attempt.begun)
 
     def awaiting(self, rollout: Stamp) -> Releases:
+        """Return these releases with a note that the rollout means to change the node."""
         return replace(self, attempt=replace(rollout, begun=self.half_way))
 
     def begun(self, begun: bool = True) -> Releases:
+        """Return these releases with a note of whether the awaited rollout has begun to change the node."""
         return replace(self, attempt=self.attempt and replace(self.attempt, begun=begun))
 
     def turning_back(self) -> Releases:
-        """Before a rollback on request. What it undoes stays the last rollout, so that a second one changes nothing."""
+        """Return these releases as they stand before a rollback on request.
+
+        What it undoes stays the last rollout, so that a second one changes nothing.
+        """
         if self.half_way:
             return replace(self, undo=self.last_good, undo_of=self.attempt, attempt=None)
         return replace(self, attempt=None)
 
     def arrived(self, goal: Goal, release: Release) -> Releases:
-        """Once the release has passed. A rollout that leaves the node as it was doesn't count as its last."""
+        """Return these releases as they stand once `release` has passed.
+
+        A rollout that leaves the node as it was doesn't count as its last.
+        """
         if goal is Goal.INVENTORY:
-            earlier = next((each.rollouts for each in self.good if each == release), ())
+            earlier = next((kept.rollouts for kept in self.good if kept == release), ())
             new = [self.attempt.rollout] if self.attempt and release != self.last_good else []
-            release = replace(release, rollouts=[*(each for each in earlier if each not in new), *new][-KEPT:])
+            rollouts = [rollout for rollout in earlier if rollout not in new] + new
+            release = replace(release, rollouts=rollouts[-KEPT:])
         after = self.promoted(release)
         if goal is Goal.LAST_GOOD:
             return after.begun(False)
@@ -99,18 +113,22 @@ class Releases:
         return replace(after, undo=self.last_good, undo_of=self.attempt, attempt=None)
 
     def promoted(self, release: Release) -> Releases:
-        return replace(self, good=[*(each for each in self.good if each != release), release][-KEPT:])
+        """Return these releases with `release` as the last good one."""
+        others = [kept for kept in self.good if kept != release]
+        return replace(self, good=[*others, release][-KEPT:])
 
     def target(self, goal: Goal, rollback_to: str) -> Release:
-        """The release that `last_good` or `rollback` stands for."""
+        """Return the release that `last_good` or `rollback` stands for."""
         if not (self.zero and self.last_good):
             raise Refusal("No rollout has touched this node. To remove patches, set bi100_patch_state=absent.")
         if goal is Goal.LAST_GOOD:
             return self.last_good
         if rollback_to == "previous":
             return self.last_good if self.half_way or not self.undo else self.undo
-        kept = (*self.good, self.zero)
-        named = {name: each for each in kept for name in (each.generation, each.own_name, *each.rollouts)}
+        named = {}
+        for release in (*self.good, self.zero):
+            for name in (release.generation, release.own_name, *release.rollouts):
+                named[name] = release
         if rollback_to not in named:
             raise Refusal(
                 f"This node hasn't kept a release or generation {rollback_to}. It has: previous, "
@@ -119,7 +137,12 @@ class Releases:
         return named[rollback_to]
 
     def by_name(self) -> dict[str, Release]:
-        """Newest first, each under a name that `target` takes."""
-        later = sorted((each for each in self.good if each != self.zero), key=lambda each: -each.time)
-        named = {(each.own_name, *each.rollouts)[-1]: each for each in later}
-        return {**named, self.zero.generation: self.zero} if self.zero else named
+        """Return the releases, newest first, each under a name that `target` takes."""
+        later = [release for release in self.good if release != self.zero]
+        named = {}
+        for release in sorted(later, key=lambda release: -release.time):
+            name = release.rollouts[-1] if release.rollouts else release.own_name
+            named[name] = release
+        if self.zero:
+            named[self.zero.generation] = self.zero
+        return named

@@ -16,7 +16,7 @@ from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
 from . import command, ports
-from .census import is_engine
+from .census import is_engine, wait_behind_wrapper
 from .client import Client
 from .launch import MARKER, Launch
 from .managers.manager import Manager
@@ -37,6 +37,7 @@ class Running:
     launch: Launch | None = None
 
     def runs(self, generation: str, launch: Launch) -> bool:
+        """Return whether this server is known to run that generation, started by that launch."""
         return self.generation == generation and self.launch is not None and self.launch.matches(launch)
 
 
@@ -54,24 +55,24 @@ class RunningRecord:
     @classmethod
     def read(cls, store: Store) -> RunningRecord:
         data = store.load("running")
-        live = data if data.get("boot_id") == procs.boot_id() else {}
+        of_this_boot = data if data.get("boot_id") == procs.boot_id() else {}
         parts = {
             "launch": data.get("launch") and Launch.load(data["launch"]),
-            "loading": live.get("loading", False),
-            "server": live.get("server") and Process(*live["server"]),
-            "processes": tuple(Process(*each) for each in live.get("processes", ())),
+            "loading": of_this_boot.get("loading", False),
+            "server": of_this_boot.get("server") and Process(*of_this_boot["server"]),
+            "processes": tuple(Process(*ids) for ids in of_this_boot.get("processes", ())),
         }
         return fill(cls, {**data, **parts})
 
     def write(self, store: Store) -> None:
         start = {**vars(self), "launch": self.launch.dump()} if self.launch else {"loading": False}
         server = self.server and [self.server.pid, self.server.start]
-        processes = [[each.pid, each.start] for each in self.processes]
+        processes = [[process.pid, process.start] for process in self.processes]
         store.save("running", {**start, "boot_id": procs.boot_id(), "server": server, "processes": processes})
 
 
 class Service:
-    """`launch` is the wanted one, and `manager_of` gives any launch's manager."""
+    """Observes, stops and starts a server. `launch` is the wanted one, and `manager_of` gives any launch's manager."""
 
     _log_start = ""  # where the log stood when we started the server, until it has answered
 
@@ -83,71 +84,98 @@ class Service:
         address: str,
         trust: Trust | None = None,
     ) -> None:
-        self._manager, self.store, self.launch, self.address = manager_of, store, launch, launch.address or address
+        self._manager = manager_of
+        self.store = store
+        self.launch = launch
+        self.address = launch.address or address
         self.manager = manager_of(launch)
         self.client = Client(self.address, launch.port, launch.api_keys(), trust or Trust())
 
     def last_client(self) -> Client:
-        """For the server that runs, whose port may not be the wanted one. It has no key."""
+        """Return a client without a key for the server that runs, whose port may not be the wanted one."""
         return replace(self.client, port=self.last_launch().port, keys=())
 
     def _record(self) -> RunningRecord:
         return RunningRecord.read(self.store)
 
     def last_launch(self) -> Launch:
+        """Return the launch that we last started, or the wanted one if we have started none."""
         return self._record().launch or self.launch
 
     def holder(self, port: int) -> Process | None:
+        """Return the process that listens on a port of the server's address."""
         return ports.listener(self.address, port)
 
     def listener(self) -> Process | None:
-        server = self.holder(self.launch.port)
-        earlier = None if server else self.holder(self.last_launch().port)
-        return server or (earlier if earlier and not self._neighbour(earlier) else None)
+        """Return the process on the wanted port, or else the one on our last port, unless that serves another host."""
+        if server := self.holder(self.launch.port):
+            return server
+        earlier = self.holder(self.last_launch().port)
+        if earlier and not self._neighbour(earlier):
+            return earlier
+        return None
 
     def loader(self) -> Process | None:
-        """A server for our port that doesn't listen yet. Linux lists no socket that is only bound."""
-        port, wanted = self.launch.port, self.launch.server_command
-        found = (each for each in procs.everyone() if command.will_serve(each.command(), port, wanted))
-        return min(filter(self._near, found), key=lambda each: (each.start, each.pid), default=None)
+        """Return a server for our port that doesn't listen yet. Linux lists no socket that is only bound."""
+        for process in procs.oldest_first(procs.everyone()):
+            will_serve = command.will_serve(process.command(), self.launch.port, self.launch.server_command)
+            if will_serve and self._near(process):
+                return process
+        return None
 
     def _near(self, process: Process) -> bool:
+        """Return whether a process is in the network where our server would listen."""
         return process.network() == own_network()
 
     def _neighbour(self, server: Process) -> str:
-        """The state folder of another inventory host, if we started this server for that one."""
+        """Return the state folder of another inventory host, if we started this server for that one."""
         folder = server.environment().get(MARKER, "")
         return folder if folder not in ("", self.manager.marker[1]) and os.path.isdir(folder) else ""
 
     def endpoint(self) -> str:
-        """Equal for two hosts whose servers can't both listen."""
+        """Return a name that is equal for two hosts whose servers can't both listen."""
         return f"{procs.boot_id()}/{own_network()}/{self.launch.port}"
 
     def processes(self, server: Process | None) -> set[Process]:
+        """Return the server's processes: `server`, those that we recorded or marked, and their descendants."""
         recorded = self._record().processes
         return procs.family([*recorded, server] if server else recorded, self.manager.marker)
 
     def observe(self, on_disk: str, committed: float) -> Running:
-        """`on_disk` is the committed generation, and `committed` the time at which its files were written."""
-        record, server, last = self._record(), self.listener(), self.last_launch()
-        manager = self._manager(last)
-        ours = bool(server) and any(each.owns(server) for each in (manager, self.manager) if server)
-        if record.loading and (ours or (not server and manager.running())):
-            return Running(server, True, True, record.generation, last)
+        """Return what serves now, and what is known of its files and launch.
+
+        `on_disk` is the committed generation, and `committed` the time at which its files were written.
+        """
+        record = self._record()
+        server = self.listener()
+        last = self.last_launch()
+        last_manager = self._manager(last)
+
+        def is_ours(process: Process) -> bool:
+            return last_manager.owns(process) or self.manager.owns(process)
+
+        ours = server is not None and is_ours(server)
+        if record.loading and (ours or (not server and last_manager.running())):
+            return Running(server, ours=True, loading=True, generation=record.generation, launch=last)
         if not server:
             loader = self.loader()
-            return Running(loader, manager.owns(loader) or self.manager.owns(loader), True) if loader else Running()
+            return Running(loader, ours=is_ours(loader), loading=True) if loader else Running()
         if record.server == server:
-            return Running(server, True, False, record.generation, last)
+            return Running(server, ours=True, generation=record.generation, launch=last)
         started = server.started_at() + _CLOCK_SLACK
-        same = started > (record.started or started) and (ours or self._started_like(server, last))
-        return Running(server, ours, False, on_disk if started > committed else None, last if same else None)
+        started_after_ours = record.started and started > record.started
+        same_launch = started_after_ours and (ours or self._started_like(server, last))
+        generation = on_disk if started > committed else None
+        return Running(server, ours=ours, generation=generation, launch=last if same_launch else None)
 
     def _started_like(self, server: Process, launch: Launch) -> bool:
-        found = self.manager.found_launch(server)
-        return (found.command, found.dir) == (launch.command, launch.dir) and launch.env.items() <= found.env.items()
+        """Return whether a server has a launch's command and folder, and at least its variables."""
+        actual = self.manager.found_launch(server)
+        has_its_variables = launch.env.items() <= actual.env.items()
+        return actual.command == launch.command and actual.dir == launch.dir and has_its_variables
 
     def check_may_stop(self, running: Running, take_over: bool) -> None:
+        """Refuse to stop what we didn't start, unless it is an engine and `take_over` allows that."""
         server = running.process
         if server and not running.ours and not server.ending():
             how = "is about to be taken" if running.loading else "is held"
@@ -166,25 +194,30 @@ class Service:
         """Refuse a command that can't be run, which a start would only find after the old server has stopped."""
         launch = self.launch
         starter = launch.start_command if launch.manager == "commands" else launch.command
-        for program in () if launch.found else starter[:1]:
-            if machine.run([python, "-I", "-c", _WHICH, program], launch.context()).returncode:
-                raise Refusal(
-                    f"The server's command begins with {program}, which the service can't run from {launch.dir} with "
-                    "its PATH. Check that it exists and is executable."
-                )
+        if launch.found or not starter:
+            return
+        program = starter[0]
+        if machine.run([python, "-I", "-c", _WHICH, program], launch.context()).returncode:
+            raise Refusal(
+                f"The server's command begins with {program}, which the service can't run from {launch.dir} with "
+                "its PATH. Check that it exists and is executable."
+            )
 
     def stop(self, timeout: float) -> bool:
         """End the server and every worker that outlived it. Returns whether there was any."""
-        server, last = self.listener() or self.loader(), self._manager(self.last_launch())
+        server = self.listener() or self.loader()
+        last_manager = self._manager(self.last_launch())
         members = self.processes(server)
         if members:  # noted first, for the run that resumes this one and finds only orphans
             replace(self._record(), processes=members, loading=False).write(self.store)
-        for manager in {type(each): each for each in (self.manager, last)}.values():
-            manager.stop(timeout)
+        if type(self.manager) is not type(last_manager):
+            self.manager.stop(timeout)
+        last_manager.stop(timeout)
         procs.end(members | self.processes(None), timeout, server)
         return bool(members)
 
     def start(self, generation: str | None) -> None:
+        """Record the start, and have the manager start the server. This doesn't wait for it to load."""
         self._wait_for_port()
         last = self.last_launch()
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
@@ -194,31 +227,38 @@ class Service:
         self.manager.start()
 
     def amend(self, launch: Launch) -> None:
-        """What starting a wrapper has shown of its launch."""
+        """Record the launch again, with what starting a wrapper has shown of it."""
         replace(self._record(), launch=launch).write(self.store)
 
     @contextlib.contextmanager
     def peek(self, timeout: float) -> Iterator[Process]:
         """Start the server only until its command line shows, which is before it touches a card."""
-        before, deadline = set(procs.everyone()), time.monotonic() + timeout
+        before = set(procs.everyone())
         self.start(None)
-        found: list[Process] = []
+
+        def new_servers() -> list[Process] | None:
+            new = [process for process in procs.everyone() if process not in before]
+            ours = [process for process in new if command.of_process(process.command()) and self.manager.owns(process)]
+            return procs.oldest_first(ours) or None
+
+        def may_still_start() -> bool:
+            return not self.client.healthy() and self.manager.running()
+
+        servers = None
         try:
-            while not found:
-                new = (each for each in procs.everyone() if each not in before and command.of_process(each.command()))
-                found = sorted(filter(self.manager.owns, new), key=lambda each: (each.start, each.pid))
-                if not found and (self.client.healthy() or not self.manager.running() or time.monotonic() > deadline):
-                    raise self.with_log(
-                        Failure("The server's command started no vLLM. If it runs one in its own way, set bi100_model.")
-                    )
-                time.sleep(0.05)
-            yield found[0]
+            servers = wait_behind_wrapper(new_servers, may_still_start, timeout)
+            if not servers:
+                raise self.with_log(
+                    Failure("The server's command started no vLLM. If it runs one in its own way, set bi100_model.")
+                )
+            yield servers[0]
         finally:
-            members = procs.family(found)
+            members = procs.family(servers or ())
             self.stop(5)
             procs.end(members, 5)
 
     def wait_until_healthy(self, timeout: float) -> Process:
+        """Wait until our server answers /health, record its processes, and return the one that listens."""
         started = time.monotonic()
         try:
             while not self.client.healthy():
@@ -239,15 +279,18 @@ class Service:
         return server
 
     def _log(self) -> list[str]:
+        """Return the last lines of the log, without secrets or clients' text."""
         shareable = self.manager.shareable_log(self._log_start, from_start=True)
         log = redact.text(shareable, redact.secrets_in(self.launch.env, self.launch.server_command))
         return [line[:400] for line in logs.without_polls(log).rstrip().splitlines()[-25:]]
 
     def with_log(self, failure: Failure) -> Failure:
+        """Return the failure with the end of the server's log added."""
         tail = "\n".join(self._log())
         return Failure(f"{failure} The end of its log:\n{tail}" if tail else str(failure), **failure.details)
 
     def _wait_for_port(self) -> None:
+        """Wait until the port can be bound, and fail if a process holds it."""
         holder = self.holder(self.launch.port)
         if holder:
             raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
@@ -255,8 +298,10 @@ class Service:
 
 
 def own_network() -> str:
+    """Return the name of this process's network namespace."""
     return Process(os.getpid(), 0).network()
 
 
 def describe(process: Process) -> str:
+    """Return the start of a process's command line, without secrets."""
     return redact.text(shlex.join(process.command()))[:600]

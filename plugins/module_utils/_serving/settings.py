@@ -39,9 +39,12 @@ class Trust:
 
 
 def words(value: Any, name: str) -> list[str]:
-    """The setting of that name, which is a list or a command line."""
+    """Return the words of the setting of that name, which is a list or a command line."""
     try:
-        listed = shlex.split(value.replace("\\\n", "")) if isinstance(value, str) else [*map(text, value or ())]
+        if isinstance(value, str):
+            listed = shlex.split(value.replace("\\\n", ""))  # a backslash at a line's end continues it
+        else:
+            listed = [text(word) for word in value or ()]
     except (ValueError, TypeError) as error:
         raise Refusal(f"bi100_{name} is neither a list of words nor a command line: {error}.") from None
     if any("\0" in word for word in listed):
@@ -50,6 +53,7 @@ def words(value: Any, name: str) -> list[str]:
 
 
 def text(value: object) -> str:
+    """Return a setting's value as a word, with booleans as YAML writes them."""
     if isinstance(value, (dict, list)):
         raise TypeError("it holds a list or a mapping where text belongs")
     return str(value).lower() if isinstance(value, bool) else str(value)

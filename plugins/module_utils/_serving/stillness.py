@@ -52,13 +52,14 @@ class Stillness:
 
     def open_after(self, look: Look) -> int | None:
         """Return how many requests are or may be open, or None once the server is still."""
-        last, self._last = self._last, look
+        last = self._last
+        self._last = look
         worked = not last or look.gauged or look.served != last.served
         if worked and self._drained:
             self._rounds = max(self._rounds, 1)
             self._await(self._awaited, look)
-        self._awaited = {peer: each for peer, each in self._awaited.items() if self._holds(peer, each, look)}
-        if worked or (last and any(look.connections[peer] != last.connections[peer] for peer in self._awaited)):
+        self._awaited = {peer: awaited for peer, awaited in self._awaited.items() if self._holds(peer, awaited, look)}
+        if worked or (last and self._saw_traffic(last, look)):
             self._quiet_since = look.time
         if look.gauged == 0 and look.time - self._quiet_since >= _LONGEST_STEP:
             return None
@@ -69,10 +70,16 @@ class Stillness:
             self._await(look.connections, look)
         return max(look.gauged or 0, len(self._awaited))
 
+    def _saw_traffic(self, last: Look, look: Look) -> bool:
+        """Return whether bytes have moved on an awaited connection between two looks."""
+        return any(look.connections[peer] != last.connections[peer] for peer in self._awaited)
+
     def _await(self, peers: Iterable[Peer], look: Look) -> None:
+        """Begin to wait for these connections, from their traffic so far."""
         self._awaited = {peer: _Awaited(look.connections.get(peer)) for peer in peers}
 
     def _holds(self, peer: Peer, awaited: _Awaited, look: Look) -> bool:
+        """Return whether a connection may still bring a request, and so must be waited for."""
         if peer not in look.connections:
             return False
         seconds = awaited.answered_for(look.connections[peer], look.time)

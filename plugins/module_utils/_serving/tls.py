@@ -27,7 +27,7 @@ def _context(trust: Trust) -> ssl.SSLContext:
 
 
 def connect(address: str, port: int, trust: Trust, timeout: float) -> ssl.SSLSocket | None:
-    """None for a server that answers in plain text."""
+    """Return a verified connection, or None for a server that answers in plain text."""
     with tcp.connect(address, port, timeout) as connection:
         try:
             return _context(trust).wrap_socket(connection, server_hostname=trust.tls_name or None)
@@ -46,7 +46,7 @@ def connect(address: str, port: int, trust: Trust, timeout: float) -> ssl.SSLSoc
 
 
 def spoken(address: str, port: int) -> bool:
-    """Whether the server there shows a certificate. With no authority, none verifies."""
+    """Return whether the server there shows a certificate. With no authority, none verifies."""
     try:
         with contextlib.suppress(OSError):
             connect(address, port, Trust(), 5)

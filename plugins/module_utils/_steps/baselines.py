@@ -10,14 +10,17 @@ from .node import Node
 
 
 def of(release: Release | None) -> Baseline:
-    """Empty unless the release has been through the gate, or was asked before it stopped."""
+    """Return a release's baseline. It is empty unless the release passed the gate, or was asked before it stopped."""
     smoke = release.smoke if release else {}
     return Baseline.load(smoke.get("baseline"), "the old server" if smoke.get("as_found") else "the last good record")
 
 
 def model_changed(node: Node, process: Process | None) -> bool:
-    """Whether the model's files are others than the last good release has, or newer than the server."""
-    if not process or (node.release and not node.traits.full_gate) or not node.launch.managed:
+    """Return whether the model's files are others than the last good release has, or newer than the server."""
+    if not process:
+        return False
+    goes_back_without_gate = node.release and not node.traits.full_gate
+    if goes_back_without_gate or not node.launch.managed:
         return False
     recorded = of(node.releases.last_good).weights
     folder = recorded.folder or (node.facts.folder if node.facts else "")

@@ -41,33 +41,35 @@ class Asked:
 
 
 def discover(settings: Settings) -> dict[str, Any]:
+    """Return a description of each server on this machine. One that can't be adopted has the reason in `left_out`."""
     if not procs.find(1):
         raise Refusal("This host hides other users' processes. Set ansible_become.")
-    seen = [_look_at(server, settings) for server in census.servers()]
-    owners = [owner for _, owner in seen if owner]
-    shared = "It shares {} with another server, so neither can be restarted alone. Give each its own."
-    found = (
-        Found(each.process, each.port, left_out=shared.format(owner), needs_a_person=True)
-        if owners.count(owner) > 1
-        else each
-        for each, owner in seen
-    )
-    return {"servers": [*map(asdict, found)]}
+    described = [_look_at(server, settings) for server in census.servers()]
+    owners = [owner for _, owner in described if owner]
+    servers = []
+    for server, owner in described:
+        if owners.count(owner) > 1:
+            reason = f"It shares {owner} with another server, so neither can be restarted alone. Give each its own."
+            servers.append(Found(server.process, server.port, left_out=reason, needs_a_person=True))
+        else:
+            servers.append(server)
+    return {"servers": [asdict(server) for server in servers]}
 
 
 def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
-    """The server, and the unit or container that stops with it."""
-    found, env = Found(f"{procs.boot_id()}/{server.own_pid()}/{server.start}"), server.environment()
+    """Return the server's description or why it is left out, and the unit or container that stops with it."""
+    undescribed = Found(f"{procs.boot_id()}/{server.own_pid()}/{server.start}")
+    env = server.environment()
 
     def without(cause: str, needs_a_person: bool = True) -> tuple[Found, str]:
-        said = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
-        return replace(found, left_out=said, needs_a_person=needs_a_person), ""
+        reason = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
+        return replace(undescribed, left_out=reason, needs_a_person=needs_a_person), ""
 
     try:
         if starters.is_contained(server) and ("kubepods" in server.read("cgroup") or "KUBERNETES_PORT" in env):
             return without("It runs in a Kubernetes pod. See docs/kubernetes.md.", needs_a_person=False)
-        "".join([*server.command(), *env.values(), server.directory()]).encode()
-        return _describe(server, settings, found)
+        "".join([*server.command(), *env.values(), server.directory()]).encode()  # raises unless all are UTF-8
+        return _describe(server, settings, undescribed)
     except PermissionError:
         return without(f"It belongs to user {server.status('Uid')[0]}, and can't be read. Set ansible_become.")
     except UnicodeEncodeError:
@@ -76,23 +78,28 @@ def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
         return without(str(error))
 
 
-def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found, str]:
-    asked, declared, python = settings.read(Asked), settings.read(ServiceSettings), _python(server)
+def _describe(server: Process, settings: Settings, undescribed: Found) -> tuple[Found, str]:
+    """Return the server with the settings that would run it, and the unit or container that stops with it."""
+    request = settings.read(Asked)
+    declared = settings.read(ServiceSettings)
+    python = _python(server)
     container: Inspection = {}
     given: dict[str, Any] = {"python": python}
     if starters.is_contained(server):
-        named = words(asked.container_engine, "container_engine")
+        named = words(request.container_engine, "container_engine")
         engines = [Engine(named)] if named else [Engine([name]) for name in ("docker", "podman") if shutil.which(name)]
         engine, container = starters.container_of(server, engines)
-        given.update({"container_engine": engine.name} if engines[1:] else {})
+        if len(engines) > 1:
+            given["container_engine"] = engine.name
     start = starters.in_a_container(server, python, container) if container else starters.on_the_host(server, python)
     start = starters.by_us(server, start)
     reach, notes = _reach(server, container)
     given.update({**start.settings, **reach})
     port = given["service_port"]
-    its_port = declared.service_port or command.port(words(declared.service_command, "service_command"))
-    claimed = given.get("container") == asked.container and its_port in ((port, None) if container else (port,))
-    as_declared = claimed and bool(declared.service_manager == "commands" or asked.container_image)
+    declared_port = declared.service_port or command.port(words(declared.service_command, "service_command"))
+    port_fits = declared_port == port or (bool(container) and declared_port is None)
+    claimed = given.get("container") == request.container and port_fits
+    as_declared = claimed and bool(declared.service_manager == "commands" or request.container_image)
     supervisor = "" if as_declared or start.owner or start.name else starters.supervisor(server)
     if supervisor:
         raise Refusal(
@@ -106,20 +113,21 @@ def _describe(server: Process, settings: Settings, found: Found) -> tuple[Found,
             f"Its --api-key and {KEY} differ, and a rollout keeps only bi100_api_key. Give that the key which its "
             "clients use: vLLM 0.6.3 goes by the variable, and newer ones by the flag."
         )
-    target = Target(settings if as_declared else settings.changed({**asked.blank, **given}))
-    edits, remarks = _hand_edits(target, asked, engine_name)
+    target = Target(settings if as_declared else settings.changed({**request.blank, **given}))
+    edits, remarks = _hand_edits(target, request, engine_name)
     if start.name:
         given["service_env"] = _without_the_patches(target, given.get("service_env", {}))
     secrets = redact.secrets_in(server.environment(), server.command())
+    start_notes = () if as_declared else start.notes
     described = replace(
-        found,
+        undescribed,
         port=port,
-        settings={} if as_declared else hidden(given, secrets, asked.salt),
+        settings={} if as_declared else hidden(given, secrets, request.salt),
         name=start.name,
         claimed=claimed or start.name == target.call.name,
         as_declared=as_declared,
         edits=edits,
-        notes=[redact.text(note, secrets) for note in (*(() if as_declared else start.notes), *notes, *remarks)],
+        notes=[redact.text(note, secrets) for note in (*start_notes, *notes, *remarks)],
     )
     return described, start.owner
 
@@ -129,38 +137,53 @@ def _key(server: Process, given: Mapping[str, Any]) -> dict[str, Any]:
     if "service_env" not in given:
         return {}
     env = dict(given["service_env"])
-    key, changes = env.pop(KEY, ""), {}
+    key = env.pop(KEY, "")
+    changes: dict[str, Any] = {}
     if command.serves_sglang(server.command()) and not sglang_key.handed_a_key(server.command()):
         key = split_key(server.command())[1]  # it ignores the variable, which a rollout would make it obey
         if "service_command" in given:
             changes["service_command"] = split_key(given["service_command"])[0]
-    return {**changes, "service_env": env, **({"api_key": key} if key else {})}
+    changes["service_env"] = env
+    if key:
+        changes["api_key"] = key
+    return changes
 
 
 def _python(server: Process) -> str:
-    """By the name that it was started with: /proc has only the program behind a virtual environment's link."""
-    program, path = server.command()[0], server.environment().get("PATH", os.defpath)
-    for folder in [""] if "/" in program else path.split(":"):
-        found = os.path.normpath(os.path.join(server.directory(), folder, program))
-        if os.path.basename(found).startswith("python") and os.path.lexists(f"/proc/{server.pid}/root{found}"):
-            return found
+    """Return the server's interpreter, by the name that it was started with.
+
+    /proc has only the program behind a virtual environment's link.
+    """
+    program = server.command()[0]
+    path = server.environment().get("PATH", os.defpath)
+    folders = [""] if "/" in program else path.split(":")
+    for folder in folders:
+        candidate = os.path.normpath(os.path.join(server.directory(), folder, program))
+        if os.path.basename(candidate).startswith("python") and os.path.lexists(f"/proc/{server.pid}/root{candidate}"):
+            return candidate
     return os.readlink(f"/proc/{server.pid}/exe")
 
 
 def _binds(server: Process) -> int:
-    """Its other ports are the ranks' own, so the command must tell, or the `--config` file that it overrides."""
+    """Return the port on which the server serves HTTP.
+
+    Its other ports are the ranks' own, so the command must tell, or the `--config` file that it overrides.
+    """
     given = as_started(server)["command"]
-    port, config = command.port(given), command.option(given, "--config")
+    port = command.port(given)
+    config = command.option(given, "--config")
     if config and not port:
         text = Path(f"/proc/{server.pid}/root{os.path.join(server.directory(), config)}").read_bytes()
-        port = next(map(int, re.findall(rb"""\bport["']?\s*:\s*["']?(\d+)""", re.sub(rb"#.*", b"", text))), None)
+        without_comments = re.sub(rb"#.*", b"", text)
+        if setting := re.search(rb"""\bport["']?\s*:\s*["']?(\d+)""", without_comments):
+            port = int(setting[1])
     return port or command.default_port(given)
 
 
 def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list[str]]:
-    """The port and the address at which its host reaches it."""
+    """Return the settings for the port and the address at which its host reaches the server, and notes on them."""
     port = _binds(server)
-    bound = [each.local[0] for each in ports.sockets(port, f"/proc/{server.pid}/net") if each.state == "0A"]
+    bound = [entry.local[0] for entry in ports.sockets(port, f"/proc/{server.pid}/net") if entry.state == "0A"]
     notes = [] if bound else [f"It didn't listen on port {port} yet."]
     if command.option(server.command(), "--ssl-certfile"):
         notes.append("It speaks TLS, so it needs bi100_tls_ca.")
@@ -168,59 +191,68 @@ def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list
     if container and server.network() != os.readlink("/proc/self/ns/net"):
         network = container["NetworkSettings"]
         published = (network.get("Ports") or {}).get(f"{port}/tcp")
-        own = [each["IPAddress"] for each in (network.get("Networks") or {}).values() if each["IPAddress"]]
+        own_addresses = [entry["IPAddress"] for entry in (network.get("Networks") or {}).values() if entry["IPAddress"]]
         if published:
-            port, address = int(published[0]["HostPort"]), published[0]["HostIp"]
-        elif own:
-            address = own[0]
+            port = int(published[0]["HostPort"])
+            address = published[0]["HostIp"]
+        elif own_addresses:
+            address = own_addresses[0]
             notes.append("Its port isn't published, and the container's address may change at a restart.")
         else:
             raise Refusal(f"Its container publishes no port {port}, and has no address that the host can reach.")
-    return {"service_port": port, **({} if address in _REACHED_BY_LOOPBACK else {"service_address": address})}, notes
+    if address in _REACHED_BY_LOOPBACK:
+        return {"service_port": port}, notes
+    return {"service_port": port, "service_address": address}, notes
 
 
-def _hand_edits(target: Target, asked: Asked, package: str) -> tuple[dict[str, Sequence[str]], list[str]]:
+def _hand_edits(target: Target, request: Asked, package: str) -> tuple[dict[str, Sequence[str]], list[str]]:
+    """Return the files that were edited by hand, by package, and a note if that can't be told."""
     try:
-        found = capture.hand_edits(target.patcher, package, package, asked.capture_ignore)
+        edits = capture.hand_edits(target.patcher, package, package, request.capture_ignore)
     except (Failure, OSError) as error:
         return {}, [f"Its files couldn't be checked for hand edits: {error}"]
-    return {**({package: found["paths"]} if found["paths"] else {}), **found["others"]}, []
+    of_the_engine = {package: edits["paths"]} if edits["paths"] else {}
+    return {**of_the_engine, **edits["others"]}, []
 
 
 def _without_the_patches(target: Target, env: Mapping[str, str]) -> Mapping[str, str]:
-    """A variable that a patch brought must go when the patch does."""
+    """Return the variables without those that a patch brought, which must go when the patch does."""
     with contextlib.suppress(Failure, OSError):
-        brought = [each for patch in target.patcher.plan(KEEP, True).active() for each in patch.environment.items()]
-        return dict(each for each in env.items() if each not in brought)
+        patches = target.patcher.plan(KEEP, force=True).active()
+        brought = [variable for patch in patches for variable in patch.environment.items()]
+        return {name: value for name, value in env.items() if (name, value) not in brought}
     return env
 
 
 def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> dict[str, Any]:
-    """With a stand-in for each secret, by which the controller can still tell equal ones."""
+    """Return the settings with a stand-in for each secret, by which the controller can still tell equal ones."""
 
     def stand_in(name: str, value: str) -> dict[str, str]:
         return {"secret": name, "digest": hashlib.sha256(f"{salt}{value}".encode()).hexdigest()}
 
-    def text(name: str, value: str, held: Sequence[str]) -> Any:
-        copied_in = any(each in value for each in secrets if len(each) >= _LONG)
+    def hide_text(name: str, value: str, held: Sequence[str]) -> Any:
+        copied_in = any(secret in value for secret in secrets if len(secret) >= _LONG)
         return stand_in(name, value) if held or copied_in else value
 
-    def line(name: str, given: Sequence[str]) -> list[Any]:
-        shown = []
+    def hide_command(name: str, given: Sequence[str]) -> list[Any]:
+        """Hide the secret words of a command, each under the name of the last flag up to it."""
+        result = []
         for word, held in zip(given, redact.held_by_words(given)):
             flag, equals, value = word.partition("=")
-            name = flag if redact.is_flag(flag) else name
-            if text(name, word, held) != word and equals and name == flag:
-                shown += [flag, stand_in(name, value)]
+            if redact.is_flag(flag):
+                name = flag
+            hidden_word = hide_text(name, word, held)
+            if hidden_word != word and equals and name == flag:
+                result += [flag, stand_in(name, value)]
             else:
-                shown.append(text(name, word, held))
-        return shown
+                result.append(hidden_word)
+        return result
 
-    def setting(name: str, value: Any) -> Any:
+    def hide_setting(name: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: text(key, each, redact.held_by(key, each)) for key, each in value.items()}
+            return {key: hide_text(key, text, redact.held_by(key, text)) for key, text in value.items()}
         if name == "api_key":
             return stand_in(KEY, value)
-        return line(name, value) if isinstance(value, list) else value
+        return hide_command(name, value) if isinstance(value, list) else value
 
-    return {name: setting(name, value) for name, value in settings.items()}
+    return {name: hide_setting(name, value) for name, value in settings.items()}

@@ -29,17 +29,21 @@ def announce(node: Node) -> None:
 
 
 def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -> int | None:
-    """Returns how many requests were left, or None where nothing tells."""
-    service, settings = node.present, node.settings.read(DrainSettings)
-    server, deadline = service.listener(), time.monotonic() + settings.drain_timeout - spent
+    """Wait until the server is still. Return how many requests were left, or None where nothing tells."""
+    service = node.present
+    settings = node.settings.read(DrainSettings)
+    server = service.listener()
+    deadline = time.monotonic() + settings.drain_timeout - spent
     if not server:
         return None
-    ends_connections, stillness = connections.ask_to_end(server), Stillness(drained)
-    client, own = service.last_client(), {service.last_launch().port}
+    ends_connections = connections.ask_to_end(server)
+    stillness = Stillness(drained)
+    client = service.last_client()
+    ports = {service.last_launch().port}
     if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
-        own.add(command.port(server.command()) or command.default_port(server.command()))
+        ports.add(command.port(server.command()) or command.default_port(server.command()))
     while True:
-        look = _look(client, server, own, by_connections)
+        look = _look(client, server, ports, by_connections)
         count = stillness.open_after(look)
         if count is None:
             return look.gauged
@@ -54,11 +58,12 @@ def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -
         time.sleep(0.25)
 
 
-def _look(client: Client, server: Process, own: set[int], by_connections: bool) -> Look:
+def _look(client: Client, server: Process, ports: set[int], by_connections: bool) -> Look:
+    """Read the server's gauges, and with `by_connections` its connections too."""
     gauged = client.open_requests()
-    if gauged and connections.deserted(server, own):
+    if gauged and connections.deserted(server, ports):
         gauged = 0  # a hung engine goes on counting requests whose clients have left
     if not by_connections:
         return Look(time.monotonic(), gauged, None, {})
     served = client.metric(_SERVED) if gauged == 0 else None
-    return Look(time.monotonic(), gauged, served, connections.open_to(server, own))
+    return Look(time.monotonic(), gauged, served, connections.open_to(server, ports))

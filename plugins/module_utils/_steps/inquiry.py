@@ -19,12 +19,13 @@ from .._serving.launch import Launch
 from .._serving.managers.manager import as_started
 
 KEPT = 8
-LOOPBACK, EVERYWHERE = "127.0.0.1", ("0.0.0.0", "::", "localhost", "127.0.0.1")
+LOOPBACK = "127.0.0.1"
+EVERYWHERE = ("0.0.0.0", "::", "localhost", "127.0.0.1")  # a server that binds one of these is reached by loopback
 
 
 @dataclass(frozen=True)
 class Carried:
-    """A plan writes nothing, so the controller hands its answers to a later step."""
+    """The engine's answers, which the controller hands to a later step, since a plan writes nothing."""
 
     engine_answers: Sequence[Mapping[str, Any]] | None = None
 
@@ -47,16 +48,19 @@ def seen(process: Process, of: str = "") -> Seen:
 
 
 class Inquiry:
-    """`declared` is the launch that the settings give, before the engine has had its say."""
+    """Asks the engine about a launch. `declared` is the one that the settings give, before the engine's say."""
 
     def __init__(self, place: Place, settings: Settings, declared: Launch, planning: bool) -> None:
-        self.place, self.store, self.declared = place, place.server_store, declared
+        self.place = place
+        self.store = place.server_store
+        self.declared = declared
         self.settings = settings.read(ProbeSettings)
         self.afresh = planning and self.settings.probe_again
-        self.fresh = [*map(Answer.load, settings.read(Carried).engine_answers or ())]
+        self.fresh = [Answer.load(data) for data in settings.read(Carried).engine_answers or ()]
 
     @cached_property
     def scripts(self) -> dict[str, bytes]:
+        """The contents of the launch's wrapper scripts, by their paths."""
         named = command.script(self.declared.server_command) or command.script(self.declared.start_command)
         return inputs.scripts(self.place.machine, self.declared) if named else {}
 
@@ -65,14 +69,19 @@ class Inquiry:
 
     @cached_property
     def starter(self) -> str:
+        """A hash of what starts the server: the launch and its scripts."""
         return fingerprint([self.declared.identity(), self.script_hashes()])
 
     @property
     def direct(self) -> bool:
+        """Whether the launch's command is the engine's own, with no wrapper."""
         return bool(command.server_words(self.declared.server_command))
 
     def invocation(self) -> Invocation | None:
-        """Without words for a server of no known engine. None where only a start would show what the command runs."""
+        """Return how the engine is run, or None where only a start would show that.
+
+        For a server of no known engine it has no words.
+        """
         launch = self.declared
         words = command.server_words(launch.server_command)
         if words:
@@ -89,34 +98,46 @@ class Inquiry:
         return Invocation(embedded, launch.context()) if embedded else None
 
     def located(self, answer: Answer, patch_env: Mapping[str, str]) -> Launch:
-        """The declared launch, at the port and the address that the answer gives."""
-        guess = None if self.direct or command.port(self.declared.command) else inputs.port_in(self.scripts)
-        launch = self.place.launch(patch_env, answer.port or guess)
-        unset = self.place.settings.service_address == LOOPBACK and self.place.shares_network()
-        return replace(launch, address=answer.host if unset and answer.host and answer.host not in EVERYWHERE else "")
+        """Return the declared launch, at the port and the address that the answer gives."""
+        guessed_port = None
+        if not (self.direct or command.port(self.declared.command)):
+            guessed_port = inputs.port_in(self.scripts)
+        launch = self.place.launch(patch_env, answer.port or guessed_port)
+        address_is_unset = self.place.settings.service_address == LOOPBACK and self.place.shares_network()
+        if address_is_unset and answer.host and answer.host not in EVERYWHERE:
+            return replace(launch, address=answer.host)
+        return replace(launch, address="")
 
     def note(self, process: Process, of: str) -> None:
+        """Store the command of a live server, with the hash of what started it."""
         self.store.save("seen", vars(seen(process, of)))
 
     def _answers(self) -> list[Answer]:
-        stored = map(Answer.load, self.store.load("engine").get("answers", ()))
-        return [*{(each.key, each.tree): each for each in (*stored, *self.fresh)}.values()]
+        """Return the stored answers and this run's. Of two to the same question, the newer counts."""
+        stored = [Answer.load(data) for data in self.store.load("engine").get("answers", ())]
+        newest = {(answer.key, answer.tree): answer for answer in (*stored, *self.fresh)}
+        return list(newest.values())
 
     def any_answer(self, invocation: Invocation) -> Answer | None:
-        """One that may be out of date, which is enough to find a server that runs."""
-        return next((each for each in reversed(self._answers()) if each.key == invocation.key()), None)
+        """Return a known answer that may be out of date, which is enough to find a server that runs."""
+        return next((answer for answer in reversed(self._answers()) if answer.key == invocation.key()), None)
 
     def answer(self, invocation: Invocation, wanted: str, present: Callable[[], str], errors: bool) -> Answer:
-        """The one for the `wanted` files if we have it, and else for the `present` ones. `errors` reuses failures."""
+        """Return a known answer for the `wanted` files or else the `present` ones, or ask the engine.
+
+        Both are hashes of trees. With `errors`, an answer that is a failure is reused too.
+        """
+        known = self.fresh if self.afresh else self._answers()
+        candidates = [answer for answer in known if answer.key == invocation.key() and (errors or not answer.error)]
         for tree in (lambda: wanted, present):
-            for each in self.fresh if self.afresh else self._answers():
-                usable = each.key == invocation.key() and (errors or not each.error) and each.tree == tree()
-                if usable and facts.hashes(self.place.machine, each.reads) == each.reads:
-                    return each
-        python, timeout = self.place.settings.python, self.settings.compile_timeout
-        self.fresh.append(facts.ask(self.place.machine, python, invocation, present(), timeout))
+            for answer in candidates:
+                if answer.tree == tree() and facts.hashes(self.place.machine, answer.reads) == answer.reads:
+                    return answer
+        python = self.place.settings.python
+        self.fresh.append(facts.ask(self.place.machine, python, invocation, present(), self.settings.compile_timeout))
         return self.fresh[-1]
 
     def keep(self) -> None:
+        """Store the latest answers, if this run has new ones and the node has a state folder."""
         if self.fresh and self.store.folder.exists():
-            self.store.save("engine", {"answers": [each.dump() for each in self._answers()[-KEPT:]]})
+            self.store.save("engine", {"answers": [answer.dump() for answer in self._answers()[-KEPT:]]})

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from ...module_utils._base.found import OF_A_SERVER, Found
@@ -61,26 +62,29 @@ class Fleet:
 
 
 def adopt(sources: Sequence[Source]) -> Fleet:
+    """Return the inventory for the servers that were found, with what most of them share in the group's variables."""
     owned = _owned(sources)
     servers: list[Host] = []
     others: list[Host] = []
-    troubles, remarks = [], []
+    troubles = []
+    remarks = []
     for source in sources:
-        adopted = [each for each in owned[source.name] if not each.left_out]
-        left = [each for each in owned[source.name] if each.left_out]
-        notes = [f"Left out. {each.left_out}" for each in left]
-        troubles += [f"{source.name}: {each.left_out}" for each in left if each.needs_a_person]
-        remarks += [f"{source.name}: {each.left_out}" for each in left if not each.needs_a_person]
+        adopted = [server for server in owned[source.name] if not server.left_out]
+        left_out = [server for server in owned[source.name] if server.left_out]
+        notes = [f"Left out. {server.left_out}" for server in left_out]
+        troubles += [f"{source.name}: {server.left_out}" for server in left_out if server.needs_a_person]
+        remarks += [f"{source.name}: {server.left_out}" for server in left_out if not server.needs_a_person]
         if source.trouble:
             notes.append(f"Not read. {source.trouble}")
             troubles.append(f"{source.name}: {source.trouble}")
         for server in adopted:
-            taken = {*(host.name for host in servers), *(each.name for each in sources if each is not source)}
+            taken = {host.name for host in servers} | {other.name for other in sources if other is not source}
             host = _host(source, server, _name(source, server, adopted, taken))
             servers.append(replace(host, machine_notes=notes))
         if source.name not in (host.name for host in servers):  # it may drive the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
-            others.append(Host(source.name, connection, () if adopted else notes or ["No server of its own."]))
+            why_no_server = notes or ["No server of its own."]
+            others.append(Host(source.name, connection, () if adopted else why_no_server))
     hosts, secrets = _vaulted([*servers, *others])
     everywhere = _common_connection([host.variables for host in hosts])
     hosts = [_beyond(host, everywhere) for host in hosts]
@@ -89,25 +93,34 @@ def adopt(sources: Sequence[Source]) -> Fleet:
 
 
 def _owned(sources: Sequence[Source]) -> dict[str, list[Found]]:
-    """A process that several hosts see goes to the one that can read it, and that names it."""
-    sights = [(source.name, server) for source in sources for server in source.servers]
+    """Return each host's servers, by port. One that several hosts see goes to a host that can read it and names it."""
+
+    def preference(sighting: tuple[str, Found]) -> tuple[bool, bool]:
+        _, server = sighting
+        return bool(server.left_out), not server.claimed
+
+    sightings = [(source.name, server) for source in sources for server in source.servers]
     best: dict[str, tuple[str, Found]] = {}
-    for name, server in sorted(sights, key=lambda sight: (bool(sight[1].left_out), not sight[1].claimed)):
+    for name, server in sorted(sightings, key=preference):
         best.setdefault(server.process, (name, server))
-    kept = sorted(best.values(), key=lambda sight: sight[1].port)
-    return {source.name: [server for name, server in kept if name == source.name] for source in sources}
+    by_port = sorted(best.values(), key=lambda sighting: sighting[1].port)
+    return {source.name: [server for name, server in by_port if name == source.name] for source in sources}
 
 
 def _name(source: Source, server: Found, all_here: Sequence[Found], taken: set[str]) -> str:
-    """A node's state is kept under its name, so a server that has one keeps it."""
-    own = server.claimed or len(all_here) == 1
-    wanted = [server.name, source.name if own else "", f"{source.name}-{server.port}"]
+    """Return the server's name in the inventory.
+
+    A node's state is kept under its name, so a server that has one keeps it.
+    """
+    takes_hosts_name = server.claimed or len(all_here) == 1
+    wanted = [server.name, source.name if takes_hosts_name else "", f"{source.name}-{server.port}"]
     spare = (f"{source.name}-{server.port}-{number}" for number in range(2, len(taken) + 3))
     return next(name for name in (*wanted, *spare) if name and name not in taken)
 
 
 def _host(source: Source, server: Found, name: str) -> Host:
-    decided = () if server.as_declared else [PREFIX + each for each in OF_A_SERVER]
+    """Return the inventory's host for a server: its machine's variables, and the settings that were found."""
+    decided = () if server.as_declared else [PREFIX + setting for setting in OF_A_SERVER]
     variables = {key: value for key, value in source.variables.items() if key not in decided}
     variables |= {PREFIX + key: value for key, value in server.settings.items()}
     notes = list(server.notes)
@@ -123,6 +136,8 @@ def _host(source: Source, server: Found, name: str) -> Host:
 
 
 def _on_any_port(command: Sequence[Any], port: str) -> list[Any]:
+    """Return the command with a template in place of its port, so that servers can share it."""
+
     def word(before: Any, given: Any) -> Any:
         if given == f"--port={port}" or (before, given) == ("--port", port):
             return Template(f"{given.removesuffix(port)}{{{{ {PORT} }}}}")
@@ -132,77 +147,108 @@ def _on_any_port(command: Sequence[Any], port: str) -> list[Any]:
 
 
 def _mapped(value: Any, change: Callable[..., Any]) -> Any:
-    """With each secret's stand-in changed."""
-    if isinstance(value, dict):
-        secret = value.keys() == {"secret", "digest"}
-        return change(value["secret"], value["digest"]) if secret else {k: _mapped(v, change) for k, v in value.items()}
-    return [_mapped(each, change) for each in value] if isinstance(value, list) else value
+    """Return the value with each secret's stand-in replaced by `change(name, digest)`."""
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"secret", "digest"}:
+        return change(value["secret"], value["digest"])
+    return {key: _mapped(item, change) for key, item in value.items()}
 
 
 def _vaulted(hosts: Sequence[Host]) -> tuple[list[Host], list[Secret]]:
-    """One variable for each value. The most common value of a name gets the plain one."""
-    users: dict[tuple[str, str], list[str]] = {}
-    for host in hosts:
-        _mapped(host.variables, lambda *key, name=host.name: users.setdefault(key, []).append(name))
-    secrets: dict[tuple[str, str], Secret] = {}
-    for key, names in sorted(users.items(), key=lambda each: -len(each[1])):
-        plain = "api_key" if key[0] == "VLLM_API_KEY" else key[0].lstrip("-").removeprefix(PREFIX)
-        choices = (plain, f"{plain}_{names[0]}", f"{plain}_{names[0]}_{len(secrets)}")
-        variables = (re.sub(r"[^a-z0-9]", "_", f"vault_{each}".lower()) for each in choices)
-        taken = {each.variable for each in secrets.values()}
-        secrets[key] = Secret(next(each for each in variables if each not in taken), key[0], [*dict.fromkeys(names)])
+    """Return the hosts with a vault's variable in place of each secret, and those variables.
 
-    def reference(*key: str) -> Template:
-        return Template(f"{{{{ {secrets[key[0], key[1]].variable} }}}}")
+    There is one variable for each value. The most common value of a name gets the plainest.
+    """
+    users: dict[tuple[str, str], list[str]] = {}  # by a secret's origin and digest, the hosts that have it
+
+    def note_user(host_name: str, origin: str, digest: str) -> None:
+        users.setdefault((origin, digest), []).append(host_name)
+
+    for host in hosts:
+        _mapped(host.variables, partial(note_user, host.name))
+    secrets: dict[tuple[str, str], Secret] = {}
+    for origin, digest in sorted(users, key=lambda key: -len(users[key])):
+        names = users[origin, digest]
+        plain = "api_key" if origin == "VLLM_API_KEY" else origin.lstrip("-").removeprefix(PREFIX)
+        choices = (plain, f"{plain}_{names[0]}", f"{plain}_{names[0]}_{len(secrets)}")
+        variables = [re.sub(r"[^a-z0-9]", "_", f"vault_{choice}".lower()) for choice in choices]
+        taken = {secret.variable for secret in secrets.values()}
+        variable = next(variable for variable in variables if variable not in taken)
+        secrets[origin, digest] = Secret(variable, origin, list(dict.fromkeys(names)))
+
+    def reference(origin: str, digest: str) -> Template:
+        return Template(f"{{{{ {secrets[origin, digest].variable} }}}}")
 
     return [replace(host, variables=_mapped(host.variables, reference)) for host in hosts], list(secrets.values())
 
 
-def _names(given: Iterable[Variables]) -> list[str]:
-    return [*dict.fromkeys(name for each in given for name in each)]
+def _names(of_hosts: Iterable[Variables]) -> list[str]:
+    """Return the name of every variable that any host has, once."""
+    return list(dict.fromkeys(name for variables in of_hosts for name in variables))
 
 
-def _common_connection(given: Sequence[Variables]) -> dict[str, Any]:
-    first = {name: value for each in given[:1] for name, value in each.items() if not name.startswith(PREFIX)}
-    alike = (name for name, value in first.items() if all(each.get(name) == value for each in given))
-    return {name: first[name] for name in alike if name != "ansible_host"}
+def _common_connection(of_hosts: Sequence[Variables]) -> dict[str, Any]:
+    """Return the variables of the connection that all hosts have alike."""
+    if not of_hosts:
+        return {}
+    common = {}
+    for name, value in of_hosts[0].items():
+        if name.startswith(PREFIX) or name == "ansible_host":
+            continue
+        if all(variables.get(name) == value for variables in of_hosts):
+            common[name] = value
+    return common
 
 
-def _usual(given: Sequence[Variables]) -> dict[str, Any]:
-    """Each name's most common value, unless it is more common to have none, or no two agree."""
+def _usual(of_hosts: Sequence[Variables]) -> dict[str, Any]:
+    """Return each variable's most common value, unless it is as common to have none, or no two hosts agree."""
     usual = {}
-    for name in _names(given):
-        values = {repr(each[name]): each[name] for each in given if name in each}
-        counts = Counter(repr(each[name]) for each in given if name in each)
-        ((value, count),) = counts.most_common(1)
-        if count > len(given) - counts.total() and (count > 1 or len(given) == 1):
-            usual[name] = values[value]
+    for name in _names(of_hosts):
+        values = [variables[name] for variables in of_hosts if name in variables]
+        by_repr = {repr(value): value for value in values}  # lists and mappings can't be counted as they are
+        commonest, count = Counter(map(repr, values)).most_common(1)[0]
+        hosts_without = len(of_hosts) - len(values)
+        if count > hosts_without and (count > 1 or len(of_hosts) == 1):
+            usual[name] = by_repr[commonest]
     return usual
 
 
 def _beyond(host: Host, shared: Variables) -> Host:
+    """Return the host with only those variables that differ from the shared ones."""
     own = {name: value for name, value in host.variables.items() if name not in shared or shared[name] != value}
     return replace(host, variables=own)
 
 
 def _shared(hosts: Sequence[Host]) -> tuple[dict[str, Any], list[Host]]:
-    """The group's variables, and the hosts with what is left. A host that lacks one of them gets its default."""
+    """Return the group's variables, and the hosts with what is left. A host that lacks one of them gets its default."""
     # bi100_env counts only outside containers, and a host that keeps its settings has its own.
-    split = [host.name for host in hosts if host.variables.keys() & {CONTAINER, ENV, MORE_ENV} == {MORE_ENV}]
-    env = dict(sorted(_usual([host.variables[MORE_ENV] for host in hosts if host.name in split]).items()))
-    given = []
+    sharing_env = [host.name for host in hosts if host.variables.keys() & {CONTAINER, ENV, MORE_ENV} == {MORE_ENV}]
+    usual_env = _usual([host.variables[MORE_ENV] for host in hosts if host.name in sharing_env])
+    env = dict(sorted(usual_env.items()))
+    of_hosts = []
     for host in hosts:
         variables = dict(host.variables)
-        more = variables.pop(MORE_ENV, {})
-        if host.name in split:
-            more = {name: value for name, value in {**dict.fromkeys(env), **more}.items() if env.get(name) != value}
+        more_env = variables.pop(MORE_ENV, {})
+        if host.name in sharing_env:
+            with_unset = {**dict.fromkeys(env), **more_env}  # None takes a shared variable away
+            more_env = {name: value for name, value in with_unset.items() if env.get(name) != value}
             variables[ENV] = env
-        given.append({**variables, MORE_ENV: dict(sorted(more.items()))} if more else variables)
-    # No value says that a connection's variable isn't set.
-    shared = {k: v for k, v in _usual(given).items() if k in DEFAULTS or all(k in each for each in given)}
-    shared = {k: v for k, v in shared.items() if k != "ansible_host"} | ({ENV: env} if split else {})
+        if more_env:
+            variables[MORE_ENV] = dict(sorted(more_env.items()))
+        of_hosts.append(variables)
+    shared = {}
+    for name, value in _usual(of_hosts).items():
+        # No value says that a connection's variable isn't set, so one is shared only if every host has it.
+        can_be_shared = name in DEFAULTS or all(name in variables for variables in of_hosts)
+        if can_be_shared and name != "ansible_host":
+            shared[name] = value
+    if sharing_env:
+        shared[ENV] = env
     rest = []
-    for host, variables in zip(hosts, given, strict=True):
+    for host, variables in zip(hosts, of_hosts, strict=True):
         unused = {ENV} if CONTAINER in variables else set()
         defaults = {name: DEFAULTS[name] for name in shared if name not in variables and name not in unused}
         rest.append(_beyond(replace(host, variables={**variables, **defaults}), shared))

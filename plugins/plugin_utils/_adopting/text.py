@@ -26,30 +26,40 @@ _MEANINGS = {
 
 
 def _scalar(value: Any) -> str:
+    """Return a value as YAML. Text that looks like a template is marked `!unsafe`, unless it is a `Template`."""
     if not isinstance(value, (str, Template)):
         return str(yaml.safe_dump(value)).partition("\n")[0]
     text = value.text if isinstance(value, Template) else value
     if re.fullmatch(r"(--?)?[\w/][\w./=@+-]*", text, re.A) and _stays_text(text):
         return text
     quoted = yaml.safe_dump(text, default_style='"', width=math.inf, allow_unicode=True).strip()
-    return f"!unsafe {quoted}" if isinstance(value, str) and re.search(r"{[{%#]|^#jinja2", text) else str(quoted)
+    if isinstance(value, str) and re.search(r"{[{%#]|^#jinja2", text):
+        return f"!unsafe {quoted}"
+    return str(quoted)
 
 
 def _stays_text(text: str) -> bool:
+    """Return whether YAML reads a word without quotes as text, and not as a number or a boolean."""
     return bool(yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False)).endswith(":str"))
 
 
 def _flow(value: Any) -> str:
+    """Return a value as YAML on one line."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_scalar(name)}: {_flow(each)}" for name, each in value.items()) + "}"
-    return f"[{', '.join(map(_flow, value))}]" if isinstance(value, list) else _scalar(value)
+        return "{" + ", ".join(f"{_scalar(name)}: {_flow(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_flow(item) for item in value) + "]"
+    return _scalar(value)
 
 
 def _wrapped(words: Sequence[Any], indent: str) -> Iterator[str]:
-    """A flag stays on one line with its values."""
+    """Yield the items of a long list as lines. A flag stays on one line with its values."""
     parts: list[str] = []
     for word in map(_flow, words):
-        parts.append(f"{word}," if word.startswith("--") or not parts else f"{parts.pop()} {word},")
+        if word.startswith("--") or not parts:
+            parts.append(f"{word},")
+        else:
+            parts[-1] += f" {word},"
     line = indent
     for part in parts:
         if line != indent and len(line) + len(part) > 110:
@@ -60,8 +70,10 @@ def _wrapped(words: Sequence[Any], indent: str) -> Iterator[str]:
 
 
 def _variables(variables: Mapping[str, Any], indent: str, explain: bool = False) -> Iterator[str]:
+    """Yield variables as lines of YAML. With `explain`, those that need it get a comment."""
     for name, value in variables.items():
-        start, why = f"{indent}{_scalar(name)}:", f" # {_MEANINGS[name]}" if explain and name in _MEANINGS else ""
+        start = f"{indent}{_scalar(name)}:"
+        why = f" # {_MEANINGS[name]}" if explain and name in _MEANINGS else ""
         if isinstance(value, dict) and value:
             yield start + why
             yield from _variables(value, f"{indent}  ")
@@ -79,80 +91,88 @@ def _comment(text: str, indent: str = "") -> list[str]:
     return [f"{indent}# {line}" for line in textwrap.wrap(_printable(text), 108, break_long_words=False)]
 
 
-def _playbook(found: Fleet, path: Path, *words: str) -> str:
-    vault = ["--ask-vault-pass"] if found.secrets else []
+def _playbook(fleet: Fleet, path: Path, *words: str) -> str:
+    """Return the command that runs a playbook on this inventory."""
+    vault = ["--ask-vault-pass"] if fleet.secrets else []
     return _printable(shlex.join(["ansible-playbook", "-i", str(path), *vault, *words]))
 
 
-def _capturing(found: Fleet, host: Host, path: Path) -> Iterator[tuple[str, str]]:
-    """A sentence and a command for each package that was edited."""
-    has_folder = {**found.shared, **host.variables}.get("bi100_patch_dirs")
+def _capturing(fleet: Fleet, host: Host, path: Path) -> Iterator[tuple[str, str]]:
+    """Yield a sentence and a command for each package that was edited."""
+    has_folder = {**fleet.shared, **host.variables}.get("bi100_patch_dirs")
     folder = [] if has_folder else ["-e", "bi100_patch_dirs=patches"]
     then = "" if has_folder else ", and then add the folder `patches` to bi100_patch_dirs"
     for package, paths in host.edits.items():
         which = [] if package == "vllm" else ["-e", f"bi100_capture_package={package}"]
-        command = _playbook(found, path, "bi100.fleet.capture", "--limit", host.name, *folder, *which)
+        command = _playbook(fleet, path, "bi100.fleet.capture", "--limit", host.name, *folder, *which)
         yield f"Edited by hand: {first_few(paths, 3)}. Make a patch of that with this command{then}:", command
 
 
-def _hosts(found: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
+def _hosts(fleet: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
+    """Yield the `hosts` of a group as lines of YAML, each with its notes as comments."""
     yield "  hosts:"
     for host in hosts:
         yield f"    {_scalar(host.name)}:"
-        yield from (line for note in (*host.notes, *host.machine_notes) for line in _comment(note, " " * 6))
-        for sentence, command in _capturing(found, host, path):
+        for note in (*host.notes, *host.machine_notes):
+            yield from _comment(note, " " * 6)
+        for sentence, command in _capturing(fleet, host, path):
             yield from (*_comment(sentence, " " * 6), f"      #   {command}")
         yield from _variables(host.variables, " " * 6)
 
 
-def _vault(found: Fleet, path: Path) -> list[str]:
+def _vault(fleet: Fleet, path: Path) -> list[str]:
+    """Return the lines that say which secrets to put in a vault."""
     vault = path.parent / "group_vars/all/vault.yml"
-    if not found.secrets:
+    if not fleet.secrets:
         return []
     lines = [
         "These values look like secrets, and were not copied. Put them in a vault:",
         f"  mkdir -p {shlex.quote(str(vault.parent))} && ansible-vault create {shlex.quote(str(vault))}",
-        *(f"    {each.variable}: the value of {each.origin} on {first_few(each.hosts, 3)}" for each in found.secrets),
     ]
-    return [*map(_printable, lines)]
+    for secret in fleet.secrets:
+        lines.append(f"    {secret.variable}: the value of {secret.origin} on {first_few(secret.hosts, 3)}")
+    return [_printable(line) for line in lines]
 
 
-def _lines(found: Fleet, path: Path) -> Iterator[str]:
+def _lines(fleet: Fleet, path: Path) -> Iterator[str]:
     yield "# The servers that discover.yml found running. See what a rollout would do to them:"
-    yield f"#   {_playbook(found, path, 'bi100.fleet.plan')}"
-    yield from (f"# {line}" for line in (*_vault(found, path), _UNKNOWN))
-    if found.everywhere:
-        yield from ("all:", "  vars:", *_variables(found.everywhere, " " * 4), "")
+    yield f"#   {_playbook(fleet, path, 'bi100.fleet.plan')}"
+    yield from (f"# {line}" for line in (*_vault(fleet, path), _UNKNOWN))
+    if fleet.everywhere:
+        yield from ("all:", "  vars:", *_variables(fleet.everywhere, " " * 4), "")
     yield "inference:"
-    if found.shared:
-        yield from ("  vars: # what most servers share", *_variables(found.shared, " " * 4, explain=True))
-    yield from _hosts(found, found.servers, path)
-    if found.others:
-        yield from ("", "others: # no rollout touches these", *_hosts(found, found.others, path))
+    if fleet.shared:
+        yield from ("  vars: # what most servers share", *_variables(fleet.shared, " " * 4, explain=True))
+    yield from _hosts(fleet, fleet.servers, path)
+    if fleet.others:
+        yield from ("", "others: # no rollout touches these", *_hosts(fleet, fleet.others, path))
 
 
-def inventory(found: Fleet, path: Path) -> str:
-    body = "".join(f"{line}\n" for line in ("---", *_lines(found, path)))
+def inventory(fleet: Fleet, path: Path) -> str:
+    """Return the inventory's text, which ends with its own checksum."""
+    body = "".join(f"{line}\n" for line in ("---", *_lines(fleet, path)))
     return f"{body}\n{_SEAL}{fingerprint(body)}\n"
 
 
 def is_untouched(text: str) -> bool:
+    """Return whether an inventory still matches its checksum."""
     body, _, checksum = text.rpartition(f"\n{_SEAL}")
     return checksum.strip() == fingerprint(body)
 
 
-def summary(found: Fleet, path: Path) -> str:
-    notes = [f"{host.name}: {note}" for host in found.servers for note in host.notes]
-    edits = [
-        line
-        for host in found.servers
-        for sentence, command in _capturing(found, host, path.with_name("hosts.yml"))
-        for line in (f"{host.name}: {sentence}", f"  {command}")
-    ]
-    lines = [
-        f"Servers: {len(found.servers)} ({first_few([host.name for host in found.servers], 3)})",
-        *(*notes, *edits, *found.remarks, *_vault(found, path), _UNKNOWN),
+def summary(fleet: Fleet, path: Path) -> str:
+    """Return what the terminal says of the inventory, and of the next step."""
+    inventory_path = path.with_name("hosts.yml")
+    lines = [f"Servers: {len(fleet.servers)} ({first_few([host.name for host in fleet.servers], 3)})"]
+    lines += [f"{host.name}: {note}" for host in fleet.servers for note in host.notes]
+    for host in fleet.servers:
+        for sentence, command in _capturing(fleet, host, inventory_path):
+            lines += [f"{host.name}: {sentence}", f"  {command}"]
+    lines += [
+        *fleet.remarks,
+        *_vault(fleet, path),
+        _UNKNOWN,
         f"Inventory: {path}",
-        f"Next:      {_playbook(found, path.with_name('hosts.yml'), 'bi100.fleet.plan')}",
+        f"Next:      {_playbook(fleet, inventory_path, 'bi100.fleet.plan')}",
     ]
     return "\n".join(map(_printable, lines))

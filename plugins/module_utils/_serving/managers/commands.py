@@ -12,7 +12,8 @@ from .process import Spawned
 
 
 class Commands(Spawned):
-    passes_env, the_sites_own = False, True
+    passes_env = False
+    the_sites_own = True
     _starter: subprocess.Popen[bytes] | None = None
     _left_a_server = False
 
@@ -37,6 +38,7 @@ class Commands(Spawned):
         if status:
             raise Failure(f"bi100_service_start_command exited with status {status}.")
         marked = super().running()
-        self._left_a_server |= marked and status == 0
+        if marked and status == 0:
+            self._left_a_server = True
         # A server that some other supervisor starts for the command has no marker, and only the deadline tells.
         return marked or not self._left_a_server

@@ -22,6 +22,7 @@ ON_A_HOST: Mapping[str, type[Manager]] = {
 
 
 def named(name: str, kinds: Mapping[str, Kind]) -> Kind:
+    """Return the manager of that name, or refuse the name."""
     if name not in kinds:
         raise Refusal(f"There is no service manager `{name}` here. The choices are: {', '.join(kinds)}.")
     return kinds[name]

@@ -18,14 +18,16 @@ LOG_BYTES = 4 << 20
 
 
 class Manager(ABC):
-    """`folder` is the server's own, in the node's state."""
+    """Starts and stops the server of one launch. `folder` is the server's own, in the node's state."""
 
     passes_env = True  # so that a server which it starts has our API key
     log_lines = 200  # of a log that isn't a file, unless a position is given
     the_sites_own = False  # it starts the server that we found, too
 
     def __init__(self, machine: Machine, launch: Launch, folder: Path) -> None:
-        self.machine, self.launch, self.folder = machine, launch, folder
+        self.machine = machine
+        self.launch = launch
+        self.folder = folder
         self.marker = (MARKER, str(folder))
         self.log_path = Path(launch.log or folder / "server.log")
 
@@ -36,19 +38,23 @@ class Manager(ABC):
         check_needs_no_shell(self.launch.command)
 
     def owns(self, server: procs.Process) -> bool:
+        """Return whether this manager started the process."""
         return server.environment().get(MARKER) == self.marker[1]
 
     def marked(self) -> Context:
-        return self.launch.context(**dict([self.marker]))
+        """Return the launch's context, with the variable by which we find its processes."""
+        variable, value = self.marker
+        return self.launch.context(**{variable: value})
 
     def found_launch(self, server: procs.Process) -> Launch:
-        """How to bring back a server that we didn't start."""
+        """Return the launch that would bring back a server which we didn't start."""
         if self.the_sites_own and self.owns(server):
             return replace(self.launch, **as_started(server), found=True)
-        user, output = server.status("Uid")[0], Path(f"/proc/{server.pid}/fd/1").resolve()
+        user = server.status("Uid")[0]
+        output = Path(f"/proc/{server.pid}/fd/1").resolve()
         log = str(output) if output.is_file() and output.parent != self.folder else ""
-        found = Launch(**as_started(server), dir=server.directory(), user=user, port=self.launch.port, found=True)
-        return replace(found, log=log)
+        port = self.launch.port
+        return Launch(**as_started(server), dir=server.directory(), user=user, port=port, log=log, found=True)
 
     @abstractmethod
     def start(self) -> None: ...
@@ -63,11 +69,12 @@ class Manager(ABC):
         """Take away what we have added for it outside the state folder, except what a server now runs by."""
 
     def running(self) -> bool:
-        """Whether a server that doesn't listen yet may still come up."""
+        """Return whether a server that doesn't listen yet may still come up."""
         # One look misses a wrapper that starts the server and ends, if both happen after the processes were listed.
         return any(procs.family((), self.marker) for _ in range(2))
 
     def log_position(self) -> str:
+        """Return where the log ends now, in the form that `log` takes."""
         return str(self.log_path.stat().st_size if self.log_path.exists() else 0)
 
     def next_log_position(self) -> str:
@@ -78,9 +85,12 @@ class Manager(ABC):
         """Return the log as it is, with clients' text. Only `shareable_log` may call this."""
         if not self.log_path.exists():
             return ""
-        start, size = int(position or 0), self.log_path.stat().st_size
+        start = int(position or 0)
+        size = self.log_path.stat().st_size
+        if start > size:  # the file was begun anew
+            start = 0
         with self.log_path.open("rb") as stream:
-            stream.seek(max(start if start <= size else 0, size - LOG_BYTES))  # a shorter file was begun anew
+            stream.seek(max(start, size - LOG_BYTES))
             return stream.read().decode(errors="replace")
 
     def shareable_log(self, position: str = "", from_start: bool = False) -> str:
@@ -96,6 +106,7 @@ class Unmanaged(Manager):
 
 
 def as_started(server: procs.Process) -> dict[str, Any]:
+    """Return a live server's `command` and `env`, without what we added to start it."""
     env = {name: value for name, value in server.environment().items() if name != MARKER}
     command = sglang_key.as_given(server.command(), env.pop(sglang_key.OWN_CONFIG, ""))
     return without_key(command, env)

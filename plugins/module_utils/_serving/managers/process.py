@@ -20,7 +20,7 @@ class Spawned(Manager):
         return self.log_position() if self.launch.log else "0"
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        """With a new log of our own, after keeping the last boot's beside it."""
+        """Start a command with a new log of our own, after keeping the last start's beside it."""
         path = self.folder / "server.log"
         disk.make_folder(self.folder)
         if path.exists():
@@ -29,7 +29,10 @@ class Spawned(Manager):
             return self.machine.spawn(command, self.marked(), stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def _open_log(self, ours: Path) -> int:
-        """A server that is brought back as it was found writes where it did, if that file is still there."""
+        """Open the log for appending, and return its descriptor.
+
+        A server that is brought back as it was found writes where it did, if that file is still there.
+        """
         if self.launch.found and self.launch.manager == "process":
             with contextlib.suppress(OSError):
                 return os.open(self.launch.log, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW)

@@ -23,7 +23,7 @@ _STOP_PHASES = 6  # systemd allows each phase of a stop, from ExecStop to the la
 
 
 def _word(text: str) -> str:
-    """One argument of ExecStart, safe from splitting, specifiers and variables (systemd.service(5))."""
+    """Quote one argument of ExecStart against splitting, specifiers and variables (systemd.service(5))."""
     escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", text)
     return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
 
@@ -33,22 +33,25 @@ def command_line(words: Sequence[str]) -> str:
 
 
 def runs() -> bool:
+    """Return whether systemd runs on this machine."""
     return Path("/run/systemd/system").is_dir()
 
 
 def _value(text: str) -> str:
-    """A setting that systemd takes to the end of the line, with no quoting."""
+    """Escape a setting that systemd takes to the end of the line, with no quoting, or refuse it."""
     if re.search(r"[\x00-\x1f]|[\\\s]$", text):
         raise Refusal(f"A systemd unit can't hold the path or name {text!r}.")
     return text.replace("%", "%%")
 
 
 def environment_file(env: Mapping[str, str]) -> str:
+    """Return the text of an EnvironmentFile with these variables."""
     quoted = {name: re.sub(r'["\\`$]', r"\\\g<0>", value) for name, value in env.items()}
     return "".join(f'{name}="{value}"\n' for name, value in quoted.items())
 
 
 def service_section(launch: Launch, env_path: Path) -> list[str]:
+    """Return the lines of a unit's [Service] section that run the launch."""
     lines = ["[Service]", f"EnvironmentFile={_value(str(env_path))}"]
     if launch.command:
         # systemd looks a bare name up on a path of its own.
@@ -56,7 +59,9 @@ def service_section(launch: Launch, env_path: Path) -> list[str]:
         program = shutil.which(program, path=launch.env.get("PATH")) or program
         words = [str(Path(launch.dir, program) if "/" in program else program), *arguments]
         lines += ["ExecStart=", f"ExecStart={command_line(words)}", f"WorkingDirectory={_value(launch.dir)}"]
-    return [*lines, f"User={_value(launch.user)}"] if launch.user else lines
+    if launch.user:
+        lines.append(f"User={_value(launch.user)}")
+    return lines
 
 
 def _attempt(*command: str, timeout: float = _TIMEOUT) -> subprocess.CompletedProcess[bytes]:
@@ -81,7 +86,10 @@ def _text(output: bytes) -> str:
 
 
 class Unit(Manager):
+    """A unit that we write."""
+
     def _show(self, name: str) -> str:
+        """Return one property of the unit."""
         return call("systemctl", "show", "--value", "--property", name, "--", self.launch.unit).strip()
 
     def check(self) -> None:
@@ -94,6 +102,7 @@ class Unit(Manager):
         self._check_overrides()
 
     def _check_unit(self) -> None:
+        """Refuse a unit of that name which isn't ours."""
         super().check()
         fragment = self._show("FragmentPath")
         if fragment and HEADER not in Path(fragment).read_text(errors="replace"):
@@ -104,31 +113,45 @@ class Unit(Manager):
         return bool(re.search(rf"/{re.escape(self.launch.unit)}(/|$)", groups, re.M))
 
     def _install(self, section: list[str]) -> None:
+        """Write and enable the unit, with this [Service] section."""
         lines = [
-            *(HEADER, "[Unit]", "Description=Inference server", "After=network.target", ""),
-            *(*section, "Type=exec", "Restart=always", "RestartSec=5", "KillMode=mixed", "LimitNOFILE=65536", ""),
-            *("[Install]", "WantedBy=multi-user.target", ""),
+            HEADER,
+            "[Unit]",
+            "Description=Inference server",
+            "After=network.target",
+            "",
+            *section,
+            "Type=exec",
+            "Restart=always",
+            "RestartSec=5",
+            "KillMode=mixed",
+            "LimitNOFILE=65536",
+            "",
+            "[Install]",
+            "WantedBy=multi-user.target",
+            "",
         ]
         disk.save(UNITS / self.launch.unit, "\n".join(lines).encode(), 0o644)
         self._drop_in(section)
         call("systemctl", "enable", "--", self.launch.unit)
 
     def _drop_in(self, section: list[str]) -> None:
-        """Without a section, remove it."""
+        """Write our drop-in with this section, or remove it if the section is empty."""
         folder = UNITS / f"{self.launch.unit}.d"
+        unwanted = ["50-bi100.conf"]  # its name in release 0.1
         if section:
             disk.save(folder / DROP_IN, "\n".join([HEADER, *section, ""]).encode(), 0o644)
-        gone = ["50-bi100.conf", *([] if section else [DROP_IN])]  # the first is its name in release 0.1
-        disk.write({str(folder / name): None for name in gone if (folder / name).exists()})
+        else:
+            unwanted.append(DROP_IN)
+        disk.write({str(folder / name): None for name in unwanted if (folder / name).exists()})
 
     def _check_overrides(self) -> None:
+        """Refuse a drop-in that would replace the command which ours sets."""
         for path in map(Path, self._show("DropInPaths").split()):
-            later = path.name > DROP_IN and path.exists()
-            if (
-                later
-                and self.launch.command
-                and re.search(r"^\s*ExecStart\s*=", path.read_text(errors="replace"), re.M)
-            ):
+            applies_after_ours = path.name > DROP_IN and path.exists()
+            if not (applies_after_ours and self.launch.command):
+                continue
+            if re.search(r"^\s*ExecStart\s*=", path.read_text(errors="replace"), re.M):
                 raise Refusal(f"{path} sets the server's command after our {DROP_IN}. Rename it to sort earlier.")
 
     def start(self) -> None:
@@ -143,15 +166,15 @@ class Unit(Manager):
     def stop(self, timeout: float) -> None:
         if self._show("LoadState") != "loaded":
             return
-        patience = Path(f"/run/systemd/system/{self.launch.unit}.d/zz-bi100-stop.conf")
-        disk.save(patience, f"[Service]\nTimeoutStopSec={max(1, round(timeout * 1000))}ms\n".encode(), 0o644)
+        timeout_drop_in = Path(f"/run/systemd/system/{self.launch.unit}.d/zz-bi100-stop.conf")
+        disk.save(timeout_drop_in, f"[Service]\nTimeoutStopSec={max(1, round(timeout * 1000))}ms\n".encode(), 0o644)
         try:
             call("systemctl", "daemon-reload")
             call("systemctl", "stop", "--", self.launch.unit, timeout=_STOP_PHASES * timeout + _TIMEOUT)
         finally:
-            patience.unlink()
+            timeout_drop_in.unlink()
             with contextlib.suppress(OSError):
-                patience.parent.rmdir()
+                timeout_drop_in.parent.rmdir()
             call("systemctl", "daemon-reload")
 
     def retire(self) -> None:
@@ -188,6 +211,8 @@ class Unit(Manager):
 
 
 class DropIn(Unit):
+    """The site's own unit, with a drop-in of ours."""
+
     the_sites_own = True
 
     def _check_unit(self) -> None:
