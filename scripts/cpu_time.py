@@ -14,7 +14,8 @@ PR_SET_CHILD_SUBREAPER = 36
 def main() -> int:
     file, *command = sys.argv[1:]
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    child, ended = os.spawnvp(os.P_NOWAIT, command[0], command), 0
+    child = os.spawnvp(os.P_NOWAIT, command[0], command)
+    ended = 0
     while ended != child:
         ended, status = os.wait()
     times = os.times()

@@ -82,6 +82,7 @@ def lint() -> list[Job]:
 
 
 def parts() -> dict[str, list[Job]]:
+    """Return the jobs of each part, by the names that the command line takes."""
     scenarios = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
     named = {
         "containers": [scenario("containers"), pytest("tests/containers")],
@@ -108,7 +109,10 @@ def parts() -> dict[str, list[Job]]:
 
 
 def environment(job: Job, packed: str) -> dict[str, str]:
-    """`packed` is a folder in which playbooks share their packed modules. Those that test installing pack their own."""
+    """Return a job's environment variables.
+
+    `packed` is a folder in which playbooks share their packed modules. Those that test installing pack their own.
+    """
     # Unbuffered, Python reads a module that Ansible pipes to it byte by byte.
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONUNBUFFERED")}
     if job.name.startswith(("tests/", "molecule")) and job.name not in ("tests/install", "tests/publishing"):
@@ -119,22 +123,31 @@ def environment(job: Job, packed: str) -> dict[str, str]:
     return {**env, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
+def outcome(case: ElementTree.Element) -> str:
+    """Return whether a test case of a JUnit file has failed, was skipped or has passed."""
+    tags = {child.tag for child in case}
+    if tags & {"failure", "error"}:
+        return "failed"
+    return "skipped" if "skipped" in tags else "passed"
+
+
 def run(job: Job, packed: str) -> Result:
+    """Run a job, print its line, and return its counts. One without test cases counts as one test."""
     if job.why_not:
         return Result(Counter(skipped=1), Counter([f"{job.name}: {job.why_not}"]))
-    started, result = time.monotonic(), Result()
+    started = time.monotonic()
+    result = Result()
     with tempfile.TemporaryDirectory(prefix="bi100-") as folder:
         junit = Path(folder, "junit.xml")
         options = [f"--junitxml={junit}", f"--basetemp={folder}/tmp"] if "pytest" in job.command else []
-        env, cpu = environment(job, packed), Path(folder, "cpu")
+        env = environment(job, packed)
+        cpu = Path(folder, "cpu")
         command = [sys.executable, "scripts/cpu_time.py", str(cpu), *job.command, *options]
         done = subprocess.run(command, cwd=ROOT, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
         result.cpu_seconds = float(cpu.read_text())
-        for case in ElementTree.parse(junit).iter("testcase") if junit.exists() else ():
-            tags = {child.tag for child in case}
-            result.counts[
-                "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
-            ] += 1
+        cases = ElementTree.parse(junit).iter("testcase") if junit.exists() else ()
+        for case in cases:
+            result.counts[outcome(case)] += 1
             result.skips.update(f"{job.name}: {skip.get('message')}" for skip in case.iter("skipped"))
     if done.returncode and not result.counts["failed"]:
         result.counts["failed"] += 1
@@ -146,8 +159,13 @@ def run(job: Job, packed: str) -> Result:
     return result
 
 
+def rank(job: Job) -> int:
+    """Return a job's place in the order of starting, with the long ones first."""
+    return next((index for index, word in enumerate(LONG) if word in job.name), len(LONG))
+
+
 def run_all(jobs: list[Job], at_a_time: int) -> list[Result]:
-    jobs = sorted(jobs, key=lambda job: next((at for at, word in enumerate(LONG) if word in job.name), len(LONG)))
+    jobs = sorted(jobs, key=rank)
     with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(at_a_time) as pool:
         return list(pool.map(lambda job: run(job, packed), jobs))
 
@@ -162,7 +180,7 @@ def judge_leaks(before: traces.Look, marker: str) -> Result:
     leaks = traces.leaks(before, after)
     for leak in leaks:
         print(f"LEAKED {leak}")
-    return Result(Counter(failed=len(leaks), passed=int(not leaks)))
+    return Result(Counter(failed=len(leaks), passed=0 if leaks else 1))
 
 
 def main() -> None:
@@ -174,8 +192,8 @@ def main() -> None:
     parser.add_argument("--no-skips", action="store_true", help="fail on a skip, unless it is for want of a GPU")
     parser.add_argument("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0)) + 1))
     args = parser.parse_args()
-    for name in set(args.parts) - known.keys():
-        parser.error(f"unknown part {name!r}; choose from {', '.join(known)}")
+    if unknown := [name for name in args.parts if name not in known]:
+        parser.error(f"unknown part {unknown[0]!r}; choose from {', '.join(known)}")
     by_default = not (args.parts or args.all)
     chosen = [name for name in known if args.all or name in (args.parts or DEFAULT)]
     for name in set(chosen) & set(OTHER_PYTHONS):
@@ -185,7 +203,8 @@ def main() -> None:
     for folder in ("plugins", "lab"):
         compileall.compile_dir(ROOT / folder, quiet=1)
 
-    jobs, started = [job for name in chosen for job in known[name]], time.monotonic()
+    jobs = [job for name in chosen for job in known[name]]
+    started = time.monotonic()
     print(f"==> {len(jobs)} jobs, {args.jobs} at a time: {', '.join(chosen)}", flush=True)
     marker = os.environ[traces.MARKER] = os.urandom(8).hex()
     before = None if system.lacking(root=True) else traces.look(marker)

@@ -33,6 +33,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return {**result, **self._for_the_task_files(result), "changed": self.changed}
 
     def _for_the_task_files(self, result: Result) -> Json:
+        """Return the keys by which the task files choose their next tasks."""
         host = self.record
         return {
             "restarts": cycle.restarts(host),
@@ -80,7 +81,8 @@ class ActionModule(SelectingAction, ProbingAction):
     def _taken(self, result: Result) -> Result:
         """Make the result's step the present one, and keep what the fleet learns from it."""
         self.step = Step(result.pop("step"))
-        self.changed |= bool(result.get("changed"))
+        if result.get("changed"):
+            self.changed = True
         match self.step:
             case Step.PROBE:
                 return self.after_probe(result)
@@ -96,11 +98,12 @@ class ActionModule(SelectingAction, ProbingAction):
             raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
         if host.error or host.aside:
             return _skipped("The plan left this node out.")
-        held = host.survey.lock
+        lock = host.survey.lock
+        may_take_over = lock and (self.settings["bi100_unlock"] or holder.has_ended(lock))
         result = self._make(
             self.steps,
             holder=vars(holder.this_run(self.ledger.run)),
-            stale=held.run if held and (self.settings["bi100_unlock"] or holder.has_ended(held)) else "",
+            stale=lock.run if lock and may_take_over else "",
             stamp=vars(self._stamp()) if undo.changes_release(host) else None,
             pending=host.survey.pending,
             engine_answers=host.survey.engine_answers,
@@ -111,7 +114,9 @@ class ActionModule(SelectingAction, ProbingAction):
         return result
 
     def _stamp(self) -> Stamp:
-        schedule, wanted = self.ledger.schedule(), self.record.survey.wanted
+        """Return the rollout that the node is to note: one that it missed, one that is resumed, or this run."""
+        schedule = self.ledger.schedule()
+        wanted = self.record.survey.wanted
         if missed := schedule.caught_up.get(self.host):
             return Stamp(missed.rollout, missed.time, wanted)
         return Stamp(schedule.rollout or self.ledger.run, self.ledger.started, wanted)
@@ -145,7 +150,10 @@ class ActionModule(SelectingAction, ProbingAction):
         )
 
     def _change(self) -> Result:
-        """The first node of its kind probes while the others wait, so it starts its server in a second call."""
+        """Stop, patch, probe and start.
+
+        The first node of its kind probes while the others wait, so it starts its server in a second call.
+        """
         if Step.PROBE in self.steps and self.record.survey.needs_probe:
             probed = self.as_the_first(lambda: self._up_to(Step.PROBE))
             if probed and probed.get("failed"):
@@ -156,20 +164,24 @@ class ActionModule(SelectingAction, ProbingAction):
         return self._up_to(self.steps[-1])
 
     def _up_to(self, last: Step) -> Result:
+        """Make the call's steps as far as `last`, with the patches if one of them needs those."""
+
         def go_on(**more: object) -> Result:
             """Begin with the present step, which is the patch where the node has asked for a large file."""
             steps = self.steps[self.steps.index(self.step) : self.steps.index(last) + 1]
-            return self._make(steps, **more, **(self.for_probe() if Step.PROBE in steps else {}))
+            for_probe = self.for_probe() if Step.PROBE in steps else {}
+            return self._make(steps, **more, **for_probe)
 
         selects = Step.PATCH in self.steps and self.record.goal is Goal.INVENTORY
         return self.with_patches(go_on) if selects else go_on()
 
     def _check_lock(self) -> Result:
+        """Check that the run still has its lock, and enter that the site's own tasks have passed, if they have."""
         result = self._make(self.steps)
         if passed := self.args.get("passed"):
             gate = site_tasks.after(passed, self.record.shown.get("gate", ()))
-            shown = self.record.shown | {"gate": gate}
-            self.record = self.record if self.record.error else replace(self.record, shown=shown)
+            if not self.record.error:
+                self.record = replace(self.record, shown=self.record.shown | {"gate": gate})
         return result
 
     def _note_weights(self) -> Result:
@@ -180,7 +192,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return self._make(self.steps, weights=weights)
 
     def _begin_return(self) -> Result:
-        """A rollout has the states from its own drain, which saves a remote call."""
+        """Get the states to restore. A rollout has them from its own drain, which saves a remote call."""
         host = self.record
         policy.check_siblings(host, self._wave())
         result = {"balancer_before": host.stood} if host.locked else self._make(self.steps)
@@ -196,11 +208,12 @@ class ActionModule(SelectingAction, ProbingAction):
         return self.batch() if self.record.locked else []
 
     def _finish(self) -> Result:
+        """Make the last steps, and then fail if the balancer doesn't have the node as it should."""
         astray = policy.astray_in_the_balancer(self.record)
         steps = [step for step in self.steps if not (astray and step is Step.UNINSTALL)]
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget=False)
-        held = contests.gather(self.report_dir(), self.ledger.run, (), forget=False)
-        result = self._make(steps, hung=hung, contests=held)
+        fleet_contests = contests.gather(self.report_dir(), self.ledger.run, (), forget=False)
+        result = self._make(steps, hung=hung, contests=fleet_contests)
         if astray and not result.get("failed"):
             self.enter(result, time.time())
             self.step = Step.READ_BALANCER

@@ -60,6 +60,7 @@ class ActionModule(Action):
         return {}
 
     def _marker_that_holds(self) -> Json | None:
+        """Return the note that the host is in maintenance, if it is seen to get no traffic."""
         in_reports = absences.recall(self.report_dir(), self.host)
         if self.record.standing:
             beside = self.ledger.kept(self.host, "absence")
@@ -67,6 +68,7 @@ class ActionModule(Action):
         return in_reports.marker if in_reports and not self._answers_on(in_reports.port) else None
 
     def _answers_on(self, port: int | None) -> bool:
+        """Return whether the host takes a connection on that port, or else on the one that its settings give."""
         settings = self.read_settings("bi100_service_port", "bi100_service_command")
         given = words(settings["bi100_service_command"], "service_command")
         port = port or settings["bi100_service_port"] or command.port(given) or command.DEFAULT_PORT
@@ -77,9 +79,11 @@ class ActionModule(Action):
 
     def _outside(self) -> Result:
         """List the hosts outside --limit to ask: whether they serve, or which rollout a returning node has missed."""
-        hosts, counted = self._hosts(), []
+        hosts = self._hosts()
+        counted = []
         with contextlib.suppress(Refusal):  # `waves` says so
-            counted = [host.name for host in outside.floors_of(self, hosts)[1] if not host.wishes.balancers_tell_all]
+            _, in_floors = outside.floors_of(self, hosts)
+            counted = [host.name for host in in_floors if not host.wishes.balancers_tell_all]
         return {"hosts": list(dict.fromkeys([*counted, *outside.peers(self, hosts)]))}
 
     def _waves(self) -> Result:
@@ -90,7 +94,8 @@ class ActionModule(Action):
                 self.ledger.save_host(host)
         locks = ((host, host.survey.lock) for host in hosts if host.survey.lock)
         stale = [host.name for host, lock in locks if host.wishes.unlock or holder.has_ended(lock)]
-        schedule, halt = Schedule(tuple(host.name for host in hosts)), None
+        schedule = Schedule(tuple(host.name for host in hosts))
+        halt = None
         try:
             schedule = self._schedule(hosts)
             if schedule.waves:
@@ -131,7 +136,8 @@ class ActionModule(Action):
         """Say whether the next wave may go."""
         schedule = self.ledger.schedule()
         number = schedule.number(self.host)
-        for name in schedule.waves[number - 1] if number else ():
+        previous_wave = schedule.waves[number - 1] if number else ()
+        for name in previous_wave:
             if self.ledger.host(name).phase is not Phase.DONE:  # as when Ansible lost it in a site's own hook
                 self.ledger.halt(f"{name} didn't finish its upgrade.")
         go = not self.ledger.halted()

@@ -27,27 +27,33 @@ class ActionModule(BalancerAction):
         numbers = {"instance": {"type": "int"}, "stage": {"type": "int"}}
         self.given = self.validate_argument_spec({"state": {"choices": list(ways), "required": True}, **numbers})[1]
         self.percents = self.settings["bi100_canary_weights"] or [100]
-        self.proxies = [each for each in self.instances if each.kind is HAProxy]
-        has_a_part = self._watches() if self.step is Step.SOAK else self.proxies and self.instance in self.proxies
+        self.proxies = [instance for instance in self.instances if instance.kind is HAProxy]
+        is_a_proxy = bool(self.proxies) and self.instance in self.proxies
+        has_a_part = self._watches() if self.step is Step.SOAK else is_a_proxy
         if not has_a_part:
             return {"skipped": True, "msg": "This balancer has no part in that."}
         return ways[self.given["state"]]()
 
     def _watches(self) -> bool:
-        """The HAProxy that has had most requests during this run does, and else the first balancer."""
-        seen = self.ledger.kept(self.host, "balancers")
-        ranked = sorted(self.proxies, key=lambda each: -seen.get(str(each), {}).get("requests", 0))
-        return not self.instances or self.instance == (ranked or self.instances)[0]
+        """Return whether this balancer watches the soak.
+
+        That is the HAProxy that has had most requests during this run, and else the first balancer.
+        """
+        by_instance = self.ledger.kept(self.host, "balancers")
+        busiest_first = sorted(self.proxies, key=lambda proxy: -by_instance.get(str(proxy), {}).get("requests", 0))
+        return not self.instances or self.instance == (busiest_first or self.instances)[0]
 
     def _noted(self) -> Json:
         """Return this balancer's `usual` weights and the soak's `percents`, if any weight may be lowered."""
         return dict(self.ledger.kept(self.host, "weights").get(weights.key(self.settings, self.instance), {}))
 
     def _note(self, noted: Json | None) -> None:
+        """Keep this balancer's usual weights in the ledger, or with None forget them."""
         by_balancer = {**self.ledger.kept(self.host, "weights"), weights.key(self.settings, self.instance): noted}
-        self.ledger.keep(self.host, "weights", {key: each for key, each in by_balancer.items() if each})
+        self.ledger.keep(self.host, "weights", {key: entry for key, entry in by_balancer.items() if entry})
 
     def _call(self, **more: object) -> Result:
+        """Call the module, with the names that the canaries and the upgraded nodes have in this balancer."""
         schedule = self.ledger.schedule()
         here = self.instance.host, self.instance.address
         seats = ((seat, name) for name, seats in schedule.seats.items() for seat in seats if seat.balancer == here)
@@ -82,7 +88,9 @@ class ActionModule(BalancerAction):
         return result
 
     def _watch(self) -> Result:
-        stage, stages = self.given["stage"], len(self.percents)
+        """Watch one stage of the soak, and return the gate's findings with those of the soak."""
+        stage = self.given["stage"]
+        stages = len(self.percents)
         if stage and self.ledger.halted():
             return {"skipped": True, "msg": "Another canary has failed."}
         seconds = self.ledger.schedule().soak / stages
@@ -93,16 +101,17 @@ class ActionModule(BalancerAction):
         else:
             time.sleep(seconds)
             result = {"gate": [_UNWATCHED]}
-        found = result.get("gate", [])
+        findings = result.get("gate", [])
         if result.get("failed"):
             self.ledger.halt(f"{self.host} failed.")  # at once, so that no other canary's share goes on rising
-        elif found and stage == stages - 1:
-            self._check_enough_traffic(found[0])
-            found.append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
-        earlier = [each for each in self.record.shown.get("gate", ()) if each["name"] not in _names(found)]
-        return {**result, "gate": [*earlier, *found]}
+        elif findings and stage == stages - 1:
+            self._check_enough_traffic(findings[0])
+            findings.append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
+        earlier = [finding for finding in self.record.shown.get("gate", ()) if finding["name"] not in _names(findings)]
+        return {**result, "gate": [*earlier, *findings]}
 
     def _check_enough_traffic(self, errors: Json) -> None:
+        """Halt the run if the soak saw fewer requests than bi100_soak_min_requests."""
         least = self.settings["bi100_soak_min_requests"]
         if least and errors["outcome"] == "not_judged":
             self.ledger.halt(
@@ -112,4 +121,4 @@ class ActionModule(BalancerAction):
 
 
 def _names(findings: list[Json]) -> set[str]:
-    return {each["name"] for each in findings}
+    return {finding["name"] for finding in findings}

@@ -26,24 +26,26 @@ class ActionModule(SelectingAction):
         return self._script(Path(script))
 
     def _script(self, path: Path) -> Result:
+        """Run a script on a throwaway copy of the node, and write what it changed as patches."""
         folder = self._folder(re.sub(r"\W", "_", path.stem) or "script")
-        output, dirs = Output(folder.parent, folder.name), self.settings["bi100_patch_dirs"]
+        output = Output(folder.parent, folder.name)
+        dirs = self.settings["bi100_patch_dirs"]
         script = Script(path, left_out=[*output.owned(), self.report_dir()])
         with tempfile.NamedTemporaryFile(prefix="bi100-") as packed:
             script.pack(packed)
-            found = self.call(capture_script=str(script.path), script_folder=self.send(packed.name, "script.zip"))
-        if said := found.pop("remarks", None):
-            Display().display("\n  ".join([f"The output of {path.name} on {self.host}:", *said]))
-        if outside := found.get("outside"):
+            result = self.call(capture_script=str(script.path), script_folder=self.send(packed.name, "script.zip"))
+        if script_output := result.pop("remarks", None):
+            Display().display("\n  ".join([f"The output of {path.name} on {self.host}:", *script_output]))
+        if outside := result.get("outside"):
             Display().warning(f"No patch holds what {path.name} also wrote or removed: {some(outside, _PATHS_SHOWN)}")
-        if found.get("failed"):
-            return found
-        if earlier := [each for change in found["changes"] for each in change["earlier"]]:
+        if result.get("failed"):
+            return result
+        if earlier := [file for change in result["changes"] for file in change["earlier"]]:
             Display().warning(
                 f"{self.host} was found with other edits, which no patch holds: {some(earlier, _PATHS_SHOWN)}. If "
                 f"{path.name} made them and now skips them, capture on a node that it hasn't touched."
             )
-        states = output.replace(script, found, dirs, write=not self._task.check_mode)
+        states = output.replace(script, result, dirs, write=not self._task.check_mode)
         changed = set(states.values()) != {"unchanged"}
         if not changed:
             message = f"{output.folder} has these patches already."
@@ -55,9 +57,11 @@ class ActionModule(SelectingAction):
         return {"changed": changed, "captured": listed, "outside": outside, "path": str(output.folder), "msg": message}
 
     def _hand_edits(self) -> Result:
+        """Make a patch of the node's hand edits in one package, and name the other packages that have some."""
         folder = self._folder(f"captured_{self.ledger.run.partition('-')[0]}")
-        package, dirs = self.settings["bi100_capture_package"], self.settings["bi100_patch_dirs"]
-        if folder.name in catalog.available(each for each in dirs if Path(each).exists()):
+        package = self.settings["bi100_capture_package"]
+        dirs = self.settings["bi100_patch_dirs"]
+        if folder.name in catalog.available(patch_dir for patch_dir in dirs if Path(patch_dir).exists()):
             raise Refusal(f"There is a patch named {folder.name} already. Choose another bi100_capture_name.")
         read = self.call(distribution=catalog.DISTRIBUTIONS.get(package, package))
         if read.get("failed"):
@@ -65,19 +69,20 @@ class ActionModule(SelectingAction):
         others = read["found"]["others"]
         result = self._keep(folder, package, read["found"])
         notes = [
-            f"{name} was edited too, in {', '.join(paths[:3])}{' and more' if paths[3:] else ''}. "
+            f"{name} was edited too, in {', '.join(paths[:3])}{' and more' if len(paths) > 3 else ''}. "
             f"Capture it with bi100_capture_package={name}."
             for name, paths in others.items()
         ]
         return {**result, "others": others, "msg": " ".join([result["msg"], *notes])}
 
-    def _keep(self, folder: Path, package: str, found: Mapping[str, Any]) -> Result:
-        if not found["paths"]:
+    def _keep(self, folder: Path, package: str, edits: Mapping[str, Any]) -> Result:
+        """Write the edits as a patch, and have the node take its edited files for that patch's work."""
+        if not edits["paths"]:
             return {"changed": False, "captured": [], "msg": f"{self.host} has no hand edits in {package}."}
-        result = {"changed": True, "captured": found["paths"], "path": str(folder)}
+        result = {"changed": True, "captured": edits["paths"], "path": str(folder)}
         if self._task.check_mode:
             return {**result, "msg": f"Would write {folder}."}
-        patch = captured.write(folder, package, f"Hand edits captured on {self.host}", found)
+        patch = captured.write(folder, package, f"Hand edits captured on {self.host}", edits)
         adopted = self.call(selection={"patches": [{**patch, "asked": True}], "families": []})
         if adopted.get("failed"):
             shutil.rmtree(folder)
@@ -85,6 +90,7 @@ class ActionModule(SelectingAction):
         return {**result, "msg": f"Wrote {folder}. Read it, then run site.yml or patch.yml on the fleet."}
 
     def _folder(self, usual_name: str) -> Path:
+        """Return the folder of the new patch, or refuse settings that give none."""
         dirs = self.settings["bi100_patch_dirs"]
         name = self.settings["bi100_capture_name"] or usual_name
         if len(self.variables["ansible_play_hosts_all"]) > 1:

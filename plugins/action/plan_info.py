@@ -40,7 +40,9 @@ class ActionModule(SelectingAction):
         return super().goal() if "target" in self.args and not self.record.spared else self.record.goal
 
     def call(self, **more: object) -> Result:
-        given = {"target": self.goal().value, **({} if self.record.spared else self.args)}
+        given = {"target": self.goal().value}
+        if not self.record.spared:
+            given.update(self.args)
         lines = catalog.setting_lines(self.settings["bi100_patch_dirs"])
         return self.call_with(given, setting_lines=lines, **more)
 
@@ -71,7 +73,9 @@ class ActionModule(SelectingAction):
         return {**result, "job": self.record.job.value}
 
     def _check_the_hosts(self) -> None:
-        traits, several = self.record.traits, len(self.variables["ansible_play_hosts_all"]) > 1
+        """Refuse a choice of hosts that the job can't take, or that nobody meant."""
+        traits = self.record.traits
+        several = len(self.variables["ansible_play_hosts_all"]) > 1
         if command_line_options().get("subset") == "":
             raise Refusal("--limit is empty, as from a variable that is not set, and Ansible would take every host.")
         if several and traits.measures:
@@ -82,6 +86,7 @@ class ActionModule(SelectingAction):
             raise Refusal("Name the nodes to stop with --limit. For the whole fleet, that is `--limit all`.")
 
     def _check_the_settings(self) -> None:
+        """Refuse bad settings that would otherwise only show after the drain."""
         settings = self.settings
         task_files.check_hooks(self)
         site.read(settings["bi100_gate_prompts"])
@@ -103,14 +108,15 @@ class ActionModule(SelectingAction):
             return []
         hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", []), forget=False)
         return [
-            f"{each['family']} kernels hung the {each['card']} of {each['node']}, and aren't probed on such cards "
+            f"{hang['family']} kernels hung the {hang['card']} of {hang['node']}, and aren't probed on such cards "
             "until bi100_probe_again is set."
-            for each in hung
+            for hang in hung
         ]
 
     def _gather_contests(self, result: Result) -> list[str]:
         """Add the kernels' contests that the node knows of to the fleet's, and say if it will follow another's."""
-        noted, own = result.pop("fleet_contests", []), result.pop("contests", [])
+        noted = result.pop("fleet_contests", [])
+        own = result.pop("contests", [])
         if self.settings["bi100_probe_again"]:
             return []
         contests.gather(self.report_dir(), self.ledger.run, noted, forget=False)

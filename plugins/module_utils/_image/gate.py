@@ -19,7 +19,7 @@ from .standing import FAILED, JUDGING, LOADING, PASSED, GateRecord
 
 
 def hold(store: Store, server: Process) -> None:
-    """Answers that are handed over meanwhile take another round."""
+    """Judge the server until its record is settled. Answers that are handed over meanwhile take another round."""
     record = GateRecord((server.pid, server.start))
     secrets = redact.secrets_in({**os.environ, **server.environment()}, server.command())
     while not record.settled(store) and instance.server() == server:
@@ -36,7 +36,9 @@ def hold(store: Store, server: Process) -> None:
 
 
 def _judge(store: Store, server: Process) -> GateRecord:
-    record, node = GateRecord((server.pid, server.start), LOADING), node_of(server)
+    """Wait for the server to load, and return the record of its gate. A failed gate raises."""
+    record = GateRecord((server.pid, server.start), LOADING)
+    node = node_of(server)
     node.check_as_baked()
     service = node.service
     node.keep_answers()
@@ -55,11 +57,12 @@ def _judge(store: Store, server: Process) -> GateRecord:
 
 
 def passed(result: Mapping[str, Any]) -> str:
-    """In words. A gate that could ask nothing has failed no check, and has proved nothing either."""
-    checks = {each["name"]: each for each in result["gate"]}
+    """Return a sentence on a passed gate. One that could ask nothing has proved nothing, and fails here."""
+    checks = {check["name"]: check for check in result["gate"]}
     if not any(checks[name]["outcome"] == "passed" for name in checks.keys() & {"completions", "embeddings"}):
         raise Failure(f"The server can't be proved. {checks['completions']['reason']}", **result)
-    count, prefill = sum(each["outcome"] == "passed" for each in checks.values()), result["prefill"]
+    count = sum(check["outcome"] == "passed" for check in checks.values())
+    prefill = result["prefill"]
     path = f"{prefill['path']} ({prefill['kernel'] or prefill['reason']})"
     compared = any(checks[name]["outcome"] == "passed" for name in ("baseline", "canary"))
     return (
@@ -69,7 +72,10 @@ def passed(result: Mapping[str, Any]) -> str:
 
 
 def _log(server: Process, line: str) -> None:
-    """On many platforms, the container's log is all that its owner sees."""
+    """Write a line to the server's standard error.
+
+    On many platforms, the container's log is all that its owner sees.
+    """
     with contextlib.suppress(OSError):
         descriptor = os.open(f"/proc/{server.pid}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
         with open(descriptor, "ab") as log:

@@ -26,9 +26,11 @@ from .standing import FAILED, PASSED, GateRecord, standing
 
 
 def status() -> dict[str, Any]:
-    """A node of the report, with the `state` that `ready` would give."""
-    store, server = instance.store(), instance.server()
-    now, record = standing(store), GateRecord.read(store)
+    """Return the container's state as a node of the report, with the `state` that `ready` would give."""
+    store = instance.store()
+    server = instance.server()
+    now = standing(store)
+    record = GateRecord.read(store)
     shown: dict[str, Any] = {
         "outcome": {PASSED: "unchanged", FAILED: "failed"}.get(now.state, "not_reached"),
         "message": now.reason,
@@ -56,8 +58,12 @@ def status() -> dict[str, Any]:
 
 
 def answers() -> dict[str, Any]:
-    """A baseline, or the `reason` why there is none. Writes nothing, so it also works in an image that isn't baked."""
-    store, server = instance.store(), instance.server()
+    """Return a baseline, or the `reason` why there is none.
+
+    This writes nothing, so it also works in an image that isn't baked.
+    """
+    store = instance.store()
+    server = instance.server()
     if not server:
         return {"reason": standing(store).reason}
     try:
@@ -80,7 +86,10 @@ def _ask(server: Process) -> dict[str, Any]:
 
 
 def idle(settle: float, hook: Sequence[str]) -> int:
-    """Returns the hook's exit status. One that fails doesn't cut the requests short."""
+    """Run the hook, wait until no request is open, and return the hook's exit status.
+
+    A hook that fails doesn't cut the requests short.
+    """
     if server := instance.server():  # first, so that clients move to other servers while routing catches up
         connections.ask_to_end(server)
     try:

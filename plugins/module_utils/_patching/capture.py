@@ -34,11 +34,11 @@ def walk(top):
         yield from filter(os.path.isfile, (os.path.join(folder, name) for name in names))
 
 def sha256(path):
-    found = hashlib.sha256()
+    digest = hashlib.sha256()
     with open(path, "rb") as stream:
         for chunk in iter(lambda: stream.read(1 << 20), b""):
-            found.update(chunk)
-    return found
+            digest.update(chunk)
+    return digest
 
 def unvouched(path, rows):
     if not rows:
@@ -46,12 +46,12 @@ def unvouched(path, rows):
     if os.path.getsize(path) > 1 << 20:
         return not any(size in ("", str(os.path.getsize(path))) for _, size in rows)
     digest = sha256(path).digest()
-    found = ["sha256=" + form for form in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())]
-    return not any(each in found or not each.startswith("sha256=") for each, _ in rows)
+    actual = ["sha256=" + form for form in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())]
+    return not any(recorded in actual or not recorded.startswith("sha256=") for recorded, _ in rows)
 
 others = []
 debians = "/usr/lib/python3/dist-packages"  # whose packagers strip and edit files after their RECORD is written
-for folder in sorted({os.path.realpath(each) for each in sys.path} - {debians} | {os.path.realpath(site)}):
+for folder in sorted({os.path.realpath(entry) for entry in sys.path} - {debians} | {os.path.realpath(site)}):
     listed = {}
     for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
         for row in csv.reader(open(record, encoding="utf-8", errors="replace")):
@@ -67,23 +67,25 @@ print("\nBI100", json.dumps([files, others]))
 
 
 def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequence[str]) -> dict[str, Any]:
-    """The parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`.
+    """Return the parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`.
 
     `others` has the files that were edited in other packages, by package.
     """
     plan = patcher.plan(Selection(families=(), unpatched=(package, distribution)), force=True)
-    tree = next((each for each in plan.trees if each.install.package == package), None)
+    tree = next((candidate for candidate in plan.trees if candidate.install.package == package), None)
     if tree is None:
         raise Refusal(f"{patcher.interpreter.python} can't import {package}. Check bi100_capture_package.")
     if plan.interrupted or tree.lost:
         raise Refusal("The node's patches were interrupted or lost. Run patch.yml first.")
-    python, context = patcher.interpreter.python, patcher.interpreter.context
+    python = patcher.interpreter.python
+    context = patcher.interpreter.context
     done = patcher.machine.run([python, "-B", "-c", _LIST, tree.install.site, package], context, timeout=600)
     present, unvouched = answer(done, f"Can't list {tree.install.root}")
     whole = _unreleased(patcher, tree, present, ignore)
     diffs = {}
     for path in tree.edited:
-        old, new = tree.desired[path], content(tree.found[path])
+        old = tree.desired[path]
+        new = content(tree.found[path])
         if old and new and max(len(old), len(new)) <= MAX_BYTES and b"\0" not in disk.whole(old) + disk.whole(new):
             diffs[path] = b"".join(unified(path, disk.whole(old), disk.whole(new)))
         else:
@@ -95,7 +97,7 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
             "Leave some out with bi100_capture_ignore."
         )
     paths = {*whole, *diffs}
-    found = patcher.machine.read(f"{tree.install.site}/{path}" for path in whole)
+    on_disk = patcher.machine.read(f"{tree.install.site}/{path}" for path in whole)
     return {
         "distribution": distribution,
         "version": tree.version,
@@ -103,7 +105,7 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
         "files": {
             path: None if data is None else base64.b64encode(disk.whole(data)).decode() for path, data in whole.items()
         },
-        "executable": [path for path, file in zip(whole, found.values()) if file and file.mode & 0o100],
+        "executable": [path for path, file in zip(whole, on_disk.values()) if file and file.mode & 0o100],
         "diff": base64.b64encode(b"".join(diffs.values())).decode(),
         "requires": _requires(tree, paths),
         "others": _others(plan.trees, package, unvouched, ignore),
@@ -111,17 +113,23 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
 
 
 def _others(trees: Sequence[Tree], package: str, paths: Sequence[str], ignore: Sequence[str]) -> dict[str, list[str]]:
-    patched = {path for each in trees for path in each.managed()}
+    """Return the files of other packages that were edited by hand, by package."""
+    patched = {path for tree in trees for path in tree.managed()}
     others: dict[str, list[str]] = {}
-    for path in sorted({*paths} - patched | {path for each in trees for path in each.edited}):
+    edited_since_patched = {path for tree in trees for path in tree.edited}
+    for path in sorted((set(paths) - patched) | edited_since_patched):
         if not path.startswith(f"{package}/") and not any(fnmatch(path, pattern) for pattern in ignore):
             others.setdefault(path.partition("/")[0], []).append(path)
     return others
 
 
 def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore: Sequence[str]) -> Contents:
-    """Whole files, since RECORD has only hashes. Of a managed file, the original: the patches go on top again."""
-    site, package = tree.install.site, tree.install.package
+    """Return the files that differ from the release's, whole, since RECORD has only hashes.
+
+    Of a managed file it is the original, since the patches go on top again.
+    """
+    site = tree.install.site
+    package = tree.install.package
     released = recorded_hashes(tree.desired[tree.record])
     if not released:
         raise Refusal(f"{tree.install.info} has no RECORD, so nothing tells which files were changed.")
@@ -134,9 +142,9 @@ def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore
     hashes = {**dict.fromkeys(released), **present, **{path: digest(data) for path, data in originals.items()}}
     changed = sorted(
         path
-        for path, found in hashes.items()
+        for path, actual in hashes.items()
         if path.startswith(f"{package}/")
-        and released.get(path) not in (found, "")
+        and released.get(path) not in (actual, "")
         and path not in settled
         and not (wheeled and path in managed)
         and not any(fnmatch(path, pattern) for pattern in ("*.pyc", *ignore))
@@ -146,25 +154,31 @@ def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore
 
 
 def _requires(tree: Tree, paths: set[str]) -> list[str]:
-    """The patches that wrote those files, and the site's earlier ones, so that the site's order holds."""
-    active = [p for p in tree.patches if tree.statuses[p.name].state != "not_applicable" and not p.wheel]
-    under = [at for at, patch in enumerate(active) if patch.written_paths() & paths]
-    last = max(under, default=-1)
-    return [patch.name for at, patch in enumerate(active) if at in under or (patch.family == SITE and at < last)]
+    """Return the patches that wrote those files, and the site's earlier ones, so that the site's order holds."""
+    applicable = [patch for patch in tree.patches if tree.statuses[patch.name].state != "not_applicable"]
+    active = [patch for patch in applicable if not patch.wheel]
+    beneath = [index for index, patch in enumerate(active) if patch.written_paths() & paths]
+    last = max(beneath, default=-1)
+    return [
+        patch.name for index, patch in enumerate(active) if index in beneath or (patch.family == SITE and index < last)
+    ]
 
 
 def unified(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
-    """A diff with as much context as it takes for each hunk to have one place."""
+    """Yield the lines of a diff with as much context as it takes for each hunk to have one place."""
     context = 3
     while True:
         lines = difflib.diff_bytes(difflib.unified_diff, hunks.split(old), hunks.split(new), n=context)
         body = list(lines)[2:]
-        starts = [at for at, line in enumerate(body) if line.startswith(b"@@")]
+        starts = [index for index, line in enumerate(body) if line.startswith(b"@@")]
         spans = zip(starts, [*starts[1:], len(body)])
-        found = [Hunk(0, [line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans]
-        placed = [each._replace(start=int(re.findall(rb"\d+", body[at])[0])) for each, at in zip(found, starts)]
+        unplaced = [Hunk(0, [line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans]
+        placed = [
+            hunk._replace(start=int(re.findall(rb"\d+", body[index])[0])) for hunk, index in zip(unplaced, starts)
+        ]
         try:
-            if all(hunks.apply({path: old}, FileDiff(path, path, each)) == {path: new} for each in (found, placed)):
+            diffs = (FileDiff(path, path, unplaced), FileDiff(path, path, placed))
+            if all(hunks.apply({path: old}, diff) == {path: new} for diff in diffs):
                 break
         except Misfit:
             pass

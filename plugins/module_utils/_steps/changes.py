@@ -25,8 +25,12 @@ class Templates:
 
 
 def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
-    """`now` has the files as they are. `basis` is what must still hold when a reviewed plan is carried out."""
-    old, new = _old_launch(node, running), node.launch
+    """Return the plan's changes of patches and settings. `now` has the files as they are.
+
+    The result's `basis` is what must still hold when a reviewed plan is carried out.
+    """
+    old = _old_launch(node, running)
+    new = node.launch
     lines = [SettingLine(*line) for line in node.settings.read(Templates).setting_lines]
     active = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
     return {
@@ -50,26 +54,38 @@ def patches(now: Plan, wanted: Plan) -> dict[str, list[str]]:
 
 
 def settings(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
+    """Return the flags, variables and other settings in which two launches differ."""
     if old and new:
         old, new = _comparable(old, new), _comparable(new, old)
     return differences.between(old, new)
 
 
 def _old_launch(node: Node, running: Running) -> Launch | None:
+    """Return how the present server was started, or else the last one that we started."""
     if running.process and not running.launch:
         return node.as_it_runs().service.manager.found_launch(running.process)
     return running.launch or RunningRecord.read(node.store).launch
 
 
 def _comparable(launch: Launch, other: Launch) -> Launch:
-    """A launch that was read from a process, without what the other would inherit or be given anyway."""
-    if not (launch.found or launch.manager == WHOLE) or other.found or other.manager == WHOLE:
+    """Return a launch that was read from a process without what the other, a declared one, would be given anyway."""
+    if not _is_observed(launch) or _is_observed(other):
         return launch
-    inherits = launch.manager != "process" or bool(launch.container)
-    env = {name: value for name, value in launch.env.items() if name in other.env or not (inherits or name == "HOME")}
+    inherits_env = launch.manager != "process" or bool(launch.container)
+    env = {}
+    for name, value in launch.env.items():
+        given_anyway = inherits_env or name == "HOME"
+        if name in other.env or not given_anyway:
+            env[name] = value
     if launch.container:
         same_user = not other.user
     else:
-        same_user = launch.user == str(account(other.user).pw_uid if other.user else os.getuid())
+        other_uid = account(other.user).pw_uid if other.user else os.getuid()
+        same_user = launch.user == str(other_uid)
     command = launch.command if other.server_command else []
     return replace(launch, env=env, command=command, user=other.user if same_user else launch.user)
+
+
+def _is_observed(launch: Launch) -> bool:
+    """Return whether a launch was read from a process or a container, and not from the settings."""
+    return launch.found or launch.manager == WHOLE

@@ -38,6 +38,7 @@ class Leaving:
 
 
 def lock(node: Node, check_mode: bool) -> Result:
+    """Take the node's lock for this run."""
     if not check_mode:
         Progress(node.as_it_runs()).lock(node.settings.read(Locking))
         server_folder.claim(node.store, node.call.name)
@@ -50,10 +51,12 @@ def check_lock(node: Node, check_mode: bool) -> Result:
 
 
 def last_look(node: Node, check_mode: bool) -> Result:
+    """Fail unless the node still runs the release that it has kept."""
     return look.look(replace(node, target=Goal.LAST_GOOD))
 
 
 def unlock(node: Node, check_mode: bool) -> Result:
+    """Keep what the fleet's probes have found, and give up the lock, if this run has it."""
     progress = Progress(node)
     if progress.is_ours() and not check_mode:
         fleet_notes.keep_probes(node)
@@ -62,11 +65,12 @@ def unlock(node: Node, check_mode: bool) -> Result:
 
 
 def note_drain(node: Node, check_mode: bool) -> Result:
+    """Store the node's states in its balancers, and have the server end kept connections."""
     progress = Progress(node)
     if not check_mode:
-        asked = node.settings.read(Draining)
+        drain = node.settings.read(Draining)
         with working(node, "drain"):
-            progress.draining(asked.balancer_now, asked.afresh, asked.changes_release)
+            progress.draining(drain.balancer_now, drain.afresh, drain.changes_release)
             idle.announce(node)
     return {"balancer_before": progress.balancer(), "maintenance": progress.record().maintenance}
 
@@ -74,8 +78,8 @@ def note_drain(node: Node, check_mode: bool) -> Result:
 def wait_until_idle(node: Node, check_mode: bool) -> Result:
     if check_mode:
         return {"open_requests": None}
-    asked = node.settings.read(Waiting)
-    left = idle.wait(node, asked.spent, asked.connections, asked.drained)
+    options = node.settings.read(Waiting)
+    left = idle.wait(node, options.spent, options.connections, options.drained)
     Progress(node).check_lock()
     return {"open_requests": left}
 
@@ -101,6 +105,7 @@ def patch(node: Node, check_mode: bool) -> Result:
 
 
 def try_kernels(node: Node, check_mode: bool) -> Result:
+    """Probe the kernels unless the last probe still holds, and return the verdicts."""
     with working(node, "probe", check_mode):
         needed = node.needs_probe()
         record = probe.probe(node) if needed and not check_mode else ProbeRecord.read(node.store)
@@ -121,6 +126,7 @@ def start(node: Node, check_mode: bool) -> Result:
 
 
 def gate(node: Node, check_mode: bool) -> Result:
+    """Judge the drained server, and note on the node what has passed."""
     from . import smoke
 
     if check_mode:
@@ -138,8 +144,8 @@ def gate(node: Node, check_mode: bool) -> Result:
             if not (is_on_trial and failure.details.get("only_differs")):
                 raise
             return {"gate": failure.details["gate"], "full_gate": full_gate}  # to be measured, but never to be kept
-        shown = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
-        progress.note("smoke", passed={**result["smoke"], **shown})
+        observed = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
+        progress.note("smoke", passed={**result["smoke"], **observed})
         return {**result, "full_gate": full_gate}
 
 
@@ -160,11 +166,13 @@ def note_weights(node: Node, check_mode: bool) -> Result:
 
 
 def begin_return(node: Node, check_mode: bool) -> Result:
+    """Return the states that the node had in its balancers before its drain."""
     with working(node, "return", check_mode):
         return {"balancer_before": Progress(node).balancer()}
 
 
 def end_return(node: Node, check_mode: bool) -> Result:
+    """Note that the node is back in its balancers."""
     if not check_mode:
         with working(node, "returned"):
             Progress(node).returned()
@@ -219,6 +227,7 @@ def perform(node: Node, steps: Sequence[Step], check_mode: bool) -> list[Result]
 
 
 def _make(node: Node, step: Step, check_mode: bool) -> Result:
+    """Make one step, and return its result, also if it fails."""
     goal = node.target if step in STEPS_WITH_A_GOAL else Goal.INVENTORY
     fresh = replace(node, target=goal)  # what an earlier step looked up may no longer hold
     return attempt(fresh, lambda _: OPERATIONS[step](fresh, check_mode), stores=not check_mode)

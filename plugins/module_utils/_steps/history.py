@@ -15,11 +15,15 @@ from .node import Node
 
 
 def history(node: Node) -> dict[str, Any]:
+    """Describe the node's releases, newest first, each with its changes from the one before."""
     named = node.releases.by_name()
     serving, notes = _serving(node, named) if named else ("", [])
-    releases, before = [], None
+    releases = []
+    previous: Release | None = None
+    previous_patches = None
     for name, release in reversed(list(named.items())):
-        patches, launch = _patches(node, release), release.launch
+        patches = _patches(node, release)
+        launch = release.launch
         described = {
             "name": name,
             "time": release.time,
@@ -28,43 +32,47 @@ def history(node: Node) -> dict[str, Any]:
             "has_server": bool(launch),
             "image": launch and launch.image,
             "patches": None if patches is None else sorted(patches),
-            "changes": _changes(before[1], patches) if before else {},
-            "settings": changes.settings(before[0], launch) if before else [],
+            "changes": _changes(previous_patches, patches),
+            "settings": changes.settings(previous.launch, launch) if previous else [],
         }
         releases.append(described)
-        before = launch, patches
+        previous = release
+        previous_patches = patches
     return {"releases": releases[::-1], "remarks": notes}
 
 
 def _serving(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
-    """The name of the release that the live process runs."""
+    """Return the name of the release that the live process runs, or else a note on why there is none."""
     try:
-        now = node.as_it_runs()
-        running = now.present.observe(now.on_disk, now.plan.committed)
+        live = node.as_it_runs()
+        running = live.present.observe(live.on_disk, live.plan.committed)
     except (Failure, OSError) as error:
         return "", [f"Can't tell what it serves: {error}"]
     if not running.process:
         return "", ["No server runs."]
     untouched = RunningRecord.read(node.store) == RunningRecord()  # still the process that we found
-    for name, each in named.items():
-        as_found = untouched and each.launch and each.launch.found and running.generation == each.generation
-        if as_found or (each.launch and running.runs(each.generation, each.launch)):
+    for name, release in named.items():
+        if not release.launch:
+            continue
+        as_found = untouched and release.launch.found and running.generation == release.generation
+        if as_found or running.runs(release.generation, release.launch):
             return name, []
     return "", ["Its server runs none of the kept releases."]
 
 
 def _patches(node: Node, release: Release) -> dict[str, str] | None:
-    """Each with a hash of its contents. None where they can't be read, as when their image is gone."""
+    """Return a hash of each of a release's patches, or None where they can't be read, as when its image is gone."""
     if not release.sets:
         return {}
     with contextlib.suppress(Failure, OSError):
-        then = replace(node, pinned=release.launch) if release.launch and release.launch.image else node
-        return {patch.name: fingerprint(patch.stored()) for patch in then.patcher.restoring(release.sets).patches}
+        on_image = replace(node, pinned=release.launch) if release.launch and release.launch.image else node
+        return {patch.name: fingerprint(patch.stored()) for patch in on_image.patcher.restoring(release.sets).patches}
     return None
 
 
 def _changes(old: dict[str, str] | None, new: dict[str, str] | None) -> dict[str, list[str]]:
+    """Return the patches that were added, removed and changed, or nothing if either set is unknown."""
     if old is None or new is None:
         return {}
-    changed = [name for name in sorted(new) if old.get(name, new[name]) != new[name]]
+    changed = [name for name in sorted(new) if name in old and old[name] != new[name]]
     return {"added": sorted(new.keys() - old.keys()), "removed": sorted(old.keys() - new.keys()), "changed": changed}

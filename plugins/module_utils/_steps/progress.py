@@ -40,15 +40,20 @@ class Locking:
 
 
 class Progress:
+    """Reads and writes a node's lock, and the record of its rollout."""
+
     def __init__(self, node: Node) -> None:
-        self.node, self.store = node, node.store
+        self.node = node
+        self.store = node.store
         # Apart from the steps' record and their file lock, behind which a second rollout would wait without a word.
         self.locks = Store(node.store.folder / "lock")
 
     def holder(self) -> dict[str, Any]:
+        """Return who holds the lock, or nothing. A lock that can't be read counts as held."""
         with contextlib.suppress(Refusal):
             held = self.locks.load("holder")
-            if not self.locks.names() or held.keys() >= UNREADABLE.keys():
+            has_every_key = held.keys() >= UNREADABLE.keys()
+            if not self.locks.names() or has_every_key:
                 return held
         return dict(UNREADABLE)
 
@@ -72,19 +77,21 @@ class Progress:
         self.store.save("rollout", asdict(replace(self.record(), **fields)))
 
     def is_ours(self) -> bool:
+        """Return whether this run holds the lock."""
         return bool(self.holder().get("run") == self.node.call.run)
 
-    def lock(self, asked: Locking) -> None:
+    def lock(self, request: Locking) -> None:
         """Take the lock. Before anything changes, note what there is to go back to."""
         with self.locks.locked():
             held = self.holder()
-            if held and held["run"] not in (asked.holder["run"], asked.stale):
+            if held and held["run"] not in (request.holder["run"], request.stale):
                 raise Refusal(held_message(held), code=ErrorCode.LOCKED)
-            self.locks.save("holder", dict(asked.holder))
-        if asked.pending:
-            self._awaiting(asked.stamp).write(self.store)
+            self.locks.save("holder", dict(request.holder))
+        if request.pending:
+            self._awaiting(request.stamp).write(self.store)
 
     def _awaiting(self, stamp: Mapping[str, Any] | None) -> Releases:
+        """Return the node's releases, with the note of what this run means to do."""
         releases = self.node.releases if self.node.releases.good else self.node.as_found
         rollout = self.node.traits.rollout
         if rollout is Rollout.UNDOES:
@@ -105,17 +112,21 @@ class Progress:
             raise Refusal(message, code=ErrorCode.LOCK_LOST)
 
     def note(self, step: str, **fields: object) -> None:
+        """Store the step at which the rollout stands, if this run holds the lock."""
         if self.is_ours():
             self._update(step=step, **fields)
 
     def _memory(self) -> str:
-        """A node that an operator drained is in maintenance as far as a rollout is concerned."""
+        """Return the record's field for the states before a drain: a rollout's, or an operator's.
+
+        A node that an operator drained is in maintenance as far as a rollout is concerned.
+        """
         return "balancer" if self.is_ours() else "balancer_by_hand"
 
     def balancer(self) -> States | None:
         """Return where the node stood before its drain."""
-        stood: States | None = getattr(self.record(), self._memory())
-        return stood
+        states: States | None = getattr(self.record(), self._memory())
+        return states
 
     def draining(self, now: States, afresh: bool, changes_release: bool) -> None:
         """Note that the drain begins. Unless `afresh`, earlier states stay: a resumed run finds the node drained."""
@@ -123,10 +134,11 @@ class Progress:
             self.node.releases.begun().write(self.store)
         if self.is_ours() and self.node.traits.absent is Absent.RETURNS:
             self._update(maintenance=None)  # from here on, it is like any node that a rollout has half done
-        earlier = {} if afresh else self.balancer() or {}
-        self._update(**{self._memory(): completed(earlier, now)})
+        earlier = None if afresh else self.balancer()
+        self._update(**{self._memory(): completed(earlier or {}, now)})
 
     def returned(self) -> None:
+        """Forget the states before the drain, since the node has them again."""
         if self.balancer() is not None:
             self._update(**{self._memory(): None})
 
@@ -144,11 +156,12 @@ class Progress:
 
     def finish(self) -> None:
         """Make what has passed the gate the last good release."""
-        record, node = self.record(), self.node
+        record = self.record()
+        node = self.node
         doubted = set(record.doubted)
         if record.passed is not None:
-            proven = node.kept_release()
-            doubted -= {proven.own_name} if proven else set()
+            if proven := node.kept_release():
+                doubted.discard(proven.own_name)
             release = node.release or node.as_release(node.launch if node.launch.managed else None, record.passed)
             node.releases.arrived(node.target, release).write(self.store)
         elif node.releases.half_way:  # only the drain failed
@@ -171,6 +184,9 @@ def working(node: Node, step: str, check_mode: bool = False) -> Iterator[None]:
             return
         progress = Progress(node)
         progress.check_lock()
-        progress.note(step, **({"passed": None} if step == "stop" else {}))
+        if step == "stop":
+            progress.note(step, passed=None)  # what passed the gate was the server that now ends
+        else:
+            progress.note(step)
         yield
         progress.check_lock()

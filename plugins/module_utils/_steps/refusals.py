@@ -11,6 +11,8 @@ from .._serving.tls import NEEDS_CA
 
 @dataclass(frozen=True)
 class Wanted:
+    """What is known of the server that a plan would start."""
+
     answer: Answer
     final: bool = True  # the engine was asked on the files that it will run, or on ones that read flags alike
     dispatches: bool = True
@@ -19,7 +21,7 @@ class Wanted:
 
 
 def unreachable(answer: Answer, trusted: bool) -> Iterator[str]:
-    """Why we couldn't talk to such a server. This holds for a release to return to as well."""
+    """Yield why we couldn't talk to such a server. This holds for a release to return to as well."""
     if answer.portless:
         yield f"With {answer.portless} the server has no HTTP port, so it can't be drained or judged."
     if answer.tls and not trusted:
@@ -29,6 +31,7 @@ def unreachable(answer: Answer, trusted: bool) -> Iterator[str]:
 
 
 def objections(wanted: Wanted) -> Iterator[str]:
+    """Yield each reason why the server couldn't start, or couldn't be judged."""
     answer = wanted.answer
     yield from unreachable(answer, wanted.trusted)
     if wanted.port and answer.port and wanted.port != answer.port:
@@ -36,12 +39,8 @@ def objections(wanted: Wanted) -> Iterator[str]:
     if wanted.final and answer.stage == "flags":
         engine = ENGINE_NAMES[answer.engine]
         yield f"{engine} refuses the server's command: {answer.error}. Check bi100_service_command."
-    if (
-        wanted.final
-        and wanted.dispatches
-        and answer.facts
-        and not (answer.facts.chunked or answer.facts.prefix_caching)
-    ):
+    never_reads_the_cache = answer.facts and not (answer.facts.chunked or answer.facts.prefix_caching)
+    if wanted.final and wanted.dispatches and never_reads_the_cache:
         yield (
             "No request would reach forward_prefix, so none could show which kernel serves. Give the server "
             "--enable-chunked-prefill or --enable-prefix-caching, or leave prefill_dispatch out of bi100_patches."
@@ -49,6 +48,6 @@ def objections(wanted: Wanted) -> Iterator[str]:
 
 
 def features(facts: Facts) -> set[str]:
-    """In the words with which patches say when a fault that they mend is fatal."""
+    """Return the server's features, in the words with which patches say when a fault is fatal."""
     has = {"chunked_prefill": facts.chunked, "prefix_caching": facts.prefix_caching, "several_ranks": facts.ranks > 1}
     return {name for name, holds in has.items() if holds}

@@ -34,36 +34,39 @@ def capture(node: Target) -> Result:
     """Return the `changes` by package, an `archive` of their files, and the paths that were written `outside` them."""
     script = node.settings.read(Script)
     plan = node.patcher.unpatched()
-    found = {f"{each.install.site}/{path}": file for each in plan.trees for path, file in each.changes().items()}
-    seen = _watch(node, script, plan.trees, found)
-    name, output = os.path.basename(script.capture_script), seen["output"].splitlines()
-    if seen["status"] is None:
+    originals = {f"{tree.install.site}/{path}": file for tree in plan.trees for path, file in tree.changes().items()}
+    watched = _watch(node, script, plan.trees, originals)
+    name = os.path.basename(script.capture_script)
+    output = watched["output"].splitlines()
+    if watched["status"] is None:
         raise Refusal(f"{name} didn't end within {SECONDS // 60} minutes, so no patch was written.", remarks=output)
-    if seen["status"]:
+    if watched["status"]:
         raise Refusal(
-            f"{name} failed with exit status {seen['status']}, so no patch was written. It has no network and no "
+            f"{name} failed with exit status {watched['status']}, so no patch was written. It has no network and no "
             "card, and of the controller's files only its own folder.",
             remarks=output,
         )
-    changes = [_compared(node, found, each) for each in seen["changes"]]
-    if not any(each["differs"] for each in changes):
+    changes = [_compared(node, originals, change) for change in watched["changes"]]
+    if not any(change["differs"] for change in changes):
         raise Refusal(
             f"{name} changed no package, so no patch was written. If it had been run on this node by hand, capture on "
             "one that it hasn't touched, or capture this one's hand edits, without bi100_capture_script.",
             remarks=output,
-            outside=seen["outside"],
+            outside=watched["outside"],
         )
-    changes = [each for each in changes if each["written"] or each["deleted"]]
-    return {"changes": changes, "archive": seen["archive"], "outside": seen["outside"], "remarks": output}
+    changes = [change for change in changes if change["written"] or change["deleted"]]
+    return {"changes": changes, "archive": watched["archive"], "outside": watched["outside"], "remarks": output}
 
 
-def _watch(node: Target, script: Script, trees: Sequence[Tree], found: Mapping[str, File | None]) -> Any:
-    interpreter, folder = node.patcher.interpreter, disk.blob(script.script_folder)
+def _watch(node: Target, script: Script, trees: Sequence[Tree], originals: Mapping[str, File | None]) -> Any:
+    """Run the script on a throwaway copy of the node with its `originals` back, and return what `script_watch` saw."""
+    interpreter = node.patcher.interpreter
+    folder = disk.blob(script.script_folder)
     first = interpreter.first or interpreter.context.dir
-    sites = [each.install.site for each in trees]
+    sites = [tree.install.site for tree in trees]
     # The copy must show the node's own install, and not what lies beneath a volume.
-    landmarks = node.place.machine.read(f"{each.install.root}/__init__.py" for each in trees)
-    landmarks.update({f"{each.install.site}/{each.record}": each.found.get(each.record) for each in trees})
+    landmarks = node.place.machine.read(f"{tree.install.root}/__init__.py" for tree in trees)
+    landmarks.update({f"{tree.install.site}/{tree.record}": tree.found.get(tree.record) for tree in trees})
     request = {
         "script": os.path.basename(script.capture_script),
         "folder": os.path.basename(os.path.dirname(script.capture_script)),
@@ -75,8 +78,8 @@ def _watch(node: Target, script: Script, trees: Sequence[Tree], found: Mapping[s
         "landmarks": {path: digest(file.content) for path, file in landmarks.items() if file},
         "restorer": files.program(),
     }
-    restoring = {"changes": {path: files.encoded(file) for path, file in found.items()}}
-    blobs = [file.content for file in found.values() if file and isinstance(file.content, Blob)]
+    restoring = {"changes": {path: files.encoded(file) for path, file in originals.items()}}
+    blobs = [file.content for file in originals.values() if file and isinstance(file.content, Blob)]
     parts: list[Data] = [f"{json.dumps(request)}\n".encode(), folder, f"{json.dumps(restoring)}\n".encode(), *blobs]
     command = [interpreter.python, "-B", "-c", inspect.getsource(script_watch)]
     as_root = Context(node.place.machine.environment(interpreter.context), user="0")
@@ -85,7 +88,7 @@ def _watch(node: Target, script: Script, trees: Sequence[Tree], found: Mapping[s
     return answer(done, f"Can't capture {request['script']}")
 
 
-def _compared(node: Target, found: Mapping[str, File | None], change: Mapping[str, Any]) -> dict[str, Any]:
+def _compared(node: Target, originals: Mapping[str, File | None], change: Mapping[str, Any]) -> dict[str, Any]:
     """Return a change without the files that were only written again as they were released.
 
     It also says whether anything `differs` from how it was found, and which other files were edited `earlier`.
@@ -93,8 +96,10 @@ def _compared(node: Target, found: Mapping[str, File | None], change: Mapping[st
     result = {key: value for key, value in change.items() if key != "hashes"}
     if change["new_release"]:
         return {**result, "differs": True, "earlier": []}
-    site, hashes, record = change["site"], change["hashes"], f"{change['info']}/RECORD"
-    old = {**node.place.machine.read(f"{site}/{path}" for path in (record, *change["written"])), **found}
+    site = change["site"]
+    hashes = change["hashes"]
+    record = f"{change['info']}/RECORD"
+    old = {**node.place.machine.read(f"{site}/{path}" for path in (record, *change["written"])), **originals}
     released = recorded_hashes(content(old[f"{site}/{record}"]))
     differing = {path for path in change["written"] if digest(content(old[f"{site}/{path}"])) != hashes[path]}
     unreleased = {path for path in hashes if released.get(path) not in (hashes[path], "")}

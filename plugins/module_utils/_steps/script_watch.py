@@ -36,7 +36,7 @@ REMOVED = (0, 0, 0, 0)
 
 
 class Package(NamedTuple):
-    """One that Python imports, and that has metadata. Paths are relative to `site`."""
+    """A package that Python imports, and that has metadata. Paths are relative to `site`."""
 
     site: str
     info: str
@@ -48,6 +48,7 @@ class Package(NamedTuple):
         return self.site, self.info, self.files.get(f"{self.info}/RECORD")
 
     def real(self, paths: Iterable[str]) -> set[str]:
+        """Return these paths of the package as absolute ones, with links resolved."""
         return {os.path.realpath(f"{self.site}/{path}") for path in paths}
 
 
@@ -59,22 +60,24 @@ def stamp(info: os.stat_result) -> Stamp:
 
 def stamps(top: str, follow: bool = False) -> Stamps:
     """Return the stamps of the files on the file system of `top`, by their paths from there."""
-    found, pending, device = {}, [""], os.stat(top).st_dev
+    by_path = {}
+    pending = [""]
+    device = os.stat(top).st_dev
     while pending:
         folder = pending.pop()
         for entry in os.scandir(f"{top}/{folder}"):
             if not entry.is_dir(follow_symlinks=False):
                 info = entry.stat(follow_symlinks=follow and entry.is_file())
-                found[folder + entry.name] = stamp(info)
+                by_path[folder + entry.name] = stamp(info)
             elif entry.name not in _UNWATCHED and entry.stat().st_dev == device:
                 pending.append(f"{folder}{entry.name}/")
-    return found
+    return by_path
 
 
 def everything() -> Stamps:
     """Return the stamps of all files that the script may have written. An overlay has those in its upper layer."""
     layers = os.environ.get("BI100_LAYERS")
-    tops = {unquote(each.name): each.path for each in os.scandir(layers)} if layers else {"/": "/"}
+    tops = {unquote(layer.name): layer.path for layer in os.scandir(layers)} if layers else {"/": "/"}
     return {os.path.join(point, path): mark for point, top in tops.items() for path, mark in stamps(top).items()}
 
 
@@ -84,18 +87,18 @@ def differing(before: Stamps, after: Stamps) -> set[str]:
 
 def metadata(site: str) -> dict[str, frozenset[str]]:
     """Return each folder of metadata in `site`, the newest first, with the files there that its RECORD lists."""
-    infos = [each for each in Path(site).glob("*-info") if each.is_dir()]
-    found = {}
+    infos = [info for info in Path(site).glob("*-info") if info.is_dir()]
+    by_folder = {}
     for info in sorted(infos, key=os.path.getmtime, reverse=True):
         text = (info / "RECORD").read_text(errors="replace") if (info / "RECORD").exists() else ""
         paths = (row[0] for row in csv.reader(text.splitlines()) if row)
-        found[info.name] = frozenset(path for path in paths if not path.startswith(("/", "..")))
-    return found
+        by_folder[info.name] = frozenset(path for path in paths if not path.startswith(("/", "..")))
+    return by_folder
 
 
 def packages(sites: Sequence[str]) -> dict[str, Package]:
     """Return the packages by name. As for Python, the first folder that has one hides it in the others."""
-    found = {}
+    by_name = {}
     seen: set[str] = set()
     for site in filter(os.path.isdir, sites):
         infos = metadata(site)
@@ -105,9 +108,9 @@ def packages(sites: Sequence[str]) -> dict[str, Package]:
             owners += [info for info in infos if info.lower().startswith(f"{name.lower()}-")]
             if owners and name.isidentifier():
                 tops = (name, owners[0])
-                files = {f"{top}/{path}": each for top in tops for path, each in stamps(f"{site}/{top}", True).items()}
-                found[name] = Package(site, owners[0], infos[owners[0]], files)
-    return found
+                files = {f"{top}/{path}": mark for top in tops for path, mark in stamps(f"{site}/{top}", True).items()}
+                by_name[name] = Package(site, owners[0], infos[owners[0]], files)
+    return by_name
 
 
 def unpack(archive: bytes, folder: Path) -> None:
@@ -117,11 +120,12 @@ def unpack(archive: bytes, folder: Path) -> None:
 
 
 def restore(program: str) -> None:
+    """Run the program that brings the files back to how they were found, on the rest of our input."""
     with tempfile.TemporaryFile() as request:
         shutil.copyfileobj(sys.stdin.buffer, request)
         request.seek(0)
-        said = subprocess.check_output([sys.executable, "-I", "-B", "-c", program], stdin=request)
-    error = json.loads(said.rpartition(b"\nBI100 ")[2]).get("error")
+        output = subprocess.check_output([sys.executable, "-I", "-B", "-c", program], stdin=request)
+    error = json.loads(output.rpartition(b"\nBI100 ")[2]).get("error")
     if error:
         raise OSError(*error)
 
@@ -146,11 +150,11 @@ def run(script: Path, seconds: float) -> tuple[int | None, str]:
 
 
 def sha256(path: str) -> str:
-    found = hashlib.sha256()
+    digest = hashlib.sha256()
     with open(path, "rb") as stream:
         for chunk in iter(lambda: stream.read(1 << 20), b""):
-            found.update(chunk)
-    return found.hexdigest()
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def change(name: str, old: Package | None, new: Package, ignore: Sequence[str]) -> dict[str, Any]:
@@ -187,17 +191,18 @@ def change(name: str, old: Package | None, new: Package, ignore: Sequence[str]) 
 def packed(changes: Sequence[Mapping[str, Any]]) -> str:
     """Return the written files as a zip, in Base64."""
     stream = io.BytesIO()
-    sources = {path: f"{each['site']}/{path}" for each in changes for path in each["written"]}
+    sources = {path: f"{package['site']}/{path}" for package in changes for path in package["written"]}
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path, source in sources.items():
             archive.write(source, path)
             if stream.tell() > MAX_BYTES:
-                largest = max(sources, key=lambda each: os.path.getsize(sources[each]))
+                largest = max(sources, key=lambda name: os.path.getsize(sources[name]))
                 sys.exit(f"it changes more than {MAX_BYTES >> 20} MiB, compressed, and {largest} is the largest file")
     return base64.b64encode(stream.getvalue()).decode()
 
 
 def watch(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Run the script, and return its status and output, each package's changes, and what it wrote elsewhere."""
     for path, key in request["landmarks"].items():
         if not os.path.isfile(path) or sha256(path) != key:
             sys.exit(f"{path} is on a volume or a file system of which no throwaway copy can be made")
@@ -205,11 +210,13 @@ def watch(request: Mapping[str, Any]) -> dict[str, Any]:
     unpack(sys.stdin.buffer.read(request["folder_bytes"]), folder)
     restore(request["restorer"])
     sites = list(dict.fromkeys(map(os.path.realpath, [*request["path"], *request["sites"]])))
-    old, before = packages(sites), everything()
+    old = packages(sites)
+    before = everything()
     status, output = run(folder / request["script"], request["seconds"])
     if status != 0:
         return {"status": status, "output": output}
-    new, after = packages(sites), everything()
+    new = packages(sites)
+    after = everything()
     # A note of removal that is gone was ours, and the script has made that folder again.
     outside = {path for path in differing(before, after) if path in after or before[path] != REMOVED}
 
@@ -218,10 +225,11 @@ def watch(request: Mapping[str, Any]) -> dict[str, Any]:
         changes.append(change(name, old.get(name), new[name], request["ignore"]))
         outside -= new[name].real([*changes[-1]["written"], *changes[-1]["deleted"]])
         if name in old:
-            was = old[name]
-            replaced = [*was.files, *was.recorded] if changes[-1]["new_release"] else []
+            old_package = old[name]
+            replaced = [*old_package.files, *old_package.recorded] if changes[-1]["new_release"] else []
             # Where a whole folder is removed, an overlay notes only the folder.
-            outside -= was.real(each for path in (*replaced, *changes[-1]["deleted"]) for each in _and_above(path))
+            for path in (*replaced, *changes[-1]["deleted"]):
+                outside -= old_package.real(_and_above(path))
     named = sorted(path for path in outside if not path.startswith(f"{WORK}/") and Path(path).name not in _UNWATCHED)
     return {"status": 0, "output": output, "changes": changes, "archive": packed(changes), "outside": named}
 

@@ -37,14 +37,14 @@ def fleet(action: NodeAction) -> Json:
 
 
 def _baselines(action: NodeAction, hosts: tuple[str, ...], topic: str) -> dict[str, Json]:
-    """Of other hosts, one for each model. Those that already run the wanted release come first."""
+    """Return the baselines of other hosts, one for each model. Hosts that run the wanted release come first."""
     others = [str(host) for host in hosts if host != action.host]
-    found: dict[str, tuple[str, Json]] = {}
+    by_model: dict[str, tuple[str, Json]] = {}
     for host in sorted(others, key=lambda host: action.ledger.host(host).survey.pending):
         baseline = action.ledger.kept(host, topic)
         if has_answers(baseline):
-            found.setdefault(baseline["model"], (host, baseline))
-    return dict(found.values())
+            by_model.setdefault(baseline["model"], (host, baseline))
+    return dict(by_model.values())
 
 
 def after_gate(action: NodeAction, result: Result) -> Result:
@@ -58,8 +58,8 @@ def after_gate(action: NodeAction, result: Result) -> Result:
 
 
 def after_smoke(action: NodeAction, result: Result) -> Result:
-    """After a soak, what the gate found stays in the report, unless it fails now."""
+    """Return a smoke test's result. After a soak, what the gate found stays in it, unless it fails now."""
     if action.record.begun and "gate" in result:
-        failed = {each["name"]: each for each in result["gate"] if each["outcome"] == "failed"}
-        result["gate"] = [failed.get(each["name"], each) for each in action.record.shown.get("gate", ())]
+        failed = {check["name"]: check for check in result["gate"] if check["outcome"] == "failed"}
+        result["gate"] = [failed.get(check["name"], check) for check in action.record.shown.get("gate", ())]
     return result

@@ -15,7 +15,7 @@ from .folder import MAX_BYTES, MAX_FILES
 
 
 class Script:
-    """`left_out` are files and folders that don't travel with it."""
+    """A script, with the files of its folder. `left_out` are files and folders that don't travel with it."""
 
     def __init__(self, path: Path, left_out: Collection[Path] = ()) -> None:
         self.path = Path(os.path.abspath(path))
@@ -26,10 +26,12 @@ class Script:
         saved_on_windows = first.endswith(b"\r\n") or first.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE))
         if saved_on_windows and self.path.suffix != ".py":
             raise Refusal(f"{self.path} can't run as it was saved. Save it with LF line ends and no byte order mark.")
-        self.files = self._list({each.resolve() for each in left_out})
+        self.files = self._list({excluded.resolve() for excluded in left_out})
 
     def _list(self, left_out: Collection[Path]) -> list[Path]:
-        files, size = [], 0
+        """Return the files that travel with the script, or refuse a folder that is too large."""
+        files = []
+        size = 0
         for folder, folders, names in os.walk(self.path.parent, followlinks=True):
             folders[:] = sorted(set(folders) - {".git", "__pycache__"})
             folders[:] = [name for name in folders if Path(folder, name).resolve() not in left_out]

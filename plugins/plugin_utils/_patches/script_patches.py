@@ -27,6 +27,8 @@ _BY_PIP = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
 
 
 class Member(NamedTuple):
+    """A file that the script wrote."""
+
     data: bytes
     executable: bool = False
 
@@ -38,7 +40,9 @@ class Output:
     """The patches of one script in a folder of patches. The file `<name>.captured` lists them."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self.name, self.listing = folder, name, folder / f"{name}.captured"
+        self.folder = folder
+        self.name = name
+        self.listing = folder / f"{name}.captured"
 
     def owned(self) -> list[Path]:
         """Return what the last capture wrote, as far as it is still there."""
@@ -47,21 +51,28 @@ class Output:
         listed = self.listing.read_text("utf-8-sig", errors="replace").splitlines()
         return [path for path in sorted(self.folder.iterdir()) if path.name in listed]
 
-    def replace(self, script: Script, found: Mapping[str, Any], dirs: Sequence[str], write: bool) -> dict[str, str]:
-        """Return whether each patch and wheel is added, changed, unchanged or removed. `found` is the node's answer."""
+    def replace(self, script: Script, result: Mapping[str, Any], dirs: Sequence[str], write: bool) -> dict[str, str]:
+        """Write the patches and wheels of a node's `result`.
+
+        Return whether each is added, changed, unchanged or removed.
+        """
         if write:
             self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=self.folder if write else None) as scratch:
-            drafts, discarded = Path(scratch, "new"), Path(scratch, "old")
+            drafts = Path(scratch, "new")
+            discarded = Path(scratch, "old")
             drafts.mkdir()
             discarded.mkdir()
-            draft(drafts, self.name, script, found)
-            old, new = ({path.name: path for path in paths} for paths in (self.owned(), drafts.iterdir()))
+            draft(drafts, self.name, script, result)
+            old = {path.name: path for path in self.owned()}
+            new = {path.name: path for path in drafts.iterdir()}
             self._check_free(drafts, dirs)
             states = {name: _state(old.get(name), new.get(name)) for name in sorted({*old, *new})}
             if write:
                 self._list({*old, *new})  # so that the next capture cleans up after one that is interrupted
-                for name in (name for name, state in states.items() if state != "unchanged"):
+                for name, state in states.items():
+                    if state == "unchanged":
+                        continue
                     if name in old:
                         old[name].rename(discarded / name)
                     if name in new:
@@ -73,9 +84,10 @@ class Output:
         disk.save(self.listing, "".join([_HEADER, *(f"{name}\n" for name in sorted(names))]).encode(), 0o644)
 
     def _check_free(self, drafts: Path, dirs: Sequence[str]) -> None:
+        """Refuse a new patch whose name is that of one which this capture doesn't own."""
         owned = {path.resolve() for path in self.owned()}
         wanted = catalog.available([str(drafts)]).keys() - catalog.OURS.keys()
-        for name, patch in catalog.available(each for each in dirs if Path(each).exists()).items():
+        for name, patch in catalog.available(folder for folder in dirs if Path(folder).exists()).items():
             origin = Path(patch.origin).resolve()
             if name in wanted and not owned & {origin, origin.parent}:
                 raise Refusal(f"The capture would write {name}, but {patch.origin} is that already. Move it away.")
@@ -88,16 +100,18 @@ def _state(old: Path | None, new: Path | None) -> str:
 
 
 def _contents(top: Path) -> dict[Path, tuple[str, int]]:
+    """Return the hash and the executable bit of a file, or of each file in a folder."""
     files = filter(Path.is_file, [top, *top.rglob("*")])
     return {path.relative_to(top): (disk.blob(path).key, path.stat().st_mode & 0o100) for path in files}
 
 
-def draft(folder: Path, name: str, script: Script, found: Mapping[str, Any]) -> None:
+def draft(folder: Path, name: str, script: Script, result: Mapping[str, Any]) -> None:
     """Write a patch folder for each changed package, and a wheel for each release that the script installed."""
-    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(found["archive"])))
+    archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(result["archive"])))
     releases = set()
-    for change in found["changes"]:
-        package, deleted = change["package"], change["deleted"]
+    for change in result["changes"]:
+        package = change["package"]
+        deleted = change["deleted"]
         if not package.isidentifier() or not re.fullmatch(r"[\w.+!-]+", change["info"]):
             raise Refusal(f"The node names the package {package} of {change['info']}, which can't be one.")
         files: Members = {
@@ -112,11 +126,11 @@ def draft(folder: Path, name: str, script: Script, found: Mapping[str, Any]) -> 
             files, missing = _write_wheel(folder, script, change["info"], package, files)
             deleted = sorted({*missing, *(path for path in deleted if is_inside(path, package))})
         if files or deleted:
-            encoded = {path: base64.b64encode(each.data) for path, each in files.items()}
+            encoded = {path: base64.b64encode(member.data) for path, member in files.items()}
             parts = {
                 **change,
                 "files": {**encoded, **dict.fromkeys(deleted)},
-                "executable": [path for path, each in files.items() if each.executable],
+                "executable": [path for path, member in files.items() if member.executable],
             }
             captured.write(
                 folder / f"{name}_{package}", package, f"What {script.path.name} changes in {package}", parts
@@ -129,11 +143,11 @@ def _write_wheel(folder: Path, script: Script, info: str, package: str, files: M
     The wheel is the script's own. Where there is none that a patch can complete, it is made of the installed files.
     """
     release = info.rpartition(".")[0]
-    installed = {path: each for path, each in files.items() if not path.startswith(f"{info}/")}
+    installed = {path: member for path, member in files.items() if not path.startswith(f"{info}/")}
     for path in script.files:
         if path.suffix == ".whl" and path.name.lower().startswith(f"{release.lower()}-"):
             shipped = installing.unpack(path.read_bytes(), ())[0]
-            edited = {name: each for name, each in installed.items() if shipped.get(name) != each.data}
+            edited = {name: member for name, member in installed.items() if shipped.get(name) != member.data}
             deleted = [name for name in shipped if name not in files and ".dist-info/" not in name]
             same_build = shipped.get(f"{info}/WHEEL") == files.get(f"{info}/WHEEL", Member(b"")).data
             if same_build and all(is_inside(name, package) for name in (*edited, *deleted)):
@@ -147,18 +161,18 @@ def _write_wheel(folder: Path, script: Script, info: str, package: str, files: M
 
 def _pack(folder: Path, info: str, files: Members) -> None:
     """Write installed files as a wheel, which is the same for the same files."""
-    members = {path: each for path, each in sorted(files.items()) if path.removeprefix(f"{info}/") not in _BY_PIP}
+    members = {path: member for path, member in sorted(files.items()) if path.removeprefix(f"{info}/") not in _BY_PIP}
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
-    for path, each in members.items():
-        key = base64.urlsafe_b64encode(hashlib.sha256(each.data).digest()).decode().rstrip("=")
-        rows.writerow([path, f"sha256={key}", len(each.data)])
+    for path, member in members.items():
+        key = base64.urlsafe_b64encode(hashlib.sha256(member.data).digest()).decode().rstrip("=")
+        rows.writerow([path, f"sha256={key}", len(member.data)])
     rows.writerow([f"{info}/RECORD", "", ""])
     members[f"{info}/RECORD"] = Member(record.getvalue().encode())
     tag = re.search(rb"^Tag: *([\w.-]+)", files.get(f"{info}/WHEEL", Member(b"")).data, re.M)
     name = f"{info.removesuffix('.dist-info')}-{tag[1].decode() if tag else 'py3-none-any'}.whl"
     with zipfile.ZipFile(folder / name, "w") as archive:
-        for path, each in members.items():
+        for path, member in members.items():
             entry = zipfile.ZipInfo(path)  # with a fixed date
-            entry.external_attr = (0o100755 if each.executable else 0o100644) << 16
-            archive.writestr(entry, each.data, zipfile.ZIP_DEFLATED)
+            entry.external_attr = (0o100755 if member.executable else 0o100644) << 16
+            archive.writestr(entry, member.data, zipfile.ZIP_DEFLATED)

@@ -21,6 +21,7 @@ class Absence:
 
 
 def recall(report_dir: Path, host: str) -> Absence | None:
+    """Return the report folder's note that a host is in maintenance, if it has one."""
     noted = Store(report_dir).load("maintenance").get("nodes", {}).get(host)
     return Absence(**noted) if noted else None
 
@@ -28,7 +29,8 @@ def recall(report_dir: Path, host: str) -> Absence | None:
 def remember(report_dir: Path, host: str, marker: Json | None, port: int | None) -> None:
     """Keep what the node itself has just said. Without a `port`, one that was noted earlier stays."""
     earlier = recall(report_dir, host)
-    absence = Absence(marker, port or (earlier.port if earlier else None)) if marker else None
+    earlier_port = earlier.port if earlier else None
+    absence = Absence(marker, port or earlier_port) if marker else None
     if absence == earlier:
         return
     store = Store(report_dir)

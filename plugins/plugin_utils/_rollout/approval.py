@@ -16,6 +16,7 @@ _SHOWN = 8
 
 
 def read(path: Path) -> Json:
+    """Return the report in the file that bi100_plan names, or refuse a file that is no plan."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Refusal(f"bi100_plan names {path}, which is larger than {MAX_BYTES >> 20} MiB.")
@@ -30,13 +31,14 @@ def read(path: Path) -> Json:
 
 
 def check(plan: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """Both are reports, and `now` is that of this run's own planning."""
-    alike: dict[str, list[str]] = {}
+    """Refuse a run that differs from the reviewed plan. Both are reports, and `now` is this run's own plan."""
+    nodes_by_change: dict[str, list[str]] = {}
     try:
         for name in [name for name in now["nodes"] if name in plan["nodes"]]:
             for change in _of_node(plan["nodes"][name], now["nodes"][name]):
-                alike.setdefault(change, []).append(name)
-        changes = [*_of_fleet(plan, now), *(f"{first_few(names)}: {change}" for change, names in alike.items())]
+                nodes_by_change.setdefault(change, []).append(name)
+        changes = list(_of_fleet(plan, now))
+        changes += [f"{first_few(names)}: {change}" for change, names in nodes_by_change.items()]
         if not changes and plan["waves"] != now["waves"]:
             changes = ["the waves are others"]
     except (KeyError, TypeError, AttributeError):
@@ -47,18 +49,22 @@ def check(plan: Mapping[str, Any], now: Mapping[str, Any]) -> None:
 
 
 def _of_fleet(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """Yield how the job and the set of nodes have changed since the plan."""
     if plan["job"] != now["job"]:
         yield f"the job has changed from {plan['job']} to {now['job']}"
-    for one, other, words in ((now, plan, "joined the run"), (plan, now, "left the run")):
-        if names := [name for name in one["nodes"] if name not in other["nodes"]]:
-            yield f"{first_few(names)} {words}"
+    if joined := [name for name in now["nodes"] if name not in plan["nodes"]]:
+        yield f"{first_few(joined)} joined the run"
+    if left := [name for name in plan["nodes"] if name not in now["nodes"]]:
+        yield f"{first_few(left)} left the run"
 
 
 def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Return the keys whose values differ between two mappings."""
     return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
 
 
 def _of_node(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """Yield how a node has changed since the plan."""
     if bool(then.get("maintenance")) != bool(now.get("maintenance")):
         yield "it went into maintenance" if now.get("maintenance") else "it left maintenance"
     elif "plan" in then and "plan" in now:
@@ -70,21 +76,26 @@ def _of_node(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _of_plans(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """What merely follows from a change that is named is left out."""
-    old, new = then["basis"], now["basis"]
-    found = [f"{name} changed" for name in _differing(old["inputs"], new["inputs"])]
-    found += [f"the patch {name} changed" for name in _differing(old.get("patches", {}), new.get("patches", {}))]
+    """Yield how a node's two plans differ. What merely follows from a change that is named is left out."""
+    old = then["basis"]
+    new = now["basis"]
+    changes = [f"{name} changed" for name in _differing(old["inputs"], new["inputs"])]
+    changes += [f"the patch {name} changed" for name in _differing(old.get("patches", {}), new.get("patches", {}))]
     if then["previous_generation"] != now["previous_generation"]:
-        found.append(f"its files went from generation {then['previous_generation']} to {now['previous_generation']}")
-    if paths := sorted({*then.get("drift", ()), *then.get("lost", ())} ^ {*now.get("drift", ()), *now.get("lost", ())}):
-        found.append(f"{first_few(paths)} changed on the node")
+        changes.append(f"its files went from generation {then['previous_generation']} to {now['previous_generation']}")
+    disturbed_then = {*then.get("drift", ()), *then.get("lost", ())}
+    disturbed_now = {*now.get("drift", ()), *now.get("lost", ())}
+    if paths := sorted(disturbed_then.symmetric_difference(disturbed_now)):
+        changes.append(f"{first_few(paths)} changed on the node")
     if old.get("running") != new.get("running"):
-        found.append("its server was started with other settings")
-    settings = _differing(*({each["name"]: each for each in plan["settings"]} for plan in (then, now)))
-    if settings and not found:
-        found.append(f"{first_few(settings)} would change otherwise")
-    if not found and (then["generation"], old.get("wanted")) != (now["generation"], new.get("wanted")):
-        found.append("the release that it would get is another")
-    if not found and then["reasons"] != now["reasons"]:
-        found.append(f"its state changed: {'; '.join(now['reasons']) or 'it needs no restart'}")
-    yield from found
+        changes.append("its server was started with other settings")
+    settings_then = {setting["name"]: setting for setting in then["settings"]}
+    settings_now = {setting["name"]: setting for setting in now["settings"]}
+    settings = _differing(settings_then, settings_now)
+    if settings and not changes:
+        changes.append(f"{first_few(settings)} would change otherwise")
+    if not changes and (then["generation"], old.get("wanted")) != (now["generation"], new.get("wanted")):
+        changes.append("the release that it would get is another")
+    if not changes and then["reasons"] != now["reasons"]:
+        changes.append(f"its state changed: {'; '.join(now['reasons']) or 'it needs no restart'}")
+    yield from changes

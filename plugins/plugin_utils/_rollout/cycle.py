@@ -17,8 +17,15 @@ from .state import Error, HostRun, Json, NodeReport, Phase, Remedy
 # After one of these, nothing more can be done on the node, or a rollback would mend nothing.
 _BEYOND_REMEDY = (ErrorCode.UNREACHABLE, ErrorCode.WRONG_SETTINGS, ErrorCode.WEDGED_CARD, ErrorCode.LOCK_LOST)
 _WORK = (
-    *(Step.IDLE, Step.ASK_OLD_SERVER, Step.STOP, Step.MEASURE),
-    *(Step.PATCH, Step.PROBE, Step.START, Step.GATE, Step.TIME_WORKLOAD),
+    Step.IDLE,
+    Step.ASK_OLD_SERVER,
+    Step.STOP,
+    Step.MEASURE,
+    Step.PATCH,
+    Step.PROBE,
+    Step.START,
+    Step.GATE,
+    Step.TIME_WORKLOAD,
 )
 
 
@@ -59,6 +66,7 @@ def restarts(host: HostRun) -> bool:
 
 
 def ends_stopped(host: HostRun) -> bool:
+    """Return whether the host is to be left without a server. One that has failed gets its server back."""
     return host.traits.ends_stopped and not host.error
 
 
@@ -66,7 +74,8 @@ def turns(host: HostRun) -> list[Goal]:
     """Return the releases that a comparison measures, in order. The last is the one with which the node returns."""
     if not host.traits.compares or host.error:
         return []
-    return [Goal.LAST_GOOD, *[Goal.INVENTORY, Goal.LAST_GOOD] * host.wishes.compare_rounds]
+    one_round = [Goal.INVENTORY, Goal.LAST_GOOD]
+    return [Goal.LAST_GOOD] + one_round * host.wishes.compare_rounds
 
 
 def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
@@ -79,8 +88,10 @@ def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
         case Call.CHANGE:
             probes = restarts(host) and host.goal is Goal.INVENTORY
             wanted = {Step.STOP: restarts(host), Step.PATCH: True, Step.PROBE: probes, Step.START: True}
+        case Call.DONE if ends_stopped(host):
+            wanted = {Step.NOTE_MAINTENANCE: True}
         case Call.DONE:
-            wanted = {Step.NOTE_MAINTENANCE if ends_stopped(host) else Step.KEEP_RELEASE: True}
+            wanted = {Step.KEEP_RELEASE: True}
         case Call.FINISH:
             as_asked = not (host.error or halted) and (host.arrived or not host.survey.pending)
             wanted = {
@@ -95,7 +106,10 @@ def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
 
 
 def _asks_the_old_server(host: HostRun) -> bool:
-    """After a killed run or a failure, the server may be the new release, which is yet to be judged."""
+    """Return whether the server is asked for its answers before it stops, for the gate to compare with.
+
+    After a killed run or a failure, the server may be the new release, which is yet to be judged.
+    """
     is_old = host.locked and host.serving and not (host.error or host.survey.resumed)
     gets_full_gate = host.goal is Goal.INVENTORY or host.traits.full_gate or host.traits.compares
     return is_old and restarts(host) and gets_full_gate
@@ -111,7 +125,7 @@ def advance(host: HostRun, result: StepResult) -> HostRun:
 
 def _with_findings(host: HostRun, result: StepResult) -> HostRun:
     """Enter what the step has seen, whichever step it was."""
-    seen = {
+    findings = {
         "survey": result.survey,
         "past": result.past,
         "serving": result.serving,
@@ -121,14 +135,17 @@ def _with_findings(host: HostRun, result: StepResult) -> HostRun:
     }
     return replace(
         host,
-        **{name: value for name, value in seen.items() if value is not None},  # type: ignore[arg-type]
+        **{name: value for name, value in findings.items() if value is not None},  # type: ignore[arg-type]
         remarks=tuple(dict.fromkeys((*host.remarks, *result.remarks))),
         shown=_showing(host, result),
     )
 
 
 def _showing(host: HostRun, result: StepResult) -> NodeReport:
-    """Going back leaves the verdicts on the wanted release alone, since they say what was wrong with it."""
+    """Return the host's report with the step's result entered.
+
+    Going back leaves the verdicts on the wanted release alone, since they say what was wrong with it.
+    """
     goes_back = host.error or (host.traits.compares and not host.on_trial)
     new: Json = {**result.shown, "steps": [*host.shown.get("steps", ()), asdict(result.timing)]}
     if goes_back and "checks" in host.shown:
@@ -139,7 +156,10 @@ def _showing(host: HostRun, result: StepResult) -> NodeReport:
 
 
 def _moved(host: HostRun, result: StepResult) -> HostRun:
-    """Without the lock, as in a role that is used alone, no step moves the host. A failed one may be half done."""
+    """Return the host in the phase to which the step has brought it.
+
+    Without the lock, as in a role that is used alone, no step moves the host. A failed one may be half done.
+    """
     passed = not result.error
     if result.step is Step.PATCH and result.changed:
         host = replace(host, patched=True)
@@ -176,6 +196,7 @@ def _moved(host: HostRun, result: StepResult) -> HostRun:
 
 
 def _was_up(host: HostRun) -> bool:
+    """Return whether the balancer had the host for up before this run's drain."""
     if host.error:
         return host.was_up  # the drain of a rollback finds it as the failure left it
     return host.survey.resumed or bool(host.standing and host.standing.up)

@@ -21,28 +21,34 @@ class Group:
 
 @dataclass(frozen=True)
 class Floor:
+    """At least `least` of these hosts must serve at any time."""
+
     least: int
     hosts: frozenset[str]  # in the run or not
     group: str = ""
 
     def __str__(self) -> str:
-        return f"bi100_min_serving ({self.least}{f' in {self.group}' if self.group else ''})"
+        where = f" in {self.group}" if self.group else ""
+        return f"bi100_min_serving ({self.least}{where})"
 
 
 def amount(text: str, fleet: int, setting: str) -> float:
-    found = re.fullmatch(r"\s*(\d+)\s*|\s*(\d+(?:\.\d+)?)\s*%\s*", text)
-    if not found or float(found[2] or 0) > 100:
+    """Return how many nodes a count or a percentage stands for, in a fleet of that size."""
+    parsed = re.fullmatch(r"\s*(?P<count>\d+)\s*|\s*(?P<percent>\d+(?:\.\d+)?)\s*%\s*", text)
+    if not parsed or float(parsed["percent"] or 0) > 100:
         raise Refusal(f"{setting} takes counts and percentages, such as 2 or 25%, not `{text}`.")
-    return int(found[1]) if found[1] else float(found[2]) * fleet / 100
+    if parsed["count"]:
+        return int(parsed["count"])
+    return float(parsed["percent"]) * fleet / 100
 
 
 def of(values: Mapping[str, str], groups: Sequence[Group]) -> tuple[Floor, ...]:
-    """`values` is each host's setting, and `groups` has children before their parents.
+    """Return the floors. `values` is each host's setting, and `groups` has children before their parents.
 
     A group's floor holds for all its hosts, beside those of its children. Hosts that have their value from elsewhere,
     or from a template, share a floor with the others that have the same.
     """
-    found: dict[tuple[str, str], frozenset[str] | set[str]] = {}
+    of_groups: dict[tuple[str, str], frozenset[str] | set[str]] = {}
     alike: dict[tuple[str, str], set[str]] = {}
     for host, value in values.items():
         above = [group for group in groups if host in group.hosts]
@@ -50,9 +56,9 @@ def of(values: Mapping[str, str], groups: Sequence[Group]) -> tuple[Floor, ...]:
         if not source or source.value is None:
             alike.setdefault((source.name if source else "", value), set()).add(host)
         if source:
-            found |= {(group.name, group.value): group.hosts for group in above if group.value is not None}
+            of_groups |= {(group.name, group.value): group.hosts for group in above if group.value is not None}
     floors = (
         Floor(math.ceil(amount(value, len(hosts), "bi100_min_serving")), frozenset(hosts), name)
-        for (name, value), hosts in (found | alike).items()
+        for (name, value), hosts in (of_groups | alike).items()
     )
     return tuple(floor for floor in floors if floor.least)

@@ -12,15 +12,15 @@ from ...module_utils._base.store import Store
 
 
 def gather(
-    report_dir: Path, run: str, host: str, found: Iterable[Mapping[str, str]], forget: bool
+    report_dir: Path, run: str, host: str, of_node: Iterable[Mapping[str, str]], forget: bool
 ) -> list[dict[str, str]]:
     """Add a node's hangs to the fleet's, and return them all. `forget` drops those of earlier runs."""
     store = Store(report_dir)
     with store.locked():
         stored = store.load("hung").get("hung", [])
-        hung = {(each["card"], each["family"]): each for each in stored if each["run"] == run or not forget}
-        for each in found:
-            hung.setdefault((each["card"], each["family"]), {"node": host, "run": run, **each})
+        hung = {(hang["card"], hang["family"]): hang for hang in stored if hang["run"] == run or not forget}
+        for hang in of_node:
+            hung.setdefault((hang["card"], hang["family"]), {"node": host, "run": run, **hang})
         if list(hung.values()) != stored:
             store.save("hung", {"hung": list(hung.values())}, 0o644)
     return list(hung.values())

@@ -22,19 +22,24 @@ class Holder:
 
 
 def _space() -> str:
-    """Containers may share a host name, and still not see each other's processes."""
+    """Return a name for the space of our process ids.
+
+    Containers may share a host name, and still not see each other's processes.
+    """
     with contextlib.suppress(OSError):
         return f"{procs.boot_id()}/{os.readlink('/proc/self/ns/pid')}"
     return "no /proc"
 
 
 def this_run(run: str) -> Holder:
+    """Return this run as the holder of a lock."""
     playbook = multiprocessing.parent_process()  # an action runs in a worker
-    return Holder(run, getpass.getuser(), socket.gethostname(), (playbook and playbook.pid) or os.getpid(), _space())
+    pid = playbook.pid if playbook and playbook.pid else os.getpid()
+    return Holder(run, getpass.getuser(), socket.gethostname(), pid, _space())
 
 
 def has_ended(holder: Holder) -> bool:
-    """True only for a process of this controller that is gone. Of another controller's we can't know."""
+    """Return whether the holder was a process of this controller, and is gone. Of another's we can't know."""
     if holder.controller != socket.gethostname() or holder.space not in ("", _space()):
         return False
     try:

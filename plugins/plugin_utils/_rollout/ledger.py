@@ -36,9 +36,9 @@ class Ledger:
             with contextlib.suppress(FileExistsError):
                 stamp.symlink_to(str(time.time()))  # atomic, so that all workers agree
         self.started = float(os.readlink(stamp))
-        self.run = (
-            time.strftime("%Y%m%dT%H%M%SZ-", time.gmtime(self.started)) + f"{int(self.started * 1e6) % 65536:04x}"
-        )
+        second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.started))
+        microseconds = int(self.started * 1e6)
+        self.run = f"{second}-{microseconds % 65536:04x}"  # the suffix tells two runs of one second apart
 
     def _read(self, name: str, blank: Entry) -> Entry:
         path = self.folder / quote(name, safe="")
@@ -57,14 +57,14 @@ class Ledger:
         self._write(f"host-{host.name}", host)
 
     def kept(self, host: str, topic: str) -> Json:
-        """What an action has put aside for later ones. It isn't reported."""
+        """Return what an action has put aside for later ones. It isn't reported."""
         return self._read(f"kept-{topic}-{host}", {})
 
     def keep(self, host: str, topic: str, value: Json) -> None:
         self._write(f"kept-{topic}-{host}", value)
 
     def serving(self, seat: Seat) -> Serving:
-        """What that seat's balancer showed last. It is empty if no host of the run is in it."""
+        """Return what that seat's balancer showed last. It is empty if no host of the run is in it."""
         return self._read(f"serving-{fingerprint(seat.balancer)}", {})
 
     def save_serving(self, seat: Seat, serving: Serving) -> None:
@@ -80,6 +80,7 @@ class Ledger:
         return self._read("schedule", Schedule())
 
     def begin(self, schedule: Schedule, halt: Error | None) -> None:
+        """Enter the run's schedule, and the reason why it may not start, if there is one."""
         self._write("schedule", schedule)
         self._write("halt", halt)
 
@@ -87,5 +88,6 @@ class Ledger:
         return self._read("halt", None)
 
     def halt(self, reason: str, code: ErrorCode = ErrorCode.FAILED) -> None:
+        """Let no further wave begin. The first reason is the one that is kept."""
         if not self.halted():
             self._write("halt", Error(code, reason))

@@ -30,6 +30,7 @@ INTERRUPTED = Outcome(
 
 
 def of(host: HostRun, check_mode: bool) -> Outcome:
+    """Return a host's outcome, from all that the run knows of it."""
     if host.error:
         return Outcome(_word_for(host, host.error), _message(host, host.error), _code(host, host.error))
     if host.survey.pending and not host.reached:
@@ -47,6 +48,7 @@ def of(host: HostRun, check_mode: bool) -> Outcome:
 
 
 def _word_for(host: HostRun, error: Error) -> OutcomeWord:
+    """Return the outcome of a host that has had an error."""
     is_back = host.arrived and host.remedy is Remedy.ROLL_BACK and host.reached is Goal.LAST_GOOD
     if is_back and not host.remedy_error:
         return "rolled_back"
@@ -62,6 +64,7 @@ def _code(host: HostRun, error: Error) -> ErrorCode:
 
 
 def _message(host: HostRun, error: Error) -> str:
+    """Return the message of a host that has had an error, with that of its remedy if that failed too."""
     failures = [f"The node is out of service. {error.message}" if host.out_of_service else error.message]
     if host.remedy in _REMEDIES and host.remedy_error:
         failures.append(f"{_REMEDIES[host.remedy]} failed too: {host.remedy_error.message}")

@@ -16,14 +16,15 @@ from .state import Error, HostRun, Phase, Schedule, Seat, some
 
 def with_clashes(hosts: Sequence[HostRun]) -> list[HostRun]:
     """Return the hosts, with a refusal for each that can't go because of another server on its machine."""
-    found = {host.name: host for host in hosts}
+    by_name = {host.name: host for host in hosts}
     for clashes in (_different_patches, _one_port, _left_running):
-        for name, refusal in list(clashes(list(found.values()))):
-            found[name] = cycle.failing(found[name], Error.raised(refusal))
-    return list(found.values())
+        for name, refusal in list(clashes(list(by_name.values()))):
+            by_name[name] = cycle.failing(by_name[name], Error.raised(refusal))
+    return list(by_name.values())
 
 
 def _different_patches(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]]:
+    """Yield the hosts that share an install, and want other patches or another state folder for it."""
     surveys = {host.name: host.survey for host in hosts}
     for group in waves.sharing([waves.member(host) for host in hosts]):
         names = [member.name for member in group]
@@ -33,6 +34,7 @@ def _different_patches(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]
 
 
 def _one_port(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]]:
+    """Yield the hosts whose servers would listen on the same port of one machine."""
     by_endpoint: dict[str, list[str]] = {}
     for host in hosts:
         by_endpoint.setdefault(host.survey.endpoint or host.name, []).append(host.name)
@@ -66,7 +68,10 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
             f"bi100_waves differs between {' and '.join(sizes.values())}, and a run has one order of waves. "
             "Set it for the whole fleet, or roll one group at a time with --limit."
         )
-    divided = tuple(map(tuple, waves.divide(members, next(iter(sizes)), floors))) if pending else ()
+    divided: tuple[tuple[str, ...], ...] = ()
+    if pending:
+        (agreed_sizes,) = sizes
+        divided = tuple(tuple(wave) for wave in waves.divide(members, agreed_sizes, floors))
     parked = frozenset(member.name for member in members if member.parked or member.leaves)
     staying = [host for host in pending if not (host.traits.ends_stopped or host.traits.compares)]
     return Schedule(
@@ -76,7 +81,7 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         floors=tuple(floors),
         serving=frozenset(member.name for member in members if member.serving),
         parked=parked,
-        canary=next((at for at, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
+        canary=next((index for index, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
         soak=max((host.wishes.soak for host in staying), default=0),
         confirm=any(host.wishes.confirm for host in staying),
     )
@@ -98,16 +103,21 @@ def is_about_to_leave(host: HostRun) -> bool:
 
 
 def check_floor(host: HostRun, schedule: Schedule, own: Seat, now: Serving) -> None:
-    """Just before a drain, since nodes may have gone down after the plan. `now` is what that seat's balancer shows."""
+    """Fail if the host's wave would take the fleet below a floor. `now` is what that seat's balancer shows.
+
+    This is checked just before a drain, since nodes may have gone down after the plan.
+    """
     if not (schedule.floors and is_about_to_leave(host) and host.standing and host.standing.up):
         return
     upgraded = {name for wave in schedule.waves[: schedule.number(host.name)] for name in wave} - schedule.parked
-    shown = {name: seat for name, seats in schedule.seats.items() for seat in seats if seat.balancer == own.balancer}
-    serving = {name for name, seat in shown.items() if seat.among(now)} | ((schedule.serving | upgraded) - shown.keys())
+    behind = {name: seat for name, seats in schedule.seats.items() for seat in seats if seat.balancer == own.balancer}
+    serving_here = {name for name, seat in behind.items() if seat.among(now)}
+    serving_elsewhere = (schedule.serving | upgraded) - behind.keys()
+    serving = serving_here | serving_elsewhere
     for floor in schedule.floors:
         left = len(floor.hosts & serving.difference(schedule.wave(host.name)))
         if host.name in floor.hosts and left < floor.least:
-            where = f" in {' at '.join(own.balancer)}" if schedule.seats[host.name][1:] else ""
+            where = f" in {' at '.join(own.balancer)}" if len(schedule.seats[host.name]) > 1 else ""
             message = f"This wave would leave {left} nodes serving{where}, under {floor}."
             raise Failure(message, code=ErrorCode.BELOW_FLOOR)
 
@@ -145,7 +155,10 @@ def siblings(host: HostRun, others: Iterable[HostRun]) -> list[HostRun]:
 
 
 def check_siblings(host: HostRun, wave: Iterable[HostRun]) -> None:
-    """Servers that share an install pass or fail together, since a rollback changes the files of both."""
+    """Fail if another server of the host's install has failed.
+
+    Servers that share an install pass or fail together, since a rollback changes the files of both.
+    """
     if host.error or host.runs_last_good:
         return
     for other in siblings(host, wave):

@@ -39,7 +39,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class StepResult:
-    """A field that is None wasn't looked at."""
+    """What one step has found or done. A field that is None wasn't looked at."""
 
     step: Step
     timing: Timing

@@ -101,6 +101,7 @@ class Seat:
     server: str
 
     def among(self, serving: Serving) -> bool:
+        """Return whether this seat's server gets traffic in one of its pools."""
         return any(self.server in servers for pool, servers in serving.items() if self.pool in ("", pool))
 
 
@@ -199,6 +200,7 @@ class HostRun:
 
     @property
     def begun(self) -> bool:
+        """Whether this run has drained it."""
         return self.phase >= Phase.DRAINED
 
     @property
@@ -207,22 +209,27 @@ class HostRun:
 
     @property
     def arrived(self) -> bool:
-        """The run has left it on a release: the wanted one, or the last good one."""
+        """Whether the run has left it on a release: the wanted one, or the last good one."""
         return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN and not self.shown.get("maintenance")
 
     @property
     def aside(self) -> bool:
-        """In maintenance, and to stay so. It may be switched off."""
+        """Whether it is in maintenance, and is to stay so. It may be switched off."""
         return bool(self.shown.get("maintenance")) and not self.survey.pending
 
     @property
     def should_be_up(self) -> bool:
-        """A rollback needn't mend what the balancer held against the node before."""
+        """Whether its balancer must show it as up at its return.
+
+        A rollback needn't mend what the balancer held against the node before.
+        """
         return self.serving and (not self.error or self.was_up)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """A run's waves, and what was known of the whole fleet when they were made."""
+
     hosts: tuple[str, ...] = ()
     waves: tuple[tuple[str, ...], ...] = ()
     go: bool = False
@@ -238,12 +245,16 @@ class Schedule:
     pods: Mapping[str, NodeReport] = field(default_factory=dict)  # which take the hosts' place in a Deployment's run
 
     def number(self, host: str) -> int | None:
-        """Of the host's wave, from 0."""
-        return next((at for at, wave in enumerate(self.waves) if host in wave), None)
+        """Return the number of the host's wave, from 0."""
+        return next((index for index, wave in enumerate(self.waves) if host in wave), None)
 
     def wave(self, host: str) -> tuple[str, ...]:
+        """Return the hosts of this host's wave."""
         return next((wave for wave in self.waves if host in wave), ())
 
     def is_canary(self, host: str) -> bool:
-        """Without waves, as when the role is used alone, no node goes ahead of another."""
+        """Return whether the host is in the first wave that gets traffic, or in one before it.
+
+        Without waves, as when the role is used alone, no node goes ahead of another.
+        """
         return not self.waves or any(host in wave for wave in self.waves[: self.canary + 1])

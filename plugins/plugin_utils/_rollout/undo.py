@@ -14,6 +14,8 @@ from .state import HostRun, some
 
 @dataclass(frozen=True)
 class Undoing:
+    """What a rollback to `previous` does: the rollout that it undoes, or why it is refused."""
+
     spared: frozenset[str] = frozenset()  # the hosts that stay as they are
     rollout: Stamp | None = None
     refusal: str = ""
@@ -39,14 +41,16 @@ def continued(hosts: Sequence[HostRun]) -> str:
     pending = [host for host in hosts if changes_release(host) and not host.error]
     stamps = [host.past.last for host in hosts if host.past.last]
     finished = {host.past.finished.rollout for host in pending if host.past.finished}
-    waiting = [each for host in pending if (each := host.past.attempt) and each.wanted == host.survey.wanted]
-    last = max(waiting, key=lambda each: each.time, default=None)
-    if not last or last.rollout in finished or any(s.rollout != last.rollout and s.time > last.time for s in stamps):
+    waiting = [attempt for host in pending if (attempt := host.past.attempt) and attempt.wanted == host.survey.wanted]
+    last = max(waiting, key=lambda attempt: attempt.time, default=None)
+    if not last or last.rollout in finished:
         return ""
-    return last.rollout
+    superseded = any(stamp.rollout != last.rollout and stamp.time > last.time for stamp in stamps)
+    return "" if superseded else last.rollout
 
 
 def may_catch_up(host: HostRun) -> bool:
+    """Return whether the host may be getting a rollout that it missed while it was in maintenance."""
     return host.traits.rollout is Rollout.CATCHES_UP and changes_release(host) and not host.error
 
 
@@ -58,14 +62,14 @@ def caught_up(hosts: Sequence[HostRun], peers: Sequence[HostRun]) -> dict[str, S
 
 def _missed(host: HostRun, peers: Iterable[Past]) -> Stamp | None:
     """Return the last rollout since the host's own that brought a peer to what both are now to run."""
-    own = host.past.finished.time if host.past.finished else 0
+    own_time = host.past.finished.time if host.past.finished else 0
     alike = (past.finished for past in peers if past.finished and past.current_generation == host.survey.generation)
-    return max((stamp for stamp in alike if stamp.time > own), key=lambda stamp: stamp.time, default=None)
+    return max((stamp for stamp in alike if stamp.time > own_time), key=lambda stamp: stamp.time, default=None)
 
 
 def choose(pasts: Mapping[str, Past]) -> Undoing:
     """Return the last rollout that changed one of these nodes. It is undone on those that it changed."""
-    last = max((past.last for past in pasts.values() if past.last), key=lambda each: each.time, default=None)
+    last = max((past.last for past in pasts.values() if past.last), key=lambda stamp: stamp.time, default=None)
     if last:
         changed = {name for name, past in pasts.items() if past.last and past.last.rollout == last.rollout}
         return Undoing(frozenset(pasts.keys() - changed), last)

@@ -15,6 +15,8 @@ from .state import HostRun
 
 @dataclass(frozen=True)
 class Member:
+    """What the division into waves needs to know of a host."""
+
     name: str
     pending: bool = False
     serving: bool = False
@@ -26,42 +28,43 @@ class Member:
 
 
 def sharing(members: Sequence[Member]) -> list[list[Member]]:
-    """The members in groups, so that those with an install in common are together."""
+    """Return the members in groups, so that those with an install in common are together."""
     groups: list[list[Member]] = []
     by_install: dict[str, list[Member]] = {}
     for member in members:
-        joined = list({id(by_install[key]): by_install[key] for key in member.shares if key in by_install}.values())
-        if not joined:
-            groups.append([])
-        group = joined[0] if joined else groups[-1]
-        for other in joined[1:]:
-            group += other
-            other.clear()
+        touched = [by_install[install] for install in member.shares if install in by_install]
+        if touched:
+            group = touched[0]
+        else:
+            group = []
+            groups.append(group)
+        for other in touched:
+            if other is not group:  # the member links two groups, which become one
+                group += other
+                other.clear()
         group.append(member)
-        by_install.update({key: group for each in group for key in each.shares})
+        by_install.update({install: group for grouped in group for install in grouped.shares})
     return [group for group in groups if group]
 
 
 def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Floor] = ()) -> list[list[str]]:
-    """`members` are the run's hosts, and those outside it that a floor counts."""
-    amounts = [amount(size, sum(not member.outside for member in members), "bi100_waves") for size in sizes]
-    if not amounts or 0 in (float(size.strip(" %")) for size in sizes):
-        raise Refusal("bi100_waves needs at least one size, and none may be 0.")
-    limits = [max(1, math.floor(each)) for each in amounts]
-    groups = sharing([member for member in members if member.pending])
-    # A resumed node may be out of service now. A parked one would be a canary without traffic.
-    groups.sort(key=lambda group: (not any(each.resumed for each in group), all(each.parked for each in group)))
+    """Return the names in each wave. `members` are the run's hosts, and those outside it that a floor counts."""
+    limits = _limits(sizes, sum(not member.outside for member in members))
+    groups = sorted(sharing([member for member in members if member.pending]), key=_order)
     serving = {member.name for member in members if member.serving}
     waves: list[list[str]] = []
-    tried = 0  # waves that had a node with traffic
+    size_index = 0  # it moves on after each wave that had a node with traffic
     while groups:
-        limit = limits[min(tried, len(limits) - 1)]
+        limit = limits[min(size_index, len(limits) - 1)]
         spare = {floor: max(0, len(serving & floor.hosts) - floor.least) for floor in floors}
         wave: list[Member] = []
         later = []
         for group in groups:
-            cost = {floor: sum(each.serving and each.name in floor.hosts for each in group) for floor in floors}
-            if all(cost[floor] <= spare[floor] for floor in floors) and (not wave or len(wave) + len(group) <= limit):
+            leaving = [member.name for member in group if member.serving]
+            cost = {floor: len(floor.hosts.intersection(leaving)) for floor in floors}
+            keeps_floors = all(cost[floor] <= spare[floor] for floor in floors)
+            fits = not wave or len(wave) + len(group) <= limit
+            if keeps_floors and fits:
                 wave += group
                 spare = {floor: spare[floor] - cost[floor] for floor in floors}
             else:
@@ -80,14 +83,33 @@ def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Flo
         has_traffic = not all(member.parked for member in wave)
         only_parked_remain = all(member.parked for group in later for member in group)
         if has_traffic or only_parked_remain:
-            tried += 1
+            size_index += 1
         waves.append([member.name for member in wave])
         groups = later
     return waves
 
 
+def _limits(sizes: Sequence[str], fleet: int) -> list[int]:
+    """Return the most nodes that each size of bi100_waves allows, which is at least one."""
+    amounts = [amount(size, fleet, "bi100_waves") for size in sizes]
+    if not amounts or any(float(size.strip(" %")) == 0 for size in sizes):
+        raise Refusal("bi100_waves needs at least one size, and none may be 0.")
+    return [max(1, math.floor(nodes)) for nodes in amounts]
+
+
+def _order(group: Sequence[Member]) -> tuple[bool, bool]:
+    """Return the key that sorts resumed groups first, and parked ones last.
+
+    A resumed node may be out of service now. A parked one would be a canary without traffic.
+    """
+    resumed = any(member.resumed for member in group)
+    parked = all(member.parked for member in group)
+    return not resumed, parked
+
+
 def member(host: HostRun) -> Member:
-    survey, standing = host.survey, host.standing
+    survey = host.survey
+    standing = host.standing
     drained_by_us = standing and host.past.stood and not as_stored(host.past.stood, standing.states)
     return Member(
         host.name,
@@ -101,7 +123,10 @@ def member(host: HostRun) -> Member:
 
 
 def _gets_traffic(host: HostRun) -> bool:
-    """A node that we took out doesn't count, unless its balancers show that it is back."""
+    """Return whether the host counts as serving.
+
+    A node that we took out doesn't count, unless its balancers show that it is back.
+    """
     if not host.serving or (host.standing and not host.standing.up):
         return False
     return host.wishes.balancers_tell_all or not host.taken_out
