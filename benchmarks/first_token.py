@@ -67,10 +67,10 @@ def take_turns(ports: list[int], runs: int, unit: str, measure: Callable[[int], 
     """Measure the servers in turn, after a round that warms them up, and print each one's figures."""
     _, *rounds = [[measure(port) for port in ports] for _ in range(runs + 1)]
     for index, port in enumerate(ports):
-        figures = [each[index] for each in rounds]
+        figures = [one_round[index] for one_round in rounds]
         line = f"port {port}: {statistics.median(figures):.1f} {unit}, from {min(figures):.1f} to {max(figures):.1f}"
         if index > 0 and runs > 1:
-            ratios = [each[index] / each[0] for each in rounds]
+            ratios = [one_round[index] / one_round[0] for one_round in rounds]
             error = statistics.stdev(ratios) / runs**0.5
             line += f"; {statistics.mean(ratios):.3f} times the first server's, with a standard error of {error:.3f}"
         print(line)

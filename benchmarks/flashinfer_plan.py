@@ -13,7 +13,12 @@ import torch
 
 from tests.kernels import trees
 
-HEADS, ROWS, COLUMNS, TOKENS, DENSITY, HEAD_SIZE = 24, 100, 500, 75_600, 0.3, 128
+HEADS = 24
+ROWS = 100
+COLUMNS = 500
+TOKENS = 75_600
+DENSITY = 0.3
+HEAD_SIZE = 128
 
 
 def measure(call: Callable[[], object]) -> tuple[float, float]:
@@ -22,7 +27,8 @@ def measure(call: Callable[[], object]) -> tuple[float, float]:
     for _ in range(60):
         torch.cuda.synchronize()
         torch.cuda.reset_peak_memory_stats()
-        before, start = torch.cuda.memory_allocated(), time.perf_counter()
+        before = torch.cuda.memory_allocated()
+        start = time.perf_counter()
         call()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
@@ -47,7 +53,8 @@ def compare(version: str) -> None:
     sparse, patch, indices = (importlib.import_module(f"flashinfer.sparse{end}") for end in ("", "_patch", "_indices"))
     torch.manual_seed(0)
     mask = torch.rand(HEADS, ROWS, COLUMNS, device="cuda") < DENSITY
-    row_sizes, sizes = block_sizes(ROWS), block_sizes(COLUMNS)
+    row_sizes = block_sizes(ROWS)
+    sizes = block_sizes(COLUMNS)
     expand = stock_expansion(stock)
     expansions = {
         "stock": expand,
@@ -66,7 +73,8 @@ def compare(version: str) -> None:
     results = {name: measure(functools.partial(expand_and_copy, name)) for name in expansions}
     for name, (ms, mib) in results.items():
         assert all(map(torch.equal, expansions[name](mask, sizes), expected)), f"{name} gave other indices"
-        faster, share = results["stock"][0] / ms, mib / results["stock"][1]
+        faster = results["stock"][0] / ms
+        share = mib / results["stock"][1]
         print(f"expansion and copy, {name:8} {ms:7.3f} ms ({faster:4.1f}x) {mib:6.0f} MiB ({share:.2f})")
     assert not any(patch._fallback_reasons.values()), patch._fallback_reasons
 

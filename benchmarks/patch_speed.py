@@ -69,7 +69,9 @@ def fleet_of(count: int) -> Iterator[Fleet]:
 
 
 def measure(command: Command, memory: bool = False) -> Cost:
-    started, peak, before = time.monotonic(), 0.0, _cpu_seconds(os.getpid())
+    started = time.monotonic()
+    peak = 0.0
+    before = _cpu_seconds(os.getpid())
     with open(os.memfd_create("output"), "w+") as output:
         process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         while not (ended := os.wait4(process.pid, os.WNOHANG if memory else 0))[0]:
@@ -113,7 +115,8 @@ def ours(fleet: Fleet) -> Command:
 
 def _workload(fleet: Fleet) -> tuple[list[tuple[str, str]], list[tuple[Path, str]]]:
     """As many one-line edits as the default patches make, in the same files, and the files that they add."""
-    before, after = fleet.folder / "vendor", trees.vendor(fleet.folder / "patched")
+    before = fleet.folder / "vendor"
+    after = trees.vendor(fleet.folder / "patched")
     plan, _ = patching.patcher(after).apply(patching.selection())
     added = [path for path in plan.changed_paths() if not (before / path).exists()]
     edited = [path for path in plan.changed_paths() if path not in added]
@@ -169,8 +172,8 @@ def compare(fleet: Fleet, method: Callable[[Fleet], Command], rounds: int) -> No
 
 
 def _print_ratios(costs: Mapping[str, Sequence[Cost]], unit: str) -> None:
-    seconds = {name: statistics.median(cost.seconds for cost in each) for name, each in costs.items()}
-    cpu = {name: statistics.median(cost.all_cpu for cost in each) for name, each in costs.items()}
+    seconds = {name: statistics.median(cost.seconds for cost in runs) for name, runs in costs.items()}
+    cpu = {name: statistics.median(cost.all_cpu for cost in runs) for name, runs in costs.items()}
     for name in costs:
         print(
             f"  {name:10} {seconds[name]:7.2f} s {seconds[name] / seconds[unit]:6.2f} x"
@@ -206,16 +209,19 @@ def overlay(count: int, rounds: int) -> None:
 def memory(count: int, sizes: Sequence[int]) -> None:
     print(f"Peak memory of a first run, in MiB: a node's largest process, and the controller for 1 and {count} hosts:")
     with fleet_of(count) as fleet:
-        peaks, python = fleet.folder / "peaks", fleet.folder / "python"
+        peaks = fleet.folder / "peaks"
+        python = fleet.folder / "python"
         python.write_text(f'#!/bin/sh\nexec /usr/bin/time -f %M -q -a -o {peaks} /usr/bin/python3 "$@"\n')
         python.chmod(0o755)
         for megabytes in sizes:
-            command, controller = [*_with_overlay(fleet, megabytes), "-e", f"ansible_python_interpreter={python}"], []
+            command = [*_with_overlay(fleet, megabytes), "-e", f"ansible_python_interpreter={python}"]
+            controller = []
             peaks.write_text("")
             for limit in (fleet.hosts[0].name, "all"):
                 fleet.reset()
                 controller.append(measure([*command, "--limit", limit], memory=True).memory)
-            node, (one, many) = max(map(int, peaks.read_text().split())) / 1024, controller
+            node = max(map(int, peaks.read_text().split())) / 1024
+            one, many = controller
             more = (many - one) / (count - 1)
             print(
                 f"  {megabytes:4} MB  node {node:4.0f}  controller {one:4.0f} and {many:4.0f}: {more:.0f} for each more"

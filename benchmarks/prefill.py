@@ -37,7 +37,8 @@ Row = dict[str, Any]
 Size = tuple[int, int, int]  # sequences, and the new and cached tokens of each
 
 DEVICE = torch.device("cuda")
-STANDARD, OTHER = Geometry(4, 1, 256, torch.float16, 16), Geometry(8, 2, 128, torch.float16, 16)
+STANDARD = Geometry(4, 1, 256, torch.float16, 16)
+OTHER = Geometry(8, 2, 128, torch.float16, 16)
 LIMITS = shapes.Limits(max_batched_tokens=8192, max_model_len=262144)
 CHUNKS = [(1, 8192, context) for context in (0, 8192, 57344, 90112, 229376)]
 SMALLER = [(1, 512, 8192), (1, 4096, 0), (1, 4096, 28672), (1, 4096, 98304), (1, 16, 65536), (16, 128, 2048)]
@@ -46,24 +47,27 @@ COLUMNS = {"safe": "Safe", "half": "Half", "fused": "Fused", "release": "Release
 COLUMNS |= {"decode_safe": "Safe", "decode_half": "Half", "decode_split": "Triton"}
 IN_PYTORCH = ("Operators", "Safe", "Half")
 TIMED_ON_EVERY_KIND = [(1, 8192, 8192), (1, 8192, 57344), (1, 8192, 229376)]
-CHECKED_PREFILL, CHECKED_DECODE = (1, 1024, 65536), (1, 1, 99999)
+CHECKED_PREFILL = (1, 1024, 65536)
+CHECKED_DECODE = (1, 1, 99999)
 ROUNDS = 21
 
 
 def probe(geometry: Geometry, decode: bool, risky: bool) -> dict[Kernel, Verdict]:
-    """The kernels of ours that the probe finds right."""
-    began, verdicts = time.monotonic(), {}
-    ladders = (shapes.decode_ladders if decode else shapes.prefill_ladders)(LIMITS)
-    for kernel in (decode_candidates if decode else candidates)(geometry):
+    """Return the kernels of ours that the probe finds right, with their verdicts."""
+    began = time.monotonic()
+    verdicts = {}
+    ladders = shapes.decode_ladders(LIMITS) if decode else shapes.prefill_ladders(LIMITS)
+    kernels = decode_candidates(geometry) if decode else candidates(geometry)
+    for kernel in kernels:
         if not kernel.is_sites and not ruled_out(kernel, geometry) and (risky or kernel.family not in RISKY_FAMILIES):
             verdicts[kernel] = judge(Trial(kernel, geometry, DEVICE, lambda event: None), ladders)
             print(f"{kernel.name}: {verdicts[kernel]} {verdicts[kernel].timings}")
     print(f"Probed {geometry} in {time.monotonic() - began:.0f} s\n")
-    return {kernel: found for kernel, found in verdicts.items() if found.verdict == "ok"}
+    return {kernel: verdict for kernel, verdict in verdicts.items() if verdict.verdict == "ok"}
 
 
 def contestants(verdicts: dict[Kernel, Verdict], shape_class: str) -> dict[str, Run]:
-    """Each kernel at the tiles that the dispatcher would pick."""
+    """Return each kernel at the tiles that the dispatcher would pick."""
     runs: dict[str, Run] = {"Operators": baselines.gathered if shape_class == "decode" else baselines.tiled}
     for module, name in COLUMNS.items():
         if variants := [kernel for kernel in verdicts if kernel.module == module]:
@@ -72,7 +76,10 @@ def contestants(verdicts: dict[Kernel, Verdict], shape_class: str) -> dict[str, 
 
 
 def milliseconds(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
-    """Wall time, the host's share included. Kernels take turns, so that a busy moment on the host hits them all."""
+    """Return each kernel's median wall time, the host's share included.
+
+    Kernels take turns, so that a busy moment on the host hits them all.
+    """
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, samples in times.items():
@@ -98,9 +105,9 @@ def errors(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     """Return each kernel's error over that of `safe`, which counts as at least what rounding to the type can cost."""
     device = "cpu" if identify(DEVICE).wedges else DEVICE  # a BI-V100 isn't known to have float64
     expected = reference(batch, device=device)
-    found = {name: worst_error(run(batch), expected) for name, run in runs.items()}
-    standard = max(found["Safe"], torch.finfo(batch.query.dtype).eps / 4)
-    return {name: error / standard for name, error in found.items()}
+    worst = {name: worst_error(run(batch), expected) for name, run in runs.items()}
+    standard = max(worst["Safe"], torch.finfo(batch.query.dtype).eps / 4)
+    return {name: error / standard for name, error in worst.items()}
 
 
 def cost(run: Run, batch: Batch | Step) -> list[float]:
@@ -120,7 +127,9 @@ def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
 
 
 def measure(geometry: Geometry, sizes: Sequence[Size], verdicts: dict[Kernel, Verdict]) -> Iterable[Row]:
-    default = choose({kernel: found for kernel, found in verdicts.items() if kernel.family not in RISKY_FAMILIES}, {})
+    default = choose(
+        {kernel: verdict for kernel, verdict in verdicts.items() if kernel.family not in RISKY_FAMILIES}, {}
+    )
     for size in sizes:
         batch = inputs(geometry, size)
         decode = isinstance(batch, Step)
@@ -161,7 +170,8 @@ def report_kinds(prefills: dict[Kernel, Verdict], decodes: dict[Kernel, Verdict]
 def dispatch_microseconds() -> tuple[float, float]:
     """Around a kernel that does nothing, in the first layer of a step and in a later one."""
     batch = make_batch(STANDARD, [(16, 64)], DEVICE)
-    first, later = [], []
+    first = []
+    later = []
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(vars(SAFE), run=lambda batch: batch.query):
         Path(folder, "evidence").mkdir()
         forward = Dispatcher(Runtime("benchmark", Path(folder))).forward_prefix

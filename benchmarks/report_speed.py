@@ -15,7 +15,8 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting.folder impo
 
 from tests.support import reports
 
-TARGET_NODES, TARGET_SECONDS = 1000, 2.0
+TARGET_NODES = 1000
+TARGET_SECONDS = 2.0
 REPEATS = 5
 
 

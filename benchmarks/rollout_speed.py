@@ -21,7 +21,7 @@ OWN_STEPS = ("smoke baseline", "service stopped", "probe", "service started", "s
 
 def seconds(node: dict[str, Any], step: str) -> float:
     """As the module measured it on the node, so without Ansible, SSH, or the wait for its turn to probe."""
-    return sum(each["seconds"] for each in node["steps"] if each["step"] == step)
+    return sum(row["seconds"] for row in node["steps"] if row["step"] == step)
 
 
 def roll(folder: Path, nodes: int, waves: str) -> None:

@@ -12,7 +12,10 @@ import torch
 
 from tests.kernels import trees
 
-EXPERTS, TOPK, STRIDE, LAYERS = 384, 6, 6, 40
+EXPERTS = 384
+TOPK = 6
+STRIDE = 6
+LAYERS = 40
 ROWS = (6, 12, 24, 48, 96, 192, 384)
 
 
@@ -38,7 +41,8 @@ def launches(call: Callable[[], object]) -> int:
 
 
 def candidates(gate: Any, stock: Any, rows: int) -> dict[str, Callable[[], Any]]:
-    scores, bias = torch.randn(rows, EXPERTS, device="cuda"), torch.randn(EXPERTS, device="cuda") / 8
+    scores = torch.randn(rows, EXPERTS, device="cuda")
+    bias = torch.randn(EXPERTS, device="cuda") / 8
     live = torch.randint(1, STRIDE + 1, (64,), device="cuda")
     route = functools.partial(stock.moe_fused_gate, scores, bias, TOPK, "sqrtsoftplus", sqrtsoftplus_log1p=True)
     patched = functools.partial(gate.moe_fused_gate, *route.args, **route.keywords, live=live)
@@ -52,7 +56,8 @@ def candidates(gate: Any, stock: Any, rows: int) -> dict[str, Callable[[], Any]]
 
 
 def compare(version: str) -> None:
-    gate, stock = importlib.import_module(trees.GATE), trees.stock("sglang", version, trees.GATE)
+    gate = importlib.import_module(trees.GATE)
+    stock = trees.stock("sglang", version, trees.GATE)
     torch.manual_seed(0)
     print(f"sglang {version}, {torch.cuda.get_device_name()}, {EXPERTS} experts, top {TOPK}, µs a call")
     for rows in ROWS:

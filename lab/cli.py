@@ -82,7 +82,8 @@ def up(lab: Lab, args: argparse.Namespace) -> None:
     if args.start:
         start(lab, with_sites_command=bool(options.get("command")))
     for node in lab.nodes:
-        dtype, policy = flag(node, "--dtype") or "auto", node.vars.get("bi100_prefill_policy", "default")
+        dtype = flag(node, "--dtype") or "auto"
+        policy = node.vars.get("bi100_prefill_policy", "default")
         state = "" if node.pids() else "  not started"
         print(f"{node.name}  http://127.0.0.1:{node.port}  {dtype:8}  policy {policy}{state}")
 

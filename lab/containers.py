@@ -121,7 +121,8 @@ def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 def podman() -> Iterator[Engine]:
     system.require(why_not_podman())
     with engine_leftovers.removed_afterwards(), system.scratch() as folder:
-        config, storage = folder / "containers.conf", folder / "storage.conf"
+        config = folder / "containers.conf"
+        storage = folder / "storage.conf"
         config.write_text(_PODMAN_CONFIG.format(folder=folder))
         storage.write_text(
             _PODMAN_STORAGE.format(folder=folder) + '[storage.options.overlay]\nskip_mount_home = "true"\n'
@@ -139,7 +140,9 @@ def podman() -> Iterator[Engine]:
 def docker() -> Iterator[Engine]:
     system.require(why_not_docker())
     with engine_leftovers.removed_afterwards(), system.scratch() as folder:
-        socket, config, log = folder / "docker.sock", folder / "daemon.json", folder / "dockerd.log"
+        socket = folder / "docker.sock"
+        config = folder / "daemon.json"
+        log = folder / "dockerd.log"
         settings = {
             "hosts": [f"unix://{socket}"],
             "data-root": str(folder / "data"),
@@ -180,7 +183,8 @@ def systemd_host(name: str = "node1", volumes: Sequence[str] = ()) -> Iterator[S
     """The image under podman with systemd as PID 1, reached by SSH as root. `volumes` are as for `--volume`."""
     with system.scratch() as folder, podman() as engine:
         access = Access(folder)
-        address, port = access.address(0), processes.free_port([access.port])
+        address = access.address(0)
+        port = processes.free_port([access.port])
         (folder / "sshd_config").write_text(access.sshd_config(address))
         mounts = [f"{folder}:{folder}:ro", f"{folder}/sshd_config:/etc/ssh/sshd_config:ro", *volumes]
         like_a_host = ["--systemd=always", f"--hostname={name}", "--cap-add=SYS_PTRACE"]

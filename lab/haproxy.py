@@ -63,7 +63,8 @@ class Balancer:
             caught = Path(f"/proc/{master}/status").read_text().partition("SigCgt:")[2].split()[0]
             return bool(int(caught, 16) & (1 << (signal.SIGUSR2 - 1)))
 
-        old, master = process(), int(self.socket.with_name("pid").read_text())
+        old = process()
+        master = int(self.socket.with_name("pid").read_text())
         processes.wait_until(heeds, "HAProxy's master to take signals")
         os.kill(master, signal.SIGUSR2)
         processes.wait_until(lambda: process() not in ("", old), "HAProxy to reload")
@@ -87,7 +88,8 @@ def haproxy(ports: Mapping[str, int], ca: Path | None = None, mode: str = "http"
     system.require(why_not())
     with system.scratch() as folder:
         balancer = Balancer(processes.free_port(ports.values()), folder / "admin.sock")
-        config, log = folder / "haproxy.cfg", folder / "haproxy.log"
+        config = folder / "haproxy.cfg"
+        log = folder / "haproxy.log"
         secure = f" ssl verify required ca-file {ca}" if ca else ""
         servers = "".join(f"    server {name} 127.0.0.1:{port}{secure}\n" for name, port in ports.items())
         config.write_text(_CONFIG.format(**vars(balancer), mode=mode) + servers)

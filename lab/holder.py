@@ -18,7 +18,7 @@ def main(folder: Path, hold: Callable[[], None], ready: str, why_not: Callable[[
 
     def holding() -> list[int]:
         pid = int((folder / "holder").read_text()) if (folder / "holder").exists() else 0
-        return [each for each in processes.with_variable(_MARKER, str(folder)) if each == pid]
+        return [marked for marked in processes.with_variable(_MARKER, str(folder)) if marked == pid]
 
     if sys.argv[1] == "hold":
         for number in (signal.SIGTERM, signal.SIGALRM):

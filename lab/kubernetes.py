@@ -132,7 +132,8 @@ def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
     """The node's containers and images are those of `engine`, a private podman, which removes what is left of them."""
     system.require(why_not())
     with system.scratch() as folder, containers.private_network() as entered, ExitStack() as stack:
-        made, flags = Cluster(folder, entered), _control_plane(folder)
+        made = Cluster(folder, entered)
+        flags = _control_plane(folder)
 
         def start(name: str, *command: object) -> subprocess.Popen[bytes]:
             log = folder / f"{name}.log"
@@ -181,7 +182,9 @@ def idlers(name: str, replicas: int, shared: Path) -> dict[str, Any]:
 
 def site(name: str, node_port: int, replicas: int = 2, **container: Any) -> list[dict[str, Any]]:
     """A Deployment of the lab's image as a site has it before it meets this collection, and its Service."""
-    words, labels, (packages, mounted, _) = image.command(8000, _FLAGS), {"app": name}, image.VOLUME.split(":")
+    words = image.command(8000, _FLAGS)
+    labels = {"app": name}
+    packages, mounted, _ = image.VOLUME.split(":")
     server = {
         "name": "vllm",
         "image": image.NAME,

@@ -65,7 +65,9 @@ def load(
 
     The prompt is shorter than a cache block, so an unpatched server survives it if chunked prefill is off.
     """
-    tally, lock, stop = Tally(), threading.Lock(), threading.Event()
+    tally = Tally()
+    lock = threading.Lock()
+    stop = threading.Event()
     connections: set[object] = set()
 
     def keep_asking(pool: openai.OpenAI) -> None:

@@ -73,11 +73,12 @@ def nginx(
     """
     system.require(why_not())
     with system.scratch() as folder:
-        ports, log = list(ports), folder / "nginx.log"
+        ports = list(ports)
+        log = folder / "nginx.log"
         proxy = Proxy(processes.free_port(ports), folder / "nginx.conf", folder / "upstream.conf", program)
         servers = "".join(f"    server 127.0.0.1:{port} max_fails=0;  # a node\n" for port in ports)
         proxy.upstream.write_text(f"upstream inference {{\n{servers}    keepalive 4;\n}}\n")
-        folders = " ".join(f"{each}_temp_path {each};" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         passing = _TLS.format(ca, tls.NAME) if ca else "proxy_pass http://inference;"
         proxy.config.write_text(_CONFIG.format(port=proxy.port, folders=folders, passing=passing, more=more))
         with system.spawn(log, *proxy.command) as daemon:

@@ -12,13 +12,13 @@ from plugins.module_utils._base import procs
 
 
 def matching(test: Callable[[procs.Process], bool]) -> list[int]:
-    """The ids of the other processes that pass `test`."""
-    found = []
+    """Return the ids of the other processes that pass `test`."""
+    pids = []
     for process in procs.everyone():
         with suppress(OSError):  # gone meanwhile, or someone else's
             if process.pid != os.getpid() and test(process):
-                found.append(process.pid)
-    return found
+                pids.append(process.pid)
+    return pids
 
 
 def with_variable(name: str, value: str) -> list[int]:
@@ -26,7 +26,7 @@ def with_variable(name: str, value: str) -> list[int]:
 
 
 def with_argument(path: os.PathLike[str]) -> list[int]:
-    """The processes that name this file, or something in this folder, on their command line."""
+    """Return the processes that name this file, or something in this folder, on their command line."""
     return matching(lambda process: any(os.fspath(path) in word for word in process.command()))
 
 
@@ -44,7 +44,8 @@ def kill(find: Callable[[], Collection[int]]) -> None:
 
 
 def wait_until(done: Callable[[], object], what: str, seconds: float = 60) -> None:
-    deadline, pause = time.monotonic() + seconds, 0.005
+    deadline = time.monotonic() + seconds
+    pause = 0.005
     while not done():
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds:g} s for {what}")
@@ -58,7 +59,7 @@ def accepts(port: int, address: str = "127.0.0.1") -> bool:
 
 
 def can_bind(port: int) -> bool:
-    """Whether a server that doesn't ask for SO_REUSEADDR, as vLLM doesn't, could have this port now."""
+    """Return whether a server that doesn't ask for SO_REUSEADDR, as vLLM doesn't, could have this port now."""
     with socket.socket() as server, suppress(OSError):
         server.bind(("127.0.0.1", port))
         return True
@@ -66,6 +67,6 @@ def can_bind(port: int) -> bool:
 
 
 def free_port(taken: Collection[int] = ()) -> int:
-    """A port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
+    """Return a port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
     ports = random.SystemRandom().sample(range(10_000, 32_000), 200)
     return next(port for port in ports if port not in taken and can_bind(port))

@@ -74,9 +74,14 @@ class Access:
 
 class SshHost:
     def __init__(self, name: str, address: str, user: str, access: Access, usr_local: Path) -> None:
-        self.name, self.address, self.user, self.usr_local, self._access = name, address, user, usr_local, access
+        self.name = name
+        self.address = address
+        self.user = user
+        self.usr_local = usr_local
+        self._access = access
         self.vars = access.variables(address, user)
-        self._config, self._log = access.folder / f"{name}.conf", access.folder / f"{name}.log"
+        self._config = access.folder / f"{name}.conf"
+        self._log = access.folder / f"{name}.log"
         self._config.write_text(access.sshd_config(address))
         enter = ["unshare", "--mount", "--uts", "sh", "-c", _ENTER_HOST, "sh", name, str(usr_local)]
         self._keeper = subprocess.Popen(

@@ -46,18 +46,18 @@ def look(run: str) -> Look:
 
 def leaks(before: Look, after: Look) -> list[str]:
     """Return each difference that the machine wouldn't have made by itself."""
-    found = []
+    differences = []
     for point in before.mounts ^ after.mounts:
         if not _OWN_MOUNTS.match(point):
-            found.append(f"mount {point} {'was left' if point in after.mounts else 'is gone'}")
-    found += [f"cgroup {path} was left" for path in after.cgroups - before.cgroups if _could_be_ours(path)]
+            differences.append(f"mount {point} {'was left' if point in after.mounts else 'is gone'}")
+    differences += [f"cgroup {path} was left" for path in after.cgroups - before.cgroups if _could_be_ours(path)]
     for name in before.sysctls.keys() & after.sysctls.keys():
         if before.sysctls[name] != after.sysctls[name]:
-            found.append(f"sysctl {name} went from {before.sysctls[name]} to {after.sysctls[name]}")
+            differences.append(f"sysctl {name} went from {before.sysctls[name]} to {after.sysctls[name]}")
     for rule in before.firewall ^ after.firewall:
-        found.append(f"firewall rule {rule} {'was left' if rule in after.firewall else 'is gone'}")
-    found += [f"namespace {held}" for held in after.namespaces - before.namespaces]
-    return sorted(found)
+        differences.append(f"firewall rule {rule} {'was left' if rule in after.firewall else 'is gone'}")
+    differences += [f"namespace {held}" for held in after.namespaces - before.namespaces]
+    return sorted(differences)
 
 
 def _could_be_ours(cgroup: str) -> bool:

@@ -13,14 +13,18 @@ from aiohttp import ClientResponse, ClientSession, TCPConnector, web
 from lab.kubernetes_stand_ins import proxy, streams
 from lab.kubernetes_stand_ins.pod import Json, Pod
 
-NODE, PORT = "node1", 10250
+NODE = "node1"
+PORT = 10250
 PODS = "/api/v1/namespaces/default/pods"
 _MERGE = {"Content-Type": "application/strategic-merge-patch+json"}
 _ADDRESSES = ip_network("10.88.0.0/16").hosts()  # a pod needs one to be an endpoint. Nothing is sent to them
 
 
 async def check(answer: ClientResponse) -> None:
-    """A pod that has ended, or is deleted by force, is gone without waiting for its node."""
+    """Raise for a failed request to the API, unless its object is gone.
+
+    A pod that has ended, or is deleted by force, is gone without waiting for its node.
+    """
     if not answer.ok and answer.status != 404:
         raise RuntimeError(f"{answer.method} {answer.url}: {await answer.text()}")
 
@@ -52,7 +56,7 @@ async def keep(api: ClientSession, pods: dict[str, Pod], tasks: asyncio.TaskGrou
         await (await api.delete(f"{PODS}/{name}?gracePeriodSeconds=0")).read()
 
     while True:
-        items = {each["metadata"]["name"]: each for each in await listed(api, PODS) if "nodeName" in each["spec"]}
+        items = {item["metadata"]["name"]: item for item in await listed(api, PODS) if "nodeName" in item["spec"]}
         for name in items.keys() - pods.keys():
             pods[name] = Pod(items[name]["spec"], partial(report, name, str(next(_ADDRESSES))))
             tasks.create_task(live(name))
@@ -65,7 +69,8 @@ async def keep(api: ClientSession, pods: dict[str, Pod], tasks: asyncio.TaskGrou
 
 async def main(folder: Path, capacity: Json) -> None:
     config = json.loads((folder / "admin.json").read_text())
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+    cluster = config["clusters"][0]["cluster"]
+    user = config["users"][0]["user"]
     trusting = TCPConnector(ssl=ssl.create_default_context(cafile=cluster["certificate-authority"]))
     serving = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     serving.load_cert_chain(folder / "certs/apiserver.crt", folder / "certs/apiserver.key")

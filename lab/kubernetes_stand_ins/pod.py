@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 async def podman(*words: str) -> str:
-    """The output of a command that must succeed."""
+    """Run a command of podman that must succeed, and return its output."""
     process = await asyncio.create_subprocess_exec("podman", *words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
     output = (await process.communicate())[0].decode(errors="replace")
     if process.returncode:
@@ -26,14 +26,19 @@ async def podman(*words: str) -> str:
 
 
 def _options(spec: Json) -> Iterator[str]:
+    """Yield the arguments of `podman create` for a pod's container."""
     (container,) = spec["containers"]
-    paths = {each["name"]: each["hostPath"]["path"] for each in spec.get("volumes", ()) if "projected" not in each}
+    volumes = [volume for volume in spec.get("volumes", ()) if "projected" not in volume]
+    paths = {volume["name"]: volume["hostPath"]["path"] for volume in volumes}
     for mount in container.get("volumeMounts", ()):
         if mount["name"] in paths:  # the account's token is left out
             yield f"--volume={paths[mount['name']]}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
-    yield from (f"--env={each['name']}={each['value']}" for each in container.get("env", ()))
-    yield from [f"--entrypoint={json.dumps(container['command'])}"] if "command" in container else []
-    yield from (container["image"], *container.get("args", ()))
+    for variable in container.get("env", ()):
+        yield f"--env={variable['name']}={variable['value']}"
+    if "command" in container:
+        yield f"--entrypoint={json.dumps(container['command'])}"
+    yield container["image"]
+    yield from container.get("args", ())
 
 
 @dataclass
@@ -50,7 +55,7 @@ class Pod:
         return dict(self.spec["containers"][0])
 
     async def live(self) -> None:
-        """Returns once the pod is deleted, and its containers are gone."""
+        """Run the container, and again whenever it ends. Return once the pod is deleted and its containers are gone."""
         for restarts in count():
             ended = await self._run()
             if self.leaving.done() or self.spec["restartPolicy"] == "Never":
@@ -70,6 +75,7 @@ class Pod:
         return await asyncio.open_connection(sock=connected)
 
     async def _say(self, state: Json, phase: str = "Running", ready: bool = False) -> None:
+        """Report the pod's status, with this state of its container."""
         names = {key: self._container[key] for key in ("name", "image")}
         own = {"state": state, "lastState": self._last, "ready": ready, "restartCount": len(self.runs) - 1}
         conditions = [{"type": "Ready", "status": str(ready)}]
@@ -78,7 +84,7 @@ class Pod:
         await self.report({"phase": phase, "conditions": conditions, "containerStatuses": [names | own]})
 
     async def _run(self) -> Json:
-        """One run of the container, and how it ended."""
+        """Run the container once, and return how it ended."""
         self.runs.append((await podman("create", "--pull=never", *_options(self.spec))).split()[-1])
         try:
             await podman("start", self.runs[-1])
@@ -87,7 +93,8 @@ class Pod:
         self._pid = int(await podman("inspect", "--format={{.State.Pid}}", self.runs[-1]))
         await self._say({"running": {}})
         async with asyncio.TaskGroup() as tasks:
-            exited, probing = tasks.create_task(podman("wait", self.runs[-1])), tasks.create_task(self._probe())
+            exited = tasks.create_task(podman("wait", self.runs[-1]))
+            probing = tasks.create_task(self._probe())
             events: list[asyncio.Future[Any]] = [exited, probing, self.leaving]
             await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
             probing.cancel()
@@ -97,7 +104,7 @@ class Pod:
         return {"exitCode": status, "reason": "Error" if status else "Completed"}
 
     async def _probe(self) -> None:
-        """Keeps the pod's readiness up to date. Returns only if the start-up probe gives up."""
+        """Keep the pod's readiness up to date. Return only if the start-up probe gives up."""
         if probe := self._container.get("startupProbe", {}):
             for _ in range(probe["failureThreshold"]):
                 if await self._passes(probe, probe["timeoutSeconds"]):
@@ -105,15 +112,20 @@ class Pod:
                 await asyncio.sleep(probe["periodSeconds"])
             else:
                 return
-        probe, ready, failures = self._container.get("readinessProbe", {}), False, 0
+        probe = self._container.get("readinessProbe", {})
+        ready = False
+        failures = 0
         while True:
-            failures = 0 if not probe or await self._passes(probe, probe["timeoutSeconds"]) else failures + 1
-            if ready != (now := not failures or (ready and failures < probe["failureThreshold"])):
-                await self._say({"running": {}}, ready=(ready := now))
+            passed = not probe or await self._passes(probe, probe["timeoutSeconds"])
+            failures = 0 if passed else failures + 1
+            ready_now = passed or (ready and failures < probe["failureThreshold"])
+            if ready_now != ready:
+                ready = ready_now
+                await self._say({"running": {}}, ready=ready)
             await asyncio.sleep(probe["periodSeconds"] if probe else 10)
 
     async def _passes(self, handler: Json, seconds: float) -> bool:
-        """Runs a probe or a hook."""
+        """Run a probe or a hook, and return whether it succeeded in time."""
         with suppress(OSError):  # which includes a command that fails, and the timeout
             async with asyncio.timeout(seconds):
                 if "sleep" in handler:
@@ -130,7 +142,7 @@ class Pod:
         return False
 
     async def _stop(self) -> None:
-        """The stop hook, then SIGTERM, and SIGKILL when the grace period is over."""
+        """Run the stop hook, then send SIGTERM, and SIGKILL when the grace period is over."""
         grace = self.leaving.result() if self.leaving.done() else self.spec["terminationGracePeriodSeconds"]
         deadline = time.monotonic() + grace
         if hook := self._container.get("lifecycle", {}).get("preStop"):

@@ -29,10 +29,13 @@ async def serve(listed: Callable[[str], Awaitable[list[Json]]], pods: Mapping[st
     while True:
         slices = await listed("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices")
         for service in await listed("/api/v1/namespaces/default/services"):
-            name, port = service["metadata"]["name"], service["spec"]["ports"][0]
+            name = service["metadata"]["name"]
+            port = service["spec"]["ports"][0]
             if "nodePort" in port and name not in ready:
                 await asyncio.start_server(partial(forward, name, port["targetPort"]), "127.0.0.1", port["nodePort"])
-            own = [each for each in slices if each["metadata"]["labels"]["kubernetes.io/service-name"] == name]
-            endpoints = [endpoint for each in own for endpoint in each["endpoints"] or ()]
-            ready[name] = [each["targetRef"]["name"] for each in endpoints if each["conditions"]["ready"]]
+            endpoints = []
+            for endpoint_slice in slices:
+                if endpoint_slice["metadata"]["labels"]["kubernetes.io/service-name"] == name:
+                    endpoints += endpoint_slice["endpoints"] or []
+            ready[name] = [endpoint["targetRef"]["name"] for endpoint in endpoints if endpoint["conditions"]["ready"]]
         await asyncio.sleep(_LAG)
