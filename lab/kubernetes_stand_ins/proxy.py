@@ -33,7 +33,7 @@ async def serve(listed: Callable[[str], Awaitable[list[Json]]], pods: Mapping[st
             port = service["spec"]["ports"][0]
             if "nodePort" in port and name not in ready:
                 await asyncio.start_server(partial(forward, name, port["targetPort"]), "127.0.0.1", port["nodePort"])
-            endpoints = []
+            endpoints: list[Json] = []
             for endpoint_slice in slices:
                 if endpoint_slice["metadata"]["labels"]["kubernetes.io/service-name"] == name:
                     endpoints += endpoint_slice["endpoints"] or []
