@@ -9,7 +9,7 @@ from ..module_utils._base.errors import Refusal
 from ..module_utils._base.settings import fill
 from ..module_utils._base.vocabulary import ErrorCode
 from ..plugin_utils._actions import live, notify
-from ..plugin_utils._actions.action import Action, Result
+from ..plugin_utils._actions.action import SEE_THE_REPORT, Action, Result
 from ..plugin_utils._kubernetes import overlay
 from ..plugin_utils._kubernetes.run import Run
 from ..plugin_utils._kubernetes.settings import ClusterSettings
@@ -94,7 +94,8 @@ class ActionModule(Action):
         troubles = [f"{name}: {node['message']}" for name, node in run.nodes.items() if node["code"]]
         result: Result = {"changed": run.changed, "pods": list(run.nodes)}
         if troubles:
-            result |= {"failed": True, "msg": "\n".join(troubles)}
+            message = SEE_THE_REPORT if self.leaves_causes_to_the_report() else "\n".join(troubles)
+            result |= {"failed": True, "msg": message}
         if self._task.diff and run.plan:
             result["diff"] = {
                 "before": yaml.safe_dump(redact.deep(run.plan.old, run.secrets)),

@@ -97,6 +97,15 @@ def test_each_note_is_shown_once(table):
     assert (text.count("Triton is not tried."), text.count("This isn't durable.")) == (1, 1)
 
 
+def test_a_run_that_only_plans_shows_each_note_once():
+    planned = build(check_mode=True, a={"shown": {"plan": {"notes": ["Triton is not tried."]}}})
+    assert (tables.plan(planned) + tables.outcomes(planned)).count("Triton is not tried.") == 1
+
+
+def test_a_halt_that_is_a_nodes_message_is_not_told_again():
+    assert tables.outcomes({**build(a=error("refused")), "halted": "It broke."}).count("It broke.") == 1
+
+
 def test_the_verdicts_of_other_checks_stand_beside_the_prefill_path():
     kept = reports.kept()
     assert "CHECKS" not in tables.outcomes(kept)

@@ -34,7 +34,7 @@ from .._rollout.state import HostRun, Json, Seat, Wishes
 from . import heartbeat, origin
 
 Result = dict[str, Any]
-_SEE_THE_REPORT = "The report at the end of this run gives the cause."
+SEE_THE_REPORT = "The report at the end of this run gives the cause."
 
 
 def is_brief() -> bool:
@@ -71,22 +71,24 @@ class Action(ActionBase):
         self.record = self.ledger.host(self.host)
         return self._shortened(self.act())
 
-    def _shortened(self, result: Result) -> Result:
-        """Return the result without what the report will show, since Ansible prints all of a failed one.
+    def leaves_causes_to_the_report(self) -> bool:
+        """Return whether a failed task says little. `__bi100_reported` is set where a report is sure to follow."""
+        return bool(self.variables.get("__bi100_reported")) and not Display().verbosity
 
-        `__bi100_reported` is set where a report is sure to follow. With -v, or if a module broke down, all stays.
-        """
-        if not (result.get("failed") and self.variables.get("__bi100_reported")):
+    def _shortened(self, result: Result) -> Result:
+        """Return the result without what the report will show, since Ansible prints all of a failed one."""
+        if not (result.get("failed") and self.leaves_causes_to_the_report()):
             return result
-        if Display().verbosity or result.get("module_stderr"):
+        broke_down = bool(result.get("module_stderr"))
+        if broke_down or result.get("msg") == SEE_THE_REPORT:
             return result
         kept: Result = {key: result[key] for key in ("changed", "code", "refused", "warnings") if key in result}
         reported = [error.message for error in (self.record.error, self.record.remedy_error) if error]
         if result.get("msg") not in reported:
             return {**kept, "failed": True, "msg": result.get("msg", "")}
         if self._task.ignore_errors:
-            return {**kept, "skipped": True, "msg": _SEE_THE_REPORT}
-        return {**kept, "failed": True, "msg": _SEE_THE_REPORT}
+            return {**kept, "skipped": True, "msg": SEE_THE_REPORT}
+        return {**kept, "failed": True, "msg": SEE_THE_REPORT}
 
     def act(self) -> Result:
         raise NotImplementedError

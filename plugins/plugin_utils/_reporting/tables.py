@@ -113,10 +113,12 @@ def outcomes(report: Json, files: Sequence[str] = ()) -> str:
     """
     nodes = report["nodes"]
     rows = [_outcome_row(report, name) for name in nodes]
+    follows_its_plan = report["check_mode"] and any("plan" in node for node in nodes.values())
+    notes = [] if follows_its_plan else _notes(nodes)  # the plan has just shown them
     return paragraphs(
         _patches(nodes),
         _timers(nodes),
-        [*_notes(nodes), *_maintenance(nodes)],
+        [*notes, *_maintenance(nodes)],
         _unproven(report),
         _causes(report),
         [wording.headline(report), *table(rows), *files],
@@ -128,13 +130,14 @@ def outcomes(report: Json, files: Sequence[str] = ()) -> str:
 def _causes(report: Json) -> list[str]:
     """Return each whole message once, after the nodes that have it, and why the run halted."""
     lines = []
-    for message, troubles in wording.grouped(report["attention"], lambda trouble: trouble["message"]).items():
+    by_message = wording.grouped(report["attention"], lambda trouble: trouble["message"])
+    for message, troubles in by_message.items():
         names = some([trouble["node"] for trouble in troubles], _NAMES_SHOWN)
         for failure in message.split(BETWEEN_FAILURES):
             first, *log = failure.split("\n")
             lines.append(_line(f"{names}: {first}"))
             lines += [_line(f"    {line}") for line in log]
-    if report["halted"]:
+    if report["halted"] and report["halted"] not in by_message:
         lines.append(_line(f"Halted: {report['halted']}"))
     return lines
 

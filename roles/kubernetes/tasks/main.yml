@@ -5,6 +5,8 @@
     - name: Roll the Deployment, or write its patch
       bi100.fleet.kubernetes:
       register: __bi100_kubernetes
+      vars:
+        __bi100_reported: true
 
   always:
     - name: Write the report
