@@ -5,7 +5,8 @@ DOCUMENTATION = r"""
 module: audit_info
 short_description: Find how a node has changed since its last rollout
 description:
-  - Compares the files with the committed generation, the process with the files, and each rank's path with that of its gate.
+  - Compares the files with the committed generation, the process with the files,
+    and each rank's path with that of its gate.
   - It writes nothing, and sends the server no request but C(/health). Findings don't fail the task.
 author: The bi100.fleet maintainers
 extends_documentation_fragment: bi100.fleet.node
