@@ -31,6 +31,18 @@ PIPED = (
     "    file.flush()\n"
     "    runpy.run_path(file.name, run_name='__main__')\n"
 )
+_PACKAGES = (
+    "_base",
+    "_patching",
+    "_serving",
+    "_probing",
+    "_gate",
+    "_measuring",
+    "_balancers",
+    "_places",
+    "_steps",
+    "_image",
+)
 _MAIN = b"from bi100._image.cli import main\n\nmain()\n"
 
 
@@ -69,7 +81,7 @@ def build(settings: Mapping[str, Any]) -> bytes:
     python = settings["bi100_python"]
     if not re.fullmatch(r"[\w./+@-]{1,100}", python):
         raise Refusal(f"bi100_python is {python!r}, which the first line of a program can't name.")
-    members = code("_base", "_patching", "_serving", "_probing", "_gate", "_balancers", "_places", "_steps", "_image")
+    members = code(*_PACKAGES)
     del members["bi100/_steps/entry.py"]  # which is Ansible's
     members["bi100/_image/settings.json"] = json.dumps(carried(settings), sort_keys=True).encode()
     members["bi100/_image/cards.txt"] = (ROOT / "files/engine/cards.py").read_bytes()
