@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import shutil
 import string
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,24 @@ def tiny(shape: Shape) -> Path:
 
     recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
     return cached(CACHE / "models" / f"llama-{shape.heads}-{shape.kv_heads}-{shape.head_size}-{recipe}", build)
+
+
+def embedding(shape: Shape) -> Path:
+    """The same Llama without its head, which vLLM 0.6.3 knows as an embedding model by the name MistralModel."""
+    from safetensors.numpy import load_file, save
+
+    source = tiny(shape)
+
+    def build(folder: Path) -> None:
+        shutil.copytree(source, folder, dirs_exist_ok=True)
+        config = json.loads((source / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps({**config, "architectures": ["MistralModel"]}))
+        weights = load_file(source / "model.safetensors")
+        del weights["lm_head.weight"]
+        body = {name.removeprefix("model."): part for name, part in weights.items()}
+        (folder / "model.safetensors").write_bytes(save(body, metadata={"format": "pt"}))
+
+    return cached(source.with_name(f"{source.name}-embedding"), build)
 
 
 def fetch(name: str) -> Path:

@@ -61,6 +61,7 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
         (said(BYTE, BYTE, text="你"), said(BYTE, BYTE, text="\ufffd"), ["answer"]),
         (said(BYTE, BYTE, text="你"), said(BYTE, replace(BYTE, logprob=-0.72), text="好"), []),
         (said(A, A, text="<think>\naa"), said(A, A, text="aa", reasoning="aa"), []),
+        (said(A, A, text="aa", reasoning="a"), said(A, A, text="a</think>a", reasoning="a"), ["answer"]),
         (replace(CALL, unmet=""), replace(said(text="{}"), unmet="the tool calls are missing"), ["effect"]),
         (replace(said(text="{}"), unmet="the tool calls are missing"), replace(CALL, unmet=""), []),
     ],
@@ -75,6 +76,10 @@ def test_only_a_loss_is_a_difference(old, new, kinds):
     ("whole", "stream", "agrees"),
     [
         (said(A, A, text="<think>\naa"), said(A, text="aa", reasoning="aa"), True),
+        (said(A, A, text="<think>\naa"), said(A, A, text="aa"), True),
+        (said(A, BYTE, text="a\ufffd"), said(A, BYTE, text="a"), True),
+        (said(A, A, text=" aa"), said(A, A, text="aa"), False),
+        (said(A, A, text=" aa", fields={"choices.message.role"}), said(A, A, text="aa"), True),
         (said(A, text="<think>"), said(A, text=""), True),
         (said(A, A, text="<think>\naa"), said(A, A, text="a", reasoning="a"), False),
         (said(A, A, text="a a"), said(A, A, text="aa"), False),

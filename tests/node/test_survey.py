@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
+from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging, rows, safety, watch, weights
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline, GateSettings
@@ -14,7 +15,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import 
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.facts import Facts, Shapes
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.options import Options
-from ansible_collections.bi100.fleet.plugins.module_utils._steps import old_release
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import offers, old_release
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.examination import Examination
 
 from tests.support.model_server import END, serving
@@ -215,3 +216,18 @@ def test_embeddings_have_flaws_that_need_no_history():
 
 def test_a_release_that_only_embeds_does_not_replace_one_that_generates(first):
     assert "bi100_accept=generation" in gate(first.record, task="embed").verdict
+
+
+@pytest.mark.parametrize("paths", [["/v1/completions"], ["/v1/embeddings"], ["/v1/score"], []])
+def test_only_a_server_that_offers_nothing_to_judge_is_refused(paths):
+    speech = ["/health", "/tokenize", "/v1/audio/transcriptions"]
+    if paths:
+        offers.check_routes([*speech, *paths])
+    else:
+        offers.check_routes([])  # it has no /openapi.json
+        with pytest.raises(Refusal, match="/v1/audio/transcriptions"):
+            offers.check_routes(speech)
+
+
+def test_the_plan_knows_the_routes_that_the_gate_asks():
+    assert set(offers.JUDGED) == {rows.COMPLETIONS, *(route for row in rows.POOLING for route in row.routes)}

@@ -38,6 +38,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         try:
             request = json.loads(data)
             server.requests.append(request)
+            self.streams = request.get("stream")
             route = ROUTES[server.task].get(self.path)
             self.answer(*(route(self, request) if route else (404, {"detail": "Not Found"})))
         except (ValueError, KeyError, TypeError) as error:
@@ -134,7 +135,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def answer(self, status, body):
         data = json.dumps(body)
-        if ("choices" in body and self.server.requests[-1].get("stream")) or "delta" in data:
+        if "choices" in body and self.streams:
             data = f"data: {data}\n\ndata: [DONE]\n\n"
         self.send_response(status)
         self.end_headers()

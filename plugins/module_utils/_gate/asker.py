@@ -227,7 +227,7 @@ class Asker:
         return str(answer.get("prompt") or answer.get("text") or "")  # vLLM's name, and SGLang's
 
     def _optional(self, path: str, request: dict[str, object]) -> dict[str, Any]:
-        try:
+        # A server that hangs here was killed by the request before, which keeps the blame.
+        with self.opened(self.open), contextlib.suppress(Failure, TypeError, ValueError):
             return dict(self.client.json(path, {"model": self.model, **request}, self.settings.request_timeout))
-        except (Failure, TypeError, ValueError):
-            return {}
+        return {}

@@ -15,7 +15,7 @@ from .replies import Completion
 _OF_THE_ANSWER = re.compile(
     r"\b(content|reasoning|thinking|text\b|tool_calls|stop_|matched_stop|output|delta\.(?!role)|part|item|incomplete)"
 )
-_MARKER = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷|\s")
+_MARKER = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷")
 _SAME_NUMBER = 2e-4  # log-probabilities are kept to four places
 _NOT_OFFERED = (404, 405, 501)
 
@@ -69,12 +69,26 @@ def _written(got: Completion) -> str:
     return got.text + got.calls_in_words
 
 
-def _same_words(one: Completion, two: Completion) -> bool:
-    """A parser of reasoning may keep a marker in an answer that is cut short, and drop it from its stream."""
-    is_parsed = any(got.reasoning or got.calls or not got.text for got in (one, two))
-    if is_parsed:
-        return _MARKER.sub("", _written(one)) == _MARKER.sub("", _written(two))
-    return one.text == two.text
+def _unmarked(got: Completion) -> str:
+    """Return what was written without the marks of reasoning, and without the white space that parsers trim."""
+    return "".join(_MARKER.sub("", _written(got)).split())
+
+
+def _same_words(old: Completion, new: Completion) -> bool:
+    """A parser of reasoning that comes or goes moves the marks, which shows in the fields."""
+    if bool(old.reasoning) != bool(new.reasoning):
+        return _unmarked(old) == _unmarked(new)
+    return _written(old) == _written(new)
+
+
+def _same_in_a_stream(whole: Completion, stream: Completion) -> bool:
+    """A parser may keep a mark in an answer that is cut short, and drop it from the stream."""
+    if any(got.reasoning or got.calls or _MARKER.search(got.text) for got in (whole, stream)):
+        return _unmarked(whole) == _unmarked(stream)
+    texts = [got.text.rstrip("\ufffd") for got in (whole, stream)]  # the last token may end within a character
+    if "choices.message.role" in whole.fields:
+        return texts[0].strip() == texts[1].strip()
+    return texts[0] == texts[1]
 
 
 def tokens_agree(old: Completion, new: Completion) -> bool:
@@ -132,7 +146,7 @@ def _other_ending(old: Completion, new: Completion, same_tokens: bool, same_answ
 def stream_departs(whole: Completion, stream: Completion, limit: float) -> str | None:
     """Say how a stream departs from the whole answer. That is empty if they agree, and None at a near-tie."""
     texts = f"the stream has {_written(stream)[:80]!r}, and the whole answer {_written(whole)[:80]!r}"
-    if not _same_words(whole, stream):
+    if not _same_in_a_stream(whole, stream):
         if tokens_agree(whole, stream):
             return texts
         if whole.tokens and stream.tokens and answers.compare(whole.tokens, stream.tokens).distance > limit:

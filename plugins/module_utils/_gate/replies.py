@@ -15,7 +15,6 @@ from .._base.errors import Failure
 from .answers import Answer, Step
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
-_BY_TOKEN = ("top_logprobs", "prompt_logprobs")  # their keys are tokens, and no names of fields
 _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
 _TEXTS = ("text", "content", "thinking", "prompt")
 _COUNTS = ("tokens", "count", "input_tokens")
@@ -198,7 +197,9 @@ def _folded(value: Any) -> tuple[float, ...]:
 
 
 def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
-    goes_deeper = len(path) < _DEEPEST and not (path and path[-1] in _BY_TOKEN)
+    if path[-1:] == ("top_logprobs",):  # which --max-logprobs may empty. A row of their own asks for them
+        return
+    goes_deeper = len(path) < _DEEPEST and path[-1:] != ("prompt_logprobs",)  # whose keys are tokens
     if isinstance(value, dict) and goes_deeper:
         for name, inner in value.items():
             yield from _fields(inner, (*path, name))

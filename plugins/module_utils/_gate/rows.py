@@ -21,7 +21,7 @@ _AN_X = Shows(text=" ?x")
 _ENDING = {"logit_bias": {"$end": 100}, "ignore_eos": None}
 _THREE_LETTERS = {"logit_bias": {"$x": 20, "$y": 20, "$z": 20}, "max_tokens": 6}
 _HOT = {"temperature": 2, "top_p": 1, "top_k": -1, "seed": 1, "max_tokens": 3}
-_TO_ITS_END = {"ignore_eos": None, "max_tokens": 10, "logit_bias": "$no_blanks"}
+_TO_ITS_END = {"ignore_eos": None, "max_tokens": 12, "logit_bias": "$no_padding"}
 # With `additionalProperties: false`, lm-format-enforcer raises, and that ends the engine of vLLM 0.6.3.
 _SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "enum": [7]}}, "required": ["a"]}
 _IN_SCHEMA = Shows(text=r'\s*\{\s*"a"\s*:\s*7.*')
@@ -121,7 +121,7 @@ _ANSWERS = (
     ),
     Row("chosen_logprobs", {**_ONLY_X, "logprobs": 0, "max_tokens": 1}, _AN_X, _TEXT),
     Row("chosen_logprobs", {**_ONLY_X, "logprobs": True, "max_tokens": 1}, _AN_X, _CHAT),
-    Row("logprobs_of_tokens", {"logprob_token_ids": ["$x"], "max_tokens": 1}),
+    Row("logprobs_of_tokens", {"logprob_token_ids": ["$x"], "max_tokens": 1}, needs=(Need.LOGPROBS,)),
     Row(
         "running_usage",
         {

@@ -12,10 +12,11 @@ from typing import Callable, Iterable
 from .._base import logs
 from .._base.errors import Failure
 from .._base.procs import Process
+from .._serving.client import OPEN_REQUESTS, total
 from .asker import Asker
 
 _POLL_S = 2
-_PATIENCE_S, _STILL_S = 6, 20
+_PATIENCE_S, _STILL_S = 6, 18
 _IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
 _RUNNING, _WAITING = 0, 1  # the columns of schedstat
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
@@ -74,9 +75,20 @@ class Stall:
         used = _scheduled(self.processes(), (_RUNNING, _WAITING))
         self.readings = [*(reading for reading in self.readings if reading[0] >= since), (now, used)]
         earlier = [then for taken, then in self.readings if now - taken >= _STILL_S]
-        # A long prompt may keep only the cards busy, or other machines. Without any CPU time, we see no process.
-        if earlier and used and 0 <= used - earlier[-1] < _STILL_S * _IDLE_SHARE and self.asker.open_are_short:
+        # Without any CPU time, we see none of its processes.
+        is_still = earlier and used and 0 <= used - earlier[-1] < _STILL_S * _IDLE_SHARE
+        if is_still and not self._may_have_long_work():
             raise Failure(f"The engine hangs: it has done no work for {_STILL_S} s, although it has a request.")
+
+    def _may_have_long_work(self) -> bool:
+        """Return whether a long prompt, ours or another client's, may keep only the cards or other machines busy."""
+        if not self.asker.open_are_short:
+            return True
+        with contextlib.suppress(Failure):
+            page = self.asker.client.request("/metrics", timeout=_POLL_S)[1].decode(errors="replace")
+            ours = sum(question.request.get("n") or 1 for question in self.asker.open)
+            return (total(page, OPEN_REQUESTS) or 0) > ours
+        return False
 
 
 def own_output(server: Process) -> Callable[[], str]:

@@ -53,12 +53,9 @@ def config(server: Process, folder: str, name: str) -> dict[str, Any]:
 
 def end_tokens(server: Process, folder: str) -> list[int]:
     """Return the ids of the tokens that end the model's answers. Empty where its files don't tell."""
-    main = config(server, folder, "config.json")
-    for part in (config(server, folder, "generation_config.json"), main, main.get("text_config") or {}):
-        given = part.get("eos_token_id")
-        if ids := [token for token in (given if isinstance(given, list) else [given]) if isinstance(token, int)]:
-            return ids
-    return []
+    settings = config(server, folder, "generation_config.json") or config(server, folder, "config.json")
+    given = settings.get("eos_token_id", (settings.get("text_config") or {}).get("eos_token_id"))
+    return [token for token in (given if isinstance(given, list) else [given]) if isinstance(token, int)]
 
 
 def _as_seen_by(server: Process, folder: str) -> Path:

@@ -15,7 +15,7 @@ from .._places import server_folder
 from .._probing.records import ProbeRecord, ProbeSettings, wedged_card
 from .._serving.launch import WHOLE
 from .._serving.service import Running, RunningRecord
-from . import access, baselines, changes, foretelling, kernel_changes, refusals, restart, sharing
+from . import access, baselines, changes, foretelling, kernel_changes, offers, refusals, restart, sharing
 from .node import Node
 from .progress import Progress
 
@@ -47,6 +47,8 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             _check_wanted(node)
         if reasons and not node.release:
             foretold = foretelling.check(node, running, healthy)
+        if reasons and healthy and not node.traits.ends_stopped:
+            offers.check(node, running.process)
         access.check(node, running, healthy, restarts=bool(reasons))
         if reasons or not node.release:  # a container that needs no change may have been opened by an earlier release
             node.place.check_may_replace(node.launch)

@@ -1,0 +1,34 @@
+"""Refuse, before any drain, a server that the gate would have nothing to ask. It would fail its rollback too."""
+
+from __future__ import annotations
+
+from typing import Collection
+
+from .._base.errors import Failure, Refusal
+from .._base.procs import Process
+from . import baselines
+from .node import Node
+
+JUDGED = ("/v1/completions", "/v1/embeddings", "/v1/rerank", "/v1/score", "/classify", "/v1/classify", "/pooling")
+
+
+def check(node: Node, process: Process | None) -> None:
+    """Ask the server that runs for its routes, unless its release has been through the gate."""
+    if not process or baselines.of(node.releases.last_good).has_answered:
+        return
+    try:
+        paths = list(node.service.client.json("/openapi.json")["paths"])
+    except (Failure, KeyError, TypeError):
+        return
+    check_routes(paths)
+
+
+def check_routes(paths: Collection[str]) -> None:
+    if not paths or any(route in paths for route in JUDGED):
+        return
+    offered = ", ".join(path for path in paths if path.startswith("/v1/") and path != "/v1/models")
+    raise Refusal(
+        f"The server offers {offered or 'no route of the OpenAI API'}, and the gate can only judge one that generates "
+        "text, embeds, scores or classifies. Nothing was changed. To patch its files and restart it yourself, set "
+        "bi100_service_manager to none."
+    )
