@@ -12,9 +12,8 @@ from .records import Difference, Recorded
 from .replies import Completion
 
 # Whether these hold something depends on what the model wrote.
-_OF_THE_ANSWER = re.compile(
-    r"\b(content|reasoning|thinking|text\b|tool_calls|stop_|matched_stop|output|delta\.(?!role)|part|item|incomplete)"
-)
+_OF_THE_ANSWER = re.compile(r"\b(content|reasoning|thinking|text\b|tool_calls|output|delta\.(?!role)|part|item)")
+_OF_THE_END = re.compile(r"stop_|matched_stop|incomplete")
 _MARKER = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷")
 _SAME_NUMBER = 2e-4  # log-probabilities are kept to four places
 _NOT_OFFERED = (404, 405, 501)
@@ -60,7 +59,9 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
 def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Difference]:
     for path in sorted(old.got.fields - new.got.fields):
         has_grown = any(other.startswith(f"{path}.") for other in new.got.fields)
-        if not has_grown and (same_answer or not _OF_THE_ANSWER.search(path)):
+        went_with_the_answer = _OF_THE_ANSWER.search(path) and not same_answer
+        went_with_its_end = _OF_THE_END.search(path) and (old.got.finish != new.got.finish or not same_answer)
+        if not (has_grown or went_with_the_answer or went_with_its_end):
             words = f"`{path}` is now missing or empty, as in the answer to `{new.name}`."
             yield Difference(f"field.{path}", words, f"{new.name} {path}")
 

@@ -21,7 +21,7 @@ _AN_X = Shows(text=" ?x")
 _ENDING = {"logit_bias": {"$end": 100}, "ignore_eos": None}
 _THREE_LETTERS = {"logit_bias": {"$x": 20, "$y": 20, "$z": 20}, "max_tokens": 6}
 _HOT = {"temperature": 2, "top_p": 1, "top_k": -1, "seed": 1, "max_tokens": 3}
-_TO_ITS_END = {"ignore_eos": None, "max_tokens": 12, "logit_bias": "$no_padding"}
+_TO_ITS_END = {"ignore_eos": None, "max_tokens": 12, "logit_bias": "$terse"}
 # With `additionalProperties: false`, lm-format-enforcer raises, and that ends the engine of vLLM 0.6.3.
 _SCHEMA = {"type": "object", "properties": {"a": {"type": "integer", "enum": [7]}}, "required": ["a"]}
 _IN_SCHEMA = Shows(text=r'\s*\{\s*"a"\s*:\s*7.*')
@@ -146,7 +146,8 @@ _ANSWERS = (
     Row("truncated_end", {"truncate_prompt_tokens": 2, "truncation_side": "right", "max_tokens": 1}),
     Row("cache_salt", {"cache_salt": "gate", "max_tokens": 1}, _PLAIN),
     Row("token_prompt", {"prompt": ["$x", "$y"], "max_tokens": 1}, routes=_TEXT),
-    Row("truncated_prompt", {"truncate_prompt_tokens": 2, "max_tokens": 1}, Shows(prompt_tokens=2)),
+    Row("truncated_prompt", {"truncate_prompt_tokens": 2, "max_tokens": 1}, Shows(prompt_tokens=2), _CHAT),
+    Row("truncated_prompt", {"prompt": "1, 2,", "truncate_prompt_tokens": 2}, Shows(prompt_tokens=2), _TEXT),
     Row("no_special_tokens", {"add_special_tokens": False, "max_tokens": 1}, routes=_TEXT),
     Row("suffix", {"suffix": ".", "max_tokens": 1}, routes=_TEXT),
     Row("token_ids", {"return_token_ids": True, "return_tokens_as_token_ids": True, "max_tokens": 1}),
@@ -254,7 +255,7 @@ _STRUCTURED = (
     _forcing("sglang_schema", {"json_schema": json.dumps(_SCHEMA)}, _IN_SCHEMA, _TEXT),
     _forcing("regex", {"regex": "ye[s]"}, _YES, (COMPLETIONS, CHAT)),
     _forcing(
-        "json_object", {"response_format": {"type": "json_object"}, "max_tokens": 1}, Shows(text=r'\s*([{["\d-].*)?')
+        "json_object", {**_ONLY_X, "response_format": {"type": "json_object"}, "max_tokens": 1}, Shows(text="[^x]*")
     ),
     _forcing(
         "json_schema",

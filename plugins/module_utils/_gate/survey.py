@@ -51,8 +51,9 @@ class Values:
         tokens: dict[str, Any] = {f"${letter}": token for letter in "xyz" for token in of(letter)[-1:]}
         if pieces := of("龘")[-3:]:  # in most vocabularies, a token for each of its three bytes
             tokens.update(zip(("$byte1", "$byte2", "$byte3"), [*pieces, *pieces[:1] * 2]))
-        # A model may fill all of a structured answer's tokens with white space, or with further items.
-        tokens["$no_padding"] = {str(token): -100 for mark in " \t\r\n," for token in of(mark)[-1:]}
+        # Left to itself, a model may use up a structured answer's tokens with white space, or with further items.
+        biases = {**dict.fromkeys('{}[]":7', 50), ",": 25}
+        tokens["$terse"] = {str(token): biases[mark] for mark in biases for token in of(mark)[-1:]}
         if "$x" in tokens:
             tokens["$too_long"] = [tokens["$x"]] * (self.asker.length + 1)
         return tokens
