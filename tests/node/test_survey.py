@@ -114,6 +114,11 @@ def test_a_loss_blocks_until_the_names_that_it_gives_are_accepted(first, fault, 
     assert gate(accepted.record, fault).verdict == ""
 
 
+@pytest.mark.parametrize("fault", ["end_ignored", "garbled", "miscounts", "stop_ignored", "mistakes_500"])
+def test_a_release_that_mends_a_fault_passes(fault):
+    assert gate(gate(NOTHING, fault).record).verdict == ""
+
+
 def test_accepting_one_difference_accepts_no_other(first):
     assert "`end_of_text`" in gate(first.record, "no_id", "end_ignored", accept=["field.id"]).verdict
 

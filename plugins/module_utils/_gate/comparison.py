@@ -36,6 +36,8 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
         return
     if is_refused_as_meant:
         yield from _lost_fields(old, new, same_answer=True)
+    if old.miscount == "" and new.miscount:
+        yield difference("usage", f"{new.miscount}.")
     if old.error or new.error or (old.unmet and new.unmet == ""):
         return
     if old.unmet == "" and new.unmet:
@@ -52,8 +54,8 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
     yield from _lost_fields(old, new, same_answer or shows_its_effect)
     if words := _other_answer(old, new, same_tokens, limit):
         yield difference("answer", words, of_answer=True)
-    if words := _other_ending(old.got, new.got, same_tokens, same_answer and not shows_its_effect):
-        yield difference("ending", words)
+    if same_answer and not shows_its_effect and _ends_otherwise(old.got, new.got, same_tokens):
+        yield difference("ending", f"the finish_reason was `{old.got.finish}`, and now is `{new.got.finish}`.")
 
 
 def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Difference]:
@@ -111,7 +113,8 @@ def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float)
         return f"its numbers are {apart:.3g} from the old ones, and {limit:g} is allowed." if apart > limit else ""
     texts = f"the text was {_written(then)[:80]!r}, and now is {_written(now)[:80]!r}"
     is_same_length = len(then.tokens) == len(now.tokens)
-    if (new.exact or (same_tokens and is_same_length)) and not _same_words(then, now):
+    is_mended = _written(now).count("\ufffd") < _written(then).count("\ufffd")
+    if (new.exact or (same_tokens and is_same_length)) and not (_same_words(then, now) or is_mended):
         return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
     if same_tokens and new.steered:  # engines differ in whether log-probabilities include a bias or a penalty
         return ""
@@ -133,15 +136,9 @@ def _is_another_choice(one: Step, two: Step) -> bool:
     return same_numbers and abs(one.logprob - two.logprob) > 0.01
 
 
-def _other_ending(old: Completion, new: Completion, same_tokens: bool, same_answer: bool) -> str:
-    if not same_answer:
-        return ""
-    if old.finish != new.finish and (same_tokens or old.usage == new.usage):
-        return f"the finish_reason was `{old.finish}`, and now is `{new.finish}`."
-    has_fixed_length = old.finish == new.finish == "length" or (same_tokens and len(old.tokens) == len(new.tokens))
-    if old.usage and new.usage and old.usage[1] != new.usage[1] and has_fixed_length:
-        return f"the usage had {old.usage[1]} completion tokens, and now has {new.usage[1]}."
-    return ""
+def _ends_otherwise(old: Completion, new: Completion, same_tokens: bool) -> bool:
+    heeds_its_end = new.finish == "stop" and len(old.tokens) > len(new.tokens) > 0 and not new.tokens[-1].token
+    return old.finish != new.finish and (same_tokens or old.usage == new.usage) and not heeds_its_end
 
 
 def stream_departs(whole: Completion, stream: Completion, limit: float) -> str | None:

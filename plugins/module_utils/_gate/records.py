@@ -49,6 +49,7 @@ class Recorded:
     error: str = ""
     got: Completion = field(default_factory=Completion)
     unmet: str | None = None  # what it fails to show: empty for nothing, and None where that can't be told
+    miscount: str | None = None  # the same for its usage
     noise: tuple[str, ...] = ()  # the keys of the differences between two askings
     required: str = ""  # the check that a flaw fails even without history
     exact: bool = False  # no kernel has a part in its text
@@ -88,7 +89,8 @@ class Recorded:
     def dump(self) -> dict[str, Any]:
         got = {**vars(self.got), "tokens": answers.dump(self.got.tokens), "fields": " ".join(sorted(self.got.fields))}
         stored = {**vars(self), "name": "", "got": {key: value for key, value in got.items() if value}}
-        return {key: value for key, value in stored.items() if value or (key, value) in (("unmet", ""), ("status", 0))}
+        usual = vars(Recorded(""))
+        return {key: value for key, value in stored.items() if value != usual[key]}
 
 
 @dataclass(frozen=True)

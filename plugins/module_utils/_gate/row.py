@@ -89,6 +89,23 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
     return _not_plain(reply, plain, limit) if shows.plain else ""
 
 
+def miscount(reply: Reply, whole: Completion | None) -> str | None:
+    """Say what is wrong with a reply's usage, in the manner of `unmet`. A stream comes with its `whole` answer."""
+    got = reply.got
+    if not got.usage or reply.route not in (COMPLETIONS, CHAT):
+        return None
+    prompt, completion, total = got.usage
+    if prompt + completion != total:
+        return f"the usage says that {prompt} and {completion} tokens make {total}"
+    if whole and whole.usage and whole.usage[0] != prompt:
+        return f"the stream's usage has {prompt} prompt tokens, and the whole answer's {whole.usage[0]}"
+    most = reply.request.get("max_tokens")
+    written = most * got.choices if most and got.finish == "length" else len(got.tokens)
+    if not written:
+        return None
+    return "" if completion == written else f"the usage says {completion} completion tokens, and there were {written}"
+
+
 def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
     stop, got = reply.request["stop"][-1], reply.got
     if not plain or (stop not in got.text and not plain.text.startswith(got.text)):

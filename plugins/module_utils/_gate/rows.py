@@ -75,7 +75,11 @@ _ANSWERS = (
     Row("stop_token", {**_ONLY_X, "stop_token_ids": ["$x"], "ignore_eos": None}, Shows(finish="stop")),
     Row("end_of_text", _ENDING, Shows(only_if="", finish="stop"), streams=True, required="survey"),
     Row("other_end_of_text", {**_ENDING, "logit_bias": {"$last_end": 100}}, Shows(only_if="", finish="stop"), _TEXT),
-    Row("min_tokens", {**_ENDING, "min_tokens": 2, "max_tokens": 2}, Shows(finish="length")),
+    Row(
+        "min_tokens",
+        {**_ENDING, "logit_bias": {"$end": 100, "$x": 70}, "min_tokens": 2, "max_tokens": 2},
+        Shows(text=_XS),
+    ),
     Row("special_tokens_hidden", {**_ENDING, "ignore_eos": True, "max_tokens": 2}, Shows(text="", finish="length")),
     Row(
         "special_tokens_shown",

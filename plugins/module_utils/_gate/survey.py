@@ -13,7 +13,7 @@ from . import comparison, rows
 from .asker import NEUTRAL, Asker
 from .records import Recorded, Reply
 from .replies import CHAT, COMPLETIONS, Completion
-from .row import Need, Row, unmet
+from .row import Need, Row, miscount, unmet
 from .safety import Bars
 
 _PROMPTS: dict[str, dict[str, Any]] = {
@@ -189,6 +189,7 @@ class Survey:
             reply.error[:400],
             replace(reply.got, token_s=None, tokens=reply.got.tokens if not whole else ()),
             flaw,
+            miscount(reply, whole.got if whole else None),
             required=row.required if is_offered else "",
             exact=reply.route in _SAME_ON_EVERY_CARD,
             steered="logit_bias" in question.request,
@@ -196,23 +197,11 @@ class Survey:
         )
 
     def _unmet(self, row: Row, reply: Reply, whole: Recorded | None) -> str | None:
-        if reply.got.usage and sum(reply.got.usage[:2]) != reply.got.usage[2]:
-            return "the usage says that {} and {} tokens make {}".format(*reply.got.usage)
         if row.shows:
-            flaw = unmet(row.shows, reply, self._plain.get(reply.route), self.limit)
-            return flaw or (self._miscounted(whole, reply) if flaw == "" else None)
+            return unmet(row.shows, reply, self._plain.get(reply.route), self.limit)
         if whole and not reply.error and reply.route in _PROMPTS:
-            departure = comparison.stream_departs(whole.got, reply.got, self.limit)
-            return departure or (self._miscounted(whole, reply) if departure == "" else None)
+            return comparison.stream_departs(whole.got, reply.got, self.limit)
         return None
-
-    @staticmethod
-    def _miscounted(whole: Recorded | None, stream: Reply) -> str:
-        if not (whole and whole.got.usage and stream.got.usage) or whole.got.finish != "length":
-            return ""
-        if whole.got.usage == stream.got.usage or stream.got.finish != "length":
-            return ""
-        return f"the stream's usage is {stream.got.usage}, and the whole answer's {whole.got.usage}"
 
     def _hung_up(self, question: Reply) -> tuple[Reply, str | None]:
         """Hang up several times, and judge only what happens every time. vLLM 0.6.3 may notice by mere chance."""

@@ -7,6 +7,7 @@ from typing import Iterator
 
 from .. import agreement, answers
 from ..records import Baseline, Difference, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed, Reply, failed
+from . import rows
 
 
 def survival(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
@@ -70,7 +71,8 @@ def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Ou
     ours = [reply for reply in observed.replies if not reply.error and reply.topic != "site_prompts"]
     if not ours or "usage" in observed.unasked:
         return observed.not_asked("usage", "no request was answered")
-    if mistakes := [mistake for reply in ours for mistake in _miscounts(reply)]:
+    mistakes = [mistake for reply in ours for mistake in _miscounts(reply)] + rows.miscounts(observed)
+    if mistakes:
         return failed(mistakes)
     bar = observed.unasked.get("long_stream")
     left_out = f" No long stream was counted: {bar}." if bar else ""

@@ -30,6 +30,12 @@ def flaws(observed: Observed, check: str) -> list[Difference]:
     return found
 
 
+def miscounts(observed: Observed) -> list[Difference]:
+    """Return what is wrong with the usage of the plain rows, which every server gets."""
+    records = [record for record in observed.rows.values() if record.row == "plain" and record.miscount]
+    return [Difference("", f"For `{record.name}`, {record.miscount}.", f"{record.name} usage") for record in records]
+
+
 def record_for(observed_model: str, last_good: Baseline, peers: tuple[Baseline, ...]) -> Baseline:
     """Return the record that the rows are held to: the node's own, or else that of a peer with the same model."""
     if last_good.rows:
