@@ -308,7 +308,6 @@ _RISKS = (
     Row("tiny_temperature", {**_HOT, "temperature": 1e-7}, _PLAIN, _TEXT, may_kill=True),
     Row("echo", {"echo": True, **_ONLY_X, "max_tokens": 1}, Shows(text=".*Once ?x"), _TEXT, True, may_kill=True),
     Row("prompt_logprobs", {"echo": True, "prompt_logprobs": 0, "max_tokens": 1}, routes=_TEXT, may_kill=True),
-    Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, may_kill=True),
     *_STRUCTURED,
     Row("image", {**_image(_RED_SQUARE), "max_tokens": 2}, routes=_CHAT, may_kill=True),
 )
@@ -332,6 +331,7 @@ BATCHES = (
         routes=("/v1/chat/completions/batch",),
         may_kill=True,
     ),
+    Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, may_kill=True),
 )
 
 GENERATING = (*_ANSWERS, *_CONVERSATIONS, *_MISTAKES, *_RISKS)
