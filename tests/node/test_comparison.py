@@ -58,6 +58,7 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
         (said(A, A, A), said(A, A, finish="stop"), ["ending"]),
         (said(BYTE, BYTE, text="\ufffd"), said(BYTE, BYTE, text="你"), []),
         (OLD, said(A, A, usage=(4, 2, 6)), ["prompt"]),
+        (OLD, replace(said(A, A, usage=(4, 2, 6)), name="row.stream"), []),
         (said(A, finish="stop"), OLD, ["ending"]),
         (OLD, said(Step("z", -0.1, {"z": -0.1, "y": -9.0}), A), ["answer"]),
         (OLD, said(C, A), ["answer"]),

@@ -45,7 +45,8 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
         return
     if new.got.choices != old.got.choices and not (old.unmet or new.got.numbers):
         yield difference("choices", f"there were {old.got.choices} choices, and now there are {new.got.choices}.")
-    if old.got.usage and new.got.usage and old.got.usage[0] != new.got.usage[0]:
+    # A stream's count is held to its whole answer's. For several prompts, vLLM 0.6.3 tells that of any one.
+    if old.got.usage and new.got.usage and old.got.usage[0] != new.got.usage[0] and not new.name.endswith(".stream"):
         words = f"the prompt had {old.got.usage[0]} tokens, and now has {new.got.usage[0]}."
         yield difference("prompt", words, of_answer=True)
     shows_its_effect = old.unmet == "" and new.unmet == ""
