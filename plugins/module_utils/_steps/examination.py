@@ -31,6 +31,8 @@ _LOG_LAG_S = 0.2  # a server logs an exception after its answer, and a journal o
 
 @dataclass
 class Examination:
+    """Sends the gate's requests to one live server, and watches its processes and its log meanwhile."""
+
     node: Node
     service: Service
     process: Process
@@ -47,10 +49,10 @@ class Examination:
 
     @cached_property
     def facts(self) -> Facts:
-        """Where the engine can't be asked, the worst is assumed."""
-        found = self.node.facts_of(self.process)
-        if found:
-            return found
+        """The server's configuration. Where the engine can't be asked, the worst is assumed."""
+        facts = self.node.facts_of(self.process)
+        if facts:
+            return facts
         shapes = self.node.shapes() if self.dispatches else None
         return Facts("", "", "", 1, True, True, None, shapes or Shapes(dtype=""))
 
@@ -64,18 +66,21 @@ class Examination:
 
     @cached_property
     def model(self) -> str:
+        """A hash that is equal for servers whose answers can be compared."""
         return fingerprint([self.weights.content or self.facts.model or self._served(), self.facts.quantization])
 
     def _served(self) -> object:
         listing = self.service.client.json("/v1/models", timeout=self.settings.request_timeout)
-        return [(each.get("id"), each.get("root")) for each in listing.get("data", ())[:1]]
+        return [(model.get("id"), model.get("root")) for model in listing.get("data", ())[:1]]
 
     def _build(self) -> safety.Build:
-        plan, version = self.node.plan, ""
+        """Return what decides which requests are safe: the version of vLLM, its patches and its features."""
+        plan = self.node.plan
+        version = ""
         words = self.process.command()
         if (self.facts.version or command.is_vllm(words)) and not command.serves_sglang(words):
             # Only the metadata tells the vendor's build. Without any, it is taken for that.
-            versions = (each.version for each in plan.trees if each.install.package == "vllm")
+            versions = (tree.version for tree in plan.trees if tree.install.package == "vllm")
             version = next(versions, f"{self.facts.version or '0.6.3'}+corex")
         several_ranks = self.facts.ranks > 1 or not self.facts.version
         return safety.Build(version, self._mended(), self.facts.chunked, self.facts.prefix_caching, several_ranks)
@@ -89,6 +94,7 @@ class Examination:
         return ours | live_faults.needless_patches(self.node, self.process, self.patched, besides=ours)
 
     def log(self) -> str:
+        """Return what the server has logged since this round began."""
         return self.service.manager.shareable_log(self._position) or self._own_output()
 
     def _keep_log_of(self, reply: Reply) -> None:
@@ -138,6 +144,7 @@ class Examination:
         return given or options.of_command(self.service.launch.server_command)
 
     def _bars(self, has_answered: bool) -> safety.Bars:
+        """Return the kinds of request that this server must not get, each with the reason."""
         bars = safety.bars(self._build(), has_answered)
         if not self.options or self.options.sizes.get("max_num_seqs") == "1":
             # vLLM 0.6.3 takes such a request, never schedules it, and serves nobody behind it.
@@ -151,7 +158,8 @@ class Examination:
         """
         if earlier.surveyed or not self.facts.version.startswith("0.6.3"):
             return set()
-        words, keys = self.process.command(), set()
+        words = self.process.command()
+        keys = set()
         uses_outlines = command.option(words, "--guided-decoding-backend") != "lm-format-enforcer"
         if uses_outlines and "--disable-frontend-multiprocessing" in words:
             keys |= rows.KINDS_THAT_MAY_KILL["structured_output"]
@@ -174,8 +182,12 @@ class Examination:
         earlier: Baseline | None = None,
         spared: AbstractSet[str] = frozenset(),
     ) -> Observed:
-        """`earlier` is the record that the survey is held to, and `spared` has the keys of what isn't to be sent."""
-        client, processes = self.service.client, self.service.processes(self.process)
+        """Send the requests that `ask` chooses, and return all that was observed.
+
+        `earlier` is the record that the survey is held to, and `spared` has the keys of what isn't to be sent.
+        """
+        client = self.service.client
+        processes = self.service.processes(self.process)
         bars = self._bars(has_answered)
         try:
             asker = Asker(client, self.settings, lambda: watch.waited(processes))
@@ -187,7 +199,10 @@ class Examination:
         asker.after_error = self._keep_log_of
         questions = self._questions(asker, bars, earlier or Baseline())
         stall = watch.Stall(asker, lambda: self.service.processes(self.process))
-        model, before, generated, died = self.model, self._evidence(), client.metric(GENERATED) or 0, ""
+        model = self.model
+        before = self._evidence()
+        generated = client.metric(GENERATED) or 0
+        died = ""
         try:
             watch.watching(lambda: ask(questions), processes, self.log, stall.look)
             if not (self.process.alive() and client.healthy()):
@@ -225,9 +240,10 @@ class Examination:
 
     def _evidence(self) -> list[Evidence]:
         processes = self.service.processes(self.process)
-        return [Evidence.load(each) for each in self.node.runtime.evidence(processes)] if self.dispatches else []
+        return [Evidence.load(record) for record in self.node.runtime.evidence(processes)] if self.dispatches else []
 
     def _prefill(self, before: list[Evidence]) -> Prefill:
+        """Return which kernels the ranks have run since `before`."""
         prefill = evidence.prefill(before, self._evidence(), self.facts.ranks, self.node.on_disk)
         if prefill.path == "unknown" and not (self.facts.prefix_caching or self.facts.chunked):
             reason = "no request reaches forward_prefix without --enable-chunked-prefill or --enable-prefix-caching"

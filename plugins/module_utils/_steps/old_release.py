@@ -25,7 +25,7 @@ class NoAnswers(Failure):
 def answers_of(
     node: Node, service: Service, process: Process, known: Baseline, patched: bool, scope: Scope
 ) -> Baseline:
-    """What a server answers, and the checks that it fails. `known` is its record so far."""
+    """Return what a server answers, and the checks that it fails. `known` is its record so far."""
     settings = replace(node.settings.read(GateSettings), compile_timeout=0)
     exam = Examination(node, service, process, settings, known.weights, patched)
     has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
@@ -49,12 +49,16 @@ def answers_of(
 
 def ask_its_server(node: Node) -> str:
     """Keep its answers and failed checks with the last good release. Returns what came of it, and never fails."""
-    releases, good = node.releases, node.releases.last_good
+    releases = node.releases
+    last_good = node.releases.last_good
     try:
         running = node.running()
-        if not (good and good.launch and running.process and running.generation in (good.generation, None)):
+        if not (
+            last_good and last_good.launch and running.process and running.generation in (last_good.generation, None)
+        ):
             return "The server that runs isn't the last good release."
-        service, known = node.place.service(good.launch), baselines.of(good)
+        service = node.place.service(last_good.launch)
+        known = baselines.of(last_good)
         scope = Scope.WHOLE if node.settings.read(Fleet).is_canary else Scope.LATER_WAVE
         baseline = answers_of(node, service, running.process, known, bool(running.generation), scope)
     except NoAnswers as failure:
@@ -62,10 +66,11 @@ def ask_its_server(node: Node) -> str:
     except Failure as failure:
         return f"The old server couldn't be asked: {failure}"
     if known.has_answered:
-        asked = replace(good, smoke={**good.smoke, "baseline": _completed(known, baseline).dump()})
+        asked = replace(last_good, smoke={**last_good.smoke, "baseline": _completed(known, baseline).dump()})
     else:
-        asked = replace(good, smoke={**good.smoke, "baseline": baseline.dump(), "as_found": True})
-    zero, undo = (asked if each == good else each for each in (releases.zero, releases.undo))
+        asked = replace(last_good, smoke={**last_good.smoke, "baseline": baseline.dump(), "as_found": True})
+    zero = asked if releases.zero == last_good else releases.zero
+    undo = asked if releases.undo == last_good else releases.undo
     replace(releases, zero=zero, good=[*releases.good[:-1], asked], undo=undo).write(node.store)
     died = f" It died or hung at: {', '.join(baseline.fatal)}." if baseline.fatal else ""
     return f"The old server gave {len(baseline.answers) + len(baseline.rows)} answers.{died}"

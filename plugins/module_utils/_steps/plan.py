@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Iterable
 
 from .._base import procs
 from .._base.errors import Refusal
@@ -21,16 +21,21 @@ from .progress import Progress
 
 
 def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
-    """Without `restarts`, a restart that was asked for counts as done."""
-    plan, progress, wedged = node.plan, Progress(node), wedged_card(node.store)
+    """Return the node's plan, or refuse what can't work.
+
+    Without `restarts`, a restart that was asked for counts as done.
+    """
+    plan = node.plan
+    progress = Progress(node)
+    wedged = wedged_card(node.store)
     if wedged and not node.settings.read(ProbeSettings).probe_again:
         raise Refusal(
             f"{wedged} is wedged. Reboot the node, or set bi100_probe_again=true to check it again.",
             code=ErrorCode.WEDGED_CARD,
             hung=node.runtime.hung(),
         )
-    for sentence in node.not_restored():
-        raise Refusal(f"{sentence} Put them back, and run again.")
+    if changed_inputs := node.not_restored():
+        raise Refusal(f"{changed_inputs[0]} Put them back, and run again.")
     running = node.running()
     healthy = bool(running.process) and node.service.client.healthy()
     reasons = restart.reasons(_observe(node, running, healthy))
@@ -61,11 +66,12 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         reasons.insert(0, "it returns from maintenance")
     if progress.step():
         reasons.append(f"an earlier rollout stopped at `{progress.step()}`")
-    summary, good = plan.summary(), node.releases.last_good
+    summary = plan.summary()
+    last_good = node.releases.last_good
     before = {name: {"state": "absent", "reason": ""} for name in plan.statuses}
     now = _plan_as_it_runs(node)
-    for package, each in now.summary()["installs"].items():
-        summary["installs"].get(package, {}).update(was=each["was"])
+    for package, install in now.summary()["installs"].items():
+        summary["installs"].get(package, {}).update(was=install["was"])
     return {
         "generation": now.current,
         "patches": {**before, **now.committed_statuses} if reasons else summary["patches"],
@@ -80,7 +86,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             **changes.of(node, now, running),
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
-        "engine_answers": [each.dump() for each in node.inquiry.fresh],
+        "engine_answers": [answer.dump() for answer in node.inquiry.fresh],
         **({"endpoint": node.service.endpoint()} if node.launch.managed else {}),
         "serving": healthy,
         "resumed": bool(progress.step() or progress.record().maintenance),
@@ -93,8 +99,8 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         "contests": ProbeRecord.read(node.store).contests(),
         "shares": [f"{procs.boot_id()}/{install}" for install in node.place.install_ids(plan)],
         "state_dir": str(node.place.store.folder.resolve()),
-        "for_gate": good.smoke.get("baseline", {}) if good else {},
-        "before": {"first_token_s": good and good.smoke.get("first_token_s")},
+        "for_gate": last_good.smoke.get("baseline", {}) if last_good else {},
+        "before": {"first_token_s": last_good and last_good.smoke.get("first_token_s")},
     }
 
 
@@ -102,8 +108,10 @@ def _sharing(node: Node) -> dict[str, Any]:
     """Return the node's own processes, and those of other servers under which its files would change."""
     if not node.plan.changed_paths():
         return {}
-    others = [{"name": sharing.name_of(each), "message": sharing.described(each)} for each in sharing.others(node)]
-    return {"other_servers": others, "processes": [sharing.name_of(each) for each in sharing.own_processes(node)]}
+    others = [
+        {"name": sharing.name_of(process), "message": sharing.described(process)} for process in sharing.others(node)
+    ]
+    return {"other_servers": others, "processes": [sharing.name_of(process) for process in sharing.own_processes(node)]}
 
 
 def check_not_renamed(node: Node) -> None:
@@ -121,6 +129,7 @@ def check_not_renamed(node: Node) -> None:
 
 
 def _check_only_restarts(node: Node, running: Running) -> None:
+    """Refuse a job that should only restart the server, where that would change what it serves."""
     if node.traits.measures and not node.dispatches():
         raise Refusal("A benchmark needs a node that site.yml has brought up with prefill_dispatch.")
     if node.plan.changed_paths() and not Progress(node).step():
@@ -130,28 +139,33 @@ def _check_only_restarts(node: Node, running: Running) -> None:
 
 
 def _check_wanted(node: Node) -> None:
+    """Refuse a server that is known not to start, not to be reachable, or to have a fatal fault."""
     trusted = bool(node.service.client.trust.tls_pem)
     if node.release:
-        for objection in refusals.unreachable(node.answer, trusted):
-            raise Refusal(objection)
+        _refuse_for_first(refusals.unreachable(node.answer, trusted))
     else:
         port = node.launch.port if node.inquiry.direct and node.place.shares_network() else None
-        for objection in refusals.objections(
-            refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
-        ):
-            raise Refusal(objection)
+        wanted = refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
+        _refuse_for_first(refusals.objections(wanted))
         if node.facts and node.answer.engine == "vllm":  # a vLLM that only lies beside another engine harms nobody
-            for fault in node.plan.faults(refusals.features(node.facts)):
-                raise Refusal(fault)
+            _refuse_for_first(node.plan.faults(refusals.features(node.facts)))
     node.service.check_program(node.place.machine, node.place.settings.python)
 
 
+def _refuse_for_first(objections: Iterable[str]) -> None:
+    """Refuse with the first objection, if there is one."""
+    if objection := next(iter(objections), None):
+        raise Refusal(objection)
+
+
 def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:
-    plan, launch = node.plan, node.launch
+    """Return what decides whether the node must be restarted."""
+    plan = node.plan
+    launch = node.launch
     untouched = launch.found and RunningRecord.read(node.store) == RunningRecord()  # still the process that we found
     return restart.Observed(
         interrupted=plan.interrupted,
-        lost=any(each.lost for each in plan.trees),
+        lost=any(tree.lost for tree in plan.trees),
         changed_files=len(plan.changed_paths()),
         managed=launch.managed,
         unwanted=running.ours and bool(node.release),
@@ -167,7 +181,7 @@ def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:
 
 
 def _plan_as_it_runs(node: Node) -> Plan:
-    """Differs from the node's own plan where the inventory names a new image."""
+    """Return the plan of the files that the node has now. It differs where the inventory names a new image."""
     now = node.as_it_runs()
     if now.pinned and now.pinned.image != node.launch.image:
         with contextlib.suppress(Refusal):  # a broken container is a reason to go on
@@ -181,12 +195,12 @@ def _notes(node: Node, cards: str) -> list[str]:
         notes.append("On a BI-V100, Triton and fused attention are not_tried until bi100_probe_risky_kernels is set.")
     if node.launch.manager == WHOLE:
         unset = (f"{name}={value}" for name, value in node.patch_env().items() if name not in node.launch.env)
-        notes += [f"A patch needs {each}, which only recreating the container can set." for each in unset]
+        notes += [f"A patch needs {variable}, which only recreating the container can set." for variable in unset]
     return notes
 
 
 def _card_models(node: Node) -> str:
-    """As the vendor's tool lists them, which needs no CUDA context on a serving card. Empty without the tool."""
+    """Return the cards' models, or nothing without the vendor's tool. That needs no CUDA context on a serving card."""
     command = ["ixsmi", "--query-gpu=name", "--format=csv,noheader"]
     try:
         listing = node.place.machine.run(command, node.launch.context(), timeout=15).stdout

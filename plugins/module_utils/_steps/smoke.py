@@ -33,9 +33,12 @@ class Fleet:
 
 
 def verify(node: Node, drained: bool) -> dict[str, Any]:
-    """A node that isn't `drained` gets the light smoke. The result's `baseline` is for the next gates."""
+    """Judge the server, and return the findings. A node that isn't `drained` gets the light smoke.
+
+    A check that blocks raises a failure. The result's `baseline` is for the next gates.
+    """
     if node.on_disk == UNSETTLED:
-        paths = ", ".join(path for each in node.plan.trees for path in (*each.edited, *each.lost))
+        paths = ", ".join(path for tree in node.plan.trees for path in (*tree.edited, *tree.lost))
         raise Failure(f"The files are not those of generation {node.plan.current}: {paths}. Run plan.yml.")
     result = {key: node.plan.summary()[key] for key in ("generation", "patches", "installs")}
     result.update(checks=ProbeRecord.read(node.store).checks, prefill=evidence.Prefill().dump(), smoke={})
@@ -53,8 +56,9 @@ def verify(node: Node, drained: bool) -> dict[str, Any]:
 
 
 def _process(node: Node) -> Process | None:
-    """The server, if there should be one. It must run the files that are on disk."""
-    if not node.launch.managed and not (node.place.settings.service_port and not node.release):
+    """Return the server, if there should be one. Fail unless it runs the files that are on disk."""
+    has_unmanaged_server = node.place.settings.service_port and not node.release
+    if not (node.launch.managed or has_unmanaged_server):
         return None
     running = node.running()
     if not running.process:
@@ -70,12 +74,16 @@ def _process(node: Node) -> Process | None:
 
 
 def _settings(node: Node) -> GateSettings:
-    """`bi100_expect_path` is about the inventory's release, and not about one that the node returns to."""
+    """Return the gate's settings.
+
+    `bi100_expect_path` is about the inventory's release, and not about one that the node returns to.
+    """
     settings = node.settings.read(GateSettings)
     return replace(settings, expect_path="any") if node.release else settings
 
 
 def _without_a_server(node: Node) -> list[Finding]:
+    """Return the findings on a node that isn't meant to have a server."""
     findings = judging.judge(When.SERVING, Observed(), Baseline(), _settings(node))
     no_server = Finding("survival", Inconclusive("The node has no server.", Gap.NOT_CONFIGURED))
     return [no_server, *(finding for finding in findings if finding.blocks)]
@@ -89,15 +97,17 @@ def occasion(node: Node, drained: bool) -> When:
 
 
 def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]) -> list[Finding]:
-    settings, fleet = _settings(node), node.settings.read(Fleet)
+    """Send the server its requests and return the findings. What the report shows of them is added to `result`."""
+    settings = _settings(node)
+    fleet = node.settings.read(Fleet)
     goes_back = bool(node.release) and not node.traits.full_gate
     when = occasion(node, drained)
     release = node.release or node.releases.last_good
     last_good = baselines.of(release)
     exam = Examination(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
-    peers = tuple(Baseline.load(each, f"the peer {host}") for host, each in fleet.peers.items())
-    canaries = tuple(Baseline.load(each, f"the canary {host}") for host, each in fleet.canaries.items())
+    peers = tuple(Baseline.load(dumped, f"the peer {host}") for host, dumped in fleet.peers.items())
+    canaries = tuple(Baseline.load(dumped, f"the canary {host}") for host, dumped in fleet.canaries.items())
     before = (last_good, *canaries) if last_good.has_answered else (*peers, *canaries)
     spared = judging.spared(before, settings)
     if when is When.SERVING:
@@ -152,8 +162,9 @@ def requests_to_blame(observed: Observed, findings: list[Finding], last_good: Ba
 
 
 def _probed(node: Node) -> dict[str, list[str]]:
+    """Return the fingerprints under which each kernel has passed its probe."""
     passed: dict[str, list[str]] = {}
-    for name, each in ProbeRecord.read(node.store).verdicts().items():
-        if each.verdict == "ok":
-            passed.setdefault(each.fields["kernel"], []).append(name)
+    for name, verdict in ProbeRecord.read(node.store).verdicts().items():
+        if verdict.verdict == "ok":
+            passed.setdefault(verdict.fields["kernel"], []).append(name)
     return passed
