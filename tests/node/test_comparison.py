@@ -63,6 +63,8 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
         (OLD, said(Step("z", -0.1, {"z": -0.1, "y": -9.0}), A), ["answer"]),
         (OLD, said(C, A), ["answer"]),
         (OLD, said(A, A, text="a a"), ["answer"]),
+        (OLD, said(A, replace(A, token="\na"), text="aa"), ["answer"]),
+        (replace(CALL, unmet=""), replace(CALL, unmet="", got=replace(CALL.got, finish="stop")), ["ending"]),
         (said(BYTE, BYTE, text="你"), said(BYTE, BYTE, text="\ufffd"), ["answer"]),
         (said(BYTE, BYTE, text="你"), said(BYTE, replace(BYTE, logprob=-0.72), text="好"), []),
         (said(A, A, text="<think>\naa"), said(A, A, text="aa", reasoning="aa"), []),
@@ -116,3 +118,13 @@ def test_an_embedding_is_the_same_in_either_encoding():
     bodies = [json.dumps({"data": [{"embedding": encoded}]}).encode() for encoded in encodings]
     one, two = (replies.read("/v1/embeddings", [(0, body)], False).numbers for body in bodies)
     assert (one, len(one[0])) == (two, 64)
+
+
+def test_a_field_that_only_some_chunks_have_is_told_from_one_that_all_have():
+    def fields(*choices):
+        chunks = [json.dumps({"id": "1", "object": "chunk", "choices": [{"text": "a", **more}]}) for more in choices]
+        return replies.streamed([(0, f"data: {chunk}".encode()) for chunk in (*chunks, "[DONE]")]).fields
+
+    ending = {"finish_reason": "stop"}
+    assert fields({"finish_reason": None}, ending) - fields({}, ending) == {"every_chunk.choices.finish_reason"}
+    assert {"object.chunk", "every_chunk.id"} <= fields({}, ending)

@@ -185,7 +185,7 @@ def test_a_dead_engine_that_leaves_its_requests_hanging_ends_the_gate(monkeypatc
 
 
 def test_several_sequences_are_not_asked_of_a_server_that_runs_one():
-    assert not [request for request in gate(NOTHING, sizes={"max_num_seqs": "1"}).requests if "n" in request]
+    assert not [request for request in gate(NOTHING, sizes={"max_num_seqs": "1"}).requests if request.get("n")]
 
 
 def test_a_later_wave_gets_a_few_rows_and_a_server_in_service_none_that_may_kill(first):
@@ -200,7 +200,9 @@ def test_the_survey_fits_the_canarys_five_minutes():
     """At 22 tokens a second, with every row's answer at its longest. The rest of the gate takes two minutes."""
     generating = [row for row in (*rows.GENERATING, *rows.BATCHES) if not (row.shows and row.shows.refusal)]
     lengths = [(row, row.body.get("max_tokens", 4) or 18) for row in generating]
-    asked = sum(len(row.routes) * (1 + row.streams) * (160 if most == "$many" else most) for row, most in lengths)
+    asked = sum(
+        len(row.routes) * (row.tries + row.streams) * (30 if most == "$many" else most) for row, most in lengths
+    )
     assert asked / 22 < 120
 
 
@@ -236,3 +238,10 @@ def test_only_a_server_that_offers_nothing_to_judge_is_refused(paths):
 
 def test_the_plan_knows_the_routes_that_the_gate_asks():
     assert set(offers.JUDGED) == {rows.COMPLETIONS, *(route for row in rows.POOLING for route in row.routes)}
+
+
+@pytest.mark.parametrize(
+    ("ran", "waited", "idle"), [(0.2, 0, True), (0.2, 4, True), (0.3, 17, False), (2, 0, False), (-3, 0, False)]
+)
+def test_a_server_that_is_starved_of_cpu_is_not_taken_for_idle_and_nor_is_an_idle_one_for_starved(ran, waited, idle):
+    assert watch._Reading(18, 10 + ran, waited).is_idle_since(watch._Reading(0, 10, 0)) == idle

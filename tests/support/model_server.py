@@ -62,6 +62,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def generate(self, request):
         server, faults, chat = self.server, self.server.faults, "chat" in self.path
+        if max(abs(request.get(name, 0)) for name in ("presence_penalty", "frequency_penalty")) > 2:
+            raise ValueError("A penalty is out of range.")
         if server.task != "generate" or ("penalty_kills" in faults and request.get("frequency_penalty")):
             return self.die()
         if "two_kill" in faults and (request.get("n") or (request.get("prompt") == "def" and request.get("stream"))):

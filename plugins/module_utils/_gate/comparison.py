@@ -55,7 +55,7 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
     yield from _lost_fields(old, new, same_answer or shows_its_effect)
     if words := _other_answer(old, new, same_tokens, limit):
         yield difference("answer", words, of_answer=True)
-    if same_answer and not shows_its_effect and _ends_otherwise(old.got, new.got, same_tokens):
+    if same_answer and _ends_otherwise(old.got, new.got, same_tokens):
         yield difference("ending", f"the finish_reason was `{old.got.finish}`, and now is `{new.got.finish}`.")
 
 
@@ -117,6 +117,11 @@ def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float)
     is_mended = _written(now).count("\ufffd") < _written(then).count("\ufffd")
     if (new.exact or (same_tokens and is_same_length)) and not (_same_words(then, now) or is_mended):
         return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
+    spelt = ["".join(step.token for step in got.tokens) for got in (then, now)]
+    spells_its_text = [bool(tokens) and then.text.endswith(tokens) for tokens in spelt]  # an echo lacks its first
+    are_readable = all(step.readable for step in (*then.tokens, *now.tokens))
+    if then.text == now.text and spells_its_text[0] and not spells_its_text[1] and now.tokens and are_readable:
+        return f"the tokens spell {spelt[1][:80]!r}, and no longer the text."
     if same_tokens and new.steered:  # engines differ in whether log-probabilities include a bias or a penalty
         return ""
     found = answers.compare(then.tokens, now.tokens)

@@ -19,6 +19,7 @@ _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
 _TEXTS = ("text", "content", "thinking", "prompt")
 _COUNTS = ("tokens", "count", "input_tokens")
 _PROMPT_SIZES = ("prompt_tokens", "prompt_eval_count")
+_CONSTANTS = ("object", "role")  # whose values count as much as their names
 _FOLDED = 64
 _DEEPEST = 8
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, struct.error)
@@ -38,6 +39,7 @@ class Completion:
     texts: tuple[str, ...] = ()  # of each choice
     fields: frozenset[str] = frozenset()  # those that hold something, as in `choices.message.content`
     numbers: tuple[tuple[float, ...], ...] = ()  # each embedding or score
+    span_s: float = 0  # from the first streamed token to the last
 
     @property
     def content(self) -> str:
@@ -127,7 +129,7 @@ def _events(lines: Sequence[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
 def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
     choices: dict[int, _Choice] = {}
     fields: set[str] = set()
-    usage, arrivals = None, []
+    usage, arrivals, chunks = None, [], []
     for time, data in events:
         try:
             event = json.loads(data)
@@ -139,6 +141,7 @@ def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
             if counts := event.get("usage"):
                 usage = int(counts["prompt_tokens"]), int(counts["completion_tokens"]), int(counts["total_tokens"])
             fields.update(_fields(event))
+            chunks.append(event)
         except _MALFORMED:
             raise Failure(f"The server answered without tokens: {data[:300].decode(errors='replace')}") from None
     first = choices[min(choices)] if choices else _Choice()
@@ -154,8 +157,19 @@ def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
         first.reasoning,
         tuple(first.calls.values()),
         tuple(choice.reasoning + choice.content for _, choice in sorted(choices.items())),
-        frozenset(fields),
+        frozenset(fields | _in_every_chunk(chunks)),
+        span_s=arrivals[-1][0] - arrivals[0][0] if arrivals else 0,
     )
+
+
+def _in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
+    """Return what clients read from each chunk without looking whether it is there, as names of fields."""
+    pieces = [piece for chunk in chunks for piece in chunk["choices"]]
+    names = {f"choices.{key}" for key in ("index", "finish_reason") if all(key in piece for piece in pieces)}
+    for key in ("id", "object", "model"):
+        if key in chunks[0] and all(chunk.get(key) == chunks[0][key] for chunk in chunks):
+            names.add(key)
+    return {f"every_chunk.{name}" for name in names} if len(chunks) > 1 else set()
 
 
 def _of_another_route(events: Sequence[Any]) -> Completion:
@@ -208,6 +222,8 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
             yield from _fields(inner, path)
     elif value not in (None, "", [], {}):
         yield ".".join(path)
+        if path and path[-1] in _CONSTANTS:
+            yield ".".join((*path, *str(value).split()[:1]))
 
 
 def _steps(scores: Mapping[str, Any]) -> Iterator[Step]:

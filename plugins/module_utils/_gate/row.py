@@ -11,6 +11,8 @@ from . import agreement
 from .records import Reply
 from .replies import CHAT, COMPLETIONS, Completion
 
+_AT_ONCE, _GRADUAL = 0.15, 0.3  # shares of a stream's time, from its first token to its last
+
 
 class Need(enum.Enum):
     FORKS = "several sequences for one request"
@@ -31,6 +33,7 @@ class Shows:
     likeliest: int = 0  # how many alternatives each token comes with
     plain: bool = False  # the answer to the route's first row, up to a near-tie
     cut: bool = False  # that answer, up to the stop string
+    gradual: bool = False  # the stream's tokens come as they are made
     abort: bool = False  # the server stops working on it
 
 
@@ -50,6 +53,7 @@ class Row:
     thinks: bool = True  # False tells a chat's template to leave the reasoning out
     raw: str = ""  # sent in place of the body
     required: str = ""  # the check that a flaw fails even on a node without history
+    tries: int = 1  # for an effect that may show by chance, and so counts only if it shows every time
     every_wave: bool = False
     may_kill: bool = False
     needs: tuple[Need, ...] = ()
@@ -70,6 +74,8 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
         return "" if 400 <= reply.status < 500 else f"it isn't refused, but gets status {reply.status}"
     if reply.error or (shows.only_if is not None and not re.fullmatch(shows.only_if, got.text, re.S)):
         return None
+    if shows.gradual:
+        return _held_back(reply)
     if shows.cut:
         return _not_cut(reply, plain)
     if shows.text is not None and not re.fullmatch(shows.text, got.text, re.S):
@@ -104,6 +110,13 @@ def miscount(reply: Reply, whole: Completion | None) -> str | None:
     if not written:
         return None
     return "" if completion == written else f"the usage says {completion} completion tokens, and there were {written}"
+
+
+def _held_back(reply: Reply) -> str | None:
+    share = reply.got.span_s / reply.seconds
+    if share < _AT_ONCE:
+        return "the stream's tokens all come at its end"
+    return "" if share > _GRADUAL else None
 
 
 def _not_cut(reply: Reply, plain: Completion | None) -> str | None:

@@ -30,6 +30,8 @@ _TOOLS = [{"type": "function", "function": {"name": "f", "description": "Count."
 _AUTO = {"tools": _TOOLS, "tool_choice": "auto", "parallel_tool_calls": True, "ignore_eos": None, "max_tokens": 96}
 _CALLED = Shows(call=r'f\(\{"a":"?7"?\}\)')
 _CALL = {"id": "call12345", "type": "function", "function": {"name": "f", "arguments": '{"a": 7}'}}
+_PARTS = [{"type": "text", "text": "A"}]
+_ECHOED = {"prompt": "1, 2,", "echo": True}
 _NAMED = {"role": "user", "name": "ann", "content": ""}
 _RED_SQUARE = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQMAAACQp+OdAAAAA1BMVEX/AAAZ4gk3AAAAD0lEQVR42mNgGAWjgHwAAAJA"
@@ -72,13 +74,14 @@ _ANSWERS = (
     ),
     Row("stop_kept", {**_ONLY_X, "stop": "x", "include_stop_str_in_output": True}, Shows(text=" ?x", finish="stop")),
     Row("stop", {**_ONLY_X, "stop": "x"}, Shows(text=" ?", finish="stop"), _CHAT, streams=True),
-    Row("stop_token", {**_ONLY_X, "stop_token_ids": ["$x"], "ignore_eos": None}, Shows(finish="stop")),
+    Row("stop_token", {**_ONLY_X, "stop_token_ids": ["$x"], "ignore_eos": None}, Shows(text=" ?", finish="stop")),
     Row("end_of_text", _ENDING, Shows(only_if="", finish="stop"), streams=True, required="survey"),
     Row("other_end_of_text", {**_ENDING, "logit_bias": {"$last_end": 100}}, Shows(only_if="", finish="stop"), _TEXT),
     Row(
         "min_tokens",
-        {**_ENDING, "logit_bias": {"$end": 100, "$x": 70}, "min_tokens": 2, "max_tokens": 2},
-        Shows(text=_XS),
+        {**_ENDING, "logit_bias": {"$end": 100, "$x": 70}, "min_tokens": 2, "stop_token_ids": ["$end"]},
+        Shows(text="( ?x){2}", finish="stop"),
+        streams=True,
     ),
     Row("special_tokens_hidden", {**_ENDING, "ignore_eos": True, "max_tokens": 2}, Shows(text="", finish="length")),
     Row(
@@ -137,6 +140,7 @@ _ANSWERS = (
         Shows(text=_XS),
         _TEXT,
     ),
+    Row("gradual_stream", {**_ONLY_X, "stream": True, "max_tokens": 12}, Shows(gradual=True), tries=3),
     Row("stream_interval", {**_ONLY_X, "stream": True, "stream_interval": 3}, Shows(text="( ?x){4}")),
     # Any other text stops at once, in case the bias is ignored.
     Row(
@@ -198,6 +202,19 @@ _CONVERSATIONS = (
         routes=_CHAT,
     ),
     Row(
+        "parts_in_every_role",
+        {
+            "messages": [
+                {"role": "system", "content": _PARTS},
+                {"role": "user", "content": _PARTS},
+                {"role": "assistant", "content": _PARTS, "tool_calls": [_CALL]},
+                {"role": "tool", "content": _PARTS, "tool_call_id": _CALL["id"]},
+            ],
+            "max_tokens": 1,
+        },
+        routes=_CHAT,
+    ),
+    Row(
         "responses",
         {"input": "Hi", "instructions": "A", "max_output_tokens": 16, "temperature": 0, "store": False},
         None,
@@ -227,6 +244,24 @@ _CONVERSATIONS = (
     Row("detokenize", {"tokens": ["$x", "$byte1", "$byte2", "$byte3"]}, routes=("/detokenize",)),
 )
 
+# For each field that no other mistake has, a value that is just outside its type or its range.
+_WRONG_VALUES = {
+    "top_k": 0.01,
+    "n": 0,
+    "seed": 0.5,
+    "min_p": 2,
+    "max_tokens": 0,
+    "min_tokens": 9,
+    "logprobs": -2,
+    "stop": [""],
+    "presence_penalty": 3,
+    "frequency_penalty": -3,
+    "repetition_penalty": 0,
+    "logit_bias": {"x": 1},
+    "stop_token_ids": ["x"],
+    "allowed_token_ids": [],
+    "stream_options": {"include_usage": True},
+}
 _MISTAKES = (
     _mistake("unknown_model", {"model": "no such model"}, (COMPLETIONS, CHAT)),
     _mistake("wrong_type", {"max_tokens": "many"}, (COMPLETIONS, CHAT)),
@@ -238,6 +273,8 @@ _MISTAKES = (
     _mistake("top_p_out_of_range", {"temperature": 1, "top_p": 2}, may_kill=True),
     _mistake("negative_max_tokens", {"max_tokens": -1, **_ONLY_X, "stop": "x"}, _CHAT, may_kill=True),
     _mistake("too_many_tokens", {"max_tokens": 10**8, **_ONLY_X, "stop": "x"}, (COMPLETIONS, CHAT), may_kill=True),
+    *(_mistake(f"wrong_{name}", {**_HOT, name: value}, may_kill=True) for name, value in _WRONG_VALUES.items()),
+    _mistake("empty_messages", {"messages": []}, _CHAT, may_kill=True),
     _mistake("prompt_too_long", {"prompt": "$too_long", "max_tokens": 1}, may_kill=True),
     _mistake("empty_prompt", {"prompt": "", "add_special_tokens": False}, may_kill=True),
     _mistake("broken_image", _image("data:image/png;base64,AAAA"), _CHAT, may_kill=True),
@@ -282,6 +319,20 @@ _STRUCTURED = (
         may_kill=True,
     ),
     _forcing("required_tool", {"tools": _TOOLS, "tool_choice": "required", "max_tokens": 40}, Shows(call=r"f\(.*")),
+    Row(
+        "named_tool_cut_short",
+        {
+            **_TO_ITS_END,
+            "tools": _TOOLS,
+            "tool_choice": {"type": "function", "function": {"name": "f"}},
+            "max_tokens": 3,
+        },
+        Shows(finish="length"),
+        _CHAT,
+        streams=True,
+        thinks=False,
+        may_kill=True,
+    ),
     _tool_call("tool_call_json", '{"name": "f", "parameters": {"a": 7}}'),
     _tool_call("tool_call_tagged", '<tool_call>\n{"name": "f", "arguments": {"a": 7}}\n</tool_call>'),
     _tool_call("tool_call_xml", "<tool_call>\n<function=f>\n<parameter=a>\n7\n</parameter>\n</function>\n</tool_call>"),
@@ -307,7 +358,8 @@ _RISKS = (
     ),
     Row("tiny_temperature", {**_HOT, "temperature": 1e-7}, _PLAIN, _TEXT, may_kill=True),
     Row("echo", {"echo": True, **_ONLY_X, "max_tokens": 1}, Shows(text=".*Once ?x"), _TEXT, True, may_kill=True),
-    Row("prompt_logprobs", {"echo": True, "prompt_logprobs": 0, "max_tokens": 1}, routes=_TEXT, may_kill=True),
+    Row("prompt_logprobs", {**_ECHOED, "prompt_logprobs": 0, "max_tokens": 1}, routes=_TEXT, may_kill=True),
+    Row("echo_alone", {**_ECHOED, "max_tokens": 0}, routes=_TEXT, may_kill=True),
     *_STRUCTURED,
     Row("image", {**_image(_RED_SQUARE), "max_tokens": 2}, routes=_CHAT, may_kill=True),
 )
@@ -331,7 +383,8 @@ BATCHES = (
         routes=("/v1/chat/completions/batch",),
         may_kill=True,
     ),
-    Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, may_kill=True),
+    # vLLM 0.6.3 with the engine in the server's process notices a hang-up only by chance.
+    Row("hang_up", {"max_tokens": "$many", "stream": True}, Shows(abort=True), _TEXT, tries=6, may_kill=True),
 )
 
 GENERATING = (*_ANSWERS, *_CONVERSATIONS, *_MISTAKES, *_RISKS)

@@ -24,7 +24,6 @@ _WITHOUT_A_TEMPLATE = (COMPLETIONS, "/detokenize", "/generate")
 _SAME_ON_EVERY_CARD = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _LIKELIEST = 5
 _MANY = 80  # tokens that a client asks for before it hangs up
-_HANG_UPS = 6
 _FOLLOWING = 8  # tokens of each request after that
 
 
@@ -175,11 +174,11 @@ class Survey:
         return record
 
     def _asked(self, row: Row, question: Reply, whole: Recorded | None) -> Recorded:
-        if question.hangs_up:
-            reply, flaw = self._hung_up(question)
-        else:
-            reply = self.asker.send(question, compiles=True)
-            flaw = self._unmet(row, reply, whole)
+        reply, flaw = self._tried(row, question, whole)
+        earlier = self.earlier.get(question.row)
+        matters = flaw == "" or (flaw and earlier and earlier.unmet == "")
+        if matters and any(self._tried(row, question, whole)[1] != flaw for _ in range(row.tries - 1)):
+            flaw = None
         is_offered = reply.route in self._plain or reply.status == 200
         templated = self.dated and reply.route not in _WITHOUT_A_TEMPLATE
         return Recorded(
@@ -187,7 +186,7 @@ class Survey:
             fingerprint([row.essence(), "stream_options" in question.request]),
             reply.status,
             reply.error[:400],
-            replace(reply.got, token_s=None, tokens=reply.got.tokens if not whole else ()),
+            replace(reply.got, token_s=None, span_s=0, tokens=reply.got.tokens if not whole else ()),
             flaw,
             miscount(reply, whole.got if whole else None),
             required=row.required if is_offered else "",
@@ -195,6 +194,13 @@ class Survey:
             steered="logit_bias" in question.request,
             dated=templated,
         )
+
+    def _tried(self, row: Row, question: Reply, whole: Recorded | None) -> tuple[Reply, str | None]:
+        """Send the request once. Returns the reply, and what it fails to show."""
+        if question.hangs_up:
+            return self._hung_up(question)
+        reply = self.asker.send(question, compiles=True)
+        return reply, self._unmet(row, reply, whole)
 
     def _unmet(self, row: Row, reply: Reply, whole: Recorded | None) -> str | None:
         if row.shows:
@@ -204,15 +210,6 @@ class Survey:
         return None
 
     def _hung_up(self, question: Reply) -> tuple[Reply, str | None]:
-        """Hang up several times, and judge only what happens every time. vLLM 0.6.3 may notice by mere chance."""
-        reply, flaw = self._hung_up_once(question)
-        earlier = self.earlier.get(question.row)
-        matters = flaw == "" or (flaw and earlier and earlier.unmet == "")
-        if matters and any(self._hung_up_once(question)[1] != flaw for _ in range(_HANG_UPS - 1)):
-            return reply, None
-        return reply, flaw
-
-    def _hung_up_once(self, question: Reply) -> tuple[Reply, str | None]:
         """Hang up at the first token. The requests that follow find an engine that this has killed."""
         before = self.asker.client.metric(GENERATED)
         with self.asker.opened([question]):

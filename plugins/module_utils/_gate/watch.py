@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Callable, Iterable, NamedTuple
 
 from .._base import logs
 from .._base.errors import Failure
@@ -18,6 +18,7 @@ from .asker import Asker
 _POLL_S = 2
 _PATIENCE_S, _STILL_S = 6, 18
 _IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
+_STARVED_SHARE = 0.7
 _RUNNING, _WAITING = 0, 1  # the columns of schedstat
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
@@ -59,12 +60,27 @@ def watching(
         raise raised[0]
 
 
+class _Reading(NamedTuple):
+    """The seconds for which a server's threads have so far run, and waited for a CPU."""
+
+    time: float
+    ran: float
+    waited: float
+
+    def is_idle_since(self, earlier: _Reading) -> bool:
+        """On a busy machine even timers wait for a CPU, but a server that has work waits nearly all the time."""
+        passed = self.time - earlier.time
+        has_no_work = 0 <= self.ran - earlier.ran < passed * _IDLE_SHARE
+        is_starved = self.waited - earlier.waited > passed * _STARVED_SHARE
+        return self.ran > 0 and has_no_work and not is_starved  # without any CPU time, none of its processes is seen
+
+
 class Stall:
     """Tells a request that will never end from one that is slow. `processes` gives the server's, as they are now."""
 
     def __init__(self, asker: Asker, processes: Callable[[], Iterable[Process]]) -> None:
         self.asker, self.processes = asker, processes
-        self.readings: list[tuple[float, float]] = []  # the time, and the server's CPU seconds
+        self.readings: list[_Reading] = []
 
     def look(self) -> None:
         since, now = self.asker.open_since, time.monotonic()
@@ -72,11 +88,11 @@ class Stall:
             return
         if now - since >= _PATIENCE_S and self.asker.client.says_it_is_dead(_POLL_S):
             raise Failure("The engine is dead: /health fails, and requests are left hanging.")
-        used = _scheduled(self.processes(), (_RUNNING, _WAITING))
-        self.readings = [*(reading for reading in self.readings if reading[0] >= since), (now, used)]
-        earlier = [then for taken, then in self.readings if now - taken >= _STILL_S]
-        # Without any CPU time, we see none of its processes.
-        is_still = earlier and used and 0 <= used - earlier[-1] < _STILL_S * _IDLE_SHARE
+        processes = list(self.processes())
+        reading = _Reading(now, _scheduled(processes, _RUNNING), _scheduled(processes, _WAITING))
+        self.readings = [*(earlier for earlier in self.readings if earlier.time >= since), reading]
+        old_enough = [earlier for earlier in self.readings if now - earlier.time >= _STILL_S]
+        is_still = old_enough and reading.is_idle_since(old_enough[-1])
         if is_still and not self._may_have_long_work():
             raise Failure(f"The engine hangs: it has done no work for {_STILL_S} s, although it has a request.")
 
@@ -132,15 +148,14 @@ def lines_of_last_request(log: str) -> str:
 
 def waited(processes: Iterable[Process]) -> float:
     """Seconds for which their threads were ready to run, and had no CPU."""
-    return _scheduled(processes, (_WAITING,))
+    return _scheduled(processes, _WAITING)
 
 
-def _scheduled(processes: Iterable[Process], columns: tuple[int, ...]) -> float:
+def _scheduled(processes: Iterable[Process], column: int) -> float:
     nanoseconds = 0
     for process in processes:
         with contextlib.suppress(OSError):
             for thread in Path(f"/proc/{process.pid}/task").iterdir():
                 with contextlib.suppress(OSError):
-                    counts = (thread / "schedstat").read_bytes().split()
-                    nanoseconds += sum(int(counts[column]) for column in columns)
+                    nanoseconds += int((thread / "schedstat").read_bytes().split()[column])
     return nanoseconds / 1e9

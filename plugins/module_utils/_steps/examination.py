@@ -124,7 +124,7 @@ class Examination:
 
     def with_traceback(self, failure: Failure) -> Failure:
         """Return the failure of a server that has died, with the traceback of that, or else the end of its log."""
-        traceback = watch.traceback_in(self._log_since_an_error()) or watch.traceback_in(self.log())
+        traceback = watch.traceback_in(self._log_since_an_error())
         if not traceback:
             return self.service.with_log(failure)
         return Failure(f"{failure} From its log:\n{self._masked(traceback)}")
