@@ -38,6 +38,7 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
         (OLD, OLD, []),
         (OLD, refused(400), ["status"]),
         (refused(400), OLD, []),
+        (replace(OLD, unmet="it isn't refused"), refused(400, unmet=""), []),
         (refused(400), refused(500), ["status"]),
         (refused(404), refused(500), []),
         (refused(500), refused(400), []),

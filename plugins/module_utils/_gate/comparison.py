@@ -30,7 +30,9 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
 
     is_refused_as_meant = old.status != 200 and old.unmet == ""
     fails_anew = new.status >= 500 > old.status and old.status not in _NOT_OFFERED
-    if (new.error and not old.error) or fails_anew or (is_refused_as_meant and new.status != old.status):
+    is_now_refused_as_meant = new.status != 200 and new.unmet == ""
+    breaks = new.error and not old.error and not is_now_refused_as_meant
+    if breaks or fails_anew or (is_refused_as_meant and new.status != old.status):
         changed = difference("status", f"the status was {old.status}. {new.error or 'Now it is answered.'}")
         yield replace(changed, is_error=bool(new.error) and not 400 <= new.status < 500)
         return

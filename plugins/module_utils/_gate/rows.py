@@ -268,6 +268,9 @@ _MISTAKES = (
     _mistake("no_prompt", {"prompt": None}),
     _mistake("no_messages", {"messages": None}, _CHAT),
     _mistake("unknown_tool", {"tools": _TOOLS, "tool_choice": {"type": "function", "function": {"name": "g"}}}, _CHAT),
+    # Refusing a mistake is a gain, but clients come to rely on a server that lets these two through.
+    Row("any_model_name", {"model": "no such model", "max_tokens": 1}, routes=_CHAT),
+    Row("idle_stream_options", {"stream_options": {"include_usage": True}, "max_tokens": 1}, routes=_CHAT),
     Row("broken_json", shows=_REFUSED, routes=_CHAT, raw='{"messages": ['),
     _mistake("negative_temperature", {"temperature": -1}, may_kill=True),
     _mistake("top_p_out_of_range", {"temperature": 1, "top_p": 2}, may_kill=True),
