@@ -8,6 +8,8 @@ from typing import Any
 
 import lab_imports
 
+INTERPRETED_TOKENS = 2
+
 
 def seeded_hashes(seeds: Any, positions: Any, columns: Any) -> Any:
     """Stand in for MurmurHash, from which a request with a seed takes its noise."""
@@ -31,9 +33,17 @@ def adjust_libdevice(libdevice: Any) -> None:
 
 
 def adjust_router(topk: Any) -> None:
-    """Route experts with the Triton kernel, as on a card, where the interpreter can run it."""
-    if os.environ.get("TRITON_INTERPRET"):
-        topk._is_cpu = False
+    """Route a decode's few tokens with the Triton kernel, as on a card. The interpreter is too slow for prefills."""
+    if not os.environ.get("TRITON_INTERPRET"):
+        return
+    select_experts = topk.select_experts
+
+    def select_as_on_a_card(hidden_states: Any, router_logits: Any, topk_config: Any, **options: Any) -> Any:
+        topk_config.torch_native = len(hidden_states) > INTERPRETED_TOKENS
+        return select_experts(hidden_states, router_logits, topk_config, **options)
+
+    topk._is_cpu = False
+    topk.select_experts = select_as_on_a_card
 
 
 def adjust_engine(_: object) -> None:
