@@ -30,6 +30,17 @@ def adjust_operators(module: Any) -> None:
             setattr(module, name, function)
 
 
+def adjust_registry(module: Any) -> None:
+    """Inspect a model's class in this process. vLLM starts another to keep CUDA out, which imports everything again."""
+    module._run_in_subprocess = lambda function: function()
+
+
 # Its CPU runner would launch kernels with any Triton that it finds, and only triton-cpu can run them.
 sys.modules["triton"] = None  # type: ignore[assignment]
-lab_imports.install({"vllm.platforms.cpu": adjust_platform, "vllm._cpu_ops": adjust_operators})
+lab_imports.install(
+    {
+        "vllm.platforms.cpu": adjust_platform,
+        "vllm._cpu_ops": adjust_operators,
+        "vllm.model_executor.models.registry": adjust_registry,
+    }
+)
