@@ -16,6 +16,7 @@ from typing import Any
 from lab import processes, trees, virtual
 from lab.cache import CACHE, ROOT, cached
 from lab.device import own_packages
+from plugins.module_utils._base import procs
 
 MARKER = "BI100_LAB_NODE"  # in the environment of whatever serves for a node, whoever started it
 SITE = "usr/local/corex/lib64/python3/dist-packages"
@@ -124,7 +125,14 @@ class Node:
         self.wait(self.launch())
 
     def stop(self) -> None:
-        processes.kill(self.pids)
+        """Kill the server with its workers. Those that rename themselves no longer show the node's marker."""
+        members: set[procs.Process] = set()
+
+        def alive() -> list[int]:
+            members.update(procs.family(members, (MARKER, str(self.folder))))
+            return [member.pid for member in members if member.alive() and member.pid != os.getpid()]
+
+        processes.kill(alive)
 
     def healthy(self) -> bool:
         try:
