@@ -180,12 +180,12 @@ class Nginx(Balancer):
             self.carried = carried
 
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """Mark the node's lines `down`, and wait until the old workers have gone or have long been quiet.
+        """Mark the node's servers `down`, and wait for their requests to end.
 
-        nginx can't end one server's requests, so with `cut` they last until the server stops.
+        Workers from before the reload still use the node, so wait until they exit or their connections stay closed.
+        With keepalive_min_timeout, any answer in the pool can bring them another request, so watch the whole pool.
 
-        An old worker knows nothing of the mark. With keepalive_min_timeout it takes one more request from each client,
-        for so long after that client's last answer, from whichever server. So then all the pool's answers count.
+        At the timeout, raise `Failure`, or with `cut` just return: the requests then end when the server stops.
         """
         self._set(self.wanted(drained=True), companions)
         config, lines = self._config_and_lines()
@@ -204,7 +204,7 @@ class Nginx(Balancer):
             if now - last_busy >= QUIET + linger_seconds:
                 return
             if now - started >= timeout and (count or linger_seconds):
-                if cut:
+                if cut:  # nginx itself can't end one server's requests
                     return
                 raise Failure(still_open(count, timeout) if count else _still_lingering(linger_seconds, timeout))
             if count:

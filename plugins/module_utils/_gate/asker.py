@@ -28,14 +28,18 @@ _SHORT = 2000  # characters of a request that no server should be long about
 
 
 class Asker:
-    """A request that fails is a reply like any other. Only a server that stops answering raises `Failure`.
+    """Sends the gate's requests to one server, and keeps the replies.
+
+    A request that fails is a reply like any other. Only a server that stops answering raises `Failure`.
 
     `waited` gives the seconds for which the server's threads have so far waited for a CPU.
     Requests whose keys are in `spared` aren't sent.
     """
 
-    def __init__(self, client: Client, settings: GateSettings, waited: Callable[[], float] = float) -> None:
-        self.client, self.settings, self.waited = client, settings, waited
+    def __init__(self, client: Client, settings: GateSettings, waited: Callable[[], float] = lambda: 0.0) -> None:
+        self.client = client
+        self.settings = settings
+        self.waited = waited
         self.replies: list[Reply] = []
         self.unasked: dict[str, str] = {}
         self.gaps: dict[str, Gap] = {}
@@ -45,7 +49,8 @@ class Asker:
         self.generated = 0  # the most tokens that its requests can have cost
         self.open: Sequence[Reply] = ()  # the requests that are open, or were last
         self.open_since: float | None = None
-        self.after_error: Callable[[Reply], object] = id  # gets each failed request that the server has outlived
+        # Called with each failed request that the server has outlived.
+        self.after_error: Callable[[Reply], object] = lambda reply: None
         self._given_up = False
         self._logprobs = list(_LOGPROBS)
         listing = client.json("/v1/models", timeout=settings.request_timeout)

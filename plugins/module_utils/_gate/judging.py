@@ -72,7 +72,8 @@ CHECKS = (
     Entry(speed.throughput, compares=True),
     Entry(site_prompts.site_prompts),
 )
-_OF_THE_PATH = (paths.evidence, paths.verdicts, paths.expected_path)  # which only a server with prefill_dispatch has
+# These apply only to a server with prefill_dispatch.
+_PREFILL_DISPATCH_CHECKS = (paths.evidence, paths.verdicts, paths.expected_path)
 
 
 @dataclass(frozen=True)
@@ -95,21 +96,27 @@ class Finding:
 
 
 def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> list[Finding]:
+    """Run the checks that apply at this point, and return a finding for each."""
     entries = [entry for entry in CHECKS if when & entry.when]
     if observed.generates:
         entries = [entry for entry in entries if entry.check is not rows.embeddings]
-    has_path = observed.dispatches or observed.prefill.ranks
-    if not has_path and settings.expect_path == "any":
-        entries = [entry for entry in entries if entry.check not in _OF_THE_PATH]
+    has_prefill_dispatch = bool(observed.dispatches or observed.prefill.ranks)
+    if not has_prefill_dispatch and settings.expect_path == "any":
+        entries = [entry for entry in entries if entry.check not in _PREFILL_DISPATCH_CHECKS]
     if observed.died:
         death = Failed(observed.died + _way_around(observed, last_good))
         unjudged = Inconclusive("The server stopped answering.")
-        return [Finding(each.check.__name__, death if each.check is routes.survival else unjudged) for each in entries]
+        return [
+            Finding(entry.check.__name__, death if entry.check is routes.survival else unjudged) for entry in entries
+        ]
     return [_finding(entry, when, observed, last_good, settings) for entry in entries]
 
 
 def _way_around(observed: Observed, last_good: Baseline) -> str:
-    """Without history, nothing shows whether the release or the engine itself is to blame for a death."""
+    """Return advice on leaving out the request that killed the server, if the old release was never surveyed.
+
+    Without that history, nothing shows whether the release or the engine itself is to blame.
+    """
     keys = [key for key in observed.fatal if key in observed.unreached]
     if last_good.surveyed or not keys:
         return ""
@@ -120,10 +127,11 @@ def _way_around(observed: Observed, last_good: Baseline) -> str:
 def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
     name = entry.check.__name__
     outcome = _outcome(entry, observed, last_good, settings)
-    own = _differences(outcome)
-    flaws = [*(own if entry.excusable else ()), *rows.flaws(observed, name)]
-    found = [*(() if entry.excusable else own), *flaws]
-    if not found or not (flaws or entry.compares):
+    flaws = list(rows.flaws(observed, name))
+    differences = [*_differences(outcome), *flaws]
+    if entry.excusable:
+        flaws = differences
+    if not differences or not (flaws or entry.compares):
         return Finding(name, outcome)
 
     faults = tuple(sorted({f"{name}: {flaw.key}" for flaw in flaws}))
@@ -131,7 +139,7 @@ def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, 
     if when is not When.UPGRADE and name in last_good.failed and not last_good.faults:
         known.update(faults)  # it is that very release, whose record from before the survey names only the check
     excused = [flaw for flaw in flaws if f"{name}: {flaw.key}" in known]
-    new = [difference for difference in found if difference not in excused]
+    new = [difference for difference in differences if difference not in excused]
     blocking = [difference for difference in new if not _is_accepted(difference, name, settings.accept)]
     if not new:
         return Finding(name, failed(excused), excused=True, faults=faults)
@@ -194,7 +202,7 @@ def _deaths(observed: Observed, before: Sequence[Baseline]) -> tuple[tuple[str, 
 def baseline(
     observed: Observed, findings: Sequence[Finding], weights: Weights, before: Sequence[Baseline] = ()
 ) -> Baseline:
-    """What the next release will be held against. `before` has the records that requests were withheld for."""
+    """Return what the next release is held against. `before` has the records that requests were withheld for."""
     fatal, unreached = _deaths(observed, before)
     timed = () if observed.shared else observed.replies
     return Baseline(
@@ -228,6 +236,6 @@ def only_differs(findings: Sequence[Finding]) -> bool:
 
 
 def verdict(findings: Sequence[Finding]) -> str:
-    """Why the node must not serve. Empty if it may."""
+    """Return why the node must not serve, or an empty string if it may."""
     blocking = [finding for finding in findings if finding.blocks]
     return " ".join(f"{finding.name}: {finding.outcome.reason}" for finding in blocking)

@@ -203,12 +203,15 @@ def is_servers_error(reply: Reply | Recorded) -> bool:
     return bool(reply.error) and not 400 <= reply.status < 500
 
 
-def fresh(replies: Sequence[Reply]) -> dict[int, Reply]:
-    """The fastest new prompt of each length."""
+def fastest_uncached(replies: Sequence[Reply]) -> dict[int, Reply]:
+    """Return the fastest reply to a new prompt, by the prompt's length."""
     best: dict[int, Reply] = {}
-    for reply in (each for each in replies if each.timed and each.topic != "completions" and not each.error):
+    for reply in replies:
+        if not reply.timed or reply.topic == "completions" or reply.error:
+            continue
         size = len(reply.request["prompt"])
-        best[size] = min(best.get(size, reply), reply, key=lambda each: each.seconds)
+        if size not in best or reply.seconds < best[size].seconds:
+            best[size] = reply
     return best
 
 
@@ -252,7 +255,7 @@ class Observed:
         return {reply.about: reply for reply in self.replies if reply.fixed and not reply.error}
 
     def timed(self) -> dict[int, Reply]:
-        return fresh(self.replies)
+        return fastest_uncached(self.replies)
 
 
 @dataclass(frozen=True)
@@ -267,7 +270,7 @@ class SmokeRecord:
 
     @classmethod
     def of(cls, observed: Observed) -> SmokeRecord:
-        timed = [*observed.timed().values(), *(each for each in observed.replies if each.timed and not each.error)]
+        timed = [*observed.timed().values(), *(reply for reply in observed.replies if reply.timed and not reply.error)]
         record = cls(observed.served, 0, round(timed[0].seconds, 4)) if timed else cls()
         for name, reply in list(observed.fixed().items())[:1]:
             basis, size = fingerprint([observed.model, observed.precision, name]), next(iter(observed.timed()), 0)

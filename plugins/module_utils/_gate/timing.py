@@ -6,28 +6,32 @@ from dataclasses import replace
 from typing import NamedTuple, Sequence
 
 from .profile import Profile
-from .records import Baseline, GateSettings, Reply, fresh
+from .records import Baseline, GateSettings, Reply, fastest_uncached
 
 FIRST_TOKEN_SLACK, TOKEN_SLACK = 0.5, 0.02  # seconds more that always pass
 CLIENTS, CLIENT_TOKENS = 8, 16
 
 
 class Time(NamedTuple):
+    """One measured time, beside the last good release's and the most that passes."""
+
     reply: Reply
     what: str
-    now: float
-    then: float
+    now: float  # seconds, like the next two
+    baseline: float
     allowed: float
 
     @property
     def excess(self) -> float:
-        """Over 1 if it is too slow, even without the time for which the server waited for a CPU."""
+        """Return the time, less waits for a CPU, over what is allowed. Above 1 is too slow."""
         return self.now * (1 - self.reply.starved) / self.allowed
 
 
 def streams(replies: Sequence[Reply]) -> dict[str, tuple[float, Reply]]:
+    """Return the fastest time per token and its reply, by what the request was about."""
     timed = [(reply.got.token_s, reply) for reply in replies if reply.got.token_s is not None]
-    return {reply.about: (seconds, reply) for seconds, reply in sorted(timed, key=lambda each: -each[0])}
+    slowest_first = sorted(timed, key=lambda pair: -pair[0])
+    return {reply.about: (seconds, reply) for seconds, reply in slowest_first}
 
 
 def repeats(replies: Sequence[Reply]) -> dict[str, Reply]:
@@ -54,34 +58,46 @@ def with_times(profile: Profile, replies: Sequence[Reply]) -> Profile:
 
 
 def first_token(replies: Sequence[Reply], last_good: Baseline, settings: GateSettings) -> list[Time]:
-    ratio, what = settings.first_token_ratio, "The first token for a prompt of"
-    return [
-        Time(reply, f"{what} {size:,}", reply.seconds, then, max(then * ratio, then + FIRST_TOKEN_SLACK))
-        for size, reply in fresh(replies).items()
-        if (then := last_good.first_token_s.get(size)) is not None
-    ]
+    """Return the time to the first token for each length of uncached prompt that has a baseline."""
+    times = []
+    for size, reply in fastest_uncached(replies).items():
+        baseline = last_good.first_token_s.get(size)
+        if baseline is not None:
+            times.append(_first_token_time(reply, f"a prompt of {size:,}", baseline, settings))
+    return times
+
+
+def _first_token_time(reply: Reply, prompt: str, baseline: float, settings: GateSettings) -> Time:
+    allowed = max(baseline * settings.first_token_ratio, baseline + FIRST_TOKEN_SLACK)
+    return Time(reply, f"The first token for {prompt}", reply.seconds, baseline, allowed)
 
 
 def token_time(replies: Sequence[Reply], last_good: Baseline, settings: GateSettings) -> list[Time]:
-    return [
-        Time(reply, f"Each token for {about}", now, then, max(then * settings.token_time_ratio, then + TOKEN_SLACK))
-        for about, (now, reply) in streams(replies).items()
-        if (then := last_good.token_s.get(about)) is not None
-    ]
+    """Return the time per token for each stream that has a baseline."""
+    times = []
+    for about, (seconds, reply) in streams(replies).items():
+        baseline = last_good.token_s.get(about)
+        if baseline is not None:
+            allowed = max(baseline * settings.token_time_ratio, baseline + TOKEN_SLACK)
+            times.append(Time(reply, f"Each token for {about}", seconds, baseline, allowed))
+    return times
 
 
 def cache_saving(replies: Sequence[Reply], last_good: Baseline, settings: GateSettings) -> list[Time]:
-    ratio, what = settings.first_token_ratio, "The first token for a repeated prompt of"
-    return [
-        Time(reply, f"{what} {int(size):,}", reply.seconds, then, max(then * ratio, then + FIRST_TOKEN_SLACK))
-        for size, reply in repeats(replies).items()
-        if (then := last_good.profile.cached_s.get(size)) is not None
-    ]
+    """Return the time to the first token for each length of repeated prompt that has a baseline."""
+    times = []
+    for size, reply in repeats(replies).items():
+        baseline = last_good.profile.cached_s.get(size)
+        if baseline is not None:
+            times.append(_first_token_time(reply, f"a repeated prompt of {int(size):,}", baseline, settings))
+    return times
 
 
 def throughput(replies: Sequence[Reply], last_good: Baseline, settings: GateSettings) -> list[Time]:
-    reply, then = last_client(replies), last_good.profile.clients_s
-    if not reply or then is None:
+    """Return the time in which several clients were all answered, if it has a baseline."""
+    reply = last_client(replies)
+    baseline = last_good.profile.clients_s
+    if not reply or baseline is None:
         return []
-    allowed = max(then * settings.token_time_ratio, then + FIRST_TOKEN_SLACK + CLIENT_TOKENS * TOKEN_SLACK)
-    return [Time(reply, f"Giving {CLIENTS} clients {CLIENT_TOKENS} tokens each", reply.seconds, then, allowed)]
+    allowed = max(baseline * settings.token_time_ratio, baseline + FIRST_TOKEN_SLACK + CLIENT_TOKENS * TOKEN_SLACK)
+    return [Time(reply, f"Giving {CLIENTS} clients {CLIENT_TOKENS} tokens each", reply.seconds, baseline, allowed)]

@@ -29,7 +29,10 @@ _OUTPUT_BYTES = 4 << 20
 
 
 def watching(
-    work: Callable[[], object], processes: Iterable[Process], log: Callable[[], str], look: Callable[[], object] = tuple
+    work: Callable[[], object],
+    processes: Iterable[Process],
+    log: Callable[[], str],
+    look: Callable[[], object] = lambda: None,
 ) -> None:
     """Do the work, but raise `Failure` as soon as a worker dies or raises. `log` gives what was logged since.
 

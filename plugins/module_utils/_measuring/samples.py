@@ -53,13 +53,14 @@ def of_stream(name: str, lines: Sequence[tuple[float, bytes]], started: float, a
     """Read a streamed answer. Its tokens are hashed with `key`, since a plain hash would give them away."""
     stream = _read(lines)
     # vLLM 0.6.3 counts a prefill's chunks among a stream's completion tokens.
-    tokens = asked if stream.finish == "length" else len(stream.answer) or len(stream.arrivals)
-    first, in_the_first = stream.arrivals[0] if stream.arrivals else (lines[-1][0], 0)
+    tokens_seen = len(stream.answer) or len(stream.arrivals)
+    tokens = asked if stream.finish == "length" else tokens_seen
+    first_time, tokens_in_first_event = stream.arrivals[0] if stream.arrivals else (lines[-1][0], 0)
     token_s = None
-    if len(stream.arrivals) > 4 and tokens > in_the_first:
-        token_s = (stream.arrivals[-1][0] - first) / (tokens - in_the_first)
+    if len(stream.arrivals) > 4 and tokens > tokens_in_first_event:
+        token_s = (stream.arrivals[-1][0] - first_time) / (tokens - tokens_in_first_event)
 
-    def hidden(token: str) -> str:
+    def hashed(token: str) -> str:
         return hashlib.blake2b(token.encode(errors="replace"), key=key.encode(), digest_size=5).hexdigest()
 
     return Sample(
@@ -68,10 +69,10 @@ def of_stream(name: str, lines: Sequence[tuple[float, bytes]], started: float, a
         asked=asked,
         tokens=tokens,
         seconds=lines[-1][0] - started,
-        first_token_s=first - started,
+        first_token_s=first_time - started,
         token_s=token_s,
         text_hash=short_hash(stream.texts),
-        answer=[(hidden(token), {hidden(other): top[other] for other in top}) for token, top in stream.answer],
+        answer=[(hashed(token), {hashed(other): top[other] for other in top}) for token, top in stream.answer],
     )
 
 
@@ -101,10 +102,12 @@ def _pieces(choice: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "calls", (function.get("name") or "") + (function.get("arguments") or "")
 
 
-def _tokens(scores: Mapping[str, Any]) -> Iterator[Token]:
-    for step in scores.get("content") or ():  # as a chat has them
-        likeliest = reversed(step.get("top_logprobs") or [])  # of two tokens with one text, the likelier counts
-        yield step["token"], {other["token"]: round(other["logprob"], 4) for other in likeliest}
-    tokens = scores.get("tokens") or []
-    for token, top in zip(tokens, scores.get("top_logprobs") or [None] * len(tokens)):
+def _tokens(logprobs: Mapping[str, Any]) -> Iterator[Token]:
+    """Yield the tokens in an event's `logprobs`, whether of a chat or of a completion."""
+    for step in logprobs.get("content") or ():  # as a chat has them
+        # Of two tokens with one text, the likelier comes last, and so counts.
+        least_likely_first = reversed(step.get("top_logprobs") or [])
+        yield step["token"], {other["token"]: round(other["logprob"], 4) for other in least_likely_first}
+    tokens = logprobs.get("tokens") or []
+    for token, top in zip(tokens, logprobs.get("top_logprobs") or [None] * len(tokens)):
         yield token, {other: round(logprob, 4) for other, logprob in (top or {}).items()}

@@ -19,6 +19,7 @@ _TEXT = (
     "A ferry crosses the sound twice each hour, carrying bread, letters, bicycles and now and then a piano. When fog "
     "closes in, the captain sounds his horn, counts the echoes from both cliffs, and steers by what he hears."
 )
+_FALLBACK_TOKEN_IDS = range(100, 160)  # for a server without /tokenize
 _GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 _TOP = 5  # log-probabilities for each token, which tell how close two answers were where they part
 _WARM_UP = Request("the warm-up", "", work.COLD, 300, 8, seed=1)
@@ -46,7 +47,9 @@ def is_constrained(body: Mapping[str, Any]) -> bool:
 
 
 class Sender:
-    """A request that fails is a sample like any other. Only a server that stops answering raises `Failure`.
+    """Sends requests to one server, and returns a timed sample for each.
+
+    A request that fails is a sample like any other. Only a server that stops answering raises `Failure`.
 
     `waited` gives the seconds for which the server has so far waited for a CPU. `decode_limit` is the context past
     which a decode may hang its card.
@@ -57,25 +60,30 @@ class Sender:
         client: Client,
         key: str,
         timeout: float,
-        waited: Callable[[], float] = float,
+        waited: Callable[[], float] = lambda: 0.0,
         decode_limit: int | None = None,
     ) -> None:
-        self.client, self.key, self.timeout, self.waited, self.decode_limit = client, key, timeout, waited, decode_limit
-        self.scored = True
-        self._asked: list[int] = []  # the tokens of each request so far
+        self.client = client
+        self.key = key
+        self.timeout = timeout
+        self.waited = waited
+        self.decode_limit = decode_limit
+        self.asks_for_logprobs = True
+        self._tokens_asked: list[int] = []  # the max_tokens of each request so far
         try:
             models = client.json("/v1/models", timeout=timeout)["data"]
             self.models = [model["id"] for model in models]
             self.limit: int = models[0].get("max_model_len") or 2048
         except (LookupError, TypeError):
             raise Failure("/v1/models lists no model.") from None
-        self.words = self._tokenize({"prompt": _TEXT})[1:] or list(range(100, 160))
+        text_ids = self._tokenize({"prompt": _TEXT})[1:]  # the first may be the start-of-text token
+        self.token_ids = text_ids or list(_FALLBACK_TOKEN_IDS)  # from which prompts are drawn
 
     def warm_up(self) -> Pace:
         """Have the kernels compiled, for a cold prompt and a cached one, and return a first guess at the pace."""
         request = replace(_WARM_UP, length=min(_WARM_UP.length, self.limit // 2))
         if self.send(request, self.timeout).error:
-            self.scored = False  # as with --max-logprobs 0
+            self.asks_for_logprobs = False  # as with --max-logprobs 0
         self.send(request, self.timeout)
         sample = self.send(replace(request, seed=2), self.timeout)
         if not sample.first_token_s:
@@ -83,47 +91,52 @@ class Sender:
         return Pace(request.length, sample.first_token_s, sample.token_s or Pace.token_s)
 
     def measure(self, requests: Sequence[Request], seconds: float, chooses: bool) -> Turn:
-        """Send the requests in order, within that time. The turn that `chooses` passes over those that are too dear."""
+        """Send the requests in order, within that time. With `chooses`, skip those that would take too long."""
         generated_before = self.client.metric(_GENERATED) or 0
-        pace, started = self.warm_up(), time.monotonic()
-        made: dict[str, Sample] = {}
+        pace = self.warm_up()
+        started = time.monotonic()
+        samples_by_name: dict[str, Sample] = {}
         for number, request in enumerate(requests, 1):
-            left = started + seconds - time.monotonic()
-            if left <= 0:
+            seconds_left = started + seconds - time.monotonic()
+            if seconds_left <= 0:
                 break
-            if (request.after and request.after not in made) or (chooses and not work.fits(request, pace, left)):
+            if request.after and request.after not in samples_by_name:
+                continue
+            if chooses and not work.fits(request, pace, seconds_left):
                 continue
             waiting.say(f"{request.name} ({number} of {len(requests)})")
             try:
-                sample = made[request.name] = self.send(request, left)
+                sample = self.send(request, seconds_left)
             except OutOfTime:
                 self.send(replace(_WARM_UP, name=request.name, length=4), self.timeout)  # to tell slow from hung
                 break
+            samples_by_name[request.name] = sample
             if request.kind == work.COLD and sample.first_token_s:
                 pace = pace.learned(sample.prompt_tokens or request.length, sample.first_token_s, sample.token_s)
         spent = time.monotonic() - started
         generated = (self.client.metric(_GENERATED) or 0) - generated_before
-        return Turn(list(made.values()), spent, shared=generated > 1.05 * sum(self._asked))
+        return Turn(list(samples_by_name.values()), spent, shared=generated > 1.05 * sum(self._tokens_asked))
 
     def send(self, request: Request, timeout: float) -> Sample:
         bodies = [self._body(request, client) for client in range(request.clients)]
-        waited = self.waited()
+        waited_before = self.waited()
         if request.kind == work.CROWD:
             sample = self._at_once(request.name, bodies, timeout)
         else:
             sample = self._stream(request.name, bodies[0], timeout)
         if sample.error:
             return sample
-        return replace(sample, starved=min(max(self.waited() - waited, 0) / sample.seconds, 1))
+        waited_seconds = max(self.waited() - waited_before, 0)
+        return replace(sample, starved=min(waited_seconds / sample.seconds, 1))
 
     def _at_once(self, name: str, bodies: Sequence[Mapping[str, Any]], timeout: float) -> Sample:
-        ends: list[Sample | Failure] = []
+        results: list[Sample | Failure] = []
 
         def send(body: Mapping[str, Any]) -> None:
             try:
-                ends.append(self._stream(name, body, timeout))
+                results.append(self._stream(name, body, timeout))
             except Failure as failure:
-                ends.append(failure)
+                results.append(failure)
 
         # A pool's threads would keep the module from ending while a request hangs.
         threads = [threading.Thread(target=send, args=[body], daemon=True) for body in bodies]
@@ -132,19 +145,21 @@ class Sender:
             thread.start()
         for thread in threads:
             thread.join()
-        tokens, seconds = 0, time.monotonic() - started
-        for end in ends:
-            if isinstance(end, Failure):
-                raise end
-            if end.error:
-                return end
-            tokens += end.tokens
+        seconds = time.monotonic() - started
+        tokens = 0
+        for result in results:
+            if isinstance(result, Failure):
+                raise result
+            if result.error:
+                return result
+            tokens += result.tokens
         return Sample(name, tokens=tokens, seconds=seconds)
 
     def _stream(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
         path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
-        self._asked.append(body["max_tokens"])
-        status, started = 0, time.monotonic()
+        self._tokens_asked.append(body["max_tokens"])
+        status = 0
+        started = time.monotonic()
         try:
             status, lines = self.client.lines(path, body, timeout)
             if status != 200:
@@ -161,7 +176,7 @@ class Sender:
 
     def _body(self, request: Request, client: int) -> dict[str, Any]:
         """Return a greedy, streamed request for exactly its tokens, so that both releases do the same work."""
-        body = dict(request.body or {"prompt": self._drawn(request, client), "repetition_penalty": 1})
+        body = dict(request.body or {"prompt": self._random_prompt(request, client), "repetition_penalty": 1})
         body.update(
             model=body["model"] if body.get("model") in self.models else self.models[0],
             max_tokens=self._safe_tokens(request, body),
@@ -170,12 +185,12 @@ class Sender:
             stream=True,
             stream_options={"include_usage": True},
         )
-        if self.scored and request.kind != work.CROWD:
+        if self.asks_for_logprobs and request.kind != work.CROWD:
             body.update({"logprobs": True, "top_logprobs": _TOP} if "messages" in body else {"logprobs": _TOP})
         return body
 
-    def _drawn(self, request: Request, client: int) -> list[int]:
-        return random.Random(f"{request.seed} {client}").choices(self.words, k=request.length)
+    def _random_prompt(self, request: Request, client: int) -> list[int]:
+        return random.Random(f"{request.seed} {client}").choices(self.token_ids, k=request.length)
 
     def _safe_tokens(self, request: Request, body: Mapping[str, Any]) -> int:
         """Return the tokens to ask for. The first one needs no decode, so it is always safe."""
@@ -191,7 +206,7 @@ class Sender:
         return request.tokens if length + request.tokens <= self.decode_limit else 1
 
     def _tokenize(self, request: Mapping[str, Any]) -> list[int]:
-        """Return no tokens where the server lacks this route, which isn't one of OpenAI's."""
+        """Return the request's token ids, or none if the server lacks /tokenize, which isn't OpenAI's."""
         try:
             return list(self.client.json("/tokenize", {"model": self.models[0], **request}, self.timeout)["tokens"])
         except (Failure, LookupError, TypeError):

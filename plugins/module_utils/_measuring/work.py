@@ -66,20 +66,23 @@ def ladder(limit: int) -> list[int]:
 
 def crowds(limit: int, clients: int) -> list[Request]:
     """Return the bursts of short requests by which throughput is measured."""
-    group, length = f"{clients} clients at once", min(_SHORT, ladder(limit)[-1])
+    group = f"{clients} clients at once"
+    length = min(_SHORT, ladder(limit)[-1])
     burst = Request("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
     return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _CROWDS + 1)]
 
 
 def built_in(limit: int, clients: int) -> list[Request]:
     """Return the work for a site that gives none. Each pass has every length, so that drift meets them all alike."""
-    work, bursts = [], crowds(limit, clients)
+    work = []
+    bursts = crowds(limit, clients)
     for number, share in enumerate(_SHARES, 1):
         if share == max(_SHARES):
             work.append(_forced_decode(limit))
         for length in ladder(limit):
             group = f"the prompt of {length:,} tokens"
-            name, seed = f"{group}, try {number}", length * 100 + number
+            name = f"{group}, try {number}"
+            seed = length * 100 + number
             cold = Request(f"{name}, cold", group, COLD, length, _DECODED, seed=seed, share=share)
             work += [cold, replace(cold, name=f"{name}, warm", kind=WARM, share=1, after=cold.name)]
         work += bursts[number - 1 : number]
@@ -99,10 +102,10 @@ def fits(request: Request, pace: Pace, seconds_left: float) -> bool:
 
 def foreseen(work: Sequence[Request], pace: Pace, seconds: float) -> tuple[list[Request], float]:
     """Return the requests that are expected to fit into that time, and how long they take."""
-    made: dict[str, Request] = {}
+    fitting: dict[str, Request] = {}
     spent = 0.0
     for request in work:
-        if fits(request, pace, seconds - spent) and (not request.after or request.after in made):
-            made[request.name] = request
+        if fits(request, pace, seconds - spent) and (not request.after or request.after in fitting):
+            fitting[request.name] = request
             spent += pace.seconds(request)
-    return list(made.values()), spent
+    return list(fitting.values()), spent

@@ -78,11 +78,11 @@ class Addition(NamedTuple):
 
     @classmethod
     def load(cls, entry: Mapping[str, Any]) -> Addition:
-        """Return the record of an entry whose contents are in Base64, or named by their hash and size, or None."""
-        data = entry["data"]
+        """Build an addition from its JSON form."""
+        data = entry["data"]  # None for a file that is removed
         if isinstance(data, str):
             data = base64.b64decode(data)
-        elif data:
+        elif data:  # the contents' hash and size
             data = Blob(*data)
         return cls(**{**entry, "data": data})
 

@@ -44,18 +44,20 @@ def history(node: Node) -> dict[str, Any]:
 def _serving(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
     """Return the name of the release that the live process runs, or else a note on why there is none."""
     try:
-        live = node.as_it_runs()
-        running = live.present.observe(live.on_disk, live.plan.committed)
+        live_node = node.as_it_runs()
+        service = live_node.present
+        running = service.observe(on_disk=live_node.on_disk, committed=live_node.plan.committed)
     except (Failure, OSError) as error:
         return "", [f"Can't tell what it serves: {error}"]
     if not running.process:
         return "", ["No server runs."]
-    untouched = RunningRecord.read(node.store) == RunningRecord()  # still the process that we found
+    empty_record = RunningRecord()
+    never_started_by_us = RunningRecord.read(node.store) == empty_record
     for name, release in named.items():
         if not release.launch:
             continue
-        as_found = untouched and release.launch.found and running.generation == release.generation
-        if as_found or running.runs(release.generation, release.launch):
+        is_adopted_process = never_started_by_us and release.launch.found and running.generation == release.generation
+        if is_adopted_process or running.runs(release.generation, release.launch):
             return name, []
     return "", ["Its server runs none of the kept releases."]
 

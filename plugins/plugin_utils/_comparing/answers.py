@@ -12,7 +12,8 @@ from .figures import Samples
 
 def compare(work: Sequence[Request], turns: Sequence[Samples], tolerance: float) -> Json:
     """Return how many answers both releases gave, and those that differ. A gap within `tolerance` is a near-tie."""
-    compared, differing = 0, []
+    compared = 0
+    differing = []
     for request in work:
         samples = [turn.get(request.name) for turn in turns]
         old = [sample for sample in samples[0::2] if sample and not sample.error]
@@ -54,12 +55,16 @@ def _parting(old: Sample, new: Sample, tolerance: float) -> Json:
     at = _first_other_token(old, new)
     if at is None:  # there were no log-probabilities, or the same tokens became another text
         return {"token": None, "gap": None, "near_tie": False}
-    one, other = _gap(old.answer[at], new.answer[at]), _gap(new.answer[at], old.answer[at])
-    gap = None if one is None or other is None else round(max(one, other), 4)
+    old_gap = _gap(old.answer[at], new.answer[at])
+    new_gap = _gap(new.answer[at], old.answer[at])
+    gap = None if old_gap is None or new_gap is None else round(max(old_gap, new_gap), 4)
     return {"token": at + 1, "gap": gap, "near_tie": gap is not None and gap <= tolerance}
 
 
 def _gap(own: Token, rival: Token) -> float | None:
     """Return how much less likely the rival's token was here, or None if it wasn't among the likeliest."""
-    likeliest = own[1]
-    return max(likeliest.values()) - likeliest[rival[0]] if rival[0] in likeliest else None
+    _, logprobs = own
+    rival_token, _ = rival
+    if rival_token not in logprobs:
+        return None
+    return max(logprobs.values()) - logprobs[rival_token]

@@ -41,11 +41,11 @@ class Figure:
 
     def dump(self) -> Json:
         """Return the figure as it is reported, where the ratios are of the values that are shown."""
-        ratios = [self.interval.ratio, self.interval.low, self.interval.high]
-        bounded = math.isfinite(self.interval.width)
-        ratio, *bounds = ratios if bounded else ratios[:1]
+        ratio = self.interval.ratio
+        bounds = [self.interval.low, self.interval.high] if math.isfinite(self.interval.width) else []
         if self.measure.is_a_speed:
-            ratio, bounds = 1 / ratio, [1 / bound for bound in reversed(bounds)]
+            ratio = 1 / ratio
+            bounds = [1 / bound for bound in reversed(bounds)]
         return {
             "measure": self.measure.value,
             "length": self.length,
@@ -105,7 +105,9 @@ def _timed(measure: Measure, request: Request, turns: Sequence[Samples]) -> Time
     if request.kind not in _KINDS[measure]:
         return None
     samples = [turn[request.name] for turn in turns if request.name in turn and not turn[request.name].error]
-    if len(samples) < len(turns) or (measure.is_a_speed and len({sample.tokens for sample in samples}) > 1):
+    if len(samples) < len(turns):
+        return None
+    if measure.is_a_speed and len({sample.tokens for sample in samples}) > 1:
         return None
     seconds = [time for sample in samples if (time := _seconds(measure, sample))]
     return Timed(seconds, [sample.starved for sample in samples]) if len(seconds) == len(turns) else None

@@ -69,15 +69,16 @@ class Interval:
             return Verdict.SLOWER
         if self.high < 1 - SMALLEST_CHANGE / 2 and self.ratio < 1 - SMALLEST_CHANGE:
             return Verdict.FASTER
-        return (
-            Verdict.UNCHANGED if self.low >= 1 - WIDEST_MARGIN and self.high <= 1 + WIDEST_MARGIN else Verdict.TOO_NOISY
-        )
+        if self.low >= 1 - WIDEST_MARGIN and self.high <= 1 + WIDEST_MARGIN:
+            return Verdict.UNCHANGED
+        return Verdict.TOO_NOISY
 
 
 def interval(requests: Sequence[Timed], wander: float, of_shorter: Spread | None = None) -> Interval:
     """Return the requests' interval. A few long ones borrow the spread `of_shorter` ones, which stray more."""
     changes = [_change([math.log(seconds) for seconds in request.seconds]) for request in requests]
-    ratio, spread = math.exp(_trimmed_mean(changes)), _spread(changes, of_shorter)
+    ratio = math.exp(_trimmed_mean(changes))
+    spread = _spread(changes, of_shorter)
     if not spread:
         return Interval(ratio)
     noise = _student(spread.freedom) * spread.deviation / math.sqrt(len(changes))
@@ -138,18 +139,21 @@ def _variance_over_time(moves: Sequence[float]) -> float:
 
 
 def _trimmed_mean(values: Sequence[float]) -> float:
-    cut = int(_TRIMMED * len(values))
-    return statistics.fmean(sorted(values)[cut : len(values) - cut])
+    dropped_per_end = int(_TRIMMED * len(values))
+    return statistics.fmean(sorted(values)[dropped_per_end : len(values) - dropped_per_end])
 
 
 def _spread(changes: Sequence[float], of_shorter: Spread | None) -> Spread | None:
     """Return the spread that fits a trimmed mean, for which the trimmed values count as the nearest kept ones."""
     if len(changes) < _FEWEST:
         own = statistics.stdev(changes) if len(changes) > 1 else 0
-        return of_shorter and Spread(max(own, of_shorter.deviation), of_shorter.freedom)
-    ordered, cut = sorted(changes), int(_TRIMMED * len(changes))
-    kept = len(changes) - 2 * cut
-    clamped = [min(max(change, ordered[cut]), ordered[-1 - cut]) for change in changes]
+        if of_shorter is None:
+            return None
+        return Spread(max(own, of_shorter.deviation), of_shorter.freedom)
+    ordered = sorted(changes)
+    dropped_per_end = int(_TRIMMED * len(changes))
+    kept = len(changes) - 2 * dropped_per_end
+    clamped = [min(max(change, ordered[dropped_per_end]), ordered[-1 - dropped_per_end]) for change in changes]
     return Spread(statistics.stdev(clamped) * len(changes) / kept, max(kept - 1, _FEWEST - 1))
 
 

@@ -54,7 +54,7 @@ def judge(requests: Sequence[Request], old: Samples, new: Samples, widest_gap: f
 
 
 def _is_a_new_failure(new: Sample, old: Sample | None) -> bool:
-    """Where the old server wasn't asked, a refusal may be the request's own fault."""
+    """Return whether the failure is new. If the old server wasn't asked, a 4xx may be the request's own fault."""
     if not new.error:
         return False
     if old:

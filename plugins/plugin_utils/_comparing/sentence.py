@@ -50,7 +50,8 @@ def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
     """Yield the figure for all requests where it speaks for every length, and else the lengths that stand out."""
     own = [figure for figure in figures if figure["measure"] == measure]
     if not own:
-        yield from [f"{TITLES[measure]} not measured"] if measure in _ALWAYS_NAMED else []
+        if measure in _ALWAYS_NAMED:
+            yield f"{TITLES[measure]} not measured"
         return
     overall, *by_length = own
     changed = [figure for figure in by_length if figure["verdict"] in _CLAIMS]
@@ -76,7 +77,8 @@ def of_figure(figure: Json) -> str:
 
 def change(figure: Json) -> str:
     """Return how the figure has changed, as in "18% sooner (15 to 21)"."""
-    ratio, bounds = figure["ratio"], figure["interval"]
+    ratio = figure["ratio"]
+    bounds = figure["interval"]
     if figure["verdict"] == Verdict.UNCHANGED:
         return f"unchanged (within {max(1, math.ceil(100 * max(abs(bound - 1) for bound in bounds)))}%)"
     if figure["verdict"] == Verdict.TOO_NOISY:
@@ -84,7 +86,8 @@ def change(figure: Json) -> str:
         return f"too noisy to tell ({span})"
     is_a_speed = Measure(figure["measure"]).is_a_speed
     if ratio >= _MANY_TIMES:
-        times, low, high = (f"{number:.{0 if ratio >= 10 else 1}f}" for number in (ratio, *bounds))
+        digits = 0 if ratio >= 10 else 1
+        times, low, high = (f"{number:.{digits}f}" for number in (ratio, *bounds))
         return f"{times} times as {'fast' if is_a_speed else 'late'} ({low} to {high})"
     words = {Verdict.FASTER: "sooner", Verdict.SLOWER: "later"}
     word = figure["verdict"] if is_a_speed else words[figure["verdict"]]
@@ -94,7 +97,8 @@ def change(figure: Json) -> str:
 
 
 def of_answers(answers: Json) -> str:
-    differing, compared = answers["differing"], answers["compared"]
+    differing = answers["differing"]
+    compared = answers["compared"]
     if not compared:
         return "no answers could be compared"
     if not differing:
@@ -108,7 +112,8 @@ def of_answers(answers: Json) -> str:
 
 
 def of_cache(comparison: Json) -> str:
-    old, new = comparison["running"]["kv_tokens"], comparison["candidate"]["kv_tokens"]
+    old = comparison["running"]["kv_tokens"]
+    new = comparison["candidate"]["kv_tokens"]
     if not (old and new):
         return ""
     if abs(new / old - 1) < 0.0005:

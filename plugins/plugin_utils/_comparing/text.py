@@ -26,7 +26,8 @@ def amount(measure: Measure, value: float) -> str:
 
 def values(figure: Json, release: str) -> tuple[str, str]:
     """Return a release's median, and its value for the slowest tenth."""
-    measure, own = Measure(figure["measure"]), figure[release]
+    measure = Measure(figure["measure"])
+    own = figure[release]
     return amount(measure, own["median"]), amount(measure, own["p10" if measure.is_a_speed else "p90"])
 
 
@@ -46,7 +47,8 @@ def facts(comparison: Json) -> list[tuple[str, str, str]]:
         "Prefill kernel": lambda release: release["kernels"]["prefill"],
         "Long decode kernel": lambda release: release["kernels"]["decode"],
     }
-    old, new = comparison["running"], comparison["candidate"]
+    old = comparison["running"]
+    new = comparison["candidate"]
     rows = [(name, read(old), read(new)) for name, read in readers.items()]
     rows += [(f"Timer {name}", _timer(old, name), _timer(new, name)) for name in {**old["timers"], **new["timers"]}]
     return [row for row in rows if row[1] or row[2]]
@@ -88,7 +90,7 @@ def table(comparison: Json) -> str:
     answers = [
         f"The answer to {answer['request']} {sentence.of_difference(answer)}." for answer in differing[:_ANSWERS_SHOWN]
     ]
-    if differing[_ANSWERS_SHOWN:]:
+    if len(differing) > _ANSWERS_SHOWN:
         answers.append(f"The page has {len(differing) - _ANSWERS_SHOWN:,} more.")
     return tables.paragraphs(
         [comparison["summary"]], [*tables.table(figures), *legend], tables.table(others), answers, remarks(comparison)

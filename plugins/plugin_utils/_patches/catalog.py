@@ -24,7 +24,7 @@ DEFAULT_PACKAGE = "vllm"
 # Read on import, which Ansible does once, before it forks a worker for each task and host.
 OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
 DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
-# For some builds only, so that naming their role doesn't insist on them.
+# For some builds only, so that naming their family doesn't insist on them.
 _CONDITIONAL = {name for name, patch in OURS.items() if patch.conditional and patch.package == DEFAULT_PACKAGE}
 FAULTS = [fault for patch in OURS.values() for fault in patch.faults]
 
@@ -36,7 +36,7 @@ def _ignore(_: str) -> None:
 def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) -> dict[str, AnyPatch]:
     """Return every patch by name: ours, then the site's in order.
 
-    A site's patch takes the place of ours with the same name, in its role too.
+    A site's patch takes the place of ours with the same name, in its family too.
     """
     return _joined(_read(patch_dirs, warn).values())
 
@@ -62,20 +62,20 @@ def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, l
 
 def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
     """Return our patches and those in the site's folders, by name. Refuse two of the site's with one name."""
-    theirs: dict[str, AnyPatch] = {}
+    site_patches: dict[str, AnyPatch] = {}
     for patch in chain.from_iterable(folders):
-        first = theirs.setdefault(patch.name, patch)
+        first = site_patches.setdefault(patch.name, patch)
         if first is not patch:
             if isinstance(first, PatchWheel) and isinstance(patch, PatchWheel):
                 raise Refusal(f"{first.origin} and {patch.origin} are both wheels of {patch.package}. Keep one.")
             raise Refusal(f"Two patches in bi100_patch_dirs are named {patch.name}. Rename one.")
         if patch.name in OURS:
             patch.family = OURS[patch.name].family
-    return {**OURS, **theirs}
+    return {**OURS, **site_patches}
 
 
 def _expand(names: Iterable[str], patches: Mapping[str, AnyPatch]) -> set[str]:
-    """Return the patches that these names stand for. A role's name stands for its family."""
+    """Return the patches that these names stand for. A family's name stands for its members."""
     families = {patch.family for patch in patches.values()}
     expanded = set()
     for name in (name.strip() for name in names):
@@ -103,6 +103,16 @@ def _with_requirements(names: set[str], patches: Mapping[str, AnyPatch]) -> set[
                 chosen.add(required)
                 pending.append(required)
     return chosen
+
+
+def _defaults(
+    names: Iterable[str] | None, named: set[str], scope: set[str], patches: Mapping[str, AnyPatch]
+) -> set[str]:
+    """Return the patches that are chosen by default. `names` is bi100_patches, and `named` what it expands to."""
+    if names is None:
+        return {name for name in scope if patches[name].package == DEFAULT_PACKAGE}
+    named_by_family = named - {name.strip() for name in names}
+    return named_by_family & _CONDITIONAL
 
 
 def select(
@@ -136,24 +146,21 @@ def select(
         patches[wheel.name] = wheel
         scope.add(wheel.name)
 
-    # A default is left out where it doesn't apply. A patch that is asked for is refused there.
-    if names is None:
-        defaults = {name for name in scope if patches[name].package == DEFAULT_PACKAGE}
-    else:
-        named_by_role = named - {name.strip() for name in names}
-        defaults = named_by_role & _CONDITIONAL
-    theirs = {name for name, patch in patches.items() if patch is not OURS.get(name)}
-    chosen = defaults | named | (scope & theirs)
+    from_site = {name for name, patch in patches.items() if patch is not OURS.get(name)}
+    defaults = _defaults(names, named, scope, patches)
+    chosen = defaults | named | (scope & from_site)
     if family and names is None:
         chosen |= scope
-    asked = chosen - theirs - defaults
-    asked |= {name for name in chosen & theirs if not patches[name].optional}
+
+    # Where a patch doesn't apply, an optional one is left out, and a mandatory one is refused.
+    optional = (defaults - from_site) | {name for name in chosen & from_site if patches[name].optional}
+    mandatory = chosen - optional
     chosen = _with_requirements(chosen, patches)
 
     rendered = []
     for name, patch in patches.items():
         if name in chosen:
-            origin = {"origin": patch.origin} if name in theirs else {}
-            rendered.append({**patch.render(variables, sources), "asked": name in asked, **origin})
+            origin = {"origin": patch.origin} if name in from_site else {}
+            rendered.append({**patch.render(variables, sources), "asked": name in mandatory, **origin})
     empty = [folder for folder, its_patches in folders.items() if not its_patches]
     return {**no_patches, "patches": rendered, "faults": FAULTS, "empty_dirs": empty, "uploads": sources.uploads}

@@ -19,28 +19,31 @@ _COLOURS = {"chosen": "#1a7f5a", "site": "#b4690e", "other": "#9aa5b1"}
 
 
 def _shapes(document: Mapping[str, Any]) -> dict[str, list[Measurement]]:
-    """Prefill first. A kernel that ran again after another's crash counts once."""
-    last = {(each["shape"], each["kernel"]): each for each in document["measurements"]}
-    return wording.grouped(
-        sorted(last.values(), key=lambda each: each["work"] != "prefill"), lambda each: each["shape"]
-    )
+    """Return the measurements by shape, prefill first. A kernel that ran again after another's crash counts once."""
+    latest = {(measurement["shape"], measurement["kernel"]): measurement for measurement in document["measurements"]}
+    prefill_first = sorted(latest.values(), key=lambda measurement: measurement["work"] != "prefill")
+    return wording.grouped(prefill_first, lambda measurement: measurement["shape"])
 
 
-def _ratio(each: Measurement, rivals: Sequence[Measurement]) -> str:
-    """Against the site's own kernel, or else against the first, which is the last resort."""
+def _ratio(measurement: Measurement, rivals: Sequence[Measurement]) -> str:
+    """Return the speed against the site's own kernel, or else against the first, which is the last resort."""
     timed = [rival for rival in rivals if rival["ms"]]
-    base = next((rival for rival in timed if rival["site"]), timed[0] if timed else None)
-    return f"{base['ms'] / each['ms']:.2g}x {base['kernel']}" if base and each["ms"] and each is not base else ""
+    if not timed or not measurement["ms"]:
+        return ""
+    base = next((rival for rival in timed if rival["site"]), timed[0])
+    if measurement is base:
+        return ""
+    return f"{base['ms'] / measurement['ms']:.2g}x {base['kernel']}"
 
 
-def _cost(each: Measurement) -> dict[str, str]:
+def _cost(measurement: Measurement) -> dict[str, str]:
     """Return the cells of what a call moves and computes. Only a kernel that is written in PyTorch has them."""
-    if not each.get("estimate_ms"):
+    if not measurement.get("estimate_ms"):
         return {"GB": "", "GFLOP": "", "ESTIMATE": ""}
     return {
-        "GB": f"{each['gigabytes']:,.3f}",
-        "GFLOP": f"{each['gigaflops']:,.1f}",
-        "ESTIMATE": wording.duration(each["estimate_ms"] / 1000),
+        "GB": f"{measurement['gigabytes']:,.3f}",
+        "GFLOP": f"{measurement['gigaflops']:,.1f}",
+        "ESTIMATE": wording.duration(measurement["estimate_ms"] / 1000),
     }
 
 
@@ -53,16 +56,16 @@ def table(document: Mapping[str, Any]) -> str:
     rows = [
         {
             "SHAPE": shape,
-            "KERNEL": each["kernel"],
-            "TIME": each["ms"] and wording.duration(each["ms"] / 1000),
-            "SPEED": _ratio(each, rivals),
-            "ERROR": each["error"] is not None and f"{each['error']:.1e}",
-            "SCRATCH": each["scratch_mib"] is not None and f"{each['scratch_mib']:g} MiB",
-            **_cost(each),
-            "NOTE": each["note"],
+            "KERNEL": measurement["kernel"],
+            "TIME": wording.duration(measurement["ms"] / 1000) if measurement["ms"] else "",
+            "SPEED": _ratio(measurement, rivals),
+            "ERROR": "" if measurement["error"] is None else f"{measurement['error']:.1e}",
+            "SCRATCH": "" if measurement["scratch_mib"] is None else f"{measurement['scratch_mib']:g} MiB",
+            **_cost(measurement),
+            "NOTE": measurement["note"],
         }
         for shape, rivals in _shapes(document).items()
-        for each in rivals
+        for measurement in rivals
     ]
     left_out = [f"{v['kernel']}: {v['verdict']} ({v['reason']})" for v in document["verdicts"] if v["verdict"] != "ok"]
     chosen = [f"For {work}, these verdicts choose {kernel}." for work, kernel in document["choose"].items()]
@@ -76,33 +79,46 @@ def _tag(name: str, text: str = "", **attributes: object) -> Element:
     return element
 
 
+def _colour(measurement: Measurement, document: Mapping[str, Any]) -> str:
+    if measurement["site"]:
+        return _COLOURS["site"]
+    if measurement["kernel"] in document["choose"].values():
+        return _COLOURS["chosen"]
+    return _COLOURS["other"]
+
+
 def _rows(document: Mapping[str, Any]) -> Iterator[list[Element]]:
-    """Each shape has its own scale, on which its slowest kernel fills the width."""
+    """Yield the plot's rows. Each shape has its own scale, on which its slowest kernel fills the width."""
     yield [_tag("text", _title(document), x=10, font_weight="bold")]
     yield [_tag("text", "Time of one call: shorter is faster. Green is the chosen kernel, orange the site's.", x=10)]
     for shape, rivals in _shapes(document).items():
         yield []
         yield [_tag("text", shape, x=10, font_weight="bold")]
-        slowest = max(each["ms"] or 0 for each in rivals)
-        for each in rivals:
-            length = each["ms"] / slowest * _BARS if each["ms"] else 0
-            kind = "site" if each["site"] else "chosen" if each["kernel"] in document["choose"].values() else "other"
-            figure = wording.duration(each["ms"] / 1000) if each["ms"] else "not measured"
+        slowest = max(measurement["ms"] or 0 for measurement in rivals)
+        for measurement in rivals:
+            length = measurement["ms"] / slowest * _BARS if measurement["ms"] else 0
+            figure = wording.duration(measurement["ms"] / 1000) if measurement["ms"] else "not measured"
             yield [
-                _tag("text", each["kernel"], x=20),
-                _tag("rect", x=_LEFT, y=-11, width=f"{length:.1f}", height=13, fill=_COLOURS[kind]),
-                _tag("text", ", ".join(filter(None, (figure, _ratio(each, rivals)))), x=f"{_LEFT + length + 6:.1f}"),
+                _tag("text", measurement["kernel"], x=20),
+                _tag("rect", x=_LEFT, y=-11, width=f"{length:.1f}", height=13, fill=_colour(measurement, document)),
+                _tag(
+                    "text",
+                    ", ".join(filter(None, (figure, _ratio(measurement, rivals)))),
+                    x=f"{_LEFT + length + 6:.1f}",
+                ),
             ]
 
 
 def plot(document: Mapping[str, Any]) -> str:
     rows = list(_rows(document))
-    width, height = _WIDTH, (len(rows) + 1) * _ROW
+    width = _WIDTH
+    height = (len(rows) + 1) * _ROW
     svg = _tag("svg", xmlns="http://www.w3.org/2000/svg", style="font:12px sans-serif", width=width, height=height)
     svg.append(_tag("rect", fill="white", width=width, height=height))
     for at, row in enumerate(rows, 1):
-        svg.append(group := _tag("g", transform=f"translate(0 {at * _ROW})"))
+        group = _tag("g", transform=f"translate(0 {at * _ROW})")
         group.extend(row)
+        svg.append(group)
     return tostring(svg, encoding="unicode")
 
 

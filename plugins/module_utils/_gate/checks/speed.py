@@ -50,7 +50,7 @@ def throughput(observed: Observed, last_good: Baseline, settings: GateSettings) 
 
 
 def _words(time: Time, last_good: Baseline) -> str:
-    return f"{time.what} took {time.now * 1e3:,.0f} ms, against {time.then * 1e3:,.0f} ms for {last_good.source}"
+    return f"{time.what} took {time.now * 1e3:,.0f} ms, against {time.baseline * 1e3:,.0f} ms for {last_good.source}"
 
 
 def _judge(times: Sequence[Time], observed: Observed, last_good: Baseline, limit: str) -> Outcome:
