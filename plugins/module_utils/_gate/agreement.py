@@ -35,15 +35,15 @@ def with_reference(got: Completion, reference: Completion, count: int) -> Compar
     tokens = reference.tokens[:count]
     spelt = bool(tokens) and "".join(step.token for step in reference.tokens) == reference.text
     if got.tokens and tokens:
-        found = answers.compare(tokens, got.tokens)
-        if found.agreed < len(tokens) or not spelt:
-            return found
-        return Comparison(found.gaps + answers.compare_text(tokens, got.text).gaps, found.agreed)
+        by_token = answers.compare(tokens, got.tokens)
+        if by_token.agreed < len(tokens) or not spelt:
+            return by_token
+        return Comparison(by_token.gaps + answers.compare_text(tokens, got.text).gaps, by_token.agreed)
     if spelt:
         return answers.compare_text(tokens, got.text)
     if reference.text.startswith(got.text):
         return Comparison((), len(got.answer))
-    return answers.compare(*(type(got)(each.text).answer for each in (reference, got)))
+    return answers.compare(*(type(got)(completion.text).answer for completion in (reference, got)))
 
 
 def vectors_apart(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]]) -> float:
@@ -57,7 +57,7 @@ def vectors_apart(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]]
 def judge(
     pairs: Sequence[tuple[str, Comparison]], limit: float, what: str, advice: str = "", of_answer: bool = False
 ) -> Outcome:
-    """`what` names the two sides, as in "streamed and whole"."""
+    """Judge whether pairs of answers agree within `limit`. `what` names the sides, as in "streamed and whole"."""
     about, worst = max(pairs, key=lambda pair: pair[1].distance)
     if worst.distance > limit:
         apart = f"{worst.distance:.3g} apart in log-probability" if worst.distance < math.inf else "with other text"
@@ -66,16 +66,19 @@ def judge(
         )
         apart_too = [name for name, comparison in pairs if comparison.distance > limit]
         return failed([Difference("", words, f"{name} differs", of_answer) for name in apart_too])
-    agreed, parted = sum(each.agreed for _, each in pairs), sum(each.blind for _, each in pairs)
+    agreed = sum(comparison.agreed for _, comparison in pairs)
+    parted = sum(comparison.blind for _, comparison in pairs)
     if _at_least(parted, parted + agreed) < _CHANCE:
         words = (
             f"{parted} of {len(pairs)} answers differ, {what}, after {agreed} tokens in all, "
             f"which near-ties don't explain.{advice}"
         )
-        return failed([Difference("", words, f"{name} differs", of_answer) for name, each in pairs if each.blind])
-    if not agreed and not any(each.gaps for _, each in pairs):
+        return failed(
+            [Difference("", words, f"{name} differs", of_answer) for name, comparison in pairs if comparison.blind]
+        )
+    if not agreed and not any(comparison.gaps for _, comparison in pairs):
         return Inconclusive(f"{_capital(what)}, the answers have no token that could be compared.")
-    if any(each.gaps for _, each in pairs):
+    if any(comparison.gaps for _, comparison in pairs):
         return Passed(f"{_capital(what)}, answers are within {worst.distance:.2g} in log-probability.")
     return Passed(f"{_capital(what)}, {agreed} tokens agree. There were no log-probabilities to compare.")
 

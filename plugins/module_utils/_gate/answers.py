@@ -50,7 +50,8 @@ class Comparison:
 def compare(first: Answer, second: Answer) -> Comparison:
     gaps: list[float] = []
     for at, (one, two) in enumerate(zip(first, second)):
-        readable, scored = one.readable and two.readable, len(one.top) > 1 or len(two.top) > 1
+        readable = one.readable and two.readable
+        scored = len(one.top) > 1 or len(two.top) > 1
         parted = readable and one.token != two.token
         if parted and not scored:
             return Comparison(tuple(gaps), at, blind=True)
@@ -91,7 +92,8 @@ def compare_text(answer: Answer, text: str) -> Comparison:
     if text == whole:
         return Comparison((), len(answer))
     shared = next((at for at, (one, two) in enumerate(zip(whole, text)) if one != two), min(len(whole), len(text)))
-    offset, gaps = 0, [float("inf")]
+    offset = 0
+    gaps = [float("inf")]
     for at, step in enumerate(answer):
         if offset > shared:
             break

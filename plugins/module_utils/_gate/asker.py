@@ -145,7 +145,8 @@ class Asker:
         if self.open_since is not None:
             yield
             return
-        self.open, self.open_since = questions, time.monotonic()
+        self.open = questions
+        self.open_since = time.monotonic()
         yield
         self.open_since = None
 
@@ -198,7 +199,11 @@ class Asker:
         path = question.route or (CHAT if "messages" in question.request else COMPLETIONS)
         body = question.raw.encode() or {"model": self.model, **question.request}
         timeout = self.settings.request_timeout + (self.settings.compile_timeout if compiles else 0)
-        status, data, got, waited, started = 0, b"", Completion(), self.waited(), time.monotonic()
+        status = 0
+        data = b""
+        got = Completion()
+        waited = self.waited()
+        started = time.monotonic()
         try:
             if question.hangs_up:
                 status, lines = self.client.lines(path, body, timeout, hang_up=True)

@@ -61,7 +61,8 @@ class Prefill:
 
 
 def summary(records: Sequence[Evidence]) -> Prefill:
-    paths, reasons = {record.path for record in records}, {record.reason for record in records}
+    paths = {record.path for record in records}
+    reasons = {record.reason for record in records}
     by_rank = "; ".join(f"rank {record.rank}: {record.reason}" for record in records)
     return Prefill(
         reasons.pop() if len(reasons) == 1 else by_rank,

@@ -82,7 +82,9 @@ def _document(client: Client, path: str, timeout: float) -> Mapping[str, Any]:
 
 def metric_names(before: str, after: str) -> tuple[list[str], list[str]]:
     """Return the engine's metrics that are in use, and the idle ones. One that is stuck is in neither list."""
-    counted_before, counted, gauges = _counts(before), _counts(after), set(_GAUGE.findall(after))
+    counted_before = _counts(before)
+    counted = _counts(after)
+    gauges = set(_GAUGE.findall(after))
     in_use = {name for name in counted if name in gauges or counted[name] > counted_before[name]}
     idle = {name for name in counted.keys() - in_use if not _OF_EVERY_REQUEST.fullmatch(name)}
     return sorted(in_use), sorted(idle)
@@ -109,7 +111,8 @@ def kv_tokens(page: str) -> int | None:
 
 def hits_cache(before: str, after: str) -> bool | None:
     """Return whether the server's own count shows a hit in its prefix cache. The gate sends a prompt twice."""
-    hits, rate = total(after, _HIT_COUNTERS), total(after, _HIT_RATE)
+    hits = total(after, _HIT_COUNTERS)
+    rate = total(after, _HIT_RATE)
     if hits is not None:
         return hits > (total(before, _HIT_COUNTERS) or 0)
     return None if rate is None else rate > 0

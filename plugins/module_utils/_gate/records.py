@@ -273,7 +273,8 @@ class SmokeRecord:
         timed = [*observed.timed().values(), *(reply for reply in observed.replies if reply.timed and not reply.error)]
         record = cls(observed.served, 0, round(timed[0].seconds, 4)) if timed else cls()
         for name, reply in list(observed.fixed().items())[:1]:
-            basis, size = fingerprint([observed.model, observed.precision, name]), next(iter(observed.timed()), 0)
+            basis = fingerprint([observed.model, observed.precision, name])
+            size = next(iter(observed.timed()), 0)
             record = replace(record, prompt_tokens=size, basis=basis, answer=reply.got.answer[:4])
         return record
 

@@ -129,7 +129,9 @@ def _events(lines: Sequence[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
 def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
     choices: dict[int, _Choice] = {}
     fields: set[str] = set()
-    usage, arrivals, chunks = None, [], []
+    usage = None
+    arrivals = []
+    chunks = []
     for time, data in events:
         try:
             event = json.loads(data)
@@ -227,8 +229,8 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _steps(scores: Mapping[str, Any]) -> Iterator[Step]:
-    for each in scores.get("content") or ():  # as chat has them
-        yield _step(each["token"], each["logprob"], {top["token"]: top["logprob"] for top in each["top_logprobs"]})
+    for entry in scores.get("content") or ():  # as chat has them
+        yield _step(entry["token"], entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]})
     tokens = scores.get("tokens") or ()
     steps = zip(tokens, scores.get("token_logprobs", ()), scores.get("top_logprobs") or tokens)
     for at, (token, logprob, top) in enumerate(steps):

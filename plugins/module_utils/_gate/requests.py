@@ -191,12 +191,12 @@ class Questions:
         }
 
     def time_again(self, last_good: Baseline) -> None:
-        """One slow moment is no slow release: what was too slow gets more tries, until one stays so."""
+        """Time again what was too slow, until one request stays so. One slow moment is no slow release."""
         asker = self.asker
         for measure in (timing.first_token, timing.token_time, timing.cache_saving):
             tries: Counter[str] = Counter()
-            while slow := [each for each in measure(asker.replies, last_good, asker.settings) if each.excess > 1]:
-                what, reply = min((each.what, each.reply) for each in slow)
+            while slow := [timed for timed in measure(asker.replies, last_good, asker.settings) if timed.excess > 1]:
+                what, reply = min((timed.what, timed.reply) for timed in slow)
                 if tries[what] == len(_PAUSES):
                     break
                 time.sleep(_PAUSES[tries[what]])
@@ -208,10 +208,12 @@ class Questions:
 
     @property
     def _crawls(self) -> bool:
-        return any(len(each.request["prompt"]) < _CRAWL * each.seconds for each in self.asker.on("cached")[:1])
+        return any(len(reply.request["prompt"]) < _CRAWL * reply.seconds for reply in self.asker.on("cached")[:1])
 
     def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
-        first, long, crawls = alone[0], [reply for reply in alone[3:] if not reply.error], self._crawls
+        first = alone[0]
+        long = [reply for reply in alone[3:] if not reply.error]
+        crawls = self._crawls
         self.asker.ask("streaming", first.about, SHORT, 32, against=first.got, **_COUNTED)
         self._sampled(first)
         if self.bars.long_prompt:
@@ -247,7 +249,8 @@ class Questions:
         return self.asker.ask("completions", cycle_name(length), self.texts.cycle(length), 4, compiles=True, fixed=True)
 
     def _long(self, length: int) -> Reply:
-        about, prompt = f"the prompt of {length:,} tokens", self.texts.jumble(length)
+        about = f"the prompt of {length:,} tokens"
+        prompt = self.texts.jumble(length)
         return self.asker.ask("completions", about, prompt, 6, compiles=True, fixed=True, **self._streamed_if_safe())
 
     def _streamed_if_safe(self) -> dict[str, Any]:
@@ -256,7 +259,8 @@ class Questions:
         return {} if self.bars.long_stream else _COUNTED
 
     def _fresh(self, length: int, again: bool) -> Text:
-        about, prompt = f"a new prompt of {length:,} tokens", self.texts.jumble(length, seed=None)
+        about = f"a new prompt of {length:,} tokens"
+        prompt = self.texts.jumble(length, seed=None)
         fresh = self.asker.ask("cached", about, prompt, 1)
         if again and not fresh.error:
             self.asker.ask("cached", about, prompt, 1, against=fresh.got)
@@ -296,7 +300,8 @@ class Questions:
         alone = [*fixed[:3], *long[:1]]
 
         def again(reply: Reply, topic: str, tokens: int, **options: Any) -> Reply:
-            prompt, tokens = reply.request["prompt"], min(tokens, reply.request["max_tokens"])
+            prompt = reply.request["prompt"]
+            tokens = min(tokens, reply.request["max_tokens"])
             return self.asker.question(topic, reply.about, prompt, tokens, against=reply.got, **options)
 
         streams = [again(reply, "streaming", 3, scored=False, stream=True) for reply in alone[:3]] * 3
@@ -326,7 +331,8 @@ class Questions:
 
     def _decoded(self, topic: str, prompt: Text, tokens: int, checked: Sequence[int]) -> None:
         """Decodes, and asks for each of the `checked` tokens again, from a prompt that holds all before it."""
-        asker, about = self.asker, f"a decode from {len(prompt):,} tokens"
+        asker = self.asker
+        about = f"a decode from {len(prompt):,} tokens"
         known = self._only_known_tokens
         got = asker.ask(topic, about, prompt, tokens, compiles=True, **known, **self._streamed_if_safe()).got
         for number in (number for number in checked if number <= len(got.tokens)):
@@ -344,7 +350,7 @@ class Questions:
             self.asker.skip(reason, "long_decode", gap=Gap.NOT_CONFIGURED)
         elif crawls:
             self.asker.skip(f"the server prefills fewer than {_CRAWL} tokens a second", "long_decode")
-        elif self.bars.long_decode or not self.texts.words:
+        elif self.bars.long_decode or not self.texts.token_ids:
             self.asker.skip(self.bars.long_decode or "without /tokenize, a prompt's length is unknown", "long_decode")
         else:
             self._decoded("long_decode", self.texts.jumble(length), 6, checked=(2, 6))

@@ -120,7 +120,8 @@ def _held_back(reply: Reply) -> str | None:
 
 
 def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
-    stop, got = reply.request["stop"][-1], reply.got
+    stop = reply.request["stop"][-1]
+    got = reply.got
     if not plain or (stop not in got.text and not plain.text.startswith(got.text)):
         return None  # it took another course before it came to the stop string
     expected = plain.text.partition(stop)[0]
@@ -135,9 +136,9 @@ def _not_plain(reply: Reply, plain: Completion | None, limit: float) -> str | No
     if plain.numbers:
         apart = agreement.vectors_apart(plain.numbers[:1], reply.got.numbers[:1])
         return "" if apart <= limit else f"its numbers are {apart:.3g} from those for the same text alone"
-    found = agreement.with_reference(reply.got, plain, reply.request["max_tokens"])
-    if found.blind:
+    compared = agreement.with_reference(reply.got, plain, reply.request["max_tokens"])
+    if compared.blind:
         return None
-    if found.distance <= limit:
+    if compared.distance <= limit:
         return ""
     return f"the text is {reply.got.text!r}, where the likeliest begins {plain.text[:24]!r}"

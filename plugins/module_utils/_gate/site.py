@@ -189,11 +189,12 @@ def _mistake_in_status(entry: Mapping[str, Any]) -> str:
 def _mistake_in_request(request: Any) -> str:
     if not isinstance(request, dict) or len(request.keys() & {"prompt", "messages"}) != 1:
         return "`request` must be a mapping with either `prompt` or `messages`"
-    messages, tokens = request.get("messages"), request.get("max_tokens", 1)
+    messages = request.get("messages")
+    tokens = request.get("max_tokens", 1)
     if "prompt" in request and not (request["prompt"] and isinstance(request["prompt"], (str, list))):
         return "`prompt` must be text, or a list of token ids"
     if "messages" in request and not (
-        messages and isinstance(messages, list) and all(isinstance(each, dict) and "role" in each for each in messages)
+        messages and isinstance(messages, list) and all(isinstance(turn, dict) and "role" in turn for turn in messages)
     ):
         return "`messages` must be a list of mappings, each with `role` and `content`"
     if not isinstance(tokens, int) or tokens < 1:

@@ -57,12 +57,13 @@ def judge(
     canaries: Mapping[str, Traffic], old: Traffic, settings: SoakSettings, ended: bool
 ) -> dict[str, list[Finding]]:
     chance = _CHANCE_AT_END if ended else _CHANCE_EARLY
-    first, each = (settings.first_token_ratio, FIRST_TOKEN_SLACK), (settings.token_time_ratio, TOKEN_SLACK)
+    first_token_limits = (settings.first_token_ratio, FIRST_TOKEN_SLACK)
+    token_limits = (settings.token_time_ratio, TOKEN_SLACK)
     return {
         name: [
             Finding("soak_errors", _errors(canary, old, settings, chance)),
-            Finding("soak_first_token", _latency(canary.first_token_s, old.first_token_s, *first, chance)),
-            Finding("soak_token_time", _latency(canary.token_s, old.token_s, *each, chance)),
+            Finding("soak_first_token", _latency(canary.first_token_s, old.first_token_s, *first_token_limits, chance)),
+            Finding("soak_token_time", _latency(canary.token_s, old.token_s, *token_limits, chance)),
         ]
         for name, canary in canaries.items()
     }
@@ -87,7 +88,8 @@ def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack:
     """By medians, since one long request is slow on any node."""
     if min(len(canary), len(old)) < 5:
         return Inconclusive(f"/metrics gave {len(canary)} times of the canary and {len(old)} of the old release.")
-    ours, theirs = statistics.median(canary), statistics.median(old)
+    ours = statistics.median(canary)
+    theirs = statistics.median(old)
     limit = max(theirs * ratio, theirs + slack)
     words = f"The canary took {ours * 1e3:,.0f} ms in the median, and the old release {theirs * 1e3:,.0f} ms"
     if ours <= limit:
@@ -100,7 +102,8 @@ def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack:
 
 def _by_chance(ours: int, our_total: int, theirs: int, their_total: int) -> float:
     """Fisher's exact test: how often so many of all the bad cases would be ours, if both sides were alike."""
-    ours, theirs = min(ours, our_total), min(theirs, their_total)
+    ours = min(ours, our_total)
+    theirs = min(theirs, their_total)
     bad = ours + theirs
 
     def ways(total: int, chosen: int) -> float:

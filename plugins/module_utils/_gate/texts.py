@@ -34,42 +34,47 @@ def timed_length(chunk: int, block: int, room: int) -> int:
 
 
 class Texts:
-    """As token ids where the server tokenizes for us. Else as text, with as many characters as tokens were wanted."""
+    """Makes prompts: token ids if the server tokenizes for us, and else text with a character for each token."""
 
     def __init__(self, asker: Asker) -> None:
         self.asker = asker
-        self.words = asker.tokenize(prompt=_TEXT)
+        self.token_ids = asker.tokenize(prompt=_TEXT)
 
     def cycle(self, length: int) -> Text:
-        if not self.words:
+        if not self.token_ids:
             return (_TEXT * (length // len(_TEXT) + 1))[:length]
-        return list(itertools.islice(itertools.cycle(self.words), length))
+        return list(itertools.islice(itertools.cycle(self.token_ids), length))
 
     def jumble(self, length: int, seed: int | None = 0) -> Text:
-        """A model foresees repeated text so surely that a wrong kernel would hardly move its answer.
+        """Return a prompt of words in random order.
 
+        A model foresees repeated text so surely that a wrong kernel would hardly move its answer.
         With one seed, a shorter one begins a longer. Without, no cache has seen even its first block.
         """
         chance = random.Random(seed)
-        if not self.words:
+        if not self.token_ids:
             return " ".join(chance.choices(_TEXT.split(), k=length))[:length]
-        return [self.words[0], *chance.choices(self.words[1:-1], k=length - 1)]
+        return [self.token_ids[0], *chance.choices(self.token_ids[1:-1], k=length - 1)]
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        """Some tokens by their text. Answers name tokens by text, and text doesn't always tokenize as it was made."""
-        some, found = list(dict.fromkeys(self.words[1:-1]))[:24], []
-        start = self.asker.detokenize(some[:1]) if some else ""
-        for token in some if start else ():
-            both = self.asker.detokenize([some[0], token])
-            found += [(both[len(start) :], token)] if both.startswith(start) else []
-        names = [name for name, _ in found]
-        return {name: token for name, token in found if name and names.count(name) == 1}
+        """Return some token ids by their text. Answers name tokens by text, which may tokenize otherwise."""
+        candidates = list(dict.fromkeys(self.token_ids[1:-1]))[:24]
+        prefix = self.asker.detokenize(candidates[:1]) if candidates else ""
+        if not prefix:
+            return {}
+        spellings = []
+        for token in candidates:
+            text = self.asker.detokenize([candidates[0], token])
+            if text.startswith(prefix):
+                spellings.append((text[len(prefix) :], token))
+        names = [name for name, _ in spellings]
+        return {name: token for name, token in spellings if name and names.count(name) == 1}
 
     def continued(self, prompt: Text, got: Completion, count: int) -> Text | None:
-        """The prompt with the first `count` tokens of its answer, if they can be told."""
+        """Return the prompt with the first `count` tokens of its answer, if they can be told."""
         names = [step.token for step in got.tokens[:count]]
         if isinstance(prompt, str):
             return prompt + "".join(names)
-        ids = {**self.ids, **{f"token_id:{token}": token for token in self.words}}  # --return-tokens-as-token-ids
+        ids = {**self.ids, **{f"token_id:{token}": token for token in self.token_ids}}  # --return-tokens-as-token-ids
         return [*prompt, *(ids[name] for name in names)] if ids.keys() >= set(names) else None

@@ -82,11 +82,13 @@ class Stall:
     """Tells a request that will never end from one that is slow. `processes` gives the server's, as they are now."""
 
     def __init__(self, asker: Asker, processes: Callable[[], Iterable[Process]]) -> None:
-        self.asker, self.processes = asker, processes
+        self.asker = asker
+        self.processes = processes
         self.readings: list[_Reading] = []
 
     def look(self) -> None:
-        since, now = self.asker.open_since, time.monotonic()
+        since = self.asker.open_since
+        now = time.monotonic()
         if since is None or now - since < _POLL_S:
             return
         if now - since >= _PATIENCE_S and self.asker.client.says_it_is_dead(_POLL_S):
@@ -112,7 +114,8 @@ class Stall:
 
 def own_output(server: Process) -> Callable[[], str]:
     """Reads what it writes from now on, where that goes to a file, as with a server that was started by hand."""
-    path, start = Path(f"/proc/{server.pid}/fd/1"), None
+    path = Path(f"/proc/{server.pid}/fd/1")
+    start = None
     with contextlib.suppress(OSError):
         start = path.stat().st_size if path.is_file() else None
 
@@ -128,11 +131,11 @@ def own_output(server: Process) -> Callable[[], str]:
 
 
 def traceback_in(log: str) -> str:
-    """The first traceback, which is the cause of those that follow. A worker's comes before any other."""
-    found = _RAISED.search(log) or re.search(logs.TRACEBACK, log)
-    if not found:
+    """Return the first traceback, which is the cause of those that follow. A worker's comes before any other."""
+    match = _RAISED.search(log) or re.search(logs.TRACEBACK, log)
+    if not match:
         return ""
-    first, *rest = log[log.rfind("\n", 0, found.start()) + 1 :].splitlines()
+    first, *rest = log[log.rfind("\n", 0, match.start()) + 1 :].splitlines()
     bare = [logs.without_header(line) for line in rest]  # frames are indented, and the exception isn't
     end = next((at for at, line in enumerate(bare, 1) if re.match(r"[\w.]+(:|$)", line)), 0)
     return "\n".join(line[:400] for line in (first, *bare[:end][-_TRACEBACK_LINES:]))

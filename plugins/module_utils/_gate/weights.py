@@ -29,18 +29,19 @@ class Weights:
 
 
 def read(server: Process, folder: str, known: Weights) -> Weights:
-    """The files as the server sees them, so also in a container. They are opened only if `known` is out of date."""
+    """Identify the model's files as the server sees them. They are opened only if `known` is out of date."""
     if not folder:
         return Weights()
     path = _as_seen_by(server, folder)
     try:
-        files = sorted(each for each in (path.iterdir() if path.is_dir() else [path]) if _counts(each))
-        found = [(each.name, each.stat()) for each in files]
-        stamp = fingerprint([(name, stat.st_size, stat.st_ino, stat.st_ctime_ns) for name, stat in found])
+        entries = path.iterdir() if path.is_dir() else [path]
+        files = sorted(entry for entry in entries if _counts(entry))
+        stats = [(file.name, file.stat()) for file in files]
+        stamp = fingerprint([(name, stat.st_size, stat.st_ino, stat.st_ctime_ns) for name, stat in stats])
         content = known.content if stamp == known.stamp else fingerprint([(f.name, _digest(f)) for f in files])
     except OSError:
         return Weights()
-    return Weights(folder, content, stamp, max(stat.st_ctime for _, stat in found)) if found else Weights()
+    return Weights(folder, content, stamp, max(stat.st_ctime for _, stat in stats)) if stats else Weights()
 
 
 def config(server: Process, folder: str, name: str) -> dict[str, Any]:

@@ -26,8 +26,10 @@ def plot(measure: Measure, figures: Sequence[Json]) -> Plot:
     """Return the medians of two or more lengths. Both axes are logarithmic, so equal ratios look equal."""
     releases = ("running", "candidate")
     medians = [figure[release]["median"] for figure in figures for release in releases]
-    lowest, highest = min(medians) / 1.1, max(medians) * 1.1
-    shortest, longest = figures[0]["length"], figures[-1]["length"]
+    lowest = min(medians) / 1.1
+    highest = max(medians) * 1.1
+    shortest = figures[0]["length"]
+    longest = figures[-1]["length"]
 
     def across(length: int) -> float:
         return round(LEFT + 10 + (_RIGHT - LEFT - 10) * _share(length, shortest, longest), 1)

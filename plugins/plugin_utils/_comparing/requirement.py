@@ -102,7 +102,8 @@ def _slowness(figure: Json) -> float:
 
 
 def _cache(comparison: Json, factor: float) -> Iterator[str]:
-    old, new = comparison["running"]["kv_tokens"], comparison["candidate"]["kv_tokens"]
+    old = comparison["running"]["kv_tokens"]
+    new = comparison["candidate"]["kv_tokens"]
     if not (old and new):
         yield "the server doesn't publish its capacity"
     elif old / new > factor:

@@ -51,7 +51,8 @@ def read(path: Path) -> Workload:
     """Return the file's requests in order. One is warm if earlier ones have put half of its prompt into the cache."""
     requests: list[Request] = []
     seen: set[int] = set()
-    beyond, room = 0, MAX_BYTES
+    beyond = 0
+    room = MAX_BYTES
     for name, body in _bodies(path):
         if len(requests) == MAX_REQUESTS or room <= 0:
             beyond += 1
@@ -87,7 +88,8 @@ def _blocks(text: str) -> list[int]:
 
 def _bodies(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each request's name and body."""
-    earlier_line, on_this_line = 0, 0
+    earlier_line = 0
+    on_this_line = 0
     for line, record in _records(path, _text(path)):
         on_this_line = on_this_line + 1 if line == earlier_line else 1
         earlier_line = line
@@ -118,11 +120,14 @@ def _text(path: Path) -> str:
 def _records(path: Path, text: str) -> Iterator[tuple[int, object]]:
     """Yield each record with its first line, whether they follow each other or stand in a list."""
     decoder = json.JSONDecoder()
-    position, line, in_a_list = 0, 1, False
+    position = 0
+    line = 1
+    in_a_list = False
     while (start := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         if text[start] == ("]" if in_a_list else "["):
-            position, in_a_list = start + 1, not in_a_list
+            position = start + 1
+            in_a_list = not in_a_list
             continue
         try:
             record, position = decoder.raw_decode(text, start)
@@ -220,7 +225,8 @@ def _of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, An
 
 def _message(turn: object) -> dict[str, str]:
     fields = turn if isinstance(turn, dict) else {}
-    speaker, text = fields.get("from", fields.get("role")), fields.get("value", fields.get("content"))
+    speaker = fields.get("from", fields.get("role"))
+    text = fields.get("value", fields.get("content"))
     if not (isinstance(speaker, str) and isinstance(text, str)):
         raise _Mistake("each turn of `conversations` needs the texts `from` and `value`.")
     if speaker.strip().lower() not in _SPEAKERS:

@@ -50,12 +50,13 @@ def _shares_requests(observed: Observed, other: Baseline) -> bool:
 
 
 def _against(observed: Observed, other: Baseline, settings: GateSettings, advice: str) -> Outcome:
-    """`advice` tells of `bi100_accept_answers`, and is empty where that doesn't help."""
+    """Compare the answers with those of `other`. `advice` names `bi100_accept_answers` where that would help."""
     if not observed.generates:
-        found = [each for each in rows.differences(observed, other, settings) if each.of_answer]
-        if not found:
+        differences = rows.differences(observed, other, settings)
+        in_answers = [difference for difference in differences if difference.of_answer]
+        if not in_answers:
             return Passed(f"The embeddings or scores agree with those of {other.source}.")
-        return failed([Difference("", f"{found[0].words}{advice}", "", bool(advice))], f"Against {other.source}, ")
+        return failed([Difference("", f"{in_answers[0].words}{advice}", "", bool(advice))], f"Against {other.source}, ")
     now = observed.fixed()
     if "the chat" in other.answers and "the chat" not in now and "chat_template" in observed.unasked:
         words = f"The chat that {other.source} answered is refused: {observed.unasked['chat_template']}.{advice}"

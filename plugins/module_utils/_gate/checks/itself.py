@@ -34,10 +34,10 @@ def _agree(observed: Observed, settings: GateSettings, topic: str, what: str) ->
     if not pairs:
         return Inconclusive("The answer's tokens couldn't be sent back as a prompt.")
     if "decode" in topic:  # the tokens of one decode count as one answer
-        pairs = [(about, _joined(each for name, each in pairs if name == about)) for about in dict(pairs)]
+        pairs = [(about, _joined(token for name, token in pairs if name == about)) for about in dict(pairs)]
     return agreement.judge(pairs, agreement.tolerance(settings, observed.precision), what)
 
 
 def _joined(tokens: Iterable[Comparison]) -> Comparison:
-    gaps, agreed, blind = zip(*((each.gaps, each.agreed, each.blind) for each in tokens))
+    gaps, agreed, blind = zip(*((token.gaps, token.agreed, token.blind) for token in tokens))
     return Comparison(sum(gaps, ()), sum(agreed), any(blind))

@@ -37,7 +37,8 @@ def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def expected_path(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    expected, prefill = settings.expect_path, observed.prefill
+    expected = settings.expect_path
+    prefill = observed.prefill
     if expected not in ("any", prefill.path):
         return Failed(f"bi100_expect_path is {expected}, but the path is {prefill.path}: {prefill.reason}.")
     return Passed(f"bi100_expect_path is {expected}, and the path is {prefill.path}.")

@@ -57,7 +57,8 @@ def sampling(observed: Observed, last_good: Baseline, settings: GateSettings) ->
     if other.got.text == first.got.text and chance < math.log(1e-6):
         return _fault("greedy", f"Two seeds both gave {first.got.text!r}, so the server doesn't sample.")
     if first.against and first.against.tokens and first.got.tokens:
-        greedy, sampled = first.against.tokens[0], first.got.tokens[0]
+        greedy = first.against.tokens[0]
+        sampled = first.got.tokens[0]
         if greedy.logprob is not None and len(sampled.top) > 1:
             apart = answers.Comparison((abs(greedy.logprob - max(sampled.top.values())),)).distance
             if apart > agreement.tolerance(settings, observed.precision):
@@ -81,7 +82,9 @@ def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Ou
 
 def _miscounts(reply: Reply) -> Iterator[Difference]:
     """Prompts differ with the flags, so for an excuse, requests are the same if they take the same route and form."""
-    request, got, asked = reply.request, reply.got, reply.request["max_tokens"]
+    request = reply.request
+    got = reply.got
+    asked = reply.request["max_tokens"]
     form = ", streamed" if request.get("stream") else ""
 
     def mistake(kind: str, words: str) -> Difference:

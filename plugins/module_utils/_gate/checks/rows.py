@@ -19,15 +19,15 @@ from ..records import (
 
 def flaws(observed: Observed, check: str) -> list[Difference]:
     """Return the flaws of the rows that every server must get right. One that it refuses is not on offer."""
-    found = []
+    problems = []
     for record in observed.rows.values():
         if record.required != check or 400 <= record.status < 500:
             continue
         if record.error:
-            found.append(Difference(record.row, f"`{record.name}`: {record.error}", record.fault))
+            problems.append(Difference(record.row, f"`{record.name}`: {record.error}", record.fault))
         elif record.unmet:
-            found.append(Difference(record.row, f"`{record.name}`: {record.unmet}.", record.fault))
-    return found
+            problems.append(Difference(record.row, f"`{record.name}`: {record.unmet}.", record.fault))
+    return problems
 
 
 def miscounts(observed: Observed) -> list[Difference]:
@@ -64,13 +64,15 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
     other = record_for(observed.model, last_good, observed.peers)
     # The check `baseline` compares the numbers of a server that doesn't generate.
     judges_answers = observed.generates and other.model == observed.model and not settings.accept_answers
-    found = [each for each in differences(observed, other, settings) if judges_answers or not each.of_answer]
+    problems = differences(observed, other, settings)
+    if not judges_answers:
+        problems = [difference for difference in problems if not difference.of_answer]
     if last_good.answers and not observed.generates:
-        found.append(Difference("generation", "The old release generated text, and this one doesn't."))
+        problems.append(Difference("generation", "The old release generated text, and this one doesn't."))
     if last_good.has_answered and not last_good.answers and observed.generates:
-        found.append(Difference("generation", "The old release gave embeddings or scores, and this one generates."))
-    if found:
-        return failed(found, f"Compared with {other.source or last_good.source}: ")
+        problems.append(Difference("generation", "The old release gave embeddings or scores, and this one generates."))
+    if problems:
+        return failed(problems, f"Compared with {other.source or last_good.source}: ")
     if not observed.rows:
         return observed.not_asked("survey", "it builds on a request that failed")
     compared = len(pairs(observed, other))

@@ -49,7 +49,8 @@ def _keeps(what: str, then: Sequence[str], now: Sequence[str], last_good: Baseli
 
 
 def context_length(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    then, now = last_good.profile.length, observed.profile.length
+    then = last_good.profile.length
+    now = observed.profile.length
     if not (then and now):
         return Inconclusive("No comparison was made: the length isn't known of both releases.", _gap(then, now))
     words = f"A request may have {now:,} tokens, against {then:,} for {last_good.source}"
@@ -63,7 +64,8 @@ def context_length(observed: Observed, last_good: Baseline, settings: GateSettin
 
 
 def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    then, now = last_good.profile.kv_tokens, observed.profile.kv_tokens
+    then = last_good.profile.kv_tokens
+    now = observed.profile.kv_tokens
     if not (then and now):
         reason = "No comparison was made: the size of the KV cache isn't known of both releases."
         return Inconclusive(reason, _gap(then, now))
