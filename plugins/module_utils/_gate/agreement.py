@@ -17,7 +17,7 @@ _VECTOR_SCALE = 2.5  # so the default tolerance lets an embedding move by a tent
 
 
 def tolerance(settings: GateSettings, *precisions: str) -> float:
-    """Twice the setting where the numbers are coarser than float16, or two precisions meet."""
+    """Return the tolerance, doubled where the numbers are coarser than float16 or two precisions meet."""
     fine = len(set(precisions)) == 1 and precisions[0] in _FINE
     return settings.logprob_tolerance * (1 if fine else 2)
 

@@ -18,7 +18,10 @@ class Step:
 
     @property
     def readable(self) -> bool:
-        """Special tokens and parts of a character have no text that tells one from another."""
+        """Whether its text identifies it.
+
+        Special tokens and parts of a character have no text that tells one from another.
+        """
         return bool(self.token) and "\ufffd" not in self.token
 
 
@@ -51,9 +54,9 @@ def compare(first: Answer, second: Answer) -> Comparison:
     gaps: list[float] = []
     for at, (one, two) in enumerate(zip(first, second)):
         readable = one.readable and two.readable
-        scored = len(one.top) > 1 or len(two.top) > 1
+        has_logprobs = len(one.top) > 1 or len(two.top) > 1
         parted = readable and one.token != two.token
-        if parted and not scored:
+        if parted and not has_logprobs:
             return Comparison(tuple(gaps), at, blind=True)
         if parted:
             gaps.append(max(_spread(one, two), _gap(one, two), _gap(two, one)))
@@ -65,7 +68,7 @@ def compare(first: Answer, second: Answer) -> Comparison:
 
 
 def _gap(chosen: Step, other: Step) -> float:
-    """At least how differently the other answer scored this token."""
+    """Return a lower bound on how differently the other answer scored this token."""
     if len(other.top) < 2:
         return 0
     return _apart(chosen.token, max(other.top.values()) if chosen.logprob is None else chosen.logprob, other)
@@ -76,7 +79,7 @@ def _apart(token: str, logprob: float, other: Step) -> float:
 
 
 def _spread(one: Step, two: Step) -> float:
-    """The mean gap of the likeliest few. Where a model is sure, only the runners-up show that its numbers are off."""
+    """Return the mean gap of the likeliest few tokens. Where a model is sure, only the runners-up show a fault."""
     gaps = [
         _apart(token, logprob, other)
         for step, other in ((one, two), (two, one))
@@ -87,7 +90,7 @@ def _spread(one: Step, two: Step) -> float:
 
 
 def compare_text(answer: Answer, text: str) -> Comparison:
-    """For a text that came without its tokens. It may leave the answer only by a token that was nearly as likely."""
+    """Compare an answer with a text that has no tokens. They may part only at a token that was nearly as likely."""
     whole = "".join(step.token for step in answer)
     if text == whole:
         return Comparison((), len(answer))

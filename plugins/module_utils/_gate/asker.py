@@ -109,7 +109,7 @@ class Asker:
         scored: bool = True,
         **options: object,
     ) -> Reply:
-        """A greedy request for exactly `tokens`, not yet sent. `scored` asks for log-probabilities."""
+        """Return a greedy request for exactly `tokens`, not yet sent. `scored` asks for log-probabilities."""
         # Never `echo` or `prompt_logprobs` with a prompt of a cache block: either kills vLLM 0.6.3 on a cache hit.
         chat = isinstance(prompt[0], dict)
         scores = self.scores(chat, self.logprobs if scored else None)
@@ -117,7 +117,7 @@ class Asker:
         return Reply(topic, about, body, fixed=fixed, against=against)
 
     def ask(self, topic: str, about: str, prompt: Prompt, tokens: int, compiles: bool = False, **options: Any) -> Reply:
-        """`compiles` allows the time that a kernel's first launch may take."""
+        """Send a request, and keep its reply. `compiles` allows the time that a kernel's first launch may take."""
         while True:
             reply = self.send(self.question(topic, about, prompt, tokens, **options), compiles)
             if not (reply.status == 400 and "logprobs" in reply.error and self._logprobs[1:]):
@@ -229,7 +229,7 @@ class Asker:
         return replace(question, got=got, seconds=seconds, starved=starved)
 
     def tokenize(self, **request: object) -> list[int]:
-        """Empty where the server has no such route, which isn't one of OpenAI's."""
+        """Return the token ids, or none where the server lacks /tokenize, which isn't one of OpenAI's."""
         return list(self._optional("/tokenize", request).get("tokens") or ())
 
     def detokenize(self, tokens: Sequence[int]) -> str:

@@ -21,7 +21,7 @@ _NOT_OFFERED = (404, 405, 501)
 
 def differences(old: Recorded, new: Recorded, limit: float) -> list[Difference]:
     """Return what `new` does worse than `old`, without what two askings of the old server showed to be noise."""
-    return [found for found in _differences(old, new, limit) if found.key not in old.noise]
+    return [difference for difference in _differences(old, new, limit) if difference.key not in old.noise]
 
 
 def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Difference]:
@@ -81,14 +81,20 @@ def _unmarked(got: Completion) -> str:
 
 
 def _same_words(old: Completion, new: Completion) -> bool:
-    """A parser of reasoning that comes or goes moves the marks, which shows in the fields."""
+    """Return whether two answers have the same text.
+
+    A parser of reasoning that comes or goes moves the marks, which shows in the fields.
+    """
     if bool(old.reasoning) != bool(new.reasoning):
         return _unmarked(old) == _unmarked(new)
     return _written(old) == _written(new)
 
 
 def _same_in_a_stream(whole: Completion, stream: Completion) -> bool:
-    """A parser may keep a mark in an answer that is cut short, and drop it from the stream."""
+    """Return whether a stream has the whole answer's text.
+
+    A parser may keep a mark in an answer that is cut short, and drop it from the stream.
+    """
     if any(got.reasoning or got.calls or _MARKER.search(got.text) for got in (whole, stream)):
         return _unmarked(whole) == _unmarked(stream)
     texts = [got.text.rstrip("\ufffd") for got in (whole, stream)]  # the last token may end within a character
@@ -103,33 +109,40 @@ def tokens_agree(old: Completion, new: Completion) -> bool:
 
 
 def _same_token(one: Step, two: Step) -> bool:
-    """A token without a text of its own is known by its log-probability."""
+    """Return whether two tokens are the same. A token without a text of its own is known by its log-probability."""
     if one.readable and two.readable:
         return one.token == two.token
     return one.logprob is not None and two.logprob is not None and abs(one.logprob - two.logprob) <= _SAME_NUMBER
 
 
 def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float) -> str:
-    then, now = old.got, new.got
-    if then.numbers:
-        apart = agreement.vectors_apart(then.numbers, now.numbers)
+    old_answer = old.got
+    new_answer = new.got
+    if old_answer.numbers:
+        apart = agreement.vectors_apart(old_answer.numbers, new_answer.numbers)
         return f"its numbers are {apart:.3g} from the old ones, and {limit:g} is allowed." if apart > limit else ""
-    texts = f"the text was {_written(then)[:80]!r}, and now is {_written(now)[:80]!r}"
-    is_same_length = len(then.tokens) == len(now.tokens)
-    is_mended = _written(now).count("\ufffd") < _written(then).count("\ufffd")
-    if (new.exact or (same_tokens and is_same_length)) and not (_same_words(then, now) or is_mended):
+    texts = f"the text was {_written(old_answer)[:80]!r}, and now is {_written(new_answer)[:80]!r}"
+    is_same_length = len(old_answer.tokens) == len(new_answer.tokens)
+    is_mended = _written(new_answer).count("\ufffd") < _written(old_answer).count("\ufffd")
+    if (new.exact or (same_tokens and is_same_length)) and not (_same_words(old_answer, new_answer) or is_mended):
         return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
-    spelt = ["".join(step.token for step in got.tokens) for got in (then, now)]
-    spells_its_text = [bool(tokens) and then.text.endswith(tokens) for tokens in spelt]  # an echo lacks its first
-    are_readable = all(step.readable for step in (*then.tokens, *now.tokens))
-    if then.text == now.text and spells_its_text[0] and not spells_its_text[1] and now.tokens and are_readable:
+    spelt = ["".join(step.token for step in got.tokens) for got in (old_answer, new_answer)]
+    spells_its_text = [bool(tokens) and old_answer.text.endswith(tokens) for tokens in spelt]  # an echo lacks its first
+    are_readable = all(step.readable for step in (*old_answer.tokens, *new_answer.tokens))
+    if (
+        old_answer.text == new_answer.text
+        and spells_its_text[0]
+        and not spells_its_text[1]
+        and new_answer.tokens
+        and are_readable
+    ):
         return f"the tokens spell {spelt[1][:80]!r}, and no longer the text."
     if same_tokens and new.steered:  # engines differ in whether log-probabilities include a bias or a penalty
         return ""
-    found = answers.compare(then.tokens, now.tokens)
-    if found.distance > limit:
-        return f"{texts}, {found.distance:.3g} apart in log-probability."
-    for one, two in zip(then.tokens[found.agreed :][:1], now.tokens[found.agreed :]):
+    compared = answers.compare(old_answer.tokens, new_answer.tokens)
+    if compared.distance > limit:
+        return f"{texts}, {compared.distance:.3g} apart in log-probability."
+    for one, two in zip(old_answer.tokens[compared.agreed :][:1], new_answer.tokens[compared.agreed :]):
         if _is_another_choice(one, two):
             return f"{texts}, although the log-probabilities are the same."
     return ""

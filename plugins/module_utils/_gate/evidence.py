@@ -73,13 +73,13 @@ def summary(records: Sequence[Evidence]) -> Prefill:
 
 
 def decode(records: Sequence[Evidence]) -> Prefill:
-    """What serves the decodes past `bi100_decode_limit`."""
+    """Return what serves the decodes past `bi100_decode_limit`."""
     ranks = [record.decode for record in records if record.decode]
     return summary(ranks) if ranks else Prefill("no worker has recorded a decode with the patch long_decode")
 
 
 def prefill(before: Sequence[Evidence], after: Sequence[Evidence], ranks: int, generation: str) -> Prefill:
-    """The node's path, which is `unknown` unless every rank read cached context in between."""
+    """Return the node's path, which is `unknown` unless every rank read cached context in between."""
     earlier = {record.rank: sum(record.cached_calls.values()) for record in before}
     fresh = {record.rank for record in after if sum(record.cached_calls.values()) > earlier.get(record.rank, 0)}
     silent = sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - fresh)

@@ -55,7 +55,7 @@ class Completion:
 
     @property
     def answer(self) -> Answer:
-        """Without tokens, pieces of the text stand for them."""
+        """The answer's tokens. Without tokens, pieces of the text stand for them."""
         return self.tokens or tuple(map(Step, re.findall(r"\s*\S{1,4}|\s+", self.text)))
 
 
@@ -112,7 +112,7 @@ def whole(data: bytes) -> Completion:
 
 
 def streamed(lines: Sequence[tuple[float, bytes]]) -> Completion:
-    """`lines` come with the times of their arrival."""
+    """Parse a streamed answer. `lines` come with the times of their arrival."""
     events = _events(lines)
     if not events or events[-1][1] != b"[DONE]":
         raise Failure(f"The stream broke off after {len(events)} events, without [DONE].")

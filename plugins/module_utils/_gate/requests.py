@@ -72,11 +72,11 @@ class Questions:
 
     @property
     def safe_room(self) -> int:
-        """For a prompt from which a few tokens are decoded."""
+        """The longest prompt from which a few tokens can safely be decoded."""
         return min(self.room, self.asker.settings.decode_limit - 8) if self.bars.long_decode else self.room
 
     def light(self, reads_cache: bool, has_generated: bool = False) -> None:
-        """For a node that has traffic: four requests of a few tokens, or one where no evidence could be left."""
+        """Send a node that has traffic four requests of a few tokens, or one where no evidence could be left."""
         if self._barred() or (not has_generated and self._only_pools(self.survey.embeds())):
             return
         if not reads_cache:
@@ -94,7 +94,7 @@ class Questions:
         self.asker.ask("completions", "a prompt of several chunks", longer, 2)
 
     def fixed(self, last_good: Baseline) -> list[Reply]:
-        """The prompts that a baseline keeps, and the timed ones. Returns the replies that others are held against."""
+        """Send the baseline's prompts and the timed ones. Return the replies that others are held against."""
         if self._barred():
             return []
         if self._only_pools(self.survey.embeds()):
@@ -134,7 +134,10 @@ class Questions:
         return short + long
 
     def full(self, last_good: Baseline, site: Sequence[SitePrompt], scope: Scope, is_old: bool = False) -> None:
-        """`is_old` is for the server that is about to be replaced, whose record the next one is held to."""
+        """Send the requests of the full gate.
+
+        `is_old` is for the server that is about to be replaced, whose record the next one is held to.
+        """
         asker = self.asker
         self._note_what_is_left_out(bool(site), scope)
         self.survey.twice = is_old and scope is Scope.WHOLE
@@ -295,7 +298,10 @@ class Questions:
             sample(3)
 
     def _together(self, fixed: Sequence[Reply], last_good: Baseline, scope: Scope) -> None:
-        """The streams are many, so that a fault in only some of them shows."""
+        """Send earlier prompts again, several at once.
+
+        The streams are many, so that a fault in only some of them shows.
+        """
         long = [] if self._crawls else [reply for reply in fixed[3:] if not reply.error]
         alone = [*fixed[:3], *long[:1]]
 
@@ -330,7 +336,7 @@ class Questions:
         return allowed
 
     def _decoded(self, topic: str, prompt: Text, tokens: int, checked: Sequence[int]) -> None:
-        """Decodes, and asks for each of the `checked` tokens again, from a prompt that holds all before it."""
+        """Decode, and ask for each of the `checked` tokens again, from a prompt that holds all before it."""
         asker = self.asker
         about = f"a decode from {len(prompt):,} tokens"
         known = self._only_known_tokens

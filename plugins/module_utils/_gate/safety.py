@@ -32,7 +32,10 @@ class Bars:
 
 
 def bars(build: Build, has_answered: bool = False) -> Bars:
-    """A build that chunks its prefills and `has_answered` has a `forward_prefix` that works, whatever its files say."""
+    """Return which kinds of request this build must not be sent, each with its reason.
+
+    A build that chunks its prefills and `has_answered` has a `forward_prefix` that works, whatever its files say.
+    """
     vendor = "corex" in build.version
     any_prompt = long_prompt = long_decode = long_stream = block_copies = ""
     if vendor and build.lacks("prefill_dispatch") and build.chunked and not has_answered:

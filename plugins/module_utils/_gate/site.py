@@ -146,7 +146,7 @@ def _mistake(entry: Any) -> str:
 
 
 def _mistake_in_keys(given: Mapping[str, Any], keys: Sequence[str], texts: Sequence[str]) -> str:
-    """`texts` are those of the keys whose value is text."""
+    """Return what is wrong with the keys, if anything. `texts` are those of the keys whose value is text."""
     for key, value in given.items():
         if key not in keys:
             return f"the key `{key}` is unknown. The choices are: {', '.join(keys)}"

@@ -70,13 +70,17 @@ def judge(
 
 
 def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float) -> Outcome:
-    def words(what: str, ours: int, theirs: int) -> str:
-        return f"The canary {what} {ours} of {canary.requests} requests, and the old release {theirs} of {old.requests}"
+    def words(what: str, canary_bad: int, old_bad: int) -> str:
+        of_canary = f"The canary {what} {canary_bad} of {canary.requests} requests"
+        return f"{of_canary}, and the old release {old_bad} of {old.requests}"
 
-    for what, ours, theirs in (("failed", canary.errors, old.errors), ("rejected", canary.rejections, old.rejections)):
-        worse = ours * old.requests > _ERRORS_RATIO * theirs * canary.requests
-        if worse and _by_chance(ours, canary.requests, theirs, old.requests) < chance:
-            return Failed(f"{words(what, ours, theirs)}, which is beyond chance.")
+    for what, canary_bad, old_bad in (
+        ("failed", canary.errors, old.errors),
+        ("rejected", canary.rejections, old.rejections),
+    ):
+        worse = canary_bad * old.requests > _ERRORS_RATIO * old_bad * canary.requests
+        if worse and _by_chance(canary_bad, canary.requests, old_bad, old.requests) < chance:
+            return Failed(f"{words(what, canary_bad, old_bad)}, which is beyond chance.")
     counts = words("failed", canary.errors, old.errors)
     least = settings.soak_min_requests or FEWEST
     if canary.requests < least or old.requests < min(least, FEWEST):
@@ -85,14 +89,16 @@ def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float
 
 
 def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack: float, chance: float) -> Outcome:
-    """By medians, since one long request is slow on any node."""
+    """Compare the canary's times with the old release's by medians, since one long request is slow on any node."""
     if min(len(canary), len(old)) < 5:
         return Inconclusive(f"/metrics gave {len(canary)} times of the canary and {len(old)} of the old release.")
-    ours = statistics.median(canary)
-    theirs = statistics.median(old)
-    limit = max(theirs * ratio, theirs + slack)
-    words = f"The canary took {ours * 1e3:,.0f} ms in the median, and the old release {theirs * 1e3:,.0f} ms"
-    if ours <= limit:
+    canary_median = statistics.median(canary)
+    old_median = statistics.median(old)
+    limit = max(old_median * ratio, old_median + slack)
+    words = (
+        f"The canary took {canary_median * 1e3:,.0f} ms in the median, and the old release {old_median * 1e3:,.0f} ms"
+    )
+    if canary_median <= limit:
         return Passed(f"{words}.")
     slow = [sum(time > limit for time in times) for times in (canary, old)]
     if _by_chance(slow[0], len(canary), slow[1], len(old)) < chance:
@@ -100,22 +106,22 @@ def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack:
     return Inconclusive(f"{words}, but so few requests could differ so by chance.")
 
 
-def _by_chance(ours: int, our_total: int, theirs: int, their_total: int) -> float:
-    """Fisher's exact test: how often so many of all the bad cases would be ours, if both sides were alike."""
-    ours = min(ours, our_total)
-    theirs = min(theirs, their_total)
-    bad = ours + theirs
+def _by_chance(canary_bad: int, canary_total: int, old_bad: int, old_total: int) -> float:
+    """Return the chance that the canary has so many of the bad cases if both are alike (Fisher's exact test)."""
+    canary_bad = min(canary_bad, canary_total)
+    old_bad = min(old_bad, old_total)
+    bad = canary_bad + old_bad
 
     def ways(total: int, chosen: int) -> float:
         return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
-    everything = ways(our_total + their_total, bad)
-    counts = range(ours, min(bad, our_total) + 1)
-    return sum(math.exp(ways(our_total, count) + ways(their_total, bad - count) - everything) for count in counts)
+    everything = ways(canary_total + old_total, bad)
+    counts = range(canary_bad, min(bad, canary_total) + 1)
+    return sum(math.exp(ways(canary_total, count) + ways(old_total, bad - count) - everything) for count in counts)
 
 
 def shares(weights: Mapping[str, int], canaries: Sequence[str], percent: int) -> dict[str, int]:
-    """Weights that give the canaries that much of their usual weight against the others'.
+    """Return weights that give the canaries that much of their usual weight against the others'.
 
     A weight is a whole number up to 256, and by default 1. So all are raised, to leave room below.
     """

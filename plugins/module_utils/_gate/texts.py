@@ -19,7 +19,7 @@ _LENGTHS = (200, 600, 1500, 5400, 17000)  # the last is a little over two chunks
 
 
 def lengths(chunk: int, room: int) -> tuple[list[int], list[int]]:
-    """The prompts that reach a third chunk, as far as `room` allows, and the longer ones that could follow."""
+    """Return the prompt lengths that reach a third chunk, as far as `room` allows, and the longer ones that fit."""
     needed = 2 * chunk + 32
     fitting = [length for length in _LENGTHS if length <= room]
     for at, length in enumerate(fitting, 1):
@@ -29,7 +29,7 @@ def lengths(chunk: int, room: int) -> tuple[list[int], list[int]]:
 
 
 def timed_length(chunk: int, block: int, room: int) -> int:
-    """A little over one chunk, so that it reads the paged cache."""
+    """Return the timed prompt's length: a little over one chunk, so that it reads the paged cache."""
     return min(chunk + 2 * block + 5, max(room // 2, min(room, chunk + 1)))
 
 

@@ -71,7 +71,10 @@ class _Reading(NamedTuple):
     waited: float
 
     def is_idle_since(self, earlier: _Reading) -> bool:
-        """On a busy machine even timers wait for a CPU, but a server that has work waits nearly all the time."""
+        """Return whether the server has had no work since that reading.
+
+        On a busy machine even timers wait for a CPU, but a server that has work waits nearly all the time.
+        """
         passed = self.time - earlier.time
         has_no_work = 0 <= self.ran - earlier.ran < passed * _IDLE_SHARE
         is_starved = self.waited - earlier.waited > passed * _STARVED_SHARE
@@ -113,7 +116,7 @@ class Stall:
 
 
 def own_output(server: Process) -> Callable[[], str]:
-    """Reads what it writes from now on, where that goes to a file, as with a server that was started by hand."""
+    """Return a function that reads the server's output from now on, if that goes to a file."""
     path = Path(f"/proc/{server.pid}/fd/1")
     start = None
     with contextlib.suppress(OSError):
@@ -153,7 +156,7 @@ def lines_of_last_request(log: str) -> str:
 
 
 def waited(processes: Iterable[Process]) -> float:
-    """Seconds for which their threads were ready to run, and had no CPU."""
+    """Return the seconds for which their threads were ready to run, and had no CPU."""
     return _scheduled(processes, _WAITING)
 
 

@@ -80,7 +80,7 @@ def _digest(path: Path) -> str:
 
 
 def changed(now: Weights, recorded: Weights, loaded_at: float) -> bool:
-    """Whether the files are others than the release has. Without a record, their times must tell."""
+    """Return whether the files differ from the release's. Without a record, their times must tell."""
     if now.content and recorded.content:
         return now.content != recorded.content
     return now.written > loaded_at

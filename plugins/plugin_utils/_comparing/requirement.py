@@ -80,7 +80,10 @@ def unmet(required: Requirement, comparison: Json) -> list[str]:
 
 
 def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> Iterator[str]:
-    """All requests together must be within the factor for sure, and no length may be slower by more."""
+    """Yield the reasons why a demand on speed isn't met.
+
+    All requests together must be within the factor for sure, and no length may be slower by more.
+    """
     figures = [figure for figure in comparison["figures"] if figure["measure"] in measures]
     if not figures:
         yield "it wasn't measured"

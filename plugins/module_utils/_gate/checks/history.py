@@ -33,7 +33,7 @@ def canary(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
 
 
 def as_before(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """After a rollback. Other weights are no excuse here, since the node was to be as it had been."""
+    """Check that a rolled-back server answers as it used to. Other weights are no excuse here."""
     if settings.accept_answers:
         return _ACCEPTED
     if not _shares_requests(observed, last_good):

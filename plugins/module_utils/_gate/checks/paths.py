@@ -16,7 +16,10 @@ def evidence(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """A probe of other shapes than the server's would pass, and its kernels would never serve."""
+    """Check that the probe's verdicts are for the shapes that the server uses.
+
+    A probe of other shapes than the server's would pass, and its kernels would never serve.
+    """
     sought = [
         (rank, name, fingerprint)
         for rank in observed.prefill.ranks

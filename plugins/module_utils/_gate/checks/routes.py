@@ -81,7 +81,10 @@ def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Ou
 
 
 def _miscounts(reply: Reply) -> Iterator[Difference]:
-    """Prompts differ with the flags, so for an excuse, requests are the same if they take the same route and form."""
+    """Yield what is wrong with the reply's token counts.
+
+    Prompts differ with the flags, so for an excuse, requests are the same if they take the same route and form.
+    """
     request = reply.request
     got = reply.got
     asked = reply.request["max_tokens"]

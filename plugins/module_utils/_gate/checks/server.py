@@ -31,46 +31,46 @@ def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> 
     return _keeps("working metrics", last_good.profile.metrics, [*now.metrics, *now.idle_metrics], last_good)
 
 
-def _gap(then: object, now: object) -> Gap:
+def _gap(old: object, new: object) -> Gap:
     """Return what it means that a figure isn't known of both releases. Only one that has gone is unusual."""
-    if then:
+    if old:
         return Gap.UNUSUAL
-    return Gap.USUAL if now else Gap.NOT_CONFIGURED
+    return Gap.USUAL if new else Gap.NOT_CONFIGURED
 
 
-def _keeps(what: str, then: Sequence[str], now: Sequence[str], last_good: Baseline) -> Outcome:
-    if not then:
-        return Inconclusive(f"No comparison was made: this node has no record of its {what}.", _gap(then, now))
-    lost = [name for name in then if name not in now]
+def _keeps(what: str, old: Sequence[str], new: Sequence[str], last_good: Baseline) -> Outcome:
+    if not old:
+        return Inconclusive(f"No comparison was made: this node has no record of its {what}.", _gap(old, new))
+    lost = [name for name in old if name not in new]
     if lost:
         listed = first_few(lost, _SHOWN, conjunction=", and ")
         return Failed(f"Of the {what} of {last_good.source}, the server lacks {listed}.")
-    return Passed(f"The server has all the {what} of {last_good.source}, which are {len(then)}.")
+    return Passed(f"The server has all the {what} of {last_good.source}, which are {len(old)}.")
 
 
 def context_length(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    then = last_good.profile.length
-    now = observed.profile.length
-    if not (then and now):
-        return Inconclusive("No comparison was made: the length isn't known of both releases.", _gap(then, now))
-    words = f"A request may have {now:,} tokens, against {then:,} for {last_good.source}"
-    if now >= then:
+    old = last_good.profile.length
+    new = observed.profile.length
+    if not (old and new):
+        return Inconclusive("No comparison was made: the length isn't known of both releases.", _gap(old, new))
+    words = f"A request may have {new:,} tokens, against {old:,} for {last_good.source}"
+    if new >= old:
         return Passed(f"{words}.")
     for change in options.less_room(Room.LENGTH, last_good.profile.options, observed.profile.options):
-        got_less_than_asked = change.new and change.new.isdecimal() and now < int(change.new)
+        got_less_than_asked = change.new and change.new.isdecimal() and new < int(change.new)
         if not got_less_than_asked:
             return Passed(f"{words}, since {change}.")
     return Failed(f"{words}, and no flag asks for that.")
 
 
 def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    then = last_good.profile.kv_tokens
-    now = observed.profile.kv_tokens
-    if not (then and now):
+    old = last_good.profile.kv_tokens
+    new = observed.profile.kv_tokens
+    if not (old and new):
         reason = "No comparison was made: the size of the KV cache isn't known of both releases."
-        return Inconclusive(reason, _gap(then, now))
-    words = f"The KV cache holds {now:,} tokens, against {then:,} for {last_good.source}"
-    if now >= then * _LEAST_CAPACITY:
+        return Inconclusive(reason, _gap(old, new))
+    words = f"The KV cache holds {new:,} tokens, against {old:,} for {last_good.source}"
+    if new >= old * _LEAST_CAPACITY:
         return Passed(f"{words}.")
     if asked := asked_for_less(Room.CACHE, observed, last_good):
         return Passed(f"{words}, and {asked}.")

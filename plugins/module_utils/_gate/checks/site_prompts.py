@@ -6,7 +6,10 @@ from ..records import Baseline, Failed, GateSettings, Observed, Outcome, Passed
 
 
 def site_prompts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """A prompt may demand an error, so a request that fails doesn't fail this check by itself."""
+    """Check that each of the site's prompts gets the reply that it demands.
+
+    A prompt may demand an error, so a request that fails doesn't fail this check by itself.
+    """
     replies = observed.on("site_prompts")
     if not replies:
         return observed.not_asked("site_prompts", "it builds on a request that failed")

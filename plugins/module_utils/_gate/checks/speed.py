@@ -23,7 +23,7 @@ def token_time(observed: Observed, last_good: Baseline, settings: GateSettings) 
 
 
 def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """By the server's own count of hits, which no load on the machine can move, and by the time of a repeat."""
+    """Check that the prefix cache still helps, by the server's own count of hits and by the time of a repeat."""
     if not timing.repeats(observed.replies):
         return observed.not_asked("cached", "no prompt was answered twice")
     if asked := asked_for_less(Room.REUSE, observed, last_good):
