@@ -101,6 +101,11 @@ def page(tokens, aborted=1, hits=""):
     )
 
 
+def test_a_gauge_that_appears_only_after_a_logging_interval_is_not_demanded():
+    name = "vllm:avg_prompt_throughput_toks_per_s"
+    assert profile.metric_names("", f"# TYPE {name} gauge\n{name} 3.0\n") == ([], [name])
+
+
 def test_a_metric_counts_as_published_only_while_it_works():
     gauge = "vllm:num_requests_running"
     assert profile.metric_names(page(1.0), page(1e3)) == ([gauge, "vllm:prompt_tokens"], ["vllm:aborted"])

@@ -18,6 +18,8 @@ _HIT_COUNTERS = "vllm:(?:gpu_)?prefix_cache_hits(?:_total)?|sglang:cached_tokens
 _HIT_RATE = "vllm:gpu_prefix_cache_hit_rate"  # since the start. It is all that vLLM 0.6.3 has
 _SAMPLE = re.compile(r"^((?:vllm|sglang):[\w:]+?)(_total|_count|_sum|_bucket|_created)?(?:{.*})? (\S+)", re.M)
 _GAUGE = re.compile(r"^# TYPE (\S+) gauge", re.M)
+# These first appear when a logging interval ends, which may be after a short gate.
+_SET_NOW_AND_THEN = re.compile(r"vllm:(avg|spec_decode)_")
 _OF_EVERY_REQUEST = re.compile(r"\w+:(prompt_tokens|generation_tokens|request_success|e2e_request_latency_seconds)")
 
 
@@ -84,7 +86,7 @@ def metric_names(before: str, after: str) -> tuple[list[str], list[str]]:
     """Return the engine's metrics that are in use, and the idle ones. One that is stuck is in neither list."""
     counted_before = _counts(before)
     counted = _counts(after)
-    gauges = set(_GAUGE.findall(after))
+    gauges = {name for name in _GAUGE.findall(after) if not _SET_NOW_AND_THEN.match(name)}
     in_use = {name for name in counted if name in gauges or counted[name] > counted_before[name]}
     idle = {name for name in counted.keys() - in_use if not _OF_EVERY_REQUEST.fullmatch(name)}
     return sorted(in_use), sorted(idle)

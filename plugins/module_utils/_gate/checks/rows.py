@@ -81,7 +81,7 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
             f"No comparison was made: no record, old server or peer has replies to these {len(observed.rows)} "
             "requests. They show no flaw that needs no history."
         )
-    tokens = "" if judges_answers else ", whatever their tokens"
+    tokens = "" if judges_answers or not observed.generates else ", whatever their tokens"
     return Passed(f"{compared} of {len(observed.rows)} requests were compared with {other.source}, and agree{tokens}.")
 
 
