@@ -110,10 +110,11 @@ def claims(comparison: Json) -> list[str]:
 
 
 def itself(server: Server) -> None:
-    turns, claiming, times = [server.turn({"cache": True})], 0, []
+    half, unpadded = WORK[: len(WORK) // 2 + 1], {"cache": True}
+    turns, claiming, times = [server.turn(unpadded, half)], 0, []
     for number in range(1, 21):
-        turns = [turns[-1], server.turn({"cache": True}), server.turn({"cache": True})]
-        comparison = result.build(WORK, turns, 0.25)
+        turns = [turns[-1], server.turn(unpadded, half), server.turn(unpadded, half)]
+        comparison = result.build(half, turns, 0.25)
         claiming += bool(claims(comparison))
         times += [turn["seconds"] for turn in turns[1:]]
         decode = next(figure for figure in comparison["figures"] if figure["measure"] == "decode")
