@@ -66,7 +66,7 @@ def ladder(limit: int) -> list[int]:
 
 def crowds(limit: int, clients: int) -> list[Request]:
     """Return the bursts of short requests by which throughput is measured."""
-    group = f"{clients} clients at once"
+    group = f"{clients} clients at once" if clients > 1 else "the throughput of one client"
     length = min(_SHORT, ladder(limit)[-1])
     burst = Request("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
     return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _CROWDS + 1)]
