@@ -22,7 +22,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import watch
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring import work
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.sender import Sender
-from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import Request
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import TimedRequest
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.plugin_utils._comparing import result, sentence, workload
 
@@ -93,7 +93,7 @@ class Server:
         processes = [process for pid in node.pids() if (process := procs.find(pid))]
         self.sender = Sender(Client("127.0.0.1", node.port), "key", 300, lambda: watch.waited(processes))
 
-    def turn(self, card: Json, requests: Sequence[Request] = WORK) -> Json:
+    def turn(self, card: Json, requests: Sequence[TimedRequest] = WORK) -> Json:
         set_card(self.node, card)
         offset = next(self.turns) * 10**9
         fresh = [replace(request, seed=request.seed + offset) for request in requests]

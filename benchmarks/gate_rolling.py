@@ -103,7 +103,7 @@ def _node(variables: Mapping[str, Any], canary: bool) -> Node:
 def _with_the_engines_answer(node: Node) -> Node:
     """Reuse what the engine made of the same command. After any site patch, a rollout would ask it again."""
     planning = replace(node, planning=True)
-    known = planning.invocation and planning.inquiry.any_answer(planning.invocation)
+    known = planning.invocation and planning.engine_config.any_answer(planning.invocation)
     if not known:
         return node
     answer = replace(known, tree=planning.tree(planning.plan))

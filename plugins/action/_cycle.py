@@ -96,7 +96,7 @@ class ActionModule(SelectingAction, ProbingAction):
         host = self.record
         if self.settings["bi100_plan"] and not self.ledger.schedule().hosts:
             raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
-        if host.error or host.aside:
+        if host.error or host.in_maintenance:
             return _skipped("The plan left this node out.")
         lock = host.survey.lock
         may_take_over = lock and (self.settings["bi100_unlock"] or holder.has_ended(lock))
@@ -179,9 +179,9 @@ class ActionModule(SelectingAction, ProbingAction):
         """Check that the run still has its lock, and enter that the site's own tasks have passed, if they have."""
         result = self._make(self.steps)
         if passed := self.args.get("passed"):
-            gate = site_tasks.after(passed, self.record.shown.get("gate", ()))
+            gate = site_tasks.after(passed, self.record.report.get("gate", ()))
             if not self.record.error:
-                self.record = replace(self.record, shown=self.record.shown | {"gate": gate})
+                self.record = replace(self.record, report=self.record.report | {"gate": gate})
         return result
 
     def _note_weights(self) -> Result:
@@ -195,7 +195,7 @@ class ActionModule(SelectingAction, ProbingAction):
         """Get the states to restore. A rollout has them from its own drain, which saves a remote call."""
         host = self.record
         policy.check_siblings(host, self._wave())
-        result = {"balancer_before": host.stood} if host.locked else self._make(self.steps)
+        result = {"balancer_before": host.states_before_drain} if host.locked else self._make(self.steps)
         if not result.get("failed"):
             moves.announce(self, result["balancer_before"] or {})
         return result

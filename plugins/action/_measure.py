@@ -45,7 +45,7 @@ class ActionModule(NodeAction):
         )
         if "turn" not in answer:
             return answer
-        starts = [step["seconds"] for step in self.record.shown["steps"] if step["step"] == Step.START]
+        starts = [step["seconds"] for step in self.record.report["steps"] if step["step"] == Step.START]
         kept["turns"].append({**answer.pop("turn"), "start_s": starts[-1]})
         self.ledger.keep(self.host, comparing.TOPIC, kept)
         if len(kept["turns"]) == len(cycle.turns(self.record)):
@@ -56,7 +56,7 @@ class ActionModule(NodeAction):
         """Show and write the comparison, and return what the run's report has of it."""
         required = requirement.read(self.settings["bi100_compare_require"])
         comparison = result.build(kept["requests"], kept["turns"], self.settings["bi100_logprob_tolerance"], required)
-        workload, checks = self.settings["bi100_workload"], self.record.shown.get("gate", ())
+        workload, checks = self.settings["bi100_workload"], self.record.report.get("gate", ())
         comparison.update(
             run=self.ledger.run,
             node=self.host,

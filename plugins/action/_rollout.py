@@ -9,6 +9,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.jobs import Absent
+from ..module_utils._base.text import first_few
 from ..module_utils._base.vocabulary import ErrorCode, Goal
 from ..module_utils._serving import command
 from ..module_utils._serving.settings import words
@@ -16,7 +17,7 @@ from ..plugin_utils._actions import ending, live, notify, outside
 from ..plugin_utils._actions.action import Action, Result, is_brief
 from ..plugin_utils._reporting import stored, tables
 from ..plugin_utils._rollout import absences, approval, cycle, holder, policy, undo
-from ..plugin_utils._rollout.state import Error, HostRun, Json, Phase, Schedule, some
+from ..plugin_utils._rollout.state import Error, HostRun, Json, Phase, Schedule
 
 _PORT_TIMEOUT = 5
 
@@ -35,15 +36,15 @@ class ActionModule(Action):
 
     def _undo(self) -> Result:
         """Find the last rollout, before the plan of a rollback."""
-        hosts = [host for host in self._hosts() if host.wishes.rollback_to == "previous"]
+        hosts = [host for host in self._hosts() if host.options.rollback_to == "previous"]
         try:
             undoing = undo.choose({host.name: host.past for host in hosts if not host.error})
             unread = [host.name for host in hosts if host.error]
             since = undoing.rollout.time if undoing.rollout else 0
             if unread and undoing.rollout and (later := stored.changed_since(self.report_dir(), since, unread)):
                 raise Refusal(
-                    f"The last rollout changed only {some(later)}, which can't be read. To undo the one before it on "
-                    "the other nodes, name them with --limit."
+                    f"The last rollout changed only {first_few(later)}, which can't be read. To undo the one before "
+                    "it on the other nodes, name them with --limit."
                 )
         except Refusal as refusal:
             undoing = undo.Undoing(refusal=str(refusal))
@@ -83,7 +84,7 @@ class ActionModule(Action):
         counted = []
         with contextlib.suppress(Refusal):  # `waves` says so
             _, in_floors = outside.floors_of(self, hosts)
-            counted = [host.name for host in in_floors if not host.wishes.balancers_tell_all]
+            counted = [host.name for host in in_floors if not host.options.balancers_tell_all]
         return {"hosts": list(dict.fromkeys([*counted, *outside.peers(self, hosts)]))}
 
     def _waves(self) -> Result:
@@ -93,7 +94,7 @@ class ActionModule(Action):
             if host.error:
                 self.ledger.save_host(host)
         locks = ((host, host.survey.lock) for host in hosts if host.survey.lock)
-        stale = [host.name for host, lock in locks if host.wishes.unlock or holder.has_ended(lock)]
+        stale = [host.name for host, lock in locks if host.options.unlock or holder.has_ended(lock)]
         schedule = Schedule(tuple(host.name for host in hosts))
         halt = None
         try:
@@ -119,14 +120,14 @@ class ActionModule(Action):
         peers = [*hosts, *map(self.ledger.host, outside.peers(self, hosts))]
         return replace(
             policy.schedule(hosts, floors, [outside.member(self, host) for host in counted]),
-            seats={host.name: host.wishes.seats for host in (*hosts, *counted) if host.wishes.seats},
+            seats={host.name: host.options.seats for host in (*hosts, *counted) if host.options.seats},
             caught_up=undo.caught_up(hosts, peers),
         )
 
     def _objection(self, hosts: list[HostRun]) -> Error | None:
         """Return why the run isn't that of the plan in `bi100_plan`."""
         try:
-            for path in {host.wishes.plan for host in hosts if host.wishes.plan}:
+            for path in {host.options.plan for host in hosts if host.options.plan}:
                 approval.check(approval.read(Path(path).absolute()), self.report())
         except Refusal as refusal:
             return replace(_before_any_drain(refusal), code=ErrorCode.PLAN_OUTDATED)

@@ -107,7 +107,7 @@ class ActionModule(BalancerAction):
         elif findings and stage == stages - 1:
             self._check_enough_traffic(findings[0])
             findings.append(site_tasks.before("soak_tasks", self.settings["bi100_soak_tasks"]))
-        earlier = [finding for finding in self.record.shown.get("gate", ()) if finding["name"] not in _names(findings)]
+        earlier = [finding for finding in self.record.report.get("gate", ()) if finding["name"] not in _names(findings)]
         return {**result, "gate": [*earlier, *findings]}
 
     def _check_enough_traffic(self, errors: Json) -> None:

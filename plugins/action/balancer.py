@@ -4,7 +4,7 @@ from functools import partial
 from ansible.utils.display import Display
 
 from ..module_utils._balancers import instances
-from ..module_utils._balancers.base import Standing
+from ..module_utils._balancers.base import BalancerStatus
 from ..module_utils._balancers.kinds import KINDS
 from ..module_utils._base.errors import Failure, Refusal
 from ..module_utils._base.vocabulary import Step
@@ -12,7 +12,7 @@ from ..plugin_utils._actions import moves, readings
 from ..plugin_utils._actions.action import Result, seats_of
 from ..plugin_utils._actions.balancing import BalancerAction, may_refuse, own_settings
 from ..plugin_utils._rollout import cycle, policy
-from ..plugin_utils._rollout.state import Json, Phase, Seat
+from ..plugin_utils._rollout.state import BackendSlot, Json, Phase
 
 _STEPS = {"drained": Step.TAKE_OUT, "held": Step.HOLD_OUT, "restored": Step.PUT_BACK}
 
@@ -38,7 +38,7 @@ class ActionModule(BalancerAction):
             self._take_standing(result)
         return result
 
-    def _seat(self) -> Seat:
+    def _seat(self) -> BackendSlot:
         """Return this node's place in the balancer that the task is for."""
         return seats_of(self.settings, self.host)[self.instances.index(self.instance)]
 
@@ -105,7 +105,7 @@ class ActionModule(BalancerAction):
     def _take_standing(self, result: Result) -> None:
         """Put the node's status over all its balancers into the result. After a read, check the floor."""
         host = self.record
-        status = Standing(**result["balancer"])
+        status = BalancerStatus(**result["balancer"])
         result["balancer"] = asdict(self._merged(status, result.pop("requests", 0)))
         if self.step is Step.READ_BALANCER or result.get("stale"):
             try:
@@ -125,7 +125,7 @@ class ActionModule(BalancerAction):
         names = {str(name) for name in self.variables["groups"].get("inference", ())} - seats.keys()
         return sorted(names | {seat.server for host_seats in seats.values() for seat in host_seats})
 
-    def _merged(self, status: Standing, requests: int) -> Standing:
+    def _merged(self, status: BalancerStatus, requests: int) -> BalancerStatus:
         """Return this instance's status, merged with what the other instances showed last.
 
         It also keeps each instance's `requests` since the first look, by which the soak goes.

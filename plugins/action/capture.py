@@ -8,12 +8,12 @@ from typing import Any
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
+from ..module_utils._base.text import first_few
 from ..plugin_utils._actions.action import Result
 from ..plugin_utils._actions.selecting import SelectingAction
 from ..plugin_utils._patches import captured, catalog
 from ..plugin_utils._patches.script import Script
 from ..plugin_utils._patches.script_patches import Output
-from ..plugin_utils._rollout.state import some
 
 _PATHS_SHOWN = 100
 
@@ -37,12 +37,14 @@ class ActionModule(SelectingAction):
         if script_output := result.pop("remarks", None):
             Display().display("\n  ".join([f"The output of {path.name} on {self.host}:", *script_output]))
         if outside := result.get("outside"):
-            Display().warning(f"No patch holds what {path.name} also wrote or removed: {some(outside, _PATHS_SHOWN)}")
+            Display().warning(
+                f"No patch holds what {path.name} also wrote or removed: {first_few(outside, _PATHS_SHOWN)}"
+            )
         if result.get("failed"):
             return result
         if earlier := [file for change in result["changes"] for file in change["earlier"]]:
             Display().warning(
-                f"{self.host} was found with other edits, which no patch holds: {some(earlier, _PATHS_SHOWN)}. If "
+                f"{self.host} was found with other edits, which no patch holds: {first_few(earlier, _PATHS_SHOWN)}. If "
                 f"{path.name} made them and now skips them, capture on a node that it hasn't touched."
             )
         states = output.replace(script, result, dirs, write=not self._task.check_mode)

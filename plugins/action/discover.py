@@ -4,7 +4,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._base import disk
 from ..module_utils._base.errors import Refusal
-from ..module_utils._base.found import Found
+from ..module_utils._base.found import DiscoveredServer
 from ..plugin_utils._actions.action import Action, Result
 from ..plugin_utils._actions.carried import carried
 from ..plugin_utils._adopting import fleet, text
@@ -31,10 +31,10 @@ class ActionModule(Action):
         if not discovery:
             trouble = error.message if error else "Its task failed, as Ansible's output shows."
         variables = carried(self.variables["hostvars"], name, extra_variables(self))
-        servers = [Found(**fields) for fields in discovery.get("servers", ())]
+        servers = [DiscoveredServer(**fields) for fields in discovery.get("servers", ())]
         return fleet.Source(name, variables, servers, trouble)
 
-    def _write(self, adopted: fleet.Fleet, folder: Path) -> Result:
+    def _write(self, adopted: fleet.Inventory, folder: Path) -> Result:
         """Write the inventory. If the one that is there was changed by hand, write beside it, and fail."""
         path = folder / "hosts.yml"
         troubles = list(adopted.troubles)

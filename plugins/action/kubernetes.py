@@ -7,6 +7,7 @@ from ansible.utils.display import Display
 from ..module_utils._base import disk, redact
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.settings import fill
+from ..module_utils._base.text import first_few
 from ..module_utils._base.vocabulary import ErrorCode
 from ..plugin_utils._actions import live, notify
 from ..plugin_utils._actions.action import SEE_THE_REPORT, Action, Result
@@ -16,7 +17,7 @@ from ..plugin_utils._kubernetes.settings import ClusterSettings
 from ..plugin_utils._patches import program
 from ..plugin_utils._reporting import review, tables, wording
 from ..plugin_utils._rollout import holder
-from ..plugin_utils._rollout.state import Error, Schedule, some
+from ..plugin_utils._rollout.state import Error, Schedule
 
 _SAY_EVERY = 10  # seconds
 
@@ -28,7 +29,7 @@ class ActionModule(Action):
         self.validate_argument_spec({"settings": {"type": "dict"}})
         try:
             given = self.read_settings()
-            for complaint in given.strangers():
+            for complaint in given.unknown_names():
                 if given["bi100_strict"]:
                     raise Refusal(f"{complaint} Fix or remove that, or set bi100_strict=false.")
                 Display().warning(complaint)
@@ -80,7 +81,7 @@ class ActionModule(Action):
         groups = []
         for names, lines in review.groups(report):
             indented = [f"  {line}" for line in lines]
-            groups.append([f"{some(names)}:", *indented])
+            groups.append([f"{first_few(names)}:", *indented])
         Display().display(tables.paragraphs(*groups, [*wording.notes(report["nodes"]), *run.notes]))
         if not self._watched:
             try:

@@ -14,5 +14,5 @@ class ActionModule(NodeAction):
         return super().act()
 
     def perform(self) -> Result:
-        self.record = replace(self.record, wishes=self.read_wishes())
+        self.record = replace(self.record, options=self.read_rollout_options())
         return self.call()

@@ -29,7 +29,7 @@ class ActionModule(SelectingAction):
     def act(self) -> Result:
         job = Job(self.args.pop("job", "") or _JOB_FOR_A_TARGET.get(super().goal(), Job.ROLLOUT))
         self.seen = self.record
-        self.record = HostRun(self.host, job, wishes=self.read_wishes())  # it starts here
+        self.record = HostRun(self.host, job, options=self.read_rollout_options())  # it starts here
         for topic in ("seats", "absence", "weights", "traffic"):  # one playbook may hold several runs
             self.ledger.keep(self.host, topic, {})
         return super().act()

@@ -33,8 +33,8 @@ past:
 """
 
 from ..module_utils._steps.entry import run
-from ..module_utils._steps.look import look
 from ..module_utils._steps.node import Node
+from ..module_utils._steps.status import status
 
 if __name__ == "__main__":
-    run(Node, lambda node, _: look(node), host={"type": "str"})
+    run(Node, lambda node, _: status(node), host={"type": "str"})

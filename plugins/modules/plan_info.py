@@ -47,9 +47,9 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._base.store import fingerprint
 from ..module_utils._steps import comparing, fleet_notes, maintenance, plan
 from ..module_utils._steps.entry import READS_ONLY, Result, run
-from ..module_utils._steps.look import past
 from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import Progress
+from ..module_utils._steps.status import past
 
 
 def full_plan(node: Node, shows_diff: bool) -> Result:
@@ -73,7 +73,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
         **result,
         "changed": module.check_mode and result["plan"]["pending"],
         "past": past(node).dump(),
-        "lock": progress.holder(),
+        "lock": progress.lock_owner(),
         "maintenance": progress.record().maintenance,
         "taken_out": progress.taken_out(),
         "hung": [*result.get("hung", ()), *fleet_notes.hangs(node)],

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import census
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import list_servers
 
 from lab import containers, image, models, processes, trees
 from lab.fleet import SHAPES, Lab
@@ -61,7 +61,7 @@ def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_
         node = lab["node1"]
         node.vars["bi100_env"] |= {"AWKWARD": AWKWARD, "HF_TOKEN": TOKEN, "SSH_TTY": "/dev/pts/9"}
         node.start()
-        (old,) = census.servers()
+        (old,) = list_servers.servers()
         words, env, folder = old.command(), old.environment(), old.directory()
         given = source(tmp_path, {"gpu": {**LOCAL, **{name: node.vars[name] for name in THE_LABS}}})
         before = contents(node.folder / "usr")
@@ -73,7 +73,7 @@ def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_
         vault = {"discovered/group_vars/all/vault.yml": f"vault_api_key: {KEY}\nvault_hf_token: {TOKEN}\n"}
         toy.write(tmp_path, vault)
         ansible("discovered/hosts.yml", "site", "-e", "bi100_patches=triton_import")
-        (new,) = census.servers()
+        (new,) = list_servers.servers()
         assert new != old
         assert (new.command(), new.directory()) == (words[:-2], folder)  # the key has left the command line
         del env["SSH_TTY"]

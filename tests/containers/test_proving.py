@@ -23,7 +23,7 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import 
 from lab import haproxy, image, processes, system
 from lab.load import load
 from tests.support import toy, toy_fleet
-from tests.support.doors import toy_server
+from tests.support.balancers import toy_server
 
 ROOT = Path(__file__).resolve().parents[2]
 COMPOSE = ROOT / ".cache/envs/cluster/bin/docker-compose"

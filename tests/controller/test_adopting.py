@@ -7,7 +7,7 @@ import pytest
 import yaml
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar, trust_as_template
-from ansible_collections.bi100.fleet.plugins.module_utils._base.found import Found
+from ansible_collections.bi100.fleet.plugins.module_utils._base.found import DiscoveredServer
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.discovery import hidden
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions.carried import carried
 from ansible_collections.bi100.fleet.plugins.plugin_utils._adopting import text
@@ -37,7 +37,7 @@ TEXTS = [
 
 def server(process, port=8000, **settings):
     given = {"service_command": ["vllm", "serve", "m", "--port", str(port)], "service_env": {}, **settings}
-    return Found(process, port, {**given, "service_port": port})
+    return DiscoveredServer(process, port, {**given, "service_port": port})
 
 
 def read_back(written):
@@ -79,7 +79,10 @@ def test_only_differences_stand_on_a_host():
 
 
 def test_a_process_goes_to_the_host_that_names_it_and_that_can_read_it():
-    unread, claimed = Found("2", left_out="no become", needs_a_person=True), Found("1", 8000, claimed=True)
+    unread, claimed = (
+        DiscoveredServer("2", left_out="no become", needs_a_person=True),
+        DiscoveredServer("1", 8000, claimed=True),
+    )
     found = adopt([Source("a", {}, [server("1"), unread]), Source("b", {}, [claimed, server("2", 8001)])])
     assert [host.name for host in found.servers] == ["b", "b-8001"]
     assert ([host.name for host in found.others], found.troubles) == (["a"], [])
@@ -90,7 +93,7 @@ def test_equal_secrets_share_a_variable_and_none_is_written():
     def source(name, key):
         env = {"HTTPS_PROXY": "http://me:proxy-pw@p:3128", "COPY": f"x{key}x", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
         given = {"api_key": key, "service_env": env, "service_command": ["vllm", "--hf-token=abc", "--secret", "xy"]}
-        return Source(name, {}, [Found(name, 8000, hidden(given, [key], "salt"))])
+        return Source(name, {}, [DiscoveredServer(name, 8000, hidden(given, [key], "salt"))])
 
     found = adopt([source("a", "the-other-key"), source("b", "the-usual-key"), source("c", "the-usual-key")])
     written = text.inventory(found, PATH)
@@ -107,7 +110,7 @@ def test_a_secret_of_any_known_shape_becomes_a_reference(name, value):
     given = {"service_env": {name: value}, "service_command": ["env", f"{name}={value}", "vllm"]}
     if name == "A":  # its shape alone tells
         given["service_command"] += ["--a", value, f"--b={value}"]
-    written = text.inventory(adopt([Source("a", {}, [Found("1", 8000, hidden(given, [], "salt"))])]), PATH)
+    written = text.inventory(adopt([Source("a", {}, [DiscoveredServer("1", 8000, hidden(given, [], "salt"))])]), PATH)
     assert "hush" not in written.lower()
     assert yaml.safe_load(written)["inference"]["vars"]["bi100_env"][name].startswith("{{ vault_")
 

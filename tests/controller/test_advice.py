@@ -14,15 +14,15 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import (
     tables,
     wording,
 )
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy, Survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, NodePlan, Phase, Remedy
 
 from tests.support import reports
 
-SEEN = {"shown": {"files": []}}
-PENDING = {"survey": Survey(pending=True), **SEEN}
+SEEN = {"report": {"files": []}}
+PENDING = {"survey": NodePlan(pending=True), **SEEN}
 DONE = {**PENDING, "phase": Phase.DONE, "reached": Goal.INVENTORY}
 DRAINED = {**PENDING, "phase": Phase.DRAINED}
-ASIDE = {"left_out": True, "shown": {"maintenance": {"reason": "new fans", "user": "deploy", "time": 0}}}
+ASIDE = {"left_out": True, "report": {"maintenance": {"reason": "new fans", "user": "deploy", "time": 0}}}
 SITE = "ansible-playbook bi100.fleet.site -i fleet"
 
 
@@ -128,14 +128,14 @@ def test_each_trouble_has_its_commands(found, expected):
 
 def test_each_kind_of_finding_has_a_step_of_its_own():
     findings = [{"kind": kind, "message": kind} for kind in audit.KINDS]
-    steps = advice.steps(audit.judge(build({"shown": {"findings": findings}})))
+    steps = advice.steps(audit.judge(build({"report": {"findings": findings}})))
     assert len({step.topic for step in steps} - {"failed"}) == len(audit.KINDS)
     assert all(step.commands and step.nodes == ("a",) for step in steps)
     assert all(command.label for step in steps for command in step.commands if len(step.commands) > 1)
 
 
 def test_the_terminal_says_which_command_overwrites_hand_edits():
-    lines = tables.audit(audit.judge(build({"shown": {"findings": [{"kind": "drift", "message": "x"}]}}))).splitlines()
+    lines = tables.audit(audit.judge(build({"report": {"findings": [{"kind": "drift", "message": "x"}]}}))).splitlines()
     assert lines[-2:] == ["  # Or overwrite them, and restart the server", f"  {SITE} --limit a -e bi100_force=true"]
 
 

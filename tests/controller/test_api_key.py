@@ -111,7 +111,7 @@ def test_sglang_keeps_the_settings_of_its_config_file_and_loses_the_key_there(si
 def discovered(site):
     given = site.node().settings.changed({"salt": "", "blank": {}})
     own = [site.node().service.listener()]
-    with mock.patch.object(discovery.census, "servers", lambda: own):
+    with mock.patch.object(discovery.list_servers, "servers", lambda: own):
         (server,) = discovery.discover(given)["servers"]
     assert not server["left_out"]
     return server["settings"]

@@ -29,7 +29,7 @@ def node(patches=("one", "two"), version="0.6.3", generation="g", path="triton",
 
 
 def judge(**records):
-    hosts = [HostRun(name, shown=each, error=each.pop("error", None)) for name, each in records.items()]
+    hosts = [HostRun(name, report=each, error=each.pop("error", None)) for name, each in records.items()]
     return audit.judge(report.of_hosts("run", 0, hosts))
 
 

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import BalancerStatus
 from ansible_collections.bi100.fleet.plugins.module_utils._base.jobs import TRAITS
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Goal, Job, Step
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import absences, cycle
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.absences import Absence
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.cycle import Call
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.results import StepResult
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy, Survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, NodePlan, Phase, Remedy
 
 BROKE = Error(ErrorCode.FAILED, "It broke.")
-RESTARTS, RESUMED, SETTLED = Survey(True, restart=True), Survey(True, resumed=True), Survey()
+RESTARTS, RESUMED, SETTLED = NodePlan(True, restart=True), NodePlan(True, resumed=True), NodePlan()
 GOING = HostRun("a", planned=True, survey=RESTARTS, phase=Phase.DRAINED, locked=True, serving=True)
 DONE = replace(GOING, phase=Phase.DONE)
 
@@ -33,7 +33,7 @@ def test_every_job_has_its_traits():
         (Call.QUIESCE, GOING, {"locked": False}, "IDLE"),
         (Call.QUIESCE, GOING, {"error": BROKE}, "IDLE"),
         (Call.QUIESCE, GOING, {"survey": replace(RESTARTS, resumed=True)}, "IDLE"),
-        (Call.QUIESCE, GOING, {"survey": Survey(True)}, "IDLE"),
+        (Call.QUIESCE, GOING, {"survey": NodePlan(True)}, "IDLE"),
         (Call.CHANGE, GOING, {}, "STOP PATCH PROBE START"),
         (Call.CHANGE, GOING, {"survey": RESUMED}, "PATCH START"),
         (Call.CHANGE, GOING, {"job": Job.ROLLBACK}, "STOP PATCH START"),
@@ -64,7 +64,7 @@ def test_no_state_is_removed_once_the_run_has_halted():
 
 
 FAILED = {"failed": True, "msg": "It broke."}
-STOOD, UP = {"pool": "ready"}, Standing("a", {"pool": "ready"}, up=True, parked=False)
+STOOD, UP = {"pool": "ready"}, BalancerStatus("a", {"pool": "ready"}, up=True, parked=False)
 
 
 @pytest.mark.parametrize(
@@ -76,18 +76,28 @@ STOOD, UP = {"pool": "ready"}, Standing("a", {"pool": "ready"}, up=True, parked=
         ({"locked": False}, Step.LOCK, {"skipped": True}, {"locked": False}),
         ({"locked": False}, Step.STOP, {}, {"phase": Phase.DRAINED}),
         ({}, Step.UNLOCK, {}, {"locked": False}),
-        ({"return_begun": True}, Step.NOTE_DRAIN, {"balancer_before": STOOD}, {"stood": STOOD, "return_begun": False}),
+        (
+            {"return_begun": True},
+            Step.NOTE_DRAIN,
+            {"balancer_before": STOOD},
+            {"states_before_drain": STOOD, "return_begun": False},
+        ),
         ({"standing": UP}, Step.NOTE_DRAIN, {}, {"was_up": True}),
         ({"survey": RESUMED}, Step.NOTE_DRAIN, {}, {"was_up": True}),
         ({"error": BROKE, "was_up": True}, Step.NOTE_DRAIN, {}, {"was_up": True}),
-        ({"stood": STOOD}, Step.HOLD_OUT, {"balancer_before": {"pool": "maint"}}, {"stood": STOOD}),
         (
-            {"stood": STOOD},
+            {"states_before_drain": STOOD},
+            Step.HOLD_OUT,
+            {"balancer_before": {"pool": "maint"}},
+            {"states_before_drain": STOOD},
+        ),
+        (
+            {"states_before_drain": STOOD},
             Step.HOLD_OUT,
             {"balancer_before": {"pool": "maint", "new": "drain"}},
-            {"stood": {**STOOD, "new": "drain"}},
+            {"states_before_drain": {**STOOD, "new": "drain"}},
         ),
-        ({"stood": STOOD}, Step.HOLD_OUT, FAILED, {"stood": STOOD}),
+        ({"states_before_drain": STOOD}, Step.HOLD_OUT, FAILED, {"states_before_drain": STOOD}),
         ({}, Step.PATCH, {}, {"patched": False, "last_work": "patches"}),
         ({}, Step.STOP, {"changed": True}, {"patched": False}),
         ({}, Step.HOLD_OUT, {}, {"last_work": ""}),

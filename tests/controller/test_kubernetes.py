@@ -19,7 +19,7 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes import (
     view,
 )
 from ansible_collections.bi100.fleet.plugins.plugin_utils._kubernetes.journal import Journal, Stage
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import LockOwner
 
 from lab import kubernetes
 from tests.support import playbook
@@ -125,7 +125,9 @@ def annotated(text):
 
 
 def test_a_journal_is_read_as_it_was_written_unless_its_answers_are_too_large():
-    written = Journal(Stage.FIRST, Holder("r", "u", "c", 1), "vllm", plan.changes(deployment()["spec"]), peers={"p": 1})
+    written = Journal(
+        Stage.FIRST, LockOwner("r", "u", "c", 1), "vllm", plan.changes(deployment()["spec"]), peers={"p": 1}
+    )
     assert journal.read(annotated(written.text())) == written
     assert journal.read(annotated(replace(written, peers={"p": "x" * 200_000}).text())) == replace(written, peers={})
     assert journal.read(annotated(replace(written, stage=Stage.DONE).text())) == journal.read(deployment()) == Journal()

@@ -46,7 +46,7 @@ class Site:
 
     def run(self, image="baked:1", meanwhile=None, check_mode=False, **settings):
         """`meanwhile` gets the run before each of its calls of kubectl. `ok` is whether the playbook would exit 0."""
-        me = holder.Holder(f"run{next(self._ids)}", "user", "controller", 1)
+        me = holder.LockOwner(f"run{next(self._ids)}", "user", "controller", 1)
         settings = replace(SETTINGS, kubernetes_image=image, **settings)
         made = run.Run(settings, me, check_mode, lambda: b"program", lambda text: None, lambda plan: None)
         outer, began = self.cluster.before_call, self.cluster.now

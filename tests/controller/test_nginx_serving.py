@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.nginx import Nginx
 
 from tests.support import toy
-from tests.support.doors import settings
+from tests.support.balancers import settings
 
 
 @pytest.mark.parametrize(("words", "serves"), [("", True), ("weight=2", True), ("backup", False), ("down", False)])

@@ -4,22 +4,22 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import BalancerStatus
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.past import Past
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Job, Step
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import cycle, holder, outcomes, policy, waves
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.floors import Floor
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import Holder
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.holder import LockOwner
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.results import StepResult
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import (
+    BackendSlot,
     Error,
     HostRun,
+    NodePlan,
     Phase,
+    RolloutOptions,
     Schedule,
-    Seat,
-    Survey,
-    Wishes,
 )
 
 DRAIN = ["progress lock", "progress drain", "balancer drained", "idle"]
@@ -27,13 +27,13 @@ CHANGE = [*DRAIN, "service stopped", "patches", "probe", "service started", "gat
 CYCLE = [*CHANGE, "progress return", "balancer restored", "progress returned"]
 BROKE = {"failed": True, "msg": "It broke."}
 REFUSED = {"code": "refused", "refused": True}
-UP = Standing("a", {"pool": "ready"}, up=True, parked=False)
+UP = BalancerStatus("a", {"pool": "ready"}, up=True, parked=False)
 
 
 def planned(name="a", standing=UP, **survey):
-    survey = Survey(**{"pending": True, "reasons": ("2 files change",), **survey})
+    survey = NodePlan(**{"pending": True, "reasons": ("2 files change",), **survey})
     return HostRun(
-        name, wishes=Wishes(["1"]), survey=survey, serving=True, standing=standing, shown={"generation": "g"}
+        name, options=RolloutOptions(["1"]), survey=survey, serving=True, standing=standing, report={"generation": "g"}
     )
 
 
@@ -117,7 +117,7 @@ def test_outcomes(host, outcome, message):
 
 def test_a_failed_releases_verdicts_survive_its_rollback():
     host = through(failed(CHANGE, gate=["bad"], checks={"bad": 1}), CHANGE[1:], gate=["good"], checks={})
-    assert [host.shown[key] for key in ("gate", "rollback_gate", "checks")] == [["bad"], ["good"], {"bad": 1}]
+    assert [host.report[key] for key in ("gate", "rollback_gate", "checks")] == [["bad"], ["good"], {"bad": 1}]
 
 
 @pytest.mark.parametrize(
@@ -126,13 +126,18 @@ def test_a_failed_releases_verdicts_survive_its_rollback():
         (planned("b"), False, [], None),
         (replace(planned("b"), error=Error(ErrorCode.REFUSED, "No.")), False, [], "The plan failed for b"),
         (replace(planned("b"), error=Error(ErrorCode.UNREACHABLE, "No.")), True, [], None),
-        (planned("b", lock=Holder("r1", "ann", "desk", 7)), True, ["a"], "r1 holds the lock: ann on desk, process 7"),
-        (planned("b", lock=Holder("r1", "ann", "desk", 7)), False, ["b"], None),
+        (
+            planned("b", lock=LockOwner("r1", "ann", "desk", 7)),
+            True,
+            ["a"],
+            "r1 holds the lock: ann on desk, process 7",
+        ),
+        (planned("b", lock=LockOwner("r1", "ann", "desk", 7)), False, ["b"], None),
     ],
 )
 def test_a_run_starts_only_with_every_plan_and_no_live_lock(other, skip_refused, stale, refusal):
     with pytest.raises(Refusal, match=refusal) if refusal else nullcontext():
-        policy.check_start([planned(), replace(other, wishes=Wishes(skip_refused=skip_refused))], stale)
+        policy.check_start([planned(), replace(other, options=RolloutOptions(skip_refused=skip_refused))], stale)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +175,7 @@ def test_a_node_falls_with_one_that_shares_its_install(install, falls):
     ],
 )
 def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
-    seats = {name: [Seat("haproxy", ("localhost", "socket"), "pool", name)] for name in "abcd"}
+    seats = {name: [BackendSlot("haproxy", ("localhost", "socket"), "pool", name)] for name in "abcd"}
     floors = (Floor(2, frozenset("abcd")), Floor(5, frozenset("xyz")))
     schedule = Schedule(waves=(("a", "b"),), floors=floors, seats=seats, serving=frozenset("abcd"))
     host = replace(planned(standing=replace(UP, up="a" in serving)), phase=phase, locked=True)
@@ -179,7 +184,7 @@ def test_the_floor_is_checked_again_before_a_drain(phase, serving, stops):
 
 
 def test_the_floor_is_checked_on_each_instance():
-    seats = {name: [Seat("haproxy", (host, "socket"), "", name) for host in ("lb1", "lb2")] for name in "ab"}
+    seats = {name: [BackendSlot("haproxy", (host, "socket"), "", name) for host in ("lb1", "lb2")] for name in "ab"}
     schedule = Schedule(waves=(("a",),), floors=(Floor(1, frozenset("ab")),), seats=seats, serving=frozenset("ab"))
     host = replace(planned(), phase=Phase.LOCKED, locked=True)
     policy.check_floor(host, schedule, seats["a"][0], {"pool": ["a", "b"]})
@@ -200,12 +205,12 @@ def test_the_waves_honour_each_hosts_wishes_or_refuse():
     hosts = [
         planned(standing=parked, resumed=True),
         planned("b"),
-        replace(planned("c"), wishes=Wishes(["1"], "0", 9, True)),
+        replace(planned("c"), options=RolloutOptions(["1"], "0", 9, True)),
     ]
     found = policy.schedule(hosts)
     assert (found.waves, found.canary, found.soak, found.confirm) == ((("a",), ("b",), ("c",)), 1, 9, True)
     with pytest.raises(Refusal, match="bi100_waves differs between c and d"):
-        policy.schedule([*hosts, replace(planned("d"), wishes=Wishes(["2"]))])
+        policy.schedule([*hosts, replace(planned("d"), options=RolloutOptions(["2"]))])
 
 
 @pytest.mark.parametrize(
@@ -213,7 +218,7 @@ def test_the_waves_honour_each_hosts_wishes_or_refuse():
     [(UP, None), (replace(UP, up=False), "for down"), (replace(UP, states={"pool": "maint"}), "and not as")],
 )
 def test_after_a_run_the_balancer_must_show_the_node_as_it_stood(standing, complaint):
-    host = replace(through(planned(), [*CYCLE, "progress done"]), stood=UP.states, standing=standing)
+    host = replace(through(planned(), [*CYCLE, "progress done"]), states_before_drain=UP.states, standing=standing)
     found = policy.astray_in_the_balancer(host)
     assert complaint in found if complaint else not found
 
@@ -248,15 +253,17 @@ def test_files_change_under_another_server_only_if_the_run_stops_that_too(other,
 
 
 def test_a_host_that_is_refused_or_settled_has_no_say_in_the_waves():
-    odd = Wishes(["2"], soak=9)
-    settled = replace(planned("b", pending=False), wishes=odd)
-    refused = replace(planned("c"), wishes=odd, error=Error(ErrorCode.REFUSED, "No."))
+    odd = RolloutOptions(["2"], soak=9)
+    settled = replace(planned("b", pending=False), options=odd)
+    refused = replace(planned("c"), options=odd, error=Error(ErrorCode.REFUSED, "No."))
     found = policy.schedule([planned(), settled, refused], outside=[waves.Member("d", outside=True)])
     assert (found.waves, found.soak, "d" in found.serving) == ((("a",),), 0, False)
 
 
 def test_a_drain_counts_on_the_fleets_other_servers_in_its_own_balancer():
-    seats = {name: [Seat("haproxy", (host, "socket"), "", name)] for name, host in zip("abcd", "1112", strict=True)}
+    seats = {
+        name: [BackendSlot("haproxy", (host, "socket"), "", name)] for name, host in zip("abcd", "1112", strict=True)
+    }
     schedule = Schedule(waves=(("a", "b"),), floors=(Floor(1, frozenset("abcd")),), seats=seats)
     seen = {"pool": [*"abcd", "not ours"]}
     assert policy.counted_on(planned(), schedule, seats["a"][0], seen) == {"pool": ["c"]}
@@ -272,7 +279,7 @@ def test_only_a_node_that_was_changed_must_have_stayed_out_and_is_looked_at_agai
 
 @pytest.mark.parametrize(("stood", "parked"), [(None, True), ({"pool": "maint"}, True), ({"pool": "ready"}, False)])
 def test_a_node_that_an_earlier_run_drained_is_not_parked(stood, parked):
-    out = Standing("a", {"pool": "maint"}, up=False, parked=True)
+    out = BalancerStatus("a", {"pool": "maint"}, up=False, parked=True)
     assert waves.member(replace(planned(standing=out), past=Past(stood=stood))).parked == parked
 
 
@@ -281,12 +288,12 @@ def test_a_node_that_an_earlier_run_drained_is_not_parked(stood, parked):
     [({}, False), ({"seats": ("one",)}, True), ({"seats": ("one",), "drain_tasks": "drain.yml"}, False)],
 )
 def test_a_node_that_we_took_out_serves_only_if_its_balancers_can_show_it(wishes, serving):
-    assert waves.member(replace(planned(), taken_out=True, wishes=Wishes(**wishes))).serving == serving
+    assert waves.member(replace(planned(), taken_out=True, options=RolloutOptions(**wishes))).serving == serving
 
 
 def test_a_rollbacks_own_checks_are_shown_where_the_failed_release_had_none():
-    assert through(failed(DRAIN), ["probe"], checks={"old": 1}).shown["checks"] == {"old": 1}
-    assert through(through(planned(), ["probe"], checks={}), ["gate"], checks={"new": 1}).shown["checks"] == {"new": 1}
+    assert through(failed(DRAIN), ["probe"], checks={"old": 1}).report["checks"] == {"old": 1}
+    assert through(through(planned(), ["probe"], checks={}), ["gate"], checks={"new": 1}).report["checks"] == {"new": 1}
 
 
 def test_a_server_that_has_two_installs_joins_their_groups():

@@ -25,7 +25,9 @@ def test_a_node_that_nothing_looked_at_has_the_public_fields():
 
 
 def test_check_mode_upgrades_nothing():
-    assert build(check_mode=True, a={"patched": True, "shown": {"files": []}})["nodes"]["a"]["outcome"] == "not_reached"
+    assert (
+        build(check_mode=True, a={"patched": True, "report": {"files": []}})["nodes"]["a"]["outcome"] == "not_reached"
+    )
 
 
 def test_a_node_left_out_of_service_comes_first_with_both_causes():
@@ -92,13 +94,13 @@ def test_the_plan_names_a_shared_install_path_once():
 
 @pytest.mark.parametrize("table", [tables.plan, tables.outcomes])
 def test_each_note_is_shown_once(table):
-    noted = {"shown": {"plan": {"notes": ["Triton is not tried."]}, "notes": ["This isn't durable."]}}
+    noted = {"report": {"plan": {"notes": ["Triton is not tried."]}, "notes": ["This isn't durable."]}}
     text = table(build(a=noted, b=noted))
     assert (text.count("Triton is not tried."), text.count("This isn't durable.")) == (1, 1)
 
 
 def test_a_run_that_only_plans_shows_each_note_once():
-    planned = build(check_mode=True, a={"shown": {"plan": {"notes": ["Triton is not tried."]}}})
+    planned = build(check_mode=True, a={"report": {"plan": {"notes": ["Triton is not tried."]}}})
     assert (tables.plan(planned) + tables.outcomes(planned)).count("Triton is not tried.") == 1
 
 

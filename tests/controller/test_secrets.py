@@ -11,7 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._serving import differ
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import origin
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import vaulted
-from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import HostSettings
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import advice
 
 from tests.support import toy
@@ -82,7 +82,7 @@ def test_a_template_is_secret_where_it_reads_a_secret(written, resolved, expecte
 
 def test_the_values_in_a_command_from_a_vault_are_masked_one_by_one():
     raw = {"bi100_service_command": "{{ vault_command }}", "vault_command": "vllm serve --licence=hush-hush -tp 4"}
-    secrets = Settings(lambda _: raw["vault_command"], raw, {}).secrets()
+    secrets = HostSettings(lambda _: raw["vault_command"], raw, {}).secrets()
     assert redact.text("vllm: --licence hush-hush", secrets) == f"vllm: --licence {redact.MASK}"
 
 

@@ -2,13 +2,13 @@ import json
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import Settings
+from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.settings import HostSettings
 
 from tests.support.toy_fleet import toy_fleet
 
 
 def read(**variables):
-    return Settings(variables.__getitem__, variables, {})
+    return HostSettings(variables.__getitem__, variables, {})
 
 
 @pytest.mark.parametrize("key", ["k3y", "k3y\n", "k3y\r\n", " k3y "])
@@ -29,7 +29,7 @@ def test_an_unset_variable_is_not_taken_for_an_empty_list(name):
     [("bi100_min_serve", "bi100_min_serving"), ("BI100_SOAK", "bi100_soak"), ("bi100_dry_run", "bi100_")],
 )
 def test_every_unknown_name_is_told_with_the_nearest(name, nearest):
-    (sentence,) = read(**{name: 1}, bi100_soak=1, __bi100_plan=1, other=1).strangers()
+    (sentence,) = read(**{name: 1}, bi100_soak=1, __bi100_plan=1, other=1).unknown_names()
     assert sentence.startswith(f"{name} is not a setting. The nearest one is {nearest}")
 
 

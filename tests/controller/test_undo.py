@@ -6,7 +6,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.past import Past
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Job
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, stored
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import undo
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Survey
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, NodePlan
 
 from tests.support import reports
 
@@ -37,7 +37,7 @@ def test_the_reports_tell_of_a_later_rollout_on_a_node_that_cannot_be_read(tmp_p
 def host(name="a", job=Job.ROLLOUT, error=None, finished=None, attempt=None, generation="", **survey):
     """`finished` and `attempt` are a rollout's id and time."""
     past = Past(True, finished and Stamp(*finished), attempt and Stamp(*attempt, "w"), current_generation=generation)
-    survey = Survey(**{"pending": True, "wanted": "w", "generation": "g", **survey})
+    survey = NodePlan(**{"pending": True, "wanted": "w", "generation": "g", **survey})
     return HostRun(name, job, past=past, survey=survey, error=error)
 
 

@@ -19,7 +19,7 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from lab import engines, haproxy, models, processes
 from lab.fleet import Lab
 from lab.load import load
-from tests.support.doors import settings, toy_server
+from tests.support.balancers import settings, toy_server
 from tests.support.fleet import configure
 from tests.support.playbook import play
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers import instances, states, upstreams
 from ansible_collections.bi100.fleet.plugins.module_utils._balancers.addresses import Endpoint
-from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import Standing
+from ansible_collections.bi100.fleet.plugins.module_utils._balancers.base import BalancerStatus
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 
 
@@ -35,8 +35,8 @@ def test_hosts_that_do_not_fit_are_refused(hosts):
 
 
 def test_a_node_is_up_only_if_it_is_up_on_all():
-    both = [Standing("a", {"1 p": "ready"}, True, False), Standing("a", {"2 p": "maint"}, False, True)]
-    assert instances.merged(both) == Standing("a", {"1 p": "ready", "2 p": "maint"}, False, True)
+    both = [BalancerStatus("a", {"1 p": "ready"}, True, False), BalancerStatus("a", {"2 p": "maint"}, False, True)]
+    assert instances.merged(both) == BalancerStatus("a", {"1 p": "ready", "2 p": "maint"}, False, True)
     assert instances.merged(both[:1]) == both[0]
 
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import comparison, replies
-from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Step
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Token
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Recorded
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.replies import Completion
 
 TOP = {"a": -1.0, "b": -1.02, "c": -3.0}
-A, B, C = (Step(token, logprob, TOP) for token, logprob in TOP.items())
-NEAR_B = Step("b", -1.0, {"b": -1.0, "a": -1.02, "c": -3.01})
-BYTE = Step("", -0.7, {"": -0.7, "a": -2.0})
+A, B, C = (Token(token, logprob, TOP) for token, logprob in TOP.items())
+NEAR_B = Token("b", -1.0, {"b": -1.0, "a": -1.02, "c": -3.01})
+BYTE = Token("", -0.7, {"": -0.7, "a": -2.0})
 FIELDS = frozenset({"id", "choices.message.content", "usage.total_tokens"})
 
 
@@ -61,7 +61,7 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
         (OLD, said(A, A, usage=(4, 2, 6)), ["prompt"]),
         (OLD, replace(said(A, A, usage=(4, 2, 6)), name="row.stream"), []),
         (said(A, finish="stop"), OLD, ["ending"]),
-        (OLD, said(Step("z", -0.1, {"z": -0.1, "y": -9.0}), A), ["answer"]),
+        (OLD, said(Token("z", -0.1, {"z": -0.1, "y": -9.0}), A), ["answer"]),
         (OLD, said(C, A), ["answer"]),
         (OLD, said(A, A, text="a a"), ["answer"]),
         (OLD, said(A, replace(A, token="\na"), text="aa"), ["answer"]),

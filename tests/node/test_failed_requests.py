@@ -9,7 +9,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import W
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Scope
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import complaint
-from ansible_collections.bi100.fleet.plugins.module_utils._steps import examination, smoke
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import gate_session, smoke
 
 from tests.node.test_survey import SETTINGS, gate, known_engine, surroundings  # noqa: F401
 from tests.support import model_server
@@ -30,12 +30,12 @@ def failure_of_a_chat(monkeypatch, logs_access=True, raises=""):
         answer(handler, status, *rest)
 
     monkeypatch.setattr(model_server.Handler, "answer", logging)
-    monkeypatch.setattr(examination, "_LOG_LAG_S", 0)
+    monkeypatch.setattr(gate_session, "_LOG_LAG_S", 0)
     with model_server.serving("chat_500", "mistakes_500") as server:
         node, service, process = surroundings(server)
         service.launch = SimpleNamespace(env={}, server_command=[])
         service.manager = SimpleNamespace(log_position=log.__len__, shareable_log=lambda at: "\n".join(log[at:]) or " ")
-        exam = examination.Examination(node, service, process, SETTINGS, Baseline().weights)
+        exam = gate_session.GateSession(node, service, process, SETTINGS, Baseline().weights)
         observed = exam.run(lambda questions: questions.full(Baseline(), (), Scope.WHOLE))
     findings = judging.judge(When.UPGRADE, observed, Baseline(), SETTINGS)
     return str(exam.with_log_of(smoke.requests_to_blame(observed, findings, Baseline()), Failure("It failed.")))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure, Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import answers, judging, replies, safety, site, texts
-from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Step
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Token
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.evidence import Evidence, Prefill
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import (
@@ -31,7 +31,7 @@ OF_THE_SERVER = {
 
 def step(**top):
     token = max(top, key=top.get)
-    return Step(token, top[token], top)
+    return Token(token, top[token], top)
 
 
 def said(*steps, **more):
@@ -40,7 +40,7 @@ def said(*steps, **more):
 
 
 def void(text):
-    return said(*map(Step, text))
+    return said(*map(Token, text))
 
 
 RIGHT = said(step(a=-1.0, b=-1.02, z=-9.0), step(c=-5.0, z=-9.0), step(d=-9.0, z=-19.0))
@@ -108,7 +108,7 @@ def textual(text):
     return [reply("streaming", replace(RIGHT, tokens=(), text=text), against=RIGHT)]
 
 
-DRIFTED = said(*(Step(each.token, each.logprob - 0.3, {each.token: each.logprob - 0.3}) for each in RIGHT.tokens))
+DRIFTED = said(*(Token(each.token, each.logprob - 0.3, {each.token: each.logprob - 0.3}) for each in RIGHT.tokens))
 ACCEPTING = replace(SETTINGS, accept_answers=True)
 TIMES = ["first_token", "token_time"]
 
@@ -138,7 +138,7 @@ TIMES = ["first_token", "token_time"]
             ({"decode": [reply("decode", replace(RIGHT, **wrong), {"max_tokens": 3}, against=RIGHT)]}, ["usage"], [])
             for wrong in ({"usage": (2, 1204, 1206)}, {"usage": (3, 3, 6)}, {"usage": (2, 3, 4)}, {"finish": "stop"})
         ),
-        ({"completions": fixed(said(Step("b", -1.02, {"a": -1.0, "b": -1.02})))}, ["completions"], []),
+        ({"completions": fixed(said(Token("b", -1.02, {"a": -1.0, "b": -1.02})))}, ["completions"], []),
         (
             {"completions": fixed(said(*(replace(each, top={**each.top, "z": -22.0}) for each in RIGHT.tokens)))},
             ["baseline", "canary"],
@@ -242,7 +242,7 @@ def test_status_200_without_tokens_fails(data):
 
 
 def test_a_zero_is_void_only_where_no_other_token_is_scored():
-    assert replies.whole(completion(0.0, {"a": 0.0})).tokens == (Step("a"),)
+    assert replies.whole(completion(0.0, {"a": 0.0})).tokens == (Token("a"),)
     assert replies.whole(completion(0.0, {"a": 0.0, "b": -20.0})).tokens[0].logprob == 0
 
 

@@ -17,6 +17,6 @@ def test_a_damaged_lock_holds_until_it_is_taken_on_purpose(tmp_path, text):
     asked = {"holder": OURS, "pending": False, "stamp": {}}
     with pytest.raises(Refusal, match=r"damaged.*bi100_unlock"):
         progress.lock(Locking(stale="", **asked))
-    progress.lock(Locking(stale=progress.holder()["run"], **asked))
+    progress.lock(Locking(stale=progress.lock_owner()["run"], **asked))
     progress.unlock()
-    assert progress.holder() == {}
+    assert progress.lock_owner() == {}

@@ -11,7 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring import privacy, work
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.sender import Sender
-from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import Request
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import TimedRequest
 
 PRIVATE = "the merger is secret"
 
@@ -62,7 +62,9 @@ def server(monkeypatch):
 
 
 def own(*prompts, **more):
-    return [Request(f"line {at}", "", work.COLD, 5, 11, {"prompt": text, **more}) for at, text in enumerate(prompts, 1)]
+    return [
+        TimedRequest(f"line {at}", "", work.COLD, 5, 11, {"prompt": text, **more}) for at, text in enumerate(prompts, 1)
+    ]
 
 
 def test_times_are_of_tokens_and_nothing_private_is_kept(server):

@@ -5,7 +5,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Re
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.records import ProbeSettings
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers import kinds
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.restart import Observed, reasons
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.restart import NodeState, reasons
 
 DOWN = {"listening": False, "healthy": False, "as_wanted": False, "same_files": False}
 
@@ -30,7 +30,7 @@ DOWN = {"listening": False, "healthy": False, "as_wanted": False, "same_files": 
     ],
 )
 def test_the_reasons_for_a_restart(seen, expected):
-    assert reasons(Observed(**seen)) == expected
+    assert reasons(NodeState(**seen)) == expected
 
 
 # The hashes below are those of format 1. Nodes hold them, so one that changes restarts every fleet. Never edit them.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._gate import profile
-from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Step
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.answers import Token
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.checks import same_answers, server, speed
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.profile import Profile
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import (
@@ -139,12 +139,12 @@ def test_the_size_of_the_cache(text, tokens):
 
 
 def answered(topic, about, tokens, **more):
-    return Reply(topic, about, got=Completion("".join(tokens), tuple(map(Step, tokens))), **more)
+    return Reply(topic, about, got=Completion("".join(tokens), tuple(map(Token, tokens))), **more)
 
 
 LONG = ["a"] * 1000
 EXACT = replace(
-    OLD, answers={"p": (Step("a"), Step("b"))}, decodes={"the cold decode": LONG, "the cached decode": LONG}
+    OLD, answers={"p": (Token("a"), Token("b"))}, decodes={"the cold decode": LONG, "the cached decode": LONG}
 )
 
 

@@ -11,7 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
 from ansible_collections.bi100.fleet.plugins.module_utils._base.machine import Machine
 from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import census, command
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import command, list_servers
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import MARKER, Launch
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.commands import Commands
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.process import Spawned
@@ -112,4 +112,4 @@ def test_an_engine_is_known_by_the_code_that_it_runs_and_not_by_a_word(tmp_path,
     pipe = subprocess.PIPE
     with subprocess.Popen([sys.executable, *arguments.split()], cwd=tmp_path, stdin=pipe, stdout=pipe) as process:
         assert process.stdout.readline()
-        assert census.is_engine(procs.find(process.pid)) == is_engine
+        assert list_servers.is_engine(procs.find(process.pid)) == is_engine

@@ -16,7 +16,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.facts import Facts, Shapes
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.options import Options
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import offers, old_release
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.examination import Examination
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.gate_session import GateSession
 
 from tests.support.model_server import END, serving
 
@@ -28,7 +28,7 @@ NOTHING = Baseline()
 def known_engine():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(weights, "end_tokens", lambda *_: [END])
-        patch.setattr(Examination, "_build", lambda exam: safety.Build())
+        patch.setattr(GateSession, "_build", lambda exam: safety.Build())
         yield
 
 
@@ -61,7 +61,7 @@ def as_found(*faults, known=NOTHING, task="generate", scope=Scope.WHOLE):
 def gate(last_good, *faults, task="generate", scope=Scope.WHOLE, sizes=(), **given):
     settings = replace(SETTINGS, **given)
     with serving(*faults, task=task) as server:
-        exam = Examination(*surroundings(server, settings, sizes), settings, last_good.weights)
+        exam = GateSession(*surroundings(server, settings, sizes), settings, last_good.weights)
         spared = judging.spared([last_good], settings)
         observed = exam.run(lambda questions: questions.full(last_good, (), scope), False, last_good, spared)
     observed = replace(observed, surveyed=scope is Scope.WHOLE, profile=last_good.profile)

@@ -10,7 +10,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Fa
 
 from lab import haproxy, processes
 from tests.support import toy
-from tests.support.doors import get, settings, toy_server
+from tests.support.balancers import get, settings, toy_server
 from tests.support.playbook import play
 from tests.support.toy_fleet import toy_fleet
 

@@ -9,7 +9,7 @@ import pytest
 
 from lab import haproxy, nginx, tls
 from lab.load import load
-from tests.support.doors import get, start_by_hand
+from tests.support.balancers import get, start_by_hand
 from tests.support.playbook import ROOT
 from tests.support.toy_fleet import toy_fleet
 

@@ -14,7 +14,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Fa
 
 from lab import nginx, processes
 from lab.load import load
-from tests.support.doors import get, settings, start_by_hand, toy_server
+from tests.support.balancers import get, settings, start_by_hand, toy_server
 from tests.support.toy_fleet import toy_fleet
 
 pytestmark = pytest.mark.skipif(bool(nginx.why_not()), reason="needs nginx")

@@ -14,7 +14,7 @@ from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import progra
 
 from lab import haproxy, processes
 from lab.load import load
-from tests.support.doors import toy_server
+from tests.support.balancers import toy_server
 from tests.support.toy_fleet import toy_fleet
 
 pytestmark = pytest.mark.skipif(bool(haproxy.why_not()), reason="needs HAProxy")

@@ -11,7 +11,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._steps import refusals
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs.authority import certificates
 
 from lab import tls
-from tests.support.doors import start_by_hand, toy_server
+from tests.support.balancers import start_by_hand, toy_server
 from tests.support.toy_fleet import toy_fleet
 
 

@@ -10,7 +10,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate import evidence,
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import report, stored
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout import cycle, policy
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.results import StepResult, Timing, reported_name
-from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Survey, Wishes
+from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, NodePlan, RolloutOptions
 
 LOG = "The server exited while starting. The end of its log:\nINFO Loading model weights\nRuntimeError: out of memory"
 WEDGED = "Card 2 is wedged: no result within the 30 s to run. The node stays out of service until it is rebooted."
@@ -73,7 +73,7 @@ def host(name, node, **fields):
     shown = {key: value for key, value in node.items() if key not in ("outcome", "message", "code", "wave")}
     plan = node.get("plan", {})
     return HostRun(
-        name, survey=Survey(plan.get("pending", False), reasons=plan.get("reasons", ())), shown=shown, **fields
+        name, survey=NodePlan(plan.get("pending", False), reasons=plan.get("reasons", ())), report=shown, **fields
     )
 
 
@@ -144,7 +144,7 @@ def fleet(size, failures=False, name="gpu-{:03}"):
     chance, run = random.Random(0), kept()
     likes = {name.format(at): run["nodes"]["node1" if at % 5 else "node2"] for at in range(1, size + 1)}
     nodes = {name: Made(name, like, run["started"], chance) for name, like in likes.items()}
-    waves = policy.schedule([replace(node.host, wishes=Wishes(["1", "20%"])) for node in nodes.values()]).waves
+    waves = policy.schedule([replace(node.host, options=RolloutOptions(["1", "20%"])) for node in nodes.values()]).waves
     for wave in waves[: -1 if failures else None]:
         now = max(node.now for node in nodes.values())
         for name in wave:

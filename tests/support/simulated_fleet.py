@@ -24,9 +24,9 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary impor
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import Finding, When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Failed, Passed
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.samples import Sample
-from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import Request
+from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import TimedRequest
 from ansible_collections.bi100.fleet.plugins.module_utils._places import imports
-from ansible_collections.bi100.fleet.plugins.module_utils._serving import census
+from ansible_collections.bi100.fleet.plugins.module_utils._serving import list_servers
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import entry, idle, measuring, old_release, smoke
 from ansible_collections.bi100.fleet.plugins.plugin_utils._actions import inventory, live, origin, task_files
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import settings
@@ -266,7 +266,7 @@ class SimulatedFleet:
         if self._fault(server) == DIES_AT_WORK:
             del self.machine.servers[server.process.pid]
             raise Failure("The server stopped answering at line 1.", died=True)
-        requests = [Request(**request) for request in work.requests[:20]]
+        requests = [TimedRequest(**request) for request in work.requests[:20]]
         if self._fault(server) == FAILS_AT_WORK:
             return made_up_turns.turn([Sample(request.name, "its stream broke off") for request in requests])
         slowness = 1.2 if self._fault(server) == SLOW else 1
@@ -297,7 +297,7 @@ class SimulatedFleet:
         patch(HAProxy, "_exchange", ask_haproxy)
         patch(smoke, "_examine", self._examine)
         patch(measuring, "measure", self._measure)
-        patch(census, "engine_of", lambda command: "vllm")
+        patch(list_servers, "engine_of", lambda command: "vllm")
         patch(imports, "_as_it_sees", lambda process, path: Path(path))
         patch(idle, "announce", lambda node: None)
         patch(idle, "wait", self._wait_until_idle)

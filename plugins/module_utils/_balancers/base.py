@@ -17,7 +17,7 @@ Serving = Mapping[str, Sequence[str]]  # the servers that get traffic, by pool
 
 
 @dataclass(frozen=True)
-class Standing:
+class BalancerStatus:
     """Where a server stands in its balancer."""
 
     server: str
@@ -68,7 +68,7 @@ class Balancer(ABC):
     def __init__(self, settings: Settings) -> None: ...
 
     @abstractmethod
-    def read(self) -> Standing:
+    def read(self) -> BalancerStatus:
         """Return where the server stands now."""
 
     @abstractmethod

@@ -13,9 +13,21 @@ from typing import Dict, Sequence
 
 from .._base import waiting
 from .._base.errors import Failure, Refusal
-from .._base.settings import Call, Settings
+from .._base.settings import RunContext, Settings
 from .addresses import resolved
-from .base import DRAIN, MAINT, READY, Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
+from .base import (
+    DRAIN,
+    MAINT,
+    READY,
+    Balancer,
+    BalancerStatus,
+    Companion,
+    Neighbours,
+    Serving,
+    States,
+    say_open,
+    still_open,
+)
 
 Row = Dict[str, str]
 _FORCED_MAINTENANCE = 0x01  # in srv_admin_state
@@ -78,7 +90,7 @@ class HAProxy(Balancer):
         self.given = settings.read(HAProxySettings)
         self.address = self.given.haproxy_socket
         self.pool = self.given.haproxy_backend or ""
-        self._node = settings.read(Call).name
+        self._node = settings.read(RunContext).name
         self._other_nodes = settings.read(Neighbours).nodes
         self.server = self.given.haproxy_server or self._node
 
@@ -154,11 +166,11 @@ class HAProxy(Balancer):
         """Return `ready`, `drain` or `maint` for each of the node's entries."""
         return {key: entry.state for key, entry in self._entries().items()}
 
-    def read(self) -> Standing:
+    def read(self) -> BalancerStatus:
         states = self.admin_states()
         rows = self._own_stats()
         in_rotation = any(states.get(row["pxname"]) == READY and _takes_turns(row) for row in rows)
-        return Standing(self.server, states, up=any(map(_serves, rows)), parked=not in_rotation)
+        return BalancerStatus(self.server, states, up=any(map(_serves, rows)), parked=not in_rotation)
 
     def notes(self) -> list[str]:
         unchecked = sorted({row["pxname"] for row in self._own_stats() if row["status"] == "no check"})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
 from .._base.errors import Refusal
-from .base import Balancer, Standing, States
+from .base import Balancer, BalancerStatus, States
 from .kinds import KINDS
 from .states import recalled
 
@@ -66,9 +66,9 @@ def _of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instan
     return [Instance(kind, host, address) for host, address in zip(hosts, addresses)]
 
 
-def merged(standings: Sequence[Standing]) -> Standing:
+def merged(standings: Sequence[BalancerStatus]) -> BalancerStatus:
     """Return a node's standing in all its instances. It serves only if it does whichever instance has the traffic."""
-    return Standing(
+    return BalancerStatus(
         server=standings[0].server,
         states={key: state for standing in standings for key, state in standing.states.items()},
         up=all(standing.up for standing in standings),

@@ -13,11 +13,11 @@ from typing import Iterator, Mapping, Sequence
 
 from .._base import disk, tcp, waiting
 from .._base.errors import Failure, Refusal
-from .._base.settings import Call, Settings
+from .._base.settings import RunContext, Settings
 from .._base.store import Store
 from . import nginx_lines, nginx_reloads, rewriting, upstreams
 from .addresses import Endpoint, resolved
-from .base import MAINT, READY, Balancer, Companion, Neighbours, Serving, Standing, States, say_open, still_open
+from .base import MAINT, READY, Balancer, BalancerStatus, Companion, Neighbours, Serving, States, say_open, still_open
 from .nginx_config import Configuration
 from .nginx_lines import NodeIdentity, NodeLines
 from .nginx_master import Master
@@ -48,7 +48,7 @@ class Nginx(Balancer):
         self.given = settings.read(NginxSettings)
         self.address = self.given.nginx_upstream_file
         self.pool = self.given.nginx_upstream or ""
-        self.server = (self.given.nginx_server or settings.read(Call).name).lower()
+        self.server = (self.given.nginx_server or settings.read(RunContext).name).lower()
         self.master = Master(self.given.nginx_command, self.given.nginx_timeout)
         self._last_read: tuple[Configuration, NodeLines] | None = None
         self._unloaded: list[Path] = []
@@ -59,7 +59,7 @@ class Nginx(Balancer):
             file=Path(self.address).expanduser().resolve(),
             pool=self.pool,
             server=self.server,
-            name=self.settings.read(Call).name,
+            name=self.settings.read(RunContext).name,
             files=[Path(name).expanduser().resolve() for name in self.settings.read(Neighbours).addresses],
         )
 
@@ -83,14 +83,14 @@ class Nginx(Balancer):
                 self._last_read = config, nginx_lines.find(config, self._node)
         return self._last_read
 
-    def read(self) -> Standing:
+    def read(self) -> BalancerStatus:
         self._last_read = None
         config, lines = self._config_and_lines()
         self._unloaded = self.master.unloaded(config.files)
         _check_writable(lines)
         in_rotation = any(map(_takes_turns, lines.named.values()))
         up = in_rotation and not _connection_error(lines.first.endpoint)
-        return Standing(self.server, lines.states, up=up, parked=not in_rotation)
+        return BalancerStatus(self.server, lines.states, up=up, parked=not in_rotation)
 
     def obstacles(self) -> list[str]:
         config, lines = self._config_and_lines()

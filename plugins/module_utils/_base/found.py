@@ -14,7 +14,7 @@ OF_A_SERVER = (
 
 
 @dataclass(frozen=True)
-class Found:
+class DiscoveredServer:
     """A server that runs on a node, with the settings that would start it again.
 
     In `settings`, which lack the prefix, a secret is a mapping of its name (`secret`) and a salted `digest`.

@@ -34,7 +34,7 @@ class Settings:
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class RunContext:
     """What every action adds: the inventory's name for the host, the run, and whether that holds the host's lock."""
 
     name: str

@@ -9,7 +9,7 @@ _LIKELIEST = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class Token:
     """One token. `logprob` is None where the server gave none that means anything."""
 
     token: str
@@ -25,11 +25,11 @@ class Step:
         return bool(self.token) and "\ufffd" not in self.token
 
 
-Answer = Tuple[Step, ...]
+Answer = Tuple[Token, ...]
 
 
 def load(stored: Sequence[Mapping[str, Any]]) -> Answer:
-    return tuple(Step(step["token"], step["logprob"], step["top"]) for step in stored)
+    return tuple(Token(step["token"], step["logprob"], step["top"]) for step in stored)
 
 
 def dump(answer: Answer) -> list[dict[str, Any]]:
@@ -67,24 +67,24 @@ def compare(first: Answer, second: Answer) -> Comparison:
     return Comparison(tuple(gaps), min(len(first), len(second)))
 
 
-def _gap(chosen: Step, other: Step) -> float:
+def _gap(chosen: Token, other: Token) -> float:
     """Return a lower bound on how differently the other answer scored this token."""
     if len(other.top) < 2:
         return 0
     return _apart(chosen.token, max(other.top.values()) if chosen.logprob is None else chosen.logprob, other)
 
 
-def _apart(token: str, logprob: float, other: Step) -> float:
+def _apart(token: str, logprob: float, other: Token) -> float:
     return abs(logprob - other.top.get(token, min(logprob, *other.top.values())))
 
 
-def _spread(one: Step, two: Step) -> float:
+def _spread(one: Token, two: Token) -> float:
     """Return the mean gap of the likeliest few tokens. Where a model is sure, only the runners-up show a fault."""
     gaps = [
         _apart(token, logprob, other)
         for step, other in ((one, two), (two, one))
         for token, logprob in sorted(step.top.items(), key=lambda item: -item[1])[:_LIKELIEST]
-        if other.top and Step(token).readable
+        if other.top and Token(token).readable
     ]
     return sum(gaps) / len(gaps) if gaps else 0
 

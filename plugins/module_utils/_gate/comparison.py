@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Iterator
 
 from . import agreement, answers
-from .answers import Step
+from .answers import Token
 from .records import Difference, Recorded
 from .replies import Completion
 
@@ -108,7 +108,7 @@ def tokens_agree(old: Completion, new: Completion) -> bool:
     return bool(old.tokens and new.tokens) and all(map(_same_token, old.tokens, new.tokens))
 
 
-def _same_token(one: Step, two: Step) -> bool:
+def _same_token(one: Token, two: Token) -> bool:
     """Return whether two tokens are the same. A token without a text of its own is known by its log-probability."""
     if one.readable and two.readable:
         return one.token == two.token
@@ -148,7 +148,7 @@ def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float)
     return ""
 
 
-def _is_another_choice(one: Step, two: Step) -> bool:
+def _is_another_choice(one: Token, two: Token) -> bool:
     """Return whether two tokens were chosen from the very same numbers, which no rounding explains."""
     if not (one.readable and two.readable) or one.token == two.token or one.logprob is None or two.logprob is None:
         return False

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Mapping, Sequence
 
 from .._base.errors import Failure
-from .answers import Answer, Step
+from .answers import Answer, Token
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
@@ -56,7 +56,7 @@ class Completion:
     @property
     def answer(self) -> Answer:
         """The answer's tokens. Without tokens, pieces of the text stand for them."""
-        return self.tokens or tuple(map(Step, re.findall(r"\s*\S{1,4}|\s+", self.text)))
+        return self.tokens or tuple(map(Token, re.findall(r"\s*\S{1,4}|\s+", self.text)))
 
 
 @dataclass
@@ -66,7 +66,7 @@ class _Choice:
     reasoning: str = ""
     content: str = ""
     finish: str = ""
-    tokens: list[Step] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
     calls: dict[int, tuple[str, str]] = field(default_factory=dict)
 
     def add(self, piece: Mapping[str, Any]) -> int:
@@ -228,7 +228,7 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
             yield ".".join((*path, *str(value).split()[:1]))
 
 
-def _steps(scores: Mapping[str, Any]) -> Iterator[Step]:
+def _steps(scores: Mapping[str, Any]) -> Iterator[Token]:
     for entry in scores.get("content") or ():  # as chat has them
         yield _step(entry["token"], entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]})
     tokens = scores.get("tokens") or ()
@@ -239,11 +239,11 @@ def _steps(scores: Mapping[str, Any]) -> Iterator[Step]:
             yield _step(token, logprob, top if isinstance(top, dict) else {})
 
 
-def _step(token: str, logprob: float, top: Mapping[str, float]) -> Step:
+def _step(token: str, logprob: float, top: Mapping[str, float]) -> Token:
     # vLLM sends -9999 in place of minus infinity, which a chosen token can't have.
     numbers = [logprob, *top.values()]
     if not all(isinstance(n, (int, float)) and math.isfinite(n) for n in numbers) or not -9999 < logprob <= 1e-3:
         raise Failure(f"The server answered with log-probabilities that can't be right: {numbers}.")
     if not any(numbers):  # speculative decoding computes none, and sends 0.0
-        return Step(token)
-    return Step(token, round(logprob, 4), {name: round(value, 4) for name, value in top.items() if value > -9999})
+        return Token(token)
+    return Token(token, round(logprob, 4), {name: round(value, 4) for name, value in top.items() if value > -9999})

@@ -13,7 +13,7 @@ from .._base import procs
 from .._base.names import RUNTIME
 from .._base.procs import Process
 from .._base.store import Store, fingerprint
-from .._serving import census
+from .._serving import list_servers
 from .._serving.command import of_process
 
 _RUNS = Path(RUNTIME, "runs")
@@ -56,7 +56,7 @@ def server() -> Process | None:
 
     A site's own program around vLLM counts only where `serve` has become it.
     """
-    servers = [process for process in census.servers() if _is_in_this_container(process)]
+    servers = [process for process in list_servers.servers() if _is_in_this_container(process)]
     recorded = store().load("serve").get("process")
     if not servers and recorded and of_process(Process(*recorded).command()):
         servers = [Process(*recorded)]
@@ -82,7 +82,7 @@ def _is_in_another_container(process: Process) -> bool:
 
 def unseen() -> list[Process]:
     """Return this container's servers that this user may not look into."""
-    hidden = (process for process in census.servers() if not _mount_namespace(process.pid))
+    hidden = (process for process in list_servers.servers() if not _mount_namespace(process.pid))
     return [process for process in hidden if not _is_in_another_container(process) and process.alive()]
 
 

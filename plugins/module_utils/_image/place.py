@@ -52,10 +52,10 @@ class OwnService(Service):
 
     process: Process | None = None
 
-    def holder(self, port: int) -> Process | None:
+    def port_owner(self, port: int) -> Process | None:
         if not self.process:
             return None
-        listener = super().holder(port)
+        listener = super().port_owner(port)
         return listener if listener in procs.family([self.process]) else None
 
     def loader(self) -> Process | None:

@@ -17,9 +17,9 @@ from .._base.machine import Machine
 from .._base.names import STATE
 from .._base.procs import Process
 from .._base.store import Store
-from .._serving.census import engine_of, wait_behind_wrapper
 from .._serving.command import of_process, option
 from .._serving.launch import MARKER, Launch, with_key, without_key
+from .._serving.list_servers import engine_of, wait_behind_wrapper
 from .._steps import probe
 from . import configuration, instance
 from .place import launch_of, node_for

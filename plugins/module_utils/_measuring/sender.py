@@ -13,7 +13,7 @@ from .._base.errors import Failure, SettingsError
 from .._serving.client import Client
 from . import samples, work
 from .samples import Sample
-from .work import Pace, Request
+from .work import Pace, TimedRequest
 
 _TEXT = (
     "A ferry crosses the sound twice each hour, carrying bread, letters, bicycles and now and then a piano. When fog "
@@ -22,7 +22,7 @@ _TEXT = (
 _FALLBACK_TOKEN_IDS = range(100, 160)  # for a server without /tokenize
 _GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 _TOP = 5  # log-probabilities for each token, which tell how close two answers were where they part
-_WARM_UP = Request("the warm-up", "", work.COLD, 300, 8, seed=1)
+_WARM_UP = TimedRequest("the warm-up", "", work.COLD, 300, 8, seed=1)
 _CONSTRAINTS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs")
 
 
@@ -90,7 +90,7 @@ class Sender:
             raise Failure(f"The server can't be measured: a streamed completion failed, since {sample.error}.")
         return Pace(request.length, sample.first_token_s, sample.token_s or Pace.token_s)
 
-    def measure(self, requests: Sequence[Request], seconds: float, chooses: bool) -> Turn:
+    def measure(self, requests: Sequence[TimedRequest], seconds: float, chooses: bool) -> Turn:
         """Send the requests in order, within that time. With `chooses`, skip those that would take too long."""
         generated_before = self.client.metric(_GENERATED) or 0
         pace = self.warm_up()
@@ -117,7 +117,7 @@ class Sender:
         generated = (self.client.metric(_GENERATED) or 0) - generated_before
         return Turn(list(samples_by_name.values()), spent, shared=generated > 1.05 * sum(self._tokens_asked))
 
-    def send(self, request: Request, timeout: float) -> Sample:
+    def send(self, request: TimedRequest, timeout: float) -> Sample:
         bodies = [self._body(request, client) for client in range(request.clients)]
         waited_before = self.waited()
         if request.kind == work.CROWD:
@@ -174,7 +174,7 @@ class Sender:
                 raise Failure(f"The server stopped answering at {name}.") from None
             return Sample(name, error=str(failure).rstrip("."), status=status)
 
-    def _body(self, request: Request, client: int) -> dict[str, Any]:
+    def _body(self, request: TimedRequest, client: int) -> dict[str, Any]:
         """Return a greedy, streamed request for exactly its tokens, so that both releases do the same work."""
         body = dict(request.body or {"prompt": self._random_prompt(request, client), "repetition_penalty": 1})
         body.update(
@@ -189,10 +189,10 @@ class Sender:
             body.update({"logprobs": True, "top_logprobs": _TOP} if "messages" in body else {"logprobs": _TOP})
         return body
 
-    def _random_prompt(self, request: Request, client: int) -> list[int]:
+    def _random_prompt(self, request: TimedRequest, client: int) -> list[int]:
         return random.Random(f"{request.seed} {client}").choices(self.token_ids, k=request.length)
 
-    def _safe_tokens(self, request: Request, body: Mapping[str, Any]) -> int:
+    def _safe_tokens(self, request: TimedRequest, body: Mapping[str, Any]) -> int:
         """Return the tokens to ask for. The first one needs no decode, so it is always safe."""
         if self.decode_limit is None:
             return request.tokens

@@ -18,7 +18,7 @@ _CROWD_SHARE, _FORCED_SHARE = 0.1, 0.5
 
 
 @dataclass(frozen=True)
-class Request:
+class TimedRequest:
     """One timed request, or several at once. Without a `body`, its prompt is drawn from `seed`."""
 
     name: str  # unique in the work, and never a part of its text
@@ -41,7 +41,7 @@ class Pace:
     first_token_s: float = 11.7
     token_s: float = 1 / 22
 
-    def seconds(self, request: Request) -> float:
+    def seconds(self, request: TimedRequest) -> float:
         """Return the time that the request is expected to take."""
         scale = request.length / self.prompt_tokens
         prefill = self.first_token_s * max(scale, scale**_STEEPNESS)
@@ -64,15 +64,15 @@ def ladder(limit: int) -> list[int]:
     return [*(length for length in steps if length * 1.5 < longest), longest]
 
 
-def crowds(limit: int, clients: int) -> list[Request]:
+def crowds(limit: int, clients: int) -> list[TimedRequest]:
     """Return the bursts of short requests by which throughput is measured."""
     group = f"{clients} clients at once" if clients > 1 else "the throughput of one client"
     length = min(_SHORT, ladder(limit)[-1])
-    burst = Request("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
+    burst = TimedRequest("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
     return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _CROWDS + 1)]
 
 
-def built_in(limit: int, clients: int) -> list[Request]:
+def built_in(limit: int, clients: int) -> list[TimedRequest]:
     """Return the work for a site that gives none. Each pass has every length, so that drift meets them all alike."""
     work = []
     bursts = crowds(limit, clients)
@@ -83,26 +83,26 @@ def built_in(limit: int, clients: int) -> list[Request]:
             group = f"the prompt of {length:,} tokens"
             name = f"{group}, try {number}"
             seed = length * 100 + number
-            cold = Request(f"{name}, cold", group, COLD, length, _DECODED, seed=seed, share=share)
+            cold = TimedRequest(f"{name}, cold", group, COLD, length, _DECODED, seed=seed, share=share)
             work += [cold, replace(cold, name=f"{name}, warm", kind=WARM, share=1, after=cold.name)]
         work += bursts[number - 1 : number]
     return work
 
 
-def _forced_decode(limit: int) -> Request:
+def _forced_decode(limit: int) -> TimedRequest:
     length = ladder(limit)[0]
     tokens = min(FORCED_DECODE, limit - length - 8)
     name = f"the forced decode of {tokens:,} tokens"
-    return Request(name, name, COLD, length, tokens, share=_FORCED_SHARE)
+    return TimedRequest(name, name, COLD, length, tokens, share=_FORCED_SHARE)
 
 
-def fits(request: Request, pace: Pace, seconds_left: float) -> bool:
+def fits(request: TimedRequest, pace: Pace, seconds_left: float) -> bool:
     return pace.seconds(request) <= request.share * seconds_left
 
 
-def foreseen(work: Sequence[Request], pace: Pace, seconds: float) -> tuple[list[Request], float]:
+def foreseen(work: Sequence[TimedRequest], pace: Pace, seconds: float) -> tuple[list[TimedRequest], float]:
     """Return the requests that are expected to fit into that time, and how long they take."""
-    fitting: dict[str, Request] = {}
+    fitting: dict[str, TimedRequest] = {}
     spent = 0.0
     for request in work:
         if fits(request, pace, seconds - spent) and (not request.after or request.after in fitting):

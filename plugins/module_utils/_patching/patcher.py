@@ -14,13 +14,13 @@ from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine
 from .._base.store import Store, digest, fingerprint
 from . import installs, manifest, refusals, series, transaction
+from .blob_source import BlobSource, Upload
 from .faults import Fault
 from .installs import Install
 from .manifest import ZERO as ZERO
 from .manifest import ManifestEntry
 from .records import ENGINE, SITE, Patch, is_inside, wheel_patch
 from .series import Status
-from .supply import BlobSource, Upload
 from .transaction import TransactionJournal
 from .tree import Files, Tree, content, contents, diff
 from .tree import plan as plan_tree

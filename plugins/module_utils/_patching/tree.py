@@ -10,11 +10,11 @@ from .._base.disk import Data, File, whole
 from .._base.errors import Refusal
 from .._base.store import digest, fingerprint
 from . import hunks, series, wheel
+from .blob_source import BlobSource
 from .installs import Install, recorded_hashes
 from .manifest import ZERO, ManifestEntry
 from .records import Contents, Patch
 from .series import Status
-from .supply import BlobSource
 
 MAX_DIFF_BYTES = 1 << 20
 _RECORD = ".dist-info/RECORD"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Mapping
 
 from .._base.machine import Machine
 from .._base.procs import Process
-from .._base.settings import Call, Settings
+from .._base.settings import RunContext, Settings
 from .._base.store import Store
 from .._patching.patcher import Patcher, Plan
 from .._serving.launch import Launch
@@ -27,7 +27,7 @@ class Place(ABC):
     def __init__(self, settings: Settings, folder: Path) -> None:
         self.settings = settings.read(ServiceSettings)
         self.store = Store(folder)
-        self.call = settings.read(Call)
+        self.call = settings.read(RunContext)
 
     @cached_property
     def server_store(self) -> Store:

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from .._base.errors import Refusal
-from .._base.settings import Call
+from .._base.settings import RunContext
 from .._base.store import Store
 from .._base.vocabulary import ErrorCode
 from .._serving import command
@@ -18,7 +18,7 @@ from .._serving.releases import Releases
 from .._serving.settings import ServiceSettings, words
 
 
-def locate(servers: Path, call: Call, settings: ServiceSettings, in_container: bool) -> Store:
+def locate(servers: Path, call: RunContext, settings: ServiceSettings, in_container: bool) -> Store:
     """Return the folder with this host's name, or else that of the same server under a name that the inventory lost."""
     usual = Store(servers / quote(call.name, safe=""))
     if usual.folder.exists() and host_of(usual) == call.name:
@@ -38,7 +38,7 @@ def locate(servers: Path, call: Call, settings: ServiceSettings, in_container: b
     return usual
 
 
-def orphans(servers: Path, call: Call) -> list[Store]:
+def orphans(servers: Path, call: RunContext) -> list[Store]:
     """Return the folders of hosts that the inventory no longer has."""
     return [store for store in _stores(servers) if call.fleet and host_of(store) not in call.fleet]
 

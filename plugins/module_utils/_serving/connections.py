@@ -21,7 +21,7 @@ _SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2  # see sock_diag(7)
 _BYTES_ACKED = 120  # its offset in struct tcp_info, where the bytes received follow
 
 
-class Traffic(NamedTuple):
+class ByteCounts(NamedTuple):
     """The bytes of a connection so far."""
 
     sent: int
@@ -49,11 +49,11 @@ def _heeds(process: Process) -> bool:
     return is_python and bool(caught & (1 << (_DRAIN_SIGNAL - 1)))
 
 
-def open_to(server: Process, ports: Iterable[int]) -> dict[Peer, Traffic | None]:
+def open_to(server: Process, ports: Iterable[int]) -> dict[Peer, ByteCounts | None]:
     """Return the connections to the server's ports. Traffic is unknown in a container with a network of its own."""
     connections = {}
     for port in ports:
-        traffic: dict[int, Traffic] = {}
+        traffic: dict[int, ByteCounts] = {}
         for family in (socket.AF_INET, socket.AF_INET6):
             with contextlib.suppress(OSError):
                 traffic.update(_traffic(family, port))
@@ -79,7 +79,7 @@ def _sockets(server: Process, port: int) -> list[tcp.Socket]:
     return [entry for entry in on_port if entry.local[0] not in neighbours]
 
 
-def _traffic(family: int, port: int) -> Iterator[tuple[int, Traffic]]:
+def _traffic(family: int, port: int) -> Iterator[tuple[int, ByteCounts]]:
     """Ask the kernel for the connections to a port, and yield each peer's port with its traffic."""
     request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:
@@ -91,7 +91,7 @@ def _traffic(family: int, port: int) -> Iterator[tuple[int, Traffic]]:
                 local, peer = struct.unpack_from("!HH", message, 4)
                 info = dict(_parts(message[72:], "=HH")).get(_INFO, b"")
                 if local == port and len(info) >= _BYTES_ACKED + 16:
-                    yield peer, Traffic(*struct.unpack_from("=QQ", info, _BYTES_ACKED))
+                    yield peer, ByteCounts(*struct.unpack_from("=QQ", info, _BYTES_ACKED))
 
 
 def _parts(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:

@@ -16,9 +16,9 @@ from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
 from . import command, ports
-from .census import is_engine, wait_behind_wrapper
 from .client import Client
 from .launch import MARKER, Launch
+from .list_servers import is_engine, wait_behind_wrapper
 from .managers.manager import Manager
 from .settings import Trust
 
@@ -102,15 +102,15 @@ class Service:
         """Return the launch that we last started, or the wanted one if we have started none."""
         return self._record().launch or self.launch
 
-    def holder(self, port: int) -> Process | None:
+    def port_owner(self, port: int) -> Process | None:
         """Return the process that listens on a port of the server's address."""
         return ports.listener(self.address, port)
 
     def listener(self) -> Process | None:
         """Return the process on the wanted port, or else the one on our last port, unless that serves another host."""
-        if server := self.holder(self.launch.port):
+        if server := self.port_owner(self.launch.port):
             return server
-        earlier = self.holder(self.last_launch().port)
+        earlier = self.port_owner(self.last_launch().port)
         if earlier and not self._neighbour(earlier):
             return earlier
         return None
@@ -272,7 +272,7 @@ class Service:
         except Failure as failure:
             raise self.with_log(failure) from None
         self._log_start = ""
-        server = self.holder(self.launch.port)
+        server = self.port_owner(self.launch.port)
         if not server or not self.manager.owns(server):
             raise Failure(f"Port {self.launch.port} answers, but not for our server: {server and describe(server)}.")
         replace(self._record(), server=server, processes=self.processes(server), loading=False).write(self.store)
@@ -291,7 +291,7 @@ class Service:
 
     def _wait_for_port(self) -> None:
         """Wait until the port can be bound, and fail if a process holds it."""
-        holder = self.holder(self.launch.port)
+        holder = self.port_owner(self.launch.port)
         if holder:
             raise Failure(f"Port {self.launch.port} is held by process {holder.pid} ({describe(holder)}).")
         ports.free(self.address, self.launch.port)

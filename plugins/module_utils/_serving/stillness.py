@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterable, Mapping
 
-from .connections import Peer, Traffic
+from .connections import ByteCounts, Peer
 
 _LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is a forgotten one
 _MONITOR_SECONDS = 5  # for so long a connection must get answers that the engine has no part in
@@ -16,15 +16,15 @@ class Look:
     time: float
     gauged: int | None  # the requests that run or wait; None for a server without gauges
     served: float | None  # a count that grows with each request to the engine
-    connections: Mapping[Peer, Traffic | None]
+    connections: Mapping[Peer, ByteCounts | None]
 
 
 @dataclass
 class _Awaited:
-    traffic: Traffic | None
+    traffic: ByteCounts | None
     first_answer: float | None = None
 
-    def answered_for(self, traffic: Traffic | None, now: float) -> float | None:
+    def answered_for(self, traffic: ByteCounts | None, now: float) -> float | None:
         """If the peer has asked and been answered again, return the seconds since the first such answer."""
         if not (traffic and self.traffic):
             return None

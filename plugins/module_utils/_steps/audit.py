@@ -9,7 +9,7 @@ from .._base.text import first_few
 from .._gate import evidence
 from .._patching.patcher import ZERO, Plan
 from .._probing.records import ProbeRecord
-from .._serving.census import is_engine
+from .._serving.list_servers import is_engine
 from .._serving.service import Running, RunningRecord
 from . import baselines
 from .node import UNSETTLED, Node

@@ -9,7 +9,7 @@ from typing import Any, Mapping, Sequence
 from urllib.parse import quote
 
 from .._balancers import states
-from .._balancers.base import READY, Balancer, Companion, DrainSettings, Neighbours, Serving, Standing, States
+from .._balancers.base import READY, Balancer, BalancerStatus, Companion, DrainSettings, Neighbours, Serving, States
 from .._balancers.kinds import KINDS
 from .._base.errors import Refusal
 from .._base.settings import Settings
@@ -18,7 +18,7 @@ from .request import Request, Result, attempt
 
 
 @dataclass(frozen=True)
-class Seat:
+class SlotRequest:
     """What the action adds to the settings for each server."""
 
     name: str
@@ -53,7 +53,7 @@ class Server:
     """One server in one balancer."""
 
     def __init__(self, settings: Settings) -> None:
-        self.seat = settings.read(Seat)
+        self.seat = settings.read(SlotRequest)
         other_nodes = set(settings.read(Neighbours).nodes) - {self.seat.name}
         self.settings = settings.changed({"nodes": sorted(other_nodes)})
         balancer_class = next(kind for kind in KINDS if kind.name == self.seat.kind)
@@ -61,7 +61,7 @@ class Server:
         self._absences = Store(Path(self.seat.state_dir).expanduser() / "absences", kind="absence")
         self._absence_name = quote(self.seat.name, safe="")
 
-    def standing(self) -> Standing:
+    def standing(self) -> BalancerStatus:
         """Read the server's status, and refuse a balancer that couldn't take it out safely."""
         standing = self.balancer.read()
         obstacles = self.balancer.obstacles()
@@ -69,11 +69,11 @@ class Server:
             raise Refusal(obstacles[0])
         return standing
 
-    def shown(self, standing: Standing) -> dict[str, Any]:
+    def shown(self, standing: BalancerStatus) -> dict[str, Any]:
         """Return a status as results hold it, with the balancer's prefix on each pool."""
         return asdict(replace(standing, states=states.prefixed(self.seat.prefix, standing.states)))
 
-    def reading(self, standing: Standing) -> Result:
+    def reading(self, standing: BalancerStatus) -> Result:
         """Return a module's result for a status."""
         return {
             "balancer": self.shown(standing),
@@ -156,7 +156,7 @@ def move(request: Request, state: str, to: States | None, recalls: bool, check_m
     }
 
 
-def _is_as_expected(server: Server, standing: Standing, options: Move) -> bool:
+def _is_as_expected(server: Server, standing: BalancerStatus, options: Move) -> bool:
     """Return whether the server, and those that the floor counts on, are as they were last read."""
     if server.shown(standing) != options.expected:
         return False

@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 from .._base import logs, redact
 from .._base.errors import Failure
 from .._base.machine import answer, last_words
-from .._serving import census
+from .._serving import list_servers
 from .._serving.launch import KEY
 from .._serving.service import Service
 from .audit import audit
@@ -52,7 +52,7 @@ def bundle(node: Node) -> dict[str, Any]:
     variables = [KEY, *node.secret_variables()]
     secrets = {*node.secrets(), *_secrets(contents, variables)}
     with contextlib.suppress(OSError):
-        for server in census.servers():
+        for server in list_servers.servers():
             secrets.update(_secrets({"env": server.environment(), "command": server.command()}, variables))
     secrets |= {line for secret in secrets for line in secret.splitlines() if len(line) > 7}
     parts = {}

@@ -37,7 +37,7 @@ def survey(candidate: Node, planned: Result) -> Result:
         reasons = "; ".join(way_back["plan"]["reasons"])
         raise Refusal(f"The node doesn't run its last good release, to which it would return: {reasons}. Run site.yml.")
     server = old.running().process
-    if server and not Progress(old).step() and (bar := measuring.bars(measuring.examination(old, server)).long_prompt):
+    if server and not Progress(old).step() and (bar := measuring.bars(measuring.gate_session(old, server)).long_prompt):
         raise Refusal(f"The running release can't be measured: {bar}. Roll out that patch first.")
     if baselines.model_changed(candidate, server):
         raise Refusal("The model's files have changed, and a restart would load them. Run site.yml, which judges them.")

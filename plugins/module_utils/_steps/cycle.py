@@ -10,7 +10,7 @@ from .._base.errors import Failure
 from .._base.vocabulary import STEPS_WITH_A_GOAL, Goal, Step
 from .._places import server_folder
 from .._probing.records import ProbeRecord
-from . import fleet_notes, idle, look, patching, probe, service, sharing, uninstall
+from . import fleet_notes, idle, patching, probe, service, sharing, status, uninstall
 from .node import Node
 from .progress import Locking, Progress, working
 from .request import Result, attempt
@@ -52,7 +52,7 @@ def check_lock(node: Node, check_mode: bool) -> Result:
 
 def last_look(node: Node, check_mode: bool) -> Result:
     """Fail unless the node still runs the release that it has kept."""
-    return look.look(replace(node, target=Goal.LAST_GOOD))
+    return status.status(replace(node, target=Goal.LAST_GOOD))
 
 
 def unlock(node: Node, check_mode: bool) -> Result:

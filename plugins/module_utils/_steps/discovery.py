@@ -13,13 +13,13 @@ from typing import Any, Mapping, Sequence
 
 from .._base import procs, redact
 from .._base.errors import Failure, Refusal
-from .._base.found import Found
+from .._base.found import DiscoveredServer
 from .._base.procs import Process
 from .._base.settings import Settings
 from .._patching import capture
 from .._patching.patcher import KEEP
 from .._places.container.engine import Engine, Inspection
-from .._serving import census, command, ports, sglang_key
+from .._serving import command, list_servers, ports, sglang_key
 from .._serving.launch import KEY, split_key
 from .._serving.managers.manager import as_started
 from .._serving.settings import ServiceSettings, words
@@ -31,7 +31,7 @@ _LONG = 8  # a shorter secret may be in any word by chance
 
 
 @dataclass(frozen=True)
-class Asked:
+class DiscoveryRequest:
     salt: str
     blank: Mapping[str, Any]  # the defaults of the settings that a server decides
     container: str | None
@@ -44,24 +44,24 @@ def discover(settings: Settings) -> dict[str, Any]:
     """Return a description of each server on this machine. One that can't be adopted has the reason in `left_out`."""
     if not procs.find(1):
         raise Refusal("This host hides other users' processes. Set ansible_become.")
-    described = [_look_at(server, settings) for server in census.servers()]
+    described = [_look_at(server, settings) for server in list_servers.servers()]
     owners = [owner for _, owner in described if owner]
     servers = []
     for server, owner in described:
         if owners.count(owner) > 1:
             reason = f"It shares {owner} with another server, so neither can be restarted alone. Give each its own."
-            servers.append(Found(server.process, server.port, left_out=reason, needs_a_person=True))
+            servers.append(DiscoveredServer(server.process, server.port, left_out=reason, needs_a_person=True))
         else:
             servers.append(server)
     return {"servers": [asdict(server) for server in servers]}
 
 
-def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
+def _look_at(server: Process, settings: Settings) -> tuple[DiscoveredServer, str]:
     """Return the server's description or why it is left out, and the unit or container that stops with it."""
-    undescribed = Found(f"{procs.boot_id()}/{server.own_pid()}/{server.start}")
+    undescribed = DiscoveredServer(f"{procs.boot_id()}/{server.own_pid()}/{server.start}")
     env = server.environment()
 
-    def without(cause: str, needs_a_person: bool = True) -> tuple[Found, str]:
+    def without(cause: str, needs_a_person: bool = True) -> tuple[DiscoveredServer, str]:
         reason = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
         return replace(undescribed, left_out=reason, needs_a_person=needs_a_person), ""
 
@@ -78,9 +78,9 @@ def _look_at(server: Process, settings: Settings) -> tuple[Found, str]:
         return without(str(error))
 
 
-def _describe(server: Process, settings: Settings, undescribed: Found) -> tuple[Found, str]:
+def _describe(server: Process, settings: Settings, undescribed: DiscoveredServer) -> tuple[DiscoveredServer, str]:
     """Return the server with the settings that would run it, and the unit or container that stops with it."""
-    request = settings.read(Asked)
+    request = settings.read(DiscoveryRequest)
     declared = settings.read(ServiceSettings)
     python = _python(server)
     container: Inspection = {}
@@ -106,7 +106,7 @@ def _describe(server: Process, settings: Settings, undescribed: Found) -> tuple[
             f"It is run by {supervisor}, which would start it again. Give its host bi100_service_port={port}, and "
             "bi100_service_manager=commands with a start and a stop command."
         )
-    engine_name = census.engine_of(server.command())
+    engine_name = list_servers.engine_of(server.command())
     given.update(_key(server, given))
     if given.get("api_key") and command.option(given.get("service_command", ()), "--api-key"):
         notes.append(
@@ -205,7 +205,7 @@ def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list
     return {"service_port": port, "service_address": address}, notes
 
 
-def _hand_edits(target: Target, request: Asked, package: str) -> tuple[dict[str, Sequence[str]], list[str]]:
+def _hand_edits(target: Target, request: DiscoveryRequest, package: str) -> tuple[dict[str, Sequence[str]], list[str]]:
     """Return the files that were edited by hand, by package, and a note if that can't be told."""
     try:
         edits = capture.hand_edits(target.patcher, package, package, request.capture_ignore)

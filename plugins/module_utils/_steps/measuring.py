@@ -12,10 +12,10 @@ from .._gate import evidence, profile, safety, watch
 from .._gate.records import GateSettings
 from .._measuring import privacy
 from .._measuring.sender import Sender, Turn
-from .._measuring.work import Request
+from .._measuring.work import TimedRequest
 from .._serving import command
 from . import baselines
-from .examination import Examination
+from .gate_session import GateSession
 from .node import Node
 from .request import Result
 
@@ -33,12 +33,12 @@ class Work:
     token_key: str
 
 
-def examination(node: Node, process: Process) -> Examination:
+def gate_session(node: Node, process: Process) -> GateSession:
     settings = node.settings.read(GateSettings)
-    return Examination(node, node.service, process, settings, baselines.of(node.releases.last_good).weights)
+    return GateSession(node, node.service, process, settings, baselines.of(node.releases.last_good).weights)
 
 
-def bars(exam: Examination) -> safety.Bars:
+def bars(exam: GateSession) -> safety.Bars:
     """Return what the server must not be asked."""
     return safety.bars(exam._build())
 
@@ -60,11 +60,11 @@ def measure(node: Node, work: Work) -> Result:
     if not process:
         raise Failure(f"Nothing listens on port {node.launch.port}.")
     settings, processes = node.settings.read(GateSettings), node.service.processes(process)
-    exam = examination(node, process)
+    exam = gate_session(node, process)
     barred = bars(exam)
     if barred.long_prompt:
         raise Failure(f"The workload isn't safe for this server: {barred.long_prompt}.", unsafe=True)
-    requests = [Request(**request) for request in work.requests]
+    requests = [TimedRequest(**request) for request in work.requests]
     is_private = any(request.body for request in requests)
     if is_private and would_keep_prompts(node, process):
         raise Failure(KEEPS_PROMPTS, unsafe=True)

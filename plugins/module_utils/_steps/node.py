@@ -22,7 +22,7 @@ from .._serving.facts import Answer, Facts, Invocation, Shapes, hashes
 from .._serving.launch import Launch
 from .._serving.releases import Release, Releases
 from .._serving.service import Running, Service
-from .inquiry import Carried, Inquiry, seen
+from .engine_config import Carried, EngineConfig, seen
 from .target import Target, TargetSettings
 
 DISPATCH = "prefill_dispatch"  # the patch that leaves evidence of the prefill path
@@ -66,19 +66,19 @@ class Node(Target):
         return {patch.name: patch.check for patch in self.plan.active() if patch.check}
 
     @cached_property
-    def inquiry(self) -> Inquiry:
-        return Inquiry(self.place, self.settings, self.kept or self.declared, self.planning)
+    def engine_config(self) -> EngineConfig:
+        return EngineConfig(self.place, self.settings, self.kept or self.declared, self.planning)
 
     @cached_property
     def invocation(self) -> Invocation | None:
         """How the engine is run, or None while a wrapper hides that."""
-        return self.inquiry.invocation()
+        return self.engine_config.invocation()
 
     def tree(self, plan: Plan) -> str:
         """Return a hash of all that may change how the engine reads a command. Our own patches don't."""
         foreign = [patch.stored() for patch in plan.active() if patch.family in (SITE, ENGINE)]
         return fingerprint(
-            [[install_tree.version for install_tree in plan.trees], foreign, self.inquiry.declared.image]
+            [[install_tree.version for install_tree in plan.trees], foreign, self.engine_config.declared.image]
         )
 
     def _ask(self, invocation: Invocation | None) -> Answer:
@@ -90,7 +90,7 @@ class Node(Target):
         def tree_on_disk() -> str:
             return self.tree(self.patcher.plan(KEEP, force=True) if self.planning else self.plan)
 
-        return self.inquiry.answer(invocation, self.tree(self.plan), tree_on_disk, errors=not self.dispatches())
+        return self.engine_config.answer(invocation, self.tree(self.plan), tree_on_disk, errors=not self.dispatches())
 
     @cached_property
     def answer(self) -> Answer:
@@ -126,18 +126,18 @@ class Node(Target):
             return replace(self.declared, manager="none")
         config_files = self.invocation.config_files() if self.invocation else ()
         config_hashes = {path: self.answer.reads.get(path) for path in config_files}
-        located = self.inquiry.located(self.answer, self.patch_env())
-        return replace(located, files={**self.inquiry.script_hashes(), **config_hashes})
+        located = self.engine_config.located(self.answer, self.patch_env())
+        return replace(located, files={**self.engine_config.script_hashes(), **config_hashes})
 
     @cached_property
     def present(self) -> Service:
         """The service by which to find and stop the server that runs, whatever state the files are in."""
         with contextlib.suppress(Refusal):  # such as an image that is gone
             if not (self.kept or self.declared.blank):
-                answer = self.invocation and self.inquiry.any_answer(self.invocation)
+                answer = self.invocation and self.engine_config.any_answer(self.invocation)
                 if not answer and self.invocation and self.invocation.config_files():
                     answer = self.answer
-                return self.place.service(self.inquiry.located(answer or Answer(), {}))
+                return self.place.service(self.engine_config.located(answer or Answer(), {}))
         return self.place.service(self.declared)
 
     def not_restored(self) -> list[str]:
@@ -246,6 +246,6 @@ class Node(Target):
         return Release(self.plan.current, launch, self.patcher.stored(self.plan), probe, smoke, time.time())
 
     def keep_answers(self) -> None:
-        inquiry_was_used = "inquiry" in vars(self)  # where a cached property keeps its value
+        inquiry_was_used = "engine_config" in vars(self)  # where a cached property keeps its value
         if inquiry_was_used or self.settings.read(Carried).engine_answers:
-            self.inquiry.keep()
+            self.engine_config.keep()

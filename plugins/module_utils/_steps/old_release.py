@@ -13,7 +13,7 @@ from .._gate.records import Baseline, GateSettings
 from .._gate.requests import Scope
 from .._serving.service import Service
 from . import baselines
-from .examination import Examination
+from .gate_session import GateSession
 from .node import Node
 from .smoke import Fleet
 
@@ -27,7 +27,7 @@ def answers_of(
 ) -> Baseline:
     """Return what a server answers, and the checks that it fails. `known` is its record so far."""
     settings = replace(node.settings.read(GateSettings), compile_timeout=0)
-    exam = Examination(node, service, process, settings, known.weights, patched)
+    exam = GateSession(node, service, process, settings, known.weights, patched)
     has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
     wants_key = service.client.wants_key(settings.request_timeout)
     profile = exam.profile()  # all that is known of one that dies

@@ -86,7 +86,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             **changes.of(node, now, running),
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
-        "engine_answers": [answer.dump() for answer in node.inquiry.fresh],
+        "engine_answers": [answer.dump() for answer in node.engine_config.fresh],
         **({"endpoint": node.service.endpoint()} if node.launch.managed else {}),
         "serving": healthy,
         "resumed": bool(progress.step() or progress.record().maintenance),
@@ -144,7 +144,7 @@ def _check_wanted(node: Node) -> None:
     if node.release:
         _refuse_for_first(refusals.unreachable(node.answer, trusted))
     else:
-        port = node.launch.port if node.inquiry.direct and node.place.shares_network() else None
+        port = node.launch.port if node.engine_config.direct and node.place.shares_network() else None
         wanted = refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
         _refuse_for_first(refusals.objections(wanted))
         if node.facts and node.answer.engine == "vllm":  # a vLLM that only lies beside another engine harms nobody
@@ -158,12 +158,12 @@ def _refuse_for_first(objections: Iterable[str]) -> None:
         raise Refusal(objection)
 
 
-def _observe(node: Node, running: Running, healthy: bool) -> restart.Observed:
+def _observe(node: Node, running: Running, healthy: bool) -> restart.NodeState:
     """Return what decides whether the node must be restarted."""
     plan = node.plan
     launch = node.launch
     untouched = launch.found and RunningRecord.read(node.store) == RunningRecord()  # still the process that we found
-    return restart.Observed(
+    return restart.NodeState(
         interrupted=plan.interrupted,
         lost=any(tree.lost for tree in plan.trees),
         changed_files=len(plan.changed_paths()),

@@ -67,7 +67,7 @@ def probe(node: Node) -> ProbeRecord:
     _check_stopped(node)
     if node.unseen:
         with node.service.peek(node.place.settings.load_timeout) as started:
-            node.inquiry.note(started, node.inquiry.starter)
+            node.engine_config.note(started, node.engine_config.starter)
         node = replace(node)  # a copy has no cached properties, and so learns what the wrapper has run
     runner, request = _runner(node)
     node.keep_answers()

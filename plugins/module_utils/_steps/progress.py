@@ -48,7 +48,7 @@ class Progress:
         # Apart from the steps' record and their file lock, behind which a second rollout would wait without a word.
         self.locks = Store(node.store.folder / "lock")
 
-    def holder(self) -> dict[str, Any]:
+    def lock_owner(self) -> dict[str, Any]:
         """Return who holds the lock, or nothing. A lock that can't be read counts as held."""
         with contextlib.suppress(Refusal):
             held = self.locks.load("holder")
@@ -78,12 +78,12 @@ class Progress:
 
     def is_ours(self) -> bool:
         """Return whether this run holds the lock."""
-        return bool(self.holder().get("run") == self.node.call.run)
+        return bool(self.lock_owner().get("run") == self.node.call.run)
 
     def lock(self, request: Locking) -> None:
         """Take the lock. Before anything changes, note what there is to go back to."""
         with self.locks.locked():
-            held = self.holder()
+            held = self.lock_owner()
             if held and held["run"] not in (request.holder["run"], request.stale):
                 raise Refusal(held_message(held), code=ErrorCode.LOCKED)
             self.locks.save("holder", dict(request.holder))
@@ -107,7 +107,7 @@ class Progress:
     def check_lock(self) -> None:
         """Stop a run whose lock was taken from it, also where the run that took it has since ended."""
         if self.node.call.locked and not self.is_ours():
-            held = self.holder()
+            held = self.lock_owner()
             message = held_message(held) if held else "Another run has taken this run's lock, and has ended."
             raise Refusal(message, code=ErrorCode.LOCK_LOST)
 

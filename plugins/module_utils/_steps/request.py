@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Sequence, TypeVar
 
 from .._base import redact
 from .._base.errors import Failure, explain
-from .._base.settings import Call, Settings
+from .._base.settings import RunContext, Settings
 from .._base.vocabulary import Goal
 
 Result = Dict[str, Any]
@@ -27,8 +27,8 @@ class Request:
     target: Goal = Goal.INVENTORY
 
     @property
-    def call(self) -> Call:
-        return self.settings.read(Call)
+    def call(self) -> RunContext:
+        return self.settings.read(RunContext)
 
     def keep_answers(self) -> None:
         """Store what the engine has said during this step."""

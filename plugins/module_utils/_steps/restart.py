@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Observed:
+class NodeState:
     """What the plan saw of a node. The defaults are those of a node that is as it should be."""
 
     interrupted: bool = False
@@ -24,12 +24,12 @@ class Observed:
     needs_probe: bool = False
 
 
-def reasons(state: Observed) -> list[str]:
+def reasons(state: NodeState) -> list[str]:
     """Return why the node must be restarted, which is nothing if it needn't be."""
     return _plain_reasons(state) or _subtle_reason(state)
 
 
-def _plain_reasons(state: Observed) -> list[str]:
+def _plain_reasons(state: NodeState) -> list[str]:
     """Return the reasons that are always named."""
     causes = []
     if state.interrupted:
@@ -50,7 +50,7 @@ def _plain_reasons(state: Observed) -> list[str]:
     return causes
 
 
-def _subtle_reason(state: Observed) -> list[str]:
+def _subtle_reason(state: NodeState) -> list[str]:
     """Return the first of the reasons that follow from any plain one, and each from the one above it."""
     if state.managed and not state.same_image:
         return ["its image changes"]

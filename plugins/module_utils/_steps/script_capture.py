@@ -24,7 +24,7 @@ SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Script:
+class ScriptRequest:
     capture_script: str  # as the controller names it
     capture_ignore: Sequence[str]
     script_folder: str  # a zip on this machine
@@ -32,7 +32,7 @@ class Script:
 
 def capture(node: Target) -> Result:
     """Return the `changes` by package, an `archive` of their files, and the paths that were written `outside` them."""
-    script = node.settings.read(Script)
+    script = node.settings.read(ScriptRequest)
     plan = node.patcher.unpatched()
     originals = {f"{tree.install.site}/{path}": file for tree in plan.trees for path, file in tree.changes().items()}
     watched = _watch(node, script, plan.trees, originals)
@@ -58,7 +58,7 @@ def capture(node: Target) -> Result:
     return {"changes": changes, "archive": watched["archive"], "outside": watched["outside"], "remarks": output}
 
 
-def _watch(node: Target, script: Script, trees: Sequence[Tree], originals: Mapping[str, File | None]) -> Any:
+def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals: Mapping[str, File | None]) -> Any:
     """Run the script on a throwaway copy of the node with its `originals` back, and return what `script_watch` saw."""
     interpreter = node.patcher.interpreter
     folder = disk.blob(script.script_folder)

@@ -20,7 +20,7 @@ def stop(node: Node, check_mode: bool) -> bool:
     if check_mode:
         return bool(service.processes(running.process))
     if running.process and service.manager.the_sites_own and not node.store.load("seen").get("of"):
-        node.inquiry.note(running.process, node.inquiry.starter)  # which spares the probe a start
+        node.engine_config.note(running.process, node.engine_config.starter)  # which spares the probe a start
     return service.stop(node.place.settings.stop_timeout)
 
 
@@ -47,8 +47,8 @@ def start(node: Node, check_mode: bool) -> bool:
         process = service.wait_until_healthy(node.place.settings.load_timeout)
     except Failure as failure:
         raise Failure(" ".join([*node.not_restored(), str(failure)]), **failure.details) from None
-    if not node.inquiry.direct:
-        node.inquiry.note(process, node.inquiry.starter)
+    if not node.engine_config.direct:
+        node.engine_config.note(process, node.engine_config.starter)
         if not node.release:
             informed = replace(node)  # a copy has no cached properties, and so learns what the wrapper has run
             service.amend(informed.launch)

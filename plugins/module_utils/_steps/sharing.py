@@ -8,7 +8,7 @@ from .._base import procs
 from .._base.errors import Refusal
 from .._base.procs import Process
 from .._base.vocabulary import ErrorCode
-from .._serving import census
+from .._serving import list_servers
 from .._serving.launch import MARKER
 from .._serving.service import RunningRecord, describe
 from .node import Node
@@ -33,7 +33,7 @@ def others(node: Node) -> list[Process]:
 
 def _belongs_to_a_server(process: Process) -> bool:
     """Return whether a process runs an engine, or was started by us."""
-    return bool(census.engine_of(process.command())) or MARKER in process.environment()
+    return bool(list_servers.engine_of(process.command())) or MARKER in process.environment()
 
 
 def name_of(process: Process) -> str:

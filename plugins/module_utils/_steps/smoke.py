@@ -16,7 +16,7 @@ from .._gate.requests import Scope
 from .._probing.records import ProbeRecord
 from .._serving.service import describe
 from . import access, baselines
-from .examination import Examination
+from .gate_session import GateSession
 from .node import UNSETTLED, Node
 from .progress import Progress
 
@@ -104,7 +104,7 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     when = occasion(node, drained)
     release = node.release or node.releases.last_good
     last_good = baselines.of(release)
-    exam = Examination(node, node.service, process, settings, last_good.weights)
+    exam = GateSession(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
     peers = tuple(Baseline.load(dumped, f"the peer {host}") for host, dumped in fleet.peers.items())
     canaries = tuple(Baseline.load(dumped, f"the canary {host}") for host, dumped in fleet.canaries.items())

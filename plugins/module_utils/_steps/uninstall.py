@@ -29,7 +29,7 @@ def uninstall(node: Node, check_mode: bool) -> dict[str, Any]:
     """
     store = node.place.store
     server_store = node.store
-    lock = Progress(node).holder()
+    lock = Progress(node).lock_owner()
     if lock and lock["run"] != node.call.run:
         raise Refusal(held_message(lock), code=ErrorCode.LOCKED)
     ours = [server_store.folder]

@@ -23,14 +23,14 @@ from ...module_utils._base.settings import Settings as NodeSettings
 from ...module_utils._base.settings import fill
 from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
 from .._inputs import ansible_internals, authority
-from .._inputs.settings import Settings, plain
+from .._inputs.settings import HostSettings, plain
 from .._inputs.specs import PREFIX, ROLES
 from .._patches import catalog
 from .._reporting import report
 from .._rollout import absences, cycle, holder
 from .._rollout.ledger import Ledger
 from .._rollout.results import StepResult, Timing, reported_name
-from .._rollout.state import HostRun, Json, Seat, Wishes
+from .._rollout.state import BackendSlot, HostRun, Json, RolloutOptions
 from . import heartbeat, origin
 
 Result = dict[str, Any]
@@ -42,18 +42,18 @@ def is_brief() -> bool:
     return bool(constants.DEFAULT_STDOUT_CALLBACK == "bi100.fleet.brief")
 
 
-def instances_of(settings: Settings) -> list[instances.Instance]:
+def instances_of(settings: HostSettings) -> list[instances.Instance]:
     """Return the balancers that a host's settings name."""
     return instances.named(lambda name: settings[PREFIX + name])
 
 
-def seats_of(settings: Settings, host: str) -> tuple[Seat, ...]:
+def seats_of(settings: HostSettings, host: str) -> tuple[BackendSlot, ...]:
     """Return how each of the host's balancers knows it."""
     given = {**settings.for_node(), "name": host, "run": "", "locked": False}
     seats = []
     for instance in instances_of(settings):
         balancer = instance.kind(NodeSettings({**given, instance.kind.switch: instance.address}))
-        seats.append(Seat(instance.kind.name, (instance.host, instance.address), balancer.pool, balancer.server))
+        seats.append(BackendSlot(instance.kind.name, (instance.host, instance.address), balancer.pool, balancer.server))
     return tuple(seats)
 
 
@@ -93,7 +93,7 @@ class Action(ActionBase):
     def act(self) -> Result:
         raise NotImplementedError
 
-    def read_settings(self, *only: str, host: str = "") -> Settings:
+    def read_settings(self, *only: str, host: str = "") -> HostSettings:
         """Return the settings of this host, or of another.
 
         With `only`, just those settings are read, so that a mistake in another can't keep them from being read.
@@ -110,16 +110,16 @@ class Action(ActionBase):
         if not isinstance(overrides, dict):
             raise Refusal("`settings` must be a mapping.")
         names = only or variables
-        return Settings(resolve, {name: variables[name] for name in names if name in variables}, overrides)
+        return HostSettings(resolve, {name: variables[name] for name in names if name in variables}, overrides)
 
-    def read_wishes(self, host: str = "") -> Wishes:
+    def read_rollout_options(self, host: str = "") -> RolloutOptions:
         """Return a host's options for the rollout, or as many as can be read. The host's plan names the mistake."""
-        names = [PREFIX + field.name for field in fields(Wishes)]
+        names = [PREFIX + field.name for field in fields(RolloutOptions)]
         for only in ([*names, *ROLES["balancer"]["options"]], ["bi100_skip_refused"]):
             with contextlib.suppress(Refusal):
                 settings = self.read_settings(*only, host=host)
-                return fill(Wishes, {**settings.for_node(), "seats": seats_of(settings, host or self.host)})
-        return Wishes()
+                return fill(RolloutOptions, {**settings.for_node(), "seats": seats_of(settings, host or self.host)})
+        return RolloutOptions()
 
     def batch(self) -> list[HostRun]:
         """Return the hosts that go through the play's tasks together with this one."""
@@ -211,7 +211,7 @@ class NodeAction(Action):
 
     def _check_names(self) -> None:
         """Refuse, or warn of, `bi100_` variables that are no settings. This happens before the host's first step."""
-        unknown_names = [] if self.record.shown else self.settings.strangers()
+        unknown_names = [] if self.record.report else self.settings.unknown_names()
         if unknown_names and self.settings["bi100_strict"]:
             raise Refusal(f"{' '.join(unknown_names)} Fix or remove that, or set bi100_strict=false.")
         for message in unknown_names:

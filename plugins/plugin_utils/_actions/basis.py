@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils._base import disk, redact
 from ...module_utils._base.store import digest, fingerprint
-from .._inputs.settings import Settings
+from .._inputs.settings import HostSettings
 from .._inputs.specs import DEFAULTS, OPTIONS
 
 # These decide who is asked or told, and nothing that happens to a node.
@@ -24,7 +24,7 @@ def sealed(value: object, host: str) -> str:
     return hashlib.pbkdf2_hmac("sha256", json.dumps(value, sort_keys=True).encode(), host.encode(), 20_000, 6).hex()
 
 
-def inputs(settings: Settings, host: str) -> dict[str, str]:
+def inputs(settings: HostSettings, host: str) -> dict[str, str]:
     """Return a fingerprint of each setting that isn't at its default. A task file counts by its contents."""
     fingerprints = {}
     secrets = settings.secrets()

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...module_utils._base.errors import Refusal
+from ...module_utils._base.text import first_few
 from ...module_utils._measuring import work
-from ...module_utils._measuring.work import Pace, Request
+from ...module_utils._measuring.work import Pace, TimedRequest
 from .._comparing import requirement, workload
 from .._comparing.workload import Workload
 from .._reporting import wording
 from .._rollout import cycle
-from .._rollout.state import Json, some
+from .._rollout.state import Json
 from .action import NodeAction
 
 TOPIC = "comparison"
@@ -49,7 +50,7 @@ def plan(action: NodeAction, own: Workload | None, takes: Json) -> list[str]:
     return [*_estimate(action, requests, Pace(**takes["pace"])), *left_out]
 
 
-def _estimate(action: NodeAction, requests: Sequence[Request], pace: Pace) -> list[str]:
+def _estimate(action: NodeAction, requests: Sequence[TimedRequest], pace: Pace) -> list[str]:
     turns = len(cycle.turns(action.record))
     fitting, seconds = work.foreseen(requests, pace, seconds_for_turn(action, []))
     notes = [
@@ -57,7 +58,7 @@ def _estimate(action: NodeAction, requests: Sequence[Request], pace: Pace) -> li
     ]
     reached = {request.group for request in fitting}
     if missed := list(dict.fromkeys(request.group for request in requests if request.group not in reached)):
-        notes.append(f"bi100_compare_budget is expected to leave no time for {some(missed)}.")
+        notes.append(f"bi100_compare_budget is expected to leave no time for {first_few(missed)}.")
     return notes
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ...module_utils._base.text import first_few
 from .._reporting import audit
-from .._rollout.state import Json, some
+from .._rollout.state import Json
 from .action import Action
 
 
@@ -12,7 +13,7 @@ def last_report(action: Action, is_audit: bool) -> Json:
     schedule = action.ledger.schedule()
     missed = [name for wave in schedule.waves for name in wave if not action.ledger.host(name).begun]
     if schedule.go and missed:
-        action.ledger.halt(f"The run never came to {some(missed)}.")
+        action.ledger.halt(f"The run never came to {first_few(missed)}.")
     report = action.report()
     return audit.judge(report) if is_audit else report
 

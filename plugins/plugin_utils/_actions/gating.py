@@ -61,5 +61,5 @@ def after_smoke(action: NodeAction, result: Result) -> Result:
     """Return a smoke test's result. After a soak, what the gate found stays in it, unless it fails now."""
     if action.record.begun and "gate" in result:
         failed = {check["name"]: check for check in result["gate"] if check["outcome"] == "failed"}
-        result["gate"] = [failed.get(check["name"], check) for check in action.record.shown.get("gate", ())]
+        result["gate"] = [failed.get(check["name"], check) for check in action.record.report.get("gate", ())]
     return result

@@ -9,8 +9,8 @@ from typing import Any
 from ansible.utils.display import Display
 
 from ...module_utils._base.errors import Failure, Refusal
+from ...module_utils._base.text import first_few
 from .._reporting import wording
-from .._rollout.state import some
 from . import webhook
 from .action import Action
 
@@ -26,7 +26,7 @@ def _text(event: str, report: Mapping[str, Any]) -> str:
         return f"started on {wording.count(sum(map(len, waves)))} in {wording.count(len(waves), 'wave')}"
     if event == CANARY:
         done = [name for wave in waves for name in wave if report["nodes"][name]["outcome"] != "not_reached"]
-        return f"the canary has passed: {some(done)}"
+        return f"the canary has passed: {first_few(done)}"
     return f"{wording.headline(report)}. {report['halted']}".strip()
 
 

@@ -16,7 +16,7 @@ from ansible import constants
 from ...module_utils._base import programs, redact
 from ...module_utils._base.errors import Refusal
 from .._inputs import ansible_internals
-from .._inputs.settings import Settings, secrets_of
+from .._inputs.settings import HostSettings, secrets_of
 from .._inputs.specs import OPTIONS
 from .._reporting.advice import WITHHELD, assignment
 from .._rollout.state import Json
@@ -153,7 +153,7 @@ def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
     if name not in OPTIONS:
         return False
     try:
-        checked = Settings({name: value}.get, {name: None}, {})[name]
+        checked = HostSettings({name: value}.get, {name: None}, {})[name]
     except Refusal:  # so its secrets can't be told from the rest
         return False
     return not secrets_of(name, checked) and redact.deep(checked, secrets) == checked

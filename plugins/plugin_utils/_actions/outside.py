@@ -23,19 +23,19 @@ def names(action: Action, hosts: list[HostRun]) -> list[str]:
 def floors_of(action: Action, hosts: list[HostRun]) -> tuple[tuple[Floor, ...], list[HostRun]]:
     """Return the floors that bear on the hosts that need a change, and the hosts outside the run that they count."""
     pending = {host.name for host in hosts if host.survey.pending}
-    values = {host.name: host.wishes.min_serving for host in hosts}
+    values = {host.name: host.options.min_serving for host in hosts}
     others = names(action, hosts)
     if not pending:
         return (), []
     groups = inventory.groups_that_set(FLOOR, action, {*values, *others})
     if not floors.of(values, groups):
         return (), []
-    outside = [replace(action.ledger.host(name), wishes=action.read_wishes(name)) for name in others]
+    outside = [replace(action.ledger.host(name), options=action.read_rollout_options(name)) for name in others]
     for host in outside:
         if FLOOR in action.variables["hostvars"][host.name]:
-            values[host.name] = host.wishes.min_serving
+            values[host.name] = host.options.min_serving
         else:  # the value comes from the play's variables, which only the hosts of the run have
-            values[host.name] = hosts[0].wishes.min_serving
+            values[host.name] = hosts[0].options.min_serving
     relevant = tuple(floor for floor in floors.of(values, groups) if floor.hosts & pending)
     return relevant, [host for host in outside if any(host.name in floor.hosts for floor in relevant)]
 
@@ -53,7 +53,7 @@ def peers(action: Action, hosts: list[HostRun]) -> list[str]:
 
 def member(action: Action, host: HostRun) -> waves.Member:
     """Return an outside host as a floor counts it."""
-    serving = all(seat.among(action.ledger.serving(seat)) for seat in host.wishes.seats)
-    if not host.wishes.balancers_tell_all:
+    serving = all(seat.among(action.ledger.serving(seat)) for seat in host.options.seats)
+    if not host.options.balancers_tell_all:
         serving = serving and host.serving and not host.taken_out
     return waves.Member(host.name, serving=serving, outside=True)

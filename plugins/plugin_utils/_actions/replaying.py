@@ -10,7 +10,7 @@ from ...module_utils._base.store import fingerprint
 from ...module_utils._base.vocabulary import Goal
 from ...module_utils._measuring.samples import Sample
 from .._comparing import replay
-from .._comparing.replay import Finding
+from .._comparing.replay import ReplayFinding
 from .._rollout import undo
 from .._rollout.state import Json
 from . import comparing
@@ -63,22 +63,22 @@ def ask_old_server(action: NodeAction) -> Result:
 
 def check(action: NodeAction) -> Result:
     """Return the gate's checks with this one, or raise `Failure` with them."""
-    finding, gate = _finding(action), action.record.shown.get("gate", [])
+    finding, gate = _finding(action), action.record.report.get("gate", [])
     if finding.outcome == "failed" and replay.NAME in action.settings["bi100_accept"]:
-        finding = Finding("not_judged", f"Accepted with bi100_accept: {finding.reason}")
+        finding = ReplayFinding("not_judged", f"Accepted with bi100_accept: {finding.reason}")
     if finding.outcome == "failed":
         accept = f"To accept that, run once with -e bi100_accept={replay.NAME}."
         raise Failure(f"{replay.NAME}: {finding.reason} {accept}", code=finding.code, gate=[*gate, finding.dump()])
     return {"gate": [*gate, finding.dump()]}
 
 
-def _finding(action: NodeAction) -> Finding:
+def _finding(action: NodeAction) -> ReplayFinding:
     old = action.ledger.kept(action.host, replay.NAME)
     if old.get("died"):
-        return Finding("not_judged", "Not asked: the old server didn't survive the sample of bi100_workload.")
+        return ReplayFinding("not_judged", "Not asked: the old server didn't survive the sample of bi100_workload.")
     new = _send(action, Goal.INVENTORY)
     if new.get("unsafe"):
-        return Finding("not_judged", f"Not asked. {new['msg']}")
+        return ReplayFinding("not_judged", f"Not asked. {new['msg']}")
     if new.get("failed"):
         raise Failure(f"{replay.NAME}: {new['msg']}", code=new.get("code", Failure.usual_code))
     requests = action.ledger.kept("", _topic(action))["requests"]
@@ -87,7 +87,7 @@ def _finding(action: NodeAction) -> Finding:
 
 def _widest_gap(action: NodeAction) -> float | None:
     """Answers count only where the gate has held its own prompts' to the old ones: not for a new model, for one."""
-    outcomes = {check["name"]: check["outcome"] for check in action.record.shown.get("gate", ())}
+    outcomes = {check["name"]: check["outcome"] for check in action.record.report.get("gate", ())}
     if outcomes.get("baseline") != "passed":
         return None
     if action.settings["bi100_same_answers"]:

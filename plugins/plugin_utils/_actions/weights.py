@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ...module_utils._balancers.instances import Instance
 from ...module_utils._base.store import Store, fingerprint
-from .._inputs.settings import Settings
+from .._inputs.settings import HostSettings
 from .._rollout.state import Json
 from .action import NodeAction, instances_of
 
 
-def key(settings: Settings, instance: Instance) -> str:
+def key(settings: HostSettings, instance: Instance) -> str:
     """Return the name under which the usual weights of one balancer's pool are stored."""
     return fingerprint([instance.host, instance.address, settings["bi100_haproxy_backend"]])
 

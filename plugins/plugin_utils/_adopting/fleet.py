@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ...module_utils._base.found import OF_A_SERVER, Found
+from ...module_utils._base.found import OF_A_SERVER, DiscoveredServer
 from .._inputs.specs import DEFAULTS, PREFIX
 
 ENV, MORE_ENV, CONTAINER = "bi100_env", "bi100_service_env", "bi100_container"
@@ -30,12 +30,12 @@ class Source:
 
     name: str
     variables: Variables
-    servers: Sequence[Found] = ()
+    servers: Sequence[DiscoveredServer] = ()
     trouble: str = ""  # why it couldn't be read
 
 
 @dataclass(frozen=True)
-class Host:
+class InventoryHost:
     name: str
     variables: Variables
     notes: Sequence[str] = ()
@@ -51,21 +51,21 @@ class Secret:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class Inventory:
     everywhere: Variables  # of the group `all`
     shared: Variables  # of the group `inference`
-    servers: Sequence[Host]
-    others: Sequence[Host]
+    servers: Sequence[InventoryHost]
+    others: Sequence[InventoryHost]
     secrets: Sequence[Secret]
     troubles: Sequence[str]  # each needs a person
     remarks: Sequence[str]
 
 
-def adopt(sources: Sequence[Source]) -> Fleet:
+def adopt(sources: Sequence[Source]) -> Inventory:
     """Return the inventory for the servers that were found, with what most of them share in the group's variables."""
     owned = _owned(sources)
-    servers: list[Host] = []
-    others: list[Host] = []
+    servers: list[InventoryHost] = []
+    others: list[InventoryHost] = []
     troubles = []
     remarks = []
     for source in sources:
@@ -84,30 +84,30 @@ def adopt(sources: Sequence[Source]) -> Fleet:
         if source.name not in (host.name for host in servers):  # it may drive the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
             why_no_server = notes or ["No server of its own."]
-            others.append(Host(source.name, connection, () if adopted else why_no_server))
+            others.append(InventoryHost(source.name, connection, () if adopted else why_no_server))
     hosts, secrets = _vaulted([*servers, *others])
     everywhere = _common_connection([host.variables for host in hosts])
     hosts = [_beyond(host, everywhere) for host in hosts]
     shared, servers = _shared(hosts[: len(servers)])
-    return Fleet(everywhere, shared, servers, hosts[len(servers) :], secrets, troubles, remarks)
+    return Inventory(everywhere, shared, servers, hosts[len(servers) :], secrets, troubles, remarks)
 
 
-def _owned(sources: Sequence[Source]) -> dict[str, list[Found]]:
+def _owned(sources: Sequence[Source]) -> dict[str, list[DiscoveredServer]]:
     """Return each host's servers, by port. One that several hosts see goes to a host that can read it and names it."""
 
-    def preference(sighting: tuple[str, Found]) -> tuple[bool, bool]:
+    def preference(sighting: tuple[str, DiscoveredServer]) -> tuple[bool, bool]:
         _, server = sighting
         return bool(server.left_out), not server.claimed
 
     sightings = [(source.name, server) for source in sources for server in source.servers]
-    best: dict[str, tuple[str, Found]] = {}
+    best: dict[str, tuple[str, DiscoveredServer]] = {}
     for name, server in sorted(sightings, key=preference):
         best.setdefault(server.process, (name, server))
     by_port = sorted(best.values(), key=lambda sighting: sighting[1].port)
     return {source.name: [server for name, server in by_port if name == source.name] for source in sources}
 
 
-def _name(source: Source, server: Found, all_here: Sequence[Found], taken: set[str]) -> str:
+def _name(source: Source, server: DiscoveredServer, all_here: Sequence[DiscoveredServer], taken: set[str]) -> str:
     """Return the server's name in the inventory.
 
     A node's state is kept under its name, so a server that has one keeps it.
@@ -118,7 +118,7 @@ def _name(source: Source, server: Found, all_here: Sequence[Found], taken: set[s
     return next(name for name in (*wanted, *spare) if name and name not in taken)
 
 
-def _host(source: Source, server: Found, name: str) -> Host:
+def _host(source: Source, server: DiscoveredServer, name: str) -> InventoryHost:
     """Return the inventory's host for a server: its machine's variables, and the settings that were found."""
     decided = () if server.as_declared else [PREFIX + setting for setting in OF_A_SERVER]
     variables = {key: value for key, value in source.variables.items() if key not in decided}
@@ -132,7 +132,7 @@ def _host(source: Source, server: Found, name: str) -> Host:
         notes.append(f"Its state is kept as {server.name}, which is taken. Rename its folder in `servers` to {name}.")
     if COMMAND in variables and not server.as_declared:
         variables[COMMAND] = _on_any_port(variables[COMMAND], str(server.port))
-    return Host(name, variables, notes, server.edits)
+    return InventoryHost(name, variables, notes, server.edits)
 
 
 def _on_any_port(command: Sequence[Any], port: str) -> list[Any]:
@@ -157,7 +157,7 @@ def _mapped(value: Any, change: Callable[..., Any]) -> Any:
     return {key: _mapped(item, change) for key, item in value.items()}
 
 
-def _vaulted(hosts: Sequence[Host]) -> tuple[list[Host], list[Secret]]:
+def _vaulted(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[Secret]]:
     """Return the hosts with a vault's variable in place of each secret, and those variables.
 
     There is one variable for each value. The most common value of a name gets the plainest.
@@ -216,13 +216,13 @@ def _usual(of_hosts: Sequence[Variables]) -> dict[str, Any]:
     return usual
 
 
-def _beyond(host: Host, shared: Variables) -> Host:
+def _beyond(host: InventoryHost, shared: Variables) -> InventoryHost:
     """Return the host with only those variables that differ from the shared ones."""
     own = {name: value for name, value in host.variables.items() if name not in shared or shared[name] != value}
     return replace(host, variables=own)
 
 
-def _shared(hosts: Sequence[Host]) -> tuple[dict[str, Any], list[Host]]:
+def _shared(hosts: Sequence[InventoryHost]) -> tuple[dict[str, Any], list[InventoryHost]]:
     """Return the group's variables, and the hosts with what is left. A host that lacks one of them gets its default."""
     # bi100_env counts only outside containers, and a host that keeps its settings has its own.
     sharing_env = [host.name for host in hosts if host.variables.keys() & {CONTAINER, ENV, MORE_ENV} == {MORE_ENV}]

@@ -14,7 +14,7 @@ import yaml
 
 from ...module_utils._base.store import fingerprint
 from ...module_utils._base.text import first_few
-from .fleet import Fleet, Host, Template
+from .fleet import Inventory, InventoryHost, Template
 
 _SEAL = "# discover.yml replaces this file only while it matches this checksum: "
 _UNKNOWN = "A secret that looks like any other value is copied, so read the inventory before you share it."
@@ -91,13 +91,13 @@ def _comment(text: str, indent: str = "") -> list[str]:
     return [f"{indent}# {line}" for line in textwrap.wrap(_printable(text), 108, break_long_words=False)]
 
 
-def _playbook(fleet: Fleet, path: Path, *words: str) -> str:
+def _playbook(fleet: Inventory, path: Path, *words: str) -> str:
     """Return the command that runs a playbook on this inventory."""
     vault = ["--ask-vault-pass"] if fleet.secrets else []
     return _printable(shlex.join(["ansible-playbook", "-i", str(path), *vault, *words]))
 
 
-def _capturing(fleet: Fleet, host: Host, path: Path) -> Iterator[tuple[str, str]]:
+def _capturing(fleet: Inventory, host: InventoryHost, path: Path) -> Iterator[tuple[str, str]]:
     """Yield a sentence and a command for each package that was edited."""
     has_folder = {**fleet.shared, **host.variables}.get("bi100_patch_dirs")
     folder = [] if has_folder else ["-e", "bi100_patch_dirs=patches"]
@@ -108,7 +108,7 @@ def _capturing(fleet: Fleet, host: Host, path: Path) -> Iterator[tuple[str, str]
         yield f"Edited by hand: {first_few(paths, 3)}. Make a patch of that with this command{then}:", command
 
 
-def _hosts(fleet: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
+def _hosts(fleet: Inventory, hosts: Sequence[InventoryHost], path: Path) -> Iterator[str]:
     """Yield the `hosts` of a group as lines of YAML, each with its notes as comments."""
     yield "  hosts:"
     for host in hosts:
@@ -120,7 +120,7 @@ def _hosts(fleet: Fleet, hosts: Sequence[Host], path: Path) -> Iterator[str]:
         yield from _variables(host.variables, " " * 6)
 
 
-def _vault(fleet: Fleet, path: Path) -> list[str]:
+def _vault(fleet: Inventory, path: Path) -> list[str]:
     """Return the lines that say which secrets to put in a vault."""
     vault = path.parent / "group_vars/all/vault.yml"
     if not fleet.secrets:
@@ -134,7 +134,7 @@ def _vault(fleet: Fleet, path: Path) -> list[str]:
     return [_printable(line) for line in lines]
 
 
-def _lines(fleet: Fleet, path: Path) -> Iterator[str]:
+def _lines(fleet: Inventory, path: Path) -> Iterator[str]:
     yield "# The servers that discover.yml found running. See what a rollout would do to them:"
     yield f"#   {_playbook(fleet, path, 'bi100.fleet.plan')}"
     yield from (f"# {line}" for line in (*_vault(fleet, path), _UNKNOWN))
@@ -148,7 +148,7 @@ def _lines(fleet: Fleet, path: Path) -> Iterator[str]:
         yield from ("", "others: # no rollout touches these", *_hosts(fleet, fleet.others, path))
 
 
-def inventory(fleet: Fleet, path: Path) -> str:
+def inventory(fleet: Inventory, path: Path) -> str:
     """Return the inventory's text, which ends with its own checksum."""
     body = "".join(f"{line}\n" for line in ("---", *_lines(fleet, path)))
     return f"{body}\n{_SEAL}{fingerprint(body)}\n"
@@ -160,7 +160,7 @@ def is_untouched(text: str) -> bool:
     return checksum.strip() == fingerprint(body)
 
 
-def summary(fleet: Fleet, path: Path) -> str:
+def summary(fleet: Inventory, path: Path) -> str:
     """Return what the terminal says of the inventory, and of the next step."""
     inventory_path = path.with_name("hosts.yml")
     lines = [f"Servers: {len(fleet.servers)} ({first_few([host.name for host in fleet.servers], 3)})"]

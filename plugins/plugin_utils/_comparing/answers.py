@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...module_utils._measuring.samples import Sample, Token, short_hash
-from ...module_utils._measuring.work import CROWD, Request
+from ...module_utils._measuring.work import CROWD, TimedRequest
 from .._rollout.state import Json
 from .figures import Samples
 
 
-def compare(work: Sequence[Request], turns: Sequence[Samples], tolerance: float) -> Json:
+def compare(work: Sequence[TimedRequest], turns: Sequence[Samples], tolerance: float) -> Json:
     """Return how many answers both releases gave, and those that differ. A gap within `tolerance` is a near-tie."""
     compared = 0
     differing = []

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ...module_utils._measuring.samples import Sample
-from ...module_utils._measuring.work import COLD, CROWD, WARM, Request
+from ...module_utils._measuring.work import COLD, CROWD, WARM, TimedRequest
 from .._reporting.wording import grouped
 from .._rollout.state import Json
 from .intervals import Interval, Timed, interval, wandering
@@ -66,13 +66,15 @@ class Figure:
         return {"median": round(statistics.median(times), 6), "p90": round(slow, 6)}
 
 
-def figures(work: Sequence[Request], turns: Sequence[Samples]) -> list[Figure]:
+def figures(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> list[Figure]:
     times = (_timed(measure, request, turns) for request in work for measure in Measure)
     wander = wandering([timed for timed in times if timed])
     return [figure for measure in Measure for figure in _of_measure(measure, work, turns, wander)]
 
 
-def _of_measure(measure: Measure, work: Sequence[Request], turns: Sequence[Samples], wander: float) -> Iterator[Figure]:
+def _of_measure(
+    measure: Measure, work: Sequence[TimedRequest], turns: Sequence[Samples], wander: float
+) -> Iterator[Figure]:
     paired = [
         (request, turns[0][request.name].prompt_tokens or request.length, timed)
         for request in work
@@ -93,14 +95,14 @@ def _of_measure(measure: Measure, work: Sequence[Request], turns: Sequence[Sampl
         yield figure
 
 
-def _band(request: Request, prompt_tokens: int) -> int:
+def _band(request: TimedRequest, prompt_tokens: int) -> int:
     """Return what requests of about one length share. A site's are gathered up to 256 tokens, 1,024, and so on."""
     if not request.body:
         return request.length
     return next(4**power for power in range(4, 32) if prompt_tokens <= 4**power)
 
 
-def _timed(measure: Measure, request: Request, turns: Sequence[Samples]) -> Timed | None:
+def _timed(measure: Measure, request: TimedRequest, turns: Sequence[Samples]) -> Timed | None:
     """Return the request's time in each turn, if it did the same work in all."""
     if request.kind not in _KINDS[measure]:
         return None

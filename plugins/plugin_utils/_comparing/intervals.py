@@ -24,7 +24,7 @@ _SLIGHT_WAIT = 0.1
 _DRIFT_WEIGHT, _WANDER_WEIGHT = 1, 5
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     UNCHANGED = "unchanged"
@@ -64,14 +64,14 @@ class Interval:
         return self.ratio * math.exp(self.width)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Conclusion:
         if self.low > 1 + SMALLEST_CHANGE / 2 and self.ratio > 1 + SMALLEST_CHANGE:
-            return Verdict.SLOWER
+            return Conclusion.SLOWER
         if self.high < 1 - SMALLEST_CHANGE / 2 and self.ratio < 1 - SMALLEST_CHANGE:
-            return Verdict.FASTER
+            return Conclusion.FASTER
         if self.low >= 1 - WIDEST_MARGIN and self.high <= 1 + WIDEST_MARGIN:
-            return Verdict.UNCHANGED
-        return Verdict.TOO_NOISY
+            return Conclusion.UNCHANGED
+        return Conclusion.TOO_NOISY
 
 
 def interval(requests: Sequence[Timed], wander: float, of_shorter: Spread | None = None) -> Interval:

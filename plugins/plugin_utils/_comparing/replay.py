@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...module_utils._base.vocabulary import ErrorCode
 from ...module_utils._measuring.samples import Sample
-from ...module_utils._measuring.work import Request
+from ...module_utils._measuring.work import TimedRequest
 from .._reporting.wording import count
 from .._rollout.state import Json
 from . import answers
@@ -19,7 +19,7 @@ _REQUESTS, _TOKENS, _LONGEST = 8, 16, 8192
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReplayFinding:
     outcome: str
     reason: str
     code: ErrorCode = ErrorCode.FAILED
@@ -28,29 +28,29 @@ class Finding:
         return {"name": NAME, "outcome": self.outcome, "reason": self.reason}
 
 
-def sample(requests: Sequence[Request]) -> list[Request]:
+def sample(requests: Sequence[TimedRequest]) -> list[TimedRequest]:
     """Return a few of the requests, from all over the file, with short answers."""
     short = [request for request in requests if request.length <= _LONGEST]
     places = dict.fromkeys(len(short) * number // _REQUESTS for number in range(_REQUESTS) if short)
     return [replace(short[at], tokens=min(short[at].tokens, _TOKENS)) for at in places]
 
 
-def judge(requests: Sequence[Request], old: Samples, new: Samples, widest_gap: float | None) -> Finding:
+def judge(requests: Sequence[TimedRequest], old: Samples, new: Samples, widest_gap: float | None) -> ReplayFinding:
     """Judge the canary's samples. Answers may part by `widest_gap` in log-probability, or anyhow if it is None."""
     for sample in new.values():
         if _is_a_new_failure(sample, old.get(sample.name)):
-            return Finding("failed", f"The request at {sample.name} of bi100_workload failed: {sample.error}.")
+            return ReplayFinding("failed", f"The request at {sample.name} of bi100_workload failed: {sample.error}.")
     answered = sum(not sample.error for sample in new.values())
     if not answered:
-        return Finding("not_judged", "No request of the sample of bi100_workload was answered.")
+        return ReplayFinding("not_judged", "No request of the sample of bi100_workload was answered.")
     replayed = f"The server answered {count(answered, 'request')} of bi100_workload"
     if widest_gap is None or not old:
-        return Finding("passed", f"{replayed}. No answers were compared.")
+        return ReplayFinding("passed", f"{replayed}. No answers were compared.")
     for answer in answers.compare(requests, [old, new], widest_gap)["differing"]:
         if answer["token"] and not answer["near_tie"]:
             reason = f"The answer to {answer['request']} of bi100_workload leaves the old server's at token"
-            return Finding("failed", f"{reason} {answer['token']}.", ErrorCode.OTHER_ANSWERS)
-    return Finding("passed", f"{replayed}, and no answer left the old server's but at a near-tie.")
+            return ReplayFinding("failed", f"{reason} {answer['token']}.", ErrorCode.OTHER_ANSWERS)
+    return ReplayFinding("passed", f"{replayed}, and no answer left the old server's but at a near-tie.")
 
 
 def _is_a_new_failure(new: Sample, old: Sample | None) -> bool:

@@ -14,7 +14,7 @@ from .._reporting import wording
 from .._rollout.state import Json
 from . import sentence
 from .figures import Measure
-from .intervals import Verdict
+from .intervals import Conclusion
 
 _MEASURES = {
     "first_token": (Measure.COLD, Measure.WARM),
@@ -89,7 +89,7 @@ def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> It
         yield "it wasn't measured"
     if sentence.had_other_clients(comparison):
         yield "other clients used the server meanwhile"
-    slower = [figure for figure in figures if figure["verdict"] == Verdict.SLOWER and _slowness(figure) > factor]
+    slower = [figure for figure in figures if figure["verdict"] == Conclusion.SLOWER and _slowness(figure) > factor]
     if slower:
         yield sentence.of_figure(max(slower, key=_slowness))
         return

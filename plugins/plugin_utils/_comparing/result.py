@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from ...module_utils._measuring.samples import Sample
-from ...module_utils._measuring.work import CROWD, Request
+from ...module_utils._measuring.work import CROWD, TimedRequest
 from .._reporting.wording import grouped
 from .._rollout.state import Json
 from . import answers, figures, requirement, sentence
@@ -16,7 +16,10 @@ SCHEMA = 1
 
 
 def build(
-    work: Sequence[Request], turns: Sequence[Json], tolerance: float, required: requirement.Requirement | None = None
+    work: Sequence[TimedRequest],
+    turns: Sequence[Json],
+    tolerance: float,
+    required: requirement.Requirement | None = None,
 ) -> Json:
     """Return the comparison. The running release has the first turn, and every second one from there."""
     samples = [{sample["name"]: Sample(**sample) for sample in turn["samples"]} for turn in turns]
@@ -46,7 +49,7 @@ def _release(turns: Sequence[Json]) -> Json:
     }
 
 
-def _for_time(work: Sequence[Request], turns: Sequence[Samples]) -> Iterator[str]:
+def _for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
     for group, requests in grouped(work, lambda request: request.group).items():
         missed = [request for request in requests if not all(request.name in turn for turn in turns)]
         if len(missed) == len(requests):
@@ -56,8 +59,8 @@ def _for_time(work: Sequence[Request], turns: Sequence[Samples]) -> Iterator[str
             yield f"bi100_compare_budget left out {len(missed):,} of {len(requests):,} requests for {group}{first}."
 
 
-def _for_safety(work: Sequence[Request], turns: Sequence[Samples]) -> Iterator[str]:
-    def was_cut_short(request: Request) -> bool:
+def _for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
+    def was_cut_short(request: TimedRequest) -> bool:
         return any(0 < turn[request.name].asked < request.tokens for turn in turns if request.name in turn)
 
     for group in grouped(filter(was_cut_short, work), lambda request: request.group):

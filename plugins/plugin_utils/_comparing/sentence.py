@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from .._reporting.wording import count
 from .._rollout.state import Json
 from .figures import Measure
-from .intervals import Verdict
+from .intervals import Conclusion
 
 TITLES = {
     Measure.COLD: "first token",
@@ -17,7 +17,7 @@ TITLES = {
     Measure.THROUGHPUT: "throughput",
 }
 OUT_OF_TIME = "the candidate ran out of time for work that the running release had done"
-_CLAIMS = (Verdict.SLOWER, Verdict.FASTER)
+_CLAIMS = (Conclusion.SLOWER, Conclusion.FASTER)
 _ALWAYS_NAMED = (Measure.COLD, Measure.DECODE)
 _MANY_TIMES = 2  # from this ratio up, percentages are hard to read
 
@@ -67,7 +67,7 @@ def _agrees(figure: Json, overall: Json) -> bool:
     if overall["verdict"] not in _CLAIMS:
         return False
     low, high = figure["interval"] or (0, math.inf)
-    return figure["verdict"] in (overall["verdict"], Verdict.TOO_NOISY) and low <= overall["ratio"] <= high
+    return figure["verdict"] in (overall["verdict"], Conclusion.TOO_NOISY) and low <= overall["ratio"] <= high
 
 
 def of_figure(figure: Json) -> str:
@@ -79,9 +79,9 @@ def change(figure: Json) -> str:
     """Return how the figure has changed, as in "18% sooner (15 to 21)"."""
     ratio = figure["ratio"]
     bounds = figure["interval"]
-    if figure["verdict"] == Verdict.UNCHANGED:
+    if figure["verdict"] == Conclusion.UNCHANGED:
         return f"unchanged (within {max(1, math.ceil(100 * max(abs(bound - 1) for bound in bounds)))}%)"
-    if figure["verdict"] == Verdict.TOO_NOISY:
+    if figure["verdict"] == Conclusion.TOO_NOISY:
         span = f"{bounds[0] - 1:+.0%} to {bounds[1] - 1:+.0%}" if bounds else count(figure["requests"], "request")
         return f"too noisy to tell ({span})"
     is_a_speed = Measure(figure["measure"]).is_a_speed
@@ -89,7 +89,7 @@ def change(figure: Json) -> str:
         digits = 0 if ratio >= 10 else 1
         times, low, high = (f"{number:.{digits}f}" for number in (ratio, *bounds))
         return f"{times} times as {'fast' if is_a_speed else 'late'} ({low} to {high})"
-    words = {Verdict.FASTER: "sooner", Verdict.SLOWER: "later"}
+    words = {Conclusion.FASTER: "sooner", Conclusion.SLOWER: "later"}
     word = figure["verdict"] if is_a_speed else words[figure["verdict"]]
     least, most = sorted(100 * abs(bound - 1) for bound in bounds)
     digits = 0 if abs(ratio - 1) >= 0.095 else 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
-from ...module_utils._measuring.work import COLD, WARM, Request
+from ...module_utils._measuring.work import COLD, WARM, TimedRequest
 
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
@@ -43,13 +43,13 @@ class _Mistake(Exception):
 
 @dataclass(frozen=True)
 class Workload:
-    requests: list[Request]
+    requests: list[TimedRequest]
     beyond_the_limit: int = 0  # requests
 
 
 def read(path: Path) -> Workload:
     """Return the file's requests in order. One is warm if earlier ones have put half of its prompt into the cache."""
-    requests: list[Request] = []
+    requests: list[TimedRequest] = []
     seen: set[int] = set()
     beyond = 0
     room = MAX_BYTES
@@ -64,7 +64,7 @@ def read(path: Path) -> Workload:
         seen.update(blocks)
         tokens = min(body.get("max_completion_tokens") or body.get("max_tokens") or _USUAL_TOKENS, MAX_TOKENS)
         sent = {field: value for field, value in body.items() if field not in _SET_BY_US}
-        requests.append(Request(name, GROUP, kind, len(text) // _CHARACTERS_A_TOKEN + 1, tokens, sent))
+        requests.append(TimedRequest(name, GROUP, kind, len(text) // _CHARACTERS_A_TOKEN + 1, tokens, sent))
     if not requests:
         raise Refusal(f"{path}:1: the file holds no request.")
     return Workload(requests, beyond)

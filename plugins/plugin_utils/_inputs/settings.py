@@ -116,7 +116,7 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-class Settings(Mapping[str, Any]):
+class HostSettings(Mapping[str, Any]):
     """The checked settings. For a patch's templates, it also gives any other variable of the host.
 
     `variables` are as they were written, or None where only their names are known.
@@ -155,7 +155,7 @@ class Settings(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def strangers(self) -> list[str]:
+    def unknown_names(self) -> list[str]:
         """Return a sentence on each variable that looks like a setting, and is none."""
         sentences = []
         for name in sorted(name for name in self._variables if name.lower().startswith(PREFIX)):

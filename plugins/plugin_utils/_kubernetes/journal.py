@@ -11,7 +11,7 @@ from ...module_utils._base import formats
 from ...module_utils._base.errors import Refusal
 from ...module_utils._base.settings import fill
 from ...module_utils._base.store import fingerprint
-from .._rollout.holder import Holder
+from .._rollout.holder import LockOwner
 from .._rollout.state import Json
 from . import spec as specs
 
@@ -30,7 +30,7 @@ class Stage(StrEnum):
 @dataclass(frozen=True)
 class Journal:
     stage: Stage = Stage.DONE
-    holder: Holder | None = None
+    holder: LockOwner | None = None
     container: str = ""
     old: Json = field(default_factory=dict)  # the template and the pacing to go back to
     pacing: Json = field(default_factory=dict)  # the wanted one, for when the hold is lifted
@@ -71,7 +71,7 @@ def read(deployment: Json) -> Journal:
         if Stage(stored["stage"]) is Stage.DONE:
             return Journal()
         old = {key: stored["old"][key] for key in ("template", *specs.PACING)}
-        typed_fields = {"stage": Stage(stored["stage"]), "holder": fill(Holder, stored["holder"]), "old": old}
+        typed_fields = {"stage": Stage(stored["stage"]), "holder": fill(LockOwner, stored["holder"]), "old": old}
         return fill(Journal, {**stored, **typed_fields})
     except (ValueError, KeyError, TypeError):
         raise Refusal(

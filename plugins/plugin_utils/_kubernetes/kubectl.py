@@ -22,7 +22,7 @@ class Missing(Failure):
 
 
 class Kubectl:
-    def __init__(self, settings: ClusterSettings, run: holder.Holder) -> None:
+    def __init__(self, settings: ClusterSettings, run: holder.LockOwner) -> None:
         self._run = run
         options = {
             "kubeconfig": settings.kubernetes_kubeconfig,

@@ -14,8 +14,9 @@ from typing import Any
 import yaml
 
 from ...module_utils._base.errors import Refusal
+from ...module_utils._base.text import first_few
 from .._inputs import yaml_file
-from .._rollout.state import Json, some
+from .._rollout.state import Json
 from . import image, plan
 from . import spec as specs
 from .settings import ClusterSettings
@@ -56,7 +57,7 @@ def _find_deployment(documents: Sequence[Any], settings: ClusterSettings) -> Jso
     if len(matches) > 1:
         raise Refusal(f"{settings.kubernetes_manifest} has several Deployments {name}. Set bi100_kubernetes_namespace.")
     if not matches:
-        names = some([item["metadata"]["name"] for item in deployments]) or "none"
+        names = first_few([item["metadata"]["name"] for item in deployments]) or "none"
         where = f" in the namespace {namespace}" if named else ""
         raise Refusal(f"{settings.kubernetes_manifest} has no Deployment {name}{where}. It has: {names}.")
     return dict(matches[0])

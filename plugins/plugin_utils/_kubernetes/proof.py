@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import PROGRAM
+from ...module_utils._base.text import first_few
 from .._patches import program
-from .._rollout.state import Json, some
+from .._rollout.state import Json
 from .kubectl import Kubectl
 from .view import Pod
 
@@ -87,7 +88,7 @@ class Prover:
                     f"asked. {why.rstrip('.')}. To go on without comparing, add -e bi100_accept_answers=true."
                 )
         first_reasons = list(silent.items())[:_MOST_REASONS]
-        reasons = " ".join(f"{some(names)}: {why.rstrip('.')}." for why, names in first_reasons)
+        reasons = " ".join(f"{first_few(names)}: {why.rstrip('.')}." for why, names in first_reasons)
         raise Refusal(
             f"No old pod gives answers to compare the new ones with. {reasons} Fix that (bi100_python must name the "
             "pods' Python), or go on without comparing, with -e bi100_accept_answers=true."

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure
 from ...module_utils._base.store import fingerprint
-from .._rollout.holder import Holder
+from .._rollout.holder import LockOwner
 from .._rollout.state import Json
 from . import journal as journals
 from . import spec as specs
@@ -71,7 +71,7 @@ class Rolling:
 
     kubectl: Kubectl
     settings: ClusterSettings
-    me: Holder
+    me: LockOwner
     say: Callable[[str], None]
     view: View
     journal: Journal

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Failure
-from .._rollout.holder import Holder
+from .._rollout.holder import LockOwner
 from .._rollout.state import Json, NodeReport
 from . import image, journal, plan, records, strategy
 from . import spec as specs
@@ -45,7 +45,7 @@ class Run:
     """One run of the playbook against a cluster, and what its report will hold."""
 
     settings: ClusterSettings
-    me: Holder
+    me: LockOwner
     check_mode: bool
     program: Callable[[], bytes]  # for an old pod that has none
     say: Callable[[str], None]

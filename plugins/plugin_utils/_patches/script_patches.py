@@ -26,14 +26,14 @@ _HEADER = "# capture.yml made these from a script, and replaces them when it cap
 _BY_PIP = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
 
 
-class Member(NamedTuple):
+class WrittenFile(NamedTuple):
     """A file that the script wrote."""
 
     data: bytes
     executable: bool = False
 
 
-Members = Mapping[str, Member]
+Members = Mapping[str, WrittenFile]
 
 
 class Output:
@@ -115,7 +115,7 @@ def draft(folder: Path, name: str, script: Script, result: Mapping[str, Any]) ->
         if not package.isidentifier() or not re.fullmatch(r"[\w.+!-]+", change["info"]):
             raise Refusal(f"The node names the package {package} of {change['info']}, which can't be one.")
         files: Members = {
-            path: Member(archive.read(path), bool(archive.getinfo(path).external_attr >> 16 & 0o100))
+            path: WrittenFile(archive.read(path), bool(archive.getinfo(path).external_attr >> 16 & 0o100))
             for path in change["written"]
         }
         if change["new_release"]:
@@ -149,7 +149,7 @@ def _write_wheel(folder: Path, script: Script, info: str, package: str, files: M
             shipped = installing.unpack(path.read_bytes(), ())[0]
             edited = {name: member for name, member in installed.items() if shipped.get(name) != member.data}
             deleted = [name for name in shipped if name not in files and ".dist-info/" not in name]
-            same_build = shipped.get(f"{info}/WHEEL") == files.get(f"{info}/WHEEL", Member(b"")).data
+            same_build = shipped.get(f"{info}/WHEEL") == files.get(f"{info}/WHEEL", WrittenFile(b"")).data
             if same_build and all(is_inside(name, package) for name in (*edited, *deleted)):
                 shutil.copyfile(path, folder / path.name)
                 return edited, deleted
@@ -168,8 +168,8 @@ def _pack(folder: Path, info: str, files: Members) -> None:
         key = base64.urlsafe_b64encode(hashlib.sha256(member.data).digest()).decode().rstrip("=")
         rows.writerow([path, f"sha256={key}", len(member.data)])
     rows.writerow([f"{info}/RECORD", "", ""])
-    members[f"{info}/RECORD"] = Member(record.getvalue().encode())
-    tag = re.search(rb"^Tag: *([\w.-]+)", files.get(f"{info}/WHEEL", Member(b"")).data, re.M)
+    members[f"{info}/RECORD"] = WrittenFile(record.getvalue().encode())
+    tag = re.search(rb"^Tag: *([\w.-]+)", files.get(f"{info}/WHEEL", WrittenFile(b"")).data, re.M)
     name = f"{info.removesuffix('.dist-info')}-{tag[1].decode() if tag else 'py3-none-any'}.whl"
     with zipfile.ZipFile(folder / name, "w") as archive:
         for path, member in members.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...module_utils._base import disk
 from ...module_utils._base.store import Store, fingerprint
-from ...module_utils._patching.supply import SMALL, Upload
+from ...module_utils._patching.blob_source import SMALL, Upload
 
 
 class Sources:

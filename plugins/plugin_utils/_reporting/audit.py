@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
+from ...module_utils._base.text import first_few
 from ...module_utils._base.vocabulary import ErrorCode
-from .._rollout.state import Json, NodeReport, some
+from .._rollout.state import Json, NodeReport
 from . import wording
 
 KINDS = (  # of findings, the most urgent first
@@ -118,9 +119,9 @@ def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple
             others = camps[1] if camp is camps[0] else camps[0]
             how = _has_and_lacks(values[camp[0]], values[others[0]])
             for name in camp:
-                yield name, f"Differs from {some(others, 2)} in its {aspect.name}: {how}."
+                yield name, f"Differs from {first_few(others, 2)} in its {aspect.name}: {how}."
 
 
 def _has_and_lacks(ours: frozenset[str], theirs: frozenset[str]) -> str:
     sides = {"has": ours - theirs, "lacks": theirs - ours}
-    return " and ".join(f"{verb} {some(sorted(items))}" for verb, items in sides.items() if items)
+    return " and ".join(f"{verb} {first_few(sorted(items))}" for verb, items in sides.items() if items)

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._rollout.state import Json, some
+from ...module_utils._base.text import first_few
+from .._rollout.state import Json
 from . import stored, wording
 
 SCHEMA = 1
@@ -70,7 +71,7 @@ def text(history: Json, options: Sequence[str]) -> str:
         lines.append(f"  history.json has {len(runs) - RUNS_SHOWN} earlier runs.")
     lines += [f"  {note}" for note in history["notes"]]
     for release_lines, names in wording.grouped(nodes, lambda name: tuple(_release_lines(nodes[name]))).items():
-        lines += ["", f"Releases of {some(names, 8)}:"]
+        lines += ["", f"Releases of {first_few(names, 8)}:"]
         dates = {release["name"]: wording.utc(release["time"]) for release in nodes[names[0]]["releases"]}
         lines += [f"  {dates[name]}  {name}  {line}" if name else f"      {line}" for name, line in release_lines]
     if any(node["releases"] for node in nodes.values()):
@@ -89,12 +90,12 @@ def _run_lines(run: Json) -> Iterator[str]:
     yield f"    {run['summary']}"
     for outcome, names in run["outcomes"].items():
         if outcome != "unchanged" and not run["check_mode"]:
-            yield f"    {wording.words(outcome).capitalize()}: {some(names)}"
+            yield f"    {wording.words(outcome).capitalize()}: {first_few(names)}"
     for comparison in run["comparisons"].values():
         yield from (f"    {line}" for line in wording.comparison({"comparison": comparison}))
     fleet_size = sum(map(len, run["outcomes"].values()))
     for names, changes in wording.grouped(run["changes"], lambda change: tuple(change["nodes"])).items():
-        where = "" if len(names) == fleet_size else f" ({some(names)})"
+        where = "" if len(names) == fleet_size else f" ({first_few(names)})"
         yield from (f"    {change['change']}{where}" for change in changes)
 
 

@@ -18,10 +18,10 @@ _URGENCY = ("failed", "unreachable", "rolled_back", "refused")  # after the node
 
 def of_host(host: HostRun, check_mode: bool) -> NodeReport:
     """Return a host's part of the report. A node in maintenance is out on purpose, and is counted apart."""
-    is_out = (host.out_of_service or host.left_out) and not host.shown.get("maintenance")
-    node = host.shown | outcomes.of(host, check_mode).shown() | {"out_of_service": is_out}
+    is_out = (host.out_of_service or host.left_out) and not host.report.get("maintenance")
+    node = host.report | outcomes.of(host, check_mode).shown() | {"out_of_service": is_out}
     if host.remarks:
-        node["notes"] = [*host.shown.get("notes", ()), *host.remarks]
+        node["notes"] = [*host.report.get("notes", ()), *host.remarks]
     return node
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._rollout.state import Json, NodeReport, some
+from ...module_utils._base.text import first_few
+from .._rollout.state import Json, NodeReport
 from . import wording
 
 _FILES_SHOWN = 6
@@ -43,7 +44,7 @@ def _sentences(node: NodeReport, job: str) -> Iterator[str]:
     for setting in plan.get("settings", ()):
         yield wording.change(setting)
     if plan.get("files"):
-        yield f"Files: {some(plan['files'], _FILES_SHOWN)}"
+        yield f"Files: {first_few(plan['files'], _FILES_SHOWN)}"
     if plan.get("drift"):
         yield f"Hand edits that are replaced: {', '.join(plan['drift'])}"
     yield from _engines(node.get("installs", {}))

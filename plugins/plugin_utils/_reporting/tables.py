@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from ...module_utils._base.text import first_few
 from ...module_utils._base.vocabulary import Gap, Step
 from .._rollout.outcomes import BETWEEN_FAILURES
-from .._rollout.state import Json, NodeReport, some
+from .._rollout.state import Json, NodeReport
 from . import advice, review, unproven, wording
 
 _WIDEST_CELL = 160
@@ -79,7 +80,7 @@ def plan(report: Json, brief: bool = False) -> str:
     """Return what the run will change on each group of alike nodes, and its waves."""
     changes = []
     for names, (verdict, *details) in review.groups(report):
-        changes.append(_line(f"{some(names, _NAMES_SHOWN)}: {verdict}"))
+        changes.append(_line(f"{first_few(names, _NAMES_SHOWN)}: {verdict}"))
         changes += [_line(f"  {detail}") for detail in details]
     installs = [] if brief else _installs(report["nodes"])
     return paragraphs(changes, _waves(report["waves"]), installs, _notes(report["nodes"]))
@@ -87,7 +88,7 @@ def plan(report: Json, brief: bool = False) -> str:
 
 def _waves(waves: Sequence[Sequence[str]]) -> list[str]:
     """Return a line for each wave, or one for all if they are short."""
-    lines = [_line(f"Wave {number}: {some(wave, _NAMES_SHOWN)}") for number, wave in enumerate(waves, 1)]
+    lines = [_line(f"Wave {number}: {first_few(wave, _NAMES_SHOWN)}") for number, wave in enumerate(waves, 1)]
     are_short = sum(map(len, lines)) < _WIDEST_CELL / 2
     return ["; ".join(lines)] if lines and are_short else lines
 
@@ -99,7 +100,7 @@ def _installs(nodes: Json) -> list[str]:
         for package, install in node.get("installs", {}).items():
             version = install["was"] or install["version"]
             names_by_install.setdefault(f"{package} {version} is in {install['path']}", []).append(name)
-    return [_line(f"{some(names)}: {install}") for install, names in names_by_install.items()]
+    return [_line(f"{first_few(names)}: {install}") for install, names in names_by_install.items()]
 
 
 def _notes(nodes: Json) -> list[str]:
@@ -132,7 +133,7 @@ def _causes(report: Json) -> list[str]:
     lines = []
     by_message = wording.grouped(report["attention"], lambda trouble: trouble["message"])
     for message, troubles in by_message.items():
-        names = some([trouble["node"] for trouble in troubles], _NAMES_SHOWN)
+        names = first_few([trouble["node"] for trouble in troubles], _NAMES_SHOWN)
         for failure in message.split(BETWEEN_FAILURES):
             first, *log = failure.split("\n")
             lines.append(_line(f"{names}: {first}"))
@@ -148,7 +149,7 @@ def _unproven(report: Json) -> list[str]:
     if unusual := unproven.of_fleet(report, Gap.UNUSUAL):
         shown = unusual[:_GAPS_SHOWN]
         lines.append(f"Not proven: {unproven.count(unusual)} that the gate usually judges.")
-        lines += [_line(f"  {', '.join(gap.checks)} on {some(gap.nodes, 3)}: {gap.reason}") for gap in shown]
+        lines += [_line(f"  {', '.join(gap.checks)} on {first_few(gap.nodes, 3)}: {gap.reason}") for gap in shown]
         if len(unusual) > len(shown):
             lines.append(f"  The HTML report has {wording.count(len(unusual) - len(shown), 'more reason')}.")
     if usual := unproven.of_fleet(report, Gap.USUAL):
@@ -194,7 +195,7 @@ def _patches(nodes: Json) -> list[str]:
                 names_by_status.setdefault((patch, status["state"], status["reason"]), []).append(name)
     return table(
         [
-            {"PATCH": patch, "STATE": state, "NODES": some(names, 3), "WHY": why}
+            {"PATCH": patch, "STATE": state, "NODES": first_few(names, 3), "WHY": why}
             for (patch, state, why), names in sorted(names_by_status.items())
         ]
     )
@@ -222,7 +223,7 @@ def _maintenance(nodes: Json) -> list[str]:
 def _next_steps(report: Json) -> list[str]:
     lines = []
     for step in advice.steps(report):
-        lines.append(_line(f"{some(step.nodes)}: {step.sentence}" if step.nodes else step.sentence))
+        lines.append(_line(f"{first_few(step.nodes)}: {step.sentence}" if step.nodes else step.sentence))
         for label, command in step.commands:
             if label:
                 lines.append(f"  # {label}")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ...module_utils._balancers.base import Standing
+from ...module_utils._balancers.base import BalancerStatus
 from ...module_utils._base.store import Store
 from .state import Json
 
@@ -39,7 +39,7 @@ def remember(report_dir: Path, host: str, marker: Json | None, port: int | None)
         store.save("maintenance", {"nodes": {name: noted for name, noted in nodes.items() if noted}}, 0o644)
 
 
-def borne_out_by_balancer(standing: Standing, beside_it: Json | None, in_reports: Absence | None) -> Json | None:
+def borne_out_by_balancer(standing: BalancerStatus, beside_it: Json | None, in_reports: Absence | None) -> Json | None:
     """Return the note that holds, if any.
 
     Each return removes the one beside the balancer, so that holds also where a reload has undone the drain.

@@ -75,7 +75,7 @@ def turns(host: HostRun) -> list[Goal]:
     if not host.traits.compares or host.error:
         return []
     one_round = [Goal.INVENTORY, Goal.LAST_GOOD]
-    return [Goal.LAST_GOOD] + one_round * host.wishes.compare_rounds
+    return [Goal.LAST_GOOD] + one_round * host.options.compare_rounds
 
 
 def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
@@ -137,7 +137,7 @@ def _with_findings(host: HostRun, result: StepResult) -> HostRun:
         host,
         **{name: value for name, value in findings.items() if value is not None},  # type: ignore[arg-type]
         remarks=tuple(dict.fromkeys((*host.remarks, *result.remarks))),
-        shown=_showing(host, result),
+        report=_showing(host, result),
     )
 
 
@@ -147,12 +147,12 @@ def _showing(host: HostRun, result: StepResult) -> NodeReport:
     Going back leaves the verdicts on the wanted release alone, since they say what was wrong with it.
     """
     goes_back = host.error or (host.traits.compares and not host.on_trial)
-    new: Json = {**result.shown, "steps": [*host.shown.get("steps", ()), asdict(result.timing)]}
-    if goes_back and "checks" in host.shown:
+    new: Json = {**result.report, "steps": [*host.report.get("steps", ()), asdict(result.timing)]}
+    if goes_back and "checks" in host.report:
         new.pop("checks", None)
     if goes_back and "gate" in new:
         new["rollback_gate"] = new.pop("gate")
-    return cast(NodeReport, {**host.shown, **new})
+    return cast(NodeReport, {**host.report, **new})
 
 
 def _moved(host: HostRun, result: StepResult) -> HostRun:
@@ -173,9 +173,17 @@ def _moved(host: HostRun, result: StepResult) -> HostRun:
         case _ if not host.locked:
             return host
         case Step.NOTE_DRAIN if passed:
-            return replace(host, phase=Phase.DRAINED, stood=result.stood, was_up=_was_up(host), return_begun=False)
-        case Step.HOLD_OUT if host.stood and result.stood:  # a reload may have given it a line that it didn't have
-            return replace(host, stood=completed(host.stood, result.stood))
+            return replace(
+                host,
+                phase=Phase.DRAINED,
+                states_before_drain=result.states_before_drain,
+                was_up=_was_up(host),
+                return_begun=False,
+            )
+        case Step.HOLD_OUT if (
+            host.states_before_drain and result.states_before_drain
+        ):  # a reload may have given it a line that it didn't have
+            return replace(host, states_before_drain=completed(host.states_before_drain, result.states_before_drain))
         case Step.STOP | Step.PATCH:
             return replace(host, phase=Phase.CHANGING)
         case Step.START:
@@ -205,9 +213,9 @@ def _was_up(host: HostRun) -> bool:
 def failing(host: HostRun, error: Error) -> HostRun:
     """Enter a failure. The first is the cause, and one after it is that of the remedy."""
     if not host.error:
-        return replace(host, error=error, shown=_last_step_failed(host.shown))
+        return replace(host, error=error, report=_last_step_failed(host.report))
     if host.remedy in (Remedy.ROLL_BACK, Remedy.WITHDRAW) and not host.remedy_error:
-        return replace(host, remedy_error=error, shown=_last_step_failed(host.shown))
+        return replace(host, remedy_error=error, report=_last_step_failed(host.report))
     return host
 
 
@@ -235,4 +243,4 @@ def remedy(host: HostRun) -> Remedy:
 def excused(host: HostRun, marker: Json) -> HostRun:
     """Return a host that couldn't be reached as one that is in maintenance, and may be switched off."""
     remark = f"{host.name} is in maintenance, and can't be reached."
-    return replace(host, error=None, remarks=(*host.remarks, remark), shown=host.shown | {"maintenance": marker})
+    return replace(host, error=None, remarks=(*host.remarks, remark), report=host.report | {"maintenance": marker})

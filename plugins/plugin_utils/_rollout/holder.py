@@ -13,7 +13,7 @@ from ...module_utils._base import procs
 
 
 @dataclass(frozen=True)
-class Holder:
+class LockOwner:
     run: str
     user: str
     controller: str
@@ -31,14 +31,14 @@ def _space() -> str:
     return "no /proc"
 
 
-def this_run(run: str) -> Holder:
+def this_run(run: str) -> LockOwner:
     """Return this run as the holder of a lock."""
     playbook = multiprocessing.parent_process()  # an action runs in a worker
     pid = playbook.pid if playbook and playbook.pid else os.getpid()
-    return Holder(run, getpass.getuser(), socket.gethostname(), pid, _space())
+    return LockOwner(run, getpass.getuser(), socket.gethostname(), pid, _space())
 
 
-def has_ended(holder: Holder) -> bool:
+def has_ended(holder: LockOwner) -> bool:
     """Return whether the holder was a process of this controller, and is gone. Of another's we can't know."""
     if holder.controller != socket.gethostname() or holder.space not in ("", _space()):
         return False

@@ -20,7 +20,7 @@ from ansible import constants
 from ...module_utils._balancers.base import Serving
 from ...module_utils._base.store import fingerprint
 from ...module_utils._base.vocabulary import ErrorCode
-from .state import Error, HostRun, Json, Schedule, Seat
+from .state import BackendSlot, Error, HostRun, Json, Schedule
 from .undo import Undoing
 
 Entry = TypeVar("Entry")
@@ -63,11 +63,11 @@ class Ledger:
     def keep(self, host: str, topic: str, value: Json) -> None:
         self._write(f"kept-{topic}-{host}", value)
 
-    def serving(self, seat: Seat) -> Serving:
+    def serving(self, seat: BackendSlot) -> Serving:
         """Return what that seat's balancer showed last. It is empty if no host of the run is in it."""
         return self._read(f"serving-{fingerprint(seat.balancer)}", {})
 
-    def save_serving(self, seat: Seat, serving: Serving) -> None:
+    def save_serving(self, seat: BackendSlot, serving: Serving) -> None:
         self._write(f"serving-{fingerprint(seat.balancer)}", serving)
 
     def undoing(self) -> Undoing:

@@ -35,13 +35,13 @@ def of(host: HostRun, check_mode: bool) -> Outcome:
         return Outcome(_word_for(host, host.error), _message(host, host.error), _code(host, host.error))
     if host.survey.pending and not host.reached:
         return INTERRUPTED if host.begun else Outcome("not_reached", "; ".join(host.survey.reasons))
-    if not host.shown:
+    if not host.report:
         return Outcome("not_reached")
-    if not (host.survey.pending or host.patched or host.shown.get("removed")):
+    if not (host.survey.pending or host.patched or host.report.get("removed")):
         return Outcome("unchanged")
     if check_mode:
         return Outcome("not_reached", "would change")
-    if unmet := host.shown.get("comparison", {}).get("unmet"):
+    if unmet := host.report.get("comparison", {}).get("unmet"):
         message = f"The candidate doesn't meet bi100_compare_require. {' '.join(unmet)}"
         return Outcome("failed", message, ErrorCode.NOT_AS_REQUIRED)
     return Outcome(host.traits.outcome)

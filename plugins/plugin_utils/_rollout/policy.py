@@ -8,10 +8,11 @@ from ...module_utils._balancers.base import Serving
 from ...module_utils._balancers.instances import as_stored
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.names import held_message
+from ...module_utils._base.text import first_few
 from ...module_utils._base.vocabulary import ErrorCode
 from . import cycle, undo, waves
 from .floors import Floor
-from .state import Error, HostRun, Phase, Schedule, Seat, some
+from .state import BackendSlot, Error, HostRun, Phase, Schedule
 
 
 def with_clashes(hosts: Sequence[HostRun]) -> list[HostRun]:
@@ -62,7 +63,7 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
     """Return the waves. They soak as long, and ask as much, as any of their hosts wishes."""
     members = [*map(waves.member, hosts), *outside]
     pending = [host for host in hosts if host.survey.pending and not host.error]
-    sizes = {tuple(host.wishes.waves): host.name for host in pending}
+    sizes = {tuple(host.options.waves): host.name for host in pending}
     if len(sizes) > 1:
         raise Refusal(
             f"bi100_waves differs between {' and '.join(sizes.values())}, and a run has one order of waves. "
@@ -82,16 +83,16 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         serving=frozenset(member.name for member in members if member.serving),
         parked=parked,
         canary=next((index for index, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
-        soak=max((host.wishes.soak for host in staying), default=0),
-        confirm=any(host.wishes.confirm for host in staying),
+        soak=max((host.options.soak for host in staying), default=0),
+        confirm=any(host.options.confirm for host in staying),
     )
 
 
 def check_start(hosts: Sequence[HostRun], stale: Collection[str]) -> None:
     """Refuse a run that has work and may not begin. `stale` are the hosts whose lock may be taken."""
-    refused = [host.name for host in hosts if host.error and not host.wishes.skip_refused]
+    refused = [host.name for host in hosts if host.error and not host.options.skip_refused]
     if refused:
-        raise Refusal(f"The plan failed for {some(refused, 10)}. Fix that, or set bi100_skip_refused=true.")
+        raise Refusal(f"The plan failed for {first_few(refused, 10)}. Fix that, or set bi100_skip_refused=true.")
     for host in hosts:
         if host.survey.lock and host.name not in stale:
             raise Refusal(held_message(vars(host.survey.lock)), code=ErrorCode.LOCKED)
@@ -102,7 +103,7 @@ def is_about_to_leave(host: HostRun) -> bool:
     return host.locked and host.phase in (Phase.LOCKED, Phase.DRAINED) and not host.error
 
 
-def check_floor(host: HostRun, schedule: Schedule, own: Seat, now: Serving) -> None:
+def check_floor(host: HostRun, schedule: Schedule, own: BackendSlot, now: Serving) -> None:
     """Fail if the host's wave would take the fleet below a floor. `now` is what that seat's balancer shows.
 
     This is checked just before a drain, since nodes may have gone down after the plan.
@@ -122,7 +123,7 @@ def check_floor(host: HostRun, schedule: Schedule, own: Seat, now: Serving) -> N
             raise Failure(message, code=ErrorCode.BELOW_FLOOR)
 
 
-def counted_on(host: HostRun, schedule: Schedule, own: Seat, seen: Serving) -> Serving:
+def counted_on(host: HostRun, schedule: Schedule, own: BackendSlot, seen: Serving) -> Serving:
     """Return the servers in `seen` that must still serve when the host leaves, for the floor to be as it was judged."""
     if not schedule.floors:
         return {}
@@ -142,8 +143,8 @@ def astray_in_the_balancer(host: HostRun) -> str:
     standing = host.standing
     if not (host.arrived and standing):
         return ""
-    if host.stood and not as_stored(host.stood, standing.states):
-        return f"At the end of the run the balancer has it as {standing.states}, and not as {host.stood}."
+    if host.states_before_drain and not as_stored(host.states_before_drain, standing.states):
+        return f"At the end of the run the balancer has it as {standing.states}, and not as {host.states_before_drain}."
     if host.should_be_up and not (standing.up or standing.parked):
         return "At the end of the run the balancer takes it for down."
     return ""

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ...module_utils._balancers.base import Standing, States
+from ...module_utils._balancers.base import BalancerStatus, States
 from ...module_utils._balancers.kinds import KINDS
 from ...module_utils._base.past import Past
 from ...module_utils._base.vocabulary import Goal, Step
-from .state import Error, NodeReport, Survey
+from .state import Error, NodePlan, NodeReport
 
 _REPORTED_AS = {Step.GATE: Step.SMOKE, Step.LAST_LOOK: Step.RECALL_PAST}
 
@@ -46,16 +46,16 @@ class StepResult:
     error: Error | None = None
     skipped: bool = False
     changed: bool = False
-    survey: Survey | None = None
+    survey: NodePlan | None = None
     past: Past | None = None
     serving: bool | None = None
     taken_out: bool | None = None
     left_out: bool | None = None
-    standing: Standing | None = None
-    stood: States | None = None
+    standing: BalancerStatus | None = None
+    states_before_drain: States | None = None
     runs_last_good: bool = False
     remarks: tuple[str, ...] = ()
-    shown: NodeReport = field(default_factory=lambda: NodeReport())
+    report: NodeReport = field(default_factory=lambda: NodeReport())
 
     @classmethod
     def of(cls, step: Step, result: Mapping[str, Any], timing: Timing | None = None) -> StepResult:
@@ -66,14 +66,14 @@ class StepResult:
             error=Error.of(result) if result.get("failed") else None,
             skipped=bool(result.get("skipped")),
             changed=bool(result.get("changed")),
-            survey=Survey.of(result) if "plan" in result else None,
+            survey=NodePlan.of(result) if "plan" in result else None,
             past=Past.load(result["past"]) if "past" in result else None,
             serving=result.get("serving"),
             taken_out=result.get("taken_out"),
             left_out=result.get("left_out"),
-            standing=Standing(**result["balancer"]) if "balancer" in result else None,
-            stood=result.get("balancer_before"),
+            standing=BalancerStatus(**result["balancer"]) if "balancer" in result else None,
+            states_before_drain=result.get("balancer_before"),
             runs_last_good=bool(result.get("runs_last_good")),
             remarks=tuple(result.get("remarks", ())),
-            shown=cast(NodeReport, shown),
+            report=cast(NodeReport, shown),
         )

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any, TypedDict
 
-from ...module_utils._balancers.base import Serving, Standing, States
+from ...module_utils._balancers.base import BalancerStatus, Serving, States
 from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.jobs import TRAITS, Traits
 from ...module_utils._base.past import Past, Stamp
 from ...module_utils._base.settings import fill
-from ...module_utils._base.text import first_few
 from ...module_utils._base.vocabulary import ErrorCode, Goal, Job
 from .floors import Floor
-from .holder import Holder
+from .holder import LockOwner
 
 Json = dict[str, Any]
-some = first_few
 
 
 class Phase(IntEnum):
@@ -92,7 +90,7 @@ class Error:
 
 
 @dataclass(frozen=True)
-class Seat:
+class BackendSlot:
     """A host's place in a balancer, as its settings give it."""
 
     kind: str
@@ -106,7 +104,7 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RolloutOptions:
     """A host's own values of the settings that bear on the whole run."""
 
     waves: Sequence[str] = ()  # empty where they can't be read
@@ -118,7 +116,7 @@ class Wishes:
     rollback_to: str = "previous"
     plan: str | None = None
     compare_rounds: int = 1
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[BackendSlot, ...] = ()
     drain_tasks: str | None = None
 
     @property
@@ -128,7 +126,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Survey:
+class NodePlan:
     """What the plan found on a node."""
 
     pending: bool = False
@@ -138,7 +136,7 @@ class Survey:
     same_release: bool = False  # the wanted one is its last good one
     ends_without_server: bool = False
     resumed: bool = False
-    lock: Holder | None = None
+    lock: LockOwner | None = None
     shares: tuple[str, ...] = ()  # its installs
     processes: Sequence[str] = ()  # its server's, where its files change
     other_servers: Sequence[Mapping[str, str]] = ()  # that run from those files, each with a `name` and a `message`
@@ -150,8 +148,8 @@ class Survey:
     engine_answers: object = None  # only the node reads them
 
     @classmethod
-    def of(cls, result: Mapping[str, Any]) -> Survey:
-        lock = fill(Holder, result["lock"]) if result["lock"] else None
+    def of(cls, result: Mapping[str, Any]) -> NodePlan:
+        lock = fill(LockOwner, result["lock"]) if result["lock"] else None
         lists = {"reasons": tuple(result["plan"]["reasons"]), "shares": tuple(result.get("shares", ()))}
         return fill(cls, {**result, **result["plan"], **lists, "lock": lock})
 
@@ -162,19 +160,19 @@ class HostRun:
 
     name: str
     job: Job = Job.ROLLOUT
-    wishes: Wishes = field(default_factory=Wishes)
+    options: RolloutOptions = field(default_factory=RolloutOptions)
     spared: bool = False  # by a rollback, since the last rollout didn't change it
     on_trial: bool = False  # it works towards the candidate of a comparison
     planned: bool = False
-    survey: Survey = field(default_factory=Survey)
+    survey: NodePlan = field(default_factory=NodePlan)
     past: Past = field(default_factory=Past)
     phase: Phase = Phase.PLANNED
     locked: bool = False
     serving: bool = False  # a server answers on its port
     taken_out: bool = False  # before this run, we drained it and didn't put it back
     left_out: bool = False  # before this run, its server was down, or an interrupted run had drained it
-    standing: Standing | None = None
-    stood: States | None = None  # in the balancer, before its drain
+    standing: BalancerStatus | None = None
+    states_before_drain: States | None = None  # in the balancer, before its drain
     was_up: bool = False
     patched: bool = False
     runs_last_good: bool = False  # the server that this run started, or tried to
@@ -185,7 +183,7 @@ class HostRun:
     remedy: Remedy | None = None
     remedy_error: Error | None = None
     remarks: tuple[str, ...] = ()  # they join the report's notes
-    shown: NodeReport = field(default_factory=lambda: NodeReport())
+    report: NodeReport = field(default_factory=lambda: NodeReport())
 
     @property
     def traits(self) -> Traits:
@@ -210,12 +208,12 @@ class HostRun:
     @property
     def arrived(self) -> bool:
         """Whether the run has left it on a release: the wanted one, or the last good one."""
-        return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN and not self.shown.get("maintenance")
+        return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN and not self.report.get("maintenance")
 
     @property
-    def aside(self) -> bool:
+    def in_maintenance(self) -> bool:
         """Whether it is in maintenance, and is to stay so. It may be switched off."""
-        return bool(self.shown.get("maintenance")) and not self.survey.pending
+        return bool(self.report.get("maintenance")) and not self.survey.pending
 
     @property
     def should_be_up(self) -> bool:
@@ -236,7 +234,7 @@ class Schedule:
     rollout: str = ""  # the id of an earlier one whose work this run finishes
     caught_up: Mapping[str, Stamp] = field(default_factory=dict)  # by host, a rollout that it missed and now gets
     floors: tuple[Floor, ...] = ()
-    seats: Mapping[str, Sequence[Seat]] = field(default_factory=dict)
+    seats: Mapping[str, Sequence[BackendSlot]] = field(default_factory=dict)
     serving: frozenset[str] = frozenset()  # at the plan
     parked: frozenset[str] = frozenset()
     canary: int = 0  # the number of the first wave that gets traffic

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from ...module_utils._base.errors import Refusal
 from ...module_utils._base.jobs import Rollout
 from ...module_utils._base.past import Past, Stamp
-from .state import HostRun, some
+from ...module_utils._base.text import first_few
+from .state import HostRun
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def choose(pasts: Mapping[str, Past]) -> Undoing:
         return Undoing(frozenset(pasts.keys() - changed), last)
     if without_id := [name for name, past in pasts.items() if past.lacks_id]:
         raise Refusal(
-            f"The last rollout of {some(without_id)} has no id, so nothing tells which nodes it changed. Name a "
+            f"The last rollout of {first_few(without_id)} has no id, so nothing tells which nodes it changed. Name a "
             "release in bi100_rollback_to; history.yml lists them."
         )
     if any(past.touched for past in pasts.values()):

@@ -129,4 +129,4 @@ def _gets_traffic(host: HostRun) -> bool:
     """
     if not host.serving or (host.standing and not host.standing.up):
         return False
-    return host.wishes.balancers_tell_all or not host.taken_out
+    return host.options.balancers_tell_all or not host.taken_out

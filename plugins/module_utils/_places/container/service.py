@@ -55,7 +55,7 @@ class ContainerService(Service):
             return ""
         return f"/proc/{first.pid}/net"
 
-    def holder(self, port: int) -> procs.Process | None:
+    def port_owner(self, port: int) -> procs.Process | None:
         """Return the process that listens on the port, looking into the container's network.
 
         On the host, a published port is held by the engine's proxy, or by no process at all.
@@ -64,7 +64,7 @@ class ContainerService(Service):
         inner_port = published(self.ref.container()).get(port)
         if network and (inner_port or not self._on_loopback()):
             return ports.listener(self.address, inner_port or port, network)
-        return super().holder(port)
+        return super().port_owner(port)
 
     def _near(self, process: procs.Process) -> bool:
         """Return whether a server that is still loading may be ours, since it is in the container.

@@ -6,8 +6,8 @@ import subprocess
 
 from ..._base import procs
 from ..._base.errors import Failure, Refusal
-from ..census import is_engine
 from ..launch import MARKER
+from ..list_servers import is_engine
 from .process import Spawned
 
 

@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import median
 
-from ..._rollout.state import Json, NodeReport, some
+from ....module_utils._base.text import first_few
+from ..._rollout.state import Json, NodeReport
 from .. import review, wording
 from .rows import PanelRow
 
@@ -131,7 +132,7 @@ def patch_sets(report: Json) -> list[PatchSet]:
         generations = sorted({nodes[name]["generation"] for name in names} - {"0"})
         applied = [patch.name for patch in patches if patch.state == "applied"]
         others = [patch for patch in patches if patch.state != "applied"]
-        sets.append(PatchSet(names, engine, some(generations, 3), applied, others))
+        sets.append(PatchSet(names, engine, first_few(generations, 3), applied, others))
     sets.sort(key=lambda patch_set: len(patch_set.nodes), reverse=True)
     if sets and unread:
         sets.append(PatchSet(unread, "", "", [], [PanelRow("Patches", "not read")]))

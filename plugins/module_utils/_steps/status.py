@@ -14,7 +14,7 @@ from .progress import Progress
 from .request import Result
 
 
-def look(node: Node) -> Result:
+def status(node: Node) -> Result:
     """Return whether the node serves, and its past. With a release as the target, fail unless it runs that."""
     if node.release:
         return _check_release(node)

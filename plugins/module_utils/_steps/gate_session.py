@@ -30,7 +30,7 @@ _LOG_LAG_S = 0.2  # a server logs an exception after its answer, and a journal o
 
 
 @dataclass
-class Examination:
+class GateSession:
     """Sends the gate's requests to one live server, and watches its processes and its log meanwhile."""
 
     node: Node

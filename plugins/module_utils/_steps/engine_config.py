@@ -31,7 +31,7 @@ class Carried:
 
 
 @dataclass(frozen=True)
-class Seen:
+class StartedServer:
     """The server that a wrapper, a unit or a start command started. `of` is the hash of what started it."""
 
     command: Sequence[str] = field(default=(), repr=False)
@@ -43,11 +43,11 @@ class Seen:
         return Invocation(command.of_process(self.command), Context(self.env, self.dir, user))
 
 
-def seen(process: Process, of: str = "") -> Seen:
-    return Seen(**as_started(process), dir=process.directory(), of=of)
+def seen(process: Process, of: str = "") -> StartedServer:
+    return StartedServer(**as_started(process), dir=process.directory(), of=of)
 
 
-class Inquiry:
+class EngineConfig:
     """Asks the engine about a launch. `declared` is the one that the settings give, before the engine's say."""
 
     def __init__(self, place: Place, settings: Settings, declared: Launch, planning: bool) -> None:
@@ -86,7 +86,7 @@ class Inquiry:
         words = command.server_words(launch.server_command)
         if words:
             return Invocation(words, launch.context())
-        known = fill(Seen, self.store.load("seen"))
+        known = fill(StartedServer, self.store.load("seen"))
         service = self.place.service(launch)
         if service.manager.the_sites_own and known.of in ("", self.starter):  # the site may have restarted it
             with contextlib.suppress(OSError):
