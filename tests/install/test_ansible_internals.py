@@ -16,7 +16,7 @@ MODULES = (
     *("ansible.constants", "ansible.errors", "ansible.module_utils", "ansible.plugins", "ansible.release"),
     *("ansible.utils.display", "ansible.executor.task_result.CallbackTaskResult"),
 )
-OF_A_TASK = {"args", "async_val", "check_mode", "diff", "resolved_action"}
+OF_A_TASK = {"args", "async_val", "check_mode", "diff", "ignore_errors", "resolved_action"}
 
 FILES = {
     "ansible.cfg": f"[defaults]\ncollections_path = {ROOT}/collections\nvault_password_file = password\n",

@@ -1,4 +1,4 @@
-"""The survey's rows have no flaw that needs no history, and are answered as the old release answered them."""
+"""The survey's rows are right in themselves, and are answered as the old release answered them."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
     if compared < 2:  # a server that generates is only asked whether it embeds
         return Inconclusive(
             f"No comparison was made: no record, old server or peer has replies to these {len(observed.rows)} "
-            "requests. They show no flaw that needs no history."
+            "requests. Taken alone, the new replies show no fault."
         )
     tokens = "" if judges_answers or not observed.generates else ", whatever their tokens"
     return Passed(f"{compared} of {len(observed.rows)} requests were compared with {other.source}, and agree{tokens}.")
