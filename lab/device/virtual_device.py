@@ -299,7 +299,7 @@ def _run_the_worker_on_gloo(worker: Any) -> None:
         worker.set_random_seed(self.model_config.seed)
 
     def text_only(registry: Any, model_config: Any, tokens: int, *_: Any, **__: Any) -> tuple[Any, None]:
-        return sys.modules["vllm.sequence"].SequenceData.from_token_counts((0, tokens)), None
+        return sys.modules["vllm.sequence"].SequenceData.from_seqs([0] * tokens), None
 
     def determine_num_available_blocks(self: Any) -> tuple[int, int]:
         # No memory is measured, so the run needs no image, which may take more tokens than one of the lab's chunks.

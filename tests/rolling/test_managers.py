@@ -65,6 +65,7 @@ def test_systemd_with_a_drop_in_then_a_rollback_then_our_own_unit(tmp_path):
             tmp_path,
             bi100_service_env={"AWKWARD": AWKWARD},
             bi100_service_command=[*image.command(host.port), "--response-role", AWKWARD],
+            bi100_accept="field.choices.message.role.assistant,field.choices.delta.role.assistant",
         )
         ssh.write_inventory(inventory, [host], **LEAN, bi100_service_manager="systemd", bi100_service_user="serve")
         assert play("site", inventory, "-e", awkward).passed().nodes["node1"]["prefill"]["path"] == "fallback"

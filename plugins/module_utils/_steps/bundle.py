@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator, Sequence
 from .._base import logs, redact
 from .._base.errors import Failure
 from .._base.machine import answer, last_words
+from .._places.container.machines import Image
 from .._serving import list_servers
 from .._serving.launch import KEY
 from .._serving.service import Service
@@ -93,9 +94,9 @@ def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[
     yield "versions.json", lambda: _versions(live)
     yield "cards.txt", lambda: _cards(live)
     with _noting(missing, "container.json"):
-        inspection = getattr(live.place.machine, "found", None)
-        if inspection:
-            yield "container.json", lambda: inspection
+        machine = live.place.machine
+        if isinstance(machine, Image):
+            yield "container.json", lambda: machine.record
     yield "logs/server.log", lambda: _log(live)
     with _noting(missing, "state"):
         server_folder = node.store.folder
