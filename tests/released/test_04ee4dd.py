@@ -80,7 +80,10 @@ def test_a_settled_fleet_needs_no_restart_knows_its_past_and_can_undo_its_last_r
     for name in PORTS:
         first_release = then["nodes"][name]["releases"][1]
         assert back[name]["plan"]["generation"] == first_release["generation"]
-        assert back[name]["plan"]["settings"] == [{"name": "TOY_RELEASE", "old": "r2", "new": "r1"}]
+        assert back[name]["plan"]["settings"] == [
+            {"name": "toy_limit", "old": "3", "new": "2"},
+            {"name": "TOY_RELEASE", "old": "r2", "new": "r1"},
+        ]
 
 
 def test_a_node_returns_from_maintenance_to_where_it_stood_in_each_balancer(pair):
