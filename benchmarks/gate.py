@@ -24,6 +24,7 @@ from lab.fleet import SHAPES, Lab
 from lab.load import load
 
 DECODE_SPEED, PREFILL_SPEED = 22, 700  # tokens a second, for the cost
+LONGEST_ANSWER = 1000  # counted for the request without `max_tokens`, which its stop strings end far sooner
 DEFAULT_LIMITS = {"bi100_first_token_ratio": 2, "bi100_token_time_ratio": 2}  # which the lab's inventory lifts
 
 Result = dict[str, Any]
@@ -45,7 +46,8 @@ def tokens(log: str, block: int = 16) -> tuple[int, int]:
     uncached = generated = 0
     for most, listed in re.findall(r"Received request .*?max_tokens=(\d+).*?prompt_token_ids: (\[[^]]*])", log):
         prompt, chain = json.loads(listed), 0
-        uncached, generated = uncached + len(prompt), generated + int(most)
+        uncached += len(prompt)
+        generated += min(int(most), LONGEST_ANSWER)
         for at in range(0, len(prompt) - block, block):
             chain = hash((chain, *prompt[at : at + block]))
             uncached -= block * ((at, chain) in seen)

@@ -117,6 +117,6 @@ def test_a_failed_run_shows_no_secret_and_its_command_stops_without_the_one_that
     shown = run.output + "".join(path.read_text() for path in run.reports.iterdir() if path.is_file())
     assert "hush" not in shown and "hsuh" not in shown
 
-    _, *words = shlex.split(advice.steps(run.report)[0].commands[-1])
+    _, *words = shlex.split(advice.steps(run.report)[0].commands[-1].text)
     pasted = subprocess.run([BIN / "ansible-playbook", *words], cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True)
     assert pasted.returncode and advice.WITHHELD.encode() in pasted.stderr

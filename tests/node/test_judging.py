@@ -224,6 +224,19 @@ def test_answers_are_compared_no_further_than_a_token_without_text():
     assert answers.compare(one, two).distance == 0
 
 
+@pytest.mark.parametrize("fewer", [{}, {"a": -1.0}])
+def test_an_unlikely_token_of_an_echo_says_nothing_of_the_tokens_that_a_shorter_list_lacks(fewer):
+    long_list = (Token("z", -12.0, {"a": -1.0, "b": -2.0, "c": -3.0, "z": -12.0}),)
+    short_list = (Token("z", -12.0, {**fewer, "z": -12.0}),)
+    assert answers.compare(long_list, short_list).distance == 0
+
+
+def test_a_likely_token_that_has_left_the_list_of_an_echo_is_a_difference():
+    before = (Token("z", -12.0, {"a": -1.0, "b": -5.0, "z": -12.0}),)
+    after = (Token("z", -12.0, {"b": -5.0, "c": -6.0, "z": -12.0}),)
+    assert answers.compare(before, after).distance > SETTINGS.logprob_tolerance
+
+
 def completion(logprob, top):
     scores = {"tokens": ["a"], "token_logprobs": [logprob], "top_logprobs": [top]}
     return json.dumps({"choices": [{"text": "a", "logprobs": scores, "finish_reason": "length"}]}).encode()

@@ -75,7 +75,15 @@ def _gap(chosen: Token, other: Token) -> float:
 
 
 def _apart(token: str, logprob: float, other: Token) -> float:
-    return abs(logprob - other.top.get(token, min(logprob, *other.top.values())))
+    """Return how far `logprob` is, at least, from what `other` gave this token.
+
+    A token that isn't listed is less likely than those that are. The token that stands in the text tells nothing of
+    that: it is listed however unlikely it was, as in an echoed prompt.
+    """
+    if token in other.top:
+        return abs(logprob - other.top[token])
+    likeliest = [score for name, score in other.top.items() if name != other.token]
+    return logprob - min([logprob, *likeliest])
 
 
 def _spread(one: Token, two: Token) -> float:
