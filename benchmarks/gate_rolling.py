@@ -64,7 +64,7 @@ def by_steps(lab: Lab, variables: Mapping[str, Any], release: Release) -> Verdic
     """Plan, patch, start and gate the lab's first node in this process, and keep a good release that passes.
 
     Nothing is rolled back: the next release replaces the files and the server, and meets the same last good record.
-    The kernel `safe` is the fallback, so it gets no probe.
+    The kernel `safe` is the fallback, so it gets no probe, unless an earlier release's probe must be replaced.
     """
     node = _with_the_engines_answer(_node({**lab.nodes[0].vars, **variables}, release.canary))
     if release.plans:
@@ -74,7 +74,9 @@ def by_steps(lab: Lab, variables: Mapping[str, Any], release: Release) -> Verdic
             return Verdict(REFUSED, message=planned["msg"])
         answers = planned["engine_answers"]
         node = replace(node, settings=node.settings.changed({"engine_answers": answers}))
-    probe = [] if variables["bi100_prefill_kernels"] == ["safe"] else [Step.PROBE]
+    was_probed = (node.store.folder / "probe.json").exists()
+    needs_probe = was_probed or variables["bi100_prefill_kernels"] != ["safe"]
+    probe = [Step.PROBE] if needs_probe else []
     keep = [] if release.bad else [Step.KEEP_RELEASE]  # or its flaw would count against the next one
     steps = [Step.LOCK, Step.STOP, Step.PATCH, *probe, Step.START, Step.GATE, *keep]
     results = {result["step"]: result for result in cycle.perform(node, steps, check_mode=False)}
