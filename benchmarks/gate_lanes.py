@@ -143,8 +143,9 @@ def engine_lanes() -> Iterator[Lane]:
     unprobed = {"bi100_patches": ["triton_import"]}  # no prompt of such a server reads the paged cache
     releases = [with_settings(unchanged(number), **unprobed) for number in range(2)]
     yield Lane("embeddings", releases, {"cache_flags": ()}, embeds=True)
-    for engine in ("vllm==0.36.0", "sglang==1.0.1"):
-        yield Lane(engine, [unchanged(0), unchanged(1)], engine=engine)
+    yield Lane("vllm==0.36.0", [unchanged(0), unchanged(1)], engine="vllm==0.36.0")
+    unpatched = [with_settings(unchanged(number), bi100_patches=[]) for number in range(2)]
+    yield Lane("sglang==1.0.1", unpatched, engine="sglang==1.0.1")
 
 
 def whole_lanes() -> Iterator[Lane]:
