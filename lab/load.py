@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from lab.node import SERVED_NAME
 class Tally:
     """`failed` answers never began, and `cut` ones began but didn't end. `errors` says why, for both."""
 
+    begun: int = 0  # answers whose head has come, whether or not they have ended
     complete: int = 0
     failed: int = 0
     cut: int = 0
@@ -30,8 +31,11 @@ def client(port: int, key: str = "none") -> openai.OpenAI:
     return openai.OpenAI(base_url=address, api_key=key, max_retries=0, timeout=120, http_client=direct)
 
 
-def _ask(pool: openai.OpenAI, tokens: int, stream: bool, connections: set[object]) -> tuple[str, str]:
-    """One request: the field of the tally that it counts in, and what went wrong."""
+def _ask(pool: openai.OpenAI, tokens: int, stream: bool, on_begin: Callable[[object], None]) -> tuple[str, str]:
+    """Send one request, and return the field of the tally that it counts in and what went wrong.
+
+    `on_begin` is called with the connection as soon as the answer begins.
+    """
     request = {"model": SERVED_NAME, "prompt": "Hello", "max_tokens": tokens, "temperature": 0}
     request |= {"stream": stream, "ignore_eos": True}
     outcome = "failed"
@@ -39,7 +43,7 @@ def _ask(pool: openai.OpenAI, tokens: int, stream: bool, connections: set[object
         # The whole body is read. A reader that stops at [DONE], as the parsing one does, gives its connection up.
         with closing(pool.post("/completions", body=request, cast_to=httpx2.Response, stream=True)) as response:
             outcome = "cut"
-            connections.add(response.extensions["network_stream"])
+            on_begin(response.extensions["network_stream"])
             body = response.read().decode()
     except openai.APIStatusError as error:
         return outcome, f"status {error.status_code}"
@@ -70,13 +74,18 @@ def load(
     stop = threading.Event()
     connections: set[object] = set()
 
+    def count_beginning(connection: object) -> None:
+        with lock:
+            connections.add(connection)
+            tally.connections = len(connections)
+            tally.begun += 1
+
     def keep_asking(pool: openai.OpenAI) -> None:
         with pool:
             for _ in range(limit):
-                outcome, error = _ask(pool, tokens, stream, connections)
+                outcome, error = _ask(pool, tokens, stream, count_beginning)
                 with lock:
                     vars(tally)[outcome] += 1
-                    tally.connections = len(connections)
                     if error:
                         tally.errors.append(error)
                 if stop.wait(pause):

@@ -50,8 +50,7 @@ def test_load_through_haproxy_tells_complete_cut_and_failed_streams(tmp_path):
         assert balancer.servers()["node1"]["status"].startswith("UP")
 
         with load(balancer.port, clients=1, tokens=2000) as tally:
-            begun = int(balancer.servers()["node1"]["hrsp_2xx"])
-            processes.wait_until(lambda: lab["node1"].log.read_text().count("POST /v1") > begun, "a stream to begin")
+            processes.wait_until(lambda: tally.begun, "a stream to begin")
             lab["node1"].stop()
             processes.wait_until(lambda: tally.failed, "a refused request")
         assert (tally.complete, tally.cut) == (0, 1)
