@@ -1,2 +1,0 @@
-bugfixes:
-  - A kernel whose probe is killed by a real-time signal gets the verdict ``crashed``, and no longer breaks the task.
