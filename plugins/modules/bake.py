@@ -54,7 +54,7 @@ def step(node: Target, module: AnsibleModule) -> Result:
     bake_settings = node.settings.read(BakeSettings)
     service_settings = node.settings.read(ServiceSettings)
     plan, result = bake(bake_settings, service_settings, node.selection(), module.check_mode, program)
-    diff = {"diff": {"prepared": plan.diff()}} if module._diff else {}
+    diff = {"diff": {"prepared": plan.diff(node.secret_files())}} if module._diff else {}
     return {**plan.summary(), **result, **diff, "msg": f"{result['image']['tag']} has generation {plan.generation}."}
 
 

@@ -58,7 +58,7 @@ def full_plan(node: Node, shows_diff: bool) -> Result:
         result = comparing.survey(node, result)
     result["wanted"] = fingerprint([node.plan.generation, node.launch.identity(), *node.launch.files.values()])
     if shows_diff:
-        result["diff"] = {"prepared": node.plan.diff()}
+        result["diff"] = {"prepared": node.plan.diff(node.secret_files())}
     return result
 
 

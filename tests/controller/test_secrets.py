@@ -120,3 +120,22 @@ def test_a_failed_run_shows_no_secret_and_its_command_stops_without_the_one_that
     _, *words = shlex.split(advice.steps(run.report)[0].commands[-1].text)
     pasted = subprocess.run([BIN / "ansible-playbook", *words], cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True)
     assert pasted.returncode and advice.WITHHELD.encode() in pasted.stderr
+
+
+def test_a_secret_that_a_patchs_template_reads_shows_in_no_plan_or_diff_and_nor_does_the_one_before(tmp_path):
+    templates = {
+        "plain": "LICENCE = {{ vault_licence }}\nSEATS = {{ seats }}\n",
+        "filtered": "LICENCE = {{ vault_licence | reverse }}\n",
+        "public": "PLACES = {{ seats }}\n",
+    }
+    files = {f"licence/files/{name}.py.j2": text for name, text in templates.items()}
+    toy.write(tmp_path / "patches", {**files, "licence/patch.yml": "package: vllm\nfiles: [{src: files, dest: vllm}]"})
+    with toy_fleet(tmp_path, "a") as fleet:
+        fleet.common |= {"vault_licence": "hush-earlier", "seats": 3}
+        first = fleet.play("patch", "--diff").passed()
+        fleet.common |= {"vault_licence": "hush-later", "seats": 4}
+        plan = fleet.play("plan", "--diff", "-v").passed()
+    assert "-PLACES = 3\n+PLACES = 4\n" in plan.output
+    assert "vllm/plain.py changes. It holds a secret" in plan.output
+    shown = first.output + plan.output + "".join(path.read_text() for path in plan.reports.iterdir() if path.is_file())
+    assert "hush" not in shown and "hsuh" not in shown

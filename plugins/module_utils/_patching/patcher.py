@@ -109,10 +109,16 @@ class Plan:
             "lost": [path for tree in self.trees for path in tree.lost],
         }
 
-    def diff(self) -> str:
-        return "".join(
-            diff(path, content(tree.found[path]), tree.desired[path]) for tree in self.trees for path in tree.changes()
-        )
+    def diff(self, secret_files: Collection[str] = ()) -> str:
+        """Return a unified diff of the files that change. Of `secret_files` it gives only the names."""
+        parts = []
+        for tree in self.trees:
+            for path in tree.changes():
+                if path in secret_files:
+                    parts.append(f"{path} changes. It holds a secret, so its lines aren't shown.\n")
+                else:
+                    parts.append(diff(path, content(tree.found[path]), tree.desired[path]))
+        return "".join(parts)
 
 
 class Patcher:

@@ -32,6 +32,7 @@ def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
     old = _old_launch(node, running)
     new = node.launch
     lines = [SettingLine(*line) for line in node.settings.read(Templates).setting_lines]
+    lines = [line for line in lines if line.file not in node.secret_files()]
     active = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
     return {
         "changes": patches(now, node.plan),

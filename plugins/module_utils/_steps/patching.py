@@ -15,6 +15,6 @@ def patch(node: Target, check_mode: bool, diff: bool = False) -> Result:
     return {
         "changed": bool(plan.changed_paths()) or plan.interrupted,
         **plan.summary(),
-        **({"diff": {"prepared": plan.diff()}} if diff else {}),
+        **({"diff": {"prepared": plan.diff(node.secret_files())}} if diff else {}),
         "notes": [*node.place.notes(), *plan.notes()],
     }

@@ -17,6 +17,7 @@ Result = Dict[str, Any]
 @dataclass(frozen=True)
 class Sent:
     secrets: Sequence[str] = ()  # only the controller knows what came out of a vault
+    secret_files: Sequence[str] = ()  # those that a patch's template makes from a secret
 
 
 @dataclass
@@ -36,6 +37,10 @@ class Request:
     def secrets(self) -> list[str]:
         """Return the values that no result may show."""
         return list(self.settings.read(Sent).secrets)
+
+    def secret_files(self) -> Sequence[str]:
+        """Return the paths of the patched files whose contents no result may show."""
+        return self.settings.read(Sent).secret_files
 
     def secret_variables(self) -> list[str]:
         """Return the names of the server's variables whose values no result may show."""

@@ -8,6 +8,7 @@ import json
 import os
 import time
 from dataclasses import fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,12 @@ SEE_THE_REPORT = "The report at the end of this run gives the cause."
 def is_brief() -> bool:
     """Return whether our own callback prints the run."""
     return bool(constants.DEFAULT_STDOUT_CALLBACK == "bi100.fleet.brief")
+
+
+def _secrets_of(settings: HostSettings) -> list[str]:
+    """Return the secrets in the settings, and those that the patches' templates read."""
+    in_files = chain.from_iterable(catalog.secret_files(settings).values())
+    return [*settings.secrets(), *in_files]
 
 
 def instances_of(settings: HostSettings) -> list[instances.Instance]:
@@ -133,7 +140,7 @@ class Action(ActionBase):
     def secrets(self) -> list[str]:
         """The texts to mask. There are none to go by while the settings can't be read."""
         with contextlib.suppress(Refusal):
-            return self.read_settings().secrets()
+            return _secrets_of(self.read_settings())
         return []
 
     @functools.cached_property
@@ -180,7 +187,7 @@ class NodeAction(Action):
         """Read the settings and perform the action. An error is returned as a failed result."""
         try:
             self.settings = self.read_settings()
-            self.secrets = self.settings.secrets()
+            self.secrets = _secrets_of(self.settings)
             self._check_names()
             with heartbeat.beating(self, self.ledger, self.host, self.step, self.module, self.token, self.secrets):
                 result = self.perform()
@@ -238,6 +245,7 @@ class NodeAction(Action):
             "locked": self.record.locked,
             "token": self.token,
             "secrets": self.secrets,
+            "secret_files": list(catalog.secret_files(self.settings)),
             "tls_pem": authority.certificates(self.settings["bi100_tls_ca"]),
             "known_faults": catalog.FAULTS,
         }

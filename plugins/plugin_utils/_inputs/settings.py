@@ -6,6 +6,7 @@ import difflib
 import json
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -13,7 +14,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
-from . import vaulted
+from . import templates, vaulted
 from .specs import OPTIONS, PREFIX
 from .yaml_file import unknown
 
@@ -174,6 +175,14 @@ class HostSettings(Mapping[str, Any]):
         secrets = redact.worth_seeking(candidates)
         api_key = self._values["bi100_api_key"]  # which is masked however short it is
         return [api_key, *secrets] if api_key else secrets
+
+    def secrets_rendered_by(self, template: Path) -> list[str]:
+        """Return the secret texts that a patch's template puts into its file."""
+        written = template.read_text(encoding="utf-8-sig")
+        if not vaulted.reads_a_secret(written, self._variables):
+            return []
+        rendered = templates.render(template, self).decode()
+        return redact.worth_seeking(vaulted.parts(written, rendered, self._variables, self._resolve))
 
     def for_node(self) -> dict[str, Any]:
         """Return the settings as a module gets them, without their prefix."""

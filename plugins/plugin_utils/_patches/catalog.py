@@ -11,6 +11,7 @@ from typing import Any
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import ENGINE
 from ...module_utils._patching.setting_lines import SettingLine
+from .._inputs.settings import HostSettings
 from .._inputs.specs import ROOT
 from .._inputs.yaml_file import unknown
 from . import discovery
@@ -50,6 +51,22 @@ def setting_lines(patch_dirs: Iterable[str]) -> list[SettingLine]:
 
 def _setting_lines(patches: Iterable[AnyPatch]) -> list[SettingLine]:
     return [line for patch in patches if isinstance(patch, PatchFolder) for line in patch.setting_lines()]
+
+
+def secret_files(settings: HostSettings) -> dict[str, list[str]]:
+    """Return the files that the site's templates make from a secret, each with the secret texts in it.
+
+    A mistake in a patch is left for `select` to refuse, since a rollback needs no folder that can be read.
+    """
+    files = {}
+    with contextlib.suppress(Refusal, OSError, ValueError):
+        patches = chain.from_iterable(_read(settings["bi100_patch_dirs"], _ignore).values())
+        folders = [patch for patch in patches if isinstance(patch, PatchFolder)]
+        for dest, path in chain.from_iterable(folder.templates().items() for folder in folders):
+            with contextlib.suppress(Refusal):  # such a template isn't rolled out
+                if secrets := settings.secrets_rendered_by(path):
+                    files[dest] = secrets
+    return files
 
 
 def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, list[AnyPatch]]:

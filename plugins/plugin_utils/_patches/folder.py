@@ -84,13 +84,16 @@ class PatchFolder:
             **given,
         }
 
+    def templates(self) -> dict[str, Path]:
+        """Return its templates, by the path of the file that each becomes."""
+        files = self._listed_files(self._fields["files"]) if "files" in self._fields else ()
+        return {entry["dest"]: path for path, is_template, entry in files if path and is_template}
+
     def setting_lines(self) -> list[SettingLine]:
         """Return the lines of its templates from which a node can read a setting back."""
-        files = self._listed_files(self._fields["files"]) if "files" in self._fields else ()
         return [
-            SettingLine(entry["dest"], *line)
-            for path, is_template, entry in files
-            if path and is_template
+            SettingLine(dest, *line)
+            for dest, path in self.templates().items()
             for line in templates.variable_lines(path)
         ]
 
