@@ -1,6 +1,6 @@
 """Time a whole rollout against what its servers need anyway. Needs root, sshd and HAProxy.
 
-Run it from the top of the checkout: PYTHONPATH=. python benchmarks/rollout_speed.py
+Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/rollout_speed.py
 """
 
 import argparse
@@ -15,13 +15,17 @@ from lab import haproxy, processes, ssh, system
 from lab.cache import ROOT
 from lab.fleet import CACHE_FLAGS, Lab
 from lab.load import load
+from plugins.module_utils._base.vocabulary import Step
 
-OWN_STEPS = ("smoke baseline", "service stopped", "probe", "service started", "smoke")
+OWN_STEPS = (Step.ASK_OLD_SERVER, Step.STOP, Step.PROBE, Step.START, Step.GATE)
 
 
-def seconds(node: dict[str, Any], step: str) -> float:
-    """As the module measured it on the node, so without Ansible, SSH, or the wait for its turn to probe."""
-    return sum(row["seconds"] for row in node["steps"] if row["step"] == step)
+def seconds(node: dict[str, Any], step: Step) -> float:
+    """Return the time of a step on the node, so without Ansible, SSH, or the wait for its turn to probe."""
+    times = [row["seconds"] for row in node["steps"] if row["step"] == step]
+    if not times:
+        sys.exit(f"A node's report lacks the step {step}, so the nodes' own time can't be summed.")
+    return sum(times)
 
 
 def roll(folder: Path, nodes: int, waves: str) -> None:
@@ -53,7 +57,7 @@ def roll(folder: Path, nodes: int, waves: str) -> None:
         own += sum(slowest.values())
         print(f"{' '.join(wave):24}", "  ".join(f"{step} {value:.1f} s" for step, value in slowest.items()))
     print(f"whole rollout {whole:.1f} s, the waves' own steps {own:.1f} s: ratio {whole / own:.2f} (target 1.5)")
-    print(f"longest start {max(seconds(node, 'service started') for node in report['nodes'].values()):.1f} s")
+    print(f"longest start {max(seconds(node, Step.START) for node in report['nodes'].values()):.1f} s")
     print(f"streams: {tally.complete} complete, {tally.failed} failed, {tally.cut} cut")
 
 
