@@ -37,12 +37,12 @@ edits:
       PagedAttention._bi100_forward_decode = staticmethod(PagedAttention.forward_decode)
       PagedAttention.forward_decode = staticmethod(_Bi100DecodeDispatcher(PagedAttention.forward_decode).forward_decode)
 notes:
-  - say: the site has a forward_decode of its own. It is kept as the kernel `decode_site`, and competes with ours
+  - say: this install has a forward_decode of its own. It is kept as the kernel `decode_site`, and competes with the built-in ones
     unless:
       file: vllm/attention/ops/paged_attn.py
       in: PagedAttention.forward_decode
       calls_only: [value_cache.size, torch.empty_like, torch.empty, ops.paged_attention_v1, ops.paged_attention_v2]
-  - say: the site has turned V2 decode back on. It is kept as the kernel `decode_site`, and competes with ours
+  - say: this install has turned V2 decode back on. It is kept as the kernel `decode_site`, and competes with the built-in ones
     when:
       file: vllm/attention/ops/paged_attn.py
       in: PagedAttention.forward_decode

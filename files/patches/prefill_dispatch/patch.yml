@@ -36,8 +36,8 @@ edits:
       PagedAttention.forward_prefix = staticmethod(_Bi100Dispatcher().forward_prefix)
 notes:
   - say: >-
-      the site has a forward_prefix of its own. It is kept as the kernel `site`, and competes with ours unless
-      bi100_prefill_kernels leaves it out
+      this install has a forward_prefix of its own. It is kept as the kernel `site`, and competes with the built-in
+      ones unless bi100_prefill_kernels leaves it out
     unless:
       file: vllm/attention/ops/paged_attn.py
       in: PagedAttention.forward_prefix

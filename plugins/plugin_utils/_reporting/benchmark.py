@@ -90,7 +90,7 @@ def _colour(measurement: Measurement, document: Mapping[str, Any]) -> str:
 def _rows(document: Mapping[str, Any]) -> Iterator[list[Element]]:
     """Yield the plot's rows. Each shape has its own scale, on which its slowest kernel fills the width."""
     yield [_tag("text", _title(document), x=10, font_weight="bold")]
-    yield [_tag("text", "Time of one call: shorter is faster. Green is the chosen kernel, orange the site's.", x=10)]
+    yield [_tag("text", "Time of one call: shorter is faster. Green is the chosen kernel, orange your own.", x=10)]
     for shape, rivals in _shapes(document).items():
         yield []
         yield [_tag("text", shape, x=10, font_weight="bold")]

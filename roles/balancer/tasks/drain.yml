@@ -9,7 +9,7 @@
   ansible.builtin.include_tasks: take_out.yml
   when: __bi100_drained.results | default([]) | selectattr('stale', 'defined') | list is truthy
 
-- name: Drain the node in the site's own balancer
+- name: Drain the node with bi100_drain_tasks
   ansible.builtin.include_tasks: "{{ bi100_drain_tasks | expanduser | expandvars | realpath }}"
   when: bi100_drain_tasks | default('') is truthy
 

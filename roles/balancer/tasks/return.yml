@@ -14,7 +14,7 @@
   loop_control: {loop_var: __bi100_balancer_host, index_var: __bi100_instance}
   when: __bi100_recalled.balancer_before is truthy
 
-- name: Put the node back in the site's own balancer
+- name: Put the node back with bi100_return_tasks
   ansible.builtin.include_tasks: "{{ bi100_return_tasks | expanduser | expandvars | realpath }}"
   when: bi100_return_tasks | default('') is truthy
 

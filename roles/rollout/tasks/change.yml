@@ -27,7 +27,7 @@
         name: bi100.fleet.balancer
         tasks_from: hold
 
-    - name: Judge it
+    - name: Put the server through the gate
       ansible.builtin.import_role:
         name: bi100.fleet.smoke
         tasks_from: gate

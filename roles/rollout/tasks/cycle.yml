@@ -4,7 +4,7 @@
     name: bi100.fleet.balancer
     tasks_from: drain
 
-- name: Ask the canary's old server a sample of the site's workload
+- name: Ask the canary's old server a sample of bi100_workload
   bi100.fleet._measure:
     call: old_server
   when: __bi100_node.replays

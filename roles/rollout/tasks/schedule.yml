@@ -3,12 +3,12 @@
   run_once: true
   when: groups.inference | difference(ansible_play_hosts_all) is truthy
   block:
-    - name: List those that the run must know of
+    - name: List the nodes outside --limit that the run must know of
       bi100.fleet._rollout:
         decide: outside
       register: __bi100_outside
 
-    - name: See whether they serve, and what changed them last # noqa: ignore-errors
+    - name: See whether those nodes serve, and what changed them last # noqa: ignore-errors
       bi100.fleet.node_info:
         host: "{{ item }}"
       delegate_to: "{{ item }}"

@@ -4,7 +4,7 @@
     decide: turn
     release: "{{ __bi100_turn }}"
 
-- name: Start it afresh, and judge it
+- name: Start the release afresh, and judge it
   ansible.builtin.import_tasks: change.yml
 
 - name: Keep the node out for the measuring
@@ -12,6 +12,6 @@
     name: bi100.fleet.balancer
     tasks_from: hold
 
-- name: Measure it
+- name: Measure the server
   bi100.fleet._measure:
     call: turn

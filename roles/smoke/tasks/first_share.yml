@@ -7,7 +7,7 @@
   loop: "{{ query('bi100.fleet.balancer_host') }}"
   loop_control: {loop_var: __bi100_balancer_host, index_var: __bi100_instance}
 
-- name: Remember them on the node
+- name: Remember the usual weights on the node
   bi100.fleet._cycle:
     call: note_weights
 

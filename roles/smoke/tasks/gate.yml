@@ -4,12 +4,12 @@
     call: gate
   register: __bi100_gate
 
-- name: Replay a sample of the site's workload on the canary
+- name: Replay a sample of bi100_workload on the canary
   bi100.fleet._measure:
     call: gate
   when: __bi100_gate.replays
 
-- name: Run the site's own checks
+- name: Run bi100_gate_tasks
   ansible.builtin.include_tasks: site_checks.yml
   when: bi100_gate_tasks | default('') is truthy and __bi100_gate.full_gate
 

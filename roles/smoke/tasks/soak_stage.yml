@@ -1,5 +1,5 @@
 ---
-- name: Judge it on live traffic
+- name: Judge the canary on live traffic
   bi100.fleet._soak:
     state: watched
     stage: "{{ __bi100_stage }}"

@@ -83,7 +83,7 @@ def test_a_native_kernel_is_still_called_before_a_probe_and_by_it(unpatched, set
     assert unpatched.error(unpatched.forward(batch, is_causal_decoder=True), batch) < 3e-3
     assert len(calls) == 1 and unpatched.evidence()["kernel"] == "site"
     assert verdict(unpatched.probe_events(), "site")["verdict"] == "ok" and len(calls) > 1
-    assert "the site has a forward_prefix of its own" in notes(unpatched)
+    assert "this install has a forward_prefix of its own" in notes(unpatched)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_a_sites_long_decode_is_kept_and_competes(unpatched):
     assert unpatched.module("native").calls == ["decode"]
     events = unpatched.probe_events("decode_probe")
     assert verdict(events, "decode_site")["verdict"] == "ok" and "times as fast as" in events[-1]["reason"]
-    assert "the site has a forward_decode of its own" in notes(unpatched)
+    assert "this install has a forward_decode of its own" in notes(unpatched)
 
 
 def test_a_sites_higher_threshold_never_takes_the_vendors_kernel_past_the_limit(unpatched):

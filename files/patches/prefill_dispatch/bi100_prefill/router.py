@@ -62,7 +62,7 @@ class Router:
             raise error
         if not self._has_handed_over:
             self._has_handed_over = True
-            message = "[paged_attn] The site's own %s takes calls that ours can't serve. The first: %s"
+            message = "[paged_attn] Your own %s takes calls that no built-in kernel can serve. The first: %s"
             logger.warning(message, self._work, describe(error))
         output = kernels[0].run(batch)
         self._calls[kernels[0].name] += 1
