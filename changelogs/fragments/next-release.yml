@@ -129,6 +129,8 @@ security_fixes:
     references for them. Look for such values in an inventory that it wrote earlier.
   - >-
     Secrets - A value from a vault is masked under any name in the server's environment and commands.
+  - >-
+    Secrets - One that a template in your own patch reads no longer shows in ``--diff`` or in the plan.
 
 minor_changes:
   - >-

@@ -37,8 +37,5 @@ bi100_waves: ["1", "25%"]
 bi100_soak: 300
 bi100_min_serving: "75%"
 
-# Keep this folder between runs: it also remembers which kernels have hung a card.
-bi100_report_dir: ~/bi100-reports
-
 # For bi100.fleet.audit from cron, where the controller runs node_exporter:
 # bi100_metrics_file: /var/lib/prometheus/node-exporter/bi100.prom
