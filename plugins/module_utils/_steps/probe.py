@@ -42,7 +42,7 @@ def _check_stopped(node: Node) -> None:
 
 
 def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
-    """Return the probe's supervisor, and the request for it that docs/engine-protocol.md describes."""
+    """Return the probe's supervisor, and the request for it that docs/writing-patches.md describes."""
     settings = node.settings.read(ProbeSettings)
     sent = node.settings.read(Probing)
     shapes = node.shapes()

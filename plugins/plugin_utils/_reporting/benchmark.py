@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, tostring
 from ...module_utils._base import disk
 from . import tables, wording
 
-Measurement = Mapping[str, Any]  # the event of that name in docs/engine-protocol.md
+Measurement = Mapping[str, Any]  # the event of that name in docs/writing-patches.md
 
 _ROW, _LEFT, _BARS, _WIDTH = 18, 190, 430, 860
 _ESTIMATE = "ESTIMATE is not measured: it is the least time for those GB and GFLOP at a BI-V100's published rates."

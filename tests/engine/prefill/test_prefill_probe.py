@@ -1,4 +1,4 @@
-"""The probe's side of docs/engine-protocol.md."""
+"""The probe's side of the engine protocol in docs/writing-patches.md."""
 
 import io
 import json

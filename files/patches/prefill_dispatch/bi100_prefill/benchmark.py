@@ -1,4 +1,4 @@
-"""Measure every allowed kernel and the site's own at this server's shapes, and speak docs/engine-protocol.md."""
+"""Measure every allowed kernel and the site's own at this server's shapes, and speak the engine protocol."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The check of prefill_dispatch: judge each candidate kernel, and speak docs/engine-protocol.md."""
+"""The check of prefill_dispatch: judge each candidate kernel, and speak the protocol in docs/writing-patches.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The runtime folder of docs/engine-protocol.md. Any of it may be missing or unwritable, and serving goes on."""
+"""The runtime folder of docs/writing-patches.md. Any of it may be missing or unwritable, and serving goes on."""
 
 from __future__ import annotations
 

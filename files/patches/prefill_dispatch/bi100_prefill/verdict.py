@@ -13,7 +13,7 @@ MARGIN = 1.25
 
 
 class Cause(str, Enum):
-    """Why a kernel serves or doesn't, for programs. docs/engine-protocol.md describes each."""
+    """Why a kernel serves or doesn't, for programs. docs/writing-patches.md describes each."""
 
     FASTER = "faster"
     POLICY = "policy"
