@@ -18,7 +18,7 @@ STEPS = [
     "Remember on the node where it stands",
     "Wait for the server's requests to end",
     CHANGE,
-    "Ask it what users ask",
+    "Send the requests of the gate, and judge the answers",
     "Put the node back in the balancer",
     "Note that the node is done",
     "Look at the node once more, and give up the lock",

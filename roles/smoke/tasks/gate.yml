@@ -1,5 +1,5 @@
 ---
-- name: Ask it what users ask
+- name: Send the requests of the gate, and judge the answers
   bi100.fleet._cycle:
     call: gate
   register: __bi100_gate
