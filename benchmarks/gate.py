@@ -17,20 +17,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gate_lanes import PARTS, SAFE, Lane, Release
-from benchmarks.gate_rolling import PASSED, REFUSED, STOPPED, Verdict, by_playbook, by_steps
+from benchmarks.gate_lanes import PARTS, SAFE, Candidate, Lane
+from benchmarks.gate_rolling import PASSED, REFUSED, STOPPED, Ending, by_playbook, by_steps
 from lab import engines, haproxy, models
 from lab.fleet import SHAPES, Lab
 from lab.load import load
 
-DECODE_SPEED, PREFILL_SPEED = 22, 700  # tokens a second, for the cost
+DECODE_SPEED = 22  # tokens a second, for the cost
+PREFILL_SPEED = 700
 LONGEST_ANSWER = 1000  # counted for the request without `max_tokens`, which its stop strings end far sooner
 DEFAULT_LIMITS = {"bi100_first_token_ratio": 2, "bi100_token_time_ratio": 2}  # which the lab's inventory lifts
+ANY_PLACE = -1
 
 Result = dict[str, Any]
 
 
-def roll(lab: Lab, lane: Lane, commands: Mapping[str, list[str]], release: Release) -> Verdict:
+def roll(lab: Lab, lane: Lane, commands: Mapping[str, list[str]], release: Candidate) -> Ending:
+    """Put one release on the lab's nodes. `commands` has each node's command without the release's flags."""
     for node in lab.nodes:
         node.vars["bi100_service_command"] = [*commands[node.name], *release.flags]
     lab.save()
@@ -42,51 +45,63 @@ def roll(lab: Lab, lane: Lane, commands: Mapping[str, list[str]], release: Relea
 
 def tokens(log: str, block: int = 16) -> tuple[int, int]:
     """Return the prompt tokens that no earlier request had put into the cache, and the most that were asked for."""
-    seen: set[tuple[int, int]] = set()
-    uncached = generated = 0
+    cached_prefixes: set[int] = set()
+    uncached = 0
+    generated = 0
     for most, listed in re.findall(r"Received request .*?max_tokens=(\d+).*?prompt_token_ids: (\[[^]]*])", log):
-        prompt, chain = json.loads(listed), 0
+        prompt = json.loads(listed)
         uncached += len(prompt)
         generated += min(int(most), LONGEST_ANSWER)
-        for at in range(0, len(prompt) - block, block):
-            chain = hash((chain, *prompt[at : at + block]))
-            uncached -= block * ((at, chain) in seen)
-            seen.add((at, chain))
+        prefix = 0  # a hash of the prompt so far
+        for start in range(0, len(prompt) - block, block):
+            prefix = hash((prefix, *prompt[start : start + block]))
+            if prefix in cached_prefixes:
+                uncached -= block
+            cached_prefixes.add(prefix)
     return uncached, generated
 
 
-def result_of(lane: Lane, place: int, verdict: Verdict) -> Result:
+def result_of(lane: Lane, place: int, ending: Ending) -> Result:
+    """Return the log's line for one try of the release at this place in the lane."""
     release = lane.releases[place]
-    reasons = " ".join(finding["reason"] for finding in verdict.gate)
+    reasons = " ".join(finding["reason"] for finding in ending.gate)
+    right_outcomes = (STOPPED, REFUSED) if release.bad else (PASSED,)
     return {
         "lane": lane.name,
         "place": place,
         "release": release.name,
         "bad": release.bad,
-        "right": verdict.outcome in ((STOPPED, REFUSED) if release.bad else (PASSED,)),
-        "outcome": verdict.outcome,
-        "failed": [finding["name"] for finding in verdict.gate if finding["outcome"] == "failed"],
+        "right": ending.outcome in right_outcomes,
+        "outcome": ending.outcome,
+        "failed": [finding["name"] for finding in ending.gate if finding["outcome"] == "failed"],
         "differences": [name for names in re.findall(r"bi100_accept=(\S+)\.", reasons) for name in names.split(",")],
-        "not_judged": [finding["name"] for finding in verdict.gate if finding["outcome"] == "not_judged"],
+        "not_judged": [finding["name"] for finding in ending.gate if finding["outcome"] == "not_judged"],
         "apart": max(map(float, re.findall(r"within (\S+) in log", reasons)), default=0),
-        "seconds": verdict.seconds,
+        "seconds": ending.seconds,
         "load": round(os.getloadavg()[0] / len(os.sched_getaffinity(0)), 1),
-        "message": verdict.message[:1500].strip(),
+        "message": ending.message[:1500].strip(),
     }
+
+
+def add_nodes(lab: Lab, lane: Lane, packages: str) -> None:
+    """Make the lane's nodes, without starting their servers."""
+    if lane.engine:
+        engines.add_nodes(lab, 1, lane.engine)
+        return
+    given = {"nodes": 1, "packages": packages, **lane.lab}
+    if lane.embeds:
+        given["model"] = str(models.embedding(SHAPES["cpu"]))
+    lab.up(start=False, **given)
 
 
 def drive(lane: Lane, places: Sequence[int], options: argparse.Namespace) -> None:
     """Try the releases at these places in the lane, after the good one that comes before the first."""
-    record = [place for place in range(places[0]) if not lane.releases[place].bad][-1:]
+    earlier_good = [place for place in range(places[0]) if not lane.releases[place].bad]
     with ExitStack() as stack:
         lab = stack.enter_context(Lab(stack.enter_context(tempfile.TemporaryDirectory())))
-        if lane.engine:
-            engines.add_nodes(lab, 1, lane.engine)
-        else:
-            model = {"model": str(models.embedding(SHAPES["cpu"]))} if lane.embeds else {}
-            lab.up(start=False, **{"nodes": 1, "packages": options.packages, **model, **lane.lab})
+        add_nodes(lab, lane, options.packages)
         commands = {node.name: node.vars["bi100_service_command"] for node in lab.nodes}
-        for number, place in enumerate([*record, *places]):
+        for number, place in enumerate([*earlier_good[-1:], *places]):
             if options.stopping:
                 return
             result = result_of(lane, place, roll(lab, lane, commands, lane.releases[place]))
@@ -107,46 +122,64 @@ def drive(lane: Lane, places: Sequence[int], options: argparse.Namespace) -> Non
 def key(lane: Lane, place: int) -> tuple[str, str, int]:
     """Return what tells a release's results from others'. Only a good one may come twice in a lane."""
     release = lane.releases[place]
-    return lane.name, release.name, -1 if release.bad else place
+    return lane.name, release.name, ANY_PLACE if release.bad else place
 
 
 def logged(log: Path) -> dict[tuple[str, str, int], list[Result]]:
     """Return every try of each release, by its `key`."""
     tries: dict[tuple[str, str, int], list[Result]] = {}
     for result in map(json.loads, log.read_text().splitlines() if log.exists() else ()):
-        place = -1 if result["bad"] else result["place"]
+        place = ANY_PLACE if result["bad"] else result["place"]
         tries.setdefault((result["lane"], result["release"], place), []).append(result)
     return tries
 
 
-def tables(lanes: Sequence[Lane], log: Path) -> Iterator[str]:
+def tries_in(lane: Lane, log: Path) -> list[list[Result]]:
+    """Return the tries of each release that counts.
+
+    A good release that begins a lane has nothing to be compared with, so it counts only if it fails.
+    """
     tries = logged(log)
+    by_release = [tries.get(key(lane, place), []) for place in range(len(lane.releases))]
+    first_is_only_a_record = not lane.releases[0].bad and all(result["right"] for result in by_release[0])
+    return by_release[1:] if first_is_only_a_record else by_release
+
+
+def table_row(result: Result) -> str:
+    should_be = STOPPED if result["bad"] else PASSED
+    names = dict.fromkeys([*result["failed"], *result["differences"][:4]])
+    cells = [result["lane"], f"`{result['release']}`", should_be, result["outcome"], ", ".join(names)]
+    cells += [str(result["apart"]), str(result["load"])]
+    return f"| {' | '.join(cells)} |"
+
+
+def total(lane: Lane, by_release: Sequence[Sequence[Result]]) -> str:
+    """Return a sentence on how many of the lane's releases ended as they should."""
+    ran = [tries for tries in by_release if tries]
+    right = len([tries for tries in ran if tries[-1]["right"]])
+    right_at_first = len([tries for tries in ran if tries[0]["right"]])
+    not_run = len(by_release) - len(ran)
+    return f"{lane.name}: {right} of {len(ran)} right, {right_at_first} at the first try; {not_run} not run."
+
+
+def cost(result: Result) -> str:
+    """Return a sentence on how long this gate would take on a card."""
+    prompt, generated = result["tokens"]
+    seconds = prompt / PREFILL_SPEED + generated / DECODE_SPEED
+    counts = f"{prompt:,} uncached prompt tokens, and at most {generated:,} generated"
+    return f"The gate of {result['release']} takes {seconds:.0f} s: {counts}."
+
+
+def tables(lanes: Sequence[Lane], log: Path) -> Iterator[str]:
+    """Yield the lines of a table of each release's last try, and then each lane's total and the costs."""
     yield "| Lane | Release | Should be | Outcome | Failed checks and differences | Largest distance | Load a core |"
     yield "|---|---|---|---|---|---|---|"
-    totals = []
     for lane in lanes:
-        # A good release that begins a lane has nothing to be compared with, so it counts only if it fails.
-        results = [tries.get(key(lane, place), []) for place in range(len(lane.releases))]
-        if not lane.releases[0].bad and all(result["right"] for result in results[0]):
-            del results[0]
-        ran = [some for some in results if some]
-        for last in (some[-1] for some in ran):
-            should = "stopped" if last["bad"] else "passed"
-            named = ", ".join(
-                [*last["failed"], *(name for name in last["differences"][:4] if name not in last["failed"])]
-            )
-            cells = (should, last["outcome"], named, last["apart"], last["load"])
-            yield f"| {lane.name} | `{last['release']}` | {' | '.join(map(str, cells))} |"
-        right, at_first = (sum(some[at]["right"] for some in ran) for at in (-1, 0))
-        not_run = len(results) - len(ran)
-        totals.append(f"{lane.name}: {right} of {len(ran)} right, {at_first} at the first try; {not_run} not run.")
+        yield from (table_row(tries[-1]) for tries in tries_in(lane, log) if tries)
     yield ""
-    yield from totals
-    for last in (some[-1] for some in tries.values() if "tokens" in some[-1]):
-        prompt, generated = last["tokens"]
-        seconds = prompt / PREFILL_SPEED + generated / DECODE_SPEED
-        counts = f"{prompt:,} uncached prompt tokens, and at most {generated:,} generated"
-        yield f"The gate of {last['release']} takes {seconds:.0f} s: {counts}."
+    for lane in lanes:
+        yield total(lane, tries_in(lane, log))
+    yield from (cost(tries[-1]) for tries in logged(log).values() if "tokens" in tries[-1])
 
 
 def main() -> int:

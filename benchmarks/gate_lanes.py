@@ -23,8 +23,8 @@ _IN_OTHER_LANES = (*FOR_CLIENTS, *ON_TWO_RANKS, "abort_kills", "multibyte_garble
 
 
 @dataclass(frozen=True)
-class Release:
-    """As it differs from its lane's lab."""
+class Candidate:
+    """A release to try, given by how it differs from its lane's lab."""
 
     name: str
     flags: Sequence[str] = ()
@@ -36,10 +36,10 @@ class Release:
 
 @dataclass(frozen=True)
 class Lane:
-    """A good release is the record for those that follow it."""
+    """One lab, and the releases that it gets in turn. A good release is the record for those that follow it."""
 
     name: str
-    releases: Sequence[Release]
+    releases: Sequence[Candidate]
     lab: Mapping[str, Any] = field(default_factory=dict)  # for `Lab.up`
     engine: str = ""  # a newer one, in place of vLLM 0.6.3
     embeds: bool = False  # its model gives embeddings, and no text
@@ -47,29 +47,35 @@ class Lane:
     balanced: bool = False  # behind HAProxy, and under load
 
 
-def kernel(name: str, *flags: str) -> Release:
+def kernel(name: str, *flags: str) -> Candidate:
+    """Return a good release that serves with this prefill kernel."""
     policy = "triton" if name.startswith("triton") else "fastest"
-    return Release(" ".join((name, *flags)), flags, {"bi100_prefill_kernels": [name], "bi100_prefill_policy": policy})
+    return Candidate(" ".join((name, *flags)), flags, {"bi100_prefill_kernels": [name], "bi100_prefill_policy": policy})
 
 
-def patched(name: str, *flags: str, bad: bool = True, **settings: object) -> Release:
-    return Release(" ".join((name, *flags)), flags, {"bi100_patch_dirs": [str(RELEASES / name)], **settings}, bad)
+def patched(name: str, *flags: str, bad: bool = True, **settings: object) -> Candidate:
+    """Return a release with this folder of tests/support/releases as its patch."""
+    return Candidate(" ".join((name, *flags)), flags, {"bi100_patch_dirs": [str(RELEASES / name)], **settings}, bad)
 
 
-def flagged(*flags: str, bad: bool = False) -> Release:
-    return Release(" ".join(flags), flags, bad=bad)
+def flagged(*flags: str, bad: bool = False) -> Candidate:
+    return Candidate(" ".join(flags), flags, bad=bad)
 
 
-def unchanged(number: int) -> Release:
-    return Release(f"unchanged {number}", settings={"bi100_service_env": {"RELEASE": str(number)}})
+def unchanged(number: int) -> Candidate:
+    """Return a release that only changes a variable which nothing reads."""
+    return Candidate(f"unchanged {number}", settings={"bi100_service_env": {"RELEASE": str(number)}})
 
 
-def with_settings(release: Release, **settings: object) -> Release:
+def with_settings(release: Candidate, **settings: object) -> Candidate:
     return replace(release, settings={**release.settings, **settings})
 
 
-def untimed(release: Release) -> Release:
-    """For one that really is slower on a CPU: under Triton's interpreter, or a real model in emulated bfloat16."""
+def untimed(release: Candidate) -> Candidate:
+    """Lift the speed limits for a release that really is slower on a CPU.
+
+    That is one under Triton's interpreter, or a real model in emulated bfloat16.
+    """
     return with_settings(release, bi100_first_token_ratio=1000, bi100_token_time_ratio=1000)
 
 
@@ -82,15 +88,17 @@ RENAMED = flagged("--served-model-name", "other", bad=True)
 
 
 def client_lanes() -> Iterator[Lane]:
-    """Regressions in what clients rely on, beside the tokens of a plain prompt."""
+    """Yield the regressions in what clients rely on, beside the tokens of a plain prompt."""
     unplanned = replace(RENAMED, name=f"{RENAMED.name}, past the plan", plans=False)
     yield Lane("clients", [SAFE, *map(patched, FOR_CLIENTS), RENAMED, unplanned], {"flags": TOOLS})
+    behind_flags = [patched("kv_shrinks", *chunks(128)), patched("slow_batch", "--max-num-seqs", "16")]
+    yield Lane("clients, with a flag that explains less", [SAFE, *behind_flags])
     yield Lane("clients, default front end", [SAFE, patched("abort_kills")], {"default_front_end": True})
     yield Lane("clients, SmolLM2", [SAFE, patched("multibyte_garbled")], {"model": SMOLLM})
 
 
 def reported_lanes() -> Iterator[Lane]:
-    """Regressions from public bug reports, which were looked up after the survey was written."""
+    """Yield the regressions from public bug reports, which were looked up after the survey was written."""
     reported = {path.parent.name: patched(f"reported/{path.parent.name}") for path in sorted(REPORTED.glob("*/*.yml"))}
     needs_front_end = reported.pop("hang_up_ignored")
     yield Lane("reported", [SAFE, *reported.values()], {"flags": TOOLS})
@@ -101,7 +109,7 @@ def unchanged_lanes() -> Iterator[Lane]:
     yield Lane("no real change", [unchanged(number) for number in range(21)], {"flags": TOOLS})
 
 
-def wrong_on_one_rank(other_chunks: int) -> list[Release]:
+def wrong_on_one_rank(other_chunks: int) -> list[Candidate]:
     wrong = [patched(path.name) for path in sorted(RELEASES.iterdir()) if path.name not in _IN_OTHER_LANES]
     return [*wrong, patched("all_wrong", *chunks(other_chunks)), patched("all_wrong", "--max-logprobs", "0")]
 
@@ -114,10 +122,13 @@ def wrong_lanes() -> Iterator[Lane]:
 
 
 def good_lanes() -> Iterator[Lane]:
+    """Yield changes of chunks, kernels, precisions, ranks and limits, which must all pass."""
     yield Lane("chunks", [SAFE, *(kernel("safe", *chunks(size)) for size in (32, 208, 512, 1024)), SAFE])
     yield Lane("log-probabilities", [SAFE, *(kernel("safe", "--max-logprobs", top) for top in "02"), SAFE])
-    less = [("--max-model-len", "1024"), ("--max-num-seqs", "1"), ("--num-gpu-blocks-override", "130")]
-    yield Lane("less room", [SAFE, flagged(*less[0]), flagged(*less[0], *less[1]), flagged(*less[0], *less[2])])
+    shorter = ("--max-model-len", "1024")
+    one_at_a_time = flagged(*shorter, "--max-num-seqs", "1")
+    smaller_cache = flagged(*shorter, "--num-gpu-blocks-override", "130")
+    yield Lane("less room", [SAFE, flagged(*shorter), one_at_a_time, smaller_cache])
     precisions = [kernel("safe", *BFLOAT16), kernel("fused", *BFLOAT16, *chunks(128)), kernel("half", *BFLOAT16)]
     yield Lane("precisions", [SAFE, *precisions, SAFE])
     yield Lane("chunks, fused", [kernel("fused", *chunks(size)) for size in (64, 48, 256, 768, 128)])
@@ -129,7 +140,7 @@ def good_lanes() -> Iterator[Lane]:
 
 
 def exact_lanes() -> Iterator[Lane]:
-    """With bi100_same_answers, a precision that is good in the lane `precisions` is bad."""
+    """Yield a lane with bi100_same_answers, under which another precision is a bad release."""
     releases = [unchanged(0), unchanged(1), flagged(*BFLOAT16, bad=True)]
     yield Lane("same answers", [with_settings(release, bi100_same_answers=True) for release in releases])
 
@@ -140,6 +151,7 @@ def smollm_lanes() -> Iterator[Lane]:
 
 
 def engine_lanes() -> Iterator[Lane]:
+    """Yield unchanged releases of an embedding server and of the newer engines."""
     unprobed = {"bi100_patches": ["triton_import"]}  # no prompt of such a server reads the paged cache
     releases = [with_settings(unchanged(number), **unprobed) for number in range(2)]
     yield Lane("embeddings", releases, {"cache_flags": ()}, embeds=True)
@@ -149,7 +161,10 @@ def engine_lanes() -> Iterator[Lane]:
 
 
 def whole_lanes() -> Iterator[Lane]:
-    """The last release is the first to demand the same tokens, so the old server must be asked for its long decodes."""
+    """Yield a lane that goes through site.yml.
+
+    Its last release is the first to demand the same tokens, so the old server must be asked for its long decodes.
+    """
     parameters = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
     request = {
         "messages": [{"role": "user", "content": "Is it raining?"}],
@@ -166,7 +181,10 @@ def whole_lanes() -> Iterator[Lane]:
 
 
 def soak_lanes() -> Iterator[Lane]:
-    """Every node fails 2% of the live requests. The bad release fails half of them, and none of the gate's."""
+    """Yield a lane under live traffic, of which every node fails 2%.
+
+    The bad release fails half of those requests, and none of the gate's.
+    """
     soak: dict[str, Any] = {"bi100_soak": 30, "bi100_canary_weights": [50, 100], "bi100_waves": [1, 1]}
     releases = [
         patched("flaky", bad=False, bi100_service_env={"FLAKY": "0.02"}),
@@ -177,18 +195,16 @@ def soak_lanes() -> Iterator[Lane]:
 
 
 def cost_lanes() -> Iterator[Lane]:
-    """At the standard service's flags. Only the counts of tokens matter, and those are the same on any device."""
-    canary, later = (
-        replace(untimed(unchanged(0)), name="the canary"),
-        replace(untimed(unchanged(1)), name="a later wave"),
-    )
-    yield Lane("cost", [canary, replace(later, canary=False)], {"flags": (*STANDARD, *TOOLS), "decode_limit": 32768})
+    """Yield both gates at the standard service's flags. Their counts of tokens are the same on any device."""
+    canary = replace(untimed(unchanged(0)), name="the canary")
+    later = replace(untimed(unchanged(1)), name="a later wave", canary=False)
+    yield Lane("cost", [canary, later], {"flags": (*STANDARD, *TOOLS), "decode_limit": 32768})
 
 
 def cuda_lanes() -> Iterator[Lane]:
-    """In float16 and with chunks of 8,192, unless a release says otherwise. Each kernel goes to each other.
+    """Yield the lanes for a GPU, in float16 and with chunks of 8,192 unless a release says otherwise.
 
-    With five kernels, stepping by 1, 2, 3 and 4 makes four rounds that end where they began.
+    Each kernel goes to each other: with five kernels, stepping by 1, 2, 3 and 4 makes four rounds.
     """
     cuda = {"device": "cuda"}
     names = [CUDA_KERNELS[step * at % 5] for step in (1, 2, 3, 4) for at in range(5)] + [CUDA_KERNELS[0]]

@@ -10,23 +10,27 @@ from typing import Any
 from ansible_collections.bi100.fleet.plugins.module_utils._base.names import UNREADABLE
 from ansible_collections.bi100.fleet.plugins.module_utils._base.settings import Settings
 from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import Step
+from ansible_collections.bi100.fleet.plugins.module_utils._probing.records import ProbeRecord
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import cycle, plan
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.node import Node
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.request import attempt
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 from ansible_collections.bi100.fleet.plugins.plugin_utils._patches import catalog
 
-from benchmarks.gate_lanes import Release
+from benchmarks.gate_lanes import Candidate
 from lab.cache import ROOT
 from lab.fleet import Lab
 
-PASSED, STOPPED, REFUSED, BROKEN = "passed", "stopped", "refused", "broken"
+PASSED = "passed"
+STOPPED = "stopped"
+REFUSED = "refused"
+BROKEN = "broken"  # something other than the plan or the gate ended the release, which proves nothing
 _RUN = "benchmark"
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """A release is BROKEN where something other than the plan or the gate ended it, which proves nothing."""
+class Ending:
+    """How the try of one release ended."""
 
     outcome: str
     gate: list[dict[str, str]] = field(default_factory=list)  # the canary's findings
@@ -34,7 +38,7 @@ class Verdict:
     message: str = ""
 
 
-def by_playbook(lab: Lab, variables: Mapping[str, Any]) -> Verdict:
+def by_playbook(lab: Lab, variables: Mapping[str, Any]) -> Ending:
     """Run site.yml. A release only counts as stopped if the canary was rolled back, and no node has it."""
     report = lab.folder / "reports/latest.json"
     extra = json.dumps({**variables, "bi100_report_dir": str(report.parent)})
@@ -42,9 +46,10 @@ def by_playbook(lab: Lab, variables: Mapping[str, Any]) -> Verdict:
     report.unlink(missing_ok=True)
     run = subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if not report.exists():
-        return Verdict(BROKEN, message=f"site.yml left no report:\n{run.stdout[-2000:]}{run.stderr[-2000:]}")
+        return Ending(BROKEN, message=f"site.yml left no report:\n{run.stdout[-2000:]}{run.stderr[-2000:]}")
     nodes = json.loads(report.read_text())["nodes"]
-    canary, outcomes = nodes["node1"], {node["outcome"] for node in nodes.values()}
+    canary = nodes["node1"]
+    outcomes = {node["outcome"] for node in nodes.values()}
     gate = canary.get("gate", [])
     failed_a_check = any(finding["outcome"] == "failed" for finding in gate)
     if outcomes == {"upgraded"}:
@@ -57,10 +62,10 @@ def by_playbook(lab: Lab, variables: Mapping[str, Any]) -> Verdict:
         outcome = BROKEN
     gates = [step for step in canary.get("steps", ()) if step["step"] == "smoke" and step["target"] == "inventory"]
     seconds = max((step["seconds"] or 0 for step in gates), default=0)
-    return Verdict(outcome, gate, seconds, " ".join(node.get("message", "") for node in nodes.values()))
+    return Ending(outcome, gate, seconds, " ".join(node.get("message", "") for node in nodes.values()))
 
 
-def by_steps(lab: Lab, variables: Mapping[str, Any], release: Release) -> Verdict:
+def by_steps(lab: Lab, variables: Mapping[str, Any], release: Candidate) -> Ending:
     """Plan, patch, start and gate the lab's first node in this process, and keep a good release that passes.
 
     Nothing is rolled back: the next release replaces the files and the server, and meets the same last good record.
@@ -71,16 +76,17 @@ def by_steps(lab: Lab, variables: Mapping[str, Any], release: Release) -> Verdic
         planning = replace(node, planning=True)
         planned = attempt(planning, plan.survey, stores=False)
         if planned.get("failed"):
-            return Verdict(REFUSED, message=planned["msg"])
+            return Ending(REFUSED, message=planned["msg"])
         answers = planned["engine_answers"]
         node = replace(node, settings=node.settings.changed({"engine_answers": answers}))
-    was_probed = (node.store.folder / "probe.json").exists()
+    was_probed = ProbeRecord.read(node.store) != ProbeRecord()
     needs_probe = was_probed or variables["bi100_prefill_kernels"] != ["safe"]
     probe = [Step.PROBE] if needs_probe else []
     keep = [] if release.bad else [Step.KEEP_RELEASE]  # or its flaw would count against the next one
     steps = [Step.LOCK, Step.STOP, Step.PATCH, *probe, Step.START, Step.GATE, *keep]
-    results = {result["step"]: result for result in cycle.perform(node, steps, check_mode=False)}
-    gate, last = results.get(Step.GATE.value, {}), list(results.values())[-1]
+    results = cycle.perform(node, steps, check_mode=False)
+    gate: dict[str, Any] = next((result for result in results if result["step"] == Step.GATE.value), {})
+    last = results[-1]
     findings = gate.get("gate", [])
     if not last.get("failed"):
         outcome = PASSED
@@ -88,7 +94,7 @@ def by_steps(lab: Lab, variables: Mapping[str, Any], release: Release) -> Verdic
         outcome = STOPPED
     else:
         outcome = BROKEN
-    return Verdict(outcome, findings, gate.get("seconds", 0), last.get("msg", ""))
+    return Ending(outcome, findings, gate.get("seconds", 0), last.get("msg", ""))
 
 
 def _node(variables: Mapping[str, Any], canary: bool) -> Node:

@@ -242,7 +242,7 @@ checks:
   metrics: >-
     `/metrics` still has the engine's gauges and the counters that the gate's requests moved, and those of tokens and
     requests still move. Only the canary is judged
-  kv_capacity: by `/metrics`, the KV cache holds at least 80% of the tokens that it did, or a changed flag may have made it smaller
+  kv_capacity: by `/metrics`, the KV cache holds at least 80% of the tokens that it did, or as many as [changed flags](gate.md#flags-that-ask-for-less) leave
   first_token: the first token is [not much later](gate.md#speed) than it was
   token_time: the time per token is [not much longer](gate.md#speed) than it was
   cache_saving: a repeated prompt still hits the prefix cache, by the server's own count and [by its time](gate.md#speed)

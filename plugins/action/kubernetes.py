@@ -9,6 +9,7 @@ from ..module_utils._base.errors import Refusal
 from ..module_utils._base.settings import fill
 from ..module_utils._base.text import first_few
 from ..module_utils._base.vocabulary import ErrorCode
+from ..module_utils._gate import acceptance
 from ..plugin_utils._actions import live, notify
 from ..plugin_utils._actions.action import SEE_THE_REPORT, Action, Result
 from ..plugin_utils._kubernetes import overlay
@@ -34,6 +35,7 @@ class ActionModule(Action):
                     raise Refusal(f"{complaint} Fix or remove that, or set bi100_strict=false.")
                 Display().warning(complaint)
             settings = fill(ClusterSettings, given.for_node())
+            acceptance.check(settings.accept)
             if settings.kubernetes_manifest or settings.kubernetes_patch_file:
                 return self._write_patch(settings)
         except (Refusal, OSError) as error:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from ..module_utils._base.errors import Refusal
 from ..module_utils._base.jobs import Rollout
 from ..module_utils._base.vocabulary import Goal, Job, Step
-from ..module_utils._gate import site, soak
+from ..module_utils._gate import acceptance, site, soak
 from ..plugin_utils._actions import basis, comparing, readings, replaying, task_files, weights
 from ..plugin_utils._actions.action import Result, instances_of
 from ..plugin_utils._actions.selecting import SelectingAction
@@ -90,6 +90,7 @@ class ActionModule(SelectingAction):
         settings = self.settings
         task_files.check_hooks(self)
         site.read(settings["bi100_gate_prompts"])
+        acceptance.check(settings["bi100_accept"])
         watched = bool(settings["bi100_haproxy_socket"] and settings["bi100_soak"])
         soak.check(settings["bi100_canary_weights"], settings["bi100_soak_min_requests"], watched)
         for name in ("bi100_gate_tasks", "bi100_soak_tasks"):

@@ -66,3 +66,11 @@ def test_a_pod_keeps_the_old_pods_model_name_unless_the_rollout_accepts_its_loss
     gate.hold(instance.store(), server)
     record = GateRecord.read(instance.store())
     assert (record.state, "lacks llm" in record.reason) == (state, state == "failed"), record.reason
+
+
+def test_a_misspelt_name_in_the_environment_fails_the_gate(server, monkeypatch):
+    baked = {**specs.DEFAULTS, "bi100_python": sys.executable}
+    monkeypatch.setattr(configuration, "_carried", lambda: program.carried(baked))
+    monkeypatch.setenv("BI100_ACCEPT", "routes,metrix")
+    gate.hold(instance.store(), server)
+    assert "BI100_ACCEPT has the unknown name `metrix`" in GateRecord.read(instance.store()).reason

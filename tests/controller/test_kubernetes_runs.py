@@ -426,10 +426,11 @@ def test_it_goes_on_uncompared_only_if_told_to_or_if_no_old_pod_serves(site_of):
         assert made.ok and "not compared" in made.notes[0]
 
 
-def test_the_differences_that_are_meant_reach_every_new_pod(site_of):
+def test_what_the_run_accepts_and_demands_reaches_every_new_pod(site_of):
     site = site_of()
-    assert site.run("baked:2", accept=["routes"]).ok
-    assert [expectation.accepted(pod.expected) for pod in site.cluster.pods] == [{"accept": ["routes"]}] * 2
+    given = {"accept": ["routes"], "same_answers": True}
+    assert site.run("baked:2", **given).ok
+    assert [expectation.settings_of_the_rollout(pod.expected) for pod in site.cluster.pods] == [given] * 2
 
 
 def test_answers_too_large_for_the_journal_are_asked_for_again_on_resuming(site_of):

@@ -76,7 +76,7 @@ CALL = said(text="", calls=(("f", '{"a": 7}'),), finish="tool_calls")
 )
 def test_only_a_loss_is_a_difference(old, new, kinds):
     stored = Recorded.load("row", json.loads(json.dumps(old.dump())))
-    assert stored == old
+    assert replace(stored, error=old.error) == old  # whose words aren't kept
     assert [difference.key for difference in comparison.differences(stored, new, 0.25)] == [f"row {k}" for k in kinds]
 
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Failure
-from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging, replies
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
-from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline, Recorded
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Scope
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import complaint
 from ansible_collections.bi100.fleet.plugins.module_utils._steps import gate_session, smoke
@@ -59,6 +59,15 @@ def test_the_log_is_that_of_the_failing_request(monkeypatch, server, quoted):
 
 def test_an_error_without_a_message_says_so():
     assert str(complaint("/v1/x", 1, 500, b" \n")) == "/v1/x answered with status 500 and no message."
+
+
+def test_an_error_of_the_servers_own_shows_no_text_that_may_be_another_clients():
+    error = b'{"error": {"message": "ValueError: no grammar for my diagnosis. CUDA out of memory"}}'
+    with pytest.raises(Failure) as in_a_stream:
+        replies.streamed([(0, b"data: " + error), (0, b"data: [DONE]")])
+    for shown in (str(complaint("/v1/x", 1, 500, error)), str(in_a_stream.value)):
+        assert ("diagnosis" in shown, "ValueError … out of memory" in shown) == (False, True)
+    assert "diagnosis" not in str(Recorded("plain", status=400, error=error.decode()).dump())
 
 
 def test_only_a_canary_with_nothing_to_compare_with_leaves_an_unusual_gap():

@@ -46,6 +46,11 @@ def test_a_bad_variable_is_refused_by_name(kind, text):
         configuration.parse("name", text, {"type": kind})
 
 
+@pytest.mark.parametrize("text", ["routes,metrics", "routes, metrics", '["routes", "metrics"]'])
+def test_names_have_commas_between_them(text):
+    assert configuration.parse("accept", text, {"type": "list", "elements": "str"}) == ["routes", "metrics"]
+
+
 def test_a_choice_may_have_any_case():
     spec = {"type": "str", "choices": ["any", "triton"]}
     assert configuration.parse("expect_path", "Triton", spec) == "triton"

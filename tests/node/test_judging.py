@@ -325,6 +325,7 @@ def test_the_longest_prompt_reaches_a_third_chunk_and_all_begin_alike(chunk, roo
         ({"contains": "b"}, "either `prompt` or `messages`"),
         ({"request": {"messages": "Hi"}, "contains": "b"}, "list of mappings"),
         ({"request": {"prompt": "a", "max_tokens": "4"}, "contains": "b"}, "whole number"),
+        ({"request": {"prompt": "a"}, "status": 500, "contains": "b"}, "isn't read"),
         ({"request": {"prompt": "a", "echo": True}, "contains": "b"}, "kill vLLM"),
     ],
 )

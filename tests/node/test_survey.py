@@ -2,20 +2,33 @@
 
 import json
 import os
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
 from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Refusal
-from ansible_collections.bi100.fleet.plugins.module_utils._gate import judging, rows, safety, watch, weights
+from ansible_collections.bi100.fleet.plugins.module_utils._base.store import Store
+from ansible_collections.bi100.fleet.plugins.module_utils._gate import (
+    acceptance,
+    cpu,
+    judging,
+    rows,
+    safety,
+    watch,
+    weights,
+)
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.cpu import CpuTime
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.judging import When
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline, GateSettings
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Scope
+from ansible_collections.bi100.fleet.plugins.module_utils._image import questions as pod
+from ansible_collections.bi100.fleet.plugins.module_utils._image.standing import GateRecord
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.client import Client
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.facts import Facts, Shapes
 from ansible_collections.bi100.fleet.plugins.module_utils._serving.options import Options
-from ansible_collections.bi100.fleet.plugins.module_utils._steps import offers, old_release
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import foretelling, offers, old_release
 from ansible_collections.bi100.fleet.plugins.module_utils._steps.gate_session import GateSession
 
 from tests.support.model_server import END, serving
@@ -109,6 +122,7 @@ def test_a_loss_blocks_until_the_names_that_it_gives_are_accepted(first, fault, 
     names = refused.verdict.rpartition("bi100_accept=")[2].rstrip(".").split(",")
     assert (refused.blocked, name in names) == ({"survey"}, True)
     assert refused.only_differs == (fault not in ("end_ignored", "mistakes_500"))
+    acceptance.check(names)
     accepted = gate(first.record, fault, accept=names)
     assert (accepted.verdict, accepted.checks["survey"]["outcome"]) == ("", "not_judged")
     assert gate(accepted.record, fault).verdict == ""
@@ -179,7 +193,7 @@ def test_a_dead_engine_that_leaves_its_requests_hanging_ends_the_gate(monkeypatc
     for name, value in {"_POLL_S": 0.2, "_PATIENCE_S": 0.4, "_STILL_S": 2}.items():
         monkeypatch.setattr(watch, name, value)
     # The stand-in shares this process, whose CPU time is that of the gate.
-    monkeypatch.setattr(watch, "_scheduled", lambda *_: 1)
+    monkeypatch.setattr(cpu, "read", lambda _: CpuTime(time.monotonic(), ran=1))
     verdict = gate(NOTHING, "hangs", *faults).verdict
     assert words in verdict and "`presence_penalty`" in verdict
 
@@ -194,6 +208,25 @@ def test_a_later_wave_gets_a_few_rows_and_a_server_in_service_none_that_may_kill
     }
     asked = as_found("penalty_kills", scope=Scope.IN_SERVICE)
     assert (asked.fatal, "chat.end_of_text" in asked.rows) == ((), True)
+
+
+@pytest.mark.parametrize(
+    ("scope", "same_answers", "is_asked"),
+    [(Scope.WHOLE, False, False), (Scope.WHOLE, True, True), (Scope.LATER_WAVE, False, True)],
+)
+def test_a_pod_is_asked_for_what_its_record_lacks(first, monkeypatch, tmp_path, scope, same_answers, is_asked):
+    known = first.record if scope is Scope.WHOLE else gate(first.record, scope=scope).record
+    with serving() as server:
+        node, service, process = surroundings(server, replace(SETTINGS, same_answers=same_answers))
+        service.listener = lambda: process
+        vars(node).update(service=service, running=lambda: SimpleNamespace(process=process, generation="1"))
+        GateRecord((process.pid, process.start), "passed", result={"baseline": known.dump()}).write(Store(tmp_path))
+        monkeypatch.setattr(pod, "instance", SimpleNamespace(store=lambda: Store(tmp_path), server=lambda: process))
+        monkeypatch.setattr(pod, "node_of", lambda _: node)
+        monkeypatch.setattr(pod.configuration, "values", lambda: {"same_answers": same_answers})
+        answers = Baseline.load(pod.answers(), "the pod")
+    assert (bool(server.requests), bool(answers.decodes)) == (is_asked, same_answers)
+    assert ("chat.end_of_text" in answers.rows, answers.answers) == (True, known.answers)
 
 
 def test_the_survey_fits_the_canarys_five_minutes():
@@ -244,4 +277,35 @@ def test_the_plan_knows_the_routes_that_the_gate_asks():
     ("ran", "waited", "idle"), [(0.2, 0, True), (0.2, 4, True), (0.3, 17, False), (2, 0, False), (-3, 0, False)]
 )
 def test_a_server_that_is_starved_of_cpu_is_not_taken_for_idle_and_nor_is_an_idle_one_for_starved(ran, waited, idle):
-    assert watch._Reading(18, 10 + ran, waited).is_idle_since(watch._Reading(0, 10, 0)) == idle
+    assert CpuTime(18, 10 + ran, waited).is_idle_since(CpuTime(0, 10, 0)) == idle
+
+
+@pytest.mark.parametrize(
+    ("ran", "waited", "starved"),
+    [(2, 8, 0.8), (1, 1, 0.1), (10, 10, 0.5), (20, 140, 0), (5, -1, 0)],
+    ids=["one thread", "mostly asleep", "two threads side by side", "sixteen that fill both cores", "one has ended"],
+)
+def test_only_the_time_that_other_programs_took_excuses_a_slow_answer(ran, waited, starved):
+    assert CpuTime(10, ran, waited, cores=2).starved_since(CpuTime()) == pytest.approx(starved)
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("guided_choise", "guided_choice"), ("Routes", "routes"), ("survival.togther", "survival.together")],
+)
+def test_a_misspelt_name_to_accept_is_refused_with_the_nearest(name, hint):
+    with pytest.raises(Refusal, match=f"`{name}`. Did you mean `{hint}`"):
+        acceptance.check(["routes", name])
+
+
+def test_every_name_that_the_plan_or_a_death_may_give_is_known(first):
+    dying = {f"survival.{key}" for key in as_found("penalty_kills").unreached}
+    of_rows = {record.row for record in first.record.rows.values()}
+    assert {*dying, *of_rows, *foretelling._PARSERS, *first.checks} <= acceptance.known_names()
+
+
+@pytest.mark.parametrize("fatal", [(), ("together",)], ids=str)
+def test_a_server_in_service_gets_no_requests_at_once_and_keeps_what_is_known_to_kill_it(fatal):
+    with serving("two_kill") as server:
+        asked = old_release.answers_of(*surroundings(server), Baseline(fatal=fatal), True, Scope.IN_SERVICE)
+        assert (server.dead, asked.fatal) == (False, fatal)

@@ -51,6 +51,7 @@ class Comparison:
 
 
 def compare(first: Answer, second: Answer) -> Comparison:
+    """Return how far apart two answers are, up to the token at which they part."""
     gaps: list[float] = []
     for at, (one, two) in enumerate(zip(first, second)):
         readable = one.readable and two.readable

@@ -15,7 +15,8 @@ from .._base.errors import Failure, SettingsError
 from .._base.vocabulary import Gap
 from .._serving.client import Client, complaint
 from . import replies
-from .records import GateSettings, Recorded, Reply
+from .cpu import CpuTime
+from .records import GateSettings, Recorded, Reply, is_refusal
 from .replies import CHAT, COMPLETIONS, Completion
 
 Prompt = Union[str, List[int], List[Dict[str, str]]]  # text, token ids, or a chat's messages
@@ -32,14 +33,14 @@ class Asker:
 
     A request that fails is a reply like any other. Only a server that stops answering raises `Failure`.
 
-    `waited` gives the seconds for which the server's threads have so far waited for a CPU.
+    `cpu_time` reads how long the server's threads have so far run, and waited for a CPU.
     Requests whose keys are in `spared` aren't sent.
     """
 
-    def __init__(self, client: Client, settings: GateSettings, waited: Callable[[], float] = lambda: 0.0) -> None:
+    def __init__(self, client: Client, settings: GateSettings, cpu_time: Callable[[], CpuTime] = CpuTime) -> None:
         self.client = client
         self.settings = settings
-        self.waited = waited
+        self.cpu_time = cpu_time
         self.replies: list[Reply] = []
         self.unasked: dict[str, str] = {}
         self.gaps: dict[str, Gap] = {}
@@ -164,10 +165,12 @@ class Asker:
         return True
 
     def _all(self, questions: Sequence[Reply]) -> list[Reply]:
+        """Send each request from a thread of its own, and return the replies in the same order."""
         ends: list[Future[Reply]] = [Future() for _ in questions]
         start = threading.Barrier(len(questions))
 
         def send(number: int) -> None:
+            """Send a request unless the server is spared it, and return the reply. It isn't kept."""
             start.wait()
             try:
                 ends[number].set_result(self.send(questions[number], compiles=True))
@@ -182,6 +185,7 @@ class Asker:
         return [end.result() for end in ends]
 
     def send(self, question: Reply, compiles: bool = False) -> Reply:
+        """Send a request unless the server is spared it, and return the reply. It isn't kept."""
         if self._given_up:
             raise Failure("The server has stopped answering.")
         if self.withholds(question):
@@ -196,13 +200,14 @@ class Asker:
         return reply
 
     def _exchange(self, question: Reply, compiles: bool) -> Reply:
+        """Send a request and read its answer. Raises only if the server has stopped answering, or refuses our key."""
         path = question.route or (CHAT if "messages" in question.request else COMPLETIONS)
         body = question.raw.encode() or {"model": self.model, **question.request}
         timeout = self.settings.request_timeout + (self.settings.compile_timeout if compiles else 0)
         status = 0
         data = b""
         got = Completion()
-        waited = self.waited()
+        cpu_before = self.cpu_time()
         started = time.monotonic()
         try:
             if question.hangs_up:
@@ -218,14 +223,13 @@ class Asker:
         except Failure as failure:
             if isinstance(failure, SettingsError) and not question.row:  # a site may close some routes to our key
                 raise
-            is_refused = 400 <= status < 500
-            if not is_refused and (time.monotonic() - started >= timeout or not self.client.healthy()):
+            if not is_refusal(status) and (time.monotonic() - started >= timeout or not self.client.healthy()):
                 raise Failure(f"The server stopped answering: {failure}") from None
             error = f"{str(failure).rstrip('.')}."
             reply = replace(question, got=replies.fields_only(data), error=error, status=status)
             self.after_error(reply)
             return reply
-        starved = min(max(self.waited() - waited, 0) / seconds, 1)
+        starved = self.cpu_time().starved_since(cpu_before)
         return replace(question, got=got, seconds=seconds, starved=starved)
 
     def tokenize(self, **request: object) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Iterator
 
 from . import agreement, answers
 from .answers import Token
-from .records import Difference, Recorded
+from .records import Difference, Recorded, is_servers_error
 from .replies import Completion
 
 # Whether these hold something depends on what the model wrote.
@@ -25,16 +25,18 @@ def differences(old: Recorded, new: Recorded, limit: float) -> list[Difference]:
 
 
 def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Difference]:
+    """Yield what `new` does worse than `old`. Another status or a lost effect hides what follows from it."""
+
     def difference(kind: str, words: str, of_answer: bool = False) -> Difference:
         return Difference(new.row, f"`{new.name}`: {words}", f"{new.name} {kind}", of_answer)
 
     is_refused_as_meant = old.status != 200 and old.unmet == ""
-    fails_anew = new.status >= 500 > old.status and old.status not in _NOT_OFFERED
+    fails_anew = new.status >= 500 and old.status < 500 and old.status not in _NOT_OFFERED
     is_now_refused_as_meant = new.status != 200 and new.unmet == ""
     breaks = new.error and not old.error and not is_now_refused_as_meant
     if breaks or fails_anew or (is_refused_as_meant and new.status != old.status):
         changed = difference("status", f"the status was {old.status}. {new.error or 'Now it is answered.'}")
-        yield replace(changed, is_error=bool(new.error) and not 400 <= new.status < 500)
+        yield replace(changed, is_error=is_servers_error(new))
         return
     if is_refused_as_meant:
         yield from _lost_fields(old, new, same_answer=True)
@@ -62,6 +64,7 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
 
 
 def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Difference]:
+    """Yield each field that no longer holds anything, unless another answer explains that."""
     for path in sorted(old.got.fields - new.got.fields):
         has_grown = any(other.startswith(f"{path}.") for other in new.got.fields)
         went_with_the_answer = _OF_THE_ANSWER.search(path) and not same_answer
@@ -116,6 +119,7 @@ def _same_token(one: Token, two: Token) -> bool:
 
 
 def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float) -> str:
+    """Say how the model's answer differs by more than a near-tie, or return an empty text."""
     old_answer = old.got
     new_answer = new.got
     if old_answer.numbers:
@@ -158,7 +162,9 @@ def _is_another_choice(one: Token, two: Token) -> bool:
 
 
 def _ends_otherwise(old: Completion, new: Completion, same_tokens: bool) -> bool:
-    heeds_its_end = new.finish == "stop" and len(old.tokens) > len(new.tokens) > 0 and not new.tokens[-1].token
+    """Return whether the finish reason has changed, other than by an end of text that is no longer ignored."""
+    is_shorter = bool(new.tokens) and len(new.tokens) < len(old.tokens)
+    heeds_its_end = new.finish == "stop" and is_shorter and not new.tokens[-1].token
     return old.finish != new.finish and (same_tokens or old.usage == new.usage) and not heeds_its_end
 
 

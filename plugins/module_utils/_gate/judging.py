@@ -16,9 +16,9 @@ from .rows import KINDS_THAT_MAY_KILL
 from .weights import Weights
 
 Check = Callable[[Observed, Baseline, GateSettings], Outcome]
-_UNSENT = "survival."  # before a request's key in bi100_accept, which leaves that request out
+UNSENT = "survival."  # before a request's key in bi100_accept, which leaves that request out
 # The plan refuses a lost parser by these names, so they also accept what follows from its loss.
-_FOLLOWS = {"tool_parser": r".*tool.*", "reasoning_parser": r".*(reasoning|thinking).*"}
+FOLLOWS = {"tool_parser": r".*tool.*", "reasoning_parser": r".*(reasoning|thinking).*"}
 
 
 class When(enum.Flag):
@@ -121,10 +121,11 @@ def _way_around(observed: Observed, last_good: Baseline) -> str:
     if last_good.surveyed or not keys:
         return ""
     name = next((kind for kind, alike in KINDS_THAT_MAY_KILL.items() if keys[0] in alike), keys[0])
-    return f" If no client of yours sends that, leave it out with -e bi100_accept={_UNSENT}{name}."
+    return f" If no client of yours sends that, leave it out with -e bi100_accept={UNSENT}{name}."
 
 
 def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
+    """Run one check, and sort its failures into those that are excused, are accepted, or block."""
     name = entry.check.__name__
     outcome = _outcome(entry, observed, last_good, settings)
     flaws = list(rows.flaws(observed, name))
@@ -159,11 +160,12 @@ def _differences(outcome: Outcome) -> Sequence[Difference]:
 
 
 def _is_accepted(difference: Difference, check: str, accept: Sequence[str]) -> bool:
-    follows = any(re.fullmatch(_FOLLOWS[name], difference.name) for name in accept if name in _FOLLOWS)
+    follows = any(re.fullmatch(FOLLOWS[name], difference.name) for name in accept if name in FOLLOWS)
     return check in accept or difference.name in accept or follows
 
 
 def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Run one check, unless its own requests have failed or were never sent."""
     name = entry.check.__name__
     replies = observed.on(name)
     errors = [reply for reply in replies if reply.error]
@@ -184,7 +186,7 @@ def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: Ga
 
 def spared(before: Sequence[Baseline], settings: GateSettings) -> set[str]:
     """Return the keys of the requests that a server isn't sent, given the records of those before it."""
-    left_out = {name[len(_UNSENT) :] for name in settings.accept if name.startswith(_UNSENT)}
+    left_out = {name[len(UNSENT) :] for name in settings.accept if name.startswith(UNSENT)}
     alike = [keys for kind, keys in KINDS_THAT_MAY_KILL.items() if kind in left_out]
     keys = left_out.union(*alike, *({*other.fatal, *other.unreached} for other in before))
     return {key for key in keys if not key.startswith("cached: ")}  # without which no kernel leaves evidence

@@ -56,10 +56,6 @@ class Recorded:
     steered: bool = False  # the request biases the model
     dated: bool = False  # its prompt has today's date
 
-    @classmethod
-    def of(cls, reply: Reply) -> Recorded:
-        return cls(reply.row or reply.about, status=reply.status, error=reply.error, got=reply.got)
-
     @property
     def row(self) -> str:
         """Return the name that a row has on both routes, whole and streamed."""
@@ -89,6 +85,8 @@ class Recorded:
     def dump(self) -> dict[str, Any]:
         got = {**vars(self.got), "tokens": answers.dump(self.got.tokens), "fields": " ".join(sorted(self.got.fields))}
         stored = {**vars(self), "name": "", "got": {key: value for key, value in got.items() if value}}
+        if self.error:  # its words aren't compared, and those of a dying engine may quote another client's request
+            stored["error"] = f"Status {self.status}."
         usual = vars(Recorded(""))
         return {key: value for key, value in stored.items() if value != usual[key]}
 
@@ -198,9 +196,14 @@ class Reply:
         return self.topic in topics and self.request["max_tokens"] == 1 and not self.against
 
 
+def is_refusal(status: int) -> bool:
+    """Return whether the server blames the request."""
+    return 400 <= status < 500
+
+
 def is_servers_error(reply: Reply | Recorded) -> bool:
     """Return whether the request failed, and not because the server refused it."""
-    return bool(reply.error) and not 400 <= reply.status < 500
+    return bool(reply.error) and not is_refusal(reply.status)
 
 
 def fastest_uncached(replies: Sequence[Reply]) -> dict[int, Reply]:

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Iterator, Mapping, Sequence
 
 from .._base.errors import Failure
+from .._serving.client import shareable_error
 from .answers import Answer, Token
 
-COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+CHAT = "/v1/chat/completions"
 _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
 _TEXTS = ("text", "content", "thinking", "prompt")
 _COUNTS = ("tokens", "count", "input_tokens")
@@ -96,7 +98,7 @@ def read(route: str, lines: Sequence[tuple[float, bytes]], stream: bool) -> Comp
     try:
         return _of_another_route([json.loads(event) for event in events])
     except _MALFORMED:
-        raise Failure(f"The answer can't be read: {data[:300].decode(errors='replace')}") from None
+        raise Failure(f"The answer can't be read: {shareable_error(data)}") from None
 
 
 def fields_only(data: bytes) -> Completion:
@@ -127,6 +129,7 @@ def _events(lines: Sequence[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
 
 
 def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
+    """Join a stream's events, or the one event of a whole answer, into a completion."""
     choices: dict[int, _Choice] = {}
     fields: set[str] = set()
     usage = None
@@ -145,7 +148,7 @@ def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
             fields.update(_fields(event))
             chunks.append(event)
         except _MALFORMED:
-            raise Failure(f"The server answered without tokens: {data[:300].decode(errors='replace')}") from None
+            raise Failure(f"The server answered without tokens: {shareable_error(data)}") from None
     first = choices[min(choices)] if choices else _Choice()
     if first == _Choice():
         raise Failure(f"The server answered without tokens: {b''.join(data for _, data in events)[:300]!r}")
@@ -183,8 +186,8 @@ def _of_another_route(events: Sequence[Any]) -> Completion:
     got = Completion(numbers=numbers, fields=frozenset(name for event in events for name in _fields(event)))
     if not got.fields:
         raise ValueError
-    for size in [value for name, value in leaves if name in _PROMPT_SIZES and value][:1]:
-        got = replace(got, usage=(int(size), 0, int(size)))
+    if sizes := [value for name, value in leaves if name in _PROMPT_SIZES and value]:
+        got = replace(got, usage=(int(sizes[0]), 0, int(sizes[0])))
     return got if numbers else replace(got, text="".join(texts) or ", ".join(counts))
 
 
@@ -213,6 +216,7 @@ def _folded(value: Any) -> tuple[float, ...]:
 
 
 def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield the dotted path of each field that holds something."""
     if path[-1:] == ("top_logprobs",):  # which --max-logprobs may empty. A row of their own asks for them
         return
     goes_deeper = len(path) < _DEEPEST and path[-1:] != ("prompt_logprobs",)  # whose keys are tokens
@@ -229,6 +233,7 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _steps(scores: Mapping[str, Any]) -> Iterator[Token]:
+    """Yield the tokens in a choice's `logprobs`, in the form of either route."""
     for entry in scores.get("content") or ():  # as chat has them
         yield _step(entry["token"], entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]})
     tokens = scores.get("tokens") or ()
@@ -240,6 +245,7 @@ def _steps(scores: Mapping[str, Any]) -> Iterator[Token]:
 
 
 def _step(token: str, logprob: float, top: Mapping[str, float]) -> Token:
+    """Return one token with its rounded log-probabilities, and fail for numbers that can't be right."""
     # vLLM sends -9999 in place of minus infinity, which a chosen token can't have.
     numbers = [logprob, *top.values()]
     if not all(isinstance(n, (int, float)) and math.isfinite(n) for n in numbers) or not -9999 < logprob <= 1e-3:

@@ -12,7 +12,7 @@ from typing import Any, Callable, Sequence
 from .._base.vocabulary import Gap
 from . import clients, exact, rows, timing
 from .asker import AT_ONCE, Asker
-from .records import Baseline, Reply
+from .records import Baseline, Reply, is_refusal
 from .replies import Completion
 from .row import Row
 from .safety import Bars
@@ -21,7 +21,8 @@ from .survey import Survey, Values
 from .texts import Text, Texts, lengths, timed_length
 
 # Each is under eight tokens even at one for each character, so it fills no cache block and can't hit the cache.
-SHORT, OTHERS = "Once", ("1, 2,", "def")
+SHORT = "Once"
+OTHERS = ("1, 2,", "def")
 CYCLE = "the repeated text"  # the light smoke's fixed prompt, whose length depends on the flags
 _CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a river."}]
 _COUNTED: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
@@ -37,7 +38,7 @@ class Scope(enum.Enum):
     """How much of the survey a server gets."""
 
     LATER_WAVE = enum.auto()  # a few rows
-    IN_SERVICE = enum.auto()  # none that may kill
+    IN_SERVICE = enum.auto()  # none that may kill, and no requests at once
     WHOLE = enum.auto()
 
 
@@ -124,11 +125,11 @@ class Questions:
             long.append(self._long(length))
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
         self._fresh(size, again=True)
-        for earlier in list(last_good.first_token_s)[:1] if size not in last_good.first_token_s else ():
-            if earlier <= self.room:  # the chunk size has changed
-                self._fresh(earlier, again=False)
-                if cycle_name(earlier) in last_good.answers:
-                    self._cycle(earlier)
+        earlier_size = next(iter(last_good.first_token_s), size)
+        if size not in last_good.first_token_s and earlier_size != size and earlier_size <= self.room:
+            self._fresh(earlier_size, again=False)  # the chunk size has changed
+            if cycle_name(earlier_size) in last_good.answers:
+                self._cycle(earlier_size)
         if cycle_name(size) in last_good.answers:  # all that a record of format 1 has
             self._cycle(size)
         return short + long
@@ -148,15 +149,17 @@ class Questions:
         if answers:
             self._in_other_ways(alone, scope is Scope.WHOLE and not is_old)
             self.time_again(last_good)
-        for prompt in () if self.bars.long_prompt else site:
-            request = {"temperature": 0, "max_tokens": 64, **prompt.request}
-            asker.keep(asker.send(Reply("site_prompts", f"the site's prompt `{prompt.name}`", request)))
+        if not self.bars.long_prompt:
+            for prompt in site:
+                request = {"temperature": 0, "max_tokens": 64, **prompt.request}
+                asker.keep(asker.send(Reply("site_prompts", f"your prompt `{prompt.name}`", request)))
         if alone and asker.settings.same_answers and not self.bars.long_prompt:
             exact.ask(asker, self.safe_room)
         if answers:
             self._surveyed(alone, last_good, scope)
 
     def _note_what_is_left_out(self, has_site_prompts: bool, scope: Scope) -> None:
+        """Note why the checks that this gate has no requests for are not judged."""
         skip = self.asker.skip
         if self.bars.long_prompt:
             skip(self.bars.long_prompt, "site_prompts", exact.TOPIC)
@@ -173,7 +176,9 @@ class Questions:
         """Send the rows, and last of all what may kill. That ends with the untried, and what killed before."""
         self.survey.chats = any(not reply.error for reply in self.asker.on("chat"))
         offered = [row for row in rows.GENERATING if row.every_wave or scope is not Scope.LATER_WAVE]
-        risks: dict[str, Callable[[], object]] = {AT_ONCE: partial(self._together, alone, last_good, scope)}
+        risks: dict[str, Callable[[], object]] = {}
+        if scope is not Scope.IN_SERVICE:
+            risks[AT_ONCE] = partial(self._together, alone, last_good, scope)
         if scope is Scope.WHOLE:
             risks = {**self._steps(rows.GENERATING), **risks, **self._steps(rows.BATCHES)}
         self.to_come = list(risks)
@@ -214,6 +219,7 @@ class Questions:
         return any(len(reply.request["prompt"]) < _CRAWL * reply.seconds for reply in self.asker.on("cached")[:1])
 
     def _in_other_ways(self, alone: Sequence[Reply], canary: bool) -> None:
+        """Ask for answers as a stream, sampled, and token by token, to compare with those that came `alone`."""
         first = alone[0]
         long = [reply for reply in alone[3:] if not reply.error]
         crawls = self._crawls
@@ -234,6 +240,7 @@ class Questions:
         return bool(self.bars.any_prompt)
 
     def _only_pools(self, has_numbers: bool) -> bool:
+        """Note that the server doesn't generate text if it `has_numbers`, and return that."""
         if has_numbers:
             self.generates = False
             self.asker.replies.clear()
@@ -243,7 +250,7 @@ class Questions:
 
     def _is_refused_for_good(self, completion: Reply) -> bool:
         """Return whether a completion was refused by a server that scores or classifies in its place."""
-        if not (400 <= completion.status < 500 or completion.status == 501):
+        if not (is_refusal(completion.status) or completion.status == 501):
             return False
         self.survey.ask(rows.POOLING)
         return self._only_pools(self.survey.has_numbers())
@@ -262,6 +269,7 @@ class Questions:
         return {} if self.bars.long_stream else _COUNTED
 
     def _fresh(self, length: int, again: bool) -> Text:
+        """Send a prompt that no cache has, and `again` to hit the cache. Returns the prompt."""
         about = f"a new prompt of {length:,} tokens"
         prompt = self.texts.jumble(length, seed=None)
         fresh = self.asker.ask("cached", about, prompt, 1)
@@ -270,12 +278,14 @@ class Questions:
         return prompt
 
     def _chat(self) -> None:
+        """Send a chat, and the same with a longer system message if the template takes one."""
         asker = self.asker
         if asker.length < 256:
             asker.skip("the server's length leaves no room for a template", "chat")
             return
         # Some templates put today's date into the prompt.
-        dated = self.survey.dated = time.strftime("%Y") in asker.detokenize(asker.tokenize(messages=_CHAT))
+        dated = time.strftime("%Y") in asker.detokenize(asker.tokenize(messages=_CHAT))
+        self.survey.dated = dated
         for about, messages in (("the chat", _CHAT), ("the chat without a system message", _CHAT[1:])):
             reply = asker.send(asker.question("chat", about, messages, 8, fixed=not dated))
             if reply.status != 400:
@@ -288,6 +298,8 @@ class Questions:
             asker.ask("chat", "a chat with a longer system message", longer, 1, scored=False)
 
     def _sampled(self, first: Reply) -> None:
+        """Send sampled requests: one with a seed of its own, and two that share another."""
+
         def sample(seed: int, **options: object) -> str:
             settings: dict[str, Any] = {"temperature": 1, "top_p": 1, "top_k": -1, "seed": seed, **options}
             return self.asker.ask("sampling", "a sampled answer", SHORT, 6, against=first.got, **settings).got.text
@@ -348,6 +360,7 @@ class Questions:
                 asker.keep(replace(reply, against=Completion("", got.tokens[number - 1 : number]) if same else None))
 
     def _past_the_limit(self, canary: bool, crawls: bool) -> None:
+        """Decode past bi100_decode_limit, or note why not."""
         length = self.asker.settings.decode_limit + 3
         if not canary:
             self.asker.skip("only the canary decodes past bi100_decode_limit", "long_decode", gap=Gap.USUAL)

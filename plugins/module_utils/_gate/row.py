@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, Mapping
 
 from . import agreement
-from .records import Reply
+from .records import Reply, is_refusal
 from .replies import CHAT, COMPLETIONS, Completion
 
-_AT_ONCE, _GRADUAL = 0.15, 0.3  # shares of a stream's time, from its first token to its last
+# Shares of a stream's time, from its first token to its last.
+_AT_ONCE = 0.15
+_GRADUAL = 0.3
 
 
 class Need(enum.Enum):
@@ -71,7 +73,7 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
     """Say what the reply fails to show. That is empty if it shows all, and None where it can't be told."""
     got = reply.got
     if shows.refusal:
-        return "" if 400 <= reply.status < 500 else f"it isn't refused, but gets status {reply.status}"
+        return "" if is_refusal(reply.status) else f"it isn't refused, but gets status {reply.status}"
     if reply.error or (shows.only_if is not None and not re.fullmatch(shows.only_if, got.text, re.S)):
         return None
     if shows.gradual:
@@ -90,7 +92,8 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
     if shows.prompt_tokens and got.usage and got.usage[0] != shows.prompt_tokens:
         return f"the prompt has {got.usage[0]} tokens, and not {shows.prompt_tokens}"
     # Tokens with the same text count as one, and the chosen one may come on top.
-    if shows.likeliest and not 2 <= max((len(step.top) for step in got.tokens), default=0) <= shows.likeliest + 1:
+    alternatives = max((len(step.top) for step in got.tokens), default=0)
+    if shows.likeliest and not 2 <= alternatives <= shows.likeliest + 1:
         return f"the tokens don't come with their {shows.likeliest} likeliest alternatives"
     return _not_plain(reply, plain, limit) if shows.plain else ""
 
@@ -120,6 +123,7 @@ def _held_back(reply: Reply) -> str | None:
 
 
 def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
+    """Say how the answer departs from the plain one cut at the stop string, in the manner of `unmet`."""
     stop = reply.request["stop"][-1]
     got = reply.got
     if not plain or (stop not in got.text and not plain.text.startswith(got.text)):
@@ -131,6 +135,7 @@ def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
 
 
 def _not_plain(reply: Reply, plain: Completion | None, limit: float) -> str | None:
+    """Say how the answer departs from the plain one, in the manner of `unmet`."""
     if not plain:
         return None
     if plain.numbers:

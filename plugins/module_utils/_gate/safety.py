@@ -37,7 +37,11 @@ def bars(build: Build, has_answered: bool = False) -> Bars:
     A build that chunks its prefills and `has_answered` has a `forward_prefix` that works, whatever its files say.
     """
     vendor = "corex" in build.version
-    any_prompt = long_prompt = long_decode = long_stream = block_copies = ""
+    any_prompt = ""
+    long_prompt = ""
+    long_decode = ""
+    long_stream = ""
+    block_copies = ""
     if vendor and build.lacks("prefill_dispatch") and build.chunked and not has_answered:
         any_prompt = "unpatched, and sent no request: with chunked prefill one can kill it"
     if vendor and build.lacks("prefill_dispatch") and (build.chunked or build.prefix_caching):

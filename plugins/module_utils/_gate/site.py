@@ -109,6 +109,7 @@ class SitePrompt:
 
 
 def read(entries: Sequence[Any]) -> tuple[SitePrompt, ...]:
+    """Return the entries of bi100_gate_prompts as prompts, and refuse the first mistake."""
     if len(entries) > MOST:
         raise Refusal(f"bi100_gate_prompts has {len(entries)} entries, and {MOST} is the most.")
     for number, entry in enumerate(entries, 1):
@@ -131,6 +132,7 @@ def _prompt(entry: Mapping[str, Any], number: int) -> SitePrompt:
 
 
 def _mistake(entry: Any) -> str:
+    """Say what is wrong with an entry, or return an empty text."""
     if not isinstance(entry, dict):
         return "it must be a mapping with `request`, and a demand such as `contains`"
     if mistake := _mistake_in_keys(entry, ("name", "request", *_DEMANDS), texts=(*_OF_TEXT, "finish_reason")):
@@ -183,6 +185,8 @@ def _mistake_in_status(entry: Mapping[str, Any]) -> str:
     of_an_answer = [key for key in _OF_AN_ANSWER if key in entry]
     if status != "200" and of_an_answer:
         return f"a reply with status {status} has no `{of_an_answer[0]}`"
+    if int(status) >= 500 and entry.keys() & _OF_TEXT:
+        return f"the text of an error with status {status} isn't read, since it may quote another client's request"
     return ""
 
 

@@ -14,7 +14,8 @@ from .timing import FIRST_TOKEN_SLACK, TOKEN_SLACK
 
 FEWEST = 20  # requests on each side, below which an absence of trouble shows nothing
 # The traffic is looked at again and again, so a look before the last must be much surer.
-_CHANCE_EARLY, _CHANCE_AT_END = 1e-5, 1e-3
+_CHANCE_EARLY = 1e-5
+_CHANCE_AT_END = 1e-3
 _ERRORS_RATIO = 1.5  # with much traffic, even a trifle is beyond chance
 
 
@@ -56,6 +57,7 @@ def check(percents: Sequence[int], min_requests: int, watched: bool) -> None:
 def judge(
     canaries: Mapping[str, Traffic], old: Traffic, settings: SoakSettings, ended: bool
 ) -> dict[str, list[Finding]]:
+    """Compare the canary's traffic with that of the old release, and return each check's outcome."""
     chance = _CHANCE_AT_END if ended else _CHANCE_EARLY
     first_token_limits = (settings.first_token_ratio, FIRST_TOKEN_SLACK)
     token_limits = (settings.token_time_ratio, TOKEN_SLACK)
@@ -100,8 +102,9 @@ def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack:
     )
     if canary_median <= limit:
         return Passed(f"{words}.")
-    slow = [sum(time > limit for time in times) for times in (canary, old)]
-    if _by_chance(slow[0], len(canary), slow[1], len(old)) < chance:
+    slow_on_canary = [time for time in canary if time > limit]
+    slow_on_old = [time for time in old if time > limit]
+    if _by_chance(len(slow_on_canary), len(canary), len(slow_on_old), len(old)) < chance:
         return Failed(f"{words}, which is over {ratio:g} times as long, and beyond chance.")
     return Inconclusive(f"{words}, but so few requests could differ so by chance.")
 

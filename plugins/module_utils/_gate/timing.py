@@ -8,8 +8,10 @@ from typing import NamedTuple, Sequence
 from .profile import Profile
 from .records import Baseline, GateSettings, Reply, fastest_uncached
 
-FIRST_TOKEN_SLACK, TOKEN_SLACK = 0.5, 0.02  # seconds more that always pass
-CLIENTS, CLIENT_TOKENS = 8, 16
+FIRST_TOKEN_SLACK = 0.5  # seconds more that always pass
+TOKEN_SLACK = 0.02  # the same for each token
+CLIENTS = 8
+CLIENT_TOKENS = 16
 
 
 class Time(NamedTuple):

@@ -7,19 +7,18 @@ import re
 import threading
 import time
 from pathlib import Path
-from typing import Callable, Iterable, NamedTuple
+from typing import Callable, Iterable
 
 from .._base import logs
 from .._base.errors import Failure
 from .._base.procs import Process
 from .._serving.client import OPEN_REQUESTS, total
+from . import cpu
 from .asker import Asker
 
 _POLL_S = 2
-_PATIENCE_S, _STILL_S = 6, 18
-_IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
-_STARVED_SHARE = 0.7
-_RUNNING, _WAITING = 0, 1  # the columns of schedstat
+_PATIENCE_S = 6  # before /health is asked
+_STILL_S = 18  # without work, after which the engine hangs
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
 _WENT_WELL = re.compile(r'"POST \S+ HTTP/[\d.]+" 2\d\d')
@@ -55,30 +54,12 @@ def watching(
         working = thread.is_alive()  # so that the last look comes after the work, however soon that ends
         if _RAISED.search(log()):
             raise Failure("A worker failed while the server was asked.")
-        for worker in (worker for worker in workers if not worker.alive()):
-            raise Failure(f"The worker with process id {worker.pid} died while the server was asked.")
+        if dead := [worker for worker in workers if not worker.alive()]:
+            raise Failure(f"The worker with process id {dead[0].pid} died while the server was asked.")
         if working:
             look()
     if raised:
         raise raised[0]
-
-
-class _Reading(NamedTuple):
-    """The seconds for which a server's threads have so far run, and waited for a CPU."""
-
-    time: float
-    ran: float
-    waited: float
-
-    def is_idle_since(self, earlier: _Reading) -> bool:
-        """Return whether the server has had no work since that reading.
-
-        On a busy machine even timers wait for a CPU, but a server that has work waits nearly all the time.
-        """
-        passed = self.time - earlier.time
-        has_no_work = 0 <= self.ran - earlier.ran < passed * _IDLE_SHARE
-        is_starved = self.waited - earlier.waited > passed * _STARVED_SHARE
-        return self.ran > 0 and has_no_work and not is_starved  # without any CPU time, none of its processes is seen
 
 
 class Stall:
@@ -87,19 +68,19 @@ class Stall:
     def __init__(self, asker: Asker, processes: Callable[[], Iterable[Process]]) -> None:
         self.asker = asker
         self.processes = processes
-        self.readings: list[_Reading] = []
+        self.readings: list[cpu.CpuTime] = []
 
     def look(self) -> None:
+        """Raise `Failure` if the open request will never end."""
         since = self.asker.open_since
         now = time.monotonic()
         if since is None or now - since < _POLL_S:
             return
         if now - since >= _PATIENCE_S and self.asker.client.says_it_is_dead(_POLL_S):
             raise Failure("The engine is dead: /health fails, and requests are left hanging.")
-        processes = list(self.processes())
-        reading = _Reading(now, _scheduled(processes, _RUNNING), _scheduled(processes, _WAITING))
+        reading = cpu.read(self.processes())
         self.readings = [*(earlier for earlier in self.readings if earlier.time >= since), reading]
-        old_enough = [earlier for earlier in self.readings if now - earlier.time >= _STILL_S]
+        old_enough = [earlier for earlier in self.readings if reading.time - earlier.time >= _STILL_S]
         is_still = old_enough and reading.is_idle_since(old_enough[-1])
         if is_still and not self._may_have_long_work():
             raise Failure(f"The engine hangs: it has done no work for {_STILL_S} s, although it has a request.")
@@ -157,14 +138,4 @@ def lines_of_last_request(log: str) -> str:
 
 def waited(processes: Iterable[Process]) -> float:
     """Return the seconds for which their threads were ready to run, and had no CPU."""
-    return _scheduled(processes, _WAITING)
-
-
-def _scheduled(processes: Iterable[Process], column: int) -> float:
-    nanoseconds = 0
-    for process in processes:
-        with contextlib.suppress(OSError):
-            for thread in Path(f"/proc/{process.pid}/task").iterdir():
-                with contextlib.suppress(OSError):
-                    nanoseconds += int((thread / "schedstat").read_bytes().split()[column])
-    return nanoseconds / 1e9
+    return cpu.read(processes).waited

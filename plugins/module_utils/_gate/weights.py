@@ -15,7 +15,8 @@ from .._base.store import fingerprint
 
 _ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".json", ".model", ".tiktoken", ".jinja", ".py")
 _WHOLE_BYTES = 32 << 20  # a larger file is sampled
-_SAMPLES, _SAMPLE_BYTES = 256, 4096
+_SAMPLES = 256
+_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
         raise Refusal(f"{variable(name)} is {text!r}. The choices are: {', '.join(choices)}.")
     if kind not in _WANTED:
         return text.lower() if choices else text
+    if spec.get("elements") == "str" and not text.startswith("["):
+        return [name.strip() for name in text.split(",")]
     value = _decoded(text, kind)
     is_valid = type(value).__name__ == kind
     if is_valid and kind in ("int", "float"):

@@ -13,6 +13,7 @@ from .._gate.records import Baseline
 VARIABLE = "BI100_ANSWERS"
 MAX_BYTES = 8 << 20
 _KINDS = ("peers", "canaries")
+_SETTINGS = ("accept", "same_answers")
 
 
 def read(stream: IO[bytes], source: str) -> dict[str, Any]:
@@ -41,10 +42,10 @@ def hand_over(store: Store, stream: IO[bytes]) -> None:
             store.save("expected", fleet)
 
 
-def accepted(fleet: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Return the setting `accept`, if the rollout that handed over the old server's answers has it."""
-    names = [name for answers in fleet.get("peers", {}).values() for name in answers.get("accept", ())]
-    return {"accept": names} if names else {}
+def settings_of_the_rollout(fleet: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that a rollout has handed over among the old server's answers."""
+    peers = fleet.get("peers", {}).values()
+    return {name: answers[name] for answers in peers for name in _SETTINGS if answers.get(name)}
 
 
 def otherwise() -> dict[str, Any]:

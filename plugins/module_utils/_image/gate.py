@@ -12,6 +12,7 @@ from .._base import redact
 from .._base.errors import Failure
 from .._base.procs import Process
 from .._base.store import Store
+from .._gate import acceptance
 from .._steps import smoke
 from . import configuration, expectation, instance
 from .place import node_of
@@ -40,6 +41,7 @@ def _judge(store: Store, server: Process) -> GateRecord:
     record = GateRecord((server.pid, server.start), LOADING)
     node = node_of(server)
     node.check_as_baked()
+    acceptance.check(configuration.values()["accept"])
     service = node.service
     node.keep_answers()
     while not (service.client.healthy() and service.listener()):
@@ -51,7 +53,7 @@ def _judge(store: Store, server: Process) -> GateRecord:
     replace(record, state=JUDGING).write(store)
     handed = store.load("expected")
     fleet = handed or expectation.otherwise()
-    judged = node_of(server, is_canary=not fleet.get("canaries"), **fleet, **expectation.accepted(fleet))
+    judged = node_of(server, is_canary=not fleet.get("canaries"), **fleet, **expectation.settings_of_the_rollout(fleet))
     result = smoke.verify(judged, drained=True)
     return GateRecord(record.server, PASSED, passed(result), bool(handed), service.address, service.launch.port, result)
 
@@ -61,7 +63,7 @@ def passed(result: Mapping[str, Any]) -> str:
     checks = {check["name"]: check for check in result["gate"]}
     if not any(checks[name]["outcome"] == "passed" for name in checks.keys() & {"completions", "embeddings"}):
         raise Failure(f"The server can't be proved. {checks['completions']['reason']}", **result)
-    count = sum(check["outcome"] == "passed" for check in checks.values())
+    count = len([check for check in checks.values() if check["outcome"] == "passed"])
     prefill = result["prefill"]
     path = f"{prefill['path']} ({prefill['kernel'] or prefill['reason']})"
     compared = any(checks[name]["outcome"] == "passed" for name in ("baseline", "canary"))

@@ -11,7 +11,7 @@ from typing import Any, Sequence
 from .._base import procs, redact
 from .._base.errors import Failure
 from .._base.procs import Process
-from .._gate import evidence
+from .._gate import evidence, rows
 from .._gate.evidence import Evidence
 from .._gate.records import Baseline
 from .._gate.requests import Scope
@@ -68,21 +68,33 @@ def answers() -> dict[str, Any]:
         return {"reason": standing(store).reason}
     try:
         record = GateRecord.read(store)
-        if record.state == PASSED and record.process == server:
-            # The program of an earlier release may have written this record, without asking for that.
-            return {**record.result["baseline"], "wants_key": node_of(server).service.client.wants_key()}
-        return _ask(server)
+        if not (record.state == PASSED and record.process == server):
+            return _ask(server, Baseline()).dump()
+        known = Baseline.load(record.result["baseline"], "this server")
+        if _lacks_something(known):
+            known = old_release.completed(known, _ask(server, known))
+        # The program of an earlier release may have written this record, without asking for that.
+        return {**known.dump(), "wants_key": node_of(server).service.client.wants_key()}
     except (Failure, OSError) as error:
         return {"reason": configuration.worded(error, server.command())}
 
 
-def _ask(server: Process) -> dict[str, Any]:
+def _lacks_something(record: Baseline) -> bool:
+    """Return whether a record has only a later wave's few rows, or not the decodes that `same_answers` needs."""
+    few_rows = {row.name for row in rows.ALL if row.every_wave}
+    is_short = all(recorded.row in few_rows for recorded in record.rows.values())
+    lacks_decodes = configuration.values()["same_answers"] and not record.decodes
+    return bool(record.answers and (is_short or lacks_decodes))
+
+
+def _ask(server: Process, known: Baseline) -> Baseline:
+    """Ask the server while it serves. `known` is its record so far."""
     node = node_of(server)
     running = node.running()
     if not (running.process and node.service.listener() and node.service.client.healthy()):
         raise Failure("The server doesn't answer /health.")
     patched = bool(running.generation)
-    return old_release.answers_of(node, node.service, running.process, Baseline(), patched, Scope.IN_SERVICE).dump()
+    return old_release.answers_of(node, node.service, running.process, known, patched, Scope.IN_SERVICE)
 
 
 def idle(settle: float, hook: Sequence[str]) -> int:

@@ -12,13 +12,14 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, List, Sequence, Tuple
 
-from .._base import tcp
+from .._base import logs, tcp
 from .._base.errors import Failure, Refusal, SettingsError
 from . import tls
 from .settings import Trust
 
 Lines = List[Tuple[float, bytes]]
 MAX_BYTES = 16 << 20
+_QUOTED_BYTES = 300
 _TURNED_AWAY = (401, 403)
 GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:running|queue|grammar_queue)_reqs"
@@ -145,8 +146,20 @@ def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
     """Return the failure for an answer that wasn't the expected one."""
     if status in _TURNED_AWAY:
         return SettingsError(f"The server on port {port} refuses our API key. Check bi100_api_key.")
-    message = " ".join(data[:300].decode(errors="replace").split())
+    message = _beginning(data) if status < 500 else shareable_error(data)
     return Failure(f"{path} answered with status {status}" + (f": {message}" if message else " and no message."))
+
+
+def shareable_error(data: bytes) -> str:
+    """Return what may be shown of an error of the server's own. It is cut down like a line of its log.
+
+    An engine that raises for one request sends the exception to all that are open, so it may quote any client.
+    """
+    return logs.shareable(_beginning(data))
+
+
+def _beginning(data: bytes) -> str:
+    return " ".join(data[:_QUOTED_BYTES].decode(errors="replace").split())
 
 
 def _hang_up(connection: socket.socket) -> None:

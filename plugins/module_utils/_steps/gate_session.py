@@ -11,7 +11,7 @@ from .._base import redact
 from .._base.errors import Failure, SettingsError
 from .._base.procs import Process
 from .._base.store import fingerprint
-from .._gate import agreement, evidence, profile, rows, safety, watch, weights
+from .._gate import agreement, cpu, evidence, profile, rows, safety, watch, weights
 from .._gate.asker import Asker
 from .._gate.evidence import Evidence, Prefill
 from .._gate.profile import Profile
@@ -190,7 +190,7 @@ class GateSession:
         processes = self.service.processes(self.process)
         bars = self._bars(has_answered)
         try:
-            asker = Asker(client, self.settings, lambda: watch.waited(processes))
+            asker = Asker(client, self.settings, lambda: cpu.read(processes))
         except SettingsError:
             raise
         except Failure as failure:

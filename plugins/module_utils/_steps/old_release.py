@@ -32,7 +32,8 @@ def answers_of(
     wants_key = service.client.wants_key(settings.request_timeout)
     profile = exam.profile()  # all that is known of one that dies
     deaths = Baseline(fatal=known.fatal, unreached=known.unreached)
-    observed = exam.run(lambda questions: questions.full(deaths, (), scope, is_old=True), has_answered)
+    spared = judging.spared([deaths], settings) if scope is Scope.IN_SERVICE else set()  # a drained one may die
+    observed = exam.run(lambda questions: questions.full(deaths, (), scope, is_old=True), has_answered, spared=spared)
     if observed.generates and not observed.fixed():
         why = observed.died or observed.unasked.get("completions", "all failed")
         raise NoAnswers(f"The old server gave no answers: {why.rstrip('.')}.")
@@ -42,6 +43,8 @@ def answers_of(
     # What it answered before it died is judged too, so that its flaws excuse the next release's.
     findings = judging.judge(When.UPGRADE, replace(observed, died=""), Baseline(), settings)
     baseline = judging.baseline(observed, findings, exam.weights, [known])
+    if scope is Scope.IN_SERVICE:  # what may kill wasn't tried, so all that was known of it still holds
+        baseline = replace(baseline, fatal=tuple(sorted({*known.fatal, *baseline.fatal})), unreached=known.unreached)
     if exam.weights.written > process.started_at():  # it has loaded other files than are there now
         return replace(baseline, model="", weights=weights.Weights())
     return baseline
@@ -66,7 +69,7 @@ def ask_its_server(node: Node) -> str:
     except Failure as failure:
         return f"The old server couldn't be asked: {failure}"
     if known.has_answered:
-        asked = replace(last_good, smoke={**last_good.smoke, "baseline": _completed(known, baseline).dump()})
+        asked = replace(last_good, smoke={**last_good.smoke, "baseline": completed(known, baseline).dump()})
     else:
         asked = replace(last_good, smoke={**last_good.smoke, "baseline": baseline.dump(), "as_found": True})
     zero = asked if releases.zero == last_good else releases.zero
@@ -76,7 +79,7 @@ def ask_its_server(node: Node) -> str:
     return f"The old server gave {len(baseline.answers) + len(baseline.rows)} answers.{died}"
 
 
-def _completed(known: Baseline, asked: Baseline) -> Baseline:
+def completed(known: Baseline, asked: Baseline) -> Baseline:
     """Add to a record what it lacked. The answers and times that the release gave at its own gate stay."""
     survived = {*known.rows, AT_ONCE} - {*known.fatal, *known.unreached}
     # A config file may have been edited since the server read it.

@@ -210,7 +210,8 @@ class Run:
 
     def _peers(self, rolling: Rolling, planned: DeploymentPlan, old_pods: list[Pod]) -> Json:
         """Return an old pod's answers, by its name. There are none only where none serves, or none are wanted."""
-        serving = [pod for pod in old_pods if pod.ready]
+        # The oldest was the last rollout's first pod, which got the whole survey.
+        serving = sorted((pod for pod in old_pods if pod.ready), key=lambda pod: pod.created)
         if self.settings.accept_answers or not serving:
             why = "bi100_accept_answers is set" if self.settings.accept_answers else "none is ready"
             self.notes.append(f"The answers are not compared with an old pod's, since {why}.")
@@ -226,11 +227,14 @@ class Run:
             return all(pod.ready and pod.restarts == asked.restarts for pod in view.pods if pod.name == asked.name)
 
         self.say("Asking an old pod for its answers.")
-        piped = b"" if specs.is_wrapped(server) else self.program()
+        # A pod's own program has the settings of its image, and so may give no long decodes.
+        own_program_serves = specs.is_wrapped(server) and not self.settings.same_answers
+        piped = b"" if own_program_serves else self.program()
         peers = rolling.prover.old_answers(serving, self.settings.python, piped, survived)
-        if self.settings.accept:  # among the answers, where the program of an earlier release ignores it
-            return {name: {**answers, "accept": list(self.settings.accept)} for name, answers in peers.items()}
-        return peers
+        # These go among the answers, where the program of an earlier release ignores them.
+        settings = {"accept": list(self.settings.accept), "same_answers": self.settings.same_answers}
+        given = {name: value for name, value in settings.items() if value}
+        return {name: {**answers, **given} for name, answers in peers.items()}
 
     def _roll(self, rolling: Rolling, planned: DeploymentPlan) -> None:
         """Follow the rollout to its end, or back, and keep the pods' reports up to date meanwhile."""

@@ -43,6 +43,7 @@ class ClusterSettings:
     stop_timeout: float
     accept: Sequence[str]
     accept_answers: bool
+    same_answers: bool
     unlock: bool
 
     def check(self) -> None:

@@ -37,6 +37,7 @@ class Pod:
     preempting: bool = False  # the scheduler is making room for it
     image: str = ""  # this and the next are its server's
     restarts: int = 0
+    created: str = ""  # in a form that sorts by time
 
     @property
     def starting(self) -> bool:
@@ -106,6 +107,7 @@ def pod_of(item: Json, container: str, current: bool = True) -> Pod:
         preempting=bool(status.get("nominatedNodeName")),
         image=next(images, ""),
         restarts=sum(server.get("restartCount", 0) for server in server_statuses),
+        created=item["metadata"].get("creationTimestamp", ""),
     )
 
 

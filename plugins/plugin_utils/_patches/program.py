@@ -72,7 +72,8 @@ def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
     usual: Any = DEFAULTS["bi100_env"]
     given = {name: settings["bi100_env"].get(name, usual[name]) for name in usual if name.startswith("VLLM_")}
     values["env"] = {name: str(value) for name, value in given.items() if value is not None}
-    specs = {name: {key: OPTIONS[PREFIX + name].get(key) for key in ("type", "choices")} for name in VARIABLES}
+    keys = ("type", "elements", "choices")
+    specs = {name: {key: OPTIONS[PREFIX + name].get(key) for key in keys} for name in VARIABLES}
     return {"values": values, "variables": specs}
 
 

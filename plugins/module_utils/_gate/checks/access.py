@@ -9,6 +9,7 @@ ALLOW = "To let it serve without a key, run with -e bi100_allow_open=true."
 
 
 def api_key(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a server which should want a key turns away a request without one."""
     if observed.wants_key:
         return Passed("A request without the key is turned away.")
     if settings.allow_open:

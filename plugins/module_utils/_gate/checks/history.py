@@ -13,6 +13,7 @@ _ACCEPTED = Inconclusive("bi100_accept_answers is set, so these answers become t
 
 
 def baseline(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Compare the fixed prompts' answers with the node's last good record, or else with a peer's."""
     if settings.accept_answers:
         return _ACCEPTED
     for other in (last_good, *observed.peers):
@@ -24,6 +25,7 @@ def baseline(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def canary(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Compare the fixed prompts' answers with the canary's."""
     for other in observed.canaries:
         if other.model == observed.model and _shares_requests(observed, other):
             return _against(observed, other, settings, "")

@@ -30,6 +30,7 @@ def long_decode(observed: Observed, last_good: Baseline, settings: GateSettings)
 
 
 def _agree(observed: Observed, settings: GateSettings, topic: str, what: str) -> Outcome:
+    """Compare each reply on this topic with the answer that it should agree with."""
     pairs = agreement.with_their_references(observed.on(topic))
     if not pairs:
         return Inconclusive("The answer's tokens couldn't be sent back as a prompt.")

@@ -7,6 +7,7 @@ from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Ou
 
 
 def evidence(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that every rank has recorded a call that read the paged cache."""
     prefill = observed.prefill
     if not observed.dispatches:
         return Inconclusive(f"The prefill path is unknown: {prefill.reason}.", Gap.NOT_CONFIGURED)

@@ -11,6 +11,7 @@ from . import rows
 
 
 def survival(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Say how many requests the server has outlived, and which it was spared. A death is judged before any check."""
     count = len(observed.replies) + len(observed.rows)
     if not count:
         return Inconclusive("The server is healthy, and was sent no request.")
@@ -26,6 +27,7 @@ def _fault(kind: str, words: str) -> Failed:
 
 
 def completions(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that each greedy answer consists of its likeliest tokens."""
     replies = observed.on("completions")
     for reply in replies:
         for at, step in enumerate(reply.got.tokens, 1):
@@ -37,6 +39,7 @@ def completions(observed: Observed, last_good: Baseline, settings: GateSettings)
 
 
 def chat(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a system message reaches the prompt."""
     replies = observed.on("chat")
     sizes = {reply.got.usage[0] for reply in replies if reply.got.usage}
     if len(replies) > 1 and len(sizes) == 1:
@@ -49,6 +52,7 @@ def chat(observed: Observed, last_good: Baseline, settings: GateSettings) -> Out
 
 
 def sampling(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a seed decides the text, and that sampling reports the model's own log-probabilities."""
     other, *seeded = observed.on("sampling")
     first, again = seeded[-2:]
     if first.got.text != again.got.text:
@@ -69,6 +73,7 @@ def sampling(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check the counts of tokens in every answer."""
     ours = [reply for reply in observed.replies if not reply.error and reply.topic != "site_prompts"]
     if not ours or "usage" in observed.unasked:
         return observed.not_asked("usage", "no request was answered")

@@ -14,6 +14,7 @@ from ..records import (
     Passed,
     Recorded,
     failed,
+    is_refusal,
 )
 
 
@@ -21,7 +22,7 @@ def flaws(observed: Observed, check: str) -> list[Difference]:
     """Return the flaws of the rows that every server must get right. One that it refuses is not on offer."""
     problems = []
     for record in observed.rows.values():
-        if record.required != check or 400 <= record.status < 500:
+        if record.required != check or is_refusal(record.status):
             continue
         if record.error:
             problems.append(Difference(record.row, f"`{record.name}`: {record.error}", record.fault))
@@ -51,6 +52,7 @@ def pairs(observed: Observed, other: Baseline) -> list[tuple[Recorded, Recorded]
 
 
 def differences(observed: Observed, other: Baseline, settings: GateSettings) -> list[Difference]:
+    """Return what the server does worse than the one of that record, over all rows."""
     limit = agreement.tolerance(settings, observed.precision, other.precision)
     return [
         difference
@@ -61,6 +63,7 @@ def differences(observed: Observed, other: Baseline, settings: GateSettings) -> 
 
 
 def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that the server does all that the old release did for the rows."""
     other = record_for(observed.model, last_good, observed.peers)
     # The check `baseline` compares the numbers of a server that doesn't generate.
     judges_answers = observed.generates and other.model == observed.model and not settings.accept_answers
@@ -86,6 +89,7 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
 
 
 def stop_string(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Say whether a stop string could be tried. A row that ignores it fails through `flaws`."""
     records = [record for record in observed.rows.values() if record.required == "stop_string"]
     if not records:
         return observed.not_asked("stop_string", "the answer has no text to stop at", Gap.USUAL)

@@ -9,6 +9,7 @@ from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Ou
 
 
 def same_answers(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Compare the fixed prompts' answers and the long decodes with the old release's, token by token."""
     if settings.accept_answers:
         return Inconclusive("bi100_accept_answers is set, so these answers become the baseline.")
     peers = [peer for peer in (*observed.canaries, *observed.peers) if peer.model == observed.model]

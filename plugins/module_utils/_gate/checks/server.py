@@ -7,8 +7,9 @@ from typing import Sequence
 from ..._base.text import first_few
 from ..._base.vocabulary import Gap
 from ..._serving import options
-from ..._serving.options import Room
+from ..._serving.options import Change, Room
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+from ..room import least_cache
 
 _LEAST_CAPACITY = 0.8  # the cache gets the memory that is left, which differs a little with each kernel and build
 _SHOWN = 8
@@ -39,6 +40,7 @@ def _gap(old: object, new: object) -> Gap:
 
 
 def _keeps(what: str, old: Sequence[str], new: Sequence[str], last_good: Baseline) -> Outcome:
+    """Fail unless every old name is among the new ones."""
     if not old:
         return Inconclusive(f"No comparison was made: this node has no record of its {what}.", _gap(old, new))
     lost = [name for name in old if name not in new]
@@ -49,6 +51,7 @@ def _keeps(what: str, old: Sequence[str], new: Sequence[str], last_good: Baselin
 
 
 def context_length(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a request may be as long as before, or as long as the flags now say."""
     old = last_good.profile.length
     new = observed.profile.length
     if not (old and new):
@@ -56,7 +59,7 @@ def context_length(observed: Observed, last_good: Baseline, settings: GateSettin
     words = f"A request may have {new:,} tokens, against {old:,} for {last_good.source}"
     if new >= old:
         return Passed(f"{words}.")
-    for change in options.less_room(Room.LENGTH, last_good.profile.options, observed.profile.options):
+    for change in asked_for_less(Room.LENGTH, observed, last_good):
         got_less_than_asked = change.new and change.new.isdecimal() and new < int(change.new)
         if not got_less_than_asked:
             return Passed(f"{words}, since {change}.")
@@ -64,6 +67,7 @@ def context_length(observed: Observed, last_good: Baseline, settings: GateSettin
 
 
 def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that the KV cache is about as large as before, or has lost no more than changed flags explain."""
     old = last_good.profile.kv_tokens
     new = observed.profile.kv_tokens
     if not (old and new):
@@ -72,13 +76,21 @@ def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings)
     words = f"The KV cache holds {new:,} tokens, against {old:,} for {last_good.source}"
     if new >= old * _LEAST_CAPACITY:
         return Passed(f"{words}.")
-    if asked := asked_for_less(Room.CACHE, observed, last_good):
-        return Passed(f"{words}, and {asked}.")
+    changes = asked_for_less(Room.CACHE, observed, last_good)
+    least = least_cache(old, changes, observed.profile.options)
+    if new >= least * _LEAST_CAPACITY:
+        return Passed(f"{words}, and {in_words(changes)}.")
     if last_good.model != observed.model:
         return Inconclusive(f"{words}, which had another model.", Gap.USUAL)
+    if changes:
+        return Failed(f"{words}. That {in_words(changes)} explains no fewer than {least:,.0f}.")
     return Failed(f"{words}, and no flag asks for that.")
 
 
-def asked_for_less(room: Room, observed: Observed, last_good: Baseline) -> str:
-    """Return the changes of flags that explain less of that room, in words."""
-    return " and ".join(map(str, options.less_room(room, last_good.profile.options, observed.profile.options)))
+def asked_for_less(room: Room, observed: Observed, last_good: Baseline) -> list[Change]:
+    """Return the changes of flags that may leave less of that room."""
+    return list(options.less_room(room, last_good.profile.options, observed.profile.options))
+
+
+def in_words(changes: Sequence[Change]) -> str:
+    return " and ".join(map(str, changes))

@@ -8,8 +8,9 @@ from ..._base.vocabulary import Gap
 from ..._serving.options import Room
 from .. import timing
 from ..records import Baseline, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed
+from ..room import most_slowdown
 from ..timing import Time
-from .server import asked_for_less
+from .server import asked_for_less, in_words
 
 
 def first_token(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
@@ -26,8 +27,8 @@ def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings
     """Check that the prefix cache still helps, by the server's own count of hits and by the time of a repeat."""
     if not timing.repeats(observed.replies):
         return observed.not_asked("cached", "no prompt was answered twice")
-    if asked := asked_for_less(Room.REUSE, observed, last_good):
-        return Inconclusive(f"No comparison was made, since {asked}.", Gap.USUAL)
+    if changes := asked_for_less(Room.REUSE, observed, last_good):
+        return Inconclusive(f"No comparison was made, since {in_words(changes)}.", Gap.USUAL)
     if last_good.profile.hits_cache and observed.profile.hits_cache is False:
         return Failed(f"By the server's metrics, a repeated prompt misses the cache. It hit for {last_good.source}.")
     times = timing.cache_saving(observed.replies, last_good, settings)
@@ -35,6 +36,7 @@ def cache_saving(observed: Observed, last_good: Baseline, settings: GateSettings
 
 
 def throughput(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that several clients are answered about as soon as before, or as soon as a smaller batch allows."""
     replies = observed.on("throughput")
     if not replies:
         return observed.not_asked("throughput", "it builds on a request that failed")
@@ -43,9 +45,9 @@ def throughput(observed: Observed, last_good: Baseline, settings: GateSettings) 
         return Failed(f"{len(errors)} requests of {timing.CLIENTS} clients at once failed: {errors[0]}")
     times = timing.throughput(replies, last_good, settings)
     outcome = _judge(times, observed, last_good, f"bi100_token_time_ratio ({settings.token_time_ratio:g})")
-    asked = asked_for_less(Room.BATCH, observed, last_good)
-    if asked and isinstance(outcome, Failed):
-        return Passed(f"{_words(times[0], last_good)}, since {asked}.")
+    changes = asked_for_less(Room.BATCH, observed, last_good)
+    if isinstance(outcome, Failed) and times[0].excess <= most_slowdown(timing.CLIENTS, changes):
+        return Passed(f"{_words(times[0], last_good)}, since {in_words(changes)}.")
     return outcome
 
 
@@ -54,6 +56,7 @@ def _words(time: Time, last_good: Baseline) -> str:
 
 
 def _judge(times: Sequence[Time], observed: Observed, last_good: Baseline, limit: str) -> Outcome:
+    """Fail for the worst time that is too slow. `limit` names the setting that it is over."""
     if not observed.generates:
         return Inconclusive("The server doesn't generate text.", Gap.NOT_CONFIGURED)
     if last_good.model != observed.model:

@@ -1,0 +1,67 @@
+"""The time that a server's threads spend on a CPU and waiting for one, as the kernel's scheduler counts it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Iterable, NamedTuple
+
+from .._base.procs import Process
+
+_IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
+_STARVED_SHARE = 0.7
+
+
+class CpuTime(NamedTuple):
+    """The seconds for which a server's threads have so far run, and waited for a CPU."""
+
+    time: float = 0  # of the reading
+    ran: float = 0
+    waited: float = 0
+    cores: int = 1  # that it may use
+
+    def is_idle_since(self, earlier: CpuTime) -> bool:
+        """Return whether the server has had no work since that reading.
+
+        On a busy machine even timers wait for a CPU, but a server that has work waits nearly all the time.
+        """
+        passed = self.time - earlier.time
+        ran = self.ran - earlier.ran
+        if self.ran == 0 or ran < 0:  # none of its processes is seen, or one has ended
+            return False
+        is_starved = self.waited - earlier.waited > passed * _STARVED_SHARE
+        return ran < passed * _IDLE_SHARE and not is_starved
+
+    def starved_since(self, earlier: CpuTime) -> float:
+        """Return the share of the time since that reading which other programs can have taken from the server.
+
+        The waits of threads that wait side by side add up to more than that. And a server that fills the cores itself
+        waits for nobody else.
+        """
+        passed = self.time - earlier.time
+        ran = max(self.ran - earlier.ran, 0)
+        waited = self.waited - earlier.waited
+        if waited <= 0 or passed <= 0:
+            return 0
+        of_the_clock = waited / passed
+        of_each_thread = waited / (waited + ran)
+        left_to_others = 1 - ran / (passed * self.cores)
+        return max(0, min(of_the_clock, of_each_thread, left_to_others))
+
+
+def read(processes: Iterable[Process]) -> CpuTime:
+    """Return the times of all threads of these processes, as they are now."""
+    ran = 0
+    waited = 0
+    cores: set[int] = set()
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                with contextlib.suppress(OSError):
+                    columns = (thread / "schedstat").read_bytes().split()
+                    ran += int(columns[0])
+                    waited += int(columns[1])
+                    cores |= os.sched_getaffinity(int(thread.name))
+    return CpuTime(time.monotonic(), ran / 1e9, waited / 1e9, len(cores) or 1)
