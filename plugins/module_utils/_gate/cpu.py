@@ -12,6 +12,7 @@ from .._base.procs import Process
 
 _IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
 _STARVED_SHARE = 0.7
+_FULL_SHARE = 0.85  # of all its cores, beyond which no other program can have held a server up much
 
 
 class CpuTime(NamedTuple):
@@ -37,18 +38,15 @@ class CpuTime(NamedTuple):
     def starved_since(self, earlier: CpuTime) -> float:
         """Return the share of the time since that reading which other programs can have taken from the server.
 
-        The waits of threads that wait side by side add up to more than that. And a server that fills the cores itself
-        waits for nobody else.
+        Every thread's waits count in full, since ranks that wait for each other multiply a delay. But a server that
+        fills the cores waits only for itself.
         """
         passed = self.time - earlier.time
-        ran = max(self.ran - earlier.ran, 0)
         waited = self.waited - earlier.waited
-        if waited <= 0 or passed <= 0:
+        fills_the_cores = self.ran - earlier.ran > passed * self.cores * _FULL_SHARE
+        if waited <= 0 or fills_the_cores:
             return 0
-        of_the_clock = waited / passed
-        of_each_thread = waited / (waited + ran)
-        left_to_others = 1 - ran / (passed * self.cores)
-        return max(0, min(of_the_clock, of_each_thread, left_to_others))
+        return min(waited / passed, 1)
 
 
 def read(processes: Iterable[Process]) -> CpuTime:
