@@ -27,12 +27,15 @@ class ActionModule(NodeAction):
     def perform(self) -> Result:
         if self.step is Step.ASK_OLD_SERVER:
             return replaying.ask_old_server(self)
-        return replaying.check(self) if self.step is Step.GATE else self._take_turn()
+        if self.step is Step.GATE:
+            return replaying.check(self)
+        return self._take_turn()
 
     def _take_turn(self) -> Result:
         """Measure the release whose turn it is, and conclude after the last turn."""
         kept = self.ledger.kept(self.host, comparing.TOPIC)
-        earlier, requests = kept["turns"], kept["requests"]
+        earlier = kept["turns"]
+        requests = kept["requests"]
         if earlier:
             made = {sample["name"] for sample in earlier[-1]["samples"]}
             requests = [request for request in requests if request.name in made]
@@ -45,6 +48,8 @@ class ActionModule(NodeAction):
         )
         if "turn" not in answer:
             return answer
+        if not earlier:
+            comparing.check_first_turn(requests, answer["turn"])
         starts = [step["seconds"] for step in self.record.report["steps"] if step["step"] == Step.START]
         kept["turns"].append({**answer.pop("turn"), "start_s": starts[-1]})
         self.ledger.keep(self.host, comparing.TOPIC, kept)
@@ -56,14 +61,15 @@ class ActionModule(NodeAction):
         """Show and write the comparison, and return what the run's report has of it."""
         required = requirement.read(self.settings["bi100_compare_require"])
         comparison = result.build(kept["requests"], kept["turns"], self.settings["bi100_logprob_tolerance"], required)
-        workload, checks = self.settings["bi100_workload"], self.record.report.get("gate", ())
+        workload = self.settings["bi100_workload"]
+        checks = self.record.report.get("gate", ())
         comparison.update(
             run=self.ledger.run,
             node=self.host,
             started=round(self.ledger.started, 3),
             workload=workload and Path(workload).name,
             gate=[f"{check['name']}: {check['reason']}" for check in checks if check["outcome"] == "failed"],
-            left_out=[*comparison["left_out"], *kept["left_out"]],
+            left_out=[*comparison["left_out"], *kept["notes"]],
         )
         Display().display(text.table(comparison))
         page = files.write(comparison, self.report_dir())

@@ -17,6 +17,9 @@ EXAMPLES = r"""
     call: turn
 """
 
+import contextlib
+from pathlib import Path
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._steps import measuring
@@ -25,9 +28,20 @@ from ..module_utils._steps.node import Node
 from ..module_utils._steps.progress import working
 
 
+def remove_own_file(module: AnsibleModule) -> None:
+    """Remove the file in which this module came without pipelining.
+
+    It holds the workload, and a run that is killed would leave it on the node.
+    """
+    for path in Path(module.tmpdir).glob("AnsiballZ_*"):
+        with contextlib.suppress(OSError):  # it may be another user's
+            path.unlink()
+
+
 def step(node: Node, module: AnsibleModule) -> Result:
     if module.check_mode:
         return {"skipped": True, "msg": "Check mode sends no requests."}
+    remove_own_file(module)
     with working(node, "measure"):
         return {"turn": measuring.measure(node, node.settings.read(measuring.Work))}
 

@@ -143,6 +143,19 @@ def test_a_requirement_is_met_only_where_the_comparison_shows_it():
     assert "1 request failed on the candidate alone" in unmet(failing, answers="same")
 
 
+def test_a_noisy_length_that_looks_far_slower_meets_no_requirement():
+    figure = {"measure": "first_token_cold", "length": None, "ratio": 1, "interval": [0.99, 1.01]}
+    longest = {**figure, "length": 9000, "ratio": 1.3, "interval": [0.9, 1.9], "verdict": "too_noisy"}
+    comparison = compared(turns(1)) | {"figures": [{**figure, "verdict": "unchanged"}, longest]}
+    (reason,) = requirement.unmet(requirement.read({"first_token": 1.05}), comparison)
+    assert "at 9,000 tokens, which doesn't show that" in reason
+
+
+def test_a_release_that_gives_no_log_probabilities_is_named():
+    comparison = compared([answering([B]), answering([]), answering([B])])
+    assert "Only the running release gave log-probabilities" in comparison["left_out"][-1]
+
+
 def test_a_workload_that_both_releases_refuse_is_no_quiet_success():
     refused = [answering("the server answered with status 400")] * 3
     assert compared(refused)["summary"].startswith("1 request failed on the running release; first token not measured")
@@ -158,6 +171,7 @@ REFUSED, BROKEN = ({"error": f"status {status}", "status": status} for status in
         ({"answer": [B]}, {"answer": [C]}, -1, "failed"),
         ({"answer": [B]}, {"answer": [SURE_OF_C]}, 1, "failed"),
         ({"answer": [B]}, {"answer": [SURE_OF_C]}, None, "passed"),
+        ({"text_hash": "b"}, {"text_hash": "c"}, 1, "not_judged"),
         ({}, REFUSED, None, "failed"),
         (REFUSED, BROKEN, None, "failed"),
         (None, BROKEN, None, "failed"),

@@ -38,7 +38,7 @@ FORMS = {
     "sharegpt": json.dumps([{"conversations": []}, SHARED], indent=1),
     "sharegpt on lines": lines([SHARED]),
     "from a client": lines(
-        [{"messages": FIRST, "max_completion_tokens": "10", "n": 3, "stop": ["."]}, {"messages": SECOND, "tools": None}]
+        [{"messages": FIRST, "max_completion_tokens": "10", "n": 3, "stop": ["."]}, {"messages": SECOND, "store": True}]
     ),
 }
 
@@ -58,6 +58,16 @@ def test_prompts_are_warm_only_by_what_they_begin_with(read):
     requests = read(lines({"prompt": prompt, "echo": True, "max_tokens": 9000} for prompt in prompts)).requests
     assert [request.kind for request in requests] == ["cold", "warm", "cold", "cold", "cold", "warm"]
     assert (requests[0].body, requests[0].tokens, requests[5].name) == ({"prompt": PRIVATE}, 256, "line 6")
+
+
+def test_an_inline_image_counts_as_an_images_tokens_and_not_as_its_bytes(read):
+    def chat(letter):
+        image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{'A' * 400_000}{letter}"}}
+        return {"messages": [{"role": "user", "content": [image]}], "tools": None}
+
+    requests = read(lines(map(chat, "abb"))).requests
+    assert [request.kind for request in requests] == ["cold", "cold", "warm"]
+    assert 1000 < requests[0].length < 1100 and requests[0].body["messages"] == chat("a")["messages"]
 
 
 MISTAKES = {

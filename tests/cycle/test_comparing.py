@@ -71,6 +71,14 @@ def test_a_candidate_that_fails_is_reported_with_the_reason(simulate, fault):
     assert_as_it_was(fleet)
 
 
+def test_a_workload_of_which_nothing_is_answered_fails_after_the_first_turn(simulate):
+    fleet = with_a_candidate(simulate)
+    fleet.spoil("a", "2", FAILS_AT_WORK)
+    run = fleet.play("compare", "a")
+    assert (run.passed, len(fleet.measured), "answered no request" in run.said) == (False, 1, True)
+    assert_as_it_was(fleet)
+
+
 def test_a_running_release_that_the_workload_kills_is_started_again(simulate):
     fleet = with_a_candidate(simulate)
     fleet.spoil("a", "2", DIES_AT_WORK)
@@ -131,7 +139,7 @@ def test_what_can_be_foreseen_is_refused_before_any_drain(simulate, tmp_path, mo
     workload.write_text('{"prompt": "private"}\n')
     fleet.hosts["a"]["bi100_service_command"].insert(-2, "--enable-log-requests")
     monkeypatch.setattr(privacy, "can_erase", lambda server: False)
-    assert "would stay on the node" in refusal(fleet, bi100_workload=str(workload))
+    assert "Remove --enable-log-requests from the server's command" in refusal(fleet, bi100_workload=str(workload))
 
     fleet.crash("a")
     assert "doesn't run its last good release" in refusal(fleet)
@@ -145,7 +153,10 @@ def test_a_plan_gives_an_estimate_and_names_what_the_budget_leaves_out(simulate)
     pids = fleet.pids()
     notes = " ".join(fleet.play("compare", "a", check=True).report["nodes"]["a"]["plan"]["notes"])
     assert re.search(r"is expected to take [34]\d min", notes) and "no time for the prompt of 262,088 tokens." in notes
-    assert (fleet.pids(), fleet.measured) == (pids, [])
+    assert (fleet.pids(), fleet.measured, "with itself" in notes) == (pids, [], False)
+    fleet.want("2")
+    notes = " ".join(fleet.play("compare", "a", check=True).report["nodes"]["a"]["plan"]["notes"])
+    assert "compared with itself" in notes
 
 
 def test_the_canarys_gate_replays_a_sample_of_the_workload(simulate, tmp_path):

@@ -1,6 +1,8 @@
 """Timing a stand-in server that streams as vLLM does, and keeping its prompts out of results and logs."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -81,6 +83,15 @@ def test_times_are_of_tokens_and_nothing_private_is_kept(server):
     assert [server.bodies[-1][field] for field in ("model", "ignore_eos")] == ["adapter", False]
 
 
+def test_a_burst_repeats_the_latest_requests_of_the_site_that_were_answered(server):
+    requests = work.with_crowds(own("refuse", "b", "c", "d", "e", "f", "late"), 6, 2048, 3)
+    turn = Sender(server, "key", 60).measure(requests, 600, chooses=True)
+    sent = [body["prompt"] for body in server.bodies[3:]]
+    assert sent[:6] == ["refuse", "b", "b", "b", "b", "c"]
+    assert (sorted(sent[-4:-1]), sent[-1]) == (["d", "e", "f"], "late")
+    assert [sample.tokens for sample in turn.samples if "clients" in sample.name] == [33] * 5
+
+
 def test_the_budget_goes_to_every_length_that_fits_and_to_repeats_of_the_cheap_ones(server):
     requests = [request for request in work.built_in(300_000, 1) if request.kind != work.CROWD]
     turn = Sender(server, "key", 60).measure(requests, 700, chooses=True)
@@ -109,14 +120,14 @@ def test_no_decode_goes_past_a_limit_that_may_hang_the_card(server):
     [
         ("", "0.6.3+corex", True),
         ("--disable-log-requests", "0.6.3", False),
-        ("--max-log-len 0", "0.9.2", False),
+        ("--max-log-len 0", "0.9.2", True),
         ("", "0.11.0", False),
         ("--enable-log-requests", "0.11.0", True),
         ("--log-requests", "", True),
     ],
 )
 def test_which_servers_log_their_prompts(flags, version, logs):
-    assert privacy.logs_prompts(flags.split(), version) == logs
+    assert bool(privacy.how_to_silence(flags.split(), version)) == logs
 
 
 def test_what_a_server_logs_of_the_workload_is_erased_also_if_it_dies(tmp_path):
@@ -126,9 +137,38 @@ def test_what_a_server_logs_of_the_workload_is_erased_also_if_it_dies(tmp_path):
     with log.open("a") as output, subprocess.Popen(echo, stdin=subprocess.PIPE, stdout=output, stderr=output) as child:
         assert privacy.can_erase(procs.find(child.pid))
         with privacy.erasing(procs.find(child.pid)):
-            child.communicate(f"Received request cmpl-1: prompt: {PRIVATE!r}".encode())
+            child.communicate(f"Received request cmpl-1: prompt: {PRIVATE!r}\n".encode())
             assert PRIVATE in log.read_text()
     assert log.read_text() == "as it was\nReceived request cmpl-1: [31 characters left out]\n"
-    with subprocess.Popen(echo, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-        assert not privacy.can_erase(procs.find(child.pid))
-        child.communicate(b"\n")
+
+
+def test_the_log_is_erased_also_if_the_measuring_is_killed(tmp_path):
+    log = tmp_path / "log"
+    with log.open("a") as output, subprocess.Popen(
+        ["cat"], stdin=subprocess.PIPE, stdout=output, stderr=output
+    ) as child:
+        reader, writer = os.pipe()
+        measuring = os.fork()
+        if not measuring:
+            try:
+                with privacy.erasing(procs.find(child.pid)):
+                    log.write_text(f"Received request cmpl-1: prompt: {PRIVATE!r}")
+                    os.kill(os.getpid(), signal.SIGKILL)
+            finally:
+                os._exit(1)
+        os.close(writer)
+        with open(reader) as pipe:
+            pipe.read()  # until the last process that the killed one had forked has ended
+        os.waitpid(measuring, 0)
+    assert log.read_text() == "Received request cmpl-1: [31 characters left out]"
+
+
+def test_only_files_and_the_null_device_can_be_erased():
+    def can_erase(output):
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=output, stderr=subprocess.DEVNULL) as child:
+            return privacy.can_erase(procs.find(child.pid))
+
+    keeper, terminal = os.openpty()  # as a container that was run with -t has
+    assert [can_erase(output) for output in (subprocess.DEVNULL, subprocess.PIPE, terminal)] == [True, False, False]
+    os.close(keeper)
+    os.close(terminal)

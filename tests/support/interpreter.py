@@ -43,6 +43,7 @@ class Module:
 
     arguments = None
     check_mode = False
+    tmpdir = "/nonexistent"
     _diff = False
 
     def __init__(self, argument_spec, **_):

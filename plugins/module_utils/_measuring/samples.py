@@ -37,6 +37,7 @@ class _Stream:
     usage: Mapping[str, int] = field(default_factory=dict)
 
     def add(self, time: float, event: Mapping[str, Any]) -> None:
+        """Enter one event of the stream, which came at that time."""
         self.usage = event.get("usage") or self.usage
         for choice in event["choices"][:1]:
             tokens = list(_tokens(choice.get("logprobs") or {}))
@@ -81,6 +82,7 @@ def short_hash(value: object) -> str:
 
 
 def _read(lines: Sequence[tuple[float, bytes]]) -> _Stream:
+    """Return what the lines of a stream hold. Raise `Failure` if it has an error or no end."""
     stream = _Stream()
     for time, line in lines:
         if line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
@@ -94,6 +96,7 @@ def _read(lines: Sequence[tuple[float, bytes]]) -> _Stream:
 
 
 def _pieces(choice: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Yield the texts in one event's choice, each with the kind of field that holds it."""
     delta = choice.get("delta") or {}
     yield "content", choice.get("text") or delta.get("content")
     yield "reasoning", delta.get("reasoning_content") or delta.get("reasoning")

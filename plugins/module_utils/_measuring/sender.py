@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any, Callable, Mapping, Sequence
 
 from .._base import waiting
 from .._base.errors import Failure, SettingsError
-from .._serving.client import Client
+from .._serving.client import GENERATED, Client
 from . import samples, work
 from .samples import Sample
 from .work import Pace, TimedRequest
@@ -20,7 +21,6 @@ _TEXT = (
     "closes in, the captain sounds his horn, counts the echoes from both cliffs, and steers by what he hears."
 )
 _FALLBACK_TOKEN_IDS = range(100, 160)  # for a server without /tokenize
-_GENERATED = "vllm:generation_tokens_total|sglang:generation_tokens_total"
 _TOP = 5  # log-probabilities for each token, which tell how close two answers were where they part
 _WARM_UP = TimedRequest("the warm-up", "", work.COLD, 300, 8, seed=1)
 _CONSTRAINTS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs")
@@ -70,6 +70,7 @@ class Sender:
         self.decode_limit = decode_limit
         self.asks_for_logprobs = True
         self._tokens_asked: list[int] = []  # the max_tokens of each request so far
+        self._answered: list[TimedRequest] = []  # the site's own requests, which a burst may send again
         try:
             models = client.json("/v1/models", timeout=timeout)["data"]
             self.models = [model["id"] for model in models]
@@ -90,9 +91,15 @@ class Sender:
             raise Failure(f"The server can't be measured: a streamed completion failed, since {sample.error}.")
         return Pace(request.length, sample.first_token_s, sample.token_s or Pace.token_s)
 
+    def send_decoy(self, text: str) -> None:
+        """Send a made-up prompt as a completion and as a chat, to see whether the server logs it."""
+        for body in ({"prompt": text}, {"messages": [{"role": "user", "content": text}]}):
+            self.send(TimedRequest("a made-up prompt", "", work.COLD, len(text), 1, body), self.timeout)
+
     def measure(self, requests: Sequence[TimedRequest], seconds: float, chooses: bool) -> Turn:
         """Send the requests in order, within that time. With `chooses`, skip those that would take too long."""
-        generated_before = self.client.metric(_GENERATED) or 0
+        self._tokens_asked.clear()
+        generated_before = self.client.metric(GENERATED) or 0
         pace = self.warm_up()
         started = time.monotonic()
         samples_by_name: dict[str, Sample] = {}
@@ -101,6 +108,8 @@ class Sender:
             if seconds_left <= 0:
                 break
             if request.after and request.after not in samples_by_name:
+                continue
+            if request.resends and not self._answered:
                 continue
             if chooses and not work.fits(request, pace, seconds_left):
                 continue
@@ -111,14 +120,17 @@ class Sender:
                 self.send(replace(_WARM_UP, name=request.name, length=4), self.timeout)  # to tell slow from hung
                 break
             samples_by_name[request.name] = sample
+            if request.body and not sample.error:
+                self._answered.append(request)
             if request.kind == work.COLD and sample.first_token_s:
                 pace = pace.learned(sample.prompt_tokens or request.length, sample.first_token_s, sample.token_s)
         spent = time.monotonic() - started
-        generated = (self.client.metric(_GENERATED) or 0) - generated_before
+        generated = (self.client.metric(GENERATED) or 0) - generated_before
         return Turn(list(samples_by_name.values()), spent, shared=generated > 1.05 * sum(self._tokens_asked))
 
     def send(self, request: TimedRequest, timeout: float) -> Sample:
-        bodies = [self._body(request, client) for client in range(request.clients)]
+        """Send one request or one burst, and return its sample."""
+        bodies = self._bodies(request)
         waited_before = self.waited()
         if request.kind == work.CROWD:
             sample = self._at_once(request.name, bodies, timeout)
@@ -130,6 +142,7 @@ class Sender:
         return replace(sample, starved=min(waited_seconds / sample.seconds, 1))
 
     def _at_once(self, name: str, bodies: Sequence[Mapping[str, Any]], timeout: float) -> Sample:
+        """Send the bodies at once, and return one sample for all of them."""
         results: list[Sample | Failure] = []
 
         def send(body: Mapping[str, Any]) -> None:
@@ -156,6 +169,7 @@ class Sender:
         return Sample(name, tokens=tokens, seconds=seconds)
 
     def _stream(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
+        """Send one body and read its stream. Raise `Failure` only if the server no longer answers."""
         path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
         self._tokens_asked.append(body["max_tokens"])
         status = 0
@@ -173,6 +187,15 @@ class Sender:
             if not self.client.healthy():
                 raise Failure(f"The server stopped answering at {name}.") from None
             return Sample(name, error=str(failure).rstrip("."), status=status)
+
+    def _bodies(self, request: TimedRequest) -> list[dict[str, Any]]:
+        """Return a body for each of the request's clients."""
+        if not request.resends:
+            return [self._body(request, client) for client in range(request.clients)]
+        latest = itertools.islice(itertools.cycle(reversed(self._answered)), request.clients)
+        return [
+            self._body(replace(request, body=own.body, tokens=min(own.tokens, request.tokens)), 0) for own in latest
+        ]
 
     def _body(self, request: TimedRequest, client: int) -> dict[str, Any]:
         """Return a greedy, streamed request for exactly its tokens, so that both releases do the same work."""

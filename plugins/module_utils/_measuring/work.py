@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
-COLD, WARM, CROWD = "cold", "warm", "crowd"
+COLD = "cold"
+WARM = "warm"
+CROWD = "crowd"  # a burst of requests at once
 FORCED_DECODE = 1000
 _CROWDS = 6
 _SHORT = 128  # tokens of a prompt whose length isn't the point
@@ -14,7 +16,8 @@ _STEEPNESS = 1.15  # fits a BI-V100's first tokens from 8,000 to 262,000
 # In each pass, a request may take this share of the time that is left. So the cheap ones are first sent often enough
 # for an interval, and then the dear ones get their chance.
 _SHARES = (0.04, 0.04, 0.04, 0.04, 0.7, 0.3, 0.3, 0.3, 0.3)
-_CROWD_SHARE, _FORCED_SHARE = 0.1, 0.5
+_CROWD_SHARE = 0.1
+_FORCED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class TimedRequest:
     clients: int = 1
     share: float = 1
     after: str = ""  # the request that puts its prompt into the cache, and without which it is left out
+    resends: bool = False  # a burst of the site's requests that were answered last, in place of drawn prompts
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,20 @@ def crowds(limit: int, clients: int) -> list[TimedRequest]:
     length = min(_SHORT, ladder(limit)[-1])
     burst = TimedRequest("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
     return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _CROWDS + 1)]
+
+
+def with_crowds(own: Sequence[TimedRequest], expected: int, limit: int, clients: int) -> list[TimedRequest]:
+    """Return a site's requests, with bursts of them spread among the first ones, which are `expected` to fit.
+
+    A burst only repeats requests, so that it turns no cold one into a warm one.
+    """
+    work = []
+    start = 0
+    for number, burst in enumerate(crowds(limit, clients), 1):
+        end = max(1, expected * number // _CROWDS)
+        work += [*own[start:end], replace(burst, resends=True)]
+        start = end
+    return [*work, *own[start:]]
 
 
 def built_in(limit: int, clients: int) -> list[TimedRequest]:

@@ -126,6 +126,7 @@ def configure_vllm(args: argparse.Namespace, reply: dict[str, Any]) -> None:
         ),
         "prefix_caching": bool(cache.enable_prefix_caching),
         "quantization": model.quantization,
+        "generates": not (getattr(model, "embedding_mode", False) or getattr(model, "runner_type", "") == "pooling"),
         "shapes": {
             "heads": model.get_num_attention_heads(parallel),
             "kv_heads": model.get_num_kv_heads(parallel),
@@ -157,6 +158,7 @@ def configure_sglang(args: argparse.Namespace, reply: dict[str, Any]) -> None:
         "chunked": chunk > 0,
         "prefix_caching": not server.disable_radix_cache,
         "quantization": model.quantization,
+        "generates": bool(getattr(model, "is_generation", True)),
         "shapes": {
             "dtype": str(model.dtype).rpartition(".")[2],
             "kv_cache_dtype": server.kv_cache_dtype,

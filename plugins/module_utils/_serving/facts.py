@@ -64,6 +64,7 @@ class Facts:
     shapes: Shapes
     cards: int = 0  # that it needs on this machine
     config: str = ""  # the hash of the model's config.json
+    generates: bool = True  # or it only embeds, scores or classifies
 
 
 @dataclass(frozen=True)

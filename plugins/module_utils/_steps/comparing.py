@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .._base.errors import Failure, Refusal
+from .._base.procs import Process
 from .._base.vocabulary import Goal
 from .._measuring.work import Pace
 from . import baselines, measuring, plan
@@ -14,7 +15,8 @@ from .node import Node
 from .progress import Progress
 from .request import Result
 
-_USUAL_LIMIT, _USUAL_CLIENTS = 2048, 256
+_USUAL_LIMIT = 2048
+_USUAL_CLIENTS = 256
 
 
 @dataclass(frozen=True)
@@ -29,31 +31,44 @@ def survey(candidate: Node, planned: Result) -> Result:
         raise Refusal("The settings name no server that could be compared. Set bi100_service_command.")
     if not old.launch.managed:
         raise Refusal("No release has served on this node, so there is none to compare with. Run site.yml.")
-    baseline = baselines.of(old.releases.last_good)
-    if baseline.has_answered and not baseline.answers:
-        raise Refusal("The server generates no text, and a comparison times nothing else.")
+    if not (measuring.generates(old) and measuring.generates(candidate)):
+        raise Refusal(measuring.GENERATES_NOTHING)
+    was_interrupted = bool(Progress(old).step())
     way_back = plan.survey(old, restarts=False)
-    if way_back["plan"]["reasons"] and not Progress(old).step():
+    if way_back["plan"]["reasons"] and not was_interrupted:
         reasons = "; ".join(way_back["plan"]["reasons"])
         raise Refusal(f"The node doesn't run its last good release, to which it would return: {reasons}. Run site.yml.")
     server = old.running().process
-    if server and not Progress(old).step() and (bar := measuring.bars(measuring.gate_session(old, server)).long_prompt):
-        raise Refusal(f"The running release can't be measured: {bar}. Roll out that patch first.")
+    if server and not was_interrupted:
+        _check_takes_long_prompts(old, server)
     if baselines.model_changed(candidate, server):
         raise Refusal("The model's files have changed, and a restart would load them. Run site.yml, which judges them.")
-    has_own_workload = bool(candidate.settings.read(WorkloadSettings).workload)
-    if has_own_workload and server and any(measuring.would_keep_prompts(node, server) for node in (old, candidate)):
-        raise Refusal(measuring.KEEPS_PROMPTS)
+    if server and candidate.settings.read(WorkloadSettings).workload:
+        _check_logs_keep_no_prompts(old, candidate, server)
     sharing: Result = {key: way_back[key] for key in ("other_servers", "processes") if key in way_back}
     takes = {
         "limit": min(_limit(old), _limit(candidate)),
         "clients": max(_clients(old), _clients(candidate)),
         "pace": asdict(_pace(old)),
+        "is_one_release": candidate.wants_last_good() and not candidate.needs_probe(),
     }
     return {**planned, **sharing, "takes": takes}
 
 
+def _check_takes_long_prompts(old: Node, server: Process) -> None:
+    bar = measuring.bars(measuring.gate_session(old, server)).long_prompt
+    if bar:
+        raise Refusal(f"The running release can't be measured: {bar}. Roll out that patch first.")
+
+
+def _check_logs_keep_no_prompts(old: Node, candidate: Node, server: Process) -> None:
+    for name, node in (("the running release", old), ("the candidate", candidate)):
+        if remedy := measuring.how_to_silence(node, server):
+            raise Refusal(measuring.keeps_prompts(name, remedy))
+
+
 def _limit(node: Node) -> int:
+    """Return the most tokens that the node's release takes in one request."""
     if node.facts:
         return node.facts.shapes.max_model_len
     if given := _size(node, "max_model_len", "context_length"):
@@ -64,6 +79,7 @@ def _limit(node: Node) -> int:
 
 
 def _clients(node: Node) -> int:
+    """Return how many requests the node's release runs at once."""
     return min(_size(node, "max_num_seqs", "max_running_requests") or _USUAL_CLIENTS, _USUAL_CLIENTS)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import secrets
+import time
 from dataclasses import asdict, dataclass
 from typing import Any, Mapping, Sequence
 
@@ -19,10 +21,8 @@ from .gate_session import GateSession
 from .node import Node
 from .request import Result
 
-KEEPS_PROMPTS = (
-    "The server logs its prompts where they can't be erased, such as in the journal or a container's log, so "
-    "bi100_workload would stay on the node. First roll out a command that logs none, as with --disable-log-requests."
-)
+GENERATES_NOTHING = "The server generates no text, and only generated text is timed."
+_LOG_LAG_S = 0.5  # after which the journal or a container's log has what the server wrote
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ def gate_session(node: Node, process: Process) -> GateSession:
     return GateSession(node, node.service, process, settings, baselines.of(node.releases.last_good).weights)
 
 
-def bars(exam: GateSession) -> safety.Bars:
+def bars(session: GateSession) -> safety.Bars:
     """Return what the server must not be asked."""
-    return safety.bars(exam._build())
+    return safety.bars(session._build())
 
 
 def server_words(node: Node) -> Sequence[str]:
@@ -48,26 +48,69 @@ def server_words(node: Node) -> Sequence[str]:
     return node.invocation.words if node.invocation else node.launch.server_command
 
 
-def would_keep_prompts(node: Node, server: Process) -> bool:
-    """Return whether the node's release logs its prompts, and that server's log can't be erased."""
-    version = node.facts.version if node.facts and command.is_vllm(server.command()) else ""
-    return privacy.logs_prompts(server_words(node), version) and not privacy.can_erase(server)
+def generates(node: Node) -> bool:
+    """Return whether the node's release generates text. A completion may kill a server that doesn't."""
+    if node.facts and not node.facts.generates:
+        return False
+    baseline = baselines.of(node.releases.last_good)
+    return bool(baseline.answers) or not baseline.has_answered
+
+
+def how_to_silence(node: Node, server: Process) -> str:
+    """Return the change to the release's command without which that server's log would keep prompts, if any."""
+    if privacy.can_erase(server):
+        return ""
+    return privacy.how_to_silence(server_words(node), _vllm_version(node, server))
+
+
+def _vllm_version(node: Node, server: Process) -> str:
+    """Return the release's version of vLLM, or nothing for another engine."""
+    if not command.is_vllm(server.command()):
+        return ""
+    if node.facts:
+        return node.facts.version
+    return next((tree.version for tree in node.plan.trees if tree.install.package == "vllm"), "")
+
+
+def keeps_prompts(server_name: str, remedy: str) -> str:
+    """Return the message for a server whose log would keep the workload."""
+    return (
+        f"bi100_workload would stay on the node: {server_name} logs its prompts to the journal, a container's log or "
+        f"a terminal, where they can't be erased. {remedy}, and roll out that change first, with site.yml. To do "
+        "without your own requests, add -e '{bi100_workload: null}'."
+    )
+
+
+def _check_privacy(node: Node, server: Process, sender: Sender) -> None:
+    """Fail if the server's log would keep prompts. A made-up one shows that where the command doesn't."""
+    if privacy.can_erase(server):
+        return
+    if remedy := how_to_silence(node, server):
+        raise Failure(keeps_prompts("the server", remedy), unsafe=True)
+    manager = node.service.manager
+    position = manager.log_position()
+    decoy = secrets.token_hex(6)
+    sender.send_decoy(decoy)
+    time.sleep(_LOG_LAG_S)
+    if manager.has_logged(decoy, position):
+        remedy = "Its command doesn't show why. Switch that logging off in its config file or its code"
+        raise Failure(keeps_prompts("the server", remedy), unsafe=True)
 
 
 def measure(node: Node, work: Work) -> Result:
     """Return the server's samples and what else it shows. Raise `Failure` if it doesn't survive them."""
-    process, client = node.running().process, node.service.client
+    process = node.running().process
     if not process:
         raise Failure(f"Nothing listens on port {node.launch.port}.")
-    settings, processes = node.settings.read(GateSettings), node.service.processes(process)
-    exam = gate_session(node, process)
-    barred = bars(exam)
+    if not generates(node):
+        raise Failure(GENERATES_NOTHING, unsafe=True)
+    session = gate_session(node, process)
+    barred = bars(session)
     if barred.long_prompt:
         raise Failure(f"The workload isn't safe for this server: {barred.long_prompt}.", unsafe=True)
-    requests = [TimedRequest(**request) for request in work.requests]
-    is_private = any(request.body for request in requests)
-    if is_private and would_keep_prompts(node, process):
-        raise Failure(KEEPS_PROMPTS, unsafe=True)
+    settings = session.settings
+    client = node.service.client
+    processes = node.service.processes(process)
     sender = Sender(
         client,
         work.token_key,
@@ -75,15 +118,19 @@ def measure(node: Node, work: Work) -> Result:
         waited=lambda: watch.waited(processes),
         decode_limit=settings.decode_limit if barred.long_decode else None,
     )
+    requests = [TimedRequest(**request) for request in work.requests]
+    is_private = any(request.body for request in requests)
+    if is_private:
+        _check_privacy(node, process, sender)
     turns: list[Turn] = []
     with privacy.erasing(process) if is_private else contextlib.nullcontext():
         try:
             watch.watching(
-                lambda: turns.append(sender.measure(requests, work.seconds, work.chooses)), processes, exam.log
+                lambda: turns.append(sender.measure(requests, work.seconds, work.chooses)), processes, session.log
             )
         except Failure as failure:
-            raise Failure(str(exam.with_traceback(failure)), died=True) from None
-        timers = evidence.timers(exam.log())
+            raise Failure(str(session.with_traceback(failure)), died=True) from None
+        timers = evidence.timers(session.log())
     ranks = [evidence.Evidence.load(record) for record in node.runtime.evidence(processes)]
     return {
         **asdict(turns[0]),

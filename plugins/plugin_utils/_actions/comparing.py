@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...module_utils._base.errors import Refusal
+from ...module_utils._base.errors import Failure, Refusal
 from ...module_utils._base.text import first_few
 from ...module_utils._measuring import work
 from ...module_utils._measuring.work import Pace, TimedRequest
@@ -20,6 +20,7 @@ from .action import NodeAction
 TOPIC = "comparison"
 _MOST_ROUNDS = 20
 _FIRST_TURNS_PART = 0.75  # of an even share of the budget, which leaves room for a slower candidate
+_SINGLES_PART = 0.6  # of a turn, which a site's requests have for sure beside the bursts
 
 
 def site_workload(action: NodeAction) -> Workload | None:
@@ -39,32 +40,60 @@ def check_settings(action: NodeAction) -> Workload | None:
 
 def plan(action: NodeAction, own: Workload | None, takes: Json) -> list[str]:
     """Keep the work for servers that take so much, and return the plan's notes on it."""
-    limit, clients = takes["limit"], takes["clients"]
-    requests = [*work.crowds(limit, clients), *own.requests] if own else work.built_in(limit, clients)
-    left_out = []
+    pace = Pace(**takes["pace"])
+    if own:
+        fitting, _ = work.foreseen(own.requests, pace, _SINGLES_PART * seconds_for_turn(action, []))
+        requests = work.with_crowds(own.requests, len(fitting), takes["limit"], takes["clients"])
+    else:
+        requests = work.built_in(takes["limit"], takes["clients"])
+    notes = []
+    if takes["is_one_release"]:
+        notes.append("The inventory's release is the one that runs, so it is compared with itself.")
     if own and own.beyond_the_limit:
         sent = f"Only the first {len(own.requests):,} requests of bi100_workload are sent"
-        left_out.append(f"{sent}, and not the {own.beyond_the_limit:,} after them.")
-    kept = {"requests": requests, "token_key": secrets.token_hex(16), "turns": [], "left_out": left_out}
+        notes.append(f"{sent}, and not the {own.beyond_the_limit:,} after them.")
+    kept = {"requests": requests, "token_key": secrets.token_hex(16), "turns": [], "notes": notes}
     action.ledger.keep(action.host, TOPIC, kept)
-    return [*_estimate(action, requests, Pace(**takes["pace"])), *left_out]
+    return [*_estimate(action, requests, pace), *notes]
 
 
 def _estimate(action: NodeAction, requests: Sequence[TimedRequest], pace: Pace) -> list[str]:
+    """Return notes on how long the measuring should take, and on what the budget should leave out."""
     turns = len(cycle.turns(action.record))
     fitting, seconds = work.foreseen(requests, pace, seconds_for_turn(action, []))
     notes = [
         f"The measuring is expected to take {wording.duration(turns * seconds)}, besides {turns} starts and gates."
     ]
-    reached = {request.group for request in fitting}
-    if missed := list(dict.fromkeys(request.group for request in requests if request.group not in reached)):
+    fitting_names = {request.name for request in fitting}
+    missed = []
+    for group, members in wording.grouped(requests, lambda request: request.group).items():
+        left_out = [request for request in members if request.name not in fitting_names]
+        if len(left_out) == len(members):
+            missed.append(group)
+        elif left_out and group == workload.GROUP:
+            missed.append(f"{len(left_out):,} of {group}")
+    if missed:
         notes.append(f"bi100_compare_budget is expected to leave no time for {first_few(missed)}.")
     return notes
 
 
+def check_first_turn(requests: Sequence[TimedRequest], turn: Json) -> None:
+    """Fail if the running release has answered no request, since there would be nothing to compare."""
+    singles = {request.name for request in requests if request.kind != work.CROWD}
+    samples = [sample for sample in turn["samples"] if sample["name"] in singles]
+    if not samples:
+        raise Failure("bi100_compare_budget left no time for any request, so nothing was compared. Raise it.")
+    if all(sample["error"] for sample in samples):
+        raise Failure(
+            f"The running release answered no request, so nothing was compared. At {samples[0]['name']}, "
+            f"{samples[0]['error']}. Send it that request yourself to see why: its message may quote the prompt."
+        )
+
+
 def seconds_for_turn(action: NodeAction, earlier: Sequence[Json]) -> float:
     """Return the time for the next turn. It leaves each later one as much as the first has taken."""
-    budget, turns = action.settings["bi100_compare_budget"], len(cycle.turns(action.record))
+    budget = action.settings["bi100_compare_budget"]
+    turns = len(cycle.turns(action.record))
     if not earlier:
         return float(_FIRST_TURNS_PART * budget / turns)
     reserved = (turns - len(earlier) - 1) * earlier[0]["seconds"]

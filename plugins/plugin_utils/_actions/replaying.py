@@ -34,6 +34,7 @@ def prepare(action: NodeAction) -> None:
 
 
 def applies(action: NodeAction) -> bool:
+    """Return whether the host is a canary on its way to a new release, and has a workload."""
     host = action.record
     goes_to_a_new_release = host.locked and undo.changes_release(host) and not host.error
     if not goes_to_a_new_release or host.survey.ends_without_server:
@@ -63,7 +64,8 @@ def ask_old_server(action: NodeAction) -> Result:
 
 def check(action: NodeAction) -> Result:
     """Return the gate's checks with this one, or raise `Failure` with them."""
-    finding, gate = _finding(action), action.record.report.get("gate", [])
+    finding = _finding(action)
+    gate = action.record.report.get("gate", [])
     if finding.outcome == "failed" and replay.NAME in action.settings["bi100_accept"]:
         finding = ReplayFinding("not_judged", f"Accepted with bi100_accept: {finding.reason}")
     if finding.outcome == "failed":
@@ -73,6 +75,7 @@ def check(action: NodeAction) -> Result:
 
 
 def _finding(action: NodeAction) -> ReplayFinding:
+    """Send the sample to the new server, and judge its answers by the old server's."""
     old = action.ledger.kept(action.host, replay.NAME)
     if old.get("died"):
         return ReplayFinding("not_judged", "Not asked: the old server didn't survive the sample of bi100_workload.")
@@ -86,7 +89,10 @@ def _finding(action: NodeAction) -> ReplayFinding:
 
 
 def _widest_gap(action: NodeAction) -> float | None:
-    """Answers count only where the gate has held its own prompts' to the old ones: not for a new model, for one."""
+    """Return the gap in log-probability at which answers may part, or None if they may differ anyhow.
+
+    Answers count only where the gate has held its own prompts' to the old ones, which it doesn't for a new model.
+    """
     outcomes = {check["name"]: check["outcome"] for check in action.record.report.get("gate", ())}
     if outcomes.get("baseline") != "passed":
         return None

@@ -67,6 +67,7 @@ class Figure:
 
 
 def figures(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> list[Figure]:
+    """Return the figures of every measure."""
     times = (_timed(measure, request, turns) for request in work for measure in Measure)
     wander = wandering([timed for timed in times if timed])
     return [figure for measure in Measure for figure in _of_measure(measure, work, turns, wander)]
@@ -75,6 +76,7 @@ def figures(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> list[Figu
 def _of_measure(
     measure: Measure, work: Sequence[TimedRequest], turns: Sequence[Samples], wander: float
 ) -> Iterator[Figure]:
+    """Yield one measure's figure for all requests, and then those for each length, from the shortest."""
     paired = [
         (request, turns[0][request.name].prompt_tokens or request.length, timed)
         for request in work

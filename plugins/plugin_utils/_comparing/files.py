@@ -14,6 +14,7 @@ from .figures import Measure
 
 
 def page(comparison: Json) -> str:
+    """Return the comparison as an HTML page."""
     sections = []
     for measure, figures in grouped(comparison["figures"], lambda figure: Measure(figure["measure"])).items():
         by_length = [figure for figure in figures if figure["length"]]

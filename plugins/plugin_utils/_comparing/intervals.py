@@ -21,7 +21,8 @@ _TRIMMED = 0.2  # of the requests at each end, so that one stall moves nothing
 _PARTS = 8
 _SLIGHT_WAIT = 0.1
 # Chosen so that fewer than one in twenty comparisons of a release with itself claims a change, in simulated drifts.
-_DRIFT_WEIGHT, _WANDER_WEIGHT = 1, 5
+_DRIFT_WEIGHT = 1
+_WANDER_WEIGHT = 5
 
 
 class Conclusion(StrEnum):
@@ -93,7 +94,8 @@ def _starvation(requests: Sequence[Timed]) -> float:
     A card works on while its server waits, so a release's own turns tell how much of a wait shows in its times.
     """
     waits = [[-math.log1p(-min(share, 0.9)) for share in request.starved] for request in requests]
-    products = squares = _SLIGHT_WAIT**2  # so that all of it counts where those turns waited alike
+    squares = _SLIGHT_WAIT**2
+    products = squares  # so that all of it counts where those turns waited alike
     for request, waited in zip(requests, waits, strict=True):
         for at in range(2, len(waited)):
             more = waited[at] - waited[at - 2]

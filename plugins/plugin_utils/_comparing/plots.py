@@ -10,8 +10,12 @@ from .._rollout.state import Json
 from . import text
 from .figures import Measure
 
-WIDTH, HEIGHT = 340, 170
-LEFT, _RIGHT, _TOP, BOTTOM = 58, 318, 12, 144
+WIDTH = 340
+HEIGHT = 170
+LEFT = 58
+_RIGHT = 318
+_TOP = 12
+BOTTOM = 144
 _LABEL_WIDTH = 44
 
 

@@ -15,7 +15,9 @@ from .figures import Samples
 
 NAME = "workload"
 SECONDS = 30
-_REQUESTS, _TOKENS, _LONGEST = 8, 16, 8192
+_REQUESTS = 8
+_TOKENS = 16
+_LONGEST = 8192  # tokens of a prompt
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class ReplayFinding:
 def sample(requests: Sequence[TimedRequest]) -> list[TimedRequest]:
     """Return a few of the requests, from all over the file, with short answers."""
     short = [request for request in requests if request.length <= _LONGEST]
-    places = dict.fromkeys(len(short) * number // _REQUESTS for number in range(_REQUESTS) if short)
+    if not short:
+        return []
+    places = sorted({len(short) * number // _REQUESTS for number in range(_REQUESTS)})
     return [replace(short[at], tokens=min(short[at].tokens, _TOKENS)) for at in places]
 
 
@@ -40,16 +44,21 @@ def judge(requests: Sequence[TimedRequest], old: Samples, new: Samples, widest_g
     for sample in new.values():
         if _is_a_new_failure(sample, old.get(sample.name)):
             return ReplayFinding("failed", f"The request at {sample.name} of bi100_workload failed: {sample.error}.")
-    answered = sum(not sample.error for sample in new.values())
+    answered = [sample for sample in new.values() if not sample.error]
     if not answered:
         return ReplayFinding("not_judged", "No request of the sample of bi100_workload was answered.")
-    replayed = f"The server answered {count(answered, 'request')} of bi100_workload"
-    if widest_gap is None or not old:
+    replayed = f"The server answered {count(len(answered), 'request')} of bi100_workload"
+    compared = answers.compare(requests, [old, new], widest_gap or 0)
+    if widest_gap is None or not compared["compared"]:
         return ReplayFinding("passed", f"{replayed}. No answers were compared.")
-    for answer in answers.compare(requests, [old, new], widest_gap)["differing"]:
-        if answer["token"] and not answer["near_tie"]:
+    beyond_ties = [answer for answer in compared["differing"] if not answer["near_tie"]]
+    for answer in beyond_ties:
+        if answer["token"]:
             reason = f"The answer to {answer['request']} of bi100_workload leaves the old server's at token"
             return ReplayFinding("failed", f"{reason} {answer['token']}.", ErrorCode.OTHER_ANSWERS)
+    if beyond_ties:
+        reason = f"The answer to {beyond_ties[0]['request']} of bi100_workload has another text than the old server's"
+        return ReplayFinding("not_judged", f"{reason}, and no log-probabilities show whether at a near-tie.")
     return ReplayFinding("passed", f"{replayed}, and no answer left the old server's but at a near-tie.")
 
 

@@ -14,7 +14,7 @@ from .._reporting import wording
 from .._rollout.state import Json
 from . import sentence
 from .figures import Measure
-from .intervals import Conclusion
+from .intervals import WIDEST_MARGIN, Conclusion
 
 _MEASURES = {
     "first_token": (Measure.COLD, Measure.WARM),
@@ -55,6 +55,7 @@ def read(given: object) -> Requirement | None:
 
 
 def _factor(key: str, value: object) -> float:
+    """Return a demand's value as a positive number, or refuse it."""
     try:
         factor = float(str(value))
     except ValueError:
@@ -94,9 +95,19 @@ def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> It
         yield sentence.of_figure(max(slower, key=_slowness))
         return
     for figure in figures:
-        bounds = [_slowness({**figure, "ratio": bound}) for bound in figure["interval"] or ()]
-        if figure["length"] is None and max(bounds, default=math.inf) > factor:
+        if _leaves_doubt(figure, factor):
             yield f"{sentence.of_figure(figure)}, which doesn't show that"
+
+
+def _leaves_doubt(figure: Json, factor: float) -> bool:
+    """Return whether a figure that isn't called slower may still miss the factor.
+
+    The figure for all requests leaves out the extremes, and so can hide one length that is far slower.
+    """
+    if figure["length"]:
+        return _slowness(figure) > max(factor, 1 + WIDEST_MARGIN)
+    bounds = [_slowness({**figure, "ratio": bound}) for bound in figure["interval"] or ()]
+    return max(bounds, default=math.inf) > factor
 
 
 def _slowness(figure: Json) -> float:
@@ -105,6 +116,7 @@ def _slowness(figure: Json) -> float:
 
 
 def _cache(comparison: Json, factor: float) -> Iterator[str]:
+    """Yield the reason why the demand on the KV cache isn't met, if it isn't."""
     old = comparison["running"]["kv_tokens"]
     new = comparison["candidate"]["kv_tokens"]
     if not (old and new):
@@ -114,6 +126,7 @@ def _cache(comparison: Json, factor: float) -> Iterator[str]:
 
 
 def _answers(comparison: Json, demand: str) -> Iterator[str]:
+    """Yield the reason why the demand on answers isn't met, if it isn't."""
     answers = comparison["answers"]
     wrong = [answer for answer in answers["differing"] if demand == "same" or not answer["near_tie"]]
     if wrong or not answers["compared"]:

@@ -31,7 +31,7 @@ def build(
         "candidate_ran_out_of_time": any(len(samples[at]) < len(samples[at - 1]) for at in range(1, len(turns), 2)),
         "rounds": len(turns) // 2,
         "clients": max((request.clients for request in work if request.kind == CROWD), default=0),
-        "left_out": [*_for_time(work, samples), *_for_safety(work, samples)],
+        "left_out": [*_for_time(work, samples), *_for_safety(work, samples), *_on_logprobs(samples)],
     }
     unmet = requirement.unmet(required, comparison) if required else []
     return {"schema": SCHEMA, "summary": sentence.summary(comparison), "unmet": unmet, **comparison}
@@ -50,6 +50,7 @@ def _release(turns: Sequence[Json]) -> Json:
 
 
 def _for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
+    """Yield a sentence on each group of requests that the budget cut."""
     for group, requests in grouped(work, lambda request: request.group).items():
         missed = [request for request in requests if not all(request.name in turn for turn in turns)]
         if len(missed) == len(requests):
@@ -60,8 +61,20 @@ def _for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterato
 
 
 def _for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
+    """Yield a sentence on each group of requests whose decode could have hung the card."""
+
     def was_cut_short(request: TimedRequest) -> bool:
-        return any(0 < turn[request.name].asked < request.tokens for turn in turns if request.name in turn)
+        asked = [turn[request.name].asked for turn in turns if request.name in turn]
+        return any(tokens in range(1, request.tokens) for tokens in asked)
 
     for group in grouped(filter(was_cut_short, work), lambda request: request.group):
         yield f"Past bi100_decode_limit, {group} got no decode, since a release lacks the patch long_decode."
+
+
+def _on_logprobs(turns: Sequence[Samples]) -> Iterator[str]:
+    """Yield a sentence if only one release gave log-probabilities, and so had more work."""
+    old_has_them = any(sample.answer for sample in turns[0].values())
+    new_has_them = any(sample.answer for sample in turns[1].values())
+    if old_has_them != new_has_them:
+        release = "running release" if old_has_them else "candidate"
+        yield f"Only the {release} gave log-probabilities, so only its times include that work."

@@ -64,10 +64,12 @@ def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
 
 
 def _agrees(figure: Json, overall: Json) -> bool:
+    """Return whether the change that is claimed for all requests also fits this length."""
     if overall["verdict"] not in _CLAIMS:
         return False
     low, high = figure["interval"] or (0, math.inf)
-    return figure["verdict"] in (overall["verdict"], Conclusion.TOO_NOISY) and low <= overall["ratio"] <= high
+    contradicts = figure["verdict"] not in (overall["verdict"], Conclusion.TOO_NOISY)
+    return not contradicts and low <= overall["ratio"] <= high
 
 
 def of_figure(figure: Json) -> str:
@@ -97,14 +99,15 @@ def change(figure: Json) -> str:
 
 
 def of_answers(answers: Json) -> str:
+    """Return how many answers differ, and how."""
     differing = answers["differing"]
     compared = answers["compared"]
     if not compared:
         return "no answers could be compared"
     if not differing:
         return f"all {compared:,} answers are the same" if compared > 1 else "the one answer is the same"
-    ties = sum(answer["near_tie"] for answer in differing)
-    unsteady = sum(answer["running_differs_from_itself"] for answer in differing)
+    ties = len([answer for answer in differing if answer["near_tie"]])
+    unsteady = len([answer for answer in differing if answer["running_differs_from_itself"]])
     how_many = {0: "none", len(differing): "all"}.get(ties, str(ties))
     text = f"{len(differing):,} of {count(compared, 'answer')} {'differs' if len(differing) == 1 else 'differ'}"
     text += f", {how_many} at near-ties"
@@ -112,6 +115,7 @@ def of_answers(answers: Json) -> str:
 
 
 def of_cache(comparison: Json) -> str:
+    """Return how the KV cache has changed, or nothing if a server doesn't publish its size."""
     old = comparison["running"]["kv_tokens"]
     new = comparison["candidate"]["kv_tokens"]
     if not (old and new):

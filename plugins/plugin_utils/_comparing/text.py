@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...module_utils._base.text import first_few
 from .._reporting import tables, wording
 from .._rollout.state import Json
 from . import sentence
@@ -64,15 +65,12 @@ def remarks(comparison: Json) -> list[str]:
     lines = [f"At its gate, the candidate failed {reason}" for reason in comparison["gate"]]
     for title, release in (("running release", comparison["running"]), ("candidate", comparison["candidate"])):
         for error, names in wording.grouped(release["failed"], release["failed"].get).items():
-            lines.append(f"Failed on the {title}, where {error}: {'; '.join(names[:3])}{_more(names[3:])}.")
+            lines.append(f"Failed on the {title}, where {error}: {first_few(names, 3, separator='; ')}.")
     return [*lines, *comparison["left_out"]]
 
 
-def _more(rest: list[str]) -> str:
-    return f" and {len(rest):,} more" if rest else ""
-
-
 def table(comparison: Json) -> str:
+    """Return the comparison as the terminal shows it."""
     figures = [
         {
             "MEASURE": HEADINGS[figure["measure"]],

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import Refusal
+from ...module_utils._measuring.samples import short_hash
 from ...module_utils._measuring.work import COLD, WARM, TimedRequest
 
 MAX_BYTES = 64 << 20
@@ -30,6 +31,10 @@ _SET_BY_US = frozenset(
         *("use_beam_search", "stream", "stream_options", "logprobs", "top_logprobs", "prompt_logprobs", "echo"),
     )
 )
+# OpenAI's own bookkeeping, which changes no answer, and for which older vLLM refuses a request.
+_BOOKKEEPING = frozenset(("store", "metadata", "service_tier", "safety_identifier", "prompt_cache_key"))
+_INLINE_FILE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
+_INLINE_FILE_TOKENS = 1000  # a guess, since an image's tokens don't follow from its bytes
 _SPEAKERS = {
     "system": "system",
     **dict.fromkeys(("human", "user", "observation", "tool"), "user"),
@@ -58,12 +63,13 @@ def read(path: Path) -> Workload:
             beyond += 1
             continue
         text = _prompt_text(body)
-        room -= len(text)
+        room -= len(json.dumps(body, ensure_ascii=False))
         blocks = _blocks(text)
-        kind = WARM if 2 * len(seen.intersection(blocks)) * _BLOCK >= len(text) else COLD
+        cached_characters = len(seen.intersection(blocks)) * _BLOCK
+        kind = WARM if cached_characters >= len(text) / 2 else COLD
         seen.update(blocks)
         tokens = min(body.get("max_completion_tokens") or body.get("max_tokens") or _USUAL_TOKENS, MAX_TOKENS)
-        sent = {field: value for field, value in body.items() if field not in _SET_BY_US}
+        sent = {field: value for field, value in body.items() if field not in _SET_BY_US | _BOOKKEEPING}
         requests.append(TimedRequest(name, GROUP, kind, len(text) // _CHARACTERS_A_TOKEN + 1, tokens, sent))
     if not requests:
         raise Refusal(f"{path}:1: the file holds no request.")
@@ -74,10 +80,16 @@ def _prompt_text(body: dict[str, Any]) -> str:
     """Return the prompt in the order in which a server reads it."""
     if "messages" in body:
         parts = [body["tools"]] if body.get("tools") else []
-        return "".join(json.dumps(part, ensure_ascii=False, sort_keys=True) for part in (*parts, *body["messages"]))
+        text = "".join(json.dumps(part, ensure_ascii=False, sort_keys=True) for part in (*parts, *body["messages"]))
+        return _INLINE_FILE.sub(_in_place_of_a_file, text)
     if isinstance(body["prompt"], str):
         return body["prompt"]
     return "".join(chr(token % 0x110000) * _CHARACTERS_A_TOKEN for token in body["prompt"])
+
+
+def _in_place_of_a_file(encoded: re.Match[str]) -> str:
+    """Return a text that tells an inline file from others, and is about as many tokens long as an image."""
+    return short_hash(encoded[0]).ljust(min(len(encoded[0]), _INLINE_FILE_TOKENS * _CHARACTERS_A_TOKEN))
 
 
 def _blocks(text: str) -> list[int]:
@@ -103,6 +115,7 @@ def _bodies(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _text(path: Path) -> str:
+    """Return the file's text, in whichever encoding JSON allows."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -148,7 +161,8 @@ def _check_depth(value: object, room: int) -> None:
     if isinstance(value, dict | list):
         if not room:
             raise _Mistake(f"nested more than {MAX_DEPTH} deep.")
-        for part in value.values() if isinstance(value, dict) else value:
+        parts = value.values() if isinstance(value, dict) else value
+        for part in parts:
             _check_depth(part, room - 1)
 
 
@@ -169,6 +183,7 @@ def _of_record(record: object) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _of_body(body: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Check an OpenAI request body, and yield a request for each of its prompts."""
     body = {field: value for field, value in body.items() if value is not None}
     for field, kind in (("extra_body", dict), ("response_format", dict), ("model", str)):
         if field in body and not isinstance(body[field], kind):
@@ -224,6 +239,7 @@ def _of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, An
 
 
 def _message(turn: object) -> dict[str, str]:
+    """Return a turn of ShareGPT as a message of OpenAI's."""
     fields = turn if isinstance(turn, dict) else {}
     speaker = fields.get("from", fields.get("role"))
     text = fields.get("value", fields.get("content"))

@@ -82,7 +82,7 @@ class Manager(ABC):
         return self.log_position()
 
     def log(self, position: str = "") -> str:
-        """Return the log as it is, with clients' text. Only `shareable_log` may call this."""
+        """Return the log as it is, with clients' text. Only `shareable_log` and `has_logged` may call this."""
         if not self.log_path.exists():
             return ""
         start = int(position or 0)
@@ -96,6 +96,10 @@ class Manager(ABC):
     def shareable_log(self, position: str = "", from_start: bool = False) -> str:
         """Return what may leave the node of the log. `from_start` says that the server was started at `position`."""
         return logs.shareable(self.log(position), from_start and bool(position))
+
+    def has_logged(self, text: str, position: str) -> bool:
+        """Return whether the log holds this text after that position."""
+        return text in self.log(position)
 
 
 class Unmanaged(Manager):
