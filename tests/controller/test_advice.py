@@ -68,13 +68,13 @@ def commands(found):
         ),
         (
             build(DONE, failing("unreachable"), {**SEEN, "left_out": True}),
-            "The rollout ended: 1 of 3 nodes needs attention, 1 is out of service, and 1 can't be reached",
+            "The run ended: 1 of 3 nodes needs attention, 1 is out of service, and 1 can't be reached",
         ),
         (
             build(failing("unreachable"), halted="The plan failed.", check_mode=True),
             "Plan: the rollout would halt, and 1 can't be reached",
         ),
-        (build(DONE, failing("refused")), "The rollout ended: 1 of 2 nodes needs attention"),
+        (build(DONE, failing("refused")), "The run ended: 1 of 2 nodes needs attention"),
         (build(PENDING, SEEN, check_mode=True), "Plan: 1 of 2 nodes would change"),
         (build(failing("refused"), halted="The plan failed.", check_mode=True), "Plan: the rollout would halt"),
         (report.in_progress(build(DONE, DRAINED, SEEN)), "The rollout is in progress: 1 of 2 nodes done"),

@@ -222,8 +222,8 @@ def headline(report: Report) -> str:
         return f"Plan: {_attention(report) or _first_of(outcomes, ['would change'])}{_and_absent(report)}"
     if report["halted"]:
         return f"The {job} halted: {_absent(report)}"
-    if report["attention"]:
-        return f"The {job} ended: {_attention(report)}{_and_absent(report)}"
+    if report["attention"]:  # also for a smoke test or patch.yml, whose reports name no job of their own
+        return f"The run ended: {_attention(report)}{_and_absent(report)}"
     return _first_of(outcomes, [*map(words, _DONE), "not reached"]) + _and_absent(report)
 
 
