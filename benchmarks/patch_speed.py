@@ -1,6 +1,6 @@
 """Time playbooks/patch.yml on real SSH hosts, against one ping and other tools. Needs root, sshd and GNU time.
 
-Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/patch_speed.py [PART ...]
+Run it from the top of the checkout: PYTHONPATH=.:collections python benchmarks/patch_speed.py [--parts PART ...]
 """
 
 from __future__ import annotations
