@@ -8,6 +8,7 @@ from lab.node import MARKER, SITE, Node
 
 
 def add(lab: Lab, distribution: str, version: str) -> Node:
+    """Add a node that has only this release installed, and return it."""
     name = f"node{len(lab.nodes) + 1}"
     folder = lab.folder / name
     (folder / SITE).mkdir(parents=True)

@@ -18,17 +18,20 @@ EXTRAS = "also install flashinfer-python or sglang"
 
 
 def node_count(text: str) -> int:
+    """Parse the value of --nodes."""
     if not (text.isdecimal() and 1 <= int(text) <= MAX_NODES):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {MAX_NODES}")
     return int(text)
 
 
 def release(text: str) -> tuple[str, str]:
+    """Split `NAME==VERSION` into its two parts."""
     distribution, version = text.split("==")
     return distribution, version
 
 
 def flag(node: Node, name: str) -> str:
+    """Return the value of a flag in the node's server command, or an empty string."""
     command = node.vars["bi100_service_command"]
     return command[command.index(name) + 1] if name in command else ""
 
@@ -46,35 +49,38 @@ def options_for(lab: Lab, args: argparse.Namespace) -> dict[str, Any]:
     options = {name: value for name, value in asked.items() if value}
     if not lab.nodes:
         return options
-    kept = lab.nodes[0].vars.get("lab_made_with", {})
-    different = [spelled(name, kept.get(name)) for name in options if options[name] != kept.get(name)]
+    existing = lab.nodes[0].vars.get("lab_made_with", {})
+    different = [spelled(name, existing.get(name)) for name in options if options[name] != existing.get(name)]
     if args.nodes and args.nodes < len(lab.nodes):
         different.append(f"--nodes {len(lab.nodes)}")
     if different:
         raise RuntimeError(f"the lab in {lab.folder} has {' and '.join(different)}. Run `scripts/lab down` first.")
-    return kept
+    return existing
 
 
 def spelled(option: str, value: object) -> str:
+    """Return an option of the existing lab as an error message names it."""
     if option == "command":
         return "another command"
     return f"--{option} {value}" if value else f"no --{option}"
 
 
 def up(lab: Lab, args: argparse.Namespace) -> None:
+    """Make the missing nodes, start their servers unless --no-start was given, and print a line for each node."""
     options = options_for(lab, args)
     count = args.nodes or len(lab.nodes) or 3
     print(f"==> Installing {options.get('engine', 'vLLM')} on the nodes", flush=True)
     if "engine" in options:
-        if args.add or options.keys() - {"engine", "model"}:
+        other_options = options.keys() - {"engine", "model"}
+        if args.add or other_options:
             raise RuntimeError("--engine goes only with --nodes, --model and --no-start. Edit flags in the inventory.")
         engines.add_nodes(lab, count, **options)
     else:
         packages = os.environ.get("PYTHONPATH", "") if os.environ.get("BI100_LAB_PYTHON") else ""
         lab.up(count, start=False, packages=packages, **options)
     for node in lab.nodes:
-        for release in args.add:
-            node.vars["bi100_env"] |= extras.add(node.site, *release)
+        for distribution, version in args.add:
+            node.vars["bi100_env"] |= extras.add(node.site, distribution, version)
     lab.save()
     if options.get("command"):
         shown = redact.deep(lab.nodes[0].vars["bi100_service_command"])
@@ -82,13 +88,19 @@ def up(lab: Lab, args: argparse.Namespace) -> None:
     if args.start:
         start(lab, with_sites_command=bool(options.get("command")))
     for node in lab.nodes:
-        dtype = flag(node, "--dtype") or "auto"
-        policy = node.vars.get("bi100_prefill_policy", "default")
-        state = "" if node.pids() else "  not started"
-        print(f"{node.name}  http://127.0.0.1:{node.port}  {dtype:8}  policy {policy}{state}")
+        print(summary_line(node))
+
+
+def summary_line(node: Node) -> str:
+    """Return a node's name, address, number type and prefill policy, and say if its server isn't running."""
+    dtype = flag(node, "--dtype") or "auto"
+    policy = node.vars.get("bi100_prefill_policy", "default")
+    state = "" if node.pids() else "  not started"
+    return f"{node.name}  http://127.0.0.1:{node.port}  {dtype:8}  policy {policy}{state}"
 
 
 def start(lab: Lab, with_sites_command: bool) -> None:
+    """Start the stopped servers. If one fails, raise its error with the secrets masked."""
     print(f"==> Starting the servers that aren't running; their logs are in {lab.folder}", flush=True)
     try:
         lab.start()
@@ -101,12 +113,14 @@ def start(lab: Lab, with_sites_command: bool) -> None:
 
 
 def down(lab: Lab, _: argparse.Namespace) -> None:
+    """Stop the servers, and remove the lab."""
     message = f"Stopped and removed the lab in {lab.folder}" if lab.nodes else f"There is no lab in {lab.folder}"
     lab.down()
     print(message)
 
 
 def execute(lab: Lab, args: argparse.Namespace) -> None:
+    """Replace this process with the command, in the environment of the node's engine."""
     node = lab[args.node]
     environment = node.environment
     del environment[MARKER]  # this is no server of the node's

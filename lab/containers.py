@@ -38,16 +38,21 @@ _PODMAN_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/storage"
 
 @dataclass
 class Engine:
+    """A private Docker or podman, as its client reaches it."""
+
     name: str  # the client's program: docker or podman
     environment: dict[str, str]  # points that client at this engine
     image_environment: dict[str, str] = field(default_factory=dict)
 
     def run(self, *arguments: object) -> str:
-        """The output of the client, as in `engine.run("ps", "-a")`."""
+        """Run the client, as in `engine.run("ps", "-a")`, and return its output."""
         return system.run(self.name, *arguments, env=self.environment)
 
     def client(self, folder: Path) -> Path:
-        """Write a client that needs no environment, as for `bi100_container_engine`."""
+        """Write a script that runs the client with this engine's environment, and return its path.
+
+        It can be given as `bi100_container_engine`.
+        """
         path = folder / self.name
         settings = (f"{name}={value}" for name, value in {**self.environment, "PATH": system.PATH}.items())
         path.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, self.name])} "$@"\n')
@@ -61,6 +66,8 @@ class Engine:
 
 @dataclass
 class SystemdHost:
+    """A container that stands in for a machine: it runs systemd, and is reached by SSH."""
+
     name: str
     vars: dict[str, Any]
     port: int  # of the server in `vars`, which isn't started
@@ -68,26 +75,29 @@ class SystemdHost:
     access: Access
 
     def run(self, command: str) -> str:
-        """The output of a shell command, run over SSH as root."""
+        """Run a shell command over SSH as root, and return its output."""
         return self.access.run(self.vars["ansible_host"], "root", command)
 
 
 def why_not_podman() -> str | None:
+    """Return why this machine can't run a private podman, or None if it can."""
     return image.why_not() or system.lacking("podman", "runc")
 
 
 def why_not_docker() -> str | None:
+    """Return why this machine can't run a private Docker, or None if it can."""
     if Path("/sys/class/net/docker0").exists():
         return "needs a machine without Docker's bridge docker0, which a second dockerd would delete"
     return image.why_not() or system.lacking("dockerd", "docker", "unshare")
 
 
 def why_not() -> str | None:
-    """For what needs both engines."""
+    """Return why this machine can't run both engines, or None if it can."""
     return why_not_podman() or why_not_docker()
 
 
 def why_not_systemd() -> str | None:
+    """Return why this machine can't run a `systemd_host`, or None if it can."""
     return why_not_podman() or system.lacking("ssh", "ssh-keygen")
 
 
@@ -109,7 +119,7 @@ def in_network(namespace: str) -> Iterator[None]:
 
 @contextmanager
 def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """A network namespace with only loopback. Gives a context manager that moves this thread into it."""
+    """Make a network namespace with only loopback. Yield a function for `with` that moves this thread into it."""
     keep = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo ready && exec cat"]  # until its input closes
     with subprocess.Popen(keep, env=system.environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
         if not (keeper.stdout and keeper.stdout.readline()):
@@ -119,6 +129,7 @@ def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 
 @contextmanager
 def podman() -> Iterator[Engine]:
+    """Yield a private podman that has the lab's image. Afterwards, remove it with all its containers."""
     system.require(why_not_podman())
     with engine_leftovers.removed_afterwards(), system.scratch() as folder:
         config = folder / "containers.conf"
@@ -129,7 +140,7 @@ def podman() -> Iterator[Engine]:
         )
         engine = Engine("podman", {"CONTAINERS_CONF": str(config), "CONTAINERS_STORAGE_CONF": str(storage)})
         try:
-            with _stocked(engine, folder, remove=["rm", "--force", "--time=0"]):
+            with _with_image(engine, folder, remove=["rm", "--force", "--time=0"]):
                 yield engine
         finally:
             # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
@@ -138,6 +149,7 @@ def podman() -> Iterator[Engine]:
 
 @contextmanager
 def docker() -> Iterator[Engine]:
+    """Start a private dockerd that has the lab's image, and yield it. Afterwards, remove it with all its containers."""
     system.require(why_not_docker())
     with engine_leftovers.removed_afterwards(), system.scratch() as folder:
         socket = folder / "docker.sock"
@@ -148,7 +160,9 @@ def docker() -> Iterator[Engine]:
             "data-root": str(folder / "data"),
             "deprecated-key-path": str(folder / "key.json"),
             "bridge": "none",
-            **dict.fromkeys(["iptables", "ip-forward", "ip-masq"], False),
+            "iptables": False,
+            "ip-forward": False,
+            "ip-masq": False,
         }
         config.write_text(json.dumps(settings))
         # With a /run of its own, it starts its own containerd, and shares no socket or pid file with another dockerd.
@@ -158,14 +172,14 @@ def docker() -> Iterator[Engine]:
             try:
                 processes.wait_until(lambda: system.alive(daemon, log) and socket.exists(), "dockerd to listen")
                 engine = Engine("docker", client)
-                with _stocked(engine, folder, remove=["rm", "--force"]):
+                with _with_image(engine, folder, remove=["rm", "--force"]):
                     yield engine
             finally:
                 daemon.terminate()
 
 
 @contextmanager
-def _stocked(engine: Engine, folder: Path, remove: list[str]) -> Iterator[None]:
+def _with_image(engine: Engine, folder: Path, remove: list[str]) -> Iterator[None]:
     """Import the image, and afterwards remove every container of this private engine by its id."""
     tar, engine.image_environment = image.write_tar(folder)
     changes = [f'--change=ENV {name}="{value}"' for name, value in engine.image_environment.items()]
@@ -180,7 +194,10 @@ def _stocked(engine: Engine, folder: Path, remove: list[str]) -> Iterator[None]:
 
 @contextmanager
 def systemd_host(name: str = "node1", volumes: Sequence[str] = ()) -> Iterator[SystemdHost]:
-    """The image under podman with systemd as PID 1, reached by SSH as root. `volumes` are as for `--volume`."""
+    """Start the image under podman with systemd as PID 1, and yield it once root can log in by SSH.
+
+    `volumes` are as for `--volume`.
+    """
     with system.scratch() as folder, podman() as engine:
         access = Access(folder)
         address = access.address(0)

@@ -25,6 +25,7 @@ def _present() -> list[str]:
 
 
 def _remove(path: str) -> None:
+    """Remove one cgroup or the mount, unless it is in use."""
     with suppress(OSError, RuntimeError):  # the kernel refuses what something else has begun to use
         if path == _NETNS:
             system.run("umount", path)
@@ -32,9 +33,15 @@ def _remove(path: str) -> None:
             os.rmdir(path)
 
 
+def _remove_all_but(there_before: list[str]) -> None:
+    for path in _present():
+        if path not in there_before:
+            _remove(path)
+
+
 @contextmanager
 def removed_afterwards() -> Iterator[None]:
-    """For the whole life of one engine."""
+    """Wrap the whole life of one engine. If it is the last to end, remove what the engines have left on the machine."""
     with _LEDGER.open("a+") as ledger:
         fcntl.flock(ledger, fcntl.LOCK_SH)
         if not _LEDGER.read_text():
@@ -46,7 +53,6 @@ def removed_afterwards() -> Iterator[None]:
             with suppress(BlockingIOError):  # another engine still runs
                 fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 noted = _LEDGER.read_text()  # empty if an engine that ended at the same time has been here
-                for path in _present() if noted else ():
-                    if path not in noted.split():
-                        _remove(path)
+                if noted:
+                    _remove_all_but(noted.split())
                 ledger.truncate(0)

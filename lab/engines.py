@@ -31,7 +31,9 @@ _ENVIRONMENT = {
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineRelease:
+    """A release of vLLM or SGLang, with the flags and variables under which it serves on a CPU."""
+
     name: str
     version: str
     main_module: str  # of its command
@@ -42,7 +44,7 @@ class Engine:
         return f"{self.name}=={self.version}"
 
 
-VLLM = Engine(
+VLLM = EngineRelease(
     "vllm",
     "0.36.0",
     "vllm.entrypoints.cli.main",
@@ -57,7 +59,7 @@ VLLM = Engine(
         "VLLM_NO_USAGE_STATS": "1",
     },
 )
-SGLANG = Engine(
+SGLANG = EngineRelease(
     "sglang",
     "1.0.1",
     "sglang.cli.main",
@@ -73,37 +75,38 @@ ENGINES = {str(engine): engine for engine in (VLLM, SGLANG)}
 
 def add_nodes(lab: Lab, nodes: int, engine: str, model: str | None = None) -> Lab:
     """Make the nodes that are missing, and start none. `engine` is one of `ENGINES`, and `model` a folder."""
-    kind = ENGINES[engine]
-    python = _set_up(kind)
+    release = ENGINES[engine]
+    python = _set_up(release)
     weights = model or models.tiny(SHAPE)
     for number in range(len(lab.nodes) + 1, nodes + 1):
         folder = lab.folder / f"node{number}"
         port = processes.free_port([node.port for node in lab.nodes])
         command = [
-            *(kind.name, "serve", str(weights), "--host", "127.0.0.1", "--port", str(port)),
-            *("--served-model-name", SERVED_NAME, "--dtype", "float32", *kind.flags),
+            *(release.name, "serve", str(weights), "--host", "127.0.0.1", "--port", str(port)),
+            *("--served-model-name", SERVED_NAME, "--dtype", "float32", *release.flags),
         ]
         folder.mkdir(parents=True)
         try:
-            _install(folder, kind, python)
+            _install(folder, release, python)
         except BaseException:
             shutil.rmtree(folder)
             raise
-        variables = _variables(folder, kind, python, command) | {"lab_made_with": {"engine": engine, "model": model}}
+        variables = _variables(folder, release, python, command) | {"lab_made_with": {"engine": engine, "model": model}}
         lab.nodes.append(Node(folder.name, folder, variables))
         lab.save()
     return lab
 
 
-def _set_up(engine: Engine) -> Path:
-    """Return the interpreter that has the engine's dependencies."""
+def _set_up(engine: EngineRelease) -> Path:
+    """Install the engine's dependencies if they are missing, and return the interpreter that has them."""
     name = f"{engine.name}-{engine.version}"
     if subprocess.run([sys.executable, ROOT / "scripts/setup", name], stdout=sys.__stderr__).returncode:
         raise RuntimeError(f"could not install what {engine} needs; see above")
     return (CACHE / "envs" / name).resolve() / "bin/python"
 
 
-def _install(folder: Path, engine: Engine, python: Path) -> None:
+def _install(folder: Path, engine: EngineRelease, python: Path) -> None:
+    """Copy the engine and its stand-ins into a node's folder, and write the engine's command."""
     site = folder / SITE
     shutil.copytree(releases.unpack(engine.name, engine.version), site, ignore=_UNUSED)
     _forget_missing_files(site, site / f"{engine.name}-{engine.version}.dist-info/RECORD")
@@ -117,14 +120,15 @@ def _install(folder: Path, engine: Engine, python: Path) -> None:
 
 
 def _forget_missing_files(site: Path, record: Path) -> None:
-    """Take what the lab leaves out of the wheel from its record, so that it isn't taken for a hand edit."""
+    """Drop the files that weren't copied from the wheel's RECORD, or their absence would count as a hand edit."""
     with record.open(newline="") as file:
         rows = [row for row in csv.reader(file) if (site / row[0]).exists()]
     with record.open("w", newline="") as file:
         csv.writer(file).writerows(rows)
 
 
-def _variables(folder: Path, engine: Engine, python: Path, command: list[str]) -> dict[str, Any]:
+def _variables(folder: Path, engine: EngineRelease, python: Path, command: list[str]) -> dict[str, Any]:
+    """Return a node's host variables."""
     environment = {
         **_ENVIRONMENT,
         **engine.environment,

@@ -37,12 +37,13 @@ def add(site_dir: Path | str, distribution: str, version: str) -> dict[str, str]
 
 
 def _copy(release: Path, site: Path) -> None:
+    """Copy a release into the site folder, with links in place of its large folders of CUDA sources."""
     unused = shutil.ignore_patterns("*.cu", "__pycache__")
+    linked = [release / path for path in _CUDA_SOURCES if (release / path).is_dir()]
 
     def ignore(folder: str, names: list[str]) -> set[str]:
         return unused(folder, names) | {name for name in names if Path(folder, name) in linked}
 
-    linked = [release / path for path in _CUDA_SOURCES if (release / path).is_dir()]
     shutil.copytree(release, site, ignore=ignore, dirs_exist_ok=True)
     for path in linked:
         (site / path.relative_to(release)).symlink_to(path)

@@ -29,14 +29,19 @@ CACHE_FLAGS = ("--enable-chunked-prefill", "--enable-prefix-caching")
 
 
 def server_command(python: str, model: str, port: int, dtype: str, device: str, flags: Sequence[str]) -> list[str]:
+    """Return the lab's command for a vLLM 0.6.3 server. `flags` come last, so they override the others."""
     server = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, "--port", str(port)]
-    batch = (CHUNK_TOKENS if "--enable-chunked-prefill" in flags else CONTEXT_TOKENS)[device]
-    limits = ["--max-model-len", str(CONTEXT_TOKENS[device]), "--max-num-batched-tokens", str(batch)]
+    context = CONTEXT_TOKENS[device]
+    batch = CHUNK_TOKENS[device] if "--enable-chunked-prefill" in flags else context
+    limits = ["--max-model-len", str(context), "--max-num-batched-tokens", str(batch)]
     return [*server, "--dtype", dtype, *limits, *COMMON_FLAGS, *flags]
 
 
 class Lab:
-    """`with Lab(folder).up(nodes=1) as lab:` gives `lab.inventory` and `lab["node1"]`, and removes it all after."""
+    """A folder of nodes, with their inventory.
+
+    `with Lab(folder).up(nodes=1) as lab:` gives `lab.inventory` and `lab["node1"]`, and removes it all afterwards.
+    """
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).resolve()
@@ -48,7 +53,8 @@ class Lab:
         for node in self.nodes:
             if node.name == name:
                 return node
-        raise LookupError(f"no node {name} in {self.folder}; it has {', '.join(n.name for n in self.nodes) or 'none'}")
+        names = ", ".join(node.name for node in self.nodes)
+        raise LookupError(f"no node {name} in {self.folder}; it has {names or 'none'}")
 
     def __enter__(self) -> Self:
         return self
@@ -86,9 +92,11 @@ class Lab:
         site = SiteCommand.read(command) if command else None
         if site and not decode_limit:  # a site's code knows the card's limit
             decode_limit = CARD_DECODE_LIMIT
-        package = trees.find(tree) if tree and nodes > len(self.nodes) else None
+        adds_nodes = nodes > len(self.nodes)
+        package = trees.find(tree) if tree and adds_nodes else None
         weights = str(_weights(model, site, device))
-        tp = tp or (site.ranks if site else 1)
+        if not tp:
+            tp = site.ranks if site else 1
         made_with = {"tree": str(package or ""), "model": weights, "device": device, "tp": tp, "command": list(command)}
         for number in range(len(self.nodes) + 1, nodes + 1):
             name = f"node{number}"
@@ -96,8 +104,7 @@ class Lab:
             with self._new_node(name) as node:
                 node.vars |= _install(node.folder, python, device, packages, package, decode_limit)
                 if site:
-                    tokens = CONTEXT_TOKENS[device], CHUNK_TOKENS[device]
-                    server = site.for_node(node.folder, weights, port, tp, *tokens)
+                    server = site.for_node(node.folder, weights, port, tp, CONTEXT_TOKENS[device], CHUNK_TOKENS[device])
                     _fit_for_site(node, site, python)
                 else:
                     options = ["--tensor-parallel-size", str(tp), *cache_flags, *flags]
@@ -111,6 +118,7 @@ class Lab:
         return self
 
     def start(self) -> None:
+        """Start the servers that aren't running, and wait until they answer. If one fails, stop those just started."""
         launched = [(node, node.launch()) for node in self.nodes if not node.pids()]
         try:
             for node, server in launched:
@@ -152,6 +160,7 @@ class Lab:
 
 
 def _weights(model: str | None, site: SiteCommand | None, device: str) -> Path:
+    """Return the model's folder: the one asked for, the site's if it is on this machine, or else a tiny Llama."""
     if model:
         return models.fetch(model)
     if site and site.model and Path(site.model).is_dir():
@@ -160,6 +169,7 @@ def _weights(model: str | None, site: SiteCommand | None, device: str) -> Path:
 
 
 def _dtype(name: str, device: str) -> str:
+    """Return the number type in which the node of this name serves."""
     return CPU_DTYPES.get(name, "float32") if device == "cpu" else "float16"
 
 
@@ -189,7 +199,7 @@ def _install(
         environment |= {name: value for name, value in os.environ.items() if name.startswith(inherited)}
     add_script(folder, python)
     environment["PATH"] = os.pathsep.join([str(folder / BIN), environment.get("PATH", os.defpath)])
-    return {
+    variables: dict[str, Any] = {
         "ansible_connection": "local",
         "ansible_python_interpreter": python,
         "bi100_python": python,
@@ -198,6 +208,7 @@ def _install(
         "bi100_service_dir": str(home),
         "bi100_service_take_over": True,
         "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
-        # On a CPU, times tell of Triton's interpreter and of what else the machine does, so they fail no gate.
-        **({"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000} if device == "cpu" else {}),
     }
+    if device == "cpu":  # times tell of Triton's interpreter and of what else the machine does, so they fail no gate
+        variables |= {"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000}
+    return variables

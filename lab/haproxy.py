@@ -40,7 +40,7 @@ class Balancer:
     backend: str = "inference"
 
     def ask(self, command: str) -> str:
-        """The answer of the admin socket."""
+        """Send a command to the admin socket, and return the answer."""
         with socket.socket(socket.AF_UNIX) as admin:
             admin.connect(str(self.socket))
             admin.sendall(f"{command}\n".encode())
@@ -48,42 +48,49 @@ class Balancer:
                 return answer.read()
 
     def listens(self) -> bool:
-        """The admin socket's file is there before anything listens on it."""
+        """Return whether the admin socket and the front end both accept connections.
+
+        The socket's file is there before anything listens on it.
+        """
         with socket.socket(socket.AF_UNIX) as admin:
             return not admin.connect_ex(str(self.socket)) and processes.accepts(self.port)
 
     def reload(self) -> None:
-        """As `systemctl reload` does. The new process has forgotten what was set through the socket."""
+        """Reload as `systemctl reload` does. The new process has forgotten what was set through the socket."""
 
-        def process() -> str:
-            return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
-
-        def heeds() -> bool:
-            """After a start or a reload, the master ignores the signal for a while, though its worker serves."""
-            caught = Path(f"/proc/{master}/status").read_text().partition("SigCgt:")[2].split()[0]
-            return bool(int(caught, 16) & (1 << (signal.SIGUSR2 - 1)))
-
-        old = process()
+        old_worker = self._worker_pid()
         master = int(self.socket.with_name("pid").read_text())
-        processes.wait_until(heeds, "HAProxy's master to take signals")
+        # After a start or a reload, the master ignores the signal for a while, though its worker serves.
+        processes.wait_until(lambda: _catches(master, signal.SIGUSR2), "HAProxy's master to take signals")
         os.kill(master, signal.SIGUSR2)
-        processes.wait_until(lambda: process() not in ("", old), "HAProxy to reload")
+        processes.wait_until(lambda: self._worker_pid() not in ("", old_worker), "HAProxy to reload")
 
     def servers(self) -> dict[str, dict[str, str]]:
-        """Each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
+        """Return each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
         rows = csv.DictReader(self.ask(f"show stat {self.backend} 4 -1").splitlines())
         return {row["svname"]: row for row in rows}
 
+    def _worker_pid(self) -> str:
+        """Return the id of the process that answers on the admin socket, or an empty string if none does."""
+        return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
+
+
+def _catches(pid: int, signal_number: int) -> bool:
+    """Return whether a process has a handler for the signal."""
+    mask = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return bool(int(mask, 16) & (1 << (signal_number - 1)))
+
 
 def why_not() -> str | None:
+    """Return why this machine can't run HAProxy, or None if it can."""
     return system.lacking("haproxy")
 
 
 @contextmanager
 def haproxy(ports: Mapping[str, int], ca: Path | None = None, mode: str = "http") -> Iterator[Balancer]:
-    """Balance over the ports, given by server name. It never retries, so that a failed request shows.
+    """Start an HAProxy that balances over the ports, which are given by server name, and yield it.
 
-    With `ca`, it speaks TLS to the servers.
+    It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers.
     """
     system.require(why_not())
     with system.scratch() as folder:

@@ -23,13 +23,14 @@ VOLUME = f"{sysconfig.get_path('purelib')}:{PACKAGES}:ro"
 
 
 def why_not() -> str | None:
+    """Return why this machine can't build the image, or None if it can."""
     if sys.version_info[:2] != (3, 11):
         return "needs a .venv on Python 3.11, whose packages Debian 12's Python can load"
     return system.lacking("debootstrap", "tar", root=True)
 
 
 def debian() -> Path:
-    """The root folder of a small Debian 12, built on first use."""
+    """Return the root folder of a small Debian 12, built on first use."""
 
     def build(root: Path) -> None:
         include = "--include=python3,systemd,systemd-sysv,dbus,openssh-server,procps"
@@ -42,8 +43,9 @@ def debian() -> Path:
 
 
 def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
-    """Write the image's files as a tar in `folder`. Returns that, and the image's environment."""
-    extras, tar = folder / "extras", folder / "image.tar"
+    """Write the image's files as a tar in `folder`. Return its path, and the image's environment."""
+    extras = folder / "extras"
+    tar = folder / "image.tar"
     # The card's decode limit, so that a container needs no bi100_decode_limit.
     environment = node.install(extras, limit=32768) | {"PYTHONPATH": f"/{node.SITE}:{PACKAGES}"}
     shutil.copytree(models.tiny(SHAPES["cpu"]), extras / MODEL[1:])
@@ -56,17 +58,17 @@ def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
 
 
 def command(port: int, flags: Sequence[str] = CACHE_FLAGS) -> list[str]:
-    """The server's command line inside the image."""
+    """Return the server's command line inside the image."""
     return server_command(PYTHON, MODEL, port, "float32", "cpu", flags)
 
 
 def connection_collections() -> Path:
-    """A collections path with community.docker and containers.podman, whose connections some tests go through."""
+    """Return a collections path with community.docker and containers.podman, whose connections some tests use."""
     return unpack("ansible", "12.3.0")
 
 
 def variables(environment: dict[str, str], port: int) -> dict[str, Any]:
-    """The host variables of a node that runs the image's vLLM."""
+    """Return the host variables of a node that runs the image's vLLM."""
     return {
         "bi100_python": PYTHON,
         "bi100_env": environment,

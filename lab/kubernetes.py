@@ -27,6 +27,7 @@ CONTROLLERS = "deployment,replicaset,serviceaccount,endpointslice,garbagecollect
 
 
 def why_not() -> str | None:
+    """Return why this machine can't run a cluster, or None if it can."""
     if not (BIN / "kube-apiserver").exists():
         return "needs Kubernetes; run scripts/setup cluster"
     return containers.why_not_podman() or system.lacking("ip", "nsenter", "openssl")
@@ -34,13 +35,15 @@ def why_not() -> str | None:
 
 @dataclass
 class Cluster:
+    """A running cluster, and the ways in which a test talks to it."""
+
     folder: Path
     entered: Callable[[], AbstractContextManager[None]]  # inside it, a NodePort is on loopback
     daemons: dict[Path, subprocess.Popen[bytes]] = field(default_factory=dict)  # by their logs
 
     @property
     def client(self) -> Path:
-        """kubectl inside the cluster's network, as for `bi100_kubernetes_kubectl`."""
+        """The path of a kubectl that runs inside the cluster's network, as for `bi100_kubernetes_kubectl`."""
         return self.folder / "kubectl"
 
     @property
@@ -48,7 +51,7 @@ class Cluster:
         return self.folder / "admin.json"
 
     def operator(self, *rules: dict[str, Any]) -> Path:
-        """The kubeconfig of a user who may do only this."""
+        """Give the user `operator` a role with only these rules, and return that user's kubeconfig."""
         self.apply(
             {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "op"}, "rules": rules}
         )
@@ -61,6 +64,7 @@ class Cluster:
         return self.folder / "stranger.json"
 
     def kubectl(self, *arguments: object) -> str:
+        """Run kubectl as the administrator, and return its output."""
         return system.run(self.client, f"--kubeconfig={self.kubeconfig}", *arguments)
 
     def get(self, *arguments: object) -> Any:
@@ -72,16 +76,18 @@ class Cluster:
         self.kubectl("apply", f"--filename={path}")
 
     def alive(self) -> bool:
-        """True, or an error with the log of the program that has ended."""
+        """Return True if all of the cluster's programs run, and else raise with the log of one that has ended."""
         return all(system.alive(daemon, log) for log, daemon in self.daemons.items())
 
     def answers(self, *arguments: object) -> bool:
+        """Return whether this kubectl command succeeds and prints something."""
         with suppress(RuntimeError):
             return bool(self.kubectl(*arguments))
         return False
 
 
-def _kubeconfig(folder: Path, user: str, token: str) -> None:
+def _write_kubeconfig(folder: Path, user: str, token: str) -> None:
+    """Write a user's kubeconfig into the folder."""
     server = {"server": "https://127.0.0.1:6443", "certificate-authority": f"{folder}/certs/apiserver.crt"}
     config = {
         "apiVersion": "v1",
@@ -96,12 +102,13 @@ def _kubeconfig(folder: Path, user: str, token: str) -> None:
     path.chmod(0o600)
 
 
-def _control_plane(folder: Path) -> dict[str, str]:
+def _prepare_control_plane(folder: Path) -> dict[str, str]:
+    """Write the users' tokens and the accounts' key. Return the flags of each program of the control plane."""
     tokens = {user: secrets.token_hex() for user in ("admin", "operator", "stranger")}
     users = "{admin},admin,1,system:masters\n{operator},operator,2\n{stranger},stranger,3\n"
     (folder / "tokens.csv").write_text(users.format(**tokens))
     for user, token in tokens.items():
-        _kubeconfig(folder, user, token)
+        _write_kubeconfig(folder, user, token)
     system.run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
     alone = f"--kubeconfig={folder}/admin.json --secure-port=0 --leader-elect=false"
     return {
@@ -121,7 +128,7 @@ def _control_plane(folder: Path) -> dict[str, str]:
 
 
 def _end(daemon: subprocess.Popen[bytes]) -> None:
-    """With its group, since the node's calls of podman would outlive it."""
+    """Kill a program with its process group, since the node's calls of podman would outlive it."""
     daemon.kill()
     with suppress(ProcessLookupError):
         os.killpg(daemon.pid, signal.SIGKILL)
@@ -129,44 +136,51 @@ def _end(daemon: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
-    """The node's containers and images are those of `engine`, a private podman, which removes what is left of them."""
+    """Start a cluster with one node that has so many cards, and yield it.
+
+    The node's containers and images are those of `engine`, a private podman, which removes what is left of them.
+    """
     system.require(why_not())
     with system.scratch() as folder, containers.private_network() as entered, ExitStack() as stack:
-        made = Cluster(folder, entered)
-        flags = _control_plane(folder)
+        running = Cluster(folder, entered)
+        flags = _prepare_control_plane(folder)
 
         def start(name: str, *command: object) -> subprocess.Popen[bytes]:
             log = folder / f"{name}.log"
             with entered():
-                made.daemons[log] = stack.enter_context(system.spawn(log, "setsid", *command))
-            stack.callback(_end, made.daemons[log])
-            return made.daemons[log]
+                running.daemons[log] = stack.enter_context(system.spawn(log, "setsid", *command))
+            stack.callback(_end, running.daemons[log])
+            return running.daemons[log]
 
-        def real(name: str) -> subprocess.Popen[bytes]:
+        def start_component(name: str) -> subprocess.Popen[bytes]:
             return start(name, BIN / name, *flags[name].split())
 
         def wait_for(what: str, *arguments: str) -> None:
-            processes.wait_until(lambda: made.alive() and made.answers(*arguments), what, 300)
+            processes.wait_until(lambda: running.alive() and running.answers(*arguments), what, 300)
 
-        network = f"--net=/proc/{real('etcd').pid}/ns/net"
+        etcd = start_component("etcd")
+        network = f"--net=/proc/{etcd.pid}/ns/net"
         client = ["nsenter", network, str(BIN / "kubectl"), f"--cache-dir={folder}/cache"]
-        made.client.write_text(f'#!/bin/sh\nexec {shlex.join(client)} "$@"\n')
-        made.client.chmod(0o755)
-        real("kube-apiserver")
+        running.client.write_text(f'#!/bin/sh\nexec {shlex.join(client)} "$@"\n')
+        running.client.chmod(0o755)
+        start_component("kube-apiserver")
         wait_for("the API server", "get", "--raw=/readyz")  # the others need its certificate
-        real("kube-controller-manager")
-        real("kube-scheduler")
+        start_component("kube-controller-manager")
+        start_component("kube-scheduler")
         settings = {**engine.environment, "PYTHONPATH": Path(__file__).parent.parent}
         node = ["env", *(f"{name}={value}" for name, value in settings.items()), sys.executable]
         capacity = {"cpu": "8", "memory": "16Gi", "pods": "20", CARD: str(cards)}
         start("node", *node, "-m", "lab.kubernetes_stand_ins", folder, json.dumps(capacity))
         wait_for("the node", "get", "nodes", "--output=name")
         wait_for("the default account", "get", "serviceaccount/default")
-        yield made
+        yield running
 
 
 def idlers(name: str, replicas: int, shared: Path) -> dict[str, Any]:
-    """A Deployment with the default strategy, whose pods only hold a card each. `shared` is for STAND_IN_PROGRAM."""
+    """Return a Deployment with the default strategy, whose pods only hold a card each.
+
+    `shared` is for STAND_IN_PROGRAM.
+    """
     idler = {
         "name": "idler",
         "image": image.NAME,
@@ -181,7 +195,7 @@ def idlers(name: str, replicas: int, shared: Path) -> dict[str, Any]:
 
 
 def site(name: str, node_port: int, replicas: int = 2, **container: Any) -> list[dict[str, Any]]:
-    """A Deployment of the lab's image as a site has it before it meets this collection, and its Service."""
+    """Return a Deployment of the lab's image and its Service, as a site has them before it meets this collection."""
     words = image.command(8000, _FLAGS)
     labels = {"app": name}
     packages, mounted, _ = image.VOLUME.split(":")

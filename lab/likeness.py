@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def _operator(name: str, body: str) -> tuple[str, str]:
-    """Another body for a function of _custom_ops.py that only calls a compiled operator."""
+    """Return the edit that gives `body` to a function of _custom_ops.py which only calls a compiled operator."""
     return rf"torch\.ops\._C(?:_cache_ops)?\.{name}\([^)]*\)", body
 
 

@@ -23,7 +23,7 @@ class Shape:
 
 
 def tiny(shape: Shape) -> Path:
-    """A Llama that reads one token a character, and never stops by itself."""
+    """Return the folder of a small Llama that reads one token a character, and never stops by itself."""
 
     def build(folder: Path) -> None:
         _write_config(folder, shape)
@@ -35,7 +35,10 @@ def tiny(shape: Shape) -> Path:
 
 
 def embedding(shape: Shape) -> Path:
-    """The same Llama without its head, which vLLM 0.6.3 knows as an embedding model by the name MistralModel."""
+    """Return the folder of the same Llama without its head.
+
+    vLLM 0.6.3 knows that as the embedding model MistralModel.
+    """
     from safetensors.numpy import load_file, save
 
     source = tiny(shape)
@@ -53,7 +56,7 @@ def embedding(shape: Shape) -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The folder of a model, downloaded on first use unless `name` is a folder already."""
+    """Return the folder of a model, downloaded on first use unless `name` is a folder already."""
     if Path(name).is_dir():
         return Path(name).resolve()
 
@@ -72,6 +75,7 @@ def fetch(name: str) -> Path:
 
 
 def _write_config(folder: Path, shape: Shape) -> None:
+    """Write the model's config.json."""
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -90,12 +94,16 @@ def _write_config(folder: Path, shape: Shape) -> None:
 
 
 def _write_weights(folder: Path, shape: Shape) -> None:
-    """With the usual small initial weights, attention is flat and barely moves the answer, so faults would hide."""
+    """Write seeded random weights that are larger than usual.
+
+    With the usual small ones, attention is flat and barely moves the answer, so faults would hide.
+    """
     import numpy
     from safetensors.numpy import save
 
     random = numpy.random.default_rng(0)
-    width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    width = shape.heads * shape.head_size
+    kv_width = shape.kv_heads * shape.head_size
 
     def matrix(rows: int, gain: float = 1.0) -> numpy.ndarray:
         return (random.standard_normal((rows, width)) * gain / width**0.5).astype(numpy.float32)
@@ -123,6 +131,7 @@ def _write_weights(folder: Path, shape: Shape) -> None:
 
 
 def _write_tokenizer(folder: Path) -> None:
+    """Write a tokenizer with a token for each printable character, and a plain chat template."""
     from tokenizers import Tokenizer, decoders, models
 
     pairs = map("".join, itertools.product(string.ascii_letters, repeat=2))  # only ever written, never read

@@ -60,16 +60,20 @@ class Proxy:
 
 
 def why_not() -> str | None:
-    return system.lacking("nginx") or (None if NEW.exists() else "needs scripts/setup nginx")
+    """Return why this machine can't run both releases of nginx, or None if it can."""
+    if reason := system.lacking("nginx"):
+        return reason
+    return None if NEW.exists() else "needs scripts/setup nginx"
 
 
 @contextmanager
 def nginx(
     ports: Iterable[int], ca: Path | None = None, program: Path = NEW, more: str = MIN_TIMEOUT
 ) -> Iterator[Proxy]:
-    """It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers.
+    """Start an nginx that balances over the ports, and yield it.
 
-    `more` goes into the `http` block.
+    It never retries, so that a failed request shows. With `ca`, it speaks TLS to the servers. `more` goes into the
+    `http` block.
     """
     system.require(why_not())
     with system.scratch() as folder:

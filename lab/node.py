@@ -41,11 +41,13 @@ def add_python(root: Path, python: str) -> None:
 
     Behind that install it sees the packages of `SITE_PACKAGES`, and then those of `python`.
     """
-    prefix, site, shared = root / "usr/local", root / SITE, _site_packages(python)
+    prefix = root / "usr/local"
+    site = root / SITE
+    shared = _site_packages(python)
     subprocess.run([python, "-m", "venv", "--without-pip", prefix], check=True)
-    (own,) = prefix.glob("lib/python*/site-packages")
-    shutil.rmtree(own)
-    own.symlink_to(os.path.relpath(site, own.parent))
+    (venv_site,) = prefix.glob("lib/python*/site-packages")
+    shutil.rmtree(venv_site)
+    venv_site.symlink_to(os.path.relpath(site, venv_site.parent))
     (site / "lab.pth").write_text(f"{shared}\n{sysconfig.get_path('purelib')}\n")
     own_packages.take("transformers", site, [str(shared)])  # sites' scripts edit it, also when run by hand
     for name in ("pip", "pip3"):
@@ -54,6 +56,8 @@ def add_python(root: Path, python: str) -> None:
 
 
 def _site_packages(python: str) -> Path:
+    """Return a shared folder with the packages of `SITE_PACKAGES`, which are installed on first use."""
+
     def download(folder: Path) -> None:
         command = [python, "-m", "pip", "install", "--no-deps", "--target", str(folder), "-r", str(SITE_PACKAGES)]
         pip = subprocess.run(command, capture_output=True, text=True)
@@ -65,7 +69,7 @@ def _site_packages(python: str) -> Path:
 
 
 def add_script(root: Path, python: str) -> None:
-    """The `vllm` command, as pip would write it for `python`."""
+    """Write the `vllm` command, as pip would write it for `python`."""
     script = root / BIN / "vllm"
     script.parent.mkdir(exist_ok=True)
     script.write_text(f'#!{python}\nfrom vllm.scripts import main\n\nif __name__ == "__main__":\n    main()\n')
@@ -96,6 +100,7 @@ class Node:
         return {"PATH": os.defpath, "LANG": "C.UTF-8", **self.vars["bi100_env"]}
 
     def pids(self) -> list[int]:
+        """Return the ids of the processes that serve for this node."""
         return processes.with_variable(MARKER, str(self.folder))
 
     def launch(self) -> subprocess.Popen[bytes]:
@@ -113,6 +118,8 @@ class Node:
             )
 
     def wait(self, server: subprocess.Popen[bytes]) -> None:
+        """Wait until a launched server is healthy. If it exits first, raise with the end of its log."""
+
         def ready() -> bool:
             if server.poll() is not None:
                 tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-25:])
@@ -141,7 +148,10 @@ class Node:
             return False
 
     def complete(self, prompt: str | list[int], **options: object) -> dict[str, Any]:
-        """The greedy completion of `prompt`, with log-probabilities. This kills a server that is still unpatched."""
+        """Return the greedy completion of `prompt`, with log-probabilities.
+
+        This kills a server that is still unpatched.
+        """
         body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": 4, "temperature": 0, "logprobs": 1, **options}
         status, answer = self.request("/v1/completions", body)
         if status != 200:
@@ -149,12 +159,14 @@ class Node:
         return json.loads(answer)["choices"][0]
 
     def streamed_usage(self, prompt: str | list[int], max_tokens: int) -> dict[str, int]:
-        """The token counts that end a streamed completion."""
+        """Stream a completion, and return the token counts in its last event."""
         body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": max_tokens, "ignore_eos": True}
         _, events = self.request("/v1/completions", {**body, "stream": True, "stream_options": {"include_usage": True}})
-        return json.loads(events.split(b"data: ")[-2])["usage"]
+        *_, usage_event, _done = events.split(b"data: ")
+        return json.loads(usage_event)["usage"]
 
     def request(self, path: str, body: object = None) -> tuple[int, bytes]:
+        """Send a GET, or with a `body` a POST of JSON. Return the status and the answer."""
         # The client closes first: a connection that the server closed would bar its port for a minute.
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
             if body is None:

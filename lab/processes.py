@@ -22,6 +22,7 @@ def matching(test: Callable[[procs.Process], bool]) -> list[int]:
 
 
 def with_variable(name: str, value: str) -> list[int]:
+    """Return the processes whose environment has this value."""
     return matching(lambda process: process.environment().get(name) == value)
 
 
@@ -44,6 +45,7 @@ def kill(find: Callable[[], Collection[int]]) -> None:
 
 
 def wait_until(done: Callable[[], object], what: str, seconds: float = 60) -> None:
+    """Call `done` until it returns something true. After so many seconds, raise a TimeoutError that names `what`."""
     deadline = time.monotonic() + seconds
     pause = 0.005
     while not done():
@@ -54,6 +56,7 @@ def wait_until(done: Callable[[], object], what: str, seconds: float = 60) -> No
 
 
 def accepts(port: int, address: str = "127.0.0.1") -> bool:
+    """Return whether something listens on the port."""
     with socket.socket() as client:
         return client.connect_ex((address, port)) == 0
 

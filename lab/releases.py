@@ -20,13 +20,14 @@ _TARGET = ["--python-version=3.12", "--ignore-requires-python", *(f"--platform={
 
 
 def _stem(distribution: str, version: str) -> str:
+    """Return how the name of a release's wheel begins."""
     return f"{re.sub(r'[-_.]+', '_', distribution).lower()}-{version}"
 
 
 def wheel(distribution: str, version: str) -> Path:
-    """The wheel of a release, downloaded on first use."""
-    for path in sorted(WHEELS.glob(f"{_stem(distribution, version)}-*.whl")):
-        return path
+    """Return the path of a release's wheel, which is downloaded on first use."""
+    if downloaded := sorted(WHEELS.glob(f"{_stem(distribution, version)}-*.whl")):
+        return downloaded[0]
     WHEELS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WHEELS) as folder:
         download = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", folder]
@@ -38,7 +39,7 @@ def wheel(distribution: str, version: str) -> Path:
 
 
 def unpack(distribution: str, version: str) -> Path:
-    """A shared folder with a release's files and metadata, without its .so files. Don't write to it."""
+    """Return a shared folder with a release's files and metadata, without its .so files. Don't write to it."""
 
     def extract(folder: Path) -> None:
         with zipfile.ZipFile(wheel(distribution, version)) as archive:

@@ -35,11 +35,13 @@ class SiteCommand:
         if len(words) == 1:
             words = shlex.split(words[0])
         assignments = list(itertools.takewhile(_VARIABLE.match, words))
-        entry, arguments = _split_off_entry([_with_whole_path(word) for word in words[len(assignments) :]])
+        command = [_with_whole_path(word) for word in words[len(assignments) :]]
+        entry, arguments = _split_off_entry(command)
         if arguments[:1] == ["serve"]:
             if len(arguments) < 2 or arguments[1].startswith("-"):
                 raise ValueError("in the server's command, name the model right after `serve`.")
-            entry, arguments = [*entry, "serve"], ["--model", *arguments[1:]]
+            entry = [*entry, "serve"]
+            arguments = ["--model", *arguments[1:]]
         replaced, flags = _parse(_replaced_flags(), arguments)
         kept, _ = _parse(_kept_flags(), flags)
         return cls(
@@ -87,13 +89,15 @@ def _split_off_entry(words: list[str]) -> tuple[list[str], list[str]]:
             f"the command starts with {program}, and the lab needs the server's own: "
             "`python3 -m vllm.entrypoints.openai.api_server ...` or `vllm serve ...`."
         )
-    for at, word in enumerate(arguments):
-        if word.endswith(".py") or arguments[at - 1 : at] == ["-m"]:
-            return [PYTHON, *arguments[: at + 1]], arguments[at + 1 :]
+    for index, word in enumerate(arguments):
+        is_module = index > 0 and arguments[index - 1] == "-m"
+        if is_module or word.endswith(".py"):
+            return [PYTHON, *arguments[: index + 1]], arguments[index + 1 :]
     raise ValueError(f"the command gives {program} neither `-m MODULE` nor a .py file to run.")
 
 
 def _replaced_flags() -> argparse.ArgumentParser:
+    """Return a parser of the flags whose values the lab chooses."""
     parser = _parser()
     for flag in ("--model", "--host", "--port"):
         parser.add_argument(flag, default="")
@@ -104,6 +108,7 @@ def _replaced_flags() -> argparse.ArgumentParser:
 
 
 def _kept_flags() -> argparse.ArgumentParser:
+    """Return a parser of the flags that the lab reads, but leaves as they are."""
     parser = _parser()
     parser.add_argument(*_spellings("--enable-chunked-prefill"), nargs="?", const="true", default="false")
     parser.add_argument(*_spellings("--max-num-seqs"), type=int, default=_VLLM_SEQUENCES)
@@ -115,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _spellings(flag: str) -> tuple[str, str]:
+    """Return the flag with hyphens and with underscores, since vLLM takes both."""
     return flag, "--" + flag[2:].replace("-", "_")
 
 

@@ -30,6 +30,7 @@ exec cat
 
 
 def why_not() -> str | None:
+    """Return why this machine can't run SSH hosts, or None if it can."""
     return system.lacking("sshd", "ssh", "ssh-keygen", "unshare", "nsenter", "sudo", root=True)
 
 
@@ -49,6 +50,7 @@ class Access:
         )
 
     def address(self, index: int) -> str:
+        """Return the loopback address of the host with this index."""
         return f"{self._network}.{index // 250}.{index % 250 + 1}"
 
     def sshd_config(self, address: str) -> str:
@@ -59,6 +61,7 @@ class Access:
         )
 
     def variables(self, address: str, user: str) -> dict[str, Any]:
+        """Return the host variables with which Ansible logs in at the address."""
         return {
             "ansible_connection": "ssh",
             "ansible_host": address,
@@ -69,10 +72,13 @@ class Access:
         }
 
     def run(self, address: str, user: str, command: str) -> str:
+        """Run a shell command over SSH, and return its output."""
         return system.run("ssh", "-F", self.folder / "ssh_config", f"{user}@{address}", command)
 
 
 class SshHost:
+    """One host: a process that keeps its namespaces alive, and an sshd inside them."""
+
     def __init__(self, name: str, address: str, user: str, access: Access, usr_local: Path) -> None:
         self.name = name
         self.address = address
@@ -93,14 +99,17 @@ class SshHost:
         self._sshd: subprocess.Popen[bytes] | None = None
 
     def run(self, command: str) -> str:
-        """The output of a shell command, run over SSH as the login user."""
+        """Run a shell command over SSH as the login user, and return its output."""
         return self._access.run(self.address, self.user, command)
 
     def launch(self) -> None:
+        """Start the host's sshd, without waiting for it."""
         enter = ["nsenter", "--target", self._keeper.pid, "--mount", "--uts"]
         self._sshd = system.spawn(self._log, *enter, "/usr/sbin/sshd", "-D", "-e", "-f", self._config)
 
     def wait(self) -> None:
+        """Wait until the host's sshd accepts connections."""
+
         def ready() -> bool:
             assert self._sshd, "launch() comes first"
             return system.alive(self._sshd, self._log) and processes.accepts(self._access.port, self.address)
@@ -117,10 +126,13 @@ class SshHost:
         self._kill(program="sshd")
 
     def close(self) -> None:
+        """Kill all that runs on the host, and let its namespaces go."""
         self._kill(program="")
         self._keeper.communicate()
 
     def _kill(self, program: str) -> None:
+        """Kill the host's processes whose program's name begins with `program`."""
+
         def on_this_host(process: procs.Process) -> bool:
             inside = os.readlink(f"/proc/{process.pid}/ns/mnt") == self._namespace and process.pid != self._keeper.pid
             return inside and Path(f"/proc/{process.pid}/exe").readlink().name.startswith(program)
@@ -132,10 +144,10 @@ class SshHost:
 
 @contextmanager
 def ssh_hosts(fleet: int | Lab, user: str = "root", other_users: Sequence[str] = ()) -> Iterator[list[SshHost]]:
-    """So many empty hosts, or one in front of each node of a lab, whose inventory then reaches it by SSH.
+    """Start so many empty hosts, or one in front of each node of a lab, and yield them.
 
-    A login `user` other than root may sudo. That user, and `other_users`, exist only on these hosts.
-    On leaving, everything that runs on the hosts is killed.
+    A lab's inventory then reaches its nodes by SSH. A login `user` other than root may sudo. That user, and
+    `other_users`, exist only on these hosts. On leaving, everything that runs on the hosts is killed.
     """
     system.require(why_not())
     with system.scratch() as folder, ExitStack() as stack:
@@ -148,9 +160,10 @@ def ssh_hosts(fleet: int | Lab, user: str = "root", other_users: Sequence[str] =
         hosts = []
         for index, (name, usr_local) in enumerate(roots.items()):
             usr_local.mkdir(exist_ok=True)
-            hosts.append(SshHost(name, access.address(index), user, access, usr_local))
-            stack.callback(hosts[-1].close)
-            hosts[-1].launch()
+            host = SshHost(name, access.address(index), user, access, usr_local)
+            hosts.append(host)
+            stack.callback(host.close)
+            host.launch()
         for host in hosts:
             host.wait()
         if isinstance(fleet, Lab):
@@ -161,12 +174,13 @@ def ssh_hosts(fleet: int | Lab, user: str = "root", other_users: Sequence[str] =
 
 
 def write_inventory(path: Path, hosts: Sequence[Any], **variables: object) -> Path:
-    """An inventory of anything with a `name` and `vars`, in the group `inference`. Give `path` the ending .json."""
+    """Write an inventory of anything with a `name` and `vars`, in the group `inference`. `path` must end in .json."""
     path.write_text(json.dumps({"inference": {"hosts": {host.name: host.vars | variables for host in hosts}}}))
     return path
 
 
 def _write_etc(etc: Path, names: list[str], login: str, others: Sequence[str]) -> None:
+    """Write the files that are laid over each host's /etc: its users, their rights, and the hosts' names."""
     ids = {name: uid for uid, name in enumerate([login, *others], FIRST_UID)} | {"root": 0}
     passwd = [f"{name}:x:{uid}:{uid}::/run/home/{name}:/bin/sh" for name, uid in ids.items()]
     files = {

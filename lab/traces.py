@@ -21,7 +21,7 @@ _FIREWALLS = ("iptables-nft-save", "ip6tables-nft-save", "iptables-legacy-save",
 
 
 @dataclass(frozen=True)
-class Look:
+class MachineState:
     mounts: frozenset[str] = frozenset()
     cgroups: frozenset[str] = frozenset()  # by their paths within their hierarchies
     sysctls: Mapping[str, str] = field(default_factory=dict)
@@ -30,11 +30,11 @@ class Look:
     namespaces: frozenset[str] = frozenset()  # that this run's processes keep alive
 
 
-def look(run: str) -> Look:
-    """Return how the machine stands. `run` is the value of `MARKER` in the processes of this run."""
+def look(run: str) -> MachineState:
+    """Return the machine's present state. `run` is the value of `MARKER` in the processes of this run."""
     mounts = system.mounts()
     hierarchies = [point for point, kind in mounts.items() if kind.startswith("cgroup")]
-    return Look(
+    return MachineState(
         mounts=frozenset(mounts),
         cgroups=frozenset(folder.removeprefix(top) for top in hierarchies for folder, _, _ in os.walk(top)),
         sysctls=dict(_sysctls()),
@@ -44,7 +44,7 @@ def look(run: str) -> Look:
     )
 
 
-def leaks(before: Look, after: Look) -> list[str]:
+def leaks(before: MachineState, after: MachineState) -> list[str]:
     """Return each difference that the machine wouldn't have made by itself."""
     differences = []
     for point in before.mounts ^ after.mounts:
@@ -85,6 +85,7 @@ def _firewall_rules() -> Iterator[str]:
 
 
 def _namespaces(run: str) -> Iterator[str]:
+    """Yield a description of each namespace, other than ours, that a process of this run is in."""
     for pid in processes.with_variable(MARKER, run):
         with suppress(OSError):
             for link in Path(f"/proc/{pid}/ns").iterdir():

@@ -26,13 +26,16 @@ def release(dest: Path, bytecode: bool = False) -> Path:
 
 
 def vendor(dest: Path, bytecode: bool = False) -> Path:
-    """The same for the vendor's build. Importing it needs the stand-ins of `lab.virtual.install`."""
+    """Copy the likeness of the vendor's build into the site folder `dest`, and return that.
+
+    Importing it needs the stand-ins of `lab.virtual.install`.
+    """
     recipe = hashlib.sha256(Path(__file__).read_bytes() + Path(likeness.__file__).read_bytes()).hexdigest()[:12]
     return _copy(cached(CACHE / "trees" / f"vendor-{recipe}", _derive_vendor), dest, bytecode)
 
 
 def find(folder: Path | str) -> Path:
-    """The `vllm` package that is `folder` or lies in it. Anything but vLLM 0.6.3 is refused."""
+    """Return the `vllm` package that is `folder` or lies in it. Anything but vLLM 0.6.3 is refused."""
     given = Path(folder).resolve()
     package = given / "vllm" if (given / "vllm").is_dir() else given
     if not given.is_dir():
@@ -57,25 +60,35 @@ def real(dest: Path, folder: Path | str) -> Path:
 
 
 def _version(package: Path) -> str:
-    """What pip would say. The package's own word comes first, since the metadata beside it may be another's."""
+    """Return the version that pip would show for the package, and refuse any but 0.6.3.
+
+    The package's own version.py comes first, since the metadata beside it may be another's.
+    """
     sources = b"\n".join(path.read_bytes() for path in sorted(package.glob("*version.py")))
-    own = [found.decode() for found in re.findall(rb"(?m)^\W*__version__ *=[^\n'\"]*['\"](\d[\w.+]*)", sources)]
-    installed = [each.version for each in distributions(name="vllm", path=[str(package.parent)])]
-    if not own + installed:
+    in_source = [match.decode() for match in re.findall(rb"(?m)^\W*__version__ *=[^\n'\"]*['\"](\d[\w.+]*)", sources)]
+    in_metadata = [install.version for install in distributions(name="vllm", path=[str(package.parent)])]
+    versions = in_source + in_metadata
+    if not versions:
         raise ValueError(
             f"{package} doesn't say that it is vLLM {VERSION}: its version.py names no version. "
             "Copy the node's vllm-*.dist-info folder beside it."
         )
-    version = [*own, *installed][0]
+    version = versions[0]
     if not re.fullmatch(rf"{re.escape(VERSION)}(\.post\d+)?(\+.*)?", version):
         raise ValueError(f"{package} is vLLM {version}, and the lab runs only {VERSION}.")
     # The vendor's suffix is in the metadata only.
-    vendors = version == VERSION and b"ixformer" in (package / "_custom_ops.py").read_bytes()
-    return next((each for each in installed if each.startswith(version)), VENDOR_VERSION if vendors else version)
+    for full_version in in_metadata:
+        if full_version.startswith(version):
+            return full_version
+    is_vendors = version == VERSION and b"ixformer" in (package / "_custom_ops.py").read_bytes()
+    return VENDOR_VERSION if is_vendors else version
 
 
 def _copy(source: Path, dest: Path, bytecode: bool) -> Path:
-    """Copies, not links, so that a test may write to any file. They keep their times, so bytecode stays valid."""
+    """Copy an install into `dest`, with or without its bytecode, and return `dest`.
+
+    The files aren't linked, so that a test may write to any. They keep their times, so bytecode stays valid.
+    """
 
     def compile_into(folder: Path) -> None:
         compileall.compile_dir(_copy(source, folder, bytecode=False), quiet=1)
@@ -88,6 +101,7 @@ def _copy(source: Path, dest: Path, bytecode: bool) -> Path:
 
 
 def _derive_vendor(site: Path) -> None:
+    """Fill a site folder with the likeness of the vendor's build, and with metadata to match."""
     release(site)
     likeness.derive(site / "vllm")
     metadata = (site / f"vllm-{VERSION}.dist-info").rename(site / f"vllm-{VENDOR_VERSION}.dist-info")
@@ -97,6 +111,7 @@ def _derive_vendor(site: Path) -> None:
 
 
 def _write_record(site: Path, record: Path) -> None:
+    """Write a RECORD that lists every file in the site folder, as pip does."""
     rows = []
     for path in sorted(site.rglob("*")):
         if path.is_file() and path != record:

@@ -13,11 +13,12 @@ def install(site: Path, device: str = "cpu", decode_limit: int | None = None) ->
     """Add the device and its stand-ins beside the vLLM in `site`, and return the environment that runs it."""
     source = Path(__file__).with_name("device")
     shutil.copytree(source, site, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    cpu_only = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
     return {
         "PYTHONPATH": str(site),
         "BI100_LAB_DEVICE": device,
         "BI100_LAB_DECODE_LIMIT": str(decode_limit or DECODE_LIMITS[device]),
-        **({"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
+        **cpu_only,
         "VLLM_ATTENTION_BACKEND": "XFORMERS",
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
         "VLLM_ENGINE_ITERATION_TIMEOUT_S": "3600",

@@ -170,7 +170,7 @@ def run_all(jobs: list[Job], at_a_time: int) -> list[Result]:
         return list(pool.map(lambda job: run(job, packed), jobs))
 
 
-def judge_leaks(before: traces.Look, marker: str) -> Result:
+def judge_leaks(before: traces.MachineState, marker: str) -> Result:
     """Fail for each thing that the jobs have left on the machine."""
     with suppress(TimeoutError):  # an idle SSH connection ends by itself after a minute
         processes.wait_until(lambda: not traces.look(marker).namespaces, "the last processes", 90)

@@ -33,6 +33,7 @@ def _installed_with(package: str, folder: Path) -> set[str]:
 
 
 def _copy_whole(source: Path, target: Path) -> None:
+    """Copy a file or folder so that it appears whole or not at all."""
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
         copy = shutil.copytree if source.is_dir() else shutil.copy2
         copy(source, f"{scratch}/copy")

@@ -17,9 +17,11 @@ def decode(
     lengths: Tensor,
     alibi_slopes: Tensor | None,
 ) -> None:
+    """Write into `out` the attention of each sequence's one query over its cached keys and values."""
     _, kv_heads, head_size, block_size = value_cache.shape
     for row, length in enumerate(lengths.tolist()):
-        blocks = block_tables[row, : -(-length // block_size)].long()
+        block_count = (length + block_size - 1) // block_size
+        blocks = block_tables[row, :block_count].long()
         keys = key_cache[blocks].permute(1, 0, 3, 2, 4).reshape(kv_heads, -1, head_size)[:, :length].float()
         values = value_cache[blocks].permute(1, 0, 3, 2).reshape(kv_heads, -1, head_size)[:, :length].float()
         scores = query[row].reshape(kv_heads, -1, head_size).float() @ keys.transpose(1, 2) * scale

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def adjust(interpreter: Any) -> None:
-    """Take the module `triton.runtime.interpreter`, before it has run a kernel."""
+    """Speed up the module `triton.runtime.interpreter`. Call this before it has run a kernel."""
     is_builtin = interpreter.tl.core.is_builtin
 
     @functools.cache
@@ -14,7 +14,10 @@ def adjust(interpreter: Any) -> None:
         return [name for name, member in inspect.getmembers(package) if is_builtin(member)]
 
     def patch_builtins(package: object, *more: object) -> None:
-        """Triton's own searches the whole language again whenever one jitted function calls another."""
+        """Patch the package's builtins from a cached list of their names.
+
+        Triton's own function searches the whole language again whenever one jitted function calls another.
+        """
         for name in builtins_of(package):
             if is_builtin(member := getattr(package, name)):
                 interpreter._patch_attr(package, name, member, *more)

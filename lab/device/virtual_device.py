@@ -26,6 +26,8 @@ _HOSTS: dict[int, str] = {}  # by port, the loopback address that the command li
 
 
 class _Finder:
+    """An import finder that hands each module in `_IMPORTERS` to its function there."""
+
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if "BI100_LAB_NODE" in os.environ and sys._getframe(1).f_globals["__name__"] == "__main__":
@@ -40,7 +42,10 @@ class _Finder:
 
 
 def _own_before_patching(package: str) -> None:
-    """The collection asks the finders themselves where a package is, which no import does, and will write there."""
+    """Give the node its own copy of a package that the collection is about to patch.
+
+    The collection finds a package by asking the finders from its main program, which no import does.
+    """
     from pathlib import Path
 
     import own_packages
@@ -49,14 +54,16 @@ def _own_before_patching(package: str) -> None:
 
 
 def _show_corex_to_a_script() -> None:
-    """In a capture's throwaway copy of this machine, put the node's install where a site's script expects it."""
+    """Link the node's install where a site's script expects it, but only in a capture's copy of this machine."""
     node = os.environ.get("BI100_LAB_NODE")
-    if node and "BI100_LAYERS" in os.environ and os.getpid() == 1 and not os.path.lexists("/usr/local/corex"):
+    in_a_capture = "BI100_LAYERS" in os.environ and os.getpid() == 1
+    if node and in_a_capture and not os.path.lexists("/usr/local/corex"):
         for name in ("corex", "corex-3.2.3"):
             os.symlink(f"{node}/usr/local/{name}", f"/usr/local/{name}")
 
 
 def install() -> None:
+    """Turn the virtual device on in this process."""
     _show_corex_to_a_script()
     sys.meta_path.insert(0, _Finder)
     gc.set_threshold(100_000)  # importing vLLM makes a million objects that all stay
@@ -64,10 +71,13 @@ def install() -> None:
 
 
 def _instead(name: str) -> Callable[[Importer], Importer]:
+    """Register a function that imports the module `name`. It is given the module, and a function that runs its code."""
     return lambda importer: _IMPORTERS.setdefault(name, importer)
 
 
 def _after(name: str) -> Callable[[Adjustment], Importer]:
+    """Register a function that adjusts the module `name` once its code has run."""
+
     def register(adjust: Adjustment) -> Importer:
         @_instead(name)
         def importer(module: Any, execute: Adjustment) -> None:
@@ -81,20 +91,26 @@ def _after(name: str) -> Callable[[Adjustment], Importer]:
 
 @_after("socket")
 def _stay_on_loopback(socket: Any) -> None:
-    """vLLM binds every interface, whatever --host says. This binds a loopback --host, or else 127.0.0.1."""
+    """Make a socket that would listen on every interface bind to a loopback --host, or else to 127.0.0.1.
+
+    vLLM binds every interface, whatever --host says.
+    """
     if os.environ.get("BI100_LAB_POD"):  # it has a network of its own, and is reached by its address
         return
     bind = socket.socket.bind
 
     def bind_loopback(self: Any, address: Any) -> None:
-        everywhere = self.family == socket.AF_INET and address[0] in ("", "0.0.0.0")
-        bind(self, (_HOSTS.get(address[1], "127.0.0.1"), address[1]) if everywhere else address)
+        if self.family == socket.AF_INET and address[0] in ("", "0.0.0.0"):
+            port = address[1]
+            address = (_HOSTS.get(port, "127.0.0.1"), port)
+        bind(self, address)
 
     socket.socket.bind = bind_loopback
 
 
 @_after("vllm.entrypoints.openai.cli_args")
 def _note_the_host(cli_args: Any) -> None:
+    """Remember a loopback --host from the command line, for `_stay_on_loopback`."""
     parse = cli_args.FlexibleArgumentParser.parse_args
 
     def parse_args(*arguments: Any, **options: Any) -> Any:
@@ -108,14 +124,20 @@ def _note_the_host(cli_args: Any) -> None:
 
 @_after("torch")
 def _fill_in_torch_2_1(torch: Any) -> None:
-    """vLLM 0.6.3 was released for torch 2.4, and registers shapes for operators that the lab never calls."""
+    """Give torch 2.1 a `register_fake` that does nothing.
+
+    vLLM 0.6.3 was released for torch 2.4, and registers shapes for operators that the lab never calls.
+    """
     if not hasattr(torch.library, "register_fake"):
         torch.library.register_fake = lambda name: lambda function: function
 
 
 @_instead("vllm.worker.model_runner")
 def _import_without_dynamo(model_runner: Any, execute: Adjustment) -> None:
-    """This module sets two limits of torch's compiler, which the lab never runs, and which is slow to import."""
+    """Import the module with a stand-in for torch's compiler, which the lab never runs and which is slow to import.
+
+    The module only sets two of the compiler's limits.
+    """
     import torch
 
     vars(torch)["_dynamo"] = SimpleNamespace(config=SimpleNamespace())
@@ -129,7 +151,7 @@ def _import_without_dynamo(model_runner: Any, execute: Adjustment) -> None:
 
 @_instead("torch._meta_registrations")
 def _infer_no_shapes(registrations: Any, execute: Adjustment) -> None:
-    """These too serve the compiler, and are a third of torch's import."""
+    """Skip this module on a CPU. It only serves torch's compiler, and is a third of torch's import."""
     core = sys.modules["torch._C"]
     if DEVICE != "cpu":
         execute(registrations)
@@ -141,7 +163,10 @@ def _infer_no_shapes(registrations: Any, execute: Adjustment) -> None:
 
 @_instead("vllm.connections")
 def _import_without_aiohttp(connections: Any, execute: Adjustment) -> None:
-    """Until an image is fetched, this module wants only one name, for an annotation."""
+    """Import the module without loading aiohttp.
+
+    Until an image is fetched, it wants only one name, for an annotation.
+    """
     import aiohttp
 
     if "ClientSession" in vars(aiohttp):
@@ -158,7 +183,10 @@ def _import_without_aiohttp(connections: Any, execute: Adjustment) -> None:
 @_instead("openai.types")
 @_instead("torch.export")
 def _import_on_first_use(package: Any, execute: Adjustment) -> None:
-    """Of these the server wants only a few submodules, and they would import 700 others."""
+    """Put off a package's own code until one of its names is used.
+
+    The server wants only a few submodules of these packages, which would import 700 others.
+    """
 
     def look_up(name: str) -> Any:
         if name.startswith("__") or PathFinder.find_spec(name, package.__path__):
@@ -172,6 +200,7 @@ def _import_on_first_use(package: Any, execute: Adjustment) -> None:
 
 @_after("triton.runtime.cache")
 def _restore_cache_folders(cache: Any) -> None:
+    """Give a newer Triton back the functions for its default folders, which vLLM 0.6.3 imports."""
     for kind in ("cache", "dump", "override"):
         vars(cache).setdefault(f"default_{kind}_dir", functools.partial(os.path.expanduser, f"~/.triton/{kind}"))
 
@@ -185,12 +214,13 @@ def _interpret_quickly(interpreter: Any) -> None:
 
 @_after("vllm.triton_utils.libentry")
 def _launch_kernels_plainly(libentry: Any) -> None:
+    """Replace vLLM's decorator that caches compiled kernels with one that does nothing."""
     libentry.libentry = lambda: lambda kernel: kernel
 
 
 @_instead("vllm")
 def _hide_compiled_extensions(vllm: Any, execute: Adjustment) -> None:
-    """A tree from a node may have them, built for another torch."""
+    """Make vLLM's compiled extensions fail to import. A tree from a node may have them, built for another torch."""
     hidden: Any = dict.fromkeys(("vllm._C", "vllm._core_C", "vllm._moe_C"))
     sys.modules.update(hidden)
     execute(vllm)
@@ -198,7 +228,10 @@ def _hide_compiled_extensions(vllm: Any, execute: Adjustment) -> None:
 
 @_instead("vllm.platforms.cuda")
 def _be_cuda_without_nvml(cuda: Any, execute: Adjustment) -> None:
-    """The vendor's build takes every machine for a CUDA one, and imports NVML's bindings without using them."""
+    """Import vLLM's CUDA platform, with an empty module in place of NVML's bindings if they are missing.
+
+    The vendor's build takes every machine for a CUDA one, and imports the bindings without using them.
+    """
     if "pynvml" not in sys.modules and not PathFinder.find_spec("pynvml"):
         sys.modules["pynvml"] = ModuleType("pynvml")
         sys.modules["pynvml"].__file__ = ""
@@ -209,7 +242,10 @@ def _be_cuda_without_nvml(cuda: Any, execute: Adjustment) -> None:
 
 @_after("vllm._custom_ops")
 def _stand_in_for_compiled_operators(ops: Any) -> None:
-    """Only for the release. The vendor's build calls ixformer, and must fail where that lacks a name."""
+    """Give the release our stand-ins for its compiled operators.
+
+    The vendor's build gets none. It calls ixformer, and must fail where that lacks a name.
+    """
     if not hasattr(ops, "ixf_F"):
         import release_operators
 
@@ -218,6 +254,7 @@ def _stand_in_for_compiled_operators(ops: Any) -> None:
 
 @_after("vllm.model_executor.custom_op")
 def _use_pytorch_layers_in_the_release(custom_op: Any) -> None:
+    """Make the release's layers run their PyTorch code in place of their compiled operators."""
     from vllm import _custom_ops
 
     if not hasattr(_custom_ops, "ixf_F"):
@@ -226,13 +263,19 @@ def _use_pytorch_layers_in_the_release(custom_op: Any) -> None:
 
 @_after("vllm.model_executor.models.registry")
 def _inspect_models_in_process(registry: Any) -> None:
-    """A child process would import everything again, and double the time to start."""
+    """Have vLLM inspect a model's class in this process.
+
+    A child would import everything again, and double the start.
+    """
     registry._run_in_subprocess = lambda function: function()
 
 
 @_after("vllm.model_executor.models.mamba_cache")
 def _keep_recurrent_state_on_the_device(mamba_cache: Any) -> None:
-    """This module, and sites' copies of it, ask for "cuda" by name."""
+    """Make this module create its tensors on the CPU, if that is the device.
+
+    It asks for "cuda" by name, and so do sites' copies of it.
+    """
     import torch
 
     class Torch:
@@ -248,15 +291,20 @@ def _keep_recurrent_state_on_the_device(mamba_cache: Any) -> None:
 
 @_after("vllm.config")
 def _select_the_gpu_executor(config: Any) -> None:
-    """Only the exact name "cpu" selects vLLM's CPU backend, which has no paged prefill."""
+    """Name the CPU "cpu:0", so that vLLM runs its GPU worker there.
+
+    Only the exact name "cpu" selects vLLM's CPU backend, which has no paged prefill.
+    """
     initialise = config.DeviceConfig.__init__
-    config.DeviceConfig.__init__ = lambda self, device="auto": initialise(self, "cpu:0" if DEVICE == "cpu" else DEVICE)
+    name = "cpu:0" if DEVICE == "cpu" else DEVICE
+    config.DeviceConfig.__init__ = lambda self, device="auto": initialise(self, name)
     # The worker below takes little of the swap space, so a small machine needn't have what a site's command asks for.
     config.CacheConfig.verify_with_parallel_config = lambda self, parallel_config: None
 
 
 @_after("vllm.utils")
 def _describe_the_device(utils: Any) -> None:
+    """Answer vLLM's questions about the cards, without asking CUDA."""
     utils.DeviceMemoryProfiler.current_memory_usage = lambda self: 0
     utils.supports_custom_op = lambda: False  # as on the vendor's torch 2.1
     if DEVICE == "cpu":
@@ -266,6 +314,8 @@ def _describe_the_device(utils: Any) -> None:
 
 @_after("vllm.distributed.parallel_state")
 def _communicate_over_gloo(state: Any) -> None:
+    """Make the ranks talk through Gloo, by the code that they would run on cards."""
+
     class OnCard(state.torch.Tensor):
         """vLLM leaves a CPU's tensor to Intel's extension, and never reaches the branch that a card takes."""
 
@@ -281,6 +331,7 @@ def _communicate_over_gloo(state: Any) -> None:
 
 @_after("vllm.worker.worker")
 def _run_the_worker_on_gloo(worker: Any) -> None:
+    """Make the worker join its ranks through Gloo, and size its cache without measuring a card's memory."""
     import tempfile
     from unittest import mock
 
@@ -307,7 +358,8 @@ def _run_the_worker_on_gloo(worker: Any) -> None:
         with mock.patch("torch.cuda.synchronize"), no_images:
             self.model_runner.profile_run()
         blocks = SEQUENCES_IN_CACHE * (self.model_config.max_model_len // self.cache_config.block_size + 1)
-        return blocks, min(blocks, int(self.cache_config.swap_space_bytes // self.get_cache_block_size_bytes()))
+        swap_blocks = int(self.cache_config.swap_space_bytes // self.get_cache_block_size_bytes())
+        return blocks, min(blocks, swap_blocks)
 
     worker.Worker.init_device = init_device
     worker.Worker.determine_num_available_blocks = determine_num_available_blocks

@@ -14,10 +14,10 @@ Adjustment = Callable[[Any], None]
 TORCHVISION_OPERATORS = "torchvision._meta_registrations"
 
 
-class Missing(type):
+class MissingName(type):
     """A name that can be imported and subclassed, and raises when it is called."""
 
-    def __getattr__(cls, name: str) -> "Missing":
+    def __getattr__(cls, name: str) -> "MissingName":
         return _missing(cls.__name__, name)
 
     def __call__(cls, *_: object, **__: object) -> NoReturn:
@@ -25,17 +25,21 @@ class Missing(type):
 
 
 class HollowModule(ModuleType):
-    def __getattr__(self, name: str) -> Missing:
+    """A module that has every name, each as a `MissingName`."""
+
+    def __getattr__(self, name: str) -> MissingName:
         return _missing(self.__name__, name)
 
 
-def _missing(owner: str, name: str) -> Missing:
+def _missing(owner: str, name: str) -> MissingName:
     if name.startswith("__"):
         raise AttributeError(name)
-    return Missing(f"{owner}.{name}", (), {})
+    return MissingName(f"{owner}.{name}", (), {})
 
 
 class Loader(importlib.abc.Loader):
+    """Loads a `HollowModule`."""
+
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return HollowModule(spec.name)
 
@@ -44,6 +48,8 @@ class Loader(importlib.abc.Loader):
 
 
 class Finder(importlib.abc.MetaPathFinder):
+    """An import finder that makes up the `hollow` packages, and adjusts other modules once they have loaded."""
+
     def __init__(self, adjustments: Mapping[str, Adjustment], hollow: Sequence[str]) -> None:
         self.adjustments = adjustments
         self.hollow = hollow

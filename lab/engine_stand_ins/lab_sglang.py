@@ -26,7 +26,7 @@ def adjust_torch(torch: Any) -> None:
 
 
 def adjust_libdevice(libdevice: Any) -> None:
-    """Triton's interpreter has no libdevice, which the router's kernel calls."""
+    """Give Triton's interpreter the functions of libdevice that the router's kernel calls."""
     if os.environ.get("TRITON_INTERPRET"):
         tl = importlib.import_module("triton.language")
         vars(libdevice).update(exp=lambda x: tl.exp(x), sqrt=lambda x: tl.sqrt(x), log1p=lambda x: tl.log(1 + x))

@@ -9,6 +9,7 @@ import lab_imports
 
 
 def adjust_platform(module: Any) -> None:
+    """Make vLLM's CPU platform do without its compiled kernels, and fork its worker."""
     platform = module.CpuPlatform
     # Only CPUs other than x86 get the model runner that needs no triton-cpu.
     module.Platform.get_cpu_architecture = classmethod(lambda cls: module.CpuArchEnum.OTHER)
@@ -24,6 +25,7 @@ def adjust_platform(module: Any) -> None:
 
 
 def adjust_operators(module: Any) -> None:
+    """Put our stand-ins in place of the compiled CPU operators."""
     stand_ins = importlib.import_module("lab_vllm_operators")
     for name, function in vars(stand_ins).items():
         if name.startswith("cpu_") or name.endswith("_cpu"):

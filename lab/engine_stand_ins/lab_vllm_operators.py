@@ -10,10 +10,12 @@ from torch import Tensor
 
 
 def _spans(requests: Tensor, starts: Tensor) -> Iterator[tuple[int, int, int]]:
+    """Return each request, with where its tokens start and end in the batch."""
     return zip(requests.tolist(), starts.tolist(), starts[1:].tolist(), strict=False)
 
 
 def gather_block_table_cpu(table: Tensor, output: Tensor, requests: Tensor, counts: Tensor, padded: int) -> None:
+    """Copy each request's block table into its row of the batch."""
     for row, request in enumerate(requests.tolist()):
         output[row, : counts[request]] = table[request, : counts[request]]
 
@@ -21,15 +23,17 @@ def gather_block_table_cpu(table: Tensor, output: Tensor, requests: Tensor, coun
 def compute_slot_mapping_cpu(
     table: Tensor, slots: Tensor, requests: Tensor, starts: Tensor, positions: Tensor, size: int, on: bool, pad: int
 ) -> None:
+    """Fill `slots` with each token's place in the paged cache, whose blocks hold `size` tokens."""
     slots.fill_(pad)
     for request, start, end in _spans(requests, starts):
-        own = positions[start:end]
-        slots[start:end] = table[request, own // size] * size + own % size
+        its_positions = positions[start:end]
+        slots[start:end] = table[request, its_positions // size] * size + its_positions % size
 
 
 def prepare_prefill_inputs_cpu(
     ids: Tensor, following: Tensor, requests: Tensor, starts: Tensor, tokens: Tensor, prefill: Tensor, computed: Tensor
 ) -> None:
+    """Fill `ids` with the next tokens of each prompt that is still being prefilled."""
     for request, start, end in _spans(requests, starts):
         done = computed[request]
         if done < prefill[request]:
@@ -39,6 +43,7 @@ def prepare_prefill_inputs_cpu(
 def get_prompt_logprobs_token_ids_cpu(
     count: int, starts: Tensor, requests: Tensor, computed: Tensor, tokens: Tensor
 ) -> Tensor:
+    """Return, for each token of the batch, the token that follows it in its prompt."""
     following = torch.zeros(count, dtype=torch.int64)
     for request, start, end in _spans(requests, starts):
         first = computed[request] + 1
@@ -50,6 +55,7 @@ def get_prompt_logprobs_token_ids_cpu(
 def prepare_pos_seq_lens_cpu(
     requests: Tensor, starts: Tensor, computed: Tensor, positions: Tensor, lengths: Tensor
 ) -> None:
+    """Fill in each token's position, and each request's length after this step."""
     lengths.zero_()
     for row, (request, start, end) in enumerate(_spans(requests, starts)):
         lengths[row] = computed[request] + end - start
@@ -78,6 +84,7 @@ def post_update_cpu(
     tokens: Tensor,
     totals: Tensor,
 ) -> None:
+    """Append each request's sampled tokens to its row of `tokens`, and advance its counters."""
     for row, (request, start, end) in enumerate(_spans(requests, starts)):
         if request < 0:
             continue
@@ -91,11 +98,14 @@ def post_update_cpu(
 
 
 def cpu_topk_sampling(logits: Tensor, k: Tensor) -> None:
-    least = logits.sort(descending=True).values.gather(1, k.long().clamp(max=logits.shape[1])[:, None] - 1)
+    """Mask all but each row's `k` largest logits."""
+    last_kept = k.long().clamp(max=logits.shape[1])[:, None] - 1
+    least = logits.sort(descending=True).values.gather(1, last_kept)
     logits.masked_fill_(logits < least, -torch.inf)
 
 
 def cpu_topp_sampling(logits: Tensor, p: Tensor) -> None:
+    """Mask all but the fewest of each row's likeliest tokens whose probabilities reach `p`."""
     shares = logits.float().softmax(1).sort(descending=True).values
     before = shares.cumsum(1) - shares
     cpu_topk_sampling(logits, (before < p[:, None]).sum(1))
@@ -109,6 +119,7 @@ def cpu_topk_topp_sampling(logits: Tensor, k: Tensor, p: Tensor) -> None:
 def gumbel_sample_cpu(
     logits: Tensor, requests: Tensor, temperatures: Tensor, seeds: Tensor, positions: Tensor, scale: bool, *_: object
 ) -> Tensor:
+    """Return a token for each row: the likeliest at temperature 0, and else one drawn by its seed and position."""
     chosen = []
     for scores, request, position in zip(logits.float(), requests.tolist(), positions.tolist(), strict=True):
         if temperatures[request] > 0:
@@ -134,6 +145,7 @@ def apply_logit_bias_cpu(
     stops: Tensor,
     *_: object,
 ) -> None:
+    """Apply each request's allowed tokens, its biases and its least length to its row of logits."""
     for scores, request, position in zip(logits, requests.tolist(), positions.tolist(), strict=True):
         if allowed_counts[request]:
             barred = torch.ones_like(scores, dtype=torch.bool)
@@ -151,9 +163,11 @@ def cpu_attn_get_scheduler_metadata(**_: object) -> None:
 def cpu_attn_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slots: Tensor, *_: object, **__: object
 ) -> None:
+    """Write each token's key and value into its slot of the paged cache. A negative slot marks padding."""
     size = key_cache.shape[2]
     rows = (slots >= 0).nonzero()[:, 0]
-    blocks, offsets = slots[rows] // size, slots[rows] % size
+    blocks = slots[rows] // size
+    offsets = slots[rows] % size
     key_cache[blocks, :, offsets] = key[rows]
     value_cache[blocks, :, offsets] = value[rows]
 
@@ -169,7 +183,7 @@ def cpu_attention_with_kv_cache(
     block_table: Tensor,
     **_: object,
 ) -> None:
-    """Causal attention over the paged cache, without a window, a cap or sinks."""
+    """Write causal attention over the paged cache into `output`, without a window, a cap or sinks."""
     size = key_cache.shape[2]
     for row, (length, start, end) in enumerate(_spans(seq_lens, query_start_loc)):
         blocks = block_table[row, : (length + size - 1) // size].long()

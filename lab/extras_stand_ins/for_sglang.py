@@ -12,7 +12,10 @@ from triton.language.extra import libdevice
 def route_radix(
     scores: torch.Tensor, bias: torch.Tensor, topk: int, renormalize: bool, scale: float, scaled: bool, sorted: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Like the CUDA router, and unlike the Triton one, it lists the winners by id."""
+    """Return the weights and ids of each row's best experts.
+
+    Like the CUDA router, and unlike the Triton one, it lists them by id.
+    """
     activated = scores.float().sigmoid()
     ids = (activated + bias).topk(topk).indices.sort().values
     weights = activated.gather(1, ids)

@@ -30,11 +30,13 @@ async def check(answer: ClientResponse) -> None:
 
 
 async def listed(api: ClientSession, path: str) -> list[Json]:
+    """Return the objects that the API lists at this path."""
     async with api.get(path) as answer:
         return list((await answer.json())["items"])
 
 
 async def register(api: ClientSession, capacity: Json) -> None:
+    """Add this node to the cluster, as ready and with this capacity."""
     status = {
         "capacity": capacity,
         "conditions": [{"type": "Ready", "status": "True"}],
@@ -44,8 +46,8 @@ async def register(api: ClientSession, capacity: Json) -> None:
     await (await api.post("/api/v1/nodes", json={"metadata": {"name": NODE}, "status": status})).read()
 
 
-async def keep(api: ClientSession, pods: dict[str, Pod], tasks: asyncio.TaskGroup) -> None:
-    """Run each pod that the scheduler has placed here."""
+async def run_pods(api: ClientSession, pods: dict[str, Pod], tasks: asyncio.TaskGroup) -> None:
+    """Run each pod that the scheduler has placed here, and tell it when it is deleted. Never return."""
 
     async def report(name: str, address: str, status: Json) -> None:
         document = {"status": {**status, "podIP": address, "podIPs": [{"ip": address}]}}
@@ -84,7 +86,7 @@ async def main(folder: Path, capacity: Json) -> None:
     async with api, asyncio.TaskGroup() as tasks:
         await register(api, capacity)
         tasks.create_task(proxy.serve(partial(listed, api), pods))
-        await keep(api, pods, tasks)
+        await run_pods(api, pods, tasks)
 
 
 if __name__ == "__main__":

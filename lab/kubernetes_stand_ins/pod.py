@@ -59,10 +59,10 @@ class Pod:
         for restarts in count():
             ended = await self._run()
             if self.leaving.done() or self.spec["restartPolicy"] == "Never":
-                await self._say({"terminated": ended}, "Failed" if ended["exitCode"] else "Succeeded")
+                await self._report_state({"terminated": ended}, "Failed" if ended["exitCode"] else "Succeeded")
                 break
             self._last = {"terminated": ended}
-            await self._say({"waiting": {"reason": "CrashLoopBackOff"}})
+            await self._report_state({"waiting": {"reason": "CrashLoopBackOff"}})
             await asyncio.wait([self.leaving], timeout=min(10 * 2**restarts, 300))
             if self.leaving.done():
                 break
@@ -70,18 +70,19 @@ class Pod:
         await podman("rm", *self.runs)
 
     async def connect(self, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Open a connection to a port inside the pod's network."""
         with containers.in_network(f"/proc/{self._pid}/ns/net"):
             connected = socket.create_connection(("127.0.0.1", port), timeout=5)
         return await asyncio.open_connection(sock=connected)
 
-    async def _say(self, state: Json, phase: str = "Running", ready: bool = False) -> None:
+    async def _report_state(self, state: Json, phase: str = "Running", ready: bool = False) -> None:
         """Report the pod's status, with this state of its container."""
         names = {key: self._container[key] for key in ("name", "image")}
-        own = {"state": state, "lastState": self._last, "ready": ready, "restartCount": len(self.runs) - 1}
+        container_status = {"state": state, "lastState": self._last, "ready": ready, "restartCount": len(self.runs) - 1}
         conditions = [{"type": "Ready", "status": str(ready)}]
         if ready:  # minReadySeconds counts from here
             conditions[0]["lastTransitionTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        await self.report({"phase": phase, "conditions": conditions, "containerStatuses": [names | own]})
+        await self.report({"phase": phase, "conditions": conditions, "containerStatuses": [names | container_status]})
 
     async def _run(self) -> Json:
         """Run the container once, and return how it ended."""
@@ -91,7 +92,7 @@ class Pod:
         except ChildProcessError as error:
             return {"exitCode": 128, "reason": "StartError", "message": str(error)}
         self._pid = int(await podman("inspect", "--format={{.State.Pid}}", self.runs[-1]))
-        await self._say({"running": {}})
+        await self._report_state({"running": {}})
         async with asyncio.TaskGroup() as tasks:
             exited = tasks.create_task(podman("wait", self.runs[-1]))
             probing = tasks.create_task(self._probe())
@@ -121,7 +122,7 @@ class Pod:
             ready_now = passed or (ready and failures < probe["failureThreshold"])
             if ready_now != ready:
                 ready = ready_now
-                await self._say({"running": {}}, ready=ready)
+                await self._report_state({"running": {}}, ready=ready)
             await asyncio.sleep(probe["periodSeconds"] if probe else 10)
 
     async def _passes(self, handler: Json, seconds: float) -> bool:

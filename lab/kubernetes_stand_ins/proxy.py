@@ -12,6 +12,7 @@ _LAG = 1  # seconds, which is kube-proxy's least time between two updates of its
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Pass on one direction of a connection until it ends."""
     with closing(writer), suppress(ConnectionError):
         while data := await reader.read(65536):
             writer.write(data)
@@ -19,6 +20,7 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 async def serve(listed: Callable[[str], Awaitable[list[Json]]], pods: Mapping[str, Pod]) -> None:
+    """Listen on each Service's NodePort, and keep its list of ready pods up to date. Never return."""
     ready: dict[str, list[str]] = {}  # each Service's pods
 
     async def forward(service: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

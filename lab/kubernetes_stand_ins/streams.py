@@ -12,18 +12,27 @@ from lab.kubernetes_stand_ins.pod import Pod, podman
 
 # Each message of this WebSocket protocol begins with the number of its stream.
 _PROTOCOL = "v5.channel.k8s.io"
-_STDIN, _STDOUT, _STDERR, _STATUS, _CLOSE = b"\0", b"\1", b"\2", b"\3", b"\xff"
+_STDIN = b"\0"
+_STDOUT = b"\1"
+_STDERR = b"\2"
+_STATUS = b"\3"
+_CLOSE = b"\xff"
 
 
 def _status(code: int) -> bytes:
+    """Return the message that tells kubectl a command's exit status."""
     failure = {"reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": str(code)}]}}
     return json.dumps({"status": "Failure", **failure} if code else {"status": "Success"}).encode()
 
 
 def application(pods: Mapping[str, Pod]) -> web.Application:
+    """Return the web application that serves the logs of these pods, and runs commands in them."""
+
     def container(request: web.Request) -> str:
+        """Return the id of the container that a request is about: the pod's latest, or the one before it."""
+        run = -2 if request.query.get("previous") == "true" else -1
         try:
-            return pods[request.match_info["pod"]].runs[-2 if request.query.get("previous") == "true" else -1]
+            return pods[request.match_info["pod"]].runs[run]
         except LookupError:
             raise web.HTTPBadRequest(text="no such container") from None
 
@@ -32,7 +41,9 @@ def application(pods: Mapping[str, Pod]) -> web.Application:
         return web.Response(text=await podman("logs", f"--tail={lines}", container(request)))
 
     async def execute(request: web.Request) -> web.WebSocketResponse:
-        words = [*["--interactive"] * ("input" in request.query), container(request), *request.query.getall("command")]
+        """Run a command in a pod, and pass its input, output and exit status over a WebSocket."""
+        options = ["--interactive"] if "input" in request.query else []
+        words = [*options, container(request), *request.query.getall("command")]
         client = web.WebSocketResponse(protocols=[_PROTOCOL])
         await client.prepare(request)
         process = await asyncio.create_subprocess_exec("podman", "exec", *words, stdin=PIPE, stdout=PIPE, stderr=PIPE)
@@ -54,7 +65,7 @@ def application(pods: Mapping[str, Pod]) -> web.Application:
         await feeding
         return client
 
-    made = web.Application()
-    made.router.add_get("/containerLogs/default/{pod}/{container}", logs)
-    made.router.add_get("/exec/default/{pod}/{container}", execute)
-    return made
+    app = web.Application()
+    app.router.add_get("/containerLogs/default/{pod}/{container}", logs)
+    app.router.add_get("/exec/default/{pod}/{container}", execute)
+    return app

@@ -10,7 +10,7 @@ import pytest
 from lab import engine_leftovers, system, traces
 from lab.cache import ROOT
 
-BEFORE = traces.Look(
+BEFORE = traces.MachineState(
     mounts=frozenset({"/", "/run"}),
     cgroups=frozenset({"", "/system.slice"}),
     sysctls={"net/ipv4/ip_forward": "0"},
@@ -54,7 +54,7 @@ def test_something_new(field, added, leaks):
 
 def test_something_gone_or_changed():
     sysctls = {"net/ipv4/ip_forward": "1", "net/ipv4/conf/new0/forwarding": "1"}
-    assert traces.leaks(BEFORE, traces.Look(mounts=frozenset({"/"}), sysctls=sysctls)) == [
+    assert traces.leaks(BEFORE, traces.MachineState(mounts=frozenset({"/"}), sysctls=sysctls)) == [
         "firewall rule -A INPUT -j site is gone",
         "mount /run is gone",
         "sysctl net/ipv4/ip_forward went from 0 to 1",

@@ -21,6 +21,7 @@ __all__ = [
 
 
 def _into(output: Tensor | None, result: Tensor) -> Tensor:
+    """Return the result, copied into `output` if there is one."""
     return result if output is None else output.copy_(result)
 
 
@@ -50,22 +51,32 @@ def fused_add_rms_norm(input: Tensor, residual: Tensor, weight: Tensor, eps: flo
 def vllm_rotary_embedding_neox(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool = True
 ) -> None:
+    """Rotate the queries and keys in place, by the angles of their positions."""
     cos, sin = cos_sin_cache[positions].unsqueeze(-2).chunk(2, -1)
     for tensor in (query, key):
         turned = tensor.view(*positions.shape, -1, head_size)[..., : cos_sin_cache.shape[-1]]
-        x, y = turned.chunk(2, -1) if is_neox_style else (turned[..., ::2], turned[..., 1::2])
-        x[:], y[:] = x * cos - y * sin, y * cos + x * sin
+        if is_neox_style:
+            x, y = turned.chunk(2, -1)
+        else:
+            x = turned[..., ::2]
+            y = turned[..., 1::2]
+        new_x = x * cos - y * sin
+        new_y = y * cos + x * sin
+        x[:] = new_x
+        y[:] = new_y
 
 
 def vllm_cache_ops_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_mapping: Tensor
 ) -> None:
+    """Write each token's key and value into its slot of the paged cache. A negative slot marks padding."""
     if key_cache.dtype != key.dtype:
         raise NotImplementedError(f"the virtual device has no cache of {key_cache.dtype} for keys of {key.dtype}")
     _, kv_heads, groups, block_size, x = key_cache.shape
     used = slot_mapping >= 0
     slots = slot_mapping[used].long()
-    blocks, offsets = slots // block_size, slots % block_size
+    blocks = slots // block_size
+    offsets = slots % block_size
     key_cache[blocks, :, :, offsets] = key[used].reshape(-1, kv_heads, groups, x)
     value_cache[blocks, :, :, offsets] = value[used]
 
@@ -83,10 +94,11 @@ def vllm_single_query_cached_kv_attention(
     max_context_len: int,
     alibi_slopes: Tensor | None = None,
 ) -> None:
-    """V1 decode. Where the card is said to hang, this raises."""
+    """Write the V1 decode into `output`. At lengths where the card is said to hang, raise instead."""
     if not isinstance(head_mapping, Tensor):
         raise TypeError(f"head_mapping must be a tensor with the KV head of each query head, not {head_mapping!r}")
-    longest, limit = max(max_context_len, *context_lens.tolist()), int(os.environ["BI100_LAB_DECODE_LIMIT"])
+    longest = max(max_context_len, *context_lens.tolist())
+    limit = int(os.environ["BI100_LAB_DECODE_LIMIT"])
     if longest > limit:
         raise RuntimeError(f"V1 decode of {longest} tokens would hang: the virtual device's limit is {limit}")
     _decode(output, query, key_cache, value_cache, scale, block_tables, context_lens, alibi_slopes)

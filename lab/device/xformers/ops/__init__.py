@@ -17,7 +17,10 @@ def memory_efficient_attention_forward(
     scale: float,
     op: fmha.flash.FwOp | None = None,
 ) -> torch.Tensor:
-    """Takes [1, tokens, heads, size], where the heads may be in two dimensions and the keys may have fewer."""
+    """Return dense attention, computed in float32.
+
+    The tensors are [1, tokens, heads, size]. The heads may be in two dimensions, and the keys may have fewer.
+    """
     q, k, v = (tensor[0].flatten(1, -2).transpose(0, 1).float() for tensor in (query, key, value))
     k, v = (tensor.repeat_interleave(len(q) // len(tensor), dim=0) for tensor in (k, v))
     scores = q @ k.transpose(1, 2) * scale + attn_bias.materialize().to(q.device)

@@ -7,7 +7,7 @@ import torch
 
 class AttentionBias:
     def materialize(self) -> torch.Tensor:
-        """What to add to the scores."""
+        """Return what to add to the scores."""
         raise NotImplementedError(f"the stand-in for xformers has no {type(self).__name__}")
 
 
@@ -28,8 +28,11 @@ class BlockDiagonalCausalMask(AttentionBias):
         return replace(self, window=window)
 
     def materialize(self) -> torch.Tensor:
-        visible = torch.block_diag(*(torch.ones(n, n).tril().triu(1 - (self.window or n)) for n in self.lengths))
-        return visible.log()
+        visible = []
+        for length in self.lengths:
+            window = self.window or length
+            visible.append(torch.ones(length, length).tril().triu(1 - window))
+        return torch.block_diag(*visible).log()  # 0 where a key is visible, and else minus infinity
 
 
 @dataclass
