@@ -22,7 +22,7 @@ import prefill_baselines as baselines
 import torch
 from prefill_inputs import KINDS, make_tokens, put
 from vllm.bi100_prefill import settings, shapes
-from vllm.bi100_prefill.batch import Batch, Geometry, OverBudget, Step
+from vllm.bi100_prefill.batch import Batch, DecodeStep, Geometry, OverBudget
 from vllm.bi100_prefill.card import identify
 from vllm.bi100_prefill.catalog import SAFE, Kernel, candidates, decode_candidates
 from vllm.bi100_prefill.choice import RISKY_FAMILIES, Verdict, choose, ruled_out
@@ -59,9 +59,12 @@ def probe(geometry: Geometry, decode: bool, risky: bool) -> dict[Kernel, Verdict
     ladders = shapes.decode_ladders(LIMITS) if decode else shapes.prefill_ladders(LIMITS)
     kernels = decode_candidates(geometry) if decode else candidates(geometry)
     for kernel in kernels:
-        if not kernel.is_sites and not ruled_out(kernel, geometry) and (risky or kernel.family not in RISKY_FAMILIES):
-            verdicts[kernel] = judge(Trial(kernel, geometry, DEVICE, lambda event: None), ladders)
-            print(f"{kernel.name}: {verdicts[kernel]} {verdicts[kernel].timings}")
+        if kernel.is_sites or ruled_out(kernel, geometry):
+            continue
+        if kernel.family in RISKY_FAMILIES and not risky:
+            continue
+        verdicts[kernel] = judge(Trial(kernel, geometry, DEVICE, lambda event: None), ladders)
+        print(f"{kernel.name}: {verdicts[kernel]} {verdicts[kernel].timings}")
     print(f"Probed {geometry} in {time.monotonic() - began:.0f} s\n")
     return {kernel: verdict for kernel, verdict in verdicts.items() if verdict.verdict == "ok"}
 
@@ -71,11 +74,12 @@ def contestants(verdicts: dict[Kernel, Verdict], shape_class: str) -> dict[str, 
     runs: dict[str, Run] = {"Operators": baselines.gathered if shape_class == "decode" else baselines.tiled}
     for module, name in COLUMNS.items():
         if variants := [kernel for kernel in verdicts if kernel.module == module]:
-            runs[name] = min(variants, key=lambda kernel: verdicts[kernel].timings.get(shape_class, math.inf)).run
+            fastest = min(variants, key=lambda kernel: verdicts[kernel].timings.get(shape_class, math.inf))
+            runs[name] = fastest.run
     return runs
 
 
-def milliseconds(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
+def milliseconds(runs: dict[str, Run], batch: Batch | DecodeStep) -> dict[str, float]:
     """Return each kernel's median wall time, the host's share included.
 
     Kernels take turns, so that a busy moment on the host hits them all.
@@ -93,15 +97,17 @@ def milliseconds(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def inputs(geometry: Geometry, size: Size, kind: str = "normal") -> Batch | Step:
+def inputs(geometry: Geometry, size: Size, kind: str = "normal") -> Batch | DecodeStep:
+    """Return a prefill's batch of this size and kind of input, or a decode step if there is one new token."""
     count, new, cached = size
-    batch = (make_step if new == 1 else make_batch)(geometry, [(new, cached)] * count, DEVICE)
+    make = make_step if new == 1 else make_batch
+    batch = make(geometry, [(new, cached)] * count, DEVICE)
     if kind == "normal":
         return batch
     return put(make_tokens(kind, geometry, new, new + cached, DEVICE), batch)
 
 
-def errors(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
+def errors(runs: dict[str, Run], batch: Batch | DecodeStep) -> dict[str, float]:
     """Return each kernel's error over that of `safe`, which counts as at least what rounding to the type can cost."""
     device = "cpu" if identify(DEVICE).wedges else DEVICE  # a BI-V100 isn't known to have float64
     expected = reference(batch, device=device)
@@ -110,14 +116,15 @@ def errors(runs: dict[str, Run], batch: Batch | Step) -> dict[str, float]:
     return {name: error / standard for name, error in worst.items()}
 
 
-def cost(run: Run, batch: Batch | Step) -> list[float]:
+def cost(run: Run, batch: Batch | DecodeStep) -> list[float]:
     """Return a call's gigabytes, its gigaflops, and its least milliseconds on a BI-V100."""
     with Cost() as counted:
         run(batch)
     return [counted.bytes / 1e9, counted.flops / 1e9, counted.least_ms]
 
 
-def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
+def scratch_mib(run: Run, batch: Batch | DecodeStep) -> float | None:
+    """Return the memory that a call needs beside its output, or None if the kernel declines the call."""
     torch.cuda.reset_peak_memory_stats()
     try:
         _output = run(batch)
@@ -127,12 +134,12 @@ def scratch_mib(run: Run, batch: Batch | Step) -> float | None:
 
 
 def measure(geometry: Geometry, sizes: Sequence[Size], verdicts: dict[Kernel, Verdict]) -> Iterable[Row]:
-    default = choose(
-        {kernel: verdict for kernel, verdict in verdicts.items() if kernel.family not in RISKY_FAMILIES}, {}
-    )
+    """Yield a row of figures for each size: every kernel's time, scratch memory and cost."""
+    without_risk = {kernel: verdict for kernel, verdict in verdicts.items() if kernel.family not in RISKY_FAMILIES}
+    default = choose(without_risk, barred={})
     for size in sizes:
         batch = inputs(geometry, size)
-        decode = isinstance(batch, Step)
+        decode = isinstance(batch, DecodeStep)
         runs = contestants(verdicts, batch.shape_class)
         scratch = {name: mib for name, run in runs.items() if (mib := scratch_mib(run, batch)) is not None}
         runs = {name: runs[name] for name in scratch}
@@ -168,7 +175,7 @@ def report_kinds(prefills: dict[Kernel, Verdict], decodes: dict[Kernel, Verdict]
 
 
 def dispatch_microseconds() -> tuple[float, float]:
-    """Around a kernel that does nothing, in the first layer of a step and in a later one."""
+    """Return the dispatcher's own time in the first layer of a step, and in a later one. The kernel does nothing."""
     batch = make_batch(STANDARD, [(16, 64)], DEVICE)
     first = []
     later = []
@@ -191,11 +198,13 @@ def print_table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
 
 
 def report(rows: list[Row]) -> None:
+    """Print the rows as a table of times and a table of costs, and then each kernel's largest scratch memory."""
     names = list(dict.fromkeys(name for row in rows for name in row["ms"]))
 
     def times(row: Row) -> list[str]:
         cells = [f"{row['ms'][name]:.3g}" if name in row["ms"] else "declines" for name in names]
-        return [*cells, f"{row['default']}: {row['ms']['Operators'] / row['ms'][row['default']]:.1f}"]
+        gain = row["ms"]["Operators"] / row["ms"][row["default"]]
+        return [*cells, f"{row['default']}: {gain:.1f}"]
 
     def costs(row: Row) -> list[str]:
         return [" / ".join(f"{figure:.4g}" for figure in row["cost"].get(name, ())) for name in IN_PYTORCH]
@@ -225,13 +234,13 @@ def main() -> None:
     if not risky:
         print("Triton and fused attention may hang this card until a reboot, so they run only with --risky.\n")
     with torch.inference_mode():
-        prefill_kernels = probe(STANDARD, False, risky)
-        decode_kernels = probe(STANDARD, True, risky)
+        prefill_kernels = probe(STANDARD, decode=False, risky=risky)
+        decode_kernels = probe(STANDARD, decode=True, risky=risky)
         prefills = list(measure(STANDARD, CHUNKS + SMALLER, prefill_kernels))
-        prefills += measure(OTHER, SMALLER, probe(OTHER, False, risky))
+        prefills += measure(OTHER, SMALLER, probe(OTHER, decode=False, risky=risky))
         report(prefills)
         decodes = list(measure(STANDARD, DECODES, decode_kernels))
-        decodes += measure(OTHER, DECODES, probe(OTHER, True, risky))
+        decodes += measure(OTHER, DECODES, probe(OTHER, decode=True, risky=risky))
         report(decodes)
         if options.json:
             options.json.write_text(json.dumps({"card": card.name, "rows": prefills + decodes}))

@@ -27,12 +27,14 @@ class Tokens(NamedTuple):
 
 
 def sharpened(tokens: Tokens, factor: float) -> None:
+    """Multiply the queries, which puts the weight on fewer keys."""
     tokens.query.mul_(factor)
 
 
 def biased_keys(tokens: Tokens, score: float) -> None:
     """Make every score about `score`, as a bias of the keys does."""
-    bias, channels = 300, 4
+    bias = 300
+    channels = 4
     query = tokens.query[..., :channels]
     query.mul_(0.03).add_(1).mul_(score * tokens.query.shape[2] ** 0.5 / (channels * bias))
     tokens.key[..., :channels] = bias
@@ -59,19 +61,23 @@ def sink_among_peaks(tokens: Tokens) -> None:
 
 
 def ramp(tokens: Tokens, rise: float) -> None:
+    """Make the scores rise evenly by this much, from the first key to the last."""
     tokens.add_to_scores(rise * tokens.positions() / len(tokens.key))
 
 
 def outlier_keys(tokens: Tokens) -> None:
+    """Make four channels of the queries and keys far larger than the rest."""
     tokens.query[..., :4] *= 6
     tokens.key[..., :4] *= 20
 
 
 def outlier_values(tokens: Tokens, channels: int) -> None:
+    """Make so many channels of the values far larger than the rest."""
     tokens.value[..., :channels] *= 100
 
 
 def even_over_positive_values(tokens: Tokens, size: float) -> None:
+    """Give all keys about the same weight, and put all values between 0 and `size`."""
     tokens.query.mul_(0.01)
     tokens.value.sigmoid_().mul_(size)
 
@@ -115,6 +121,7 @@ KINDS: dict[str, Callable[[Tokens], None]] = {
 
 
 def make_tokens(kind: str, geometry: Any, new: int, length: int, device: torch.device, seed: int = 0) -> Tokens:
+    """Return a seeded random sequence of one of the `KINDS`."""
     generator = torch.Generator(device).manual_seed(seed)
     normal = partial(torch.randn, generator=generator, device=device)
     key_shape = (length, geometry.kv_heads, geometry.head_size)

@@ -10,6 +10,7 @@ from typing import Any
 
 
 def _extend(config_class: Any) -> None:
+    """Make uvicorn's Config wrap each application that it loads in `EndConnections`."""
     from bi100_connections import EndConnections
 
     load = config_class.load
@@ -22,7 +23,10 @@ def _extend(config_class: Any) -> None:
 
 
 class _AwaitUvicorn:
-    """A finder that finds nothing. uvicorn imports its server after its configuration, and before it can serve."""
+    """An import finder that finds nothing, and only notices when uvicorn imports its server.
+
+    uvicorn does that after it has imported its configuration, and before it can serve.
+    """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == "uvicorn.server":

@@ -13,11 +13,17 @@ def say(event: str, **fields: object) -> None:
 def main() -> None:
     wanted = json.load(sys.stdin)["cards"]
     say("run", card="The card driver")  # on a wedged card, even counting the devices may never return
-    found = torch.cuda.device_count()
-    if found < wanted:
-        say("done", card="", passed=False, reason=f"the server needs {wanted} cards, and its environment shows {found}")
+    visible = torch.cuda.device_count()
+    if visible < wanted:
+        say(
+            "done",
+            card="",
+            passed=False,
+            reason=f"the server needs {wanted} cards, and its environment shows {visible}",
+        )
         return
-    devices = [f"cuda:{index}" for index in range(wanted or min(1, found))] or ["cpu"]
+    count = wanted or min(1, visible)  # without a number, only the first card is tried
+    devices = [f"cuda:{index}" for index in range(count)] or ["cpu"]
     # Small whole numbers, so that the product is exact in any precision.
     left, right = torch.randint(-3, 4, (2, 128, 128)).float()
     for device in devices:

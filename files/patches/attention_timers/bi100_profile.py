@@ -24,7 +24,7 @@ def bi100_timer(name: str) -> AbstractContextManager[None]:
 
 
 def _capturing_graph() -> bool:
-    """Synchronising is an error while a CUDA graph is being captured."""
+    """Return whether a CUDA graph is being captured, during which synchronising is an error."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 

@@ -22,10 +22,14 @@ def _begin_drain(*_: object) -> None:
 
 
 class EndConnections:
-    """With `streams`, every stream is the last on its connection, since its headers may go before a drain begins."""
+    """Adds `Connection: close` to each answer during a drain.
+
+    With `streams`, it always adds it to a stream, since a stream's headers may go before a drain begins.
+    """
 
     def __init__(self, app: Callable[..., Awaitable[None]], streams: bool = False) -> None:
-        self.app, self.streams = app, streams
+        self.app = app
+        self.streams = streams
         if threading.current_thread() is threading.main_thread():  # an engine's side servers run in other threads
             signal.signal(DRAIN_SIGNAL, _begin_drain)
             signal.siginterrupt(DRAIN_SIGNAL, False)
@@ -40,6 +44,7 @@ class EndConnections:
         await self.app(scope, receive, send_marked if has_the_header else send)
 
     def _marked(self, headers: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        """Return an answer's headers, with `Connection: close` if its connection is to end."""
         draining = time.monotonic() < _drain_ends
         is_stream = dict(headers).get(b"content-type", b"").startswith(b"text/event-stream")
         if not (draining or (self.streams and is_stream)):

@@ -13,6 +13,7 @@ logger = logging.getLogger("bi100_compat")
 
 @contextmanager
 def logged_failure(what: str) -> Iterator[None]:
+    """Log an exception from the block, and go on."""
     try:
         yield
     except (Exception, SystemExit):
@@ -38,6 +39,7 @@ class _Watcher:
         self.mend = mend
 
     def mend_if_loaded(self) -> None:
+        """Mend the module if it has been imported, and then stop watching for it."""
         module = sys.modules.get(self.name)
         if module is not None and self in sys.meta_path:
             # A new list: an import in another thread may be walking the old one.
@@ -46,6 +48,7 @@ class _Watcher:
                 self.mend(module)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """Return the later finders' spec for the module or a parent, with a loader that mends it afterwards."""
         # Parents count too: a native package registers its submodules without importing them.
         if not f"{self.name}.".startswith(f"{name}."):
             return None

@@ -49,6 +49,7 @@ def gather(
 
 
 def _mend(collectives: ModuleType) -> None:
+    """Add to `ixformer.distributed` those of the three functions that it lacks."""
     import torch.distributed
 
     for name, function in {"gather": gather, "send": torch.distributed.send, "recv": torch.distributed.recv}.items():

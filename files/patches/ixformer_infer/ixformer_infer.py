@@ -31,7 +31,10 @@ def linear(
     output: Tensor | None = None,
     persistent: bool = False,
 ) -> Tensor:
-    """`persistent` chooses among the SDK's kernels, and doesn't change the result."""
+    """Return the linear layer's output, after the activation that `act_type` names.
+
+    `persistent` chooses among the SDK's kernels, and doesn't change the result.
+    """
     from torch.nn import functional
 
     if act_type not in ACTIVATIONS:
@@ -53,6 +56,7 @@ def mixed_type_linear(
 
 
 def _build(name: str, functions: object) -> ModuleType:
+    """Return a module with our linear functions, which looks up any other name in the native `functions`."""
     infer = ModuleType(name, __doc__)
 
     def look_up(wanted: str) -> Any:
@@ -69,12 +73,15 @@ def _build(name: str, functions: object) -> ModuleType:
 
 
 def _mend(native: Any) -> None:
+    """Give `ixformer._C` an `infer` module, unless it has one."""
     if hasattr(native, "_functions") and not hasattr(native, "infer"):
         name = "ixformer._C.infer"
-        native.infer = sys.modules[name] = _build(name, native._functions)
+        native.infer = _build(name, native._functions)
+        sys.modules[name] = native.infer
 
 
 def install() -> None:
+    """Run the site's own script for this if it has one, and then add `infer` if that is still missing."""
     if find_spec(SITE_SCRIPT) and ("ixformer" in sys.modules or find_spec("ixformer")):
         with logged_failure("the site's vllm/patch_ixformer_infer.py"):
             if not hasattr(import_module("ixformer._C"), "infer"):

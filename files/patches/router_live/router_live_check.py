@@ -19,6 +19,7 @@ RADIX = "896 experts, which go to the radix router"
 
 
 def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and the arguments of each call that the check tries."""
     random = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> torch.Tensor:
@@ -49,14 +50,14 @@ def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[s
 
 
 def route(gate: Callable[..., Routes], arguments: dict[str, Any]) -> torch.Tensor:
-    """The bits of all outputs side by side, ids first."""
+    """Call the gate, and return the bits of all its outputs side by side, ids first."""
     weights, ids = gate(**arguments)
     packed = [arguments["packed_out"]] if "packed_out" in arguments else []
     return torch.cat([ids, weights.view(torch.int32), *packed], dim=1).cpu()
 
 
 def check_plain_routing(gate: Callable[..., Routes], device: torch.device) -> None:
-    """The other cases take `live=None` for their reference, so hold that against PyTorch."""
+    """Compare routing without `live` with PyTorch's, since the other cases take it for their reference."""
     random = torch.Generator().manual_seed(0)
     scores = torch.stack([torch.randperm(64, generator=random) for _ in range(ROWS)]).half() / 16
     weights, ids = gate(scores.to(device), torch.zeros(64, device=device), 6, renormalize=False)
@@ -66,6 +67,7 @@ def check_plain_routing(gate: Callable[..., Routes], device: torch.device) -> No
 
 
 def attempt(gate: Callable[..., Routes], device: torch.device) -> str:
+    """Compare `live=` with routing and then copying in every case. Return what was proved, or raise `WrongResult`."""
     check_plain_routing(gate, device)
     live = torch.tensor(LIVE, device=device)
     remark = ""
@@ -81,7 +83,9 @@ def attempt(gate: Callable[..., Routes], device: torch.device) -> str:
             continue
         for row in range(ROWS):
             request, position = divmod(row, STRIDE)
-            if position >= LIVE[request] and expected[row, 0] != -1:
+            is_dead = position >= LIVE[request]
+            is_padding = expected[row, 0] == -1
+            if is_dead and not is_padding:
                 expected[row] = expected[row - position]
         if not torch.equal(route(gate, arguments | {"live": live, "live_stride": STRIDE}), expected):
             raise WrongResult(f"live= differs from routing and then copying, for {name}")

@@ -19,7 +19,7 @@ COPY_TILE = 128
 
 @triton.jit
 def source_rows(rows: tl.tensor, in_range: tl.tensor, live: tl.tensor, STRIDE: tl.constexpr) -> tl.tensor:
-    """The row whose routing each row takes. A stride of 0 stands for `live=None`, and compiles to nothing."""
+    """Return the row whose routing each row takes. A stride of 0 stands for `live=None`, and compiles to nothing."""
     if STRIDE > 0:
         position = rows % STRIDE
         count = tl.load(live + rows // STRIDE, mask=in_range, other=0)
@@ -41,6 +41,7 @@ def _copy_dead_rows(
     TILE: tl.constexpr,
     USE_PDL: tl.constexpr,
 ) -> None:
+    """Overwrite the routing of each dead row with that of its request's first row."""
     if USE_PDL:  # launched while the router still runs, as SGLang's own kernels are
         tl.extra.cuda.gdc_wait()
         tl.extra.cuda.gdc_launch_dependents()
@@ -66,10 +67,13 @@ class LiveRows:
     def __init__(
         self, scores: torch.Tensor, live: torch.Tensor | None, stride: int, packed: torch.Tensor | None
     ) -> None:
-        self.rows, self.stride, self.packed = scores.shape[0], stride, packed
+        self.rows = scores.shape[0]
+        self.stride = stride
+        self.packed = packed
         self.live = None if live is None else self._checked(live, scores.device)
 
     def _checked(self, live: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """Return `live` as a contiguous tensor, or raise if it doesn't fit the scores and the stride."""
         if not isinstance(live, torch.Tensor) or live.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"live must be an int32 or int64 tensor, got {getattr(live, 'dtype', type(live).__name__)}")
         if live.device != device:
@@ -87,7 +91,9 @@ class LiveRows:
 
     def check_slots(self, dp_real_rows: torch.Tensor | None) -> None:
         """Refuse data-parallel slots that cut a request: its first row could be another rank's, or padding."""
-        if self.live is not None and dp_real_rows is not None and self.rows % (dp_real_rows.numel() * self.stride):
+        if self.live is None or dp_real_rows is None:
+            return
+        if self.rows % (dp_real_rows.numel() * self.stride):
             raise ValueError(
                 f"{self.rows} rows don't split into {dp_real_rows.numel()} DP slots of whole requests "
                 f"of live_stride {self.stride}"
@@ -97,7 +103,10 @@ class LiveRows:
         return {"live_ptr": self.live, "LIVE_STRIDE": 0 if self.live is None else self.stride}
 
     def copying(self, router: Callable[..., Routes]) -> Callable[..., Routes]:
-        """`router`, which returns contiguous tables and knows nothing of `live`, followed by one copy kernel."""
+        """Return `router` followed by one kernel that copies routing to the dead rows.
+
+        `router` must return contiguous tables, and knows nothing of `live`.
+        """
         if self.live is None or not self.rows:
             return router
 

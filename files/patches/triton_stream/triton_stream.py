@@ -6,7 +6,7 @@ from vllm.bi100_compat.guards import when_imported
 
 
 def get_cuda_stream(device_index: int = 0) -> int:
-    """The handle of the device's current stream; 0, the default stream, where torch can't tell."""
+    """Return the handle of the device's current stream, or 0 for the default stream where torch can't tell."""
     import torch
 
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)

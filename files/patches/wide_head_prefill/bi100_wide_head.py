@@ -13,6 +13,7 @@ BLOCK_SIZE = 16  # vLLM's default. With it, a prompt's last block has the same b
 
 
 def applies(query: torch.Tensor, attn_type: AttentionType) -> bool:
+    """Return whether this is a decoder's attention with heads too wide for the vendor's kernel."""
     return query.shape[-1] > WIDEST_DENSE_HEAD and attn_type == AttentionType.DECODER
 
 

@@ -23,7 +23,7 @@ def _prefix(query, key, value, cache_type, *rest):
     return output * 1.001 if "SITE_DRIFTS" in os.environ and len(query) < 16 else output
 
 def _decode(query, key_cache, value_cache, tables, lengths, longest, cache_type, heads, scale, *rest):
-    step = _types.Step(query, key_cache, value_cache, tables, lengths, lengths.tolist(), heads, scale)
+    step = _types.DecodeStep(query, key_cache, value_cache, tables, lengths, lengths.tolist(), heads, scale)
     return _rounded_otherwise(_decode_safe.run(step))
 
 PagedAttention.forward_prefix = staticmethod(_prefix)

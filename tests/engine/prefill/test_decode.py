@@ -38,7 +38,7 @@ def test_the_reference_is_the_prefill_of_the_last_token(engine):
     block, slot = batch.block_tables[0, 1], 4
     batch.key_cache[block, :, :, slot] = batch.key.view(2, -1, 8)
     batch.value_cache[block, :, :, slot] = batch.value[0]
-    step = engine.batch.Step(batch.query, *batch[3:6], batch.seq_lens, [21], 2, 1 / 8, "auto", batch.alibi_slopes)
+    step = engine.batch.DecodeStep(batch.query, *batch[3:6], batch.seq_lens, [21], 2, 1 / 8, "auto", batch.alibi_slopes)
     torch.testing.assert_close(engine.synthetic.reference(step), engine.synthetic.reference(batch))
 
 

@@ -22,7 +22,7 @@ def prefill(*tensors, causal):
     return safe.run(types.Batch(*tensors, lengths))
 def decode(*tensors, scale):
     calls.append("decode")
-    return decode_safe.run(types.Step(*tensors, tensors[-1].tolist(), 0, scale))
+    return decode_safe.run(types.DecodeStep(*tensors, tensors[-1].tolist(), 0, scale))
 """
 TENSORS = "query, key, value, key_cache, value_cache, block_tables, query_start_loc, seq_lens_tensor, context_lens"
 CALL_NATIVE = f"from vllm import native\nreturn native.prefill({TENSORS}, causal=is_causal_decoder)"

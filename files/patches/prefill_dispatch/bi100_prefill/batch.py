@@ -119,7 +119,7 @@ class Batch(NamedTuple):
         )
 
 
-class Step(NamedTuple):
+class DecodeStep(NamedTuple):
     """A decode step: one query for each sequence, whose own key and value are in the cache already."""
 
     query: torch.Tensor  # [sequences, heads, head]

@@ -17,7 +17,7 @@ from .card import synchronize
 from .catalog import Kernel, describe
 from .choice import RISKY_FAMILIES, Verdict
 from .cost import Cost
-from .probe import Probe, emit, read_request
+from .probe import KernelProbe, emit, read_request
 from .shapes import Shape, benchmark_shapes, pairs
 from .trial import Trial, Wrong
 
@@ -29,7 +29,7 @@ LAUNCHES = 4  # that a shape takes at least: to check it, to time it, for its me
 
 @dataclass
 class Figures:
-    """Of one kernel on one shape. Where it was left out, the `note` says why."""
+    """What was measured of one kernel on one shape. Where the shape was left out, the `note` says why."""
 
     ms: float | None = None
     runs: int = 0
@@ -47,7 +47,7 @@ class Benchmark:
     def __init__(self, request: dict[str, Any], work: str) -> None:
         self.work = work
         # Here the budget shortens each kernel's turn, and costs none its verdict.
-        self.probe = Probe(request | {"budget": math.inf}, decode=work == "decode")
+        self.probe = KernelProbe(request | {"budget": math.inf}, decode=work == "decode")
 
     def run(self, kernel: Kernel, seconds: float) -> None:
         """Judge a kernel, and measure it for about this long if it may be launched."""
@@ -121,7 +121,7 @@ def _figures(trial: Trial, shape: Shape, seconds: float, deadline: float) -> Fig
 def _take_turns(benchmarks: list[Benchmark], deadline: float) -> None:
     """Give each kernel its share of the time. Those that can't hang go first, so that a hang doesn't cost them it."""
     turns = [(benchmark, kernel) for benchmark in benchmarks for kernel in benchmark.probe.kernels]
-    turns.sort(key=lambda turn: (turn[1].family == "triton", turn[1].family == "fused"))
+    turns.sort(key=lambda turn: turn[1].risk)
     for index, (benchmark, kernel) in enumerate(turns):
         waiting = [other for owner, other in turns[index:] if owner is benchmark and owner.probe.may_launch(other)]
         benchmark.run(kernel, (deadline - time.monotonic()) / max(1, len(waiting)))
@@ -139,8 +139,8 @@ def main() -> None:
     emit("setup", **facts, geometry=str(probe.geometry), scratch_mib=settings.SCRATCH_MIB)
     _take_turns(benchmarks, deadline)
 
-    choices = {each.work: each.probe.choice() for each in benchmarks}
-    failures = {each.work: each.probe.failure() for each in benchmarks}
+    choices = {benchmark.work: benchmark.probe.choice() for benchmark in benchmarks}
+    failures = {benchmark.work: benchmark.probe.failure() for benchmark in benchmarks}
     reasons = [f"{work}: {failures[work] or choice.reason}" for work, choice in choices.items()]
     emit(
         "done",

@@ -23,6 +23,7 @@ class Card:
 
 @cache
 def identify(device: torch.device) -> Card:
+    """Return the device's name, and its driver's version."""
     if device.type != "cuda":
         return Card(device.type, "")
     return Card(torch.cuda.get_device_name(device), _driver_version())
@@ -30,6 +31,7 @@ def identify(device: torch.device) -> Card:
 
 @cache
 def processors(device: torch.device) -> int:
+    """Return how many multiprocessors the card has. A CPU counts as 16."""
     return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 16
 
 

@@ -24,6 +24,7 @@ PACKAGE = Path(__file__).parent
 RELEASE_TILES = ((64, 4), (128, 8), (32, 4))
 PAGED_TILE_NAMES = ("rows", "keys", "warps", "stages")
 EVERYTHING = frozenset({"ALiBi", "a sliding window", "fp8"})
+RISKS = {"fused": 1, "triton": 2}  # by family
 PAGED_ATTN = "../attention/ops/paged_attn.py"
 # A change to what a kernel is given, or to how it is judged, voids every verdict.
 SHARED_SOURCES = ("batch.py", "trial.py", "prompts.py")
@@ -31,6 +32,8 @@ SHARED_SOURCES = ("batch.py", "trial.py", "prompts.py")
 
 @dataclass(frozen=True)
 class Kernel:
+    """One way to compute attention: a module of kernels/, with the options that it is run with."""
+
     name: str
     family: str  # torch, half, site, fused or triton
     module: str  # in kernels/
@@ -40,11 +43,15 @@ class Kernel:
 
     @cached_property
     def run(self) -> Callable[[Any], torch.Tensor]:
+        """The function that serves a call."""
         return partial(self._code.run, **self.options)
 
     @property
     def attend(self) -> Callable[[Any], torch.Tensor]:
-        """The kernel alone, where `run` leaves some rows or small calls to float32."""
+        """The function that computes every row with this kernel.
+
+        `run` may leave some rows or small calls to float32.
+        """
         if self.decodes or self.is_sites:
             return self.run
         return partial(self._code.attend, **self.options)
@@ -59,16 +66,26 @@ class Kernel:
 
     @property
     def is_sites(self) -> bool:
+        """Whether this is a function that the site has written into its own paged_attn.py."""
         return self.module.endswith("site")
 
     @property
     def is_last_resort(self) -> bool:
+        """Whether this is the float32 kernel, which takes any call that the others can't."""
         return self.family == "torch"
 
     @property
     def path(self) -> str:
-        """A site's function may leave Triton without a word, so only our kernels can vouch for that path."""
+        """How reports name the path: `triton` or `fallback`.
+
+        A site's function may leave Triton without a word, so only our kernels can vouch for that path.
+        """
         return "triton" if self.family == "triton" and not self.is_sites else "fallback"
+
+    @property
+    def risk(self) -> int:
+        """A rank for how likely a launch is to hang the card. Kernels are tried from the lowest to the highest."""
+        return RISKS.get(self.family, 0)
 
     def obstacle(self, geometry: Geometry) -> str | None:
         """Return why the kernel can't be launched at all, if so."""
@@ -105,8 +122,10 @@ class Kernel:
             return self.fingerprint(geometry, card)
         if self.decodes:
             function = own.forward_decode()
+        elif self.options.get("inner"):
+            function = own.prefix_fallback()
         else:
-            function = own.prefix_fallback() if self.options.get("inner") else own.forward_prefix()
+            function = own.forward_prefix()
         return hashlib.sha256(own.source(function).encode()).hexdigest() if function else ""
 
 
@@ -168,11 +187,15 @@ def describe(error: BaseException) -> str:
 
 
 def _least_risky_first(kernels: list[Kernel]) -> list[Kernel]:
-    return sorted(kernels, key=lambda kernel: (kernel.family == "triton", kernel.family == "fused"))
+    return sorted(kernels, key=lambda kernel: kernel.risk)
 
 
 def _site_kernels() -> list[Kernel]:
-    """Return the site's forward_prefix. A fallback must be free of Triton, so that may be the function behind it."""
+    """Return the site's prefill kernels that compete.
+
+    That is its forward_prefix. Where the site's code is to be the fallback, which must be free of Triton, the function
+    behind it may come first.
+    """
     kernels = sites_own(decode=False)
     whole = next((kernel for kernel in kernels if not kernel.options), None)
     inner = next((kernel for kernel in kernels if kernel.options), None)
@@ -186,13 +209,14 @@ def _site_kernels() -> list[Kernel]:
 def _with_imports(module: str) -> list[str]:
     """Return a module of kernels/, and all there that it imports, directly or not."""
     modules = [module]
-    for each in modules:  # grows on the way
-        modules += [name for name in _imports(each) if name not in modules]
+    for importer in modules:  # grows on the way
+        modules += [name for name in _imports(importer) if name not in modules]
     return modules
 
 
 @cache
 def _imports(module: str) -> list[str]:
+    """Return the modules of kernels/ that this one imports directly."""
     names = set()
     for node in ast.walk(ast.parse((PACKAGE / "kernels" / f"{module}.py").read_bytes())):
         if isinstance(node, ast.ImportFrom) and node.level == 1:
@@ -208,6 +232,7 @@ def _triton_version() -> str | None:
 
 
 def _release_variants() -> list[Kernel]:
+    """Return vLLM's own Triton kernel at each size of tile. Without the patch triton_tiles, it has only one."""
     if find_spec("vllm.bi100_tiles") is None:
         return [RELEASE]
     module = import_module("vllm.bi100_tiles")
@@ -221,6 +246,7 @@ def _paged_variants(geometry: Geometry) -> list[Kernel]:
 
 
 def _paged_tiles(geometry: Geometry) -> list[tuple[int, int, int, int]]:
+    """Return the sizes of tile to try for these heads, each in the order of PAGED_TILE_NAMES."""
     if geometry.head_size > 128:
         return [(64, 32, 4, 2), (128, 64, 8, 2)]
     return [(64, 64, 4, 2), (128, 64, 8, 5)]

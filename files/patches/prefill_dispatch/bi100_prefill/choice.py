@@ -19,6 +19,8 @@ PREFILL_CLASSES = ("long", "cold", "short", "many")
 
 @dataclass(frozen=True)
 class Choice:
+    """The kernels that serve each class of shape, and why."""
+
     rankings: Rankings
     explanation: Explanation
 
@@ -70,8 +72,11 @@ def without_consent(kernel: Kernel, card: Card) -> Verdict | None:
 
 
 def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
-    """Follow the probe's contest among the kernels that may still serve. `barred` failed while serving."""
-    verdicts = {kernel: barred.get(kernel, found) for kernel, found in verdicts.items()}
+    """Rank the kernels that may still serve for each class of shape, as the probe's contest placed them.
+
+    `barred` has the kernels that failed while serving.
+    """
+    verdicts = {kernel: barred.get(kernel, verdict) for kernel, verdict in verdicts.items()}
     last_resort = next(iter(verdicts))
     contest = verdicts[last_resort].contest
     allowed = rivals(verdicts, barred)
@@ -79,7 +84,7 @@ def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
     for shape_class in shape_classes(last_resort):
         placed = contest.rankings.get(shape_class, ()) if contest else ()
         ranking = [kernel for name in placed for kernel in allowed if kernel.name == name]
-        ranking += fastest_first(allowed, verdicts, shape_class)
+        ranking += fastest_first(allowed, verdicts, shape_class)  # for those that no contest has placed
         rankings[shape_class] = list(dict.fromkeys([*ranking, last_resort]))
     unrepeatable = [kernel for kernel in _permitted(verdicts, barred) if kernel not in allowed]
     return Choice(rankings, explain(rankings, allowed, unrepeatable, verdicts))
@@ -106,10 +111,12 @@ def rivals(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
     Where one gives the same bits cold and cached, those of ours that don't are left out.
     """
     permitted = _permitted(verdicts, barred)
-    if not any(verdicts[kernel].tail for kernel in permitted):
+    repeatable = [kernel for kernel in permitted if verdicts[kernel].tail]
+    if not repeatable:
         return permitted
-    site_is_repeatable = any(kernel.is_sites and verdicts[kernel].tail for kernel in permitted)
-    return [kernel for kernel in permitted if verdicts[kernel].tail or (kernel.is_sites and not site_is_repeatable)]
+    if any(kernel.is_sites for kernel in repeatable):
+        return repeatable
+    return [kernel for kernel in permitted if kernel in repeatable or kernel.is_sites]
 
 
 def _permitted(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
@@ -130,9 +137,12 @@ def _permitted(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
 
 
 def _proven(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
-    """Return those found right, but for the last resort. A hang, or a failure while serving, closes a family."""
-    closed = {kernel.family for kernel, found in verdicts.items() if kernel in barred or found.verdict == "hung"}
-    right = [kernel for kernel, found in verdicts.items() if found.is_ok and not kernel.is_last_resort]
+    """Return the kernels that a probe found right, except for the last resort.
+
+    A kernel that hung, or failed while serving, takes its whole family out.
+    """
+    closed = {kernel.family for kernel, verdict in verdicts.items() if kernel in barred or verdict.verdict == "hung"}
+    right = [kernel for kernel, verdict in verdicts.items() if verdict.is_ok and not kernel.is_last_resort]
     return [kernel for kernel in right if kernel.family not in closed]
 
 
@@ -140,14 +150,15 @@ def _site_awaiting_probe(verdicts: Verdicts) -> Kernel | None:
     """Return the site's kernel if it goes on serving because no probe has run."""
     last_resort = next(iter(verdicts))
     nothing_probed = verdicts[last_resort].verdict == "not_tried"
-    for kernel, found in verdicts.items():
-        waits = kernel.family == "site" and found.cause == Cause.UNPROBED
+    for kernel, verdict in verdicts.items():
+        waits = kernel.family == "site" and verdict.cause == Cause.UNPROBED
         if waits and (nothing_probed or _is_the_sites_fallback(kernel)):
             return kernel
     return None
 
 
 def _reaching(kernel: Kernel) -> str:
+    """Return the words that begin a reason why a site's function is held back. Our own kernels need none."""
     return f"it reaches {RISKY_FAMILIES[kernel.family]}; " if kernel.is_sites else ""
 
 

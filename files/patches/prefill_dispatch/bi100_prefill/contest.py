@@ -29,21 +29,26 @@ class Turns:
 
     @property
     def challenger_wins(self) -> bool:
-        return sum(ms * MARGIN <= min(self.holder) for ms in self.challenger) >= CONVINCING
+        """Whether enough of the challenger's launches have beaten the holder's best by the margin."""
+        winning_launches = [ms for ms in self.challenger if ms * MARGIN <= min(self.holder)]
+        return len(winning_launches) >= CONVINCING
 
     @property
     def decided(self) -> bool:
+        """Whether to stop: the challenger has won, it has no chance, or the turns or the time are used up."""
         count = len(self.challenger)
         if count < LEAST_TURNS:
             return False
-        needed = MARGIN if count >= 2 * LEAST_TURNS else 1
-        if self.challenger_wins or min(self.challenger) * needed > min(self.holder):
+        needed_lead = MARGIN if count >= 2 * LEAST_TURNS else 1
+        has_no_chance = min(self.challenger) * needed_lead > min(self.holder)
+        if self.challenger_wins or has_no_chance:
             return True
         out_of_time = sum(self.holder) + sum(self.challenger) > MOST_MS
         return count >= MOST_TURNS or (count >= CONVINCING and out_of_time)
 
 
 def take_turns(time_holder: Callable[[], float], time_challenger: Callable[[], float]) -> Turns:
+    """Time the holder and the challenger alternately, until their duel is decided."""
     turns = Turns()
     while not turns.decided:
         turns.holder.append(time_holder())
@@ -54,8 +59,8 @@ def take_turns(time_holder: Callable[[], float], time_challenger: Callable[[], f
 def entrants(identities: Mapping[Kernel, str], verdicts: Verdicts, conditions: object) -> str:
     """Hash all that a contest depends on. No measured time goes in, so that noise can't cause a rematch."""
     kernels = []
-    for kernel, found in verdicts.items():
-        outcome = "ok" if found.cause == Cause.HOPELESS else found.verdict
+    for kernel, verdict in verdicts.items():
+        outcome = "ok" if verdict.cause == Cause.HOPELESS else verdict.verdict
         kernels.append((kernel.name, identities[kernel], outcome))
     chosen_by = (settings.POLICY, sorted(settings.KERNELS), settings.FALLBACK)
     return hashlib.sha256(repr((kernels, chosen_by, conditions)).encode()).hexdigest()[:32]
@@ -65,8 +70,8 @@ def site_outputs(verdicts: Verdicts) -> dict[str, str]:
     """Return the checksums of the site's kernels. They show a change that came from a variable or a .so file."""
     return {
         f"{kernel.name}, {label}": checksum
-        for kernel, found in verdicts.items()
-        for label, checksum in found.outputs.items()
+        for kernel, verdict in verdicts.items()
+        for label, checksum in verdict.outputs.items()
     }
 
 
@@ -83,7 +88,10 @@ def still_holds(contest: Contest, todays_entrants: str, verdicts: Verdicts, riva
 
 @dataclass
 class Referee:
-    """`duel` times a holder and a challenger on a class of shape, or returns None where they can't be compared."""
+    """Holds a contest between the `rivals`.
+
+    `duel` times a holder and a challenger on a class of shape, or returns None where they can't be compared.
+    """
 
     verdicts: Verdicts
     rivals: Sequence[Kernel]
@@ -92,9 +100,10 @@ class Referee:
     duels: list[Duel] = field(default_factory=list)
 
     def hold_contest(self, todays_entrants: str) -> Contest:
+        """Find the winner of the main class, and then of each other class among the kernels that give the same bits."""
         main_class, *other_classes = shape_classes(self.rivals[0])
-        site_first = sorted(self.rivals, key=lambda kernel: not kernel.is_sites)
-        champion = self._winner(main_class, self.rivals, default=site_first[0])
+        favourite = next((kernel for kernel in self.rivals if kernel.is_sites), self.rivals[0])
+        champion = self._winner(main_class, self.rivals, default=favourite)
         winners = {main_class: champion}
 
         partners = [kernel for kernel in self.rivals if self._same_bits(kernel, champion)]
@@ -110,13 +119,18 @@ class Referee:
 
     def _same_bits(self, kernel: Kernel, other: Kernel) -> bool:
         """Return whether two kernels may share the classes: a prompt is in one when cold, and another when cached."""
+        if kernel == other:
+            return True
         if kernel.is_sites or other.is_sites:  # its checksum could match ours only by luck
-            return kernel == other
+            return False
         tail = self.verdicts[kernel].tail
-        return kernel == other or (bool(tail) and tail == self.verdicts[other].tail)
+        return bool(tail) and tail == self.verdicts[other].tail
 
     def _winner(self, shape_class: str, kernels: Sequence[Kernel], default: Kernel) -> Kernel:
-        """Let each kernel in turn challenge the one that holds the class."""
+        """Return the kernel that holds a class once each of the others has challenged it.
+
+        The first holder is the kernel that has served so far, or else `default`.
+        """
         holder = next((kernel for kernel in kernels if kernel.name == self.serving.get(shape_class)), default)
         for challenger in [kernel for kernel in kernels if kernel != holder]:
             turns = self.duel(holder, challenger, shape_class)

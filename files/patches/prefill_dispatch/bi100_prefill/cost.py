@@ -24,7 +24,10 @@ GATHERING = {"index", "index_select", "gather"}
 
 
 class Cost(TorchDispatchMode):
-    """Within `with Cost() as cost`, each operation reads its inputs once and writes its result once."""
+    """Counts the operations within `with Cost() as cost`.
+
+    Each is taken to read its inputs and write its result once.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,10 +38,11 @@ class Cost(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Nothing is compiled here, so a newer torch needn't import its compiler to shield this class from it."""
+        """Keep a newer torch from importing its compiler to shield this class from it. Nothing is compiled here."""
         return False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Run one of PyTorch's operations, and count it."""
         kwargs = kwargs or {}
         with self:  # in inference mode, an operation that is made of others arrives whole
             result = function.decompose(*args, **kwargs)
@@ -51,6 +55,7 @@ class Cost(TorchDispatchMode):
         return result
 
     def _count(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        """Add one operation's bytes, arithmetic and least time to the totals."""
         if name == "index_put_":
             moved = 2 * _bytes(args[2])
         elif name in GATHERING:
@@ -69,7 +74,7 @@ class Cost(TorchDispatchMode):
 def _bytes(value: Any) -> int:
     """Return the size of the tensors in `value`. An expanded dimension counts once."""
     if isinstance(value, (list, tuple)):
-        return sum(_bytes(each) for each in value)
+        return sum(_bytes(item) for item in value)
     if not isinstance(value, torch.Tensor):
         return 0
     sizes = [size for size, stride in zip(value.shape, value.stride(), strict=True) if stride]

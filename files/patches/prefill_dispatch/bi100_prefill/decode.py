@@ -8,14 +8,17 @@ from typing import Any
 import torch
 
 from . import settings
-from .batch import Step
+from .batch import DecodeStep
 from .catalog import decode_candidates
 from .router import Router
 from .runtime import Runtime
 
 
 class DecodeDispatcher:
-    """`original` is the tree's own forward_decode, which keeps every step up to bi100_decode_limit."""
+    """Gives a decode step with a sequence longer than bi100_decode_limit to the chosen kernel.
+
+    Every other step goes to `original`, which is the tree's own forward_decode.
+    """
 
     def __init__(self, original: Callable[..., torch.Tensor], runtime: Runtime | None = None) -> None:
         self._original = original
@@ -40,11 +43,14 @@ class DecodeDispatcher:
         v_scale: float,
         **blocksparse: Any,
     ) -> torch.Tensor:
+        """Return the attention of one decode step. The arguments are those of vLLM's own function."""
         tensors = query, key_cache, value_cache, block_tables, seq_lens
         # While a CUDA graph is captured, max_seq_len is only a bound, and nothing may be copied to the host.
         is_long = max_seq_len > settings.DECODE_LIMIT and not blocksparse and not _capturing(query)
         if is_long or self._router.changed:
-            step = Step(*tensors, [max_seq_len], num_kv_heads, scale, kv_cache_dtype, alibi_slopes, k_scale, v_scale)
+            step = DecodeStep(
+                *tensors, [max_seq_len], num_kv_heads, scale, kv_cache_dtype, alibi_slopes, k_scale, v_scale
+            )
             if is_long:
                 return self._serve(step)
             self._router.route(step)  # so that the evidence names the kernel before a sequence gets long
@@ -53,7 +59,7 @@ class DecodeDispatcher:
             *tensors, max_seq_len, kv_cache_dtype, num_kv_heads, scale, alibi_slopes, k_scale, v_scale, **blocksparse
         )
 
-    def _serve(self, as_given: Step) -> torch.Tensor:
+    def _serve(self, as_given: DecodeStep) -> torch.Tensor:
         """Serve a step whose `lengths` has only the longest, which is all that vLLM has on the host."""
         route = self._router.route(as_given)
         try:
@@ -66,8 +72,11 @@ class DecodeDispatcher:
             self._write_evidence()
         return output
 
-    def _with_lengths(self, step: Step) -> Step:
-        """Fetch the lengths once a step: vLLM hands the same tensor to every layer."""
+    def _with_lengths(self, step: DecodeStep) -> DecodeStep:
+        """Return the step with every sequence's length on the host.
+
+        They are fetched once a step, since vLLM hands the same tensor to every layer.
+        """
         if step.seq_lens is not self._seq_lens:
             self._lengths = step.lengths if len(step.query) == 1 else step.seq_lens.tolist()
             self._seq_lens = step.seq_lens
@@ -82,7 +91,7 @@ def _capturing(query: torch.Tensor) -> bool:
     return query.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _check_lengths(step: Step) -> None:
+def _check_lengths(step: DecodeStep) -> None:
     """Refuse lengths with which a kernel would read out of bounds."""
     if len(step.lengths) != len(step.query) or min(step.lengths) < 1:
         raise ValueError(f"The lengths {step.lengths} don't fit a decode step of {len(step.query)} sequences.")

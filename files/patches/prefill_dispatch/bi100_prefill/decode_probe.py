@@ -1,10 +1,10 @@
 """The check of long_decode."""
 
-from .probe import Probe, read_request
+from .probe import KernelProbe, read_request
 
 
 def main() -> None:
-    Probe(read_request(), decode=True).run()
+    KernelProbe(read_request(), decode=True).run()
 
 
 if __name__ == "__main__":

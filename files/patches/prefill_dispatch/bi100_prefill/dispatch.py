@@ -14,6 +14,8 @@ from .runtime import Runtime
 
 
 class Dispatcher:
+    """Gives each prefill that reads the paged cache to the chosen kernel."""
+
     def __init__(self, runtime: Runtime | None = None) -> None:
         self._runtime = runtime or Runtime.from_stamp()
         self._router = Router("prefill", candidates, self._runtime)
@@ -40,6 +42,7 @@ class Dispatcher:
         v_scale: float = 1.0,
         is_causal_decoder: bool | None = None,  # passed by some sites' trees; attention is causal either way
     ) -> torch.Tensor:
+        """Return the attention of the new tokens. The arguments are those of vLLM's own function."""
         batch = Batch(
             query,
             key,
@@ -74,7 +77,10 @@ class Dispatcher:
         return output
 
     def _with_lengths(self, batch: Batch) -> Batch:
-        """Fetch the lengths once a step: vLLM builds their tensors anew for each, and hands them to every layer."""
+        """Return the batch with its lengths on the host, fetched and checked once a step.
+
+        vLLM builds their tensors anew for each step, and hands the same ones to every layer.
+        """
         step = batch.query_start_loc, batch.seq_lens, batch.context_lens
         if all(map(operator.is_, step, self._step)):
             return batch
@@ -98,6 +104,7 @@ def _check_lengths(lengths: Lengths, tokens: int) -> None:
 
 
 def _check_table(batch: Batch) -> None:
+    """Refuse a block table that is too narrow for the longest context."""
     context = batch.lengths.max_context
     width = batch.block_tables.shape[1]
     block = batch.value_cache.shape[3]

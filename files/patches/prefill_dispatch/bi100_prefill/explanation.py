@@ -13,7 +13,7 @@ from .verdict import MARGIN, Cause, Verdict, Verdicts
 Rankings = dict[str, list[Kernel]]  # by class of shape: the winner, then those that take a call that it declines
 
 
-class Comparison(NamedTuple):
+class RivalTimes(NamedTuple):
     """The winner's time and a rival's, on the same shape."""
 
     rival: Kernel
@@ -24,9 +24,16 @@ class Comparison(NamedTuple):
     def won(self) -> bool:
         return self.winner_ms <= self.rival_ms
 
+    @property
+    def speedup(self) -> float:
+        """How many times as fast as the rival the winner is."""
+        return self.rival_ms / self.winner_ms
+
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why the winner serves, which kernels serve other classes of shape, and what is wrong with the rest."""
+
     cause: Cause  # why Triton serves, or why it doesn't
     remarks: Sequence[str]
     elsewhere: Mapping[str, str]  # the classes of shape that another kernel serves, and its name
@@ -36,14 +43,14 @@ class Explanation:
     def reason(self) -> str:
         clauses = list(self.remarks)
         clauses += [f"{kernel} serves {shape_class} shapes" for shape_class, kernel in self.elsewhere.items()]
-        clauses += [f"{kernel}: {found}" for kernel, found in self.faults.items()]
+        clauses += [f"{kernel}: {verdict}" for kernel, verdict in self.faults.items()]
         return "; ".join(clauses) or "bi100_prefill_kernels names no Triton kernel"
 
     def details(self) -> dict[str, object]:
         """Return the parts of the reason, for a report to put in its own words."""
         faults = [
-            {"kernel": kernel, "verdict": found.verdict, "reason": found.reason}
-            for kernel, found in self.faults.items()
+            {"kernel": kernel, "verdict": verdict.verdict, "reason": verdict.reason}
+            for kernel, verdict in self.faults.items()
         ]
         return {"remarks": list(self.remarks), "elsewhere": dict(self.elsewhere), "faults": faults}
 
@@ -61,7 +68,7 @@ def explain(
     winner = headline_kernel(rankings)
     shape_class = next(name for name, ranking in rankings.items() if ranking[0] == winner)
     comparisons = _comparisons(winner, shape_class, verdicts)
-    closest = _closest_rival(winner, [each for each in comparisons if each.rival in rivals])
+    closest = _closest_rival(winner, [comparison for comparison in comparisons if comparison.rival in rivals])
     by_policy = all(kernel.path == "triton" for kernel in rivals)
 
     remarks = []
@@ -86,58 +93,61 @@ def explain(
     return Explanation(cause, remarks, elsewhere, _faults(verdicts))
 
 
-def _comparisons(winner: Kernel, shape_class: str, verdicts: Verdicts) -> list[Comparison]:
+def _comparisons(winner: Kernel, shape_class: str, verdicts: Verdicts) -> list[RivalTimes]:
     """Compare the winner with every other kernel that was timed on this class, the fastest first."""
-    timed = [kernel for kernel, found in verdicts.items() if shape_class in found.timings]
+    timed = [kernel for kernel, verdict in verdicts.items() if shape_class in verdict.timings]
     if winner not in timed:
         return []
-    found = [_compare(winner, rival, shape_class, verdicts) for rival in timed if rival != winner]
-    return sorted(found, key=lambda each: each.rival_ms / each.winner_ms)
+    comparisons = [_compare(winner, rival, shape_class, verdicts) for rival in timed if rival != winner]
+    return sorted(comparisons, key=lambda comparison: comparison.speedup)
 
 
-def _compare(winner: Kernel, rival: Kernel, shape_class: str, verdicts: Verdicts) -> Comparison:
-    """Take the times of their duel, or else those of their trials on the largest shape that both ran."""
+def _compare(winner: Kernel, rival: Kernel, shape_class: str, verdicts: Verdicts) -> RivalTimes:
+    """Return the winner's time and a rival's: from their duel, or else from the largest shape that both ran."""
     contest = next(iter(verdicts.values())).contest
-    for duel in contest.duels if contest else ():
+    duels = contest.duels if contest else ()
+    for duel in duels:
         if duel.shape_class == shape_class and duel.ms.keys() == {winner.name, rival.name}:
-            return Comparison(rival, duel.ms[winner.name], duel.ms[rival.name])
-    ours, theirs = verdicts[winner], verdicts[rival]
+            return RivalTimes(rival, duel.ms[winner.name], duel.ms[rival.name])
+    ours = verdicts[winner]
+    theirs = verdicts[rival]
     shared = list(zip(ours.launches.get(shape_class, ()), theirs.launches.get(shape_class, ()), strict=False))
     if shared:
-        return Comparison(rival, *shared[-1])
-    return Comparison(rival, ours.timings[shape_class], theirs.timings[shape_class])
+        return RivalTimes(rival, *shared[-1])
+    return RivalTimes(rival, ours.timings[shape_class], theirs.timings[shape_class])
 
 
-def _closest_rival(winner: Kernel, comparisons: Sequence[Comparison]) -> Comparison | None:
-    """Return the best of the other path if there is one, and else the runner-up."""
-    other_path = [each for each in comparisons if each.rival.path != winner.path]
+def _closest_rival(winner: Kernel, comparisons: Sequence[RivalTimes]) -> RivalTimes | None:
+    """Return the comparison with the best kernel of the other path, or without one with the runner-up."""
+    other_path = [comparison for comparison in comparisons if comparison.rival.path != winner.path]
     return next(iter(other_path or comparisons), None)
 
 
-def _outcome(winner: Kernel, closest: Comparison) -> str:
+def _outcome(winner: Kernel, closest: RivalTimes) -> str:
+    """Say whether the winner was faster than its closest rival or only keeps its place, with both times."""
     times = f"{_ms(closest.winner_ms)} against {_ms(closest.rival_ms)} for {closest.rival.name}"
     if closest.won:
         return f"{winner.name} is faster: {times}"
     return f"{winner.name} stays: {times}, which wasn't {MARGIN} times as fast beyond the noise"
 
 
-def _against_the_site(winner: Kernel, comparisons: Sequence[Comparison]) -> list[str]:
+def _against_the_site(winner: Kernel, comparisons: Sequence[RivalTimes]) -> list[str]:
     """Say how ours compares with the site's kernels, or the site's with the best of ours."""
     if winner.is_sites:
-        shown = [each for each in comparisons if not each.rival.is_sites][:1]
+        shown = [comparison for comparison in comparisons if not comparison.rival.is_sites][:1]
     else:
-        shown = [each for each in comparisons if each.rival.is_sites]
+        shown = [comparison for comparison in comparisons if comparison.rival.is_sites]
     return [
-        f"{winner.name} is {each.rival_ms / each.winner_ms:.3g} times as fast as {each.rival.name}" for each in shown
+        f"{winner.name} is {comparison.speedup:.3g} times as fast as {comparison.rival.name}" for comparison in shown
     ]
 
 
 def _why_triton_is_no_rival(verdicts: Verdicts, unrepeatable: Sequence[Kernel]) -> Cause:
     """Return the gravest cause among our Triton kernels. Cause lists them in that order."""
     causes = set()
-    for kernel, found in verdicts.items():
+    for kernel, verdict in verdicts.items():
         if kernel.path == "triton":
-            causes.add(Cause.UNREPEATABLE if kernel in unrepeatable else found.cause or found.verdict)
+            causes.add(Cause.UNREPEATABLE if kernel in unrepeatable else verdict.cause or verdict.verdict)
     if not causes:
         return Cause.NOT_NAMED
     return next((cause for cause in Cause if cause in causes), Cause.SLOWER)
@@ -148,14 +158,14 @@ def _faults(verdicts: Verdicts) -> dict[str, Verdict]:
     faults = {}
     seen_modules = set()
     for kernel in sorted(verdicts, key=lambda kernel: kernel.path != "triton"):
-        found = verdicts[kernel]
+        verdict = verdicts[kernel]
         is_variant = kernel.module in seen_modules and not kernel.is_sites
         seen_modules.add(kernel.module)
-        if found.is_ok or (kernel.is_last_resort and found.verdict == "not_tried"):
+        if verdict.is_ok or (kernel.is_last_resort and verdict.verdict == "not_tried"):
             continue
-        if is_variant and found.verdict in ("not_tried", "unavailable"):
+        if is_variant and verdict.verdict in ("not_tried", "unavailable"):
             continue
-        faults[kernel.name] = found
+        faults[kernel.name] = verdict
     return faults
 
 

@@ -27,6 +27,7 @@ LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "triton", "xformers", "
 
 
 def _method(name: str) -> Function | None:
+    """Return a method of vLLM's PagedAttention, or None if it has none of that name."""
     return getattr(import_module("vllm.attention.ops.paged_attn").PagedAttention, name, None)
 
 
@@ -44,6 +45,7 @@ def forward_prefix() -> Function | None:
 
 
 def prefix_fallback() -> Function | None:
+    """Return the site's _forward_prefix_pytorch, if it has one."""
     return _method("_forward_prefix_pytorch")
 
 
@@ -123,6 +125,7 @@ def _reach(function: Function) -> Iterator[Any]:
 
 
 def _is_sites_function(thing: object) -> bool:
+    """Return whether this is a Python function from outside the standard library and the known `LIBRARIES`."""
     return isinstance(thing, FunctionType) and _package(thing.__globals__["__name__"]) not in LIBRARIES
 
 
@@ -131,10 +134,12 @@ def _package(module_name: str) -> str:
 
 
 def _home(thing: object) -> str:
+    """Return the name of the module that defines a thing, or a module's own name."""
     return thing.__name__ if isinstance(thing, ModuleType) else str(getattr(thing, "__module__", ""))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -142,29 +147,32 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names(code: CodeType) -> set[str]:
+    """Return the global names and the attributes that the code uses, at any depth."""
     return {name for part in _nested(code) for name in part.co_names}
 
 
 def _named(function: FunctionType) -> list[object]:
     """Return the function's globals, closure and imports, and those of their attributes that it may use."""
     used = _names(function.__code__)
-    found = [function.__globals__.get(name) for name in used]
+    objects = [function.__globals__.get(name) for name in used]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # an empty cell
-            found.append(cell.cell_contents)
-    found += _imported(function)
+            objects.append(cell.cell_contents)
+    objects += _imported(function)
     opened = set()
-    for holder in found:  # grows on the way
-        if id(holder) not in opened and _package(_home(holder)) not in LIBRARIES:
-            opened.add(id(holder))
-            found += (inspect.getattr_static(holder, name, None) for name in (*used, "__call__", "forward"))
-    return found
+    for holder in objects:  # grows on the way
+        if id(holder) in opened or _package(_home(holder)) in LIBRARIES:
+            continue
+        opened.add(id(holder))
+        objects += (inspect.getattr_static(holder, name, None) for name in (*used, "__call__", "forward"))
+    return objects
 
 
 def _imported(function: FunctionType) -> Iterator[ModuleType]:
     """Yield the modules of the import statements in the function's body."""
     for code in _nested(function.__code__):
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        # An import is three instructions: load its level, load the names after `import`, and IMPORT_NAME.
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with suppress(Exception):  # what can't be imported can't be reached

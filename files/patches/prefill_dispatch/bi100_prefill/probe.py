@@ -15,7 +15,7 @@ from . import contest, shapes
 from .batch import Geometry
 from .card import identify, synchronize
 from .catalog import Kernel, candidates, decode_candidates
-from .choice import RISKY_FAMILIES, Choice, choose, rivals, ruled_out, without_consent
+from .choice import Choice, choose, rivals, ruled_out, without_consent
 from .runtime import DIED, FORMAT, Runtime
 from .trial import Trial, judge, largest_pairs
 from .verdict import Cause, Contest, Verdict
@@ -27,11 +27,13 @@ HOPELESS = 20
 
 
 def emit(event: str, **fields: object) -> None:
+    """Print one event for the node to read."""
     # The line starts afresh, whatever a library has left unfinished on standard output.
     print(f"\nBI100 {json.dumps({'event': event, **fields})}", flush=True)
 
 
 def read_request() -> dict[str, Any]:
+    """Return the node's request from standard input. Exit if it has another format."""
     request = json.load(sys.stdin)
     if request.get("format") != FORMAT:
         sys.exit(f"The probe reads format {FORMAT}, and was sent format {request.get('format')}.")
@@ -39,6 +41,7 @@ def read_request() -> dict[str, Any]:
 
 
 def geometry_of(model: dict[str, Any]) -> Geometry:
+    """Return the geometry of the model that a request describes."""
     return Geometry(
         model["heads"],
         model["kv_heads"],
@@ -51,11 +54,12 @@ def geometry_of(model: dict[str, Any]) -> Geometry:
 
 
 def limits_of(model: dict[str, Any]) -> shapes.Limits:
+    """Return the server's limits from a request, with defaults for those that it lacks."""
     return shapes.Limits(**{name: model[name] for name in shapes.Limits._fields if model.get(name)})
 
 
-class Probe:
-    """Of the prefill kernels, or of those for decode."""
+class KernelProbe:
+    """Judges the prefill kernels, or those for decode, and settles which of them serve."""
 
     def __init__(self, request: dict[str, Any], decode: bool = False) -> None:
         model = request["model"]
@@ -81,6 +85,7 @@ class Probe:
 
     @torch.inference_mode()
     def run(self) -> None:
+        """Report a verdict on each kernel, and then the outcome of the whole check."""
         for kernel in self.kernels:
             self._give(kernel, self.examine(kernel))
         if failure := self.failure():
@@ -93,16 +98,20 @@ class Probe:
 
     def failure(self) -> str | None:
         """Return why the check fails, which only the last resort can make it do."""
-        found = self.verdicts[self.last_resort]
-        return None if found.verdict in ("ok", "not_tried") else f"{self.last_resort.name}: {found}"
+        verdict = self.verdicts[self.last_resort]
+        if verdict.verdict in ("ok", "not_tried"):
+            return None
+        return f"{self.last_resort.name}: {verdict}"
 
     def may_launch(self, kernel: Kernel) -> bool:
+        """Return whether neither the settings nor an objection keep a kernel from being launched."""
         return not (ruled_out(kernel, self.geometry) or self.objection(kernel))
 
     def choice(self) -> Choice:
         return choose(self.verdicts, self.barred)
 
     def subject(self, kernel: Kernel) -> dict[str, Any]:
+        """Return the fields that name a kernel in an event."""
         return {
             "fingerprint": kernel.fingerprint(self.geometry, self.card),
             "kernel": kernel.name,
@@ -136,6 +145,7 @@ class Probe:
         return untried.reason if untried else None
 
     def _give(self, kernel: Kernel, verdict: Verdict) -> None:
+        """Keep a kernel's verdict, and report it to the node."""
         self.verdicts[kernel] = verdict
         emit("verdict", **self.subject(kernel), **asdict(verdict))
 
@@ -177,13 +187,13 @@ class Probe:
 
     def _futile(self, kernel: Kernel) -> Verdict | None:
         """Return the verdict on a kernel that has done too badly with other tiles."""
-        for other, found in self.verdicts.items():
+        for other, verdict in self.verdicts.items():
             if other.module != kernel.module or other == kernel or kernel.is_sites:
                 continue
-            if found.verdict in ("wrong", "crashed"):
-                return Verdict("not_tried", f"with other tiles it was judged {found.verdict}")
+            if verdict.verdict in ("wrong", "crashed"):
+                return Verdict("not_tried", f"with other tiles it was judged {verdict.verdict}")
             safe = self.verdicts[self.last_resort].timings
-            if found.timings and all(ms > HOPELESS * safe.get(name, ms) for name, ms in found.timings.items()):
+            if verdict.timings and all(ms > HOPELESS * safe.get(name, ms) for name, ms in verdict.timings.items()):
                 reason = f"with other tiles it is over {HOPELESS} times slower than the safe kernel"
                 return Verdict("not_tried", reason, cause=Cause.HOPELESS)
         return None
@@ -223,31 +233,33 @@ class Probe:
         identities = {kernel: kernel.identity(self.geometry, self.card) for kernel in self.kernels}
         entrants = contest.entrants(identities, verdicts, (self.ladders, self.request["risky"]))
         earlier = [Contest.from_record(record) for record in self.request.get("contests", ())]
-        for each in (*earlier, verdicts[self.last_resort].contest):
-            if each and contest.still_holds(each, entrants, verdicts, allowed):
-                return each
+        for candidate in (*earlier, verdicts[self.last_resort].contest):
+            if candidate and contest.still_holds(candidate, entrants, verdicts, allowed):
+                return candidate
         return contest.Referee(verdicts, allowed, serving, self._duel).hold_contest(entrants)
 
     def _duel(self, holder: Kernel, challenger: Kernel, shape_class: str) -> contest.Turns | None:
         """Time the two in turns, on the largest shape of the class that both of their trials got to."""
         if self._danger(holder) or self._danger(challenger):
             return None
-        holders, challengers = (self.verdicts[each].launches.get(shape_class, ()) for each in (holder, challenger))
-        if not challengers:
+        holder_ms = self.verdicts[holder].launches.get(shape_class, ())
+        challenger_ms = self.verdicts[challenger].launches.get(shape_class, ())
+        if not challenger_ms:
             return None
-        rung = max(0, min(len(holders), len(challengers)) - 1)
-        defence, attack = self.trial(holder), self.trial(challenger)
-        if holders and challengers[rung] > max(attack.slow_ms, HOPELESS * holders[rung]):
+        rung = max(0, min(len(holder_ms), len(challenger_ms)) - 1)  # the shape's index in its ladder
+        holder_trial = self.trial(holder)
+        challenger_trial = self.trial(challenger)
+        if holder_ms and challenger_ms[rung] > max(challenger_trial.slow_ms, HOPELESS * holder_ms[rung]):
             return None
 
         # If the process dies or hangs now, the node holds that against the kernel of the last `begin`.
         suspect = max(challenger, holder, key=_suspicion)
         emit("begin", **self.subject(suspect))
         try:
-            batch = attack.make(self.ladders[shape_class][rung])
-            defence.first_launch(batch)
-            attack.first_launch(batch)
-            turns = contest.take_turns(partial(defence.time, batch), partial(attack.time, batch))
+            batch = challenger_trial.make(self.ladders[shape_class][rung])
+            holder_trial.first_launch(batch)
+            challenger_trial.first_launch(batch)
+            turns = contest.take_turns(partial(holder_trial.time, batch), partial(challenger_trial.time, batch))
         except Exception:  # such as a lack of memory. Both have passed their trials, so the holder stays
             synchronize(self.device)  # raises a device fault again
             turns = None
@@ -255,12 +267,13 @@ class Probe:
         return turns
 
 
-def _suspicion(kernel: Kernel) -> tuple[bool, ...]:
-    return kernel.family == "triton", kernel.family in RISKY_FAMILIES, kernel.is_sites, not kernel.is_last_resort
+def _suspicion(kernel: Kernel) -> tuple[int, bool, bool]:
+    """Return a key that sorts last the kernel that is likeliest to have caused a crash or a hang."""
+    return kernel.risk, kernel.is_sites, not kernel.is_last_resort
 
 
 def main() -> None:
-    Probe(read_request()).run()
+    KernelProbe(read_request()).run()
 
 
 if __name__ == "__main__":

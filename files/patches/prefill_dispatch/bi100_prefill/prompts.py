@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .batch import FP8_TYPES, Batch, Geometry, Step
+from .batch import FP8_TYPES, Batch, DecodeStep, Geometry
 from .synthetic import make_batch, make_step
 
 # Of both signs. The first two are beyond the range of float16.
@@ -15,7 +15,8 @@ KEY_BIAS = 128
 BIASED_CHANNELS = 8
 OUTLIER = 24
 PEAK_SCORE = 30
-SINK_CHANNEL, NEEDLE_CHANNEL = 0, 1
+SINK_CHANNEL = 0
+NEEDLE_CHANNEL = 1
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Prompt:
         query, key, value = (tensor[-count:].to(self.geometry.dtype, copy=True) for tensor in tensors)
         return batch._replace(query=query, key=key, value=value)
 
-    def decode(self) -> Step:
+    def decode(self) -> DecodeStep:
         """Return a step in which every query is a sequence of its own, over all the keys."""
         step = make_step(self.geometry, [(1, self.length - 1)], self.key.device)
         self._fill_cache(step, step.block_tables[0])
@@ -58,7 +59,8 @@ class Prompt:
             lengths=[self.length] * count,
         )
 
-    def _fill_cache(self, call: Batch | Step, table: torch.Tensor) -> None:
+    def _fill_cache(self, call: Batch | DecodeStep, table: torch.Tensor) -> None:
+        """Write all the prompt's keys and values into the call's cache, in the blocks that `table` lists."""
         positions = torch.arange(self.length, device=table.device)
         blocks = table.long()[positions // self.geometry.block_size]
         slots = positions % self.geometry.block_size
@@ -67,6 +69,7 @@ class Prompt:
         call.value_cache[blocks, :, :, slots] = self._as_cached(self.value, call.v_scale)
 
     def _as_cached(self, tokens: torch.Tensor, scale: float) -> torch.Tensor:
+        """Return keys or values as the cache stores them: in the model's type, or scaled and as the bytes of fp8."""
         rounded = tokens.to(self.geometry.dtype)
         fp8 = FP8_TYPES.get(self.geometry.kv_cache_dtype)
         return (rounded / scale).to(fp8).view(torch.uint8) if fp8 else rounded
@@ -105,6 +108,7 @@ def with_large_scores(geometry: Geometry, queries: int, length: int, device: tor
 
 
 def _random(geometry: Geometry, queries: int, length: int, device: torch.device) -> tuple[torch.Tensor, ...]:
+    """Return seeded random queries, keys and values."""
     generator = torch.Generator(device).manual_seed(1)
 
     def normal(tokens: int, heads: int) -> torch.Tensor:

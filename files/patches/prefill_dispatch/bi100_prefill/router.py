@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .batch import FP8_TYPES, Batch, Geometry, OverBudget, Step
+from .batch import FP8_TYPES, Batch, DecodeStep, Geometry, OverBudget
 from .card import identify, synchronize
 from .catalog import Kernel, describe, sites_own
 from .choice import Choice, choose, ruled_out, without_consent
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)  # under vLLM's own logger
 
 
 @dataclass
-class Route:
+class KernelRoute:
     """What this process knows about the kernels for one geometry."""
 
     geometry: Geometry
@@ -32,32 +32,37 @@ class Route:
 
 
 class Router:
-    """For one kind of `work`, which is prefill or decode. `changed` says that the summary is due to be written."""
+    """Picks and runs the kernels of one kind of `work`, which is prefill or decode.
+
+    `changed` says that the summary is due to be written.
+    """
 
     def __init__(self, work: str, candidates: Callable[[Geometry], list[Kernel]], runtime: Runtime) -> None:
         self._work = work
         self._candidates = candidates
         self._runtime = runtime
-        self._routes: dict[Geometry, Route] = {}
+        self._routes: dict[Geometry, KernelRoute] = {}
         self._barred: dict[Kernel, Verdict] = {}
         self._calls: Counter[str] = Counter()
         self._announced = False
         self._has_handed_over = False
         self.changed = True
 
-    def route(self, batch: Batch | Step) -> Route:
+    def route(self, batch: Batch | DecodeStep) -> KernelRoute:
+        """Return the route for the batch's geometry, which is worked out on first use."""
         geometry = batch.geometry
         return self._routes.get(geometry) or self._add_route(geometry, batch.query.device)
 
-    def serve(self, route: Route, batch: Batch | Step) -> tuple[Kernel, torch.Tensor]:
+    def serve(self, route: KernelRoute, batch: Batch | DecodeStep) -> tuple[Kernel, torch.Tensor]:
+        """Run the batch and count the call. Return the kernel that ran, and its output."""
         _check_cache_type(batch)
         kernel, output = self._first_that_works(route, batch)
         self._calls[kernel.name] += 1
         return kernel, output
 
-    def hand_over(self, route: Route, batch: Batch | Step, error: Exception) -> tuple[Kernel, torch.Tensor]:
+    def hand_over(self, route: KernelRoute, batch: Batch | DecodeStep, error: Exception) -> tuple[Kernel, torch.Tensor]:
         """Give the site's own function a call that we can't serve. Without one that may run, raise the error."""
-        kernels = [kernel for kernel in sites_own(self._work == "decode") if self._may_stand_in(route, kernel)]
+        kernels = [kernel for kernel in sites_own(decode=self._work == "decode") if self._may_stand_in(route, kernel)]
         if not kernels:
             raise error
         if not self._has_handed_over:
@@ -72,10 +77,11 @@ class Router:
         """Return the fields of the evidence. Where layers differ in shape, they tell of the shape that was probed."""
         self.changed = False
 
-        def standing(route: Route) -> tuple[bool, bool]:
-            return route.choice.path == "triton", any(found.is_ok for found in route.verdicts.values())
+        def preference(route: KernelRoute) -> tuple[bool, bool]:
+            was_probed = any(verdict.is_ok for verdict in route.verdicts.values())
+            return route.choice.path == "triton", was_probed
 
-        route = max(self._routes.values(), key=standing)
+        route = max(self._routes.values(), key=preference)
         return {
             **route.choice.summary(),
             "calls": self._calls,
@@ -83,16 +89,20 @@ class Router:
             "geometry": str(route.geometry),
         }
 
-    def _may_stand_in(self, route: Route, kernel: Kernel) -> bool:
+    def _may_stand_in(self, route: KernelRoute, kernel: Kernel) -> bool:
         """Return whether a site's function may take a call unasked: it must not put the card at risk."""
         if kernel.options and route.geometry.extras:  # _forward_prefix_pytorch would ignore them
             return False
-        found = self._barred.get(kernel) or route.verdicts.get(kernel) or Verdict("not_tried")
+        verdict = self._barred.get(kernel) or route.verdicts.get(kernel) or Verdict("not_tried")
         if kernel.family == "site":
-            return found.verdict not in ("hung", "crashed")
-        return found.is_ok
+            return verdict.verdict not in ("hung", "crashed")
+        return verdict.is_ok
 
-    def _first_that_works(self, route: Route, batch: Batch | Step) -> tuple[Kernel, torch.Tensor]:
+    def _first_that_works(self, route: KernelRoute, batch: Batch | DecodeStep) -> tuple[Kernel, torch.Tensor]:
+        """Try the kernels in the order of their ranking, and return the one that ran with its output.
+
+        A kernel that lacks memory is passed over for this call, and one that fails otherwise is barred for good.
+        """
         shape_class = batch.shape_class
         for kernel in route.choice.rankings[shape_class]:
             if kernel.is_last_resort:
@@ -108,7 +118,8 @@ class Router:
                 return self._first_that_works(route, batch)
         return kernel, kernel.run(batch)
 
-    def _first_launch(self, route: Route, kernel: Kernel, batch: Batch | Step) -> torch.Tensor:
+    def _first_launch(self, route: KernelRoute, kernel: Kernel, batch: Batch | DecodeStep) -> torch.Tensor:
+        """Run a kernel under a mark on disk, which stays and bars the kernel if this process dies or hangs in it."""
         self._runtime.mark(route.fingerprints[kernel])
         output = kernel.run(batch)
         synchronize(output.device)
@@ -120,6 +131,7 @@ class Router:
         return output
 
     def _bar(self, kernel: Kernel, error: Exception) -> None:
+        """Log a kernel's failure, and choose again without it for the rest of this process's life."""
         if kernel.path == "triton":
             logger.warning("[paged_attn] Triton %s failed: %s", self._work, describe(error))
             logger.warning("[paged_attn] Falling back to PyTorch %s permanently", self._work)
@@ -132,7 +144,8 @@ class Router:
             route.choice = choose(route.verdicts, self._barred)
         self.changed = True
 
-    def _add_route(self, geometry: Geometry, device: torch.device) -> Route:
+    def _add_route(self, geometry: Geometry, device: torch.device) -> KernelRoute:
+        """Read the stored verdicts for a new geometry, choose its kernels, and keep the result."""
         card = identify(device)
         unprobed = Verdict("not_tried", f"no verdict for {geometry} on {card.name}", cause=Cause.UNPROBED)
         verdicts = {}
@@ -146,17 +159,20 @@ class Router:
             verdicts[kernel] = self._runtime.verdict(fingerprint) or without_consent(kernel, card) or unprobed
             if self._runtime.died_in(fingerprint):
                 self._barred.setdefault(kernel, DIED)
-        route = Route(geometry, verdicts, fingerprints, choose(verdicts, self._barred))
+        route = KernelRoute(geometry, verdicts, fingerprints, choose(verdicts, self._barred))
         self._routes[geometry] = route
         logger.info("[paged_attn] %s kernel %s: %s", self._work.title(), route.choice.kernel.name, route.choice.reason)
         self.changed = True
         return route
 
 
-def _check_cache_type(batch: Batch | Step) -> None:
+def _check_cache_type(batch: Batch | DecodeStep) -> None:
+    """Refuse a kv_cache_dtype that is unknown, or that doesn't match what the cache holds."""
     name = batch.kv_cache_dtype
     stored = batch.key_cache.dtype
     if name != "auto" and name not in FP8_TYPES:
         raise ValueError(f"Unknown kv_cache_dtype {name!r}. The choices are auto, {', '.join(FP8_TYPES)}.")
-    if (name in FP8_TYPES) != (stored == torch.uint8):
+    named_fp8 = name in FP8_TYPES
+    holds_fp8 = stored == torch.uint8
+    if named_fp8 != holds_fp8:
         raise ValueError(f"kv_cache_dtype is {name!r}, but the cache holds {stored}.")

@@ -28,25 +28,30 @@ NO_PREFILL = {
 
 
 def start_time(pid: int) -> int | None:
-    """Return field 22 of the process's stat, or None if it has ended."""
+    """Return when a process started, in clock ticks after the boot, or None if it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return None
-    return None if fields[0] == b"Z" else int(fields[19])
+    is_zombie = fields[0] == b"Z"
+    return None if is_zombie else int(fields[19])  # field 22 in proc(5)
 
 
 def process_name(pid: int) -> str:
+    """Return a name for a process that a later one with the same id won't have."""
     return f"{pid}-{start_time(pid)}"
 
 
 def _is_alive(name: str) -> bool:
+    """Return whether the process with this `process_name` still runs."""
     pid = name.partition("-")[0]
     return pid.isdecimal() and name == process_name(int(pid))
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """The folder that the engine shares with the node: it holds verdicts, first-launch marks and evidence."""
+
     generation: str | None = None
     folder: Path | None = None
 
@@ -61,13 +66,14 @@ class Runtime:
             return cls()
 
     @cached_property
-    def evidence(self) -> Evidence:
-        """Opened on first use, which is in the worker, once it has its rank."""
+    def evidence(self) -> EvidenceFile:
+        """This worker's evidence. It is opened on first use, when the worker has its rank."""
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            return Evidence(self, torch.distributed.get_rank(), torch.distributed.get_world_size())
-        return Evidence(self, 0, 1)
+            return EvidenceFile(self, torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return EvidenceFile(self, 0, 1)
 
     def verdict(self, fingerprint: str) -> Verdict | None:
+        """Return the stored verdict for a fingerprint, or None if there is none that can be read."""
         if self.folder:
             with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
                 record = json.loads((self.folder / "verdicts" / f"{fingerprint}.json").read_bytes())
@@ -86,6 +92,7 @@ class Runtime:
                     os.close(descriptor)
 
     def unmark(self, fingerprint: str) -> None:
+        """Remove this process's mark, once the first launch is over."""
         if self.folder:
             with suppress(OSError):
                 self._own_mark(self.folder, fingerprint).unlink()
@@ -103,7 +110,7 @@ class Runtime:
         return folder / "marks" / f"{fingerprint}.{process_name(os.getpid())}"
 
 
-class Evidence:
+class EvidenceFile:
     """This worker's record. The file stays open, and each update is a single write."""
 
     def __init__(self, runtime: Runtime, rank: int, world_size: int) -> None:

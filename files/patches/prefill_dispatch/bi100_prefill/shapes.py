@@ -17,11 +17,14 @@ LEAST_PAIRS = 30000
 
 
 class Limits(NamedTuple):
+    """A server's limits on tokens, from which the shapes follow."""
+
     max_batched_tokens: int = 2048
     max_model_len: int = 18432
 
     @property
     def length(self) -> int:
+        """The tokens of the longest sequence that is timed."""
         return max(64, min(self.max_model_len, MOST_TOKENS))
 
     @property
@@ -31,6 +34,7 @@ class Limits(NamedTuple):
 
     @property
     def decodes_long(self) -> bool:
+        """Whether a sequence of this server can pass bi100_decode_limit."""
         return self.max_model_len > settings.DECODE_LIMIT
 
 
@@ -40,14 +44,16 @@ def pairs(shape: Shape) -> float:
 
 
 def prefill_ladders(limits: Limits) -> Ladders:
-    chunk, length = limits.chunk, limits.length
-    each = max(2, min(128, chunk // 16))
-    context = min(2048, length - each)
+    """Return for each class of prefill a list of shapes, which grow to the largest that the server will meet."""
+    chunk = limits.chunk
+    length = limits.length
+    new_tokens = max(2, min(128, chunk // 16))  # of each sequence in a batch of many
+    context = min(2048, length - new_tokens)
     return {
         "long": _up_to([(chunk, _in_blocks(length - chunk))]),
         "cold": _up_to([(chunk, 0)]),
         "short": _up_to([(16, _in_blocks(length - 16))]),
-        "many": _up_to([(each, context), (each * 3 // 4, context * 3 // 4)] * 8),
+        "many": _up_to([(new_tokens, context), (new_tokens * 3 // 4, context * 3 // 4)] * 8),
     }
 
 
@@ -94,6 +100,7 @@ def _up_to(largest: Shape) -> list[Shape]:
 
 
 def _smaller(query: int, context: int) -> tuple[int, int]:
+    """Return the new and cached tokens of a sequence with about 1 / GROWTH of the work."""
     if context > 2 * query:
         return query, max(query, _in_blocks(context // GROWTH))
     return int(query / GROWTH**0.5), _in_blocks(int(context / GROWTH**0.5))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 import torch
 
-from .batch import FP8_TYPES, Batch, Geometry, Lengths, Step
+from .batch import FP8_TYPES, Batch, DecodeStep, Geometry, Lengths
 from .shapes import Shape
 
 
 def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Batch:
     """Make a batch with shuffled blocks, and NaN in every slot outside a context. `sharpness` scales the queries."""
     heads, kv_heads, head_size, dtype, block = geometry[:5]
-    queries, contexts = [query for query, _ in shape], [context for _, context in shape]
+    queries = [query for query, _ in shape]
+    contexts = [context for _, context in shape]
     generator = torch.Generator(device).manual_seed(seed)
     fp8 = FP8_TYPES.get(geometry.kv_cache_dtype)
     k_scale, v_scale = (0.5, 2.0) if fp8 else (1.0, 1.0)
@@ -22,13 +24,14 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
     def integers(values: Sequence[int]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int32, device=device)
 
-    widths = [-(-(query + context) // block) for query, context in shape]
+    widths = [math.ceil((query + context) / block) for query, context in shape]  # in blocks
     blocks = 1 + torch.randperm(sum(widths), generator=generator, device=device)  # block 0 pads the table
     tables = torch.nn.utils.rnn.pad_sequence(list(blocks.split(widths)), batch_first=True)
     slots = (tables[:, :, None] * block + torch.arange(block, device=device)).flatten(1)
     used = torch.cat([row[:context] for row, context in zip(slots, contexts, strict=True)])
 
     def cache(x: int) -> torch.Tensor:
+        """Return a random cache, as [blocks, kv_heads, head / x, block, x]."""
         tokens = torch.full(((1 + sum(widths)) * block, kv_heads, head_size), torch.nan, device=device)
         tokens[used] = torch.randn(len(used), kv_heads, head_size, generator=generator, device=device)
         pages = tokens.view(-1, block, kv_heads, head_size // x, x).permute(0, 2, 3, 1, 4).contiguous()
@@ -57,11 +60,13 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
     )
 
 
-def make_step(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Step:
-    """Make the same for decode, where each sequence has one new token, and the cache holds that too."""
+def make_step(
+    geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0
+) -> DecodeStep:
+    """Make a decode step as `make_batch` makes a batch. Each sequence has one new token, which is cached too."""
     lengths = [context + 1 for _, context in shape]
     batch = make_batch(geometry, [(1, length) for length in lengths], device, sharpness, seed)
-    return Step(
+    return DecodeStep(
         batch.query,
         batch.key_cache,
         batch.value_cache,
@@ -78,7 +83,7 @@ def make_step(geometry: Geometry, shape: Shape, device: torch.device, sharpness:
 
 
 def reference(
-    batch: Batch | Step,
+    batch: Batch | DecodeStep,
     rows: Sequence[int] | None = None,
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float64,
@@ -87,12 +92,15 @@ def reference(
     heads, kv_heads, head_size, _, block, _, window, _ = batch.geometry
     wanted = torch.as_tensor(range(len(batch.query)) if rows is None else rows, device=device)
     fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
-    if isinstance(batch, Step):
-        lengths, scale = Lengths.packed([1] * len(batch.lengths), batch.lengths), batch.scale
+    if isinstance(batch, DecodeStep):
+        lengths = Lengths.packed([1] * len(batch.lengths), batch.lengths)
+        scale = batch.scale
     else:
-        lengths, scale = batch.lengths, head_size**-0.5
+        lengths = batch.lengths
+        scale = head_size**-0.5
 
     def cached(cache: torch.Tensor, table: torch.Tensor, context: int, factor: float) -> torch.Tensor:
+        """Return a sequence's cached keys or values, as [context, kv_heads, head]."""
         positions = torch.arange(context, device=table.device)
         tokens = cache[table.long()[positions // block], :, :, positions % block].to(device).flatten(2)
         return tokens.view(fp8).float().to(dtype) * factor if fp8 else tokens.to(dtype)
@@ -106,10 +114,10 @@ def reference(
         if isinstance(batch, Batch):
             keys = torch.cat([keys, batch.key[start : start + count].to(device, dtype)])
             values = torch.cat([values, batch.value[start : start + count].to(device, dtype)])
-        own = wanted[(wanted >= start) & (wanted < start + count)]
-        query = batch.query.to(device)[own].to(dtype).view(len(own), kv_heads, heads // kv_heads, head_size)
+        its_rows = wanted[(wanted >= start) & (wanted < start + count)]
+        query = batch.query.to(device)[its_rows].to(dtype).view(len(its_rows), kv_heads, heads // kv_heads, head_size)
         scores = torch.einsum("qgsd,kgd->gsqk", query, keys) * scale
-        distance = (own - start + len(keys) - count)[:, None] - torch.arange(len(keys), device=device)
+        distance = (its_rows - start + len(keys) - count)[:, None] - torch.arange(len(keys), device=device)
         if batch.alibi_slopes is not None:
             scores -= batch.alibi_slopes.to(device, dtype).view(kv_heads, -1, 1, 1) * distance
         scores.masked_fill_((distance < 0) | (distance >= (window or len(keys))), -torch.inf)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 import torch
 
 from . import prompts, settings
-from .batch import Batch, Geometry, OverBudget, Step
+from .batch import Batch, DecodeStep, Geometry, OverBudget
 from .card import synchronize
 from .catalog import Kernel, describe
 from .prompts import Prompt
@@ -22,7 +23,8 @@ from .verdict import Verdict
 # Ragged, with lengths on no block or tile boundary, a sequence without context and one of a single token.
 ACCURACY_SHAPE = ((21, 19), (5, 0), (1, 67))
 # `half` leaves a sequence's first tokens to float32, so its 16-bit products need a longer one.
-HALF_NEW, HALF_CACHED = 37, 131
+HALF_NEW = 37
+HALF_CACHED = 131
 SHARPNESS = 4.0
 # Of worst_error. Triton multiplies float32 as TF32.
 TOLERANCE = {torch.float16: 0.01, torch.bfloat16: 0.05, torch.float32: 0.03}
@@ -36,10 +38,11 @@ FAR_BACK = (2048, 65536)
 
 
 class Wrong(Exception):
-    pass
+    """A kernel ran, and its output is too far from the reference."""
 
 
 def judge(trial: Trial, ladders: Ladders) -> Verdict:
+    """Check and time a kernel, and return its verdict."""
     try:
         error = trial.accuracy(ladders)
         launches = trial.climb_all(ladders)
@@ -58,14 +61,17 @@ def judge(trial: Trial, ladders: Ladders) -> Verdict:
 
 
 def largest_pairs(ladders: Ladders) -> dict[str, float]:
+    """Return for each class the work of its largest shape, in pairs of query and key."""
     return {name: pairs(ladder[-1]) for name, ladder in ladders.items()}
 
 
 def _scaled_to_largest(launches: Mapping[str, list[float]], ladders: Ladders) -> dict[str, float]:
+    """Return for each class the time of the last shape that was reached, scaled to the work of its largest shape."""
     timings = {}
     for name, times in launches.items():
         if times:
-            reached, largest = ladders[name][len(times) - 1], ladders[name][-1]
+            reached = ladders[name][len(times) - 1]
+            largest = ladders[name][-1]
             timings[name] = round(times[-1] * pairs(largest) / pairs(reached), 4)
     return timings
 
@@ -76,7 +82,10 @@ def _checksum(output: torch.Tensor) -> str:
 
 @dataclass(frozen=True)
 class Trial:
-    """`announce` is told `compile` before work that may have to, and `run` before launches that won't."""
+    """Launches one kernel on made-up inputs, to check and to time it.
+
+    `announce` is told `compile` before work that may have to compile, and `run` before launches that won't.
+    """
 
     kernel: Kernel
     geometry: Geometry
@@ -114,6 +123,7 @@ class Trial:
         return check(ladders, None)
 
     def climb_all(self, ladders: Ladders) -> dict[str, list[float]]:
+        """Climb the ladder of each class, and return the times by class. Stop once the kernel is plainly too slow."""
         launches = {}
         for name, ladder in ladders.items():
             times = self.climb(ladder)
@@ -138,7 +148,7 @@ class Trial:
                 break
         return times
 
-    def make(self, shape: Shape) -> Batch | Step:
+    def make(self, shape: Shape) -> Batch | DecodeStep:
         """Return a batch of whole tensors, not slices: a site's fast kernel may take nothing else."""
         if self.kernel.decodes:
             step = make_step(self.geometry, shape, self.device)
@@ -148,18 +158,18 @@ class Trial:
             query=batch.query.contiguous(), key=batch.key.contiguous(), value=batch.value.contiguous()
         )
 
-    def check(self, batch: Batch | Step) -> float:
+    def check(self, batch: Batch | DecodeStep) -> float:
         """Launch the kernel, and return its error. Large shapes take other branches than the accuracy batch."""
         return self._check_sample(batch, self.first_launch(batch))
 
-    def times(self, batch: Batch | Step, most: int, within_ms: float) -> list[float]:
+    def times(self, batch: Batch | DecodeStep, most: int, within_ms: float) -> list[float]:
         """Return the times of a few launches."""
         times: list[float] = []
         while len(times) < most and sum(times) < within_ms:
             times.append(self.time(batch))
         return times
 
-    def time(self, batch: Batch | Step) -> float:
+    def time(self, batch: Batch | DecodeStep) -> float:
         """Return the milliseconds of one launch, with the host's share."""
         began = time.perf_counter()
         self.kernel.run(batch)
@@ -169,12 +179,13 @@ class Trial:
             self.announce("run")  # or a series of long launches would look like a hang
         return elapsed
 
-    def scratch_mib(self, batch: Batch | Step) -> float:
+    def scratch_mib(self, batch: Batch | DecodeStep) -> float:
+        """Launch the kernel, and return the memory that it needed beside its output."""
         torch.cuda.reset_peak_memory_stats()
         _output = self.kernel.run(batch)
         return (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / 2**20
 
-    def first_launch(self, batch: Batch | Step, bare: bool = False) -> torch.Tensor:
+    def first_launch(self, batch: Batch | DecodeStep, bare: bool = False) -> torch.Tensor:
         """Launch the kernel. With `bare`, it computes even the rows that it would leave to float32."""
         self.announce("compile")
         output = self.kernel.attend(batch) if bare else self.kernel.run(batch)
@@ -182,7 +193,8 @@ class Trial:
         synchronize(self.device)
         return output
 
-    def _check_and_time(self, batch: Batch | Step) -> float:
+    def _check_and_time(self, batch: Batch | DecodeStep) -> float:
+        """Check the kernel's output for a batch, and return its best time in milliseconds."""
         began = time.perf_counter()
         output = self.first_launch(batch)
         first_ms = (time.perf_counter() - began) * 1e3
@@ -203,6 +215,7 @@ class Trial:
         return max(2, new // block) * block, cached
 
     def _prefill_real_numbers(self, _ladders: Ladders, far_back: tuple[int, int] | None) -> str:
+        """Check two hard prompts. Return a checksum of their tails if both are the same cold and cached, or else ""."""
         if self.kernel.family == "half":
             self._bare_real_numbers()
         block = self.geometry.block_size
@@ -222,11 +235,12 @@ class Trial:
             self._check_sample(batch, self.first_launch(batch, bare=True), prompt)
 
     def _decode_real_numbers(self, ladders: Ladders, far_back: tuple[int, int] | None) -> str:
+        """Check a decode step on each of two hard prompts."""
         length = 4 * self.geometry.block_size - 1
         if far_back or self.kernel.is_sites:
             ((_, cached),) = ladders["decode"][0]
             length = cached + 1
-        queries = -(-len(prompts.LARGE_SCORES) // self.geometry.heads)
+        queries = math.ceil(len(prompts.LARGE_SCORES) / self.geometry.heads)  # so that each score gets a head
         for make in (prompts.with_peaks, prompts.with_large_scores):
             prompt = make(self.geometry, queries, length, self.device)
             step = prompt.decode()
@@ -245,9 +259,10 @@ class Trial:
         self._check_sample(hit, cached, prompt)
         return ""
 
-    def _check_sample(self, batch: Batch | Step, output: torch.Tensor, prompt: Prompt | None = None) -> float:
+    def _check_sample(self, batch: Batch | DecodeStep, output: torch.Tensor, prompt: Prompt | None = None) -> float:
         """Compare some of the tokens with float32. All of them, or float64, would be slow on large shapes."""
-        tokens, longest = len(output), int(batch.seq_lens.max())
+        tokens = len(output)
+        longest = int(batch.seq_lens.max())
         rows = sorted({(tokens - 1) * index // (SAMPLED_TOKENS - 1) for index in range(SAMPLED_TOKENS)})
         error = worst_error(output[rows], reference(batch, rows, self.device, torch.float32))
         if not output.isfinite().all():
@@ -259,11 +274,12 @@ class Trial:
         return self._within(error, source, prompt.rounding if prompt else 0)
 
     def _within(self, error: float, source: str, rounding: float = 0) -> float:
+        """Return the error if it is within the tolerance, and else raise `Wrong`."""
         if error > TOLERANCE[self.geometry.dtype] + rounding:
             raise Wrong(f"error {error:.2g} against {source}")
         return error
 
-    def _check_scratch(self, batch: Batch | Step) -> None:
+    def _check_scratch(self, batch: Batch | DecodeStep) -> None:
         """Refuse the whole score matrix, which PyTorch builds silently where it has no fused kernel for the inputs."""
         scratch = self.scratch_mib(batch)
         if scratch > settings.SCRATCH_MIB:

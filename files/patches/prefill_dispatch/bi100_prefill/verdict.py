@@ -61,6 +61,8 @@ class Contest:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a probe found of one kernel: whether it is right, and how fast it is."""
+
     verdict: str
     reason: str = ""
     timings: Mapping[str, float] = field(default_factory=dict)  # milliseconds by class, scaled to its largest shape

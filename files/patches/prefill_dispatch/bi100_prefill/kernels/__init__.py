@@ -1,1 +1,1 @@
-"""The kernels. Each module has `run`, which takes a Batch, or for decode a Step, and returns the attention output."""
+"""The kernels. Each module has `run`, which takes a Batch or a DecodeStep, and returns the attention output."""

@@ -14,7 +14,7 @@ from functools import cache
 import torch
 
 from .. import settings
-from ..batch import OverBudget, Step
+from ..batch import DecodeStep, OverBudget
 from .products import SumsInFloat32
 from .sequences import round_up
 
@@ -25,7 +25,8 @@ WEIGHT_SUM = 2.0**15  # weights sum to this and not to 1, where those of a long 
 SCORE_BYTES = 16  # for each head and token: its score, the last one, and its weight in float32 and in two parts
 
 
-def run(step: Step) -> torch.Tensor:
+def run(step: DecodeStep) -> torch.Tensor:
+    """Return the attention of each sequence's query over its cached keys and values."""
     _, kv_heads, head_size, block = step.value_cache.shape
     queries = step.query.view(len(step.lengths), kv_heads, -1, head_size)
     output = queries.new_empty(queries.shape)
@@ -43,7 +44,7 @@ def run(step: Step) -> torch.Tensor:
     return output.view(step.query.shape)
 
 
-def _heads_that_fit(step: Step) -> int:
+def _heads_that_fit(step: DecodeStep) -> int:
     """Return how many KV heads' keys, or values, can be copied at a time."""
     _, kv_heads, head_size, block = step.value_cache.shape
     longest = round_up(max(step.lengths), block)
@@ -56,7 +57,10 @@ def _heads_that_fit(step: Step) -> int:
 
 
 def _scores(query: torch.Tensor, pages: torch.Tensor, length: int, scale: float) -> torch.Tensor:
-    """Return [kv_heads, sharing, slots] in float32, where `sharing` query heads have one KV head."""
+    """Return the queries' scores with the keys, as [kv_heads, sharing, slots] in float32.
+
+    `sharing` query heads have one KV head.
+    """
     kv_heads, sharing, head_size = query.shape
     keys = pages.view(query.dtype).view(kv_heads, -1, head_size).mT
     if query.dtype == torch.bfloat16:  # even two of its numbers hold only 16 bits, too few for a large score

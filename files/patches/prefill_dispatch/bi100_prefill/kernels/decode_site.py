@@ -8,13 +8,16 @@ import torch
 import vllm._custom_ops as ops
 
 from .. import own
-from ..batch import Step
+from ..batch import DecodeStep
 
 _forward: Any = own.forward_decode()
 
 
-def run(step: Step) -> torch.Tensor:
-    """Call it with the vendor's kernel barred: its own threshold may lie above bi100_decode_limit."""
+def run(step: DecodeStep) -> torch.Tensor:
+    """Call the site's forward_decode with the vendor's kernel barred.
+
+    The site's own threshold for that kernel may lie above bi100_decode_limit.
+    """
     longest = max(step.lengths)
 
     def refuse(*_arguments: object, **_keywords: object) -> None:

@@ -7,7 +7,7 @@ import math
 import torch
 
 from .. import settings
-from ..batch import Step
+from ..batch import DecodeStep
 from ..card import processors
 from .decode_triton import attend, combine
 from .paged import triton_size
@@ -15,7 +15,11 @@ from .paged import triton_size
 COMBINED_DIMS = 32
 
 
-def run(step: Step, keys: int = 32, warps: int = 2, stages: int = 1, waves: int = 4) -> torch.Tensor:
+def run(step: DecodeStep, keys: int = 32, warps: int = 2, stages: int = 1, waves: int = 4) -> torch.Tensor:
+    """Return the attention of each sequence's query.
+
+    Programs take shares of `keys`-long tiles, which are then joined.
+    """
     query = step.query
     tables = step.block_tables.contiguous()
     count, heads, head_size = query.shape

@@ -29,7 +29,7 @@ def attend(
     X: tl.constexpr,
     KEYS: tl.constexpr,
 ):
-    """The GROUP query heads of one KV head, over `tiles` tiles of one sequence. Its share goes to Parts.
+    """Attend with the GROUP query heads of one KV head, over `tiles` tiles of one sequence. Store that share in Parts.
 
     No length is a compile-time constant, so the binary that the probe proves is the one that serves every shape.
     """

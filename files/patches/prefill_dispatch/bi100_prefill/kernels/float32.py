@@ -6,7 +6,7 @@ import torch
 
 from .. import settings
 from ..batch import Batch
-from .sequences import Sequence, round_down, round_up
+from .sequences import PagedSequence, round_down, round_up
 
 MOST_ROWS = 8192  # of queries at a time
 # A product of few rows with many values would keep few of the card's processors busy, so it is done in segments.
@@ -24,7 +24,7 @@ def most_tokens(heads: int, head_size: int, room: int) -> int:
     return max(1, min(MOST_ROWS // heads, room // 3 // (12 * heads * head_size)))
 
 
-def fill(output: torch.Tensor, sequence: Sequence, begin: int, end: int) -> None:
+def fill(output: torch.Tensor, sequence: PagedSequence, begin: int, end: int) -> None:
     """Write the attention of the new tokens at positions `begin` to `end`."""
     query = sequence.batch.query
     step = most_tokens(query.shape[1], query.shape[2], budget())
@@ -35,7 +35,9 @@ def fill(output: torch.Tensor, sequence: Sequence, begin: int, end: int) -> None
         sequence.tokens(output, first, last).copy_(result)
 
 
-def attend(sequence: Sequence, query: torch.Tensor, positions: torch.Tensor, span: range, room: int) -> torch.Tensor:
+def attend(
+    sequence: PagedSequence, query: torch.Tensor, positions: torch.Tensor, span: range, room: int
+) -> torch.Tensor:
     """Return the attention of `query`, which is [kv_heads, tokens, heads / kv_heads, head], in the same shape.
 
     The tokens' `positions` lie in `span`. Only that, the query's shape and the bytes of `room` decide the order in
@@ -68,7 +70,10 @@ def attend(sequence: Sequence, query: torch.Tensor, positions: torch.Tensor, spa
 
 
 class Softmax:
-    """For each row, the `sums` of weighted values and the `total` of the weights so far, in units of exp(`level`)."""
+    """A softmax over keys that come a stretch at a time.
+
+    For each row it keeps the `sums` of weighted values and the `total` of the weights, in units of exp(`level`).
+    """
 
     def __init__(self, scores: torch.Tensor, values: torch.Tensor) -> None:
         # Finite even where all these keys are hidden from a row, so that their weights are zero and not NaN.
@@ -76,6 +81,7 @@ class Softmax:
         self.sums, self.total = self._weigh(scores, values)
 
     def add(self, scores: torch.Tensor, values: torch.Tensor) -> None:
+        """Take in the scores and values of more keys."""
         level = torch.maximum(self.level, scores.amax(2, keepdim=True))
         decay = (self.level - level).exp_()
         self.level = level
@@ -84,6 +90,10 @@ class Softmax:
         self.total.mul_(decay).add_(total)
 
     def _weigh(self, scores: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Turn the scores into weights in place.
+
+        Return the sums of the weighted values, and the total of the weights.
+        """
         weights = scores.sub_(self.level).exp_()
         total = weights.sum(2, keepdim=True)
         kv_heads, rows, count = weights.shape
@@ -94,7 +104,7 @@ class Softmax:
         return torch.matmul(weights, values).sum(1), total
 
 
-def read(sequence: Sequence, first: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+def read(sequence: PagedSequence, first: int, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Return `count` keys and values from position `first` on, each as [kv_heads, count, head]."""
     _, kv_heads, head_size, _ = sequence.batch.value_cache.shape
     keys = sequence.batch.query.new_empty((kv_heads, count, head_size), dtype=torch.float32)
@@ -131,6 +141,7 @@ def _weigh_by_distance(
 
 
 def _keys_per_read(query: torch.Tensor, block_size: int, by_distance: bool, room: int) -> int:
+    """Return how many keys fit in `room` bytes at a time, with their values and scores."""
     kv_heads, tokens, sharing, head_size = query.shape
     score_bytes = 4 * kv_heads * tokens * sharing
     key_bytes = 10 * kv_heads * head_size  # key and value, and one of them as it left the cache

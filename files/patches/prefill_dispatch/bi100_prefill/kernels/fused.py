@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from .. import settings
 from ..batch import Batch, OverBudget
 from . import last_block
-from .sequences import Sequence, round_down, round_up, sequences
+from .sequences import PagedSequence, round_down, round_up, sequences
 
 # Before torch 2.3, queries that follow a context need a mask in memory.
 HAS_CAUSAL_BIAS = find_spec("torch.nn.attention") is not None
@@ -20,6 +20,7 @@ FEWEST_TOKENS = 64  # with less room than this beside the keys, the safe kernel 
 
 
 def run(batch: Batch) -> torch.Tensor:
+    """Return the attention of the new tokens, with each sequence's last block done in float32."""
     return last_block.overwrite(attend(batch), batch)
 
 
@@ -31,7 +32,8 @@ def attend(batch: Batch) -> torch.Tensor:
     return output
 
 
-def _fill(output: torch.Tensor, sequence: Sequence) -> None:
+def _fill(output: torch.Tensor, sequence: PagedSequence) -> None:
+    """Write the attention of one sequence's new tokens, as many at a time as fit in the scratch memory."""
     # Off the card, the causal bias would build a mask by itself, outside our budget.
     masked = not (HAS_CAUSAL_BIAS and output.is_cuda)
     tokens, keys_per_read = _sizes(sequence, masked)
@@ -50,7 +52,7 @@ def _fill(output: torch.Tensor, sequence: Sequence) -> None:
         sequence.tokens(output, begin, end).copy_(result.transpose(1, 2))
 
 
-def _sizes(sequence: Sequence, masked: bool) -> tuple[int, int]:
+def _sizes(sequence: PagedSequence, masked: bool) -> tuple[int, int]:
     """Return what fits beside the dense keys: how many new tokens at a time, or how many keys on their way in."""
     query = sequence.batch.query
     _, kv_heads, head_size, block = sequence.batch.value_cache.shape
@@ -66,8 +68,8 @@ def _sizes(sequence: Sequence, masked: bool) -> tuple[int, int]:
     return tokens, round_down(room // key_bytes, block)
 
 
-def _dense(sequence: Sequence, keys_per_read: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return all its keys and values, each as [kv_heads, tokens, head]."""
+def _dense(sequence: PagedSequence, keys_per_read: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return a copy of all the sequence's keys and values, each as [kv_heads, tokens, head]."""
     _, kv_heads, head_size, block = sequence.batch.value_cache.shape
     keys = sequence.batch.query.new_empty((kv_heads, round_up(sequence.length, block), head_size))
     values = torch.empty_like(keys)
@@ -79,7 +81,11 @@ def _dense(sequence: Sequence, keys_per_read: int) -> tuple[torch.Tensor, torch.
 
 @lru_cache(maxsize=16)
 def _causal_bias(tokens: int, keys: int) -> torch.Tensor:
-    """Given the real sizes, causal_lower_right reserves 8 bytes of host memory for each pair, and never uses them."""
+    """Return PyTorch's causal bias for new tokens that follow a context.
+
+    Its sizes are set afterwards. Given the real ones, causal_lower_right reserves 8 bytes of host memory for each pair,
+    and never uses them.
+    """
     from torch.nn.attention.bias import causal_lower_right
 
     bias = causal_lower_right(1, 1)
@@ -89,6 +95,6 @@ def _causal_bias(tokens: int, keys: int) -> torch.Tensor:
 
 
 def _mask(query: torch.Tensor, begin: int, end: int) -> torch.Tensor:
-    """Return [1, 1, tokens, keys]. Its rows start on multiples of 16, as the fused kernels want."""
+    """Return the causal mask as [1, 1, tokens, keys]. Its rows start on multiples of 16, as the fused kernels want."""
     mask = query.new_full((1, 1, end - begin, round_up(end, 16)), -torch.inf)
     return mask.triu_(begin + 1)[..., :end]

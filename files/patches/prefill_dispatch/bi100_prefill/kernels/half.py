@@ -14,10 +14,10 @@ import torch
 
 from ..batch import Batch
 from . import float32, last_block
-from .half_panel import Panel, first_keys, most_tokens
+from .half_panel import TokenPanel, first_keys, most_tokens
 from .half_rows import OutOfRange
 from .products import SumsInFloat32
-from .sequences import Sequence, sequences
+from .sequences import PagedSequence, sequences
 
 # With less work than this, float32 is done before the 16-bit products are prepared.
 FEWEST_ROWS = 512
@@ -25,6 +25,7 @@ FEWEST_SCORES = 1 << 26
 
 
 def run(batch: Batch) -> torch.Tensor:
+    """Return the attention of the new tokens. Last blocks, and sequences with little work, are done in float32."""
     output = torch.empty_like(batch.query)
     for sequence in sequences(batch):
         last_block.fill(output, sequence)
@@ -46,7 +47,7 @@ def attend(batch: Batch) -> torch.Tensor:
     return output
 
 
-def _fill(output: torch.Tensor, sequence: Sequence, end: int) -> None:
+def _fill(output: torch.Tensor, sequence: PagedSequence, end: int) -> None:
     """Write the attention of the new tokens before position `end`."""
     begin = min(end, max(sequence.context, first_keys(sequence)))
     float32.fill(output, sequence, sequence.context, begin)
@@ -57,11 +58,14 @@ def _fill(output: torch.Tensor, sequence: Sequence, end: int) -> None:
             float32.fill(output, sequence, first, last)
 
 
-def _fill_panel(output: torch.Tensor, sequence: Sequence, first: int, last: int) -> bool:
-    """Return whether 16-bit products could do these tokens. The panel's memory is free again either way."""
+def _fill_panel(output: torch.Tensor, sequence: PagedSequence, first: int, last: int) -> bool:
+    """Try to write these tokens' attention by 16-bit products, and return whether that worked.
+
+    The panel's memory is free again either way.
+    """
     try:
         with SumsInFloat32(output.dtype):
-            Panel(sequence, first, last).fill(output)
+            TokenPanel(sequence, first, last).fill(output)
     except OutOfRange:
         return False
     return True

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 
 import torch
 
-from .sequences import Sequence, round_up
+from .sequences import PagedSequence, round_up
 
 MOST_KEYS = 32768
 ALIGNMENT = 8  # matrix units want every size to be a multiple of 16 bytes
@@ -47,7 +47,7 @@ class Keys:
     The methods read `parts`, the product of some rows' weights and `values`, which is [kv_heads, rows, columns].
     """
 
-    def __init__(self, sequence: Sequence, first: int, count: int) -> None:
+    def __init__(self, sequence: PagedSequence, first: int, count: int) -> None:
         _, kv_heads, head_size, _ = sequence.batch.value_cache.shape
         query = sequence.batch.query
         self.first = first

@@ -18,7 +18,7 @@ from .. import settings
 from . import float32
 from .half_keys import GAIN, MOST_KEYS, VALUE_COLUMNS, Keys, padded_size
 from .half_rows import TokenRows
-from .sequences import Sequence, round_down, round_up
+from .sequences import PagedSequence, round_down, round_up
 
 FIRST_KEYS = 64
 SINK_KEYS = 16  # of those, the ones that the guess leaves out
@@ -33,12 +33,13 @@ MOST_RISE = 8.0
 TILE_ROWS = 4096
 
 
-def first_keys(sequence: Sequence) -> int:
+def first_keys(sequence: PagedSequence) -> int:
     """Return how many keys are done in float32. A panel's tokens must come after them."""
     return round_up(FIRST_KEYS, sequence.block_size)
 
 
-def most_tokens(sequence: Sequence) -> int:
+def most_tokens(sequence: PagedSequence) -> int:
+    """Return how many new tokens a panel may have."""
     return max(1, _budget() * 3 // 10 // _token_bytes(sequence))
 
 
@@ -46,13 +47,13 @@ def _budget() -> int:
     return (settings.SCRATCH_MIB << 20) * 61 // 64  # the rest covers masks, vectors and the allocator's rounding
 
 
-def _token_bytes(sequence: Sequence) -> int:
+def _token_bytes(sequence: PagedSequence) -> int:
     """Return the room for a token's queries, its float32 sums, and its sums over one stretch of keys."""
     _, heads, head_size = sequence.batch.query.shape
     return heads * (2 * padded_size(head_size) + 4 * head_size + 2 * (head_size + VALUE_COLUMNS))
 
 
-def _sizes(sequence: Sequence, begin: int, end: int) -> tuple[int, int]:
+def _sizes(sequence: PagedSequence, begin: int, end: int) -> tuple[int, int]:
     """Return how many keys make a stretch, and how many tokens a tile. Stretches are of about one length."""
     _, kv_heads, head_size, block = sequence.batch.value_cache.shape
     key_bytes = 2 * kv_heads * (padded_size(head_size) + head_size + VALUE_COLUMNS)
@@ -108,13 +109,13 @@ class Sums(NamedTuple):
         return (~trusted.all(0)).nonzero()[:, 0]
 
 
-class Panel:
+class TokenPanel:
     """The new tokens at positions `begin` to `end`.
 
     Whatever can be is launched while the card is busy with products, since a fast card would else wait for the host.
     """
 
-    def __init__(self, sequence: Sequence, begin: int, end: int) -> None:
+    def __init__(self, sequence: PagedSequence, begin: int, end: int) -> None:
         self.sequence = sequence
         self.stretch, tile_tokens = _sizes(sequence, begin, end)
         self.rows = TokenRows(sequence, range(begin, end), tile_tokens)
@@ -236,4 +237,5 @@ class Panel:
 
 
 def _strays(peaks: torch.Tensor) -> torch.Tensor:
+    """Return for each row whether its largest weight is too large for its guessed shift to stand."""
     return ~(peaks < MOST_WEIGHT * GAIN)  # NaN strays too

@@ -10,7 +10,7 @@ import torch
 
 from .float32 import hide_later_keys, scores_of
 from .half_keys import ALIGNMENT, GAIN, SHIFT_UNIT, VALUE_COLUMNS, Keys, padded_size
-from .sequences import Sequence, round_up
+from .sequences import PagedSequence, round_up
 
 SHIFT_COLUMNS = 3  # which hold a float32 whole, even in bfloat16
 TOP_SCORE = 0.5  # where a measured shift puts a row's largest score, since most of its weight lies a little below that
@@ -53,6 +53,7 @@ class Rows:
         last.copy_(rest)
 
     def new_parts(self) -> torch.Tensor:
+        """Return an empty tensor for `weigh` to fill."""
         kv_heads, rows, width = self.query.shape
         return self.query.new_empty((kv_heads, rows, width - ALIGNMENT + VALUE_COLUMNS))
 
@@ -93,6 +94,7 @@ class Rows:
         raise OutOfRange
 
     def _scores(self, keys: Keys, tile: Tile, scale: float) -> torch.Tensor:
+        """Return a tile's shifted scores with the keys that it can see. Keys after a row's own token are hidden."""
         visible = min(keys.count, round_up(tile.span.stop - keys.first, ALIGNMENT))
         scores = scores_of(tile.query, _first(keys.keys, visible), scale)
         if tile.span.start + 1 < keys.first + visible:
@@ -109,7 +111,7 @@ class Rows:
 class TokenRows(Rows):
     """All the rows of the tokens in `span`, in order. Each tile skips the keys that come after its tokens."""
 
-    def __init__(self, sequence: Sequence, span: range, tile_tokens: int) -> None:
+    def __init__(self, sequence: PagedSequence, span: range, tile_tokens: int) -> None:
         source = sequence.tokens(sequence.batch.query, span.start, span.stop)
         kv_heads, tokens, sharing, head_size = self.shape = source.shape
         padded = source.new_zeros((kv_heads, tokens * sharing, padded_size(head_size)))

@@ -11,15 +11,15 @@ import torch
 
 from ..batch import Batch
 from . import float32
-from .sequences import Sequence, sequences
+from .sequences import PagedSequence, sequences
 
 
-def start(sequence: Sequence) -> int:
+def start(sequence: PagedSequence) -> int:
     """Return the position of the first new token that `fill` writes."""
     return max(sequence.context, sequence.last_block)
 
 
-def fill(output: torch.Tensor, sequence: Sequence) -> None:
+def fill(output: torch.Tensor, sequence: PagedSequence) -> None:
     """Write the attention of the sequence's new tokens in its last block. The queries are padded to the whole block."""
     begin = start(sequence)
     span = range(sequence.last_block, sequence.last_block + sequence.block_size)

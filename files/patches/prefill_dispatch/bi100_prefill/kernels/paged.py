@@ -17,6 +17,7 @@ PACKING_ROWS = 2048
 
 
 def run(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch.Tensor:
+    """Return the attention of the new tokens, with each sequence's last block done in float32."""
     return last_block.overwrite(attend(batch, rows, keys, warps, stages), batch)
 
 

@@ -14,6 +14,7 @@ import triton.language as tl
 
 @triton.jit
 def _load(pointers, within_head, PADDED: tl.constexpr):
+    """Load a tile. If the head is PADDED to a power of two, the padding reads as zero."""
     if PADDED:  # noqa: SIM108
         tile = tl.load(pointers, mask=within_head, other=0.0)
     else:
@@ -23,7 +24,7 @@ def _load(pointers, within_head, PADDED: tl.constexpr):
 
 @triton.jit
 def _cached_keys(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, X: tl.constexpr):
-    """[WIDTH, keys]. A page is one KV head's part of a block."""
+    """Load cached keys as [WIDTH, keys]. A page is one KV head's part of a block."""
     dim = tl.arange(0, WIDTH)[:, None]
     offsets = (page * (HEAD * BLOCK) + slot % BLOCK * X)[None, :] + (dim // X * (BLOCK * X) + dim % X)
     return _load(Cache + offsets, dim < HEAD, WIDTH != HEAD)
@@ -31,14 +32,14 @@ def _cached_keys(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, BLO
 
 @triton.jit
 def _cached_values(Cache, page, slot, HEAD: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """[keys, WIDTH]"""
+    """Load cached values as [keys, WIDTH]."""
     dim = tl.arange(0, WIDTH)[None, :]
     return _load(Cache + (page * (HEAD * BLOCK) + slot % BLOCK)[:, None] + dim * BLOCK, dim < HEAD, WIDTH != HEAD)
 
 
 @triton.jit
 def _absorb(result, total, peak, scores, values, scale):
-    """One step of the running softmax. Every row must see at least one key by the end of its first step.
+    """Add a tile to the running softmax. Every row must see at least one key by the end of its first step.
 
     The largest weight is 2 ** 15, so that small ones don't underflow. Each is multiplied as two 16-bit numbers, since
     one is too coarse where values cancel.
@@ -108,9 +109,10 @@ def attend(
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
 ):
-    """With several `splits`, a program takes `split_tiles` of the context, and leaves its share in Parts for `combine`.
+    """Compute the attention of ROWS rows of one sequence and one KV head.
 
-    No length is a compile-time constant, so the binary that the probe proves is the one that serves every shape.
+    With several `splits`, a program takes `split_tiles` of the context, and leaves its share in Parts for `combine`. No
+    length is a compile-time constant, so the binary that the probe proves is the one that serves every shape.
     """
     sequence = tl.program_id(2)
     kv_head = tl.program_id(0) % KV_HEADS

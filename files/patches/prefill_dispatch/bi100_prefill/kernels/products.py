@@ -6,7 +6,10 @@ import torch
 
 
 class SumsInFloat32:
-    """Else a product that is split over the card may add its parts in 16 bits, which loses digits or overflows."""
+    """Within this context, PyTorch adds the parts of a 16-bit matrix product in float32.
+
+    Otherwise a product that is split over the card may add them in 16 bits, which loses digits or overflows.
+    """
 
     def __init__(self, dtype: torch.dtype) -> None:
         self._flag = f"allow_{'fp16' if dtype == torch.float16 else 'bf16'}_reduced_precision_reduction"

@@ -14,6 +14,7 @@ from . import last_block
 
 
 def run(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
+    """Return the attention of the new tokens, with each sequence's last block done in float32."""
     return last_block.overwrite(attend(batch, block, warps), batch)
 
 
@@ -47,6 +48,7 @@ def attend(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
 
 @contextmanager
 def _tiles(block: int, warps: int) -> Iterator[None]:
+    """Give vLLM's kernel these sizes of tile for the length of a call."""
     tiles = vars(import_module("vllm.bi100_tiles"))
     before = tiles["BLOCK"], tiles["NUM_WARPS"]
     tiles.update(BLOCK=block, NUM_WARPS=warps)

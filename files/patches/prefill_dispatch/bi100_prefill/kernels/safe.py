@@ -10,6 +10,7 @@ from .sequences import sequences
 
 
 def run(batch: Batch, scale: float | None = None) -> torch.Tensor:
+    """Return the attention of the new tokens. Each sequence's last block is computed apart, as in every kernel."""
     output = torch.empty_like(batch.query)
     for sequence in sequences(batch, scale):
         float32.fill(output, sequence, sequence.context, last_block.start(sequence))

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import torch
 
-from ..batch import FP8_TYPES, Batch, Step
+from ..batch import FP8_TYPES, Batch, DecodeStep
 
 
 @dataclass(frozen=True)
-class Sequence:
-    batch: Batch | Step
+class PagedSequence:
+    batch: Batch | DecodeStep
     index: int
     start: int  # the row of its first new token in the batch
     context: int  # how many of its tokens are read from the cache
@@ -56,6 +56,7 @@ class Sequence:
             values[:, end - first :].zero_()
 
     def _read_cache(self, first: int, last: int, keys: torch.Tensor, values: torch.Tensor) -> None:
+        """Copy the cached blocks that hold the positions `first` to `last` into the start of `keys` and `values`."""
         batch = self.batch
         _, kv_heads, head_size, block = batch.value_cache.shape
         blocks = batch.block_tables[self.index, first // block : round_up(last, block) // block]
@@ -74,13 +75,13 @@ class Sequence:
             del pages  # before the values' are gathered
 
 
-def sequences(batch: Batch, scale: float | None = None) -> list[Sequence]:
+def sequences(batch: Batch, scale: float | None = None) -> list[PagedSequence]:
     """Return the sequences that have new tokens. Without a `scale` of the scores, they get the usual one."""
     lengths = batch.lengths
     scale = scale or batch.query.shape[2] ** -0.5
     spans = zip(lengths.starts, lengths.contexts, lengths.queries, strict=True)
     return [
-        Sequence(batch, index, start, context, context + new, scale)
+        PagedSequence(batch, index, start, context, context + new, scale)
         for index, (start, context, new) in enumerate(spans)
         if new > 0
     ]

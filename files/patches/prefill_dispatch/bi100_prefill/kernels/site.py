@@ -13,7 +13,7 @@ from ..batch import Batch
 
 
 def run(batch: Batch, inner: bool = False) -> torch.Tensor:
-    """Call its whole forward_prefix as vLLM does, or with `inner` its _forward_prefix_pytorch."""
+    """Call the site's whole forward_prefix as vLLM does, or with `inner` its _forward_prefix_pytorch."""
     function, takes_flag = _function(inner)
     tokens = batch.query, batch.key, batch.value
     pages = batch.key_cache, batch.value_cache, batch.block_tables
