@@ -22,7 +22,7 @@ HEAD_SIZE = 128
 
 
 def measure(call: Callable[[], object]) -> tuple[float, float]:
-    """Median wall time in ms, the device's work included, and peak device memory in MiB."""
+    """Return a call's median wall time in ms, the device's work included, and its peak device memory in MiB."""
     times = []
     for _ in range(60):
         torch.cuda.synchronize()
@@ -36,21 +36,24 @@ def measure(call: Callable[[], object]) -> tuple[float, float]:
 
 
 def block_sizes(blocks: int) -> torch.Tensor:
-    """Each head's tokens, cut at random places."""
+    """Return the sizes of so many blocks for each head, whose tokens are cut at random places."""
     cuts = torch.stack([torch.randperm(TOKENS - 1)[: blocks - 1].sort().values + 1 for _ in range(HEADS)])
     return cuts.diff(prepend=torch.zeros(HEADS, 1), append=torch.full((HEADS, 1), TOKENS)).int().cuda()
 
 
 def stock_expansion(stock: types.ModuleType) -> Callable[..., Any]:
-    """The function that the release nests in plan()."""
+    """Return the function that expands a mask in the unpatched release, where it is nested in plan()."""
     constants = stock.VariableBlockSparseAttentionWrapper.plan.__code__.co_consts
     (code,) = (item for item in constants if getattr(item, "co_name", "") == "_block_mask_map_to_expanded_indices")
     return types.FunctionType(code, vars(stock))
 
 
 def compare(version: str) -> None:
+    """Print the times of the unpatched and the patched release, and check that their results are equal."""
     stock = trees.stock("flashinfer-python", version, "flashinfer.sparse")
-    sparse, patch, indices = (importlib.import_module(f"flashinfer.sparse{end}") for end in ("", "_patch", "_indices"))
+    sparse = importlib.import_module("flashinfer.sparse")
+    patch = importlib.import_module("flashinfer.sparse_patch")
+    indices = importlib.import_module("flashinfer.sparse_indices")
     torch.manual_seed(0)
     mask = torch.rand(HEADS, ROWS, COLUMNS, device="cuda") < DENSITY
     row_sizes = block_sizes(ROWS)
@@ -73,8 +76,9 @@ def compare(version: str) -> None:
     results = {name: measure(functools.partial(expand_and_copy, name)) for name in expansions}
     for name, (ms, mib) in results.items():
         assert all(map(torch.equal, expansions[name](mask, sizes), expected)), f"{name} gave other indices"
-        faster = results["stock"][0] / ms
-        share = mib / results["stock"][1]
+        stock_ms, stock_mib = results["stock"]
+        faster = stock_ms / ms
+        share = mib / stock_mib
         print(f"expansion and copy, {name:8} {ms:7.3f} ms ({faster:4.1f}x) {mib:6.0f} MiB ({share:.2f})")
     assert not any(patch._fallback_reasons.values()), patch._fallback_reasons
 

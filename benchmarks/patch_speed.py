@@ -29,7 +29,9 @@ Command = Sequence[str | Path]
 
 
 @dataclass(frozen=True)
-class Cost:
+class RunCost:
+    """What one run of a command took."""
+
     seconds: float
     cpu: float  # of the controller's processes
     all_cpu: float  # with the hosts'. Other work on the machine changes it less than it does the time.
@@ -37,7 +39,9 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Fleet:
+class SshFleet:
+    """The SSH hosts of a measurement, and the folder with their inventory."""
+
     hosts: Sequence[ssh.SshHost]
     folder: Path
 
@@ -49,39 +53,49 @@ class Fleet:
             shutil.copytree(self.folder / "vendor", host.usr_local / SITE, copy_function=os.link)
 
     def playbook(self, path: Path) -> Command:
+        """Return the command that runs a playbook on the hosts."""
         return [PLAYBOOK, "-i", self.folder / "hosts.json", path]
 
     def play(self, name: str, tasks: Sequence[object]) -> Command:
+        """Write a playbook of these tasks, and return the command that runs it."""
         path = self.folder / f"{name}.yml"
         path.write_text(json.dumps([{"hosts": "inference", "gather_facts": False, "tasks": tasks}]))
         return self.playbook(path)
 
 
 @contextmanager
-def fleet_of(count: int) -> Iterator[Fleet]:
+def fleet_of(count: int) -> Iterator[SshFleet]:
+    """Start so many SSH hosts, and yield them with their connections open."""
     with system.scratch() as folder, ssh.ssh_hosts(count) as hosts:
         trees.vendor(folder / "vendor")
         settings = {"bi100_python": "/usr/bin/python3", "bi100_state_dir": "/usr/local/state"}
         ssh.write_inventory(folder / "hosts.json", hosts, **settings, bi100_report_dir=str(folder / "reports"))
-        fleet = Fleet(hosts, folder)
+        fleet = SshFleet(hosts, folder)
         measure(ping(fleet))  # opens the connections that all Ansible runs then share
         yield fleet
 
 
-def measure(command: Command, memory: bool = False) -> Cost:
+def measure(command: Command, memory: bool = False) -> RunCost:
+    """Run a command, and return what it took. With `memory`, sample its memory too. Exit if it fails."""
     started = time.monotonic()
     peak = 0.0
     before = _cpu_seconds(os.getpid())
     with open(os.memfd_create("output"), "w+") as output:
         process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        while not (ended := os.wait4(process.pid, os.WNOHANG if memory else 0))[0]:
+        while True:
+            ended, status, usage = os.wait4(process.pid, os.WNOHANG if memory else 0)
+            if ended:
+                break
             peak = max(peak, _proportional_mib(process.pid))
             time.sleep(0.05)
-        if ended[1]:
+        if status:
             output.seek(0)
             sys.exit(output.read())
-    return Cost(
-        time.monotonic() - started, ended[2].ru_utime + ended[2].ru_stime, _cpu_seconds(os.getpid()) - before, peak
+    return RunCost(
+        seconds=time.monotonic() - started,
+        cpu=usage.ru_utime + usage.ru_stime,
+        all_cpu=_cpu_seconds(os.getpid()) - before,
+        memory=peak,
     )
 
 
@@ -90,7 +104,7 @@ def _children(pid: int) -> list[int]:
 
 
 def _cpu_seconds(pid: int) -> float:
-    """Of a process and its descendants, living or ended. The hosts' sshd are among ours."""
+    """Return the CPU time of a process and its descendants, living or ended. The hosts' sshd are among ours."""
     with suppress(OSError):  # it has just ended
         ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
         return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(_cpu_seconds, _children(pid)))
@@ -98,23 +112,28 @@ def _cpu_seconds(pid: int) -> float:
 
 
 def _proportional_mib(pid: int) -> float:
-    """Of a process and its descendants, with the pages that they share counted once."""
+    """Return the memory of a process and its descendants, with the pages that they share counted once."""
     with suppress(OSError, IndexError):  # it has just ended
         own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
         return own + sum(map(_proportional_mib, _children(pid)))
     return 0
 
 
-def ping(fleet: Fleet) -> Command:
+def ping(fleet: SshFleet) -> Command:
+    """Return the command that pings each host once."""
     return fleet.play("ping", [{"ansible.builtin.ping": None}])
 
 
-def ours(fleet: Fleet) -> Command:
+def ours(fleet: SshFleet) -> Command:
+    """Return the command that runs patch.yml."""
     return fleet.playbook(ROOT / "playbooks/patch.yml")
 
 
-def _workload(fleet: Fleet) -> tuple[list[tuple[str, str]], list[tuple[Path, str]]]:
-    """As many one-line edits as the default patches make, in the same files, and the files that they add."""
+def _workload(fleet: SshFleet) -> tuple[list[tuple[str, str]], list[tuple[Path, str]]]:
+    """Return work for another tool that matches the default patches'.
+
+    That is as many one-line edits as they make, in the same files, and the files that they add.
+    """
     before = fleet.folder / "vendor"
     after = trees.vendor(fleet.folder / "patched")
     plan, _ = patching.patcher(after).apply(patching.selection())
@@ -129,7 +148,8 @@ def _workload(fleet: Fleet) -> tuple[list[tuple[str, str]], list[tuple[Path, str
     return edits, [(after / path, f"/usr/local/{SITE}/{path}") for path in added]
 
 
-def stock(fleet: Fleet) -> Command:
+def stock(fleet: SshFleet) -> Command:
+    """Return the command that does the same work with Ansible's own modules."""
     edits, files = _workload(fleet)
     folders = sorted({os.path.dirname(dest) for _, dest in files})
     return fleet.play(
@@ -142,7 +162,9 @@ def stock(fleet: Fleet) -> Command:
     )
 
 
-def pyinfra(fleet: Fleet) -> Command:
+def pyinfra(fleet: SshFleet) -> Command:
+    """Return the command that does the same work with pyinfra, which is installed on first use."""
+
     def install(folder: Path) -> None:
         system.run(sys.executable, "-m", "venv", folder)
         system.run(folder / "bin/python", "-m", "pip", "install", "--quiet", PYINFRA)
@@ -159,19 +181,25 @@ def pyinfra(fleet: Fleet) -> Command:
     return [python, "-m", "pyinfra", "-y", fleet.folder / "inventory.py", fleet.folder / "deploy.py"]
 
 
-def compare(fleet: Fleet, method: Callable[[Fleet], Command], rounds: int) -> None:
-    """Each round is a ping, a first run, a run with no change and another ping, so that they share the noise."""
+def compare(fleet: SshFleet, method: Callable[[SshFleet], Command], rounds: int) -> None:
+    """Print the time of a method's first run and of a run with no change, as multiples of a ping.
+
+    Each round has a ping before and after the two runs, so that they all share the noise.
+    """
     print(f"{method.__name__} on {len(fleet.hosts)} hosts, median of {rounds}:")
     command = method(fleet)
-    costs: dict[str, list[Cost]] = {"ping": [], "first run": [], "no change": []}
+    costs: dict[str, list[RunCost]] = {"ping": [], "first run": [], "no change": []}
     for _ in range(rounds):
         fleet.reset()
-        for name in (*costs, "ping"):
-            costs[name].append(measure(ping(fleet) if name == "ping" else command))
+        costs["ping"].append(measure(ping(fleet)))
+        costs["first run"].append(measure(command))
+        costs["no change"].append(measure(command))
+        costs["ping"].append(measure(ping(fleet)))
     _print_ratios(costs, "ping")
 
 
-def _print_ratios(costs: Mapping[str, Sequence[Cost]], unit: str) -> None:
+def _print_ratios(costs: Mapping[str, Sequence[RunCost]], unit: str) -> None:
+    """Print the median time and CPU time of each kind of run, and their ratios to the kind named `unit`."""
     seconds = {name: statistics.median(cost.seconds for cost in runs) for name, runs in costs.items()}
     cpu = {name: statistics.median(cost.all_cpu for cost in runs) for name, runs in costs.items()}
     for name in costs:
@@ -182,8 +210,8 @@ def _print_ratios(costs: Mapping[str, Sequence[Cost]], unit: str) -> None:
     print(f"  (load average {os.getloadavg()[0]:.1f})")
 
 
-def _with_overlay(fleet: Fleet, megabytes: int) -> Command:
-    """patch.yml, with a patch of the site that brings a library of that size."""
+def _with_overlay(fleet: SshFleet, megabytes: int) -> Command:
+    """Return the command that runs patch.yml with a site's patch, which brings a library of that size."""
     folder = fleet.folder / f"overlay{megabytes}"
     folder.mkdir()
     (folder / "patch.yml").write_text("package: vllm\nfiles: [{src: kernels.so, dest: vllm/kernels.so}]\n")
@@ -193,7 +221,7 @@ def _with_overlay(fleet: Fleet, megabytes: int) -> Command:
 
 
 def overlay(count: int, rounds: int) -> None:
-    """The two kinds of run take turns, on hosts of their own."""
+    """Print what a large unchanged file adds to a run. The runs with and without it take turns, on separate hosts."""
     print(f"patch.yml on {count} hosts with nothing to change, without and with a file of 50 MB, median of {rounds}:")
     with fleet_of(2 * count) as fleet:
         fleet.reset()
@@ -202,11 +230,17 @@ def overlay(count: int, rounds: int) -> None:
             "without": [*ours(fleet), "--limit", ",".join(names[:count])],
             "with": [*_with_overlay(fleet, 50), "--limit", ",".join(names[count:])],
         }
-        turns = [{name: measure(command) for name, command in commands.items()} for _ in range(1 + rounds)]
-    _print_ratios({name: [turn[name] for turn in turns[1:]] for name in commands}, "without")
+        for command in commands.values():
+            measure(command)  # the first run, which does change the hosts
+        costs: dict[str, list[RunCost]] = {name: [] for name in commands}
+        for _ in range(rounds):
+            for name, command in commands.items():
+                costs[name].append(measure(command))
+    _print_ratios(costs, "without")
 
 
 def memory(count: int, sizes: Sequence[int]) -> None:
+    """Print the peak memory of a node and of the controller, for a site's file of each size."""
     print(f"Peak memory of a first run, in MiB: a node's largest process, and the controller for 1 and {count} hosts:")
     with fleet_of(count) as fleet:
         peaks = fleet.folder / "peaks"
@@ -229,6 +263,7 @@ def memory(count: int, sizes: Sequence[int]) -> None:
 
 
 def scale(counts: Sequence[int]) -> None:
+    """Print what a first run of patch.yml takes on each number of hosts."""
     print("A first run of patch.yml:")
     for count in counts:
         with fleet_of(count) as fleet:

@@ -21,14 +21,15 @@ REPEATS = 5
 
 
 def measure(size: int, folder: Path) -> float:
+    """Return the median seconds to build, tabulate and write the report of a fleet of this size."""
     run, started, hosts, waves, halted = reports.fleet(size)
     ledger = list(map(pickle.dumps, hosts))
     times = []
     for _ in range(REPEATS):
         begun = time.perf_counter()
-        found = report.of_hosts(run, started, list(map(pickle.loads, ledger)), waves, halted)
-        tables.outcomes(found)
-        write(found, folder)
+        document = report.of_hosts(run, started, list(map(pickle.loads, ledger)), waves, halted)
+        tables.outcomes(document)
+        write(document, folder)
         times.append(time.perf_counter() - begun)
     return statistics.median(times)
 

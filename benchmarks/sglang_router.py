@@ -20,7 +20,7 @@ ROWS = (6, 12, 24, 48, 96, 192, 384)
 
 
 def microseconds(call: Callable[[], object]) -> float:
-    """Median time of a call, in a CUDA graph of one call a layer, as decoding runs it."""
+    """Return the median time of a call, in a CUDA graph of one call a layer, as decoding runs it."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(LAYERS):
@@ -34,6 +34,7 @@ def microseconds(call: Callable[[], object]) -> float:
 
 
 def launches(call: Callable[[], object]) -> int:
+    """Return how many kernels a call launches."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         torch.cuda.synchronize()
@@ -41,6 +42,7 @@ def launches(call: Callable[[], object]) -> int:
 
 
 def candidates(gate: Any, stock: Any, rows: int) -> dict[str, Callable[[], Any]]:
+    """Return each way to route a random batch of so many rows, by name."""
     scores = torch.randn(rows, EXPERTS, device="cuda")
     bias = torch.randn(EXPERTS, device="cuda") / 8
     live = torch.randint(1, STRIDE + 1, (64,), device="cuda")
@@ -52,10 +54,13 @@ def candidates(gate: Any, stock: Any, rows: int) -> dict[str, Callable[[], Any]]
             return patched()
 
     calls = {"stock": route, "stock + copy": gate.LiveRows(scores, live, STRIDE, None).copying(route), "live=": patched}
-    return calls | {"live= in Triton": without_warp} if hasattr(gate, "moe_route_warp") else calls
+    if hasattr(gate, "moe_route_warp"):
+        calls["live= in Triton"] = without_warp
+    return calls
 
 
 def compare(version: str) -> None:
+    """Print the time of each way to route, and check that `live=` equals routing and then copying."""
     gate = importlib.import_module(trees.GATE)
     stock = trees.stock("sglang", version, trees.GATE)
     torch.manual_seed(0)

@@ -91,6 +91,7 @@ def _playbooks(entries: Entries) -> str:
 
 
 def _remedies(heading: str, entries: Entries) -> str:
+    """Return a table that says of each entry what it means, and what to do."""
     rows = [(f"`{name}`", entry["means"], entry["do"]) for name, entry in entries.items()]
     return _table((heading, "What it means", "What to do"), rows)
 
@@ -101,6 +102,7 @@ def _checks(entries: Entries, occasions: dict[str, str]) -> str:
 
 
 def _first_settings(entries: Entries) -> str:
+    """Return the table of the settings that most sites need."""
     if unknown := sorted(set(entries) - set(OPTIONS)):
         raise Incomplete(f"No role has these `first_settings` of {ENTRIES_FILE}: {', '.join(unknown)}")
     rows = [(f"`{name}`", _default(OPTIONS[name]), advice) for name, advice in entries.items()]
@@ -118,11 +120,13 @@ def _role(name: str, role: dict[str, Any]) -> str:
 
 
 def _setting(name: str, option: dict[str, Any]) -> tuple[str, ...]:
+    """Return the cells of a setting's row."""
     choices = ", ".join(f"`{choice}`" for choice in option.get("choices", ()))
     return f"`{name}`", choices or option["type"], _default(option), prose(option["description"])
 
 
 def _default(option: dict[str, Any]) -> str:
+    """Return a setting's default as Markdown, or an empty string if it has none."""
     default = option.get("default")
     if default in (None, ""):
         return ""

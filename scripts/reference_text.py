@@ -20,6 +20,8 @@ _PLACE_OF_A_LIST = re.compile(
 
 
 class Indented(yaml.SafeDumper):
+    """A YAML writer that indents a list under its key."""
+
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)
 
@@ -30,7 +32,9 @@ def defaults(role: dict[str, Any]) -> str:
     for name, option in role["options"].items():
         comment = textwrap.fill(prose(option["description"]), 118, initial_indent="# ", subsequent_indent="# ")
         value = yaml.dump({name: option.get("default")}, Dumper=Indented, sort_keys=False, width=200)
-        parts.append(f"{comment}\n{value}" if "default" in option else f"{comment}\n# {name}:\n")
+        if "default" not in option:
+            value = f"# {name}:\n"
+        parts.append(f"{comment}\n{value}")
     return "\n".join(parts)
 
 
