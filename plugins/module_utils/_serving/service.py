@@ -15,7 +15,7 @@ from .._base.machine import Machine
 from .._base.procs import Process
 from .._base.settings import fill
 from .._base.store import Store
-from . import command, ports
+from . import command, ports, sglang_key
 from .client import Client
 from .launch import MARKER, Launch
 from .list_servers import is_engine, wait_behind_wrapper
@@ -54,6 +54,7 @@ class RunningRecord:
 
     @classmethod
     def read(cls, store: Store) -> RunningRecord:
+        """Return the stored record. Its processes are left out if the machine has booted since."""
         data = store.load("running")
         of_this_boot = data if data.get("boot_id") == procs.boot_id() else {}
         parts = {
@@ -210,6 +211,8 @@ class Service:
         members = self.processes(server)
         if members:  # noted first, for the run that resumes this one and finds only orphans
             replace(self._record(), processes=members, loading=False).write(self.store)
+        if server:
+            sglang_key.remove_link(server.pid, server.command())
         if type(self.manager) is not type(last_manager):
             self.manager.stop(timeout)
         last_manager.stop(timeout)

@@ -6,17 +6,23 @@ site's settings in a file that has no name and ends with the server. Its source 
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import importlib
 import os
+import re
 import sys
 import tempfile
+import time
 from typing import Sequence
 
 OWN_CONFIG = "BI100_SGLANG_CONFIG"  # in the server's environment: the site's own file, which ours replaces
-_LINKS = "/dev/shm/bi100-"
+_LINKS = "/dev/shm/bi100-"  # SGLang insists on a name that ends in .yaml, so it gets the file through such a link
+_LINK_SECONDS = 3600  # SGLang follows its link only while it parses its command, so an older one has done its work
 
 
 def handed_a_key(command: Sequence[str]) -> bool:
+    """Return whether a live server's command has our file in it."""
     return any(word.startswith(_LINKS) for word in command)
 
 
@@ -29,7 +35,27 @@ def as_given(command: Sequence[str], own_config: str) -> list[str]:
     return words
 
 
+def remove_link(pid: int, command: Sequence[str]) -> None:
+    """Remove the link of a server that is about to be stopped. It may be in a container."""
+    for word in filter(_is_link_name, command):
+        with contextlib.suppress(OSError):
+            os.unlink(f"/proc/{pid}/root{word}")
+
+
+def _remove_old_links() -> None:
+    """Remove the links that are left from servers which crashed, or which someone else stopped."""
+    for path in filter(_is_link_name, glob.glob(f"{_LINKS}*")):
+        with contextlib.suppress(OSError):  # it is another user's, or has just gone
+            if time.time() - os.lstat(path).st_mtime > _LINK_SECONDS:
+                os.unlink(path)
+
+
+def _is_link_name(path: str) -> bool:
+    return bool(re.fullmatch(re.escape(_LINKS) + "[0-9a-f]{16}[.]yaml", path))
+
+
 def main() -> None:
+    """Write the site's settings and the key to a nameless file, and become the server with that as its --config."""
     yaml = importlib.import_module("yaml")
     command = sys.argv[1:]
     settings: dict[str, object] = {}
@@ -39,11 +65,12 @@ def main() -> None:
         os.environ[OWN_CONFIG] = command[at + 1]
         with open(command[at + 1], "rb") as own:
             settings = yaml.safe_load(own) or {}
+    _remove_old_links()
     with tempfile.TemporaryFile("w", dir="/dev/shm") as file:
         yaml.safe_dump({**settings, "api-key": os.environ["VLLM_API_KEY"]}, file, sort_keys=False)
         file.flush()
         os.set_inheritable(file.fileno(), True)
-        link = f"{_LINKS}{os.urandom(8).hex()}.yaml"  # SGLang insists on the suffix
+        link = f"{_LINKS}{os.urandom(8).hex()}.yaml"
         os.symlink(f"/proc/self/fd/{file.fileno()}", link)
         command[at : at + 2] = ["--config", link]
         os.execvp(command[0], command)
