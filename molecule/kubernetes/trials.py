@@ -53,7 +53,7 @@ def roll(*arguments, **settings):
         ({"kubeconfig": KUBECONFIG.with_name("stranger.json")}, 'User "stranger" cannot get'),
         ({"deployment": "other"}, "There is no Deployment other"),
         (IDLERS, "No old pod gives answers"),
-        ({"image": image.NAME}, "so it is not baked"),
+        ({"image": image.NAME}, "without that program is not baked"),
     ],
 )
 def test_before_any_change_a_mistake_is_refused(settings, message):

@@ -181,7 +181,8 @@ def test_both_modes_refuse_alike(site_of, tmp_path, document, message):
 
 def test_both_modes_refuse_an_image_that_isnt_baked(site_of, tmp_path):
     site = site_of()
-    site.assert_refused("so it is not baked", image="base:2")
+    refusal = site.assert_refused("without that program is not baked", image="base:2")
+    assert "no such file or directory" in refusal  # the runtime's own words
     (tmp_path / "base.yml").write_text(yaml.safe_dump(deployment()))
     files = {"kubernetes_manifest": tmp_path / "base.yml", "kubernetes_patch_file": "patch.yml"}
     engine = ["sh", "-c", """echo '[{"Config": {}}]'"""]

@@ -20,12 +20,9 @@ from .view import pod_of
 
 _PLACING = ("imagePullSecrets", "nodeSelector", "tolerations", "serviceAccountName", "securityContext")
 _SIZE = {"cpu": "250m", "memory": "256Mi"}
+# The reasons of a container whose command never ran. Which of them it gets depends on the runtime.
+_FAILED_STARTS = ("StartError", "ContainerCannotRun", "CreateContainerError", "RunContainerError")
 _OR_ELSE = "To check it on this machine instead, name an engine that has it in bi100_container_engine."
-
-
-def _not_baked(image: str) -> Refusal:
-    """Return the refusal of an image that lacks our program."""
-    return Refusal(f"The image {image} has no {PROGRAM}, so it is not baked. Bake it with playbooks/bake.yml.")
 
 
 def checked_here(settings: ClusterSettings) -> bool:
@@ -47,7 +44,7 @@ def checked_here(settings: ClusterSettings) -> bool:
         return False
     labels = json.loads(inspected.stdout)[0]["Config"].get("Labels") or {}
     if PROGRAM_LABEL not in labels:
-        raise _not_baked(image)
+        raise Refusal(f"The image {image} has no {PROGRAM}, so it is not baked. Bake it with playbooks/bake.yml.")
     return True
 
 
@@ -88,14 +85,15 @@ def _state(item: Json, container: str) -> Json:
     return dict(state.get("terminated") or state.get("waiting") or {})
 
 
-def _lacks_program(state: Json) -> bool:
-    """Return whether the container couldn't start because the image has no program of ours.
+def _cannot_start(image: str, state: Json) -> Refusal:
+    """Return the refusal of an image whose program the container runtime couldn't start.
 
-    Kubernetes gives one reason for every failed start, and the cause only in the runtime's own words. Where those
-    differ, the image is refused all the same, and the refusal quotes them.
+    A missing program has the same reason and exit status as any other failed start, so this quotes the runtime.
     """
-    message = state.get("message", "")
-    return PROGRAM in message and "no such file" in message.lower()
+    return Refusal(
+        f"The container runtime can't start {PROGRAM} in the image {image} ({state.get('message', state['reason'])}). "
+        "An image without that program is not baked. Bake it with playbooks/bake.yml."
+    )
 
 
 def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettings, say: Callable[[str], None]) -> None:
@@ -115,8 +113,8 @@ def check_in_cluster(kubectl: Kubectl, deployment: Json, settings: ClusterSettin
             state = _state(item, container)
             if state.get("exitCode") == 0:  # the pod's phase follows a moment later
                 return
-            if _lacks_program(state):
-                raise _not_baked(image)
+            if state.get("reason") in _FAILED_STARTS:
+                raise _cannot_start(image, state)
             if pod.trouble:
                 log = kubectl.log(name, container, may_have_served=False)
                 raise Refusal(f"The image {image} doesn't run. {pod.trouble}. {log}".strip())
