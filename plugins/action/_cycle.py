@@ -22,6 +22,7 @@ def _skipped(why: str) -> Result:
 
 class ActionModule(SelectingAction, ProbingAction):
     def act(self) -> Result:
+        """Make the steps of the call that the task names, or skip the task if this node needs none of them."""
         spec = {"call": {"choices": list(Call), "required": True}, "passed": {"choices": ["gate_tasks", "soak_tasks"]}}
         self.kind = Call(self.validate_argument_spec(spec)[1]["call"])
         self.steps = cycle.steps_of(self.kind, self.record, halted=bool(self.ledger.halted()))
@@ -50,6 +51,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return self.record.goal if self.step in STEPS_WITH_A_GOAL else Goal.INVENTORY
 
     def perform(self) -> Result:
+        """Make the call: by a method of its own if it has one, and else by sending its steps to the node."""
         own_ways: dict[Call, Callable[[], Result]] = {
             Call.LOCK: self._lock,
             Call.NOTE_DRAIN: self._note_drain,
@@ -93,6 +95,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return result
 
     def _lock(self) -> Result:
+        """Take the run's lock on the node. One whose owner has ended is taken over, and so is any with bi100_unlock."""
         host = self.record
         if self.settings["bi100_plan"] and not self.ledger.schedule().hosts:
             raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
@@ -122,6 +125,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return Stamp(schedule.rollout or self.ledger.run, self.ledger.started, wanted)
 
     def _note_drain(self) -> Result:
+        """Have the node store its present state in the balancer, before the drain changes that."""
         host = self.record
         if not host.planned:
             task_files.check(self, "bi100_drain_tasks")
@@ -137,6 +141,7 @@ class ActionModule(SelectingAction, ProbingAction):
         return result
 
     def _quiesce(self) -> Result:
+        """Wait for the node's requests to end, and ask the old server for its answers if the gate needs them."""
         drains = self.ledger.kept(self.host, "drains")
         ours = [drains[name] for name in map(str, instances_of(self.settings)) if name in drains]
         has_own_balancer = bool(self.settings["bi100_drain_tasks"])

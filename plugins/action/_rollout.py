@@ -116,6 +116,7 @@ class ActionModule(Action):
         return {"go": go}
 
     def _schedule(self, hosts: list[HostRun]) -> Schedule:
+        """Return the run's waves, with what the hosts outside the run add to its floors and its peers."""
         floors, counted = outside.floors_of(self, hosts)
         peers = [*hosts, *map(self.ledger.host, outside.peers(self, hosts))]
         return replace(

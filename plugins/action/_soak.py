@@ -23,6 +23,7 @@ class ActionModule(BalancerAction):
         return super().act()
 
     def perform(self) -> Result:
+        """Do the part of the soak that the task's `state` names, or skip it if this balancer has no part in that."""
         ways = {"read": self._read, "lowered": self._lower, "watched": self._watch, "restored": self._restore}
         numbers = {"instance": {"type": "int"}, "stage": {"type": "int"}}
         self.given = self.validate_argument_spec({"state": {"choices": list(ways), "required": True}, **numbers})[1]
@@ -76,6 +77,7 @@ class ActionModule(BalancerAction):
         return self._call(percent=self.percents[0])
 
     def _restore(self) -> Result:
+        """Give the servers their usual weights back, if this run has changed them. If that fails, halt the run."""
         error = self.record.error
         if not self._noted() or (error and error.code in (ErrorCode.LOCK_LOST, ErrorCode.LOCKED)):
             return {"skipped": True, "msg": "This run has no weight to restore."}

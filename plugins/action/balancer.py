@@ -23,6 +23,7 @@ class ActionModule(BalancerAction):
         return super().act()
 
     def perform(self) -> Result:
+        """Read the node's state in one balancer or move it there, and keep in the ledger what the balancer said."""
         if not self.instances:
             raise Refusal(f"Set {' or '.join(f'bi100_{kind.switch}' for kind in KINDS)}.")
         self.balancer_kind = self.instance.kind.name

@@ -11,6 +11,7 @@ class ActionModule(ProbingAction):
     step = Step.MEASURE
 
     def perform(self) -> Result:
+        """Run the kernels' benchmark on the node, write its files to the report folder, and show its table."""
         result = self.after_cards(self.call(**self.for_cards()))
         if "benchmark" in result:
             document = {"schema": 1, "run": self.ledger.run, "node": self.host, **result["benchmark"]}

@@ -16,6 +16,7 @@ from ..plugin_utils._reporting import stored
 
 class ActionModule(NodeAction):
     def perform(self) -> Result:
+        """Fetch the parts of the node's bundle, and save them as one archive in the report folder."""
         result = self.call(last_run=stored.last_run_on(self.report_dir(), self.host))  # which the node masks
         if result.get("failed"):
             return result

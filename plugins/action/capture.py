@@ -71,8 +71,7 @@ class ActionModule(SelectingAction):
         others = read["found"]["others"]
         result = self._keep(folder, package, read["found"])
         notes = [
-            f"{name} was edited too, in {', '.join(paths[:3])}{' and more' if len(paths) > 3 else ''}. "
-            f"Capture it with bi100_capture_package={name}."
+            f"{name} was edited too, in {first_few(paths, 3)}. Capture it with bi100_capture_package={name}."
             for name, paths in others.items()
         ]
         return {**result, "others": others, "msg": " ".join([result["msg"], *notes])}

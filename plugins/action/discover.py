@@ -15,6 +15,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
+        """Write an inventory from the servers that were discovered on the play's hosts."""
         try:
             folder = Path(self.read_settings("bi100_discover_dir")["bi100_discover_dir"]).absolute()
             sources = [self._source(host) for host in self.variables["ansible_play_hosts_all"]]

@@ -6,6 +6,7 @@ from ..plugin_utils._inputs.specs import DEFAULTS, PREFIX
 
 class ActionModule(NodeAction):
     def perform(self) -> Result:
+        """List the node's servers, keep them in the ledger for the inventory, and return only their ports."""
         salt = fingerprint([str(self.ledger.folder), self.ledger.started])  # the folder's name is random
         result = self.call(salt=salt, blank={name: DEFAULTS[PREFIX + name] for name in OF_A_SERVER})
         if result.get("failed"):

@@ -13,6 +13,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
+        """Show the fleet's history and save it as history.json. Fail if a node's own history couldn't be read."""
         nodes = {str(name): self._node(str(name)) for name in self.variables["ansible_play_hosts_all"]}
         try:
             path = self.report_dir() / "history.json"

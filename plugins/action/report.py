@@ -14,6 +14,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
+        """Build the report of the run or the audit, write it to the report folder, and show it."""
         is_audit = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
         report = ending.last_report(self, is_audit)
         with contextlib.suppress(Refusal):  # writing says so
@@ -34,6 +35,7 @@ class ActionModule(Action):
         return {"path": str(path), "failures": ending.failures(self, report)}
 
     def _prune(self, reports: Path, current_run: str) -> None:
+        """Remove the reports beyond bi100_keep_reports. A failure is only a warning."""
         try:
             keep = self.read_settings("bi100_keep_reports")["bi100_keep_reports"]
             if keep is not None:

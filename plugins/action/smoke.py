@@ -7,6 +7,7 @@ class ActionModule(NodeAction):
     step = Step.SMOKE
 
     def perform(self) -> Result:
+        """Ask the old server for its answers, run the gate or run the smoke test, as the task's arguments say."""
         switches = {"gate": {"type": "bool"}, "old_server": {"type": "bool"}}
         given = self.validate_argument_spec({**switches, "settings": {"type": "raw"}, "target": {}})[1]
         if given["old_server"]:

@@ -63,6 +63,7 @@ def _show_lines_at_once() -> None:
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[Any]:
+        """Return the value that the one term names, for a play's `hosts`, `serial` or conditions."""
         if terms == ["whole_fleet"]:
             if not variables["ansible_play_hosts_all"] and not command_line_options().get("syntax"):
                 raise AnsibleError("No host of the group `inference` matches. Check the inventory (-i) and --limit.")

@@ -33,6 +33,8 @@ from ..plugin_utils._inputs.specs import DEFAULTS, PREFIX
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Any = None, **_: Any) -> list[str]:
+        """Return the host of each balancer that this node is behind."""
+
         def setting(name: str) -> Any:
             value = plain(self._templar.template(variables.get(PREFIX + name)))
             return DEFAULTS[PREFIX + name] if value is None else value

@@ -40,6 +40,7 @@ from ..module_utils._steps.request import Request
 
 
 def step(request: Request, module: AnsibleModule) -> Result:
+    """Read, lower or restore the servers' weights, or watch their traffic and judge it, as `state` says."""
     proxy = HAProxy(request.settings)
     stage = request.settings.read(soak.Soak)
     state = module.params["state"]

@@ -50,6 +50,7 @@ from ..module_utils._steps.target import Target
 
 
 def step(node: Target, module: AnsibleModule) -> Result:
+    """Build the patched image, and return its tag with the plan that it holds."""
     program = base64.b64decode(node.settings.read(SentProgram).program)
     bake_settings = node.settings.read(BakeSettings)
     service_settings = node.settings.read(ServiceSettings)

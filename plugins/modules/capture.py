@@ -59,6 +59,7 @@ class Capturing:
 
 
 def step(node: Target, module: AnsibleModule) -> Result:
+    """Run the site's script on a throwaway copy, read the node's hand edits, or apply what was captured."""
     asked = node.settings.read(Capturing)
     if asked.capture_script:
         return script_capture.capture(node)

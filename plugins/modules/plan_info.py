@@ -53,6 +53,7 @@ from ..module_utils._steps.status import past
 
 
 def full_plan(node: Node, shows_diff: bool) -> Result:
+    """Examine the node's files and its server, and return what must change."""
     result = plan.survey(node)
     if node.traits.compares:
         result = comparing.survey(node, result)
@@ -63,6 +64,7 @@ def full_plan(node: Node, shows_diff: bool) -> Result:
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
+    """Return the node's plan, with its lock, its past and the notes that it keeps for the fleet."""
     plan.check_not_renamed(node)
     progress = Progress(node)
     if maintenance.needs_full_plan(node.traits, progress.record()):

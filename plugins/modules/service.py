@@ -38,6 +38,7 @@ from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
+    """Stop, start or restart the server, as `state` says."""
     state = module.params["state"]
     if state == "stopped":
         return cycle.stop(node, module.check_mode)

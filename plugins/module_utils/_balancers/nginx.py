@@ -55,6 +55,7 @@ class Nginx(Balancer):
 
     @cached_property
     def _node(self) -> NodeIdentity:
+        """Return what identifies this node's lines in nginx's configuration."""
         return NodeIdentity(
             file=Path(self.address).expanduser().resolve(),
             pool=self.pool,
@@ -84,6 +85,7 @@ class Nginx(Balancer):
         return self._last_read
 
     def read(self) -> BalancerStatus:
+        """Return the node's state: whether its lines take traffic, and whether its server accepts connections."""
         self._last_read = None
         config, lines = self._config_and_lines()
         self._unloaded = self.master.unloaded(config.files)
@@ -93,6 +95,7 @@ class Nginx(Balancer):
         return BalancerStatus(self.server, lines.states, up=up, parked=not in_rotation)
 
     def obstacles(self) -> list[str]:
+        """Return each reason why this configuration doesn't let the node be drained safely."""
         config, lines = self._config_and_lines()
         obstacles = [
             f"nginx passes requests straight to {route.target} at {config.where(route.directive)}, and no drain can "
@@ -115,6 +118,7 @@ class Nginx(Balancer):
         return obstacles
 
     def notes(self) -> list[str]:
+        """Return what the operator should know about nginx's reloads before a drain."""
         config, lines = self._config_and_lines()
         notes = [
             f"{path} has changed since nginx loaded it. A drain's reload brings those changes in too."
@@ -196,7 +200,8 @@ class Nginx(Balancer):
             watched = [server for server in config.servers if server.upstream in pools]
         peers = _peers(watched)
 
-        started = last_busy = time.monotonic()
+        started = time.monotonic()
+        last_busy = started
         while (count := self._old_connections(peers)) is not None:
             now = time.monotonic()
             if count:

@@ -89,6 +89,7 @@ class Master:
 
     @cached_property
     def process(self) -> Process:
+        """Return nginx's master process, by its pid file. Refuse if it doesn't run."""
         path = self._pid_file()
         with contextlib.suppress(FileNotFoundError, ValueError):
             process = procs.find(int(path.read_bytes()))

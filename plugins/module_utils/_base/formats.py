@@ -26,7 +26,7 @@ def _with_ports(noted: Document) -> Document:
 
 
 def _unchanged(document: Document) -> Document:
-    """The next format only has more keys, whose defaults are right for what was stored without them."""
+    """Return the document as it is. The next format only adds keys, whose defaults are right for it."""
     return document
 
 

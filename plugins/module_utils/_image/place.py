@@ -95,6 +95,7 @@ class ThisContainer(Host):
         return SharedRuntime(Path(RUNTIME))
 
     def service(self, launch: Launch) -> Service:
+        """Return the service of this container's own server, which the platform starts and stops."""
         store = self.server_store
 
         def manager_of(launch: Launch) -> Manager:
@@ -118,12 +119,14 @@ class OwnNode(Node):
 
         Its times are left out, since they are another machine's.
         """
-        for baseline in filter(None, self.settings.read(Fleet).peers.values()):
-            profile: dict[str, Any] = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
-            untimed = {**baseline, "first_token_s": {}, "token_s": {}, "profile": profile}
-            smoke = {"baseline": untimed, "as_found": True}
-            return Releases(good=[Release("", None, smoke=smoke)])
-        return Releases()
+        baselines = [baseline for baseline in self.settings.read(Fleet).peers.values() if baseline]
+        if not baselines:
+            return Releases()
+        baseline = baselines[0]
+        profile: dict[str, Any] = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
+        untimed = {**baseline, "first_token_s": {}, "token_s": {}, "profile": profile}
+        smoke = {"baseline": untimed, "as_found": True}
+        return Releases(good=[Release("", None, smoke=smoke)])
 
     def check_as_baked(self) -> None:
         """Refuse a container whose patched files are no longer those of its image."""

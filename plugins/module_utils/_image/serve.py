@@ -113,6 +113,7 @@ def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
     roots = [root] if root else []
 
     def find_launch() -> Launch | None:
+        """Return the launch of the server that the wrapper has started, or None if none shows yet."""
         for process in procs.oldest_first(procs.family(roots, marker)):
             # A helper such as a download may have a --model too, but the wrapper doesn't become that.
             if engine_of(process.command()) or (process in roots and of_process(process.command())):

@@ -152,6 +152,7 @@ def _insert_before(source: bytes, target: NestedStatement, edit: Edit, rules: Ru
 
 
 def _insert_after(source: bytes, target: NestedStatement, edit: Edit, rules: Rules) -> bytes:
+    """Return the source with the edit's code after the target statement, unless it is there already."""
     _, last = splicing.joined_range(target.block, target.statement)
     search_from = target.block.index(target.statement) + 1
     if edit.place.last:  # the code that an earlier hand put here may itself be the match
@@ -206,6 +207,7 @@ def _prepend(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
 
 
 def _add_parameter(source: bytes, function: Any, edit: Edit, rules: Rules) -> bytes:
+    """Return the source with the edit's parameter added to the function, unless it has one of that name."""
     present = [arg.arg for arg in syntax.parameters(function)]
     parameter = edit.code.strip().encode()
     sample_function = syntax.parse(b"def f(%s): pass" % parameter).body[0]

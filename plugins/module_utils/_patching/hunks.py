@@ -71,6 +71,7 @@ def _bytes_at(tree: Contents, path: str) -> bytes | None:
 
 
 def _apply_hunks(source: bytes, hunks: Sequence[Hunk]) -> bytes:
+    """Return the source with each hunk applied in turn. One that is applied already is passed over."""
     shift = 0  # how far the lines below the last hunk are from where the diff's old file had them
     for hunk in hunks:
         lines = split(source)
@@ -149,6 +150,7 @@ def _all_matches(lines: Lines, hunk: Hunk) -> list[Match]:
 
 
 def _side_matches(lines: Lines, hunk: Hunk, exact: bool) -> list[Match]:
+    """Return each place where the lines match the hunk's old side, and then each where they match its new side."""
     old = _old_lines(hunk)
     new = _new_lines(hunk)
     matches = []

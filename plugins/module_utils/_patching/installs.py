@@ -116,6 +116,7 @@ def locate(
 
 
 def _no_metadata(package: str, root: str, hidden_info: str) -> Refusal:
+    """Return the refusal of a package that has no metadata beside it."""
     problem = f"The service imports {package} from {root}, which has no package metadata beside it"
     if hidden_info:
         return Refusal(

@@ -96,6 +96,7 @@ class Plan:
         return [str(fault) for fault in self.unmended if set(fault.features) <= set(features)]
 
     def summary(self) -> dict[str, Any]:
+        """Return the plan as the fields of a module's result."""
         return {
             "generation": self.generation,
             "previous_generation": self.current,
@@ -193,6 +194,7 @@ class Patcher:
             return [Patch.load(wheel_patch(entry.package, entry.distribution, entry.wheel))]
 
     def _check_writable(self, paths: Sequence[str]) -> None:
+        """Refuse unless these files and the manifest can be written."""
         if not paths:
             return
         try:

@@ -40,6 +40,10 @@ def ordered(patches: Iterable[Patch]) -> list[Patch]:
     done: dict[str, Patch] = {}
 
     def visit(patch: Patch, chain: tuple[str, ...]) -> None:
+        """Add a patch to `done`, after all that it requires.
+
+        `chain` has the patches that led here, to show a circle.
+        """
         if patch.name in chain:
             raise Refusal(f"Patches require each other: {' -> '.join((*chain, patch.name))}.")
         for other in patch.conflicts:

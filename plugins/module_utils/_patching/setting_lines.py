@@ -38,7 +38,8 @@ def changes(lines: Sequence[SettingLine], old: Iterable[Patch], new: Iterable[Pa
         if old_value is None or new_value is None or old_value == new_value:
             continue
         if _is_secret(line.setting, old_value) or _is_secret(line.setting, new_value):
-            old_value = new_value = redact.MASK
+            old_value = redact.MASK
+            new_value = redact.MASK
         by_name[line.setting] = {"name": line.setting, "old": old_value, "new": new_value}
     return list(by_name.values())
 

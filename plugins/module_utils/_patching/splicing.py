@@ -62,7 +62,8 @@ def put_code(source: bytes, start: int, stop: int, code: str, indent: bytes) -> 
 
 def joined_range(block: list[Any], statement: Any) -> tuple[int, int]:
     """Return the indices in a block of the first and the last statement that semicolons join to this one."""
-    first = last = block.index(statement)
+    first = block.index(statement)
+    last = first
     while first > 0 and block[first - 1].end_lineno == block[first].lineno:
         first -= 1
     while last + 1 < len(block) and block[last].end_lineno == block[last + 1].lineno:

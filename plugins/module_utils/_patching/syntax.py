@@ -36,6 +36,7 @@ def check(source: bytes, name: str) -> None:
 
 
 def _compile(source: bytes, name: str, flags: int) -> Any:
+    """Compile the source without warnings, or raise a `Misfit` that says why it doesn't parse."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

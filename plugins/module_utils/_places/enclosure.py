@@ -15,12 +15,15 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-_READ_ONLY, _NO_DEVICES, _BIND = 1, 4, 4096
+_READ_ONLY = 1
+_NO_DEVICES = 4
+_BIND = 4096
 _OWN = ("/proc/", "/sys/", "/dev/")
 _DEVICES = {"null": 3, "zero": 5, "full": 7, "random": 8, "urandom": 9}  # by their minor numbers
 _LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 _CAPABILITIES = 0b11111011  # over files, users and its own processes; none to mount, or to make a device
-_CAPABILITY_FORMAT, _NO_NEW_PRIVILEGES = 0x20080522, 38
+_CAPABILITY_FORMAT = 0x20080522
+_NO_NEW_PRIVILEGES = 38
 _LAYERS = "/dev/layers"
 
 
@@ -45,6 +48,7 @@ def _mount_points() -> list[str]:
 
 
 def _overlay(point: str) -> None:
+    """Mount a writable copy of the folder `point` under the new root. Its changes go to a folder in `layers`."""
     name = quote(os.fsencode(point), safe="")
     lower = os.open(point, os.O_PATH | os.O_DIRECTORY)
     try:
@@ -57,6 +61,7 @@ def _overlay(point: str) -> None:
 
 
 def _mount_kernel_folders() -> None:
+    """Give the new root a read-only /proc and /sys, a small /dev, and a view of the layers."""
     _mount("proc", "root/proc", _READ_ONLY)
     _mount("sysfs", "root/sys", _READ_ONLY)
     _mount("tmpfs", "root/dev", options="size=64m")

@@ -50,6 +50,7 @@ class Host(Place):
         return Runtime(self.store.folder / "runtime")
 
     def service(self, launch: Launch) -> Service:
+        """Return the service that runs this launch on the host, under the manager that the launch names."""
         from .._serving.managers.kinds import ON_A_HOST, named
         from .._serving.service import Service
 

@@ -98,6 +98,7 @@ def _event_in(line: bytes) -> dict[str, Any] | None:
 
 
 def _how_it_ended(child: subprocess.Popen[bytes]) -> str:
+    """Wait a little for a child that has closed its output, and return its exit status or signal in words."""
     try:
         status = child.wait(10)
     except subprocess.TimeoutExpired:

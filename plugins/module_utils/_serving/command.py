@@ -11,7 +11,8 @@ from typing import Sequence
 from .._base.errors import Refusal
 
 ENGINES = ("vllm", "sglang")
-DEFAULT_PORT, _SGLANG_PORT = 8000, 30000
+DEFAULT_PORT = 8000
+_SGLANG_PORT = 30000
 FLAG = re.compile(r"--?[A-Za-z]")
 _NO_VALUE = re.compile(r"--?[a-z]")  # after an option, a word such as `-Xyz` may still be its value
 # As modules: each engine's servers, and its programs, which `serve` must follow.

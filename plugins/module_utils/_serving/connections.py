@@ -14,10 +14,17 @@ from .._base.procs import Process
 Peer = Tuple[str, int]
 
 _DRAIN_SIGNAL = 57  # as in files/patches/end_connections
-_ESTABLISHED, _FIN_WAIT1, _TIME_WAIT, _LISTEN = 1, 4, 6, 10
+_ESTABLISHED = 1
+_FIN_WAIT1 = 4
+_TIME_WAIT = 6
+_LISTEN = 10
 _OPEN = (_ESTABLISHED, _FIN_WAIT1)  # in the second, the server has closed, and the client lacks the end of its answer
 _ANY_ADDRESS = {"0.0.0.0", "::"}
-_SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2  # see sock_diag(7)
+# See sock_diag(7).
+_SOCK_DIAG = 4
+_BY_FAMILY = 20
+_DUMP = 0x301
+_INFO = 2
 _BYTES_ACKED = 120  # its offset in struct tcp_info, where the bytes received follow
 
 

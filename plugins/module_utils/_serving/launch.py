@@ -18,7 +18,8 @@ from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
 MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
-WHOLE, IMAGE = "container", "image"  # the managers of a container that is its server: the site's own, and one of ours
+WHOLE = "container"  # the manager of a site's own container whose command is the server
+IMAGE = "image"  # the manager of such a container that we create
 # Nodes and containers' labels hold hashes of these fields. Any later one counts only where it is set.
 _ALWAYS_STORED = (
     *("manager", "command", "env", "dir", "user", "port", "unit"),

@@ -20,7 +20,9 @@ class Room(enum.Enum):
     REUSE = "cache_saving"
 
 
-_FALLS, _RISES, _CHANGES = operator.lt, operator.gt, operator.ne
+_FALLS = operator.lt
+_RISES = operator.gt
+_CHANGES = operator.ne
 # By option, of vLLM or SGLang: how its value must move to leave less room. A switch is 1 or 0.
 _LESS_ROOM = {
     Room.LENGTH: {"max_model_len": _FALLS, "context_length": _FALLS},

@@ -15,7 +15,8 @@ from .._base.tcp import Socket, sockets
 
 TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
 _GRACE = 2  # seconds for a holder to end that we can't see ending, such as one outside this container
-_TIME_WAIT, _LISTEN = "06", "0A"
+_TIME_WAIT = "06"
+_LISTEN = "0A"
 _TCP_REPAIR = 19
 
 

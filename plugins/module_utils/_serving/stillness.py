@@ -25,7 +25,7 @@ class _Awaited:
     first_answer: float | None = None
 
     def answered_for(self, traffic: ByteCounts | None, now: float) -> float | None:
-        """If the peer has asked and been answered again, return the seconds since the first such answer."""
+        """Return the seconds since the peer's first repeated answer, if it has just asked and been answered again."""
         if not (traffic and self.traffic):
             return None
         if traffic.sent == self.traffic.sent or traffic.received == self.traffic.received:

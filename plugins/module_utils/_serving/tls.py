@@ -18,6 +18,7 @@ _PARTIAL_CHAIN = 0x80000  # the site may name an intermediate authority. Python 
 
 @functools.lru_cache(None)
 def _context(trust: Trust) -> ssl.SSLContext:
+    """Return a client's TLS context that trusts only the given certificates, and checks a name only if one is set."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = bool(trust.tls_name)
     context.verify_flags |= _PARTIAL_CHAIN

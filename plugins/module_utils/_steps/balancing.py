@@ -107,11 +107,13 @@ def read_all(request: Request) -> Result:
     serving: dict[tuple[str, str], Serving] = {}
 
     def read(host_request: Request) -> Result:
+        """Return one node's state in its balancer. The first node of each pool also lists all that serve in it."""
         server = Server(host_request.settings)
         reading = server.reading(server.standing())
         pools = server.balancer.address, server.balancer.pool
         if pools not in serving:
-            serving[pools] = reading["serving_servers"] = server.balancer.serving()
+            serving[pools] = server.balancer.serving()
+            reading["serving_servers"] = serving[pools]
         return {**reading, "absence": server.absence(), "changed": False}
 
     seats = request.settings.read(Readers).seats

@@ -23,7 +23,9 @@ from .audit import audit
 from .history import history
 from .node import Node
 
-PART_BYTES, ALL_BYTES, LOG_LINES = 2 << 20, 32 << 20, 10000
+PART_BYTES = 2 << 20
+ALL_BYTES = 32 << 20
+LOG_LINES = 10000
 _SERVER_STATE = ("*.json", "lock/*.json")  # and not `environment` or `inputs`, which no mask could make safe
 _SHARED_STATE = ("*.json", "runtime/verdicts/*.json", "runtime/evidence/*.json")
 _WORDS = re.compile("command|options|cmd|args|entrypoint|env", re.I)  # names of lists that a site has written

@@ -76,6 +76,7 @@ def note_drain(node: Node, check_mode: bool) -> Result:
 
 
 def wait_until_idle(node: Node, check_mode: bool) -> Result:
+    """Wait for the server's requests to end, and return how many are still open."""
     if check_mode:
         return {"open_requests": None}
     options = node.settings.read(Waiting)
@@ -85,6 +86,7 @@ def wait_until_idle(node: Node, check_mode: bool) -> Result:
 
 
 def ask_old_server(node: Node, check_mode: bool) -> Result:
+    """Ask the running server for its answers, with which the gate will compare the new one's."""
     from . import old_release  # like `smoke` below, only here, which spares the other calls compiling the gate
 
     if check_mode:
@@ -150,6 +152,7 @@ def gate(node: Node, check_mode: bool) -> Result:
 
 
 def light_smoke(node: Node, check_mode: bool) -> Result:
+    """Run the smoke test on a server that is in service. A node in maintenance gets no request."""
     from . import smoke
 
     if check_mode:

@@ -24,6 +24,7 @@ def check(node: Node, process: Process | None) -> None:
 
 
 def check_routes(paths: Collection[str]) -> None:
+    """Refuse a server that lists its routes, and has none that the gate can judge."""
     if not paths or any(route in paths for route in JUDGED):
         return
     offered = ", ".join(path for path in paths if path.startswith("/v1/") and path != "/v1/models")

@@ -7,6 +7,7 @@ from .target import Target, TargetSettings
 
 
 def patch(node: Target, check_mode: bool, diff: bool = False) -> Result:
+    """Bring the node's files to the selected patches, or in check mode only plan that."""
     force = node.settings.read(TargetSettings).force
     if check_mode:
         plan = node.patcher.plan(node.selection(), force)

@@ -190,6 +190,7 @@ def _plan_as_it_runs(node: Node) -> Plan:
 
 
 def _notes(node: Node, cards: str) -> list[str]:
+    """Return the remarks that a plan shows for this node."""
     notes = [*node.place.notes(), *node.plan.notes(), *kernel_changes.notes(node)]
     if not node.settings.read(ProbeSettings).probe_risky_kernels and "BI-V100" in cards:
         notes.append("On a BI-V100, Triton and fused attention are not_tried until bi100_probe_risky_kernels is set.")

@@ -59,6 +59,7 @@ def beating(
     ledger.keep(host, "line", {"time": last_line})
 
     def beat() -> None:
+        """Print a line of progress at regular times, until the call is over."""
         due = max(last_line + EVERY, started + _SOON)
         while not over.wait(due - time.time()):
             note = _read_note(action, token)

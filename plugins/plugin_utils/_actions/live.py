@@ -32,6 +32,7 @@ class _RememberingLedger(Ledger):
         self._seen: dict[str, tuple[object, Any]] = {}
 
     def _read(self, name: str, blank: Entry) -> Entry:
+        """Return an entry of the ledger, which is read again only if its file has been replaced."""
         known_identity, entry = self._seen.get(name, (None, blank))
         identity = folder.identity(self.folder / quote(name, safe=""))
         if identity is not None and identity != known_identity:

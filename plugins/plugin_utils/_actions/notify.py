@@ -21,6 +21,7 @@ HALTED = "halted"
 
 
 def _text(event: str, report: Mapping[str, Any]) -> str:
+    """Return the sentence that a notification gives for this event."""
     waves = report["waves"]
     if event == STARTED:
         return f"started on {wording.count(sum(map(len, waves)))} in {wording.count(len(waves), 'wave')}"

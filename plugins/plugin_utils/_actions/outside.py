@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from .._rollout import floors, undo, waves
@@ -46,7 +47,8 @@ def peers(action: Action, hosts: list[HostRun]) -> list[str]:
     peer_names: list[str] = []
     for host in filter(undo.may_catch_up, hosts):
         its_groups = [members for members in groups if host.name in members]
-        nearest = sorted(names(action, hosts), key=lambda name: -sum(name in members for members in its_groups))
+        shared_groups = Counter(name for members in its_groups for name in members)
+        nearest = sorted(names(action, hosts), key=lambda name: shared_groups[name], reverse=True)
         peer_names += nearest[:MOST_PEERS]
     return list(dict.fromkeys(peer_names))
 

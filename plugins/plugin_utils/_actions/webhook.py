@@ -82,6 +82,7 @@ def _try_to_post(url: str, notification: Mapping[str, Any]) -> str:
 
 
 def _post_to_chat(url: str, service: ChatService, text: str) -> str:
+    """Post the text to a chat service. Return why it wasn't accepted, or an empty string if it was."""
     shortened = text.encode(errors="replace")[:_MOST_TEXT_BYTES].decode(errors="ignore")
     try:
         response = _open(url, service.body(shortened))
@@ -108,6 +109,7 @@ def _tokens(url: str) -> list[str]:
 
 
 def _open(url: str, body: Mapping[str, Any]) -> Any:
+    """Post the body as JSON, without following redirects, and return the response."""
     return open_url(
         url,
         json.dumps(body),

@@ -12,8 +12,11 @@ from typing import Any
 from ...module_utils._base.found import OF_A_SERVER, DiscoveredServer
 from .._inputs.specs import DEFAULTS, PREFIX
 
-ENV, MORE_ENV, CONTAINER = "bi100_env", "bi100_service_env", "bi100_container"
-COMMAND, PORT = "bi100_service_command", "bi100_service_port"
+ENV = "bi100_env"
+MORE_ENV = "bi100_service_env"
+CONTAINER = "bi100_container"
+COMMAND = "bi100_service_command"
+PORT = "bi100_service_port"
 Variables = Mapping[str, Any]
 
 

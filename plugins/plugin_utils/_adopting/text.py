@@ -135,6 +135,7 @@ def _vault(fleet: Inventory, path: Path) -> list[str]:
 
 
 def _lines(fleet: Inventory, path: Path) -> Iterator[str]:
+    """Yield the lines of the inventory file."""
     yield "# The servers that discover.yml found running. See what a rollout would do to them:"
     yield f"#   {_playbook(fleet, path, 'bi100.fleet.plan')}"
     yield from (f"# {line}" for line in (*_vault(fleet, path), _UNKNOWN))

@@ -22,7 +22,10 @@ def _literal(value: object) -> object:
 
 
 def render(path: Path, variables: Mapping[str, Any]) -> bytes:
-    """In a template of Python source every value becomes a literal, so that no setting can become code."""
+    """Return a patch's template, filled with the variables.
+
+    In a template of Python source every value becomes a literal, so that no setting can become code.
+    """
     environment = jinja2.sandbox.SandboxedEnvironment(
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,

@@ -57,6 +57,7 @@ def _disagreement(status: Json) -> str:
 
 
 def _progress_line(view: View, proved: int, waiting_for: str) -> str:
+    """Return a line that says how many pods are proved and stopping, and what the run waits for."""
     parts = [f"{proved} of {view.spec['replicas']} pods proved"]
     if stopping := sum(pod.leaving for pod in view.everyone):
         parts.append(f"{stopping} stopping")

@@ -42,6 +42,7 @@ def _request(settings: Mapping[str, Any], selection: Mapping[str, Any]) -> dict[
 def _dockerfile(
     settings: Mapping[str, Any], selection: Mapping[str, Any], user: str | None, generation: str | None
 ) -> str:
+    """Return a Dockerfile that patches the base image as root, and labels it with its patches and generation."""
     base = checked_name("image", settings["bi100_bake_base"])
     lines = [HEADER, f"ARG BASE={base}", "FROM $BASE", f"COPY {_PROGRAM} {STATE}/"]
     if selection["uploads"]:

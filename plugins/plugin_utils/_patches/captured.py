@@ -16,25 +16,28 @@ from ...module_utils._patching.records import SITE, is_inside
 from .folder import FORMAT, PatchFolder
 
 
-def write(folder: Path, package: str, description: str, found: Mapping[str, Any]) -> dict[str, Any]:
-    """`found` is what `capture.hand_edits` gives. The folder appears whole and readable, or not at all."""
-    for path in found["files"]:
+def write(folder: Path, package: str, description: str, hand_edits: Mapping[str, Any]) -> dict[str, Any]:
+    """Write a node's hand edits as a patch's folder, which appears whole and readable or not at all.
+
+    `hand_edits` is what `capture.hand_edits` gives.
+    """
+    for path in hand_edits["files"]:
         if not is_inside(path, package):
             raise Refusal(f"The node names {path}, which is outside the package {package}.")
-    contents = {f"files/{path}": data for path, data in found["files"].items() if data is not None}
+    contents = {f"files/{path}": data for path, data in hand_edits["files"].items() if data is not None}
     files: list[dict[str, Any]] = [{"src": f"files/{package}", "dest": package, "verbatim": True}] if contents else []
-    files += [{"dest": path, "delete": True} for path, data in found["files"].items() if data is None]
-    if found.get("diff"):
-        contents["edits.diff"] = found["diff"]
+    files += [{"dest": path, "delete": True} for path, data in hand_edits["files"].items() if data is None]
+    if hand_edits.get("diff"):
+        contents["edits.diff"] = hand_edits["diff"]
     document = {
         "format": int(FORMAT),
         "description": description,
         "package": package,
-        "distribution": found["distribution"],
-        "versions": f"=={versions.release(found['version'])}",
-        "requires": found.get("requires"),
+        "distribution": hand_edits["distribution"],
+        "versions": f"=={versions.release(hand_edits['version'])}",
+        "requires": hand_edits.get("requires"),
         "files": files,
-        "diff": found.get("diff") and "edits.diff",
+        "diff": hand_edits.get("diff") and "edits.diff",
     }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
@@ -43,7 +46,7 @@ def write(folder: Path, package: str, description: str, found: Mapping[str, Any]
         for name, data in contents.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(base64.b64decode(data))
-        for path in set(found["executable"]) & set(found["files"]):
+        for path in set(hand_edits["executable"]) & set(hand_edits["files"]):
             (draft / "files" / path).chmod(0o755)
         given = {key: value for key, value in document.items() if value}
         (draft / "patch.yml").write_text(yaml.safe_dump(given, sort_keys=False))

@@ -99,6 +99,7 @@ class PatchDiff:
 
 
 def _file_diff(section: Section, old: str, new: str) -> dict[str, Any]:
+    """Return one file's section of a diff as the data of a `FileDiff`."""
     return {
         "old": "" if section.created else old,
         "new": "" if section.deleted else new,

@@ -84,6 +84,7 @@ class _Reader:
         return self.peek().startswith("--- ") and self.peek(1).startswith("+++ ")
 
     def sections(self) -> list[Section]:
+        """Read the whole text, and return a section for each file that it changes. Refuse a text without a diff."""
         sections = []
         while self.at < len(self.lines):
             if self.peek().startswith("diff --git "):
@@ -140,9 +141,11 @@ class _Reader:
             section.unusable = self.error(_BINARY)
             self.at += 1
         if section.move and len(moved) == 2:
-            section.old, section.new = f"a/{moved['from']}", f"b/{moved['to']}"
+            section.old = f"a/{moved['from']}"
+            section.new = f"b/{moved['to']}"
         elif section.unusable or has_mode:  # its two names are equally long
-            section.old = section.new = self.name(names[len(names) // 2 + 1 :])
+            section.new = self.name(names[len(names) // 2 + 1 :])
+            section.old = section.new
         else:
             raise self.error("no change to this file follows.", section.line)
         return section

@@ -43,7 +43,8 @@ class PatchFolder:
     def __init__(self, folder: Path, family: str = "") -> None:
         self.folder = folder
         self.name = folder.name
-        self._fields = fields = yaml_file.load(folder / "patch.yml").fields(_KEYS, ["package"])
+        fields = yaml_file.load(folder / "patch.yml").fields(_KEYS, ["package"])
+        self._fields = fields
         if "format" in fields and fields["format"].text() != FORMAT:
             raise fields["format"].error(f"this release reads format {FORMAT}. Upgrade the collection.")
         self.family = family or fields["family"].text()
@@ -214,7 +215,8 @@ class PatchFolder:
 
     def _listed_files(self, value: Value) -> Iterator[tuple[Path | None, bool, dict[str, Any]]]:
         """Yield each file's source, whether that is a template, and the rest of its `Addition`."""
-        count = size = 0
+        count = 0
+        size = 0
         for item in value:
             fields = item.fields(("src", "dest", *_FLAGS), ["dest"])
             keep, delete, verbatim = (key in fields and fields[key].flag() for key in _FLAGS)

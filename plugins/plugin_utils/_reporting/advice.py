@@ -175,6 +175,7 @@ def assignment(name: str, value: object) -> str:
 
 
 def _step(report: Json, recipe: Recipe, situations: Sequence[Situation]) -> NextStep:
+    """Return the next step for the nodes that share a recipe, with its commands filled in for them."""
     nodes = _nodes_of(situations)
     by_message = wording.grouped(situations, lambda situation: situation.message)
     troubles = tuple((_nodes_of(alike), message) for message, alike in by_message.items() if message)
@@ -211,6 +212,7 @@ def _troubles(report: Json) -> Iterator[Situation]:
 
 
 def _recipe_for(report: Json, node: NodeReport) -> str:
+    """Return the name of the recipe that says what to do about this node."""
     if report.get("in_progress"):
         return "wait"
     if report.get("job") == DEPLOYMENT:

@@ -115,7 +115,8 @@ def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple
     for peers in by_peers.values():
         camps = sorted(wording.grouped(peers, lambda name: values[name]).values(), key=len, reverse=True)
         is_tied = len(camps) > 1 and len(camps[0]) == len(camps[1])
-        for camp in camps if is_tied else camps[1:]:
+        differing = camps if is_tied else camps[1:]  # without a largest camp, none counts as the usual one
+        for camp in differing:
             others = camps[1] if camp is camps[0] else camps[0]
             how = _has_and_lacks(values[camp[0]], values[others[0]])
             for name in camp:

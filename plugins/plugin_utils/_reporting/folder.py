@@ -16,7 +16,7 @@ _RUN_FILE = re.compile(r"(\d{8}T\d{6}Z-[0-9a-f]{4})\.(?:json|html)")
 
 
 def identity(path: Path) -> tuple[int, int, int] | None:
-    """It changes whenever the file is replaced."""
+    """Return a value that changes whenever the file is replaced, or None if there is no file."""
     try:
         info = path.stat()
     except OSError:
@@ -37,7 +37,8 @@ def _save(contents: Mapping[str, bytes], folder: Path, names: list[str]) -> None
 
 def write(report: Json, folder: Path) -> Path:
     """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
-    names, contents = ["audit"] if report["audit"] else [report["run"], "latest"], _contents(report)
+    names = ["audit"] if report["audit"] else [report["run"], "latest"]
+    contents = _contents(report)
     with Store(folder).locked():
         _save(contents, folder, names)
     return folder / f"{names[0]}.json"
@@ -58,19 +59,23 @@ class Draft:
     """A run's report until its last one. It replaces neither that, nor what another run has made the latest."""
 
     def __init__(self, folder: Path, run: str) -> None:
-        self.folder, self.run = folder, run
+        self.folder = folder
+        self.run = run
         self._written: dict[str, object] = {}
 
     def _identity(self, name: str) -> object:
         return identity(self.folder / f"{name}.json")
 
     def superseded(self) -> bool:
-        """Not by being pruned, but by a later report of this run, or with the whole folder."""
+        """Return whether a later report of this run has replaced ours, or the whole folder is gone.
+
+        A report that was only pruned doesn't count.
+        """
         ours = (None, self._written.get(self.run))
         return bool(self._written) and (self._identity(self.run) not in ours or not self.folder.is_dir())
 
     def write(self, report: Json) -> bool:
-        """Whether it was still wanted."""
+        """Write the report unless it is superseded, and return whether it was still wanted."""
         contents = _contents(report)
         with Store(self.folder).locked():
             if self.superseded():

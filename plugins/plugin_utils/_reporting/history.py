@@ -28,6 +28,7 @@ def build(folder: Path, nodes: Mapping[str, Json], limited: bool) -> dict[str, A
 
 
 def _run(report: Json) -> dict[str, Any]:
+    """Return the history's entry for a run's report."""
     nodes = report["nodes"]
     names_by_change: dict[str, list[str]] = {}
     for name, node in nodes.items():
@@ -86,6 +87,7 @@ def _printable(line: str) -> str:
 
 
 def _run_lines(run: Json) -> Iterator[str]:
+    """Yield the lines that show one run: its headline, its outcomes and what it changed."""
     yield f"{wording.utc(run['started'])}  {run['run']}  {', '.join(_run_facts(run))}"
     yield f"    {run['summary']}"
     for outcome, names in run["outcomes"].items():
@@ -132,6 +134,7 @@ def _release_lines(node: Json) -> Iterator[tuple[str, str]]:
 
 
 def _release_facts(release: Json) -> Iterator[str]:
+    """Yield the phrases that describe one of a node's releases."""
     yield f"generation {release['generation']}"
     if release["image"]:
         yield f"image {release['image'].rpartition(':')[2][:12]}"

@@ -35,6 +35,7 @@ def of_hosts(
     *,
     origin: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
+    """Return the report of a run, from the ledger's record of each host."""
     nodes = {host.name: of_host(host, check_mode) for host in hosts}
     return build(run, started, nodes, waves, halt, check_mode, job=hosts[0].job.value, origin=origin)
 
@@ -42,7 +43,7 @@ def of_hosts(
 def build(
     run: str,
     started: float,
-    found: Mapping[str, NodeReport],
+    node_reports: Mapping[str, NodeReport],
     waves: Sequence[Sequence[str]],
     halt: Error | None,
     check_mode: bool,
@@ -53,7 +54,7 @@ def build(
     """Return the report. Each node must have its outcome, and `origin` has the keys `by`, `inventory` and `command`."""
     wave_of = {name: number for number, wave in enumerate(waves, 1) for name in wave}
     blank = NodeReport(generation=None, patches={}, prefill=_NO_PREFILL, out_of_service=False)
-    nodes = {name: blank | node | {"wave": wave_of.get(name)} for name, node in found.items()}
+    nodes = {name: blank | node | {"wave": wave_of.get(name)} for name, node in node_reports.items()}
     order = sorted((name for name in nodes if nodes[name]["code"]), key=lambda name: _urgency(nodes[name]))
     attention = [{"node": name, "outcome": nodes[name]["outcome"], "message": nodes[name]["message"]} for name in order]
     return {
@@ -84,7 +85,7 @@ def in_progress(report: Mapping[str, Any]) -> dict[str, Any]:
     """Return the report of a run that goes on. It is still at work on the nodes that are half way."""
     working = [name for name, node in report["nodes"].items() if node["code"] == ErrorCode.INTERRUPTED]
     busy = {name: {**report["nodes"][name], "outcome": "in_progress", "message": "", "code": None} for name in working}
-    attention = [each for each in report["attention"] if each["node"] not in busy]
+    attention = [entry for entry in report["attention"] if entry["node"] not in busy]
     return {**report, "in_progress": True, "ok": False, "attention": attention, "nodes": {**report["nodes"], **busy}}
 
 

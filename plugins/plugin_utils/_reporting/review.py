@@ -33,6 +33,7 @@ def groups(report: Json) -> list[tuple[list[str], list[str]]]:
 
 
 def _sentences(node: NodeReport, job: str) -> Iterator[str]:
+    """Yield the lines that tell a reviewer what the plan would do to a node."""
     plan = node.get("plan", {})
     yield _verdict(node, job)
     yield from patch_states(plan.get("patches", {}))

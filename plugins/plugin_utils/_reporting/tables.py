@@ -158,6 +158,7 @@ def _unproven(report: Json) -> list[str]:
 
 
 def _outcome_row(report: Json, name: str) -> dict[str, object]:
+    """Return a node's row in the table of outcomes, by column."""
     node = report["nodes"][name]
     reason = "See above." if node["code"] else wording.why_outcome(node) or wording.why_path(node)
     return {
@@ -178,6 +179,7 @@ def _first_token(node: NodeReport) -> str:
 
 
 def _path_cells(node: NodeReport) -> dict[str, str]:
+    """Return the cells that name a node's prefill path, its kernel and its decode."""
     decode = wording.decode(node)
     return {
         "PATH": node["prefill"]["path"] if wording.has_prefill_path(node) else "",
@@ -202,6 +204,7 @@ def _patches(nodes: Json) -> list[str]:
 
 
 def _timers(nodes: Json) -> list[str]:
+    """Return the lines of a table of each node's attention timers."""
     return table(
         [
             {"NODE": name, "TIMER": timer, "CALLS": calls, "TOTAL": total}
@@ -212,6 +215,7 @@ def _timers(nodes: Json) -> list[str]:
 
 
 def _maintenance(nodes: Json) -> list[str]:
+    """Return a line for each node in maintenance, with since when, by whom and why."""
     lines = []
     for name, node in nodes.items():
         if note := node.get("maintenance"):
@@ -221,6 +225,7 @@ def _maintenance(nodes: Json) -> list[str]:
 
 
 def _next_steps(report: Json) -> list[str]:
+    """Return the lines that say what to do next, each step with its commands below it."""
     lines = []
     for step in advice.steps(report):
         lines.append(_line(f"{first_few(step.nodes)}: {step.sentence}" if step.nodes else step.sentence))

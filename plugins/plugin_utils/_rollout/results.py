@@ -59,6 +59,7 @@ class StepResult:
 
     @classmethod
     def of(cls, step: Step, result: Mapping[str, Any], timing: Timing | None = None) -> StepResult:
+        """Return the typed form of what a module returned for a step."""
         shown = {key: value for key, value in result.items() if key in NodeReport.__annotations__ and key != "code"}
         return cls(
             step,

@@ -49,7 +49,8 @@ def sharing(members: Sequence[Member]) -> list[list[Member]]:
 
 def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Floor] = ()) -> list[list[str]]:
     """Return the names in each wave. `members` are the run's hosts, and those outside it that a floor counts."""
-    limits = _limits(sizes, sum(not member.outside for member in members))
+    in_the_run = [member for member in members if not member.outside]
+    limits = _limits(sizes, len(in_the_run))
     groups = sorted(sharing([member for member in members if member.pending]), key=_order)
     serving = {member.name for member in members if member.serving}
     waves: list[list[str]] = []
@@ -108,6 +109,7 @@ def _order(group: Sequence[Member]) -> tuple[bool, bool]:
 
 
 def member(host: HostRun) -> Member:
+    """Return what dividing a fleet into waves needs to know of a host."""
     survey = host.survey
     standing = host.standing
     drained_by_us = standing and host.past.stood and not as_stored(host.past.stood, standing.states)

@@ -128,11 +128,14 @@ def archive(
     parts: list[Data] = []
 
     def add(path: str, file: File, mtime: int, kind: bytes) -> None:
+        """Append one file or folder to the tar's parts."""
         entry = tarfile.TarInfo(path[len(root) :].lstrip("/"))
         entry.type = kind
         entry.size = len(file.content)
         entry.mtime = mtime
-        entry.mode, entry.uid, entry.gid = file.mode, file.uid, file.gid
+        entry.mode = file.mode
+        entry.uid = file.uid
+        entry.gid = file.gid
         padding = bytes(-entry.size % tarfile.BLOCKSIZE)
         parts.extend([entry.tobuf(tarfile.PAX_FORMAT), file.content, padding])
 

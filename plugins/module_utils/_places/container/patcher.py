@@ -32,6 +32,7 @@ class CarriedStore(Store):
         return {path.rpartition("/")[2]: file.content for path, file in files.items() if file}
 
     def load(self, name: str) -> dict[str, Any]:
+        """Return a stored document. A new container that carries a baked manifest gets that one in place of ours."""
         own = super().load(name)
         if name != "manifest" or own.get("machine") == self.machine.id or "manifest.json" not in self._carried:
             return own

@@ -85,6 +85,7 @@ class ContainerService(Service):
         return ipaddress.ip_address(socket.getaddrinfo(self.address, None)[0][4][0]).is_loopback
 
     def _wait_for_port(self) -> None:
+        """Wait until the server's port is free, in the container's own network if it has one."""
         network = self._own_network()
         inner_port = published(self.ref.container()).get(self.launch.port)
         if not network and not inner_port:
@@ -95,6 +96,7 @@ class ContainerService(Service):
             time.sleep(0.25)
 
     def check_may_stop(self, running: Running, take_over: bool) -> None:
+        """Refuse to stop a server or a container that isn't ours to stop, or that a restart wouldn't bring back."""
         container = self.ref.container()
         server = running.process
         manager = self.launch.manager

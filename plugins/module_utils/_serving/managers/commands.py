@@ -32,6 +32,7 @@ class Commands(Spawned):
         self.machine.run(self.launch.stop_command, self.launch.context(), timeout=timeout)
 
     def running(self) -> bool:
+        """Return whether the server runs, or may yet appear. Raise if the start command has failed."""
         if not self._starter:
             return super().running()
         status = self._starter.poll()

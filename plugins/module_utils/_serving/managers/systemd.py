@@ -93,6 +93,7 @@ class Unit(Manager):
         return call("systemctl", "show", "--value", "--property", name, "--", self.launch.unit).strip()
 
     def check(self) -> None:
+        """Refuse a launch that systemd can't run here, or whose unit would override our settings."""
         if not runs():
             raise Refusal("systemd doesn't run on this node. Choose another bi100_service_manager.")
         if not re.fullmatch(r"\w[\w:.@-]*", self.launch.unit):
@@ -155,6 +156,7 @@ class Unit(Manager):
                 raise Refusal(f"{path} sets the server's command after our {DROP_IN}. Rename it to sort earlier.")
 
     def start(self) -> None:
+        """Write the launch's environment and service section, and have systemd start the unit without waiting."""
         env_path = self.folder / "environment"  # only root reads it, unlike the unit
         disk.save(env_path, environment_file(self.marked().env).encode())
         self._install(service_section(self.launch, env_path))
@@ -164,6 +166,7 @@ class Unit(Manager):
         call("systemctl", "start", "--no-block", "--", self.launch.unit)
 
     def stop(self, timeout: float) -> None:
+        """Stop the unit, with a temporary drop-in that gives it `timeout` seconds to end."""
         if self._show("LoadState") != "loaded":
             return
         timeout_drop_in = Path(f"/run/systemd/system/{self.launch.unit}.d/zz-bi100-stop.conf")
@@ -182,6 +185,7 @@ class Unit(Manager):
         self._drop_in([])
 
     def remove(self) -> None:
+        """Remove our drop-in, and the unit too if we wrote it. Raise if a server still runs by our unit."""
         path = UNITS / self.launch.unit
         if not runs():
             return

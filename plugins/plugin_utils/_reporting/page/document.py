@@ -35,6 +35,7 @@ _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split
 
 @functools.cache
 def _environment() -> Environment:
+    """Return the Jinja environment of the page's templates, which escapes every value."""
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,

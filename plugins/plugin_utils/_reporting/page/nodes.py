@@ -58,6 +58,7 @@ def _natural_order(value_and_count: tuple[str, int]) -> str:
 
 
 def _line(report: Json, name: str, change: Sequence[str]) -> NodeLine:
+    """Return what the page's table shows of one node."""
     node = report["nodes"][name]
     outcome = wording.outcome(report, node)
     states = _states(node, outcome)
@@ -98,6 +99,7 @@ def _states(node: NodeReport, outcome: str) -> list[str]:
 
 
 def _why_outcome(node: NodeReport) -> str:
+    """Return the sentence that explains a node's outcome on the page, if there is one."""
     note = node.get("maintenance")
     if note and not node["message"]:
         return str(note["reason"])
@@ -108,6 +110,7 @@ def _why_outcome(node: NodeReport) -> str:
 
 
 def _panels(node: NodeReport, change: Sequence[str]) -> Iterator[Panel]:
+    """Yield the panels that an opened node shows, in their order."""
     yield Panel("Node", tuple(_facts(node)), small=tuple(node.get("notes", ())))
     if change and node.get("plan", {}).get("pending"):
         yield Panel("Plan", lead=change[0], small=tuple(change[1:]))
@@ -126,6 +129,7 @@ def _panels(node: NodeReport, change: Sequence[str]) -> Iterator[Panel]:
 
 
 def _facts(node: NodeReport) -> Iterator[PanelRow]:
+    """Yield the rows of the panel that describes the node itself."""
     if note := node.get("maintenance"):
         yield PanelRow("Maintenance", text=f"{note['reason']} ({note['user']}, {wording.utc(note['time'])})")
     if node["wave"]:
@@ -157,6 +161,7 @@ def _check_label(check: Json) -> str:
 
 
 def _steps(node: NodeReport) -> Panel:
+    """Return the panel with the time of each step, in which a failed one and the longest are marked."""
     spans = timeline.spans(node)
     longest = max(spans, key=lambda span: span.seconds, default=None)
     rows = []

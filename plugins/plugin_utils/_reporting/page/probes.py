@@ -60,6 +60,7 @@ def _milliseconds(verdict: Json) -> Mapping[str, float]:
 
 
 def _kernel_row(verdict: Json) -> PanelRow:
+    """Return a kernel's row: its verdict, its accuracy and its time for each class of shape."""
     times = [
         f"{kernels.SHAPES.get(shape, shape)} {wording.duration(ms / 1000)}"
         for shape, ms in _milliseconds(verdict).items()
