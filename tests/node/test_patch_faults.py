@@ -260,7 +260,14 @@ def test_metadata_of_a_package_with_a_longer_name_is_not_taken(toy):
 
 def test_missing_package_names_the_settings(toy):
     shutil.rmtree(toy.site / "vllm")
-    assert "can't import vllm with the service's environment. Check bi100_python" in toy.refusal()
+    refusal = toy.refusal()
+    assert "can't import vllm with the service's environment. Check bi100_python" in refusal
+    assert "bi100_patches" not in refusal
+
+
+def test_a_node_without_vllm_is_told_to_name_its_patches(toy):
+    shutil.rmtree(toy.site / "vllm")
+    assert "with SGLang and has no vLLM, set bi100_patches" in toy.refusal(patches=None, patch_dirs=[])
 
 
 @pytest.mark.parametrize("path", ["vllm/../x.py", "/etc/x.py", "torch/x.py", "vllm", "vllm_other/x.py"])

@@ -223,10 +223,16 @@ class Patcher:
         wanted = sorted({patch.package for patch in selection.patches}) or sorted(packages)
         needs_an_install = selection.patches or entries
         if needs_an_install and not any(package in located for package in wanted):
-            raise Refusal(
+            message = (
                 f"{self.interpreter.python} can't import {' or '.join(wanted)} with the service's environment. "
                 "Check bi100_python, and PYTHONPATH in bi100_env."
             )
+            if any(patch.package == "vllm" and not patch.asked for patch in selection.patches):
+                message += (
+                    " The patches for vLLM are selected by default. If this node serves with SGLang and has no vLLM, "
+                    "set bi100_patches to the patches that it needs, or to []."
+                )
+            raise Refusal(message)
         return located
 
     def _newcomers(self, selection: Selection, located: Mapping[str, Install]) -> dict[str, Install]:

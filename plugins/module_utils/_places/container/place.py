@@ -132,6 +132,7 @@ class InContainer(Place):
         return patched_in_place and holds(self.machine.record, process)
 
     def notes(self) -> list[str]:
+        """Return what the operator should know about the limits of patching this container in place."""
         notes = [
             f"Patches in the container {self.name} are not durable: recreating it loses them, until the next run. "
             "bake.yml makes an image that keeps them."
