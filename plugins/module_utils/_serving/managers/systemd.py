@@ -107,7 +107,7 @@ class Unit(Manager):
         super().check()
         fragment = self._show("FragmentPath")
         if fragment and HEADER not in Path(fragment).read_text(errors="replace"):
-            raise Refusal(f"{fragment} is the site's own. Use bi100_service_manager=systemd_drop_in, or another name.")
+            raise Refusal(f"{fragment} is your own unit. Use bi100_service_manager=systemd_drop_in, or another name.")
 
     def owns(self, server: procs.Process) -> bool:
         groups = server.read("cgroup")
@@ -221,7 +221,7 @@ class DropIn(Unit):
 
     def _check_unit(self) -> None:
         if self._show("LoadState") != "loaded":
-            raise Refusal(f"systemd has no unit {self.launch.unit}. Set bi100_service_unit to the site's own.")
+            raise Refusal(f"systemd has no unit {self.launch.unit}. Set bi100_service_unit to your own unit.")
         if self.launch.command and not self.launch.found:
             Manager.check(self)
 
