@@ -6,12 +6,11 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...module_utils._base.errors import Refusal
 from ...module_utils._patching.records import ENGINE
 from ...module_utils._patching.setting_lines import SettingLine
-from .._inputs.settings import HostSettings
 from .._inputs.specs import ROOT
 from .._inputs.yaml_file import unknown
 from . import discovery
@@ -19,6 +18,9 @@ from .discovery import AnyPatch
 from .folder import PatchFolder
 from .sources import Sources
 from .wheel import PatchWheel
+
+if TYPE_CHECKING:  # it imports Ansible, and patches must render without that for the node's and the engine's tests
+    from .._inputs.settings import HostSettings
 
 DEFAULT_PACKAGE = "vllm"
 
