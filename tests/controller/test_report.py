@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode
+from ansible_collections.bi100.fleet.plugins.module_utils._base.vocabulary import ErrorCode, Step
 from ansible_collections.bi100.fleet.plugins.plugin_utils._reporting import folder, report, stored, tables, wording
 from ansible_collections.bi100.fleet.plugins.plugin_utils._rollout.state import Error, HostRun, Phase, Remedy
 
@@ -172,3 +172,7 @@ def test_a_reason_that_differs_on_every_node_does_not_fill_the_terminal():
 def test_a_rolled_back_nodes_time_is_labelled():
     rows = [line for line in tables.outcomes(reports.large(100, failures=True)).splitlines() if "restored" in line]
     assert [row.split()[:2] for row in rows] == [["gpu-063", "rolled_back"]]
+
+
+def test_every_step_has_words_for_its_line_of_progress():
+    assert [step for step in Step if tables.doing(step, "audit") == step.value] == []

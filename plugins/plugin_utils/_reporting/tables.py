@@ -28,6 +28,17 @@ _DOING: dict[str, str] = {
     Step.START: "loading",
     Step.ASK_OLD_SERVER: "asking the old server",
     Step.SOAK: "soaking",
+    Step.RECALL_PAST: "reading its history",
+    Step.READ_BALANCER: "reading the balancer",
+    Step.LOCK: "locking",
+    Step.CHECK_LOCK: "checking the lock",
+    Step.NOTE_WEIGHTS: "noting the weights",
+    Step.WEIGH: "setting the weights",
+    Step.KEEP_RELEASE: "keeping the release",
+    Step.NOTE_MAINTENANCE: "going into maintenance",
+    Step.LAST_LOOK: "checking once more",
+    Step.UNINSTALL: "uninstalling",
+    Step.UNLOCK: "unlocking",
 }
 _OPTIONAL = (
     "PATH",
