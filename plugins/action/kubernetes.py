@@ -27,6 +27,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
+        """Roll the Deployment, or only write the change as a patch file if the settings ask for that."""
         self.validate_argument_spec({"settings": {"type": "dict"}})
         try:
             given = self.read_settings()
@@ -40,11 +41,13 @@ class ActionModule(Action):
                 return self._write_patch(settings)
         except (Refusal, OSError) as error:
             return {"failed": True, "msg": f"{str(error).rstrip('.')}. Nothing was changed."}
-        self._began = self._said = time.monotonic()
+        self._began = time.monotonic()
+        self._said = self._began
         this_run = holder.this_run(self.ledger.run)
         check_mode = bool(self._task.check_mode)
         self._watched = check_mode
-        self._run = run = Run(settings, this_run, check_mode, lambda: program.build(given), self._say, self._show_plan)
+        run = Run(settings, this_run, check_mode, lambda: program.build(given), self._say, self._show_plan)
+        self._run = run
         run.perform()
         self._enter(run)
         return self._result(run)
@@ -94,6 +97,7 @@ class ActionModule(Action):
         notify.once(self, notify.STARTED, report)
 
     def _result(self, run: Run) -> Result:
+        """Return the task's result for a finished run, with a masked diff of the Deployment under --diff."""
         troubles = [f"{name}: {node['message']}" for name, node in run.nodes.items() if node["code"]]
         result: Result = {"changed": run.changed, "pods": list(run.nodes)}
         if troubles:

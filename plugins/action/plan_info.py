@@ -27,6 +27,7 @@ class ActionModule(SelectingAction):
     step = Step.PLAN
 
     def act(self) -> Result:
+        """Begin a new record of this host's run, and then plan it."""
         job = Job(self.args.pop("job", "") or _JOB_FOR_A_TARGET.get(super().goal(), Job.ROLLOUT))
         self.seen = self.record
         self.record = HostRun(self.host, job, options=self.read_rollout_options())  # it starts here
@@ -47,6 +48,7 @@ class ActionModule(SelectingAction):
         return self.call_with(given, setting_lines=lines, **more)
 
     def perform(self) -> Result:
+        """Check the settings, and ask the node what this job would change on it."""
         if not self.settings["bi100_maintenance"]:
             self.record = replace(self.record, job=_JOB_FOR_A_RETURN.get(self.record.job, self.record.job))
         readings.announce(self)

@@ -52,7 +52,7 @@ def test_a_bake_adds_one_layer_and_its_context_builds_the_same_generation(host):
     for tag in (BAKED, "localhost/site:built"):
         node = host.node(container_image=tag)
         plan = node.patcher.plan(node.selection())
-        assert plan.current == labels["bi100.fleet.generation"] and plan.trees[0].found["vllm/k.so"].content == large
+        assert plan.current == labels["bi100.fleet.generation"] and plan.trees[0].present["vllm/k.so"].content == large
         # As the base's user, who isn't root.
         status = json.loads(host.engine.run("run", "--rm", "--network=none", tag, "bi100", "status"))
         assert (status["generation"], status["state"]) == (plan.current, "waiting")

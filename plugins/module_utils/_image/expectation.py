@@ -17,7 +17,7 @@ _SETTINGS = ("accept", "same_answers")
 
 
 def read(stream: IO[bytes], source: str) -> dict[str, Any]:
-    """Baselines by kind and name. What `bi100 answers` prints stands for one peer."""
+    """Read baselines from a stream, and return them by kind and name. The output of `bi100 answers` is one peer's."""
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise Refusal(f"{source} is over {MAX_BYTES >> 20} MiB, which is the most.")
@@ -35,7 +35,10 @@ def read(stream: IO[bytes], source: str) -> dict[str, Any]:
 
 
 def hand_over(store: Store, stream: IO[bytes]) -> None:
-    """Only the first counts, so that a caller may repeat it while it waits."""
+    """Store the baselines that the gate is to compare with.
+
+    Only the first that are handed over count, so that a caller may repeat this while it waits.
+    """
     fleet = read(stream, "Standard input")
     with store.locked():
         if any(fleet.values()) and not store.load("expected"):
@@ -49,7 +52,7 @@ def settings_of_the_rollout(fleet: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def otherwise() -> dict[str, Any]:
-    """Where nothing was handed over: the file that the environment names, if any."""
+    """Return the baselines in the file that the environment names, if any. They count if none were handed over."""
     path = os.environ.get(VARIABLE)
     if not path:
         return {}

@@ -85,7 +85,7 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
     diffs = {}
     for path in tree.edited:
         old = tree.desired[path]
-        new = content(tree.found[path])
+        new = content(tree.present[path])
         if old and new and max(len(old), len(new)) <= MAX_BYTES and b"\0" not in disk.whole(old) + disk.whole(new):
             diffs[path] = b"".join(unified(path, disk.whole(old), disk.whole(new)))
         else:

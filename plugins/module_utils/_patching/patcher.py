@@ -118,7 +118,7 @@ class Plan:
                 if path in secret_files:
                     parts.append(f"{path} changes. It holds a secret, so its lines aren't shown.\n")
                 else:
-                    parts.append(diff(path, content(tree.found[path]), tree.desired[path]))
+                    parts.append(diff(path, content(tree.present[path]), tree.desired[path]))
         return "".join(parts)
 
 
@@ -336,7 +336,7 @@ class Patcher:
     def _save_hand_edits(self, tree: Tree) -> None:
         name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
         for path in tree.edited:
-            file = tree.found[path]
+            file = tree.present[path]
             if file:
                 disk.save(self.store.folder / "hand-edits" / name / path, file.content)
 

@@ -35,7 +35,7 @@ def check_stamps(tree: Tree, entry: ManifestEntry, store: Store) -> None:
     stamps = {patch.stamp for patch in tree.patches if patch.stamp}
     stamps.update(STAMPS.get(tree.install.package, ()))
     for path in sorted(stamps - entry.files.keys()):
-        stamp = content(tree.found[path])
+        stamp = content(tree.present[path])
         if stamp is None:
             continue
         hint = ""
@@ -65,7 +65,7 @@ def drift(tree: Tree, stored: Sequence[Patch]) -> Refusal:
     for patch in stored:
         if paths := sorted(patch.written_paths().intersection(tree.edited)):
             statuses[patch.name] = {"state": "drifted", "reason": f"{', '.join(paths)} edited by hand"}
-    changes = "".join(diff(path, tree.desired[path], content(tree.found[path])) for path in tree.edited)
+    changes = "".join(diff(path, tree.desired[path], content(tree.present[path])) for path in tree.edited)
     return Refusal(
         f"Someone edited {', '.join(tree.edited)} in {tree.install.site} by hand. Keep the edit as a patch with "
         f"capture.yml, or set bi100_force=true to save that copy and replace it.\n{changes[:20000]}",

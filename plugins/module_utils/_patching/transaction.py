@@ -58,7 +58,7 @@ def begin(store: Store) -> None:
 def commit(machine: Machine, store: Store, trees: Sequence[Tree], entries: Mapping[str, ManifestEntry]) -> None:
     """Write the trees' changes and the manifest. If a write fails, put the files back and refuse."""
     name = os.urandom(8).hex()
-    before = {f"{tree.install.site}/{path}": file for tree in trees for path, file in tree.found.items()}
+    before = {f"{tree.install.site}/{path}": file for tree in trees for path, file in tree.present.items()}
     after = {f"{tree.install.site}/{path}": file for tree in trees for path, file in tree.changes().items()}
     releases = {tree.install.root: {"info": tree.install.info, "version": tree.install.version} for tree in trees}
     try:

@@ -38,7 +38,7 @@ class Tree:
     patches: Sequence[Patch]
     version: str  # once the plan is carried out
     original_version: str
-    found: Files  # as they are now
+    present: Files  # the files as they are now
     originals: Files
     desired: Contents
     executable: set[str]
@@ -77,13 +77,13 @@ class Tree:
         """Return the files to write, with None for those to remove."""
         changes: dict[str, File | None] = {}
         for path, data in sorted(self.desired.items()):
-            if data != content(self.found[path]):
+            if data != content(self.present[path]):
                 changes[path] = None if data is None else self._file(path, data)
         return changes
 
     def _file(self, path: str, data: Data) -> File:
         """Return new contents as a file, with the mode and owner that the path has or had, or else the install's."""
-        earlier = self.found[path] or self.originals[path]
+        earlier = self.present[path] or self.originals[path]
         if earlier:
             return File(data, earlier.mode, earlier.uid, earlier.gid)
         mode = 0o755 if path in self.executable else 0o644
@@ -117,7 +117,7 @@ def plan(
             patches=patches,
             version=install.version,
             original_version=original_version,
-            found=present,
+            present=present,
             originals=originals,
             desired=contents(present),
             executable=set(),
@@ -149,7 +149,7 @@ def plan(
         patches=patches,
         version=version,
         original_version=original_version,
-        found=present,
+        present=present,
         originals=originals,
         desired=desired,
         executable=executable,

@@ -90,7 +90,8 @@ def chosen(args: argparse.Namespace, names: list[str], default_of: Callable[[str
     """Return the words of each of these options that isn't at the engine's default."""
     given = {}
     for name in names:
-        value, default = getattr(args, name, None), default_of(name)
+        value = getattr(args, name, None)
+        default = default_of(name)
         if value not in (None, "", default):
             values = value if isinstance(value, list) else [value]
             given[name] = [str(getattr(item, "name", item)) for item in values]  # an adapter goes by its name
@@ -171,7 +172,8 @@ def configure_sglang(args: argparse.Namespace, reply: dict[str, Any]) -> None:
 def main() -> None:
     engine, entry, *arguments = json.load(sys.stdin)
     if engine == "sglang" and arguments[:1] == ["serve"]:
-        entry, arguments = "sglang.launch_server", as_launch_server(arguments)
+        entry = "sglang.launch_server"
+        arguments = as_launch_server(arguments)
     wanted_options = sys.argv[1:]
     reply: dict[str, Any] = {"stage": "import"}
     try:

@@ -168,6 +168,7 @@ class GateSession:
         return keys - earlier.rows.keys()
 
     def _questions(self, asker: Asker, bars: safety.Bars, earlier: Baseline) -> Questions:
+        """Return what the gate needs to ask this server its questions."""
         shapes = self.facts.shapes
         end_tokens = weights.end_tokens(self.process, self.facts.folder)
         limit = agreement.tolerance(self.settings, self.precision, earlier.precision or self.precision)

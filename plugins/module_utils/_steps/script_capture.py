@@ -66,7 +66,7 @@ def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals
     sites = [tree.install.site for tree in trees]
     # The copy must show the node's own install, and not what lies beneath a volume.
     landmarks = node.place.machine.read(f"{tree.install.root}/__init__.py" for tree in trees)
-    landmarks.update({f"{tree.install.site}/{tree.record}": tree.found.get(tree.record) for tree in trees})
+    landmarks.update({f"{tree.install.site}/{tree.record}": tree.present.get(tree.record) for tree in trees})
     request = {
         "script": os.path.basename(script.capture_script),
         "folder": os.path.basename(os.path.dirname(script.capture_script)),

@@ -108,7 +108,8 @@ class Run:
             self._open_again(rolling)
         view = rolling.view
         plan.check_spec(view.spec, self.settings)
-        self.plan = planned = plan.make(rolling.kubectl, view, view.spec, self.settings)
+        planned = plan.make(rolling.kubectl, view, view.spec, self.settings)
+        self.plan = planned
         plan.check_cluster(view, planned, self.settings)
         if self.settings.kubernetes_uninstall:
             self._remove(rolling, planned)
@@ -149,7 +150,8 @@ class Run:
             old = {**view.spec, **specs.pacing(unfinished.old)}
         else:
             old = view.spec
-        self.plan = planned = plan.make(rolling.kubectl, view, old, self.settings)
+        planned = plan.make(rolling.kubectl, view, old, self.settings)
+        self.plan = planned
         was_going_forward = not superseded and unfinished.stage is not Stage.BACK
         can_finish = was_going_forward and planned.new["template"] == view.spec["template"]
         self.notes += _notes_on_resuming(unfinished, superseded, can_finish)

@@ -13,7 +13,10 @@ from . import tables, wording
 
 Measurement = Mapping[str, Any]  # the event of that name in docs/writing-patches.md
 
-_ROW, _LEFT, _BARS, _WIDTH = 18, 190, 430, 860
+_ROW = 18
+_LEFT = 190
+_BARS = 430
+_WIDTH = 860
 _ESTIMATE = "ESTIMATE is not measured: it is the least time for those GB and GFLOP at a BI-V100's published rates."
 _COLOURS = {"chosen": "#1a7f5a", "site": "#b4690e", "other": "#9aa5b1"}
 
@@ -53,6 +56,7 @@ def _title(document: Mapping[str, Any]) -> str:
 
 
 def table(document: Mapping[str, Any]) -> str:
+    """Return the benchmark as text: a row for each kernel on each shape, and then the kernels that were left out."""
     rows = [
         {
             "SHAPE": shape,
@@ -110,6 +114,7 @@ def _rows(document: Mapping[str, Any]) -> Iterator[list[Element]]:
 
 
 def plot(document: Mapping[str, Any]) -> str:
+    """Return the benchmark as an SVG of bars."""
     rows = list(_rows(document))
     width = _WIDTH
     height = (len(rows) + 1) * _ROW
