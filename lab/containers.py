@@ -201,7 +201,7 @@ def systemd_host(name: str = "node1", volumes: Sequence[str] = ()) -> Iterator[S
     with system.scratch() as folder, podman() as engine:
         access = Access(folder)
         address = access.address(0)
-        port = processes.free_port([access.port])
+        port = processes.free_port()
         (folder / "sshd_config").write_text(access.sshd_config(address))
         mounts = [f"{folder}:{folder}:ro", f"{folder}/sshd_config:/etc/ssh/sshd_config:ro", *volumes]
         like_a_host = ["--systemd=always", f"--hostname={name}", "--cap-add=SYS_PTRACE"]

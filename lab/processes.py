@@ -10,6 +10,9 @@ from contextlib import suppress
 
 from plugins.module_utils._base import procs
 
+PORTS = range(10_000, 32_000)
+_RESERVATIONS: list[socket.socket] = []
+
 
 def matching(test: Callable[[procs.Process], bool]) -> list[int]:
     """Return the ids of the other processes that pass `test`."""
@@ -69,7 +72,26 @@ def can_bind(port: int) -> bool:
     return False
 
 
+def _reserve(port: int) -> bool:
+    """Reserve a port's number until this process ends, and return whether nobody else had.
+
+    The reservation is a name among Linux's abstract sockets, so it leaves no file, and the port itself stays free.
+    """
+    reservation = socket.socket(socket.AF_UNIX)
+    try:
+        reservation.bind(f"\0bi100-lab-port-{port}")
+    except OSError:
+        reservation.close()
+        return False
+    _RESERVATIONS.append(reservation)
+    return True
+
+
 def free_port(taken: Collection[int] = ()) -> int:
-    """Return a port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
-    ports = random.SystemRandom().sample(range(10_000, 32_000), 200)
-    return next(port for port in ports if port not in taken and can_bind(port))
+    """Return a port that no other call gives out while this process runs, even if nothing listens on it meanwhile.
+
+    It is below the ephemeral range, so that no outgoing connection takes it while its server restarts.
+    `taken` are ports that an earlier process gave out.
+    """
+    ports = random.SystemRandom().sample(PORTS, min(200, len(PORTS)))
+    return next(port for port in ports if port not in taken and can_bind(port) and _reserve(port))

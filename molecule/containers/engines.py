@@ -49,7 +49,7 @@ def hold() -> None:
     with containers.docker() as docker, containers.podman() as podman:
         ports: list[int] = []
         for _ in range(3):
-            ports.append(processes.free_port(ports))
+            ports.append(processes.free_port())
         write_fleet(variables(docker), ports[1:])
         podman.start("site", image.command(ports[0]), "--restart=always")
         processes.wait_until(lambda: processes.accepts(ports[0]), "the server", 600)

@@ -97,7 +97,7 @@ def test_a_real_server_is_upgraded_from_the_unedited_inventory_by_the_installed_
 
 def test_two_servers_a_hand_edit_a_lost_host_and_a_changed_file(alone, tmp_path):
     site, port = stand_in(tmp_path / "site"), processes.free_port()
-    ports = sorted([port, processes.free_port([port])])
+    ports = sorted([port, processes.free_port()])
     (site / toy.UTIL).write_text("NAME = 'mine'\n")
     for at, port in enumerate(ports):
         words = ["python3", *command(port, f"--hf-token={TOKEN}{at}")[1:]]
@@ -141,7 +141,7 @@ def test_units_are_told_from_what_merely_runs_in_one(tmp_path):
     with containers.systemd_host(volumes=[f"{site}:/srv/site"]) as host:
         ports = [host.port]
         while len(ports) < 5:
-            ports.append(processes.free_port(ports))
+            ports.append(processes.free_port())
         direct, wrapped, login, *twins = (shlex.join(command(port)) for port in ports)
         units = {
             "direct": f"ExecStart={direct}\nPrivateUsers=no\nUser=nobody\nEnvironment=VLLM_API_KEY={KEY}",

@@ -1,17 +1,28 @@
 """The SSH hosts and the load do what other tests rely on, and are gone afterwards."""
 
 import pwd
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from lab import haproxy, processes, ssh
+from lab.cache import ROOT
 from lab.fleet import Lab
 from lab.load import load
 
 
 def needs(reason):
     return pytest.mark.skipif(bool(reason), reason=reason or "")
+
+
+def test_a_port_on_which_nothing_listens_yet_is_given_to_no_other_process():
+    port = processes.free_port()
+    script = f"from lab import processes; processes.PORTS = [{port}]; processes.free_port()"
+    other = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert processes.can_bind(port)
+    assert "StopIteration" in other.stderr
 
 
 @needs(ssh.why_not())

@@ -30,7 +30,7 @@ class ToyFleet:
         }
         for name in names:
             site = toy.write(folder / name / "site", toy.release("1.0", FILES))
-            port = self.ports[name] = processes.free_port(self.ports.values())
+            port = self.ports[name] = processes.free_port()
             self.hosts[name] = {
                 "bi100_env": {"PYTHONPATH": str(site), "TOY_FLEET": str(folder)},
                 "bi100_state_dir": str(folder / name / "state"),
