@@ -1,4 +1,4 @@
-"""From the servers that were found to an inventory's hosts and variables. Nothing here touches a disk."""
+"""Turn the discovered servers into an inventory's hosts and variables. Nothing here touches a disk."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ Variables = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Template:
-    """Text for Ansible to fill in. All other text stays as it is."""
+    """A Jinja template for Ansible to evaluate. Plain strings are written so that Ansible leaves them literal."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Source:
-    """A host of the inventory that Ansible was given."""
+    """A host of the inventory that discover.yml was run with, and the servers that were found on it."""
 
     name: str
     variables: Variables
@@ -39,41 +39,49 @@ class Source:
 
 @dataclass(frozen=True)
 class InventoryHost:
+    """A host of the inventory that is being written."""
+
     name: str
     variables: Variables
     notes: Sequence[str] = ()
-    edits: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    machine_notes: Sequence[str] = ()  # on what wasn't adopted there, which the summary tells once for the machine
+    edits: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the files that were edited by hand, by package
+    # Notes on the machine's servers that weren't adopted. They are apart from `notes`, so that the summary doesn't
+    # repeat them for every server of the machine.
+    machine_notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Secret:
-    variable: str  # in the vault
+    """A secret value that the user must put in a vault."""
+
+    variable: str  # its name in the vault
     origin: str  # the variable or flag that holds it now
     hosts: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Inventory:
-    everywhere: Variables  # of the group `all`
-    shared: Variables  # of the group `inference`
+    """The inventory to write, and what to tell the user about it."""
+
+    everywhere: Variables  # the variables of the group `all`
+    shared: Variables  # the variables of the group `inference`
     servers: Sequence[InventoryHost]
-    others: Sequence[InventoryHost]
+    others: Sequence[InventoryHost]  # the given hosts whose name no server has taken
     secrets: Sequence[Secret]
-    troubles: Sequence[str]  # each needs a person
-    remarks: Sequence[str]
+    troubles: Sequence[str]  # problems that the user must resolve
+    remarks: Sequence[str]  # on servers that were left out, where the user needn't act
 
 
 def adopt(sources: Sequence[Source]) -> Inventory:
     """Return the inventory for the servers that were found, with what most of them share in the group's variables."""
-    owned = _owned(sources)
+    servers_by_host = _servers_by_host(sources)
     servers: list[InventoryHost] = []
     others: list[InventoryHost] = []
     troubles = []
     remarks = []
     for source in sources:
-        adopted = [server for server in owned[source.name] if not server.left_out]
-        left_out = [server for server in owned[source.name] if server.left_out]
+        adopted = [server for server in servers_by_host[source.name] if not server.left_out]
+        left_out = [server for server in servers_by_host[source.name] if server.left_out]
         notes = [f"Left out. {server.left_out}" for server in left_out]
         troubles += [f"{source.name}: {server.left_out}" for server in left_out if server.needs_a_person]
         remarks += [f"{source.name}: {server.left_out}" for server in left_out if not server.needs_a_person]
@@ -84,19 +92,23 @@ def adopt(sources: Sequence[Source]) -> Inventory:
             taken = {host.name for host in servers} | {other.name for other in sources if other is not source}
             host = _host(source, server, _name(source, server, adopted, taken))
             servers.append(replace(host, machine_notes=notes))
-        if source.name not in (host.name for host in servers):  # it may drive the balancer
+        if source.name not in (host.name for host in servers):  # keep the host, which may control the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
             why_no_server = notes or ["No server of its own."]
             others.append(InventoryHost(source.name, connection, () if adopted else why_no_server))
     hosts, secrets = _vaulted([*servers, *others])
     everywhere = _common_connection([host.variables for host in hosts])
-    hosts = [_beyond(host, everywhere) for host in hosts]
-    shared, servers = _shared(hosts[: len(servers)])
+    hosts = [_without_shared(host, everywhere) for host in hosts]
+    shared, servers = _split_off_shared(hosts[: len(servers)])
     return Inventory(everywhere, shared, servers, hosts[len(servers) :], secrets, troubles, remarks)
 
 
-def _owned(sources: Sequence[Source]) -> dict[str, list[DiscoveredServer]]:
-    """Return each host's servers, by port. One that several hosts see goes to a host that can read it and names it."""
+def _servers_by_host(sources: Sequence[Source]) -> dict[str, list[DiscoveredServer]]:
+    """Return each host's servers, sorted by port.
+
+    Several hosts may see the same server process, which is then assigned to only one. A host that can adopt it is
+    preferred, and then a host whose settings name its port or container.
+    """
 
     def preference(sighting: tuple[str, DiscoveredServer]) -> tuple[bool, bool]:
         _, server = sighting
@@ -111,20 +123,22 @@ def _owned(sources: Sequence[Source]) -> dict[str, list[DiscoveredServer]]:
 
 
 def _name(source: Source, server: DiscoveredServer, all_here: Sequence[DiscoveredServer], taken: set[str]) -> str:
-    """Return the server's name in the inventory.
+    """Return the server's name in the inventory, which is the first candidate that isn't `taken`.
 
-    A node's state is kept under its name, so a server that has one keeps it.
+    The first choice is the name under which the collection started the server, since its state is stored under that
+    name. Next is the host's name, if this is the host's only server or the one that its settings name. Last is
+    HOST-PORT, with a number added if necessary.
     """
     takes_hosts_name = server.claimed or len(all_here) == 1
     wanted = [server.name, source.name if takes_hosts_name else "", f"{source.name}-{server.port}"]
-    spare = (f"{source.name}-{server.port}-{number}" for number in range(2, len(taken) + 3))
-    return next(name for name in (*wanted, *spare) if name and name not in taken)
+    numbered = (f"{source.name}-{server.port}-{number}" for number in range(2, len(taken) + 3))
+    return next(name for name in (*wanted, *numbered) if name and name not in taken)
 
 
 def _host(source: Source, server: DiscoveredServer, name: str) -> InventoryHost:
     """Return the inventory's host for a server: its machine's variables, and the settings that were found."""
-    decided = () if server.as_declared else [PREFIX + setting for setting in OF_A_SERVER]
-    variables = {key: value for key, value in source.variables.items() if key not in decided}
+    overridden = () if server.as_declared else [PREFIX + setting for setting in OF_A_SERVER]
+    variables = {key: value for key, value in source.variables.items() if key not in overridden}
     variables |= {PREFIX + key: value for key, value in server.settings.items()}
     notes = list(server.notes)
     if name != source.name:
@@ -134,11 +148,11 @@ def _host(source: Source, server: DiscoveredServer, name: str) -> InventoryHost:
     if server.name not in ("", name):
         notes.append(f"Its state is kept as {server.name}, which is taken. Rename its folder in `servers` to {name}.")
     if COMMAND in variables and not server.as_declared:
-        variables[COMMAND] = _on_any_port(variables[COMMAND], str(server.port))
+        variables[COMMAND] = _with_port_template(variables[COMMAND], str(server.port))
     return InventoryHost(name, variables, notes, server.edits)
 
 
-def _on_any_port(command: Sequence[Any], port: str) -> list[Any]:
+def _with_port_template(command: Sequence[Any], port: str) -> list[Any]:
     """Return the command with a template in place of its port, so that servers can share it."""
 
     def word(before: Any, given: Any) -> Any:
@@ -149,21 +163,25 @@ def _on_any_port(command: Sequence[Any], port: str) -> list[Any]:
     return [word(before, given) for before, given in zip(["", *command], command, strict=False)]
 
 
-def _mapped(value: Any, change: Callable[..., Any]) -> Any:
-    """Return the value with each secret's stand-in replaced by `change(name, digest)`."""
+def _replace_secrets(value: Any, change: Callable[..., Any]) -> Any:
+    """Return the value with each secret's placeholder, at any depth, replaced by `change(name, digest)`.
+
+    A node never sends a secret itself. It sends a mapping of the secret's name and a salted digest of its value.
+    """
     if isinstance(value, list):
-        return [_mapped(item, change) for item in value]
+        return [_replace_secrets(item, change) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {"secret", "digest"}:
         return change(value["secret"], value["digest"])
-    return {key: _mapped(item, change) for key, item in value.items()}
+    return {key: _replace_secrets(item, change) for key, item in value.items()}
 
 
 def _vaulted(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[Secret]]:
-    """Return the hosts with a vault's variable in place of each secret, and those variables.
+    """Return the hosts with a reference to a vault variable in place of each secret, and those variables.
 
-    There is one variable for each value. The most common value of a name gets the plainest.
+    Each distinct value of a secret gets its own variable. The most common value gets the shortest name, such as
+    `vault_api_key`, and the others get a host's name appended.
     """
     users: dict[tuple[str, str], list[str]] = {}  # by a secret's origin and digest, the hosts that have it
 
@@ -171,7 +189,7 @@ def _vaulted(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[
         users.setdefault((origin, digest), []).append(host_name)
 
     for host in hosts:
-        _mapped(host.variables, partial(note_user, host.name))
+        _replace_secrets(host.variables, partial(note_user, host.name))  # only to fill `users`
     secrets: dict[tuple[str, str], Secret] = {}
     for origin, digest in sorted(users, key=lambda key: -len(users[key])):
         names = users[origin, digest]
@@ -185,7 +203,9 @@ def _vaulted(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[
     def reference(origin: str, digest: str) -> Template:
         return Template(f"{{{{ {secrets[origin, digest].variable} }}}}")
 
-    return [replace(host, variables=_mapped(host.variables, reference)) for host in hosts], list(secrets.values())
+    return [replace(host, variables=_replace_secrets(host.variables, reference)) for host in hosts], list(
+        secrets.values()
+    )
 
 
 def _names(of_hosts: Iterable[Variables]) -> list[str]:
@@ -194,7 +214,7 @@ def _names(of_hosts: Iterable[Variables]) -> list[str]:
 
 
 def _common_connection(of_hosts: Sequence[Variables]) -> dict[str, Any]:
-    """Return the variables of the connection that all hosts have alike."""
+    """Return the variables that have the same value on all hosts, except `bi100_` settings and `ansible_host`."""
     if not of_hosts:
         return {}
     common = {}
@@ -206,8 +226,12 @@ def _common_connection(of_hosts: Sequence[Variables]) -> dict[str, Any]:
     return common
 
 
-def _usual(of_hosts: Sequence[Variables]) -> dict[str, Any]:
-    """Return each variable's most common value, unless it is as common to have none, or no two hosts agree."""
+def _most_common_values(of_hosts: Sequence[Variables]) -> dict[str, Any]:
+    """Return each variable's most common value.
+
+    A variable is left out unless more hosts have that value than lack the variable. It is also left out if there are
+    several hosts and no two agree.
+    """
     usual = {}
     for name in _names(of_hosts):
         values = [variables[name] for variables in of_hosts if name in variables]
@@ -219,17 +243,23 @@ def _usual(of_hosts: Sequence[Variables]) -> dict[str, Any]:
     return usual
 
 
-def _beyond(host: InventoryHost, shared: Variables) -> InventoryHost:
+def _without_shared(host: InventoryHost, shared: Variables) -> InventoryHost:
     """Return the host with only those variables that differ from the shared ones."""
     own = {name: value for name, value in host.variables.items() if name not in shared or shared[name] != value}
     return replace(host, variables=own)
 
 
-def _shared(hosts: Sequence[InventoryHost]) -> tuple[dict[str, Any], list[InventoryHost]]:
-    """Return the group's variables, and the hosts with what is left. A host that lacks one of them gets its default."""
-    # bi100_env counts only outside containers, and a host that keeps its settings has its own.
+def _split_off_shared(hosts: Sequence[InventoryHost]) -> tuple[dict[str, Any], list[InventoryHost]]:
+    """Move the servers' most common variables to the group. Return those, and the hosts with their remaining ones.
+
+    A host that lacked a variable which the group now has is given its default explicitly, so that it doesn't inherit
+    the group's value. The common environment variables become the group's bi100_env, and each host's bi100_service_env
+    keeps only its differences from that.
+    """
+    # Two kinds of host can't share an environment: those with a container, where bi100_env doesn't apply, and those
+    # that keep a bi100_env from the given inventory.
     sharing_env = [host.name for host in hosts if host.variables.keys() & {CONTAINER, ENV, MORE_ENV} == {MORE_ENV}]
-    usual_env = _usual([host.variables[MORE_ENV] for host in hosts if host.name in sharing_env])
+    usual_env = _most_common_values([host.variables[MORE_ENV] for host in hosts if host.name in sharing_env])
     env = dict(sorted(usual_env.items()))
     of_hosts = []
     for host in hosts:
@@ -243,8 +273,9 @@ def _shared(hosts: Sequence[InventoryHost]) -> tuple[dict[str, Any], list[Invent
             variables[MORE_ENV] = dict(sorted(more_env.items()))
         of_hosts.append(variables)
     shared = {}
-    for name, value in _usual(of_hosts).items():
-        # No value says that a connection's variable isn't set, so one is shared only if every host has it.
+    for name, value in _most_common_values(of_hosts).items():
+        # A connection variable has no default with which a host could unset it, so it is shared only if every host has
+        # it.
         can_be_shared = name in DEFAULTS or all(name in variables for variables in of_hosts)
         if can_be_shared and name != "ansible_host":
             shared[name] = value
@@ -254,5 +285,5 @@ def _shared(hosts: Sequence[InventoryHost]) -> tuple[dict[str, Any], list[Invent
     for host, variables in zip(hosts, of_hosts, strict=True):
         unused = {ENV} if CONTAINER in variables else set()
         defaults = {name: DEFAULTS[name] for name in shared if name not in variables and name not in unused}
-        rest.append(_beyond(replace(host, variables={**variables, **defaults}), shared))
+        rest.append(_without_shared(replace(host, variables={**variables, **defaults}), shared))
     return shared, rest

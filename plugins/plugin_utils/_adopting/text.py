@@ -1,4 +1,4 @@
-"""The inventory as commented YAML, and what the terminal says of it."""
+"""Write the inventory as commented YAML, and its summary for the terminal."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from ...module_utils._base.store import fingerprint
 from ...module_utils._base.text import first_few
 from .fleet import Inventory, InventoryHost, Template
 
-_SEAL = "# discover.yml replaces this file only while it matches this checksum: "
-_UNKNOWN = "A secret that looks like any other value is copied, so read the inventory before you share it."
+_CHECKSUM_PREFIX = "# discover.yml replaces this file only while it matches this checksum: "
+_SECRETS_WARNING = "A secret that looks like any other value is copied, so read the inventory before you share it."
 _MEANINGS = {
     "bi100_env": "as the servers have it, without what a login sets",
     "bi100_service_env": "on top of bi100_env, where null takes one away",
@@ -70,7 +70,7 @@ def _wrapped(words: Sequence[Any], indent: str) -> Iterator[str]:
 
 
 def _variables(variables: Mapping[str, Any], indent: str, explain: bool = False) -> Iterator[str]:
-    """Yield variables as lines of YAML. With `explain`, those that need it get a comment."""
+    """Yield variables as lines of YAML. With `explain`, those in `_MEANINGS` get a comment."""
     for name, value in variables.items():
         start = f"{indent}{_scalar(name)}:"
         why = f" # {_MEANINGS[name]}" if explain and name in _MEANINGS else ""
@@ -97,8 +97,8 @@ def _playbook(fleet: Inventory, path: Path, *words: str) -> str:
     return _printable(shlex.join(["ansible-playbook", "-i", str(path), *vault, *words]))
 
 
-def _capturing(fleet: Inventory, host: InventoryHost, path: Path) -> Iterator[tuple[str, str]]:
-    """Yield a sentence and a command for each package that was edited."""
+def _capture_commands(fleet: Inventory, host: InventoryHost, path: Path) -> Iterator[tuple[str, str]]:
+    """Yield a sentence for each package that was edited by hand, and the command that makes a patch of the edits."""
     has_folder = {**fleet.shared, **host.variables}.get("bi100_patch_dirs")
     folder = [] if has_folder else ["-e", "bi100_patch_dirs=patches"]
     then = "" if has_folder else ", and then add the folder `patches` to bi100_patch_dirs"
@@ -115,7 +115,7 @@ def _hosts(fleet: Inventory, hosts: Sequence[InventoryHost], path: Path) -> Iter
         yield f"    {_scalar(host.name)}:"
         for note in (*host.notes, *host.machine_notes):
             yield from _comment(note, " " * 6)
-        for sentence, command in _capturing(fleet, host, path):
+        for sentence, command in _capture_commands(fleet, host, path):
             yield from (*_comment(sentence, " " * 6), f"      #   {command}")
         yield from _variables(host.variables, " " * 6)
 
@@ -138,7 +138,7 @@ def _lines(fleet: Inventory, path: Path) -> Iterator[str]:
     """Yield the lines of the inventory file."""
     yield "# The servers that discover.yml found running. See what a rollout would do to them:"
     yield f"#   {_playbook(fleet, path, 'bi100.fleet.plan')}"
-    yield from (f"# {line}" for line in (*_vault(fleet, path), _UNKNOWN))
+    yield from (f"# {line}" for line in (*_vault(fleet, path), _SECRETS_WARNING))
     if fleet.everywhere:
         yield from ("all:", "  vars:", *_variables(fleet.everywhere, " " * 4), "")
     yield "inference:"
@@ -152,27 +152,27 @@ def _lines(fleet: Inventory, path: Path) -> Iterator[str]:
 def inventory(fleet: Inventory, path: Path) -> str:
     """Return the inventory's text, which ends with its own checksum."""
     body = "".join(f"{line}\n" for line in ("---", *_lines(fleet, path)))
-    return f"{body}\n{_SEAL}{fingerprint(body)}\n"
+    return f"{body}\n{_CHECKSUM_PREFIX}{fingerprint(body)}\n"
 
 
 def is_untouched(text: str) -> bool:
     """Return whether an inventory still matches its checksum."""
-    body, _, checksum = text.rpartition(f"\n{_SEAL}")
+    body, _, checksum = text.rpartition(f"\n{_CHECKSUM_PREFIX}")
     return checksum.strip() == fingerprint(body)
 
 
 def summary(fleet: Inventory, path: Path) -> str:
-    """Return what the terminal says of the inventory, and of the next step."""
+    """Return the terminal's summary of the inventory, which ends with the command to run next."""
     inventory_path = path.with_name("hosts.yml")
     lines = [f"Servers: {len(fleet.servers)} ({first_few([host.name for host in fleet.servers], 3)})"]
     lines += [f"{host.name}: {note}" for host in fleet.servers for note in host.notes]
     for host in fleet.servers:
-        for sentence, command in _capturing(fleet, host, inventory_path):
+        for sentence, command in _capture_commands(fleet, host, inventory_path):
             lines += [f"{host.name}: {sentence}", f"  {command}"]
     lines += [
         *fleet.remarks,
         *_vault(fleet, path),
-        _UNKNOWN,
+        _SECRETS_WARNING,
         f"Inventory: {path}",
         f"Next:      {_playbook(fleet, inventory_path, 'bi100.fleet.plan')}",
     ]

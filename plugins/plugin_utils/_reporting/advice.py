@@ -1,4 +1,4 @@
-"""What to do next about each trouble of a run, with the commands for it."""
+"""Work out what an operator should do next about each problem of a run, with the commands for it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from .._rollout.state import Json, NodeReport
 from . import audit, wording
 from .report import DEPLOYMENT
 
-WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # in a command, for the variables that a report doesn't keep
+WITHHELD = "YOUR_SECRET_VARIABLES.yml"  # a placeholder file in a command, for variables that reports don't store
 _UNKNOWN_COMMAND = {"playbooks": [], "options": ["-i", "INVENTORY"], "job_options": [], "limit": "", "dropped": []}
 
 
 class Command(NamedTuple):
-    label: str  # empty where the step's sentence says it all
+    """A shell command that the operator can copy."""
+
+    label: str  # empty for a step's only command, if the step's sentence already describes it
     text: str
 
 
@@ -29,27 +31,31 @@ class NextStep:
     nodes: tuple[str, ...]
     sentence: str
     commands: tuple[Command, ...]
-    topic: str = ""
-    troubles: tuple[tuple[tuple[str, ...], str], ...] = ()  # the messages that call for it, each after its nodes
-    changes_all: bool = False
+    topic: str = ""  # the heading of the step on the HTML page
+    troubles: tuple[tuple[tuple[str, ...], str], ...] = ()  # pairs of node names and the problem that they have
+    changes_all: bool = False  # see Recipe
 
 
 @dataclass(frozen=True)
 class Recipe:
     """The advice for one kind of situation.
 
-    Each command is a playbook's name and its arguments, where NODES limits it to the nodes, and NODE to the first.
-    In place of a name, `again` is the run's own command, `replan` and `apply` are that with and without check mode,
-    and `ping` tries the connection. Several commands are given by their labels.
+    `commands` is one pattern, or several by their labels. A pattern is a playbook's name and its arguments. The
+    argument NODES becomes a --limit to the affected nodes, and NODE a --limit to the first of them.
+
+    Four words may stand in place of a playbook's name. `again` repeats the run's own command, `replan` repeats it with
+    --check, `apply` repeats it without --check, and `ping` tests the connection.
     """
 
     topic: str
     sentence: str
     commands: str | Mapping[str, str] = ""
-    changes_all: bool = False  # it is a choice for the whole fleet, and no remedy for these nodes
+    changes_all: bool = False  # the command acts on the whole fleet, and isn't a fix for the listed nodes
 
 
 class Situation(NamedTuple):
+    """Something that calls for advice, on one node or, if `node` is empty, on the run as a whole."""
+
     recipe: str  # a key of _RECIPES
     node: str = ""
     message: str = ""
@@ -149,16 +155,16 @@ _RECIPE_BY_CODE: dict[str | None, str] = {
 
 
 def steps(report: Json) -> list[NextStep]:
-    """Return what to do next, the most urgent first. Nodes that need the same share a step."""
-    situations = list(_troubles(report))
+    """Return what to do next, the most urgent first. Nodes that need the same advice share a step."""
+    situations = list(_problems(report))
     if not report.get("in_progress"):
-        situations += _options(report)
+        situations += _follow_ups(report)
     by_recipe = wording.grouped(situations, lambda situation: situation.recipe)
     return [_step(report, _RECIPES.get(key, _RECIPES["failed"]), alike) for key, alike in by_recipe.items()]
 
 
 def caveat(report: Json) -> str:
-    """Return what the commands lack, if anything."""
+    """Return a note on what the operator must add to the suggested commands, or "" if they are complete."""
     if "command" not in report:
         return "This report doesn't name its inventory, so put yours in place of INVENTORY."
     command = report["command"]
@@ -169,7 +175,7 @@ def caveat(report: Json) -> str:
 
 
 def assignment(name: str, value: object) -> str:
-    """Return a variable as `-e` takes it, which is as JSON if `-e` would split the value."""
+    """Return the argument of `-e` that sets a variable: `name=value`, or JSON if `-e` would split the value."""
     is_simple = isinstance(value, str) and not set(value) & set(" \t\n'\"\\={")
     return f"{name}={value}" if is_simple else json.dumps({name: value}, default=str)
 
@@ -188,11 +194,11 @@ def _nodes_of(situations: Sequence[Situation]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(situation.node for situation in situations if situation.node))
 
 
-def _troubles(report: Json) -> Iterator[Situation]:
+def _problems(report: Json) -> Iterator[Situation]:
     """Yield what is wrong with each node and with the run, the most urgent first."""
     nodes = report["nodes"]
-    urgent = {trouble["node"]: nodes[trouble["node"]] for trouble in report["attention"]}
-    for name, node in urgent.items():
+    needing_attention = {trouble["node"]: nodes[trouble["node"]] for trouble in report["attention"]}
+    for name, node in needing_attention.items():
         if report["audit"]:
             for finding in sorted(node["findings"], key=audit.urgency):
                 yield Situation(finding["kind"], name, finding["message"])
@@ -201,10 +207,10 @@ def _troubles(report: Json) -> Iterator[Situation]:
     if report.get("in_progress"):
         return
     for name, node in nodes.items():
-        if name not in urgent and wording.out_of_service(node):
+        if name not in needing_attention and wording.out_of_service(node):
             yield Situation("left_out", name, "It was drained or down before this run, and still is.")
-    a_node_was_cut_short = any(node["code"] == ErrorCode.INTERRUPTED for node in urgent.values())
-    halt_needs_its_own_step = not urgent or report["halted_code"] == ErrorCode.LOCKED
+    a_node_was_cut_short = any(node["code"] == ErrorCode.INTERRUPTED for node in needing_attention.values())
+    halt_needs_its_own_step = not needing_attention or report["halted_code"] == ErrorCode.LOCKED
     if report.get("interrupted") and not a_node_was_cut_short:
         yield Situation("resume", message="The controller stopped before the run's end.")
     elif report["halted"] and halt_needs_its_own_step:
@@ -224,8 +230,8 @@ def _recipe_for(report: Json, node: NodeReport) -> str:
     return node["outcome"]
 
 
-def _options(report: Json) -> Iterator[Situation]:
-    """Yield what an operator may want to do, though nothing is wrong with these nodes."""
+def _follow_ups(report: Json) -> Iterator[Situation]:
+    """Yield the next steps that fix no problem: undo a partial rollout, apply a plan, or end a maintenance."""
     nodes = report["nodes"]
     ended_early = report["halted"] or report.get("interrupted")
     if ended_early and report.get("job", "rollout") == "rollout":
@@ -241,17 +247,17 @@ def _options(report: Json) -> Iterator[Situation]:
 
 def _command(report: Json, pattern: str, nodes: Sequence[str]) -> str:
     """Return a recipe's command for a shell, with the run's own inventory and options."""
-    given = report.get("command", _UNKNOWN_COMMAND)
+    original = report.get("command", _UNKNOWN_COMMAND)
     name, *arguments = pattern.split()
     if name == "ping":
-        return shlex.join(["ansible", ",".join(nodes), *given["options"], "-m", "ansible.builtin.ping"])
-    words = ["ansible-playbook", *_playbooks(report, name), *given["options"]]
+        return shlex.join(["ansible", ",".join(nodes), *original["options"], "-m", "ansible.builtin.ping"])
+    words = ["ansible-playbook", *_playbooks(report, name), *original["options"]]
     if "NODES" in arguments:
         words += ["--limit", ",".join(nodes)]
     elif "NODE" in arguments:
         words += ["--limit", nodes[0]]
-    elif given["limit"]:
-        words += ["--limit", given["limit"]]
+    elif original["limit"]:
+        words += ["--limit", original["limit"]]
     words += [argument for argument in arguments if argument not in ("NODES", "NODE")]
     if name == "apply" and report.get("file") and report["job"] != DEPLOYMENT:
         words += ["-e", assignment("bi100_plan", report["file"])]
@@ -262,9 +268,9 @@ def _playbooks(report: Json, name: str) -> list[str]:
     """Return the playbooks that a recipe's name stands for, with the options that belong to their job."""
     if name not in ("again", "apply", "replan"):
         return [f"bi100.fleet.{name}"]
-    given = report.get("command", _UNKNOWN_COMMAND)
-    playbooks = given["playbooks"]
+    original = report.get("command", _UNKNOWN_COMMAND)
+    playbooks = original["playbooks"]
     if not playbooks or (name == "apply" and playbooks[-1].endswith(("plan", "plan.yml"))):
         playbooks = ["bi100.fleet.audit" if report["audit"] else "bi100.fleet.site"]
     only_plans = name == "replan" or (name == "again" and report["check_mode"])
-    return [*playbooks, *given["job_options"], *(["--check"] if only_plans else [])]
+    return [*playbooks, *original["job_options"], *(["--check"] if only_plans else [])]

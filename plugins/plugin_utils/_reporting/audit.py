@@ -26,7 +26,11 @@ KINDS = (  # of findings, the most urgent first
 
 @dataclass(frozen=True)
 class Aspect:
-    """Something on which the nodes of a group should agree, if they have the same `peers`. None is not compared."""
+    """A property, such as the set of patches, that the nodes of a group should have in common.
+
+    `value` returns the property, or None to leave the node out of the comparison. Two nodes are compared only if
+    `peers` returns the same key for both.
+    """
 
     name: str
     value: Callable[[NodeReport], frozenset[str] | None]
@@ -37,7 +41,7 @@ def _patches(node: NodeReport) -> frozenset[str]:
     return frozenset(name for name, patch in node["patches"].items() if patch["state"] != "absent")
 
 
-def _path(node: NodeReport) -> frozenset[str] | None:
+def _prefill_path(node: NodeReport) -> frozenset[str] | None:
     return frozenset([node["prefill"]["path"]]) if node["prefill"]["ranks"] else None
 
 
@@ -45,12 +49,13 @@ def _versions(node: NodeReport) -> frozenset[str]:
     return frozenset(f"{package} {install['version']}" for package, install in node["installs"].items())
 
 
-# One difference brings about those below it, so only a node's first is named.
+# A difference in one aspect causes differences in the later ones, so only a node's first is reported. The generation is
+# the hash of the patched files. A node's `traits` come from the action `audit_info`.
 _ASPECTS = (
     Aspect("patches", _patches, lambda node: None),
     Aspect("version", _versions, lambda node: None),
     Aspect("generation", lambda node: frozenset([str(node["generation"])]), lambda node: node["traits"]["settings"]),
-    Aspect("prefill path", _path, lambda node: (node["generation"], node["traits"]["kernels"])),
+    Aspect("prefill path", _prefill_path, lambda node: (node["generation"], node["traits"]["kernels"])),
 )
 
 
@@ -60,16 +65,16 @@ def urgency(finding: Json) -> int:
 
 
 def judge(report: Json) -> Json:
-    """Return the audit's report, from that of a run of `audit_info`.
+    """Return the audit's report, given the plain report of a run of `audit_info`.
 
-    A node with a finding of its own is no yardstick for the others.
+    Only nodes that have no finding of their own, and aren't in maintenance, are compared with each other.
     """
-    yardsticks = {
+    comparable = {
         name: node
         for name, node in report["nodes"].items()
         if node.get("findings") == [] and not node.get("maintenance")
     }
-    differences = _differences(yardsticks)
+    differences = _differences(comparable)
     nodes = {name: _judged(node, differences.get(name)) for name, node in report["nodes"].items()}
     troubled = [name for name, node in nodes.items() if node["findings"]]
     troubled.sort(key=lambda name: min(map(urgency, nodes[name]["findings"])))
@@ -104,22 +109,25 @@ def _differences(nodes: Mapping[str, NodeReport]) -> dict[str, str]:
     sentences: dict[str, str] = {}
     for aspect in _ASPECTS:
         alike_so_far = {name: node for name, node in nodes.items() if name not in sentences}
-        sentences.update(_odd_ones(alike_so_far, aspect))
+        sentences.update(_outliers(alike_so_far, aspect))
     return sentences
 
 
-def _odd_ones(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple[str, str]]:
-    """Yield each node outside the largest camp of its peers, with a sentence. Where two camps tie, that is all."""
+def _outliers(nodes: Mapping[str, NodeReport], aspect: Aspect) -> Iterator[tuple[str, str]]:
+    """Yield the name of each node whose value isn't the most common among its peers, and a sentence on how it differs.
+
+    If two values are tied for the most common, all of those peers are yielded.
+    """
     values = {name: value for name, node in nodes.items() if (value := aspect.value(node)) is not None}
     by_peers = wording.grouped(values, lambda name: (nodes[name]["traits"]["group"], aspect.peers(nodes[name])))
     for peers in by_peers.values():
-        camps = sorted(wording.grouped(peers, lambda name: values[name]).values(), key=len, reverse=True)
-        is_tied = len(camps) > 1 and len(camps[0]) == len(camps[1])
-        differing = camps if is_tied else camps[1:]  # without a largest camp, none counts as the usual one
-        for camp in differing:
-            others = camps[1] if camp is camps[0] else camps[0]
-            how = _has_and_lacks(values[camp[0]], values[others[0]])
-            for name in camp:
+        clusters = sorted(wording.grouped(peers, lambda name: values[name]).values(), key=len, reverse=True)
+        is_tied = len(clusters) > 1 and len(clusters[0]) == len(clusters[1])
+        differing = clusters if is_tied else clusters[1:]  # without a largest cluster, none counts as the usual one
+        for cluster in differing:
+            others = clusters[1] if cluster is clusters[0] else clusters[0]
+            how = _has_and_lacks(values[cluster[0]], values[others[0]])
+            for name in cluster:
                 yield name, f"Differs from {first_few(others, 2)} in its {aspect.name}: {how}."
 
 

@@ -25,6 +25,7 @@ def identity(path: Path) -> tuple[int, int, int] | None:
 
 
 def _contents(report: Json) -> dict[str, bytes]:
+    """Return the contents of the report's two files, by their suffix."""
     texts = {"html": document.render(report), "json": json.dumps(report)}
     return {suffix: f"{text}\n".encode(errors="backslashreplace") for suffix, text in texts.items()}
 
@@ -36,7 +37,10 @@ def _save(contents: Mapping[str, bytes], folder: Path, names: list[str]) -> None
 
 
 def write(report: Json, folder: Path) -> Path:
-    """Write the JSON and the page, and return the JSON's kept copy. An audit replaces the last audit, and no more."""
+    """Write the report as JSON and as HTML, and return the JSON's path.
+
+    A run is saved under its id, which is the path returned, and again as `latest`. An audit only overwrites `audit`.
+    """
     names = ["audit"] if report["audit"] else [report["run"], "latest"]
     contents = _contents(report)
     with Store(folder).locked():
@@ -45,7 +49,10 @@ def write(report: Json, folder: Path) -> Path:
 
 
 def prune(folder: Path, keep: int, current: str) -> None:
-    """Leave `keep` runs: the current one, and the newest others. Files with other names aren't ours."""
+    """Delete old reports, so that `keep` runs remain: the current one, and the newest others.
+
+    Files that aren't named like a run's report are left alone.
+    """
     with Store(folder).locked():
         files = [(named[1], path) for path in folder.iterdir() if (named := _RUN_FILE.fullmatch(path.name))]
         others = sorted({run for run, _ in files} - {current}, reverse=True)
@@ -56,32 +63,35 @@ def prune(folder: Path, keep: int, current: str) -> None:
 
 
 class Draft:
-    """A run's report until its last one. It replaces neither that, nor what another run has made the latest."""
+    """Writes a run's interim reports while the run is in progress.
+
+    It never overwrites the run's final report. It also stops updating `latest` once another run has written that.
+    """
 
     def __init__(self, folder: Path, run: str) -> None:
         self.folder = folder
         self.run = run
-        self._written: dict[str, object] = {}
+        self._written: dict[str, object] = {}  # by name, the `identity` of each JSON file as this object last wrote it
 
     def _identity(self, name: str) -> object:
         return identity(self.folder / f"{name}.json")
 
     def superseded(self) -> bool:
-        """Return whether a later report of this run has replaced ours, or the whole folder is gone.
+        """Return whether another writer has replaced this run's report since our last write, or the folder is gone.
 
-        A report that was only pruned doesn't count.
+        A report that `prune` has deleted doesn't count as replaced.
         """
-        ours = (None, self._written.get(self.run))
-        return bool(self._written) and (self._identity(self.run) not in ours or not self.folder.is_dir())
+        missing_or_ours = (None, self._written.get(self.run))
+        return bool(self._written) and (self._identity(self.run) not in missing_or_ours or not self.folder.is_dir())
 
     def write(self, report: Json) -> bool:
-        """Write the report unless it is superseded, and return whether it was still wanted."""
+        """Write the report and return True. If the draft is superseded, write nothing and return False."""
         contents = _contents(report)
         with Store(self.folder).locked():
             if self.superseded():
                 return False
-            latest = not self._written or self._written.get("latest") == self._identity("latest")
-            names = [self.run, "latest"] if latest else [self.run]
+            owns_latest = not self._written or self._written.get("latest") == self._identity("latest")
+            names = [self.run, "latest"] if owns_latest else [self.run]
             try:
                 _save(contents, self.folder, names)
             finally:

@@ -1,4 +1,4 @@
-"""The runs in the kept reports and the releases on the nodes, as JSON and as text."""
+"""The fleet's history as JSON and as text: the runs in the stored reports, and the releases on the nodes."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ RUNS_SHOWN = 20
 
 
 def build(folder: Path, nodes: Mapping[str, Json], limited: bool) -> dict[str, Any]:
-    """Return the history. Where the play is `limited`, it has only the runs that came to one of its nodes."""
+    """Return the history. If the play is `limited` to some nodes, runs that included none of them are left out."""
 
     def run_of(report: Json) -> Json | None:
-        came_to_them = bool(report["nodes"].keys() & nodes.keys())
-        return _run(report) if came_to_them or not limited else None
+        includes_a_node = bool(report["nodes"].keys() & nodes.keys())
+        return _run(report) if includes_a_node or not limited else None
 
     notes: list[str] = []
     runs = sorted(stored.search(folder, run_of, left_out=notes), key=lambda run: -run["started"])
@@ -52,7 +52,11 @@ def _changes(plan: Json) -> Iterator[str]:
 
 
 def _planned_changes(plan: Json) -> list[str]:
-    """Return what a plan changed. A report that names no patches still has the generations and the reasons."""
+    """Return a line for each change in a node's plan.
+
+    If the plan lists no changed patches or settings, the line gives the old and new generation (the hash of the patched
+    files). If those are equal too, the lines give the plan's reasons.
+    """
     if not plan.get("pending"):
         return []
     if changes := list(_changes(plan)):
@@ -63,7 +67,7 @@ def _planned_changes(plan: Json) -> list[str]:
 
 
 def text(history: Json, options: Sequence[str]) -> str:
-    """Return the history for a terminal. `options` make a command of Ansible reach the same fleet."""
+    """Return the history for a terminal. `options` are the Ansible options, such as -i, for the suggested command."""
     runs = history["runs"]
     nodes = history["nodes"]
     lines = ["Runs, newest first:" if runs else "No run has left a report in bi100_report_dir."]
@@ -117,11 +121,15 @@ def _run_facts(run: Json) -> Iterator[str]:
 
 
 def _release_lines(node: Json) -> Iterator[tuple[str, str]]:
-    """Yield the lines on a node's releases, each after the name of the release whose date belongs in front of it."""
+    """Yield the lines that describe a node's releases, as pairs of a release's name and a line.
+
+    Only a release's first line has its name, and the caller puts the date in front of that line. The others have "".
+    """
     for release in node["releases"]:
         yield release["name"], ", ".join(_release_facts(release))
         if release["patches"] != []:
             yield "", f"Patches: {', '.join(release['patches'] or ['not readable'])}"
+        # If every patch was added, a line of changes would only repeat the line above.
         all_are_new = release["changes"].get("added") == release["patches"]
         for line in _changes({**release, "changes": {}} if all_are_new else release):
             yield "", line

@@ -52,6 +52,6 @@ def render(report: Json) -> str:
 
 
 def write(report: Json, path: Path) -> None:
-    """Write the gauges by a rename, from a name that the collector ignores."""
+    """Write the gauges atomically. The temporary file has a name that the collector ignores."""
     with Store(path.parent).locked():
         disk.save(path, render(report).encode(errors="replace"), 0o644)

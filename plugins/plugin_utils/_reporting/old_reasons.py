@@ -1,6 +1,7 @@
-"""Bring a choice that has only a sentence up to date: give it the `cause` and `details` that engines now record.
+"""Derive the `cause` and `details` of a kernel choice from its `reason`, the sentence that older releases recorded.
 
-Such choices are in stored reports, and in the evidence of a server that was rolled back to an earlier release's files.
+Such choices are found in stored reports. The workers of a server that was rolled back to an earlier release's files
+still record them too.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import re
 
 from .._rollout.state import Json
 
-# The first that is found in a clause about Triton is the cause.
+# The cause is that of the first pattern which matches a clause about Triton.
 _CAUSES = {
     r": hung\b": "hung",
     r": error \(while serving": "failed_serving",
@@ -30,7 +31,7 @@ _VERDICT = re.compile(r"([\w.]+): (wrong|hung|crashed|error|unavailable|not_trie
 
 @functools.cache
 def cause(path: str, reason: str) -> str:
-    """Return the cause that the reason for a path tells of, or nothing."""
+    """Return the cause that `reason` describes, or "" if none is recognized. `path` is "triton" or "fallback"."""
     if path == "triton":
         if "bi100_prefill_policy is" in reason:
             return "policy"
@@ -48,7 +49,7 @@ def cause(path: str, reason: str) -> str:
 
 @functools.cache
 def details(reason: str, kernel: str) -> Json:
-    """Return the details that the reason for choosing `kernel` holds."""
+    """Parse the reason for choosing `kernel` into remarks, the kernels that serve other shapes, and failed kernels."""
     remarks = []
     elsewhere = {}
     faults = []
@@ -65,4 +66,5 @@ def details(reason: str, kernel: str) -> Json:
 
 
 def _clauses(reason: str) -> list[str]:
+    """Split a reason at each semicolon that starts a new clause. A quoted error may contain other semicolons."""
     return re.split(r"; (?=[\w.]+: |\S+ (?:serves|is [\d.e+]+ times) |rank \d+: )(?!while )", reason)

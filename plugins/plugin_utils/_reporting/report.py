@@ -17,7 +17,7 @@ _URGENCY = ("failed", "unreachable", "rolled_back", "refused")  # after the node
 
 
 def of_host(host: HostRun, check_mode: bool) -> NodeReport:
-    """Return a host's part of the report. A node in maintenance is out on purpose, and is counted apart."""
+    """Return a host's part of the report. A node in maintenance is out on purpose, so it isn't `out_of_service`."""
     is_out = (host.out_of_service or host.left_out) and not host.report.get("maintenance")
     node = host.report | outcomes.of(host, check_mode).shown() | {"out_of_service": is_out}
     if host.remarks:
@@ -78,11 +78,15 @@ def build(
 
 
 def _urgency(node: NodeReport) -> tuple[bool, int]:
+    """Return a sort key that puts nodes that are out of service first, and then follows `_URGENCY`."""
     return not node["out_of_service"], _URGENCY.index(node["outcome"])
 
 
 def in_progress(report: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the report of a run that goes on. It is still at work on the nodes that are half way."""
+    """Return the report as it should look while the run is still going.
+
+    A node that is halfway through its cycle has the code `interrupted`. Here it gets the outcome `in_progress` instead.
+    """
     working = [name for name, node in report["nodes"].items() if node["code"] == ErrorCode.INTERRUPTED]
     busy = {name: {**report["nodes"][name], "outcome": "in_progress", "message": "", "code": None} for name in working}
     attention = [entry for entry in report["attention"] if entry["node"] not in busy]
@@ -90,4 +94,5 @@ def in_progress(report: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def interrupted(report: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the report, marked as that of a run whose controller stopped before the end."""
     return {**report, "interrupted": True, "ok": False}

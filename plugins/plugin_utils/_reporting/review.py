@@ -1,4 +1,4 @@
-"""A plan in words, for each group of alike nodes."""
+"""Describe a plan in sentences, once for each group of nodes that get the same change."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from .._rollout.state import Json, NodeReport
 from . import wording
 
 _FILES_SHOWN = 6
-_DOES = {"maintenance": "Stops", "uninstall": "Goes back to how it was found"}
+_ACTION_BY_JOB = {"maintenance": "Stops", "uninstall": "Goes back to how it was found"}
 
 
 class Caution(str):
-    """A sentence that the page sets off from the others."""
+    """A sentence that the HTML page highlights as a warning."""
 
     is_a_warning = True
 
 
 def groups(report: Json) -> list[tuple[list[str], list[str]]]:
-    """Return the names of nodes that get the same change, and sentences on it. Trouble is first, and no change last."""
+    """Return pairs of node names and the sentences that describe their change.
+
+    Groups that need attention come first, and groups in which nothing changes come last.
+    """
     nodes = report["nodes"]
     job = report.get("job", "")
     urgent = {trouble["node"] for trouble in report["attention"]}
@@ -35,7 +38,7 @@ def groups(report: Json) -> list[tuple[list[str], list[str]]]:
 def _sentences(node: NodeReport, job: str) -> Iterator[str]:
     """Yield the lines that tell a reviewer what the plan would do to a node."""
     plan = node.get("plan", {})
-    yield _verdict(node, job)
+    yield _summary(node, job)
     yield from patch_states(plan.get("patches", {}))
     if not plan.get("pending"):
         return
@@ -48,17 +51,17 @@ def _sentences(node: NodeReport, job: str) -> Iterator[str]:
         yield f"Files: {first_few(plan['files'], _FILES_SHOWN)}"
     if plan.get("drift"):
         yield f"Hand edits that are replaced: {', '.join(plan['drift'])}"
-    yield from _engines(node.get("installs", {}))
+    yield from _version_changes(node.get("installs", {}))
 
 
-def _verdict(node: NodeReport, job: str) -> str:
+def _summary(node: NodeReport, job: str) -> str:
     """Return what happens to the node, and why."""
     plan = node.get("plan", {})
     failed_before_its_plan = node["outcome"] == "failed" and not plan
     if node["outcome"] in ("refused", "unreachable") or failed_before_its_plan:
         return f"{node['outcome'].capitalize()}: {wording.gist(node['message'])}"
     if plan.get("pending"):
-        does = _DOES.get(job) or ("Restarts" if plan["restart"] else "Is checked again without a restart")
+        does = _ACTION_BY_JOB.get(job) or ("Restarts" if plan["restart"] else "Is checked again without a restart")
         return f"{does}, because {'; '.join(plan['reasons'])}."
     if note := node.get("maintenance"):
         return f"Stays in maintenance: {note['reason']}"
@@ -76,15 +79,15 @@ def patch_states(patches: Json) -> Iterator[str]:
                 yield f"{name} is {wording.words(state)}: {status['reason']}"
 
 
-def _engines(installs: Json) -> Iterator[str]:
+def _version_changes(installs: Json) -> Iterator[str]:
     """Yield each package whose version changes, and a warning where the vendor's build would be lost."""
     for package, install in installs.items():
         old_version = install["was"] or "none"
         new_version = install["version"] or "none"
         if old_version != new_version:
             yield f"Engine: {package} {old_version} → {new_version}"
-        old_build = _build(old_version)
-        new_build = _build(new_version)
+        old_build = _vendor_tag(old_version)
+        new_build = _vendor_tag(new_version)
         if old_build and old_build != new_build:
             replacement = f"a build for {new_build}" if new_build else "one"
             yield Caution(
@@ -93,6 +96,6 @@ def _engines(installs: Json) -> Iterator[str]:
             )
 
 
-def _build(version: str) -> str:
-    """Return whose build a version is: "corex" for 0.6.3+corex.3.2.3, and nothing for 0.6.3."""
+def _vendor_tag(version: str) -> str:
+    """Return the vendor's tag in a version: "corex" for 0.6.3+corex.3.2.3, and "" for 0.6.3."""
     return version.partition("+")[2].partition(".")[0]

@@ -1,4 +1,4 @@
-"""Read the reports that earlier runs have left in `bi100_report_dir`, in today's form."""
+"""Read the reports that earlier runs have left in `bi100_report_dir`, migrated to the current schema."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ def search(
     written_after: float = 0,
     left_out: list[str] | None = None,
 ) -> Iterator[Extract]:
-    """Yield what `extract` takes from each run's report, newest first, unless that is None.
+    """Yield what `extract` returns for each run's report, newest first, unless that is None.
 
-    A report that is damaged, or is from a newer release, is passed over, with a sentence added to `left_out`.
+    Files last modified before the Unix time `written_after` aren't read. A report that is damaged, or is from a newer
+    release, is skipped, and a sentence on it is appended to `left_out`.
     """
     left_out = [] if left_out is None else left_out
-    for path in sorted(folder.glob("2*.json"), reverse=True):
+    for path in sorted(folder.glob("2*.json"), reverse=True):  # a run's id starts with its year
         try:
             extracted = extract(read(path)) if path.stat().st_mtime >= written_after else None
         except Refusal as refusal:
@@ -55,7 +56,11 @@ def read(path: Path) -> Json:
 
 
 def _with_codes(report: Json) -> Json:
-    """Migrate from schema 1, which has only a failure's words, and at first had no `out_of_service` either."""
+    """Migrate a report from schema 1 to 2.
+
+    Schema 1 has messages but no error codes, and its earliest reports also lack `out_of_service`. Both are derived from
+    each node's outcome and message.
+    """
     nodes = {}
     for name, node in report["nodes"].items():
         code = _NEEDS_ATTENTION.get(node["outcome"]) if node["message"] else None
@@ -68,9 +73,10 @@ def _with_codes(report: Json) -> Json:
 
 
 def changed_since(folder: Path, since: float, hosts: Sequence[str]) -> list[str]:
-    """Return those of the hosts that a later run has upgraded, as far as the kept reports tell."""
+    """Return those of the hosts that a run has upgraded since that Unix time, according to the stored reports."""
 
     def upgraded_by(report: Json) -> list[str] | None:
+        # Reports round their start to a millisecond, which mustn't make the run at `since` count as later.
         if report["started"] <= since + 0.001 or not report["waves"]:
             return None
         return [name for name, node in report["nodes"].items() if node["outcome"] == "upgraded"]

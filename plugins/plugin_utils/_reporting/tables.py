@@ -13,8 +13,8 @@ from . import advice, review, unproven, wording
 
 _WIDEST_CELL = 160
 _NAMES_SHOWN = 10
-_GAPS_SHOWN = 8  # a reason with figures in it differs on every node
-_REWORDED = ("not_reached", "unchanged")  # these outcomes have several meanings
+_GAPS_SHOWN = 8  # limited, since a reason that contains figures takes a line for every node
+_AMBIGUOUS_OUTCOMES = ("not_reached", "unchanged")  # each has several meanings, which `wording.outcome` tells apart
 _DOING: dict[str, str] = {
     **dict.fromkeys((Step.NOTE_DRAIN, Step.TAKE_OUT, Step.HOLD_OUT, Step.IDLE), "draining"),
     **dict.fromkeys((Step.BEGIN_RETURN, Step.PUT_BACK, Step.END_RETURN), "returning"),
@@ -40,7 +40,7 @@ _DOING: dict[str, str] = {
     Step.UNINSTALL: "uninstalling",
     Step.UNLOCK: "unlocking",
 }
-_OPTIONAL = (
+_OPTIONAL_COLUMNS = (
     "PATH",
     "KERNEL",
     "DECODE",
@@ -51,7 +51,7 @@ _OPTIONAL = (
 
 
 def _line(value: object) -> str:
-    """Return a value's first line, without the characters that could steer a terminal."""
+    """Return a value's first line, with terminal control characters replaced by spaces. An empty value gives "-"."""
     first = str(value or "-").partition("\n")[0]
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", first)
 
@@ -65,7 +65,7 @@ def table(rows: Sequence[Mapping[str, object]]) -> list[str]:
     """Return the lines of a table. Each row has its cells by the name of their column."""
     if not rows:
         return []
-    header = [name for name in rows[0] if name not in _OPTIONAL or any(row[name] for row in rows)]
+    header = [name for name in rows[0] if name not in _OPTIONAL_COLUMNS or any(row[name] for row in rows)]
     cells = [header, *([_cell(row[name]) for name in header] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -82,7 +82,7 @@ def doing(step: str, module: str) -> str:
 
 
 def progress(wave: str, node: str, doing: str, seconds: float, waits_for: str) -> str:
-    """Return the line that a long step shows."""
+    """Return the line of progress that is printed while a long step runs."""
     parts = wave, node, f"{doing}, {wording.duration(round(seconds))}", waits_for
     return "  ".join(_cell(part) for part in parts if part)
 
@@ -105,7 +105,7 @@ def _waves(waves: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _installs(nodes: Json) -> list[str]:
-    """Return each install's version and path once, with its nodes. Paths are long, and mostly alike."""
+    """Return a line for each distinct install, with its version, path and nodes. Most nodes share one long path."""
     names_by_install: dict[str, list[str]] = {}
     for name, node in nodes.items():
         for package, install in node.get("installs", {}).items():
@@ -119,9 +119,10 @@ def _notes(nodes: Json) -> list[str]:
 
 
 def outcomes(report: Json, files: Sequence[str] = ()) -> str:
-    """Return how the run ended. The causes, the table and the next steps come last, where a terminal leaves them.
+    """Return the text that says how the run ended.
 
-    `files` are lines that say where the report is.
+    The causes, the table and the next steps come last, so that they stay on the screen. `files` are lines that say
+    where the report is.
     """
     nodes = report["nodes"]
     rows = [_outcome_row(report, name) for name in nodes]
@@ -140,7 +141,7 @@ def outcomes(report: Json, files: Sequence[str] = ()) -> str:
 
 
 def _causes(report: Json) -> list[str]:
-    """Return each whole message once, after the nodes that have it, and why the run halted."""
+    """Return each distinct failure message in full, prefixed with its nodes, and then why the run halted."""
     lines = []
     by_message = wording.grouped(report["attention"], lambda trouble: trouble["message"])
     for message, troubles in by_message.items():
@@ -155,7 +156,7 @@ def _causes(report: Json) -> list[str]:
 
 
 def _unproven(report: Json) -> list[str]:
-    """Return the checks that the gate usually judges and didn't, and a count of those that such a run never does."""
+    """Return lines on the checks that weren't judged. Unusual cases are listed, and usual ones only counted."""
     lines = []
     if unusual := unproven.of_fleet(report, Gap.UNUSUAL):
         shown = unusual[:_GAPS_SHOWN]
@@ -174,7 +175,7 @@ def _outcome_row(report: Json, name: str) -> dict[str, object]:
     reason = "See above." if node["code"] else wording.why_outcome(node) or wording.why_path(node)
     return {
         "NODE": name,
-        "OUTCOME": wording.outcome(report, node) if node["outcome"] in _REWORDED else node["outcome"],
+        "OUTCOME": wording.outcome(report, node) if node["outcome"] in _AMBIGUOUS_OUTCOMES else node["outcome"],
         **_path_cells(node),
         "CHECKS": " ".join(f"{patch}={verdict}" for patch, verdict in wording.probe_verdicts(node).items()),
         "FIRST TOKEN": _first_token(node),
@@ -200,7 +201,7 @@ def _path_cells(node: NodeReport) -> dict[str, str]:
 
 
 def _patches(nodes: Json) -> list[str]:
-    """Return the state of each patch on the nodes that had no plan to show it, as in a run of patch.yml."""
+    """Return a table of patch states, for the nodes that no plan, smoke test or audit covers, as in patch.yml."""
     names_by_status: dict[tuple[str, str, str], list[str]] = {}
     for name, node in nodes.items():
         if not node.keys() & {"plan", "smoke", "findings"}:

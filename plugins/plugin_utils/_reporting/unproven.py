@@ -1,4 +1,8 @@
-"""What the gate didn't judge on the nodes that passed it."""
+"""The checks that the gate didn't judge on the nodes that passed it.
+
+Each such check leaves a gap in what was proven. Its `Gap` says whether that is unusual, usual, or due to a feature that
+isn't configured.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +23,20 @@ class Unproven:
 
 
 def gap(check: Json) -> str | None:
-    """Return the kind of gap that a check leaves, or None if it was judged. A gate that names none is older."""
+    """Return the kind of gap that a check leaves, or None if it was judged.
+
+    Older releases didn't record the kind, so their gaps count as unusual.
+    """
     return check.get("gap", Gap.UNUSUAL) if check["outcome"] == "not_judged" else None
 
 
 def of_node(node: NodeReport, kind: Gap) -> list[Json]:
-    """Return the node's checks that leave such a gap. Those of a node that needs attention are beside the point."""
+    """Return the node's checks that leave this kind of gap. For a node that has an error code, return none."""
     return [] if node["code"] else [check for check in node.get("gate", ()) if gap(check) == kind]
 
 
 def of_fleet(report: Json, kind: Gap) -> list[Unproven]:
-    """Return the gaps of that kind, each once."""
+    """Return the fleet's gaps of this kind, with checks grouped if they have the same reason on the same nodes."""
     nodes_by_check: dict[tuple[str, str], list[str]] = {}
     for name, node in report["nodes"].items():
         for check in of_node(node, kind):

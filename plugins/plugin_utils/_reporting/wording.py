@@ -1,4 +1,4 @@
-"""What the terminal's tables and the page say in the same words."""
+"""The phrases that the terminal's tables and the HTML page have in common."""
 
 from __future__ import annotations
 
@@ -63,19 +63,22 @@ def utc(moment: float) -> str:
 
 
 def words(state: str) -> str:
-    """Return a word of the JSON as people read it, without underscores."""
+    """Return an identifier from the report, such as "rolled_back", with spaces for its underscores."""
     return state.replace("_", " ")
 
 
 def sentence(clause: str) -> str:
-    """Return a clause as a sentence. A first word that may be a name keeps its case."""
+    """Return a clause as a sentence. Only common first words are capitalized, since any other may be a name."""
     if _ORDINARY_FIRST_WORD.match(clause):
         clause = clause[0].upper() + clause[1:]
     return f"{clause}." if clause[-1:].isalnum() else clause
 
 
 def gists(message: str) -> list[str]:
-    """Return the line of a failure and that of its rollback, each with the last line of any log that follows."""
+    """Return a one-line summary of each failure in a message, such as a step's and then its rollback's.
+
+    A summary is the failure's first line. If that introduces a log, the log's last line is added.
+    """
     lines = []
     for failure in message.split(BETWEEN_FAILURES):
         if failure.strip():
@@ -114,7 +117,10 @@ def notes(nodes: Json) -> list[str]:
 
 
 def has_prefill_path(node: NodeReport) -> bool:
-    """Return whether there is a path to tell of. Only a server with prefill_dispatch has one."""
+    """Return whether the report has a prefill path to show for the node.
+
+    That takes a smoke test or an audit in this run, and a server with the patch prefill_dispatch.
+    """
     run_looked = "smoke" in node or "findings" in node
     state = node["patches"].get("prefill_dispatch", {}).get("state")
     dispatches = bool(node["prefill"]["ranks"]) or state not in (None, "not_applicable")
@@ -132,7 +138,11 @@ def first_token(node: NodeReport) -> tuple[float | None, float | None]:
 
 
 def probe_verdicts(node: NodeReport) -> dict[str, str]:
-    """Return the probe's verdict by patch. That on a kernel is left out where requests, or a failure, say more."""
+    """Return the probe's result for each patch: the path that it chose, or "failed".
+
+    prefill_dispatch and long_decode are left out if the workers recorded which kernel really served, or if the node has
+    a message of its own. Either tells more than the probe does.
+    """
     was_seen_serving = {"prefill_dispatch": bool(node["prefill"]["ranks"]), "long_decode": bool(decode(node))}
     verdicts = {}
     for patch, check in node.get("checks", {}).items():
@@ -151,13 +161,13 @@ def timers(node: NodeReport) -> list[tuple[str, str, str]]:
 
 
 def comparison(node: Mapping[str, Any]) -> list[str]:
-    """Return the result of the node's comparison and the place of its page, if it has one."""
+    """Return two lines, the summary of the node's comparison and the path of its page, or [] if it has none."""
     result = node.get("comparison")
     return [result["summary"], f"Comparison: {result['page']}"] if result else []
 
 
 def is_restored(node: NodeReport) -> bool:
-    """Return whether the node failed and was taken back, so that its figures are those of the earlier release."""
+    """Return whether the node failed and was rolled back, so that its figures are those of the earlier release."""
     return bool(node["code"]) and (node["outcome"] == "rolled_back" or "rollback_gate" in node)
 
 
@@ -179,13 +189,13 @@ def why_path(node: NodeReport) -> str:
 
 
 def out_of_service(node: NodeReport) -> bool:
-    """Return whether the node is out against the operator's will, as far as the run could tell."""
+    """Return whether the node is down or drained without the operator wanting that, as far as the run could tell."""
     is_down = any(finding["kind"] == "not_serving" for finding in node.get("findings", ()))
     return (is_down or node["out_of_service"]) and node["outcome"] != "in_progress"
 
 
 def outcome(report: Report, node: NodeReport) -> str:
-    """Return the node's outcome as people read it. The JSON has fewer words, which programs rely on."""
+    """Return the node's outcome in words for people. These are finer than the JSON's outcomes, which programs use."""
     word = node["outcome"]
     is_left_alone = word == "unchanged" or (word == "not_reached" and not node["message"])
     if node.get("maintenance") and is_left_alone:
@@ -202,7 +212,7 @@ def outcome(report: Report, node: NodeReport) -> str:
 
 
 def headline(report: Report) -> str:
-    """Return whether the run came through, and how many nodes are out of service."""
+    """Return the run's one-line summary: how it ended or how far it is, and how many nodes are out of service."""
     job = _JOBS.get(report.get("job", ""), "rollout")
     outcomes = Counter(outcome(report, node) for node in report["nodes"].values())
     if report["audit"]:
@@ -219,16 +229,16 @@ def headline(report: Report) -> str:
     if report["check_mode"] and report["halted"]:
         return f"Plan: the {job} would halt{_and_absent(report)}"
     if report["check_mode"]:
-        return f"Plan: {_attention(report) or _first_of(outcomes, ['would change'])}{_and_absent(report)}"
+        return f"Plan: {_attention(report) or _count_of_first(outcomes, ['would change'])}{_and_absent(report)}"
     if report["halted"]:
         return f"The {job} halted: {_absent(report)}"
     if report["attention"]:  # also for a smoke test or patch.yml, whose reports name no job of their own
         return f"The run ended: {_attention(report)}{_and_absent(report)}"
-    return _first_of(outcomes, [*map(words, _DONE), "not reached"]) + _and_absent(report)
+    return _count_of_first(outcomes, [*map(words, _DONE), "not reached"]) + _and_absent(report)
 
 
-def _first_of(outcomes: Counter[str], candidates: Iterable[str]) -> str:
-    """Return how many nodes have the first of these outcomes that any has."""
+def _count_of_first(outcomes: Counter[str], candidates: Iterable[str]) -> str:
+    """Return text such as "3 of 8 nodes upgraded", for the first of `candidates` that is some node's outcome."""
     fleet = count(outcomes.total())
     for word in candidates:
         if outcomes[word]:
@@ -237,26 +247,29 @@ def _first_of(outcomes: Counter[str], candidates: Iterable[str]) -> str:
 
 
 def _attention(report: Report) -> str:
-    """Return how many nodes need attention, or nothing if none does."""
+    """Return text such as "2 of 8 nodes need attention", or "" if no node does."""
     number = len(report["attention"])
     verb = "needs" if number == 1 else "need"
     return f"{number:,} of {count(len(report['nodes']))} {verb} attention" if number else ""
 
 
 def _absent(report: Report) -> str:
-    """Return how many nodes are out of service, and how many others can't be reached."""
+    """Return the clause that counts the nodes that are out of service or unreachable, even if there are none."""
     clauses = _absences(report, of_the_fleet=True)
     return ", and ".join(clauses) or "no node is out of service"
 
 
 def _and_absent(report: Report) -> str:
-    """Return the end of a headline that has such nodes, or nothing."""
+    """Return a headline's suffix, such as ", and 2 are out of service", or "" if no node is out or unreachable."""
     clauses = _absences(report, of_the_fleet=False)
     return "".join(f", {clause}" for clause in clauses[:-1]) + f", and {clauses[-1]}" if clauses else ""
 
 
 def _absences(report: Report, of_the_fleet: bool) -> list[str]:
-    """Return a clause for each way of being absent. With `of_the_fleet`, the first also gives the fleet's size."""
+    """Return a clause that counts the nodes out of service, and one for the unreachable, omitting a count of zero.
+
+    With `of_the_fleet`, the first clause also gives the fleet's size, as in "2 of 8 nodes".
+    """
     nodes = report["nodes"].values()
     out = [node for node in nodes if out_of_service(node)]
     unreachable = [node for node in nodes if node["outcome"] == "unreachable" and not out_of_service(node)]

@@ -1,4 +1,4 @@
-"""The page: what the other files here work out, put into the templates."""
+"""Render a run's HTML page, by filling the templates with what the other modules of this package compute."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .. import advice, unproven, wording
 from . import nodes, overview, probes, timeline
 
 _TEMPLATES = Path(__file__).with_name("templates")
+# By the CSS class that colours a label, the words of the labels that get it.
 _TONES = {
     "good": "ok, passed, upgraded, restarted, compared, uninstalled, applied, in order, faster, gate",
     "bad": "failed, unreachable, interrupted, out of service, wedged card, drifted, drift, lost, not serving, error, "
@@ -58,7 +59,7 @@ def _environment() -> Environment:
 
 
 def filled(template: str, **values: object) -> str:
-    """Return a page from one of the templates, which all have the same `style`."""
+    """Render a template with these values, and with the shared style sheet as `style`."""
     style = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
     return _environment().get_template(template).render(style=style, **values)
 
@@ -90,5 +91,5 @@ def render(report: Json) -> str:
         timeline=timeline.of(report),
         patch_sets=overview.patch_sets(report),
         cards=probes.cards(report),
-        panel=functools.cache(parts.panel),  # most nodes of a fleet have most of them in common
+        panel=functools.cache(parts.panel),  # cached, since most panels are the same on most nodes
     )

@@ -1,4 +1,4 @@
-"""A line for each node, which opens to all that the run knows about it."""
+"""The page's table of nodes. Each node has a line, which expands to panels with all that the run knows about it."""
 
 from __future__ import annotations
 
@@ -15,25 +15,31 @@ from .rows import Panel, PanelRow
 
 _IN_EFFECT = ("applied", "satisfied")
 _GAP_LABELS: dict[str, str] = {Gap.UNUSUAL: "not proven", Gap.NOT_CONFIGURED: "not configured"}
-_SELECTS = ("outcome", "path", "wave", "patch")
+_FILTER_FIELDS = ("outcome", "path", "wave", "patch")
 
 
 @dataclass(frozen=True)
 class NodeLine:
+    """What the template needs to show one node."""
+
     name: str
     states: list[str]
     why_outcome: str
     path: str
     why_path: str
     speed: overview.Speed | None
-    message: str  # the whole of one that has several lines
+    message: str  # the full message if it has several lines, and else empty
     panels: list[Panel]
-    comparison_page: str  # beside this one
-    fields: dict[str, list[str]]  # what the filters compare
+    comparison_page: str  # the file name of the node's comparison, which is in the same folder as this page
+    fields: dict[str, list[str]]  # by filter, the values that select this node
 
 
 def lines(report: Json, changes: Mapping[str, Sequence[str]]) -> list[NodeLine]:
-    """Return a line for each node. Trouble comes first, and then what deserves a look."""
+    """Return a line for each node. `changes` has the sentences of each node's plan.
+
+    Nodes that need attention come first, then those out of service or in progress, then those whose ranks use different
+    prefill paths.
+    """
     urgency = {trouble["node"]: place for place, trouble in enumerate(report["attention"])}
 
     def order(line: NodeLine) -> tuple[int, bool, bool]:
@@ -47,12 +53,13 @@ def filters(node_lines: Sequence[NodeLine]) -> dict[str, list[tuple[str, int]]]:
     """Return each field's values, with the number of nodes that have them."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for line in node_lines:
-        for field in _SELECTS:
+        for field in _FILTER_FIELDS:
             counts[field].update(line.fields[field])
     return {field: sorted(numbers.items(), key=_natural_order) for field, numbers in counts.items()}
 
 
 def _natural_order(value_and_count: tuple[str, int]) -> str:
+    """Return a sort key by which wave 2 comes before wave 10."""
     value = value_and_count[0]
     return value.zfill(6) if value.isdigit() else value
 
@@ -89,7 +96,7 @@ def _line(report: Json, name: str, change: Sequence[str]) -> NodeLine:
 
 
 def _states(node: NodeReport, outcome: str) -> list[str]:
-    """Return the node's labels: an audit's findings or else its outcome, and whether it is out."""
+    """Return the node's labels: an audit's findings or else its outcome, then "out of service" or "in maintenance"."""
     states = list(dict.fromkeys(wording.words(finding["kind"]) for finding in node.get("findings", ()))) or [outcome]
     if wording.out_of_service(node) and "not serving" not in states:
         states.append("out of service")
@@ -114,14 +121,14 @@ def _panels(node: NodeReport, change: Sequence[str]) -> Iterator[Panel]:
     yield Panel("Node", tuple(_facts(node)), small=tuple(node.get("notes", ())))
     if change and node.get("plan", {}).get("pending"):
         yield Panel("Plan", lead=change[0], small=tuple(change[1:]))
-    yield _gate("Gate", node.get("gate", ()))
+    yield _gate_panel("Gate", node.get("gate", ()))
     second_gate = "Gate, after the rollback" if node["code"] else "Gate, of the running release"
-    yield _gate(second_gate, node.get("rollback_gate", ()))
+    yield _gate_panel(second_gate, node.get("rollback_gate", ()))
     if wording.has_prefill_path(node):
-        yield _path("Prefill", node["prefill"])
+        yield _path_panel("Prefill", node["prefill"])
     if decode := wording.decode(node):
-        yield _path("Long decodes", decode)
-    yield _steps(node)
+        yield _path_panel("Long decodes", decode)
+    yield _steps_panel(node)
     yield Panel("Patches", overview.patch_rows(node))
     yield probes.of_node(node)
     timers = (PanelRow(name, figure=f"{calls}, {total}") for name, calls, total in wording.timers(node))
@@ -139,16 +146,18 @@ def _facts(node: NodeReport) -> Iterator[PanelRow]:
     for package, install in node.get("installs", {}).items():
         yield PanelRow(package, text=install["path"], figure=wording.old_to_new(install["was"], install["version"]))
     if balancer := node.get("balancer"):
-        yield PanelRow("Balancer, when last read", text=str(balancer.get("server", "")), figure=_status(balancer))
+        yield PanelRow(
+            "Balancer, when last read", text=str(balancer.get("server", "")), figure=_balancer_status(balancer)
+        )
 
 
-def _status(balancer: Json) -> str:
+def _balancer_status(balancer: Json) -> str:
     if balancer.get("parked"):
         return "parked"
     return "up" if balancer.get("up") else "not up"
 
 
-def _gate(title: str, checks: Sequence[Json]) -> Panel:
+def _gate_panel(title: str, checks: Sequence[Json]) -> Panel:
     """Return the panel of a gate, with what failed or wasn't proven first."""
     rows = [PanelRow(wording.words(check["name"]), _check_label(check), check["reason"]) for check in checks]
     rows.sort(key=lambda row: (row.state != "failed", row.state != "not proven", row.state != "passed"))
@@ -160,7 +169,7 @@ def _check_label(check: Json) -> str:
     return _GAP_LABELS.get(gap, "not judged") if gap else wording.words(check["outcome"])
 
 
-def _steps(node: NodeReport) -> Panel:
+def _steps_panel(node: NodeReport) -> Panel:
     """Return the panel with the time of each step, in which a failed one and the longest are marked."""
     spans = timeline.spans(node)
     longest = max(spans, key=lambda span: span.seconds, default=None)
@@ -171,8 +180,8 @@ def _steps(node: NodeReport) -> Panel:
     return Panel("Steps", tuple(rows))
 
 
-def _path(title: str, path: Json) -> Panel:
-    """Return the panel of a prefill or decode path. Figures on which the ranks agree stand once."""
+def _path_panel(title: str, path: Json) -> Panel:
+    """Return the panel of a prefill or decode path. If all ranks give the same reason, the details are shown once."""
     ranks_agree = len({rank["reason"] for rank in path["ranks"]}) == 1
     rows = []
     for rank in path["ranks"]:

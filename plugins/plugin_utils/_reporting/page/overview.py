@@ -11,35 +11,41 @@ from ..._rollout.state import Json, NodeReport
 from .. import review, wording
 from .rows import PanelRow
 
-_NOISE = 1.1  # two times within this ratio count as the same
+_SAME_SPEED_RATIO = 1.1  # two times within this ratio count as the same
 UNCHECKED = "not checked"
 
 
 @dataclass(frozen=True)
 class Speed:
+    """A time compared with an earlier one, in the words that the page shows."""
+
     trend: str  # faster, slower or empty
-    verdict: str
-    figures: str
+    verdict: str  # the prominent text, such as "about the same"
+    figures: str  # the small text beside it, such as both times
 
 
 @dataclass(frozen=True)
 class FirstToken:
+    """The fleet's median time to the first token, before and after the run."""
+
     speed: Speed
-    nodes: int
-    slower: list[str]
+    nodes: int  # how many nodes the medians cover
+    slower: list[str]  # the names of the nodes that became slower
 
 
 @dataclass(frozen=True)
 class PatchSet:
+    """A group of nodes that have the same engine version and the same patches."""
+
     nodes: list[str]
     engine: str
-    generations: str
+    generations: str  # the first few hashes of their patched files
     applied: list[str]
-    others: list[PanelRow]
+    others: list[PanelRow]  # the patches in any state but `applied`
 
 
 def state(report: Json) -> str:
-    """Return the word whose colour the headline has."""
+    """Return the word for the run's overall state, which decides the headline's colour."""
     if any(map(wording.out_of_service, report["nodes"].values())):
         return "failed"
     if report.get("in_progress") and not report["halted"]:
@@ -70,7 +76,11 @@ def shares(report: Json) -> dict[str, list[tuple[str, int]]]:
 
 
 def changes(report: Json) -> list[tuple[list[str], list[str]]]:
-    """Return the plan in words. Of a run that went ahead, that is what it meant to change, whatever came of it."""
+    """Return the plan as `review.groups` describes it.
+
+    For a run outside check mode, this is what the run set out to change. The nodes' real outcomes are masked, so that a
+    failure doesn't replace the description.
+    """
     pending = {name: node for name, node in report["nodes"].items() if node.get("plan", {}).get("pending")}
     if report["check_mode"]:
         return review.groups(report) if pending else []
@@ -86,14 +96,14 @@ def speed(before: float | None, after: float | None) -> Speed | None:
         return Speed("", wording.duration(after), "no earlier time")
     figures = f"{wording.duration(before)} → {wording.duration(after)}"
     ratio = max(before, after) / min(before, after)
-    if ratio < _NOISE:
+    if ratio < _SAME_SPEED_RATIO:
         return Speed("", "about the same", figures)
     trend = "faster" if after < before else "slower"
     return Speed(trend, f"{ratio:.1f}\N{MULTIPLICATION SIGN} {trend}", figures)
 
 
 def speed_of(node: NodeReport) -> Speed | None:
-    """Return how the node's time to the first token has changed. That of a restored release shows no change."""
+    """Return how the node's time to the first token has changed. For a rolled-back node, return only the time."""
     before, after = wording.first_token(node)
     if after and wording.is_restored(node):
         return Speed("", wording.duration(after), "of the restored release")
@@ -101,9 +111,10 @@ def speed_of(node: NodeReport) -> Speed | None:
 
 
 def first_token(report: Json) -> FirstToken | None:
-    """Return the median times to the first token, over the nodes that have both times if there are any.
+    """Return the median time to the first token, before and after the run, or None if no node was timed.
 
-    A node that was taken back is left out, since its time isn't that of the new release.
+    Nodes without an earlier time count only if no node has one. A node that was rolled back is left out, since its time
+    isn't that of the new release.
     """
     times = []
     slower = []

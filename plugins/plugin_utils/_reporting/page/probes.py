@@ -14,14 +14,18 @@ from .rows import Panel, PanelRow
 
 @dataclass(frozen=True)
 class ShapeTime:
+    """One kernel's median time on one class of shape."""
+
     shape: str
     seconds: float
-    share: float  # of the slowest kernel's
+    share: float  # this time divided by the slowest kernel's
     fastest: bool
 
 
 @dataclass(frozen=True)
 class KernelSummary:
+    """One kernel's verdicts and times, over all nodes that have one model of card."""
+
     name: str
     path: str
     verdicts: list[tuple[str, int]]  # each with its number of nodes
@@ -30,9 +34,11 @@ class KernelSummary:
 
 @dataclass(frozen=True)
 class CardSummary:
+    """The probe's results for one model of card."""
+
     name: str
     kernels: list[KernelSummary]
-    untried: list[str]
+    untried: list[str]  # the kernels that no node tried
 
 
 def of_node(node: NodeReport) -> Panel:
@@ -93,7 +99,7 @@ def _medians(verdicts: Iterable[Json]) -> dict[str, float]:
 
 
 def _shape_time(shape: str, ms: float, all_medians: Sequence[Mapping[str, float]]) -> ShapeTime:
-    """Return a kernel's time on a shape, and how it stands among all kernels' times."""
+    """Return a kernel's time on a shape, compared with the other kernels' times on that shape."""
     all_times = [medians[shape] for medians in all_medians if shape in medians]
     is_fastest = len(all_times) > 1 and ms == min(all_times)
     return ShapeTime(kernels.SHAPES.get(shape, shape), ms / 1000, ms / (max(all_times) or 1), is_fastest)

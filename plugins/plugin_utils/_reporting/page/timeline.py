@@ -10,11 +10,12 @@ from ....module_utils._base.vocabulary import Goal, Step
 from ..._rollout.results import reported_names
 from ..._rollout.state import Json, NodeReport
 
-_ALL_LANES = 16  # a rollout of more nodes is abridged
-_FAILED_LANES = 3  # in one wave
+_MOST_LANES = 16  # a rollout of more nodes is abridged
+_FAILED_LANES = 3  # the most failed nodes that an abridged wave shows
 _MOST_TICKS = 7
-_LABELLED_SHARE = 0.85  # of the axis. A later tick has no room for its label
+_LABELLED_SHARE = 0.85  # ticks stop at this share of the axis, since a later one has no room for its label
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
+# The steps that are drawn in a node's lane, by the phase whose colour and name they get.
 _STEPS_IN_LANE = {
     "drain": (Step.NOTE_DRAIN, Step.TAKE_OUT, Step.IDLE),
     "stop": (Step.STOP,),
@@ -38,8 +39,10 @@ _LISTED_WITHOUT_A_LANE = (Step.PLAN, "audit_info", Step.LOCK, Step.KEEP_RELEASE)
 
 
 class Span(NamedTuple):
+    """A period in which a node made one step, or several consecutive steps with the same title."""
+
     title: str
-    lane: str
+    lane: str  # the phase that it is drawn as, such as "drain" or "failed". Empty if it is only listed
     start: float
     end: float
     failed: bool = False
@@ -51,14 +54,18 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class DrawnWave:
+    """One wave of the timeline."""
+
     nodes: Sequence[str]
-    lanes: dict[str, list[Span]]
+    lanes: dict[str, list[Span]]  # by the name of each node that is shown
     seconds: float
-    longest: tuple[str, Span] | None
+    longest: tuple[str, Span] | None  # the wave's longest step, with its node's name
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """What the template needs to draw the run."""
+
     waves: list[DrawnWave]
     start: float
     seconds: float
@@ -71,20 +78,20 @@ def of(report: Json) -> Timeline:
     """Return the run's timeline."""
     lanes = _lanes(report["nodes"])
     urgent = {trouble["node"] for trouble in report["attention"]}
-    is_abridged = len(lanes) > _ALL_LANES
+    is_abridged = len(lanes) > _MOST_LANES
     waves = []
     for names in report["waves"]:
         own = {name: lanes[name] for name in names if name in lanes}
-        shown = _abridged(own, urgent) if own and is_abridged else own
-        waves.append(DrawnWave(names, shown, _extent(own).seconds, _longest(own)))
-    whole = _extent(lanes)
+        shown = _abridged_lanes(own, urgent) if own and is_abridged else own
+        waves.append(DrawnWave(names, shown, _overall_span(own).seconds, _longest(own)))
+    whole = _overall_span(lanes)
     used = {span.lane for drawn in lanes.values() for span in drawn}
     legend = [lane for lane in (*_STEPS_IN_LANE, "rollback", "failed") if lane in used]
     return Timeline(waves, whole.start, whole.seconds or 1, _ticks(whole.seconds), legend, is_abridged)
 
 
 def spans(node: NodeReport) -> list[Span]:
-    """Return the node's steps as an operator names them. Those that follow each other under one name are one."""
+    """Return the node's steps under the titles that the page shows. Consecutive steps with one title are merged."""
     merged: list[Span] = []
     steps = node.get("steps", ())
     rolls_back = node["outcome"] == "rolled_back" and not any(step.get("failed") for step in steps)
@@ -99,7 +106,7 @@ def spans(node: NodeReport) -> list[Span]:
 
 
 def longest(nodes: Mapping[str, NodeReport]) -> tuple[str, Span] | None:
-    """Return the run's longest step, after the name of its node."""
+    """Return the name of the node that had the run's longest step, and that step."""
     return _longest(_lanes(nodes))
 
 
@@ -127,7 +134,7 @@ def _lanes(nodes: Mapping[str, NodeReport]) -> dict[str, list[Span]]:
     return {name: drawn for name, drawn in lanes.items() if drawn}
 
 
-def _abridged(lanes: Mapping[str, list[Span]], urgent: set[str]) -> dict[str, list[Span]]:
+def _abridged_lanes(lanes: Mapping[str, list[Span]], urgent: set[str]) -> dict[str, list[Span]]:
     """Return the lanes of a wave's first failures, and that of its slowest node."""
     failed = [name for name in lanes if name in urgent]
     slowest = max(lanes, key=lambda name: (lanes[name][-1].end, name))
@@ -139,7 +146,7 @@ def _longest(lanes: Mapping[str, list[Span]]) -> tuple[str, Span] | None:
     return max(named_spans, key=lambda named_span: named_span[1].seconds, default=None)
 
 
-def _extent(lanes: Mapping[str, list[Span]]) -> Span:
+def _overall_span(lanes: Mapping[str, list[Span]]) -> Span:
     """Return a span from the first start to the last end."""
     start = min((drawn[0].start for drawn in lanes.values()), default=0)
     end = max((drawn[-1].end for drawn in lanes.values()), default=0)
