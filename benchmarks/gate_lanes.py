@@ -32,6 +32,7 @@ class Candidate:
     bad: bool = False
     plans: bool = True  # without, a release that the plan would refuse gets as far as the gate
     canary: bool = True
+    asks_old: bool = False  # the server that runs is surveyed before it stops
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,20 @@ def good_lanes() -> Iterator[Lane]:
     yield Lane("kernels", [SAFE, *(untimed(kernel(name)) for name in CUDA_KERNELS[3:]), kernel("fused")])
 
 
+def old_fault_lanes() -> Iterator[Lane]:
+    """Yield releases that keep a fault of the old server's, which is excused until a release has fixed it."""
+
+    def keeping(fault: str, accept: str) -> list[Candidate]:
+        first = patched(fault, bad=False, bi100_accept=[accept])
+        second = patched(fault, bad=False, bi100_service_env={"RELEASE": "2"})
+        return [first, replace(second, name=f"{fault}, like the old server", asks_old=True)]
+
+    fix = with_settings(replace(SAFE, name="the fix, which changes answers"), bi100_accept_answers=True)
+    after_the_fix = replace(patched("system_dropped"), name="system_dropped, once it was fixed")
+    yield Lane("old fault", [*keeping("system_dropped", "chat"), patched("chat_fails"), fix, after_the_fix])
+    yield Lane("old death", keeping("two_at_once", "survival.together"))
+
+
 def exact_lanes() -> Iterator[Lane]:
     """Yield a lane with bi100_same_answers, under which another precision is a bad release."""
     releases = [unchanged(0), unchanged(1), flagged(*BFLOAT16, bad=True)]
@@ -225,6 +240,7 @@ PARTS = {
     "reported": reported_lanes,
     "wrong": wrong_lanes,
     "good": good_lanes,
+    "old_faults": old_fault_lanes,
     "exact": exact_lanes,
     "engines": engine_lanes,
     "whole": whole_lanes,

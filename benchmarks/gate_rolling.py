@@ -83,7 +83,8 @@ def by_steps(lab: Lab, variables: Mapping[str, Any], release: Candidate) -> Endi
     needs_probe = was_probed or variables["bi100_prefill_kernels"] != ["safe"]
     probe = [Step.PROBE] if needs_probe else []
     keep = [] if release.bad else [Step.KEEP_RELEASE]  # or its flaw would count against the next one
-    steps = [Step.LOCK, Step.STOP, Step.PATCH, *probe, Step.START, Step.GATE, *keep]
+    ask_old = [Step.ASK_OLD_SERVER] if release.asks_old else []
+    steps = [Step.LOCK, *ask_old, Step.STOP, Step.PATCH, *probe, Step.START, Step.GATE, *keep]
     results = cycle.perform(node, steps, check_mode=False)
     gate: dict[str, Any] = next((result for result in results if result["step"] == Step.GATE.value), {})
     last = results[-1]
