@@ -283,7 +283,13 @@ def test_a_server_that_is_starved_of_cpu_is_not_taken_for_idle_and_nor_is_an_idl
 @pytest.mark.parametrize(
     ("ran", "waited", "starved"),
     [(2, 8, 0.8), (1, 1, 0.1), (10, 10, 1), (20, 140, 0), (5, -1, 0)],
-    ids=["one thread", "mostly asleep", "two ranks among other programs", "sixteen that fill both cores", "one has ended"],
+    ids=[
+        "one thread",
+        "mostly asleep",
+        "two ranks among other programs",
+        "sixteen that fill both cores",
+        "one has ended",
+    ],
 )
 def test_only_the_time_that_other_programs_took_excuses_a_slow_answer(ran, waited, starved):
     assert CpuTime(10, ran, waited, cores=2).starved_since(CpuTime()) == pytest.approx(starved)
