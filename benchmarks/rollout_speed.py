@@ -15,12 +15,11 @@ from lab import haproxy, processes, ssh, system
 from lab.cache import ROOT
 from lab.fleet import CACHE_FLAGS, Lab
 from lab.load import load
-from plugins.module_utils._base.vocabulary import Step
 
-OWN_STEPS = (Step.ASK_OLD_SERVER, Step.STOP, Step.PROBE, Step.START, Step.GATE)
+OWN_STEPS = ("smoke baseline", "service stopped", "probe", "service started", "smoke")  # as reports name them
 
 
-def seconds(node: dict[str, Any], step: Step) -> float:
+def seconds(node: dict[str, Any], step: str) -> float:
     """Return the time of a step on the node, so without Ansible, SSH, or the wait for its turn to probe."""
     times = [row["seconds"] for row in node["steps"] if row["step"] == step]
     if not times:
@@ -57,7 +56,7 @@ def roll(folder: Path, nodes: int, waves: str) -> None:
         own += sum(slowest.values())
         print(f"{' '.join(wave):24}", "  ".join(f"{step} {value:.1f} s" for step, value in slowest.items()))
     print(f"whole rollout {whole:.1f} s, the waves' own steps {own:.1f} s: ratio {whole / own:.2f} (target 1.5)")
-    print(f"longest start {max(seconds(node, Step.START) for node in report['nodes'].values()):.1f} s")
+    print(f"longest start {max(seconds(node, 'service started') for node in report['nodes'].values()):.1f} s")
     print(f"streams: {tally.complete} complete, {tally.failed} failed, {tally.cut} cut")
 
 
