@@ -100,8 +100,7 @@ breaking_changes:
     that you only keep there.
   - >-
     Reports - They have ``schema`` 2, which adds ``code`` to each node and ``halted_code`` to the run. A program that
-    checks for 1 must accept 2. A failed task's result has
-    ``code`` in place of ``kind``.
+    checks for 1 must accept 2. A failed task's result has ``code`` in place of ``kind``.
   - >-
     Rollouts - A node is refused if its files would change under another server that runs from the same install. Put
     both in one run, or take the other out for maintenance first.
