@@ -1,4 +1,4 @@
-"""The place that a host's settings name."""
+"""Choose the kind of `Place` from a host's settings: the host itself, an existing container, or a baked image."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from .place import Place
 
 @dataclass(frozen=True)
 class PlaceSettings:
+    """The settings that decide where the server runs, and where its state is kept."""
+
     state_dir: str
     service_manager: str
     container: str | None
@@ -27,7 +29,8 @@ def choose(settings: Settings) -> Place:
     if not folder.is_absolute():
         raise Refusal(f"bi100_state_dir must be an absolute path, not {folder}.")
     if where.container:
-        from .container.place import FromImage, InContainer  # only here, so that a plain host doesn't compile it
+        # Imported here, so that a host without containers spends no time on compiling their code.
+        from .container.place import FromImage, InContainer
 
         if where.container_image:
             return FromImage(settings, folder)

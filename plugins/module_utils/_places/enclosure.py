@@ -1,7 +1,8 @@
 """A program that gives a command a throwaway copy of this machine's files. It imports nothing of ours.
 
-It must be root, and the first process in new namespaces. Each file system is the lower, read-only layer of an overlay
-whose upper layer is in memory. A socket or a device of the machine can't be reached through such an overlay.
+It must run as root, and be the first process in new namespaces. Each of the machine's file systems becomes the lower,
+read-only layer of an overlay whose upper layer is in memory, so the command's writes never reach the disk. The
+machine's sockets and devices can't be used through such an overlay.
 """
 
 from __future__ import annotations
@@ -18,16 +19,19 @@ from urllib.parse import quote
 _READ_ONLY = 1
 _NO_DEVICES = 4
 _BIND = 4096
-_OWN = ("/proc/", "/sys/", "/dev/")
+_KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")  # these get new mounts instead of overlays
 _DEVICES = {"null": 3, "zero": 5, "full": 7, "random": 8, "urandom": 9}  # by their minor numbers
 _LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
-_CAPABILITIES = 0b11111011  # over files, users and its own processes; none to mount, or to make a device
+# The capabilities that the command keeps: those over files, users and its own processes. It can neither mount nor make
+# a device.
+_CAPABILITIES = 0b11111011
 _CAPABILITY_FORMAT = 0x20080522
 _NO_NEW_PRIVILEGES = 38
 _LAYERS = "/dev/layers"
 
 
 def _call(function: str, *arguments: object) -> None:
+    """Call a function of the C library, and raise OSError if it fails."""
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
@@ -37,12 +41,12 @@ def _mount(kind: str, target: str, flags: int = 0, options: str = "", source: st
 
 
 def _mount_points() -> list[str]:
-    """Return the folders below the root on which files are mounted, each after those above it."""
+    """Return the mount points that need an overlay, other than the root. Parents come before their children."""
     points = set()
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
         _, escaped, kind = line.split(b" ")[:3]
         point = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped))
-        if kind != b"autofs" and not f"{point}/".startswith(_OWN):
+        if kind != b"autofs" and not f"{point}/".startswith(_KERNEL_FOLDERS):
             points.add(point)
     return sorted(points - {"/"})
 
@@ -61,7 +65,7 @@ def _overlay(point: str) -> None:
 
 
 def _mount_kernel_folders() -> None:
-    """Give the new root a read-only /proc and /sys, a small /dev, and a view of the layers."""
+    """Give the new root a read-only /proc and /sys, a small /dev, and the overlays' upper layers at `_LAYERS`."""
     _mount("proc", "root/proc", _READ_ONLY)
     _mount("sysfs", "root/sys", _READ_ONLY)
     _mount("tmpfs", "root/dev", options="size=64m")
@@ -76,20 +80,26 @@ def _mount_kernel_folders() -> None:
 
 
 def _give_up_privileges() -> None:
+    """Drop every capability but `_CAPABILITIES`, and keep later programs from gaining any."""
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_FORMAT, 0)
     _call("capset", header, (ctypes.c_uint32 * 6)(_CAPABILITIES, _CAPABILITIES))  # effective and permitted
     _call("prctl", _NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def enter(scratch: str, *command: str) -> None:
-    """Become the command. In `BI100_LAYERS` it finds all that was written, in a folder for each mount point."""
+    """Build the copy of the machine's files on the folder `scratch`, and replace this process with the command.
+
+    The variable `BI100_LAYERS` tells the command where to find every file that it has written. That folder has a
+    subfolder for each mount point.
+    """
     points = _mount_points()
     _mount("tmpfs", scratch, options="size=25%")
     os.chdir(scratch)
     os.mkdir("root")
     _overlay("/")
     for point in points:
-        with contextlib.suppress(OSError):  # one that can't lie under an overlay, such as /boot/efi, stays unseen
+        # Some file systems, such as that of /boot/efi, can't be a layer of an overlay. The copy leaves those out.
+        with contextlib.suppress(OSError):
             _overlay(point)
     _mount_kernel_folders()
     os.chroot("root")

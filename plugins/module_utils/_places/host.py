@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Host(Place):
+    """The place of a server that is in no container, so its files and processes are the host's own."""
+
     machine = Machine()
 
     def __init__(self, settings: Settings, folder: Path) -> None:

@@ -13,22 +13,22 @@ _OWN_PACKAGES = ("site-packages", "dist-packages")
 
 
 def imports(process: Process, install: Install) -> bool:
-    """Return whether the process finds this very install. One that has ended, or that we may not look at, doesn't."""
+    """Return whether the process would import this install. It is False if the process has ended or can't be read."""
     try:
-        package = _on_its_path(process, install.package) or _with_its_python(process, install)
+        package = _package_on_search_path(process, install.package) or _package_in_site_folder(process, install)
         return package is not None and package.samefile(install.root)
     except OSError:
         return False
 
 
 def _as_it_sees(process: Process, path: str) -> Path:
-    """Return a path by which we reach what the process means by `path`, though it may have mounts of its own."""
+    """Return a path under /proc to the file that the process calls `path`. Its mounts may differ from ours."""
     return Path(f"/proc/{process.pid}/root{os.path.join(process.directory(), path)}")
 
 
-def _on_its_path(process: Process, package: str) -> Path | None:
+def _package_on_search_path(process: Process, package: str) -> Path | None:
     """Return the package's folder, if the process finds one through `python -m` or PYTHONPATH."""
-    entries = [""] if "-m" in process.command() else []  # which stands for its working directory
+    entries = [""] if "-m" in process.command() else []  # "" is the process's working directory
     entries += [entry for entry in process.environment().get("PYTHONPATH", "").split(":") if entry]
     for entry in entries:
         folder = _as_it_sees(process, entry) / package
@@ -37,7 +37,7 @@ def _on_its_path(process: Process, package: str) -> Path | None:
     return None
 
 
-def _with_its_python(process: Process, install: Install) -> Path | None:
+def _package_in_site_folder(process: Process, install: Install) -> Path | None:
     """Return the install's path, if that is among the packages of the process's own Python."""
     program = next(iter(process.command()), "")
     if not os.path.basename(program).startswith("python"):

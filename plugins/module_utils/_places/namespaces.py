@@ -1,4 +1,4 @@
-"""A host's throwaway twin, made of private namespaces."""
+"""Run programs on a throwaway copy of the host, which is made of private namespaces."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ _PRIVATE = ("--mount", "--propagation=private", "--pid", "--net", "--ipc", "--ut
 
 
 class Namespaces(Machine):
-    """Each program sees the host's files, and none of its processes, cards or network. What it writes ends with it."""
+    """A machine whose programs see the host's files, but none of its processes, cards or network.
+
+    What a program writes is discarded when the program ends. The constructor makes a trial run, and refuses a node on
+    which that fails.
+    """
 
     def __init__(self) -> None:
         self._unshare = shutil.which("unshare", path=PATH)

@@ -1,4 +1,4 @@
-"""Where a server runs. The steps act through this, and never ask which kind they have."""
+"""The interface to where a server runs. The steps use it, so they needn't tell a host from a container."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Place(ABC):
+    """Where a server runs. It gives access to the server's files, its stored state and its service."""
+
     is_a_container = False
 
     def __init__(self, settings: Settings, folder: Path) -> None:
@@ -31,20 +33,20 @@ class Place(ABC):
 
     @cached_property
     def server_store(self) -> Store:
-        """This server's own part of the state. Servers that share an install share only its manifest."""
+        """This server's own folder in the state. Servers that share an install share the manifest, but not this."""
         return server_folder.locate(self.store.folder / "servers", self.call, self.settings, self.is_a_container)
 
     @cached_property
     def declared(self) -> Launch:
         """The launch that the settings give, without the patches' variables.
 
-        It needs no plan, so a server can be found and stopped whatever state its files are in.
+        Making it needs no patching plan, so a server can be found and stopped whatever state its files are in.
         """
         return self.launch({})
 
     @property
     def probe_store(self) -> Store:
-        """Where a probe notes the kernel that it is trying, and a wedged card. It must outlast a reboot."""
+        """Where a probe records which kernel it is trying, and whether a card is wedged. It must survive a reboot."""
         return self.server_store
 
     @property
@@ -54,7 +56,10 @@ class Place(ABC):
 
     @abstractmethod
     def launch(self, patch_env: Mapping[str, str], binds: int | None = None) -> Launch:
-        """Return the launch as the settings have it. `binds` is the server's own port, where the engine has said it."""
+        """Return the launch that the settings describe, with the variables `patch_env` that the patches need.
+
+        `binds` is the port that the server itself binds, if the engine's parser has told us.
+        """
 
     @abstractmethod
     def patcher(self) -> Patcher:
@@ -62,11 +67,11 @@ class Place(ABC):
 
     @abstractmethod
     def throwaway(self) -> Machine:
-        """Return a twin of `machine`, whose programs can write none of its files and signal none of its processes."""
+        """Return a copy of `machine`, whose programs can neither write the real files nor signal the real processes."""
 
     @abstractmethod
     def runtime(self) -> Runtime:
-        """Return the folder in which the server finds verdicts and leaves evidence."""
+        """Return the folder in which the server reads kernels' verdicts, and records which kernels it has run."""
 
     @abstractmethod
     def service(self, launch: Launch) -> Service:
@@ -74,7 +79,7 @@ class Place(ABC):
 
     @abstractmethod
     def install_ids(self, plan: Plan) -> list[str]:
-        """Return an id for each install, which is equal for two hosts of one machine that patch the same files."""
+        """Return an id for each install. Two inventory hosts on one machine get equal ids for a shared install."""
 
     @abstractmethod
     def runs_from(self, process: Process, plan: Plan) -> bool:
@@ -85,7 +90,7 @@ class Place(ABC):
         return True
 
     def restored(self, kept: Launch) -> Launch:
-        """Return the launch that starts an earlier release today."""
+        """Return an earlier release's launch, adapted to later changes such as an edit to its config file."""
         return kept
 
     def of(self, launch: Launch) -> Place:
@@ -93,11 +98,14 @@ class Place(ABC):
         return self
 
     def as_it_runs(self) -> Launch | None:
-        """Return the present launch, where that may be in another place than the settings name."""
+        """Return the current launch if that may run in another place than the settings name, and otherwise None.
+
+        This happens when the settings name an image, while the site's own container or an older image still serves.
+        """
         return None
 
     def check_may_replace(self, wanted: Launch) -> None:  # noqa: B027
-        """Refuse a launch that would be more open than what runs here now, or lose something of it."""
+        """Refuse a launch that is less restricted than the present container, or lacks one of its settings."""
 
     def notes(self) -> list[str]:
         """Return what the plan should tell the user about this place."""

@@ -1,6 +1,7 @@
 """Find a server's own folder in the state, also after its host was renamed in the inventory.
 
-A folder is never moved, since a running server and its unit have its path. It notes its host's present name instead.
+A folder is never moved, since a running server and its systemd unit refer to its path. Instead, `name.json` in the
+folder records the host's present name.
 """
 
 from __future__ import annotations
@@ -19,7 +20,12 @@ from .._serving.settings import ServiceSettings, words
 
 
 def locate(servers: Path, call: RunContext, settings: ServiceSettings, in_container: bool) -> Store:
-    """Return the folder with this host's name, or else that of the same server under a name that the inventory lost."""
+    """Return the state folder of this host's server. It may not exist yet.
+
+    The first choice is the folder that records this host's name. The second is one that holds the same server, and
+    whose host is no longer in the inventory. The last is a new folder, which is refused if a renamed host's folder has
+    that path.
+    """
     usual = Store(servers / quote(call.name, safe=""))
     if usual.folder.exists() and host_of(usual) == call.name:
         return usual
@@ -53,7 +59,7 @@ def host_of(store: Store) -> str:
 
 
 def claim(store: Store, host: str) -> None:
-    """Note that the folder is this host's now, so that it is found whatever becomes of the port."""
+    """Record this host's name in the folder, so that later runs find the folder even if the server's port changes."""
     if host_of(store) != host:
         store.save("name", {"host": host}, 0o644)
 

@@ -17,17 +17,22 @@ import shutil
 import sys
 from typing import Any, Callable
 
-SGLANG_CHUNK = 2048  # the least of the sizes among which it chooses by the card's memory
+SGLANG_CHUNK = 2048  # SGLang chooses its default chunk size by the card's memory; this is the smallest
 
 
 class Parsed(BaseException):
-    """Ends the server's entry point once it has parsed its arguments. Its own `except Exception` lets this pass."""
+    """Ends the server's entry point once it has parsed its arguments.
+
+    It is a BaseException, so that an `except Exception` in the engine doesn't catch it.
+    """
 
 
 def parse(entry: str, arguments: list[str], reply: dict[str, Any]) -> tuple[argparse.Namespace, Any]:
-    """Return the parsed arguments, and the parser.
+    """Run the entry point until it has parsed its arguments, and return those and the parser.
 
-    Without an entry point, the arguments are those of a site's own program, which may have more.
+    This replaces argparse's `parse_args` and `error` for the rest of the process. A parser is taken to be the server's
+    if it has a `port`. An empty `entry` stands for a site's own program: vLLM's parser reads its arguments, and ignores
+    those that it doesn't know.
     """
     real_parse_args = argparse.ArgumentParser.parse_args
 
@@ -57,7 +62,10 @@ def parse(entry: str, arguments: list[str], reply: dict[str, Any]) -> tuple[argp
 
 
 def as_launch_server(arguments: list[str]) -> list[str]:
-    """Return the arguments of `sglang serve` for `sglang.launch_server`. The former may start a server unparsed."""
+    """Convert the arguments of `sglang serve` to those of `sglang.launch_server`.
+
+    We can't run `sglang serve` itself, since it may start a server without a parse that we could interrupt.
+    """
     own = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     own.add_argument("--model-type")
     rest = own.parse_known_args(arguments[1:])[1]
@@ -80,7 +88,8 @@ def model_files(name: str, revision: str | None) -> tuple[str, list[str]]:
 def cards(parallel: Any) -> int:
     """Return how many cards of this machine the server needs.
 
-    Newer releases spread ranks over machines without Ray, and run several copies on one.
+    Newer releases of vLLM can spread ranks over several machines without Ray, and run several copies of the model on
+    one machine. With Ray the ranks may be anywhere, so only one card is counted.
     """
     here = getattr(parallel, "local_world_size", parallel.world_size) * getattr(parallel, "data_parallel_size_local", 1)
     return 1 if parallel.use_ray else int(here)
@@ -145,7 +154,7 @@ def configure_vllm(args: argparse.Namespace, reply: dict[str, Any]) -> None:
 def configure_sglang(args: argparse.Namespace, reply: dict[str, Any]) -> None:
     """Have SGLang build the model's configuration, and add the facts of that to `reply`.
 
-    It resolves its other defaults by opening the cards, so those aren't built.
+    The rest of SGLang's configuration isn't built, because SGLang opens the cards to choose those defaults.
     """
     server = importlib.import_module("sglang.srt.server_args").ServerArgs.from_cli_args(args)
     model = importlib.import_module("sglang.srt.configs.model_config").ModelConfig.from_server_args(server)
@@ -180,7 +189,8 @@ def main() -> None:
         args, parser = parse(entry, arguments, reply)
         reply.update(stage="config", port=args.port, host=args.host, tls=bool(args.ssl_certfile))
         reply["client_certs"] = getattr(args, "ssl_cert_reqs", 0) == 2
-        reply["own_keys"] = isinstance(getattr(args, "api_key", None), list)  # in 0.6.3, text that the variable beats
+        # Newer vLLM has a list of keys, which overrides the variable. 0.6.3 has a string, which the variable overrides.
+        reply["own_keys"] = isinstance(getattr(args, "api_key", None), list)
         reply["portless"] = next((f"--{name}" for name in ("uds", "grpc", "headless") if getattr(args, name, None)), "")
         if engine == "sglang":
             reply["options"] = chosen(args, wanted_options, parser.get_default)
@@ -191,7 +201,7 @@ def main() -> None:
     except (Exception, SystemExit) as error:
         reply["error"] = f"{error}" if reply["stage"] == "flags" else f"{type(error).__name__}: {error}"
     print("\nBI100", json.dumps(reply), flush=True)
-    os._exit(0)  # a library's threads might keep it alive
+    os._exit(0)  # a library's threads might keep a normal exit waiting
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""HTTP to the node's own server. It knows no proxy, and leaves nothing that would keep the port from a restart."""
+"""An HTTP client for the node's own server.
+
+It ignores proxy settings. It closes connections with a reset, since one in TIME_WAIT would block a restart on the
+port.
+"""
 
 from __future__ import annotations
 
@@ -29,16 +33,19 @@ OPEN_REQUESTS = "vllm:num_requests_(?:running|waiting|swapped)|sglang:num_(?:run
 class Client:
     """Sends requests to one server.
 
-    The server itself shows whether it speaks TLS: an old release may differ from the new, and a wrapper hides it.
+    With a trusted authority, it tries TLS first and falls back to plain HTTP. The settings can't tell which is right:
+    an old release may differ from the new one, and a wrapper script hides the server's flags.
     """
 
     address: str
     port: int
-    keys: Sequence[str] = field(default=(), repr=False)  # of which the server should take one
+    keys: Sequence[str] = field(default=(), repr=False)  # API keys, tried in turn until the server accepts one
     trust: Trust = field(default_factory=Trust, repr=False)
-    _plain: bool = field(default=False, init=False, repr=False)  # which spares its log a line for each handshake
+    # Remembers that the server speaks plain HTTP. Each further TLS handshake would add a line to its log.
+    _plain: bool = field(default=False, init=False, repr=False)
 
     def _connect(self, timeout: float) -> socket.socket:
+        """Connect with TLS if an authority is set and the server speaks it, and otherwise without."""
         if self.trust.tls_pem and not self._plain:
             if secured := tls.connect(self.address, self.port, self.trust, timeout):
                 return secured
@@ -53,7 +60,8 @@ class Client:
     def lines(self, path: str, body: object, timeout: float, hang_up: bool = False) -> tuple[int, Lines]:
         """Return the status, and each line of the answer with the time at which it came.
 
-        `hang_up` stops at the first line. A body of bytes is sent as it is, and any other as JSON.
+        With `hang_up`, the connection is closed after the first line. A body of bytes is sent as it is, and any other
+        as JSON. If the server rejects an API key, the request is sent again with the next one.
         """
         for key in self.keys or [""]:
             status, lines = self._exchange(path, body, timeout, key, hang_up)
@@ -72,7 +80,8 @@ class Client:
             with contextlib.ExitStack() as stack:
                 stack.callback(connection.close)
                 connection.sock = self._connect(timeout)
-                timer = threading.Timer(timeout, _hang_up, [connection.sock])  # for an answer that trickles
+                # The socket's timeout applies to each read, so it wouldn't end an answer that arrives slowly.
+                timer = threading.Timer(timeout, _hang_up, [connection.sock])
                 timer.start()
                 stack.callback(timer.cancel)
                 data = body if isinstance(body, bytes) else json.dumps(body)
@@ -97,6 +106,7 @@ class Client:
         return response.status, lines
 
     def json(self, path: str, body: object = None, timeout: float = 10) -> Any:
+        """Return the parsed JSON of an answer. Raise if the status isn't 200, or the body isn't JSON."""
         status, data = self.request(path, body, timeout)
         if status == 200:
             with contextlib.suppress(ValueError):
@@ -104,9 +114,10 @@ class Client:
         raise complaint(path, self.port, status, data)
 
     def healthy(self) -> bool:
+        """Return whether /health answers with 200. A problem with TLS or its certificate raises instead."""
         try:
             return self.request("/health")[0] == 200
-        except Refusal:  # it may well be healthy, and waiting won't make us trust it
+        except Refusal:  # a TLS problem, which waiting for the server won't fix
             raise
         except Failure:
             return False
@@ -120,7 +131,10 @@ class Client:
             return time.monotonic() - started < timeout
 
     def wants_key(self, timeout: float = 10) -> bool:
-        """Return whether the server turns away a request without a key. No engine guards /health or /metrics."""
+        """Return whether the server rejects a request without a key.
+
+        This asks for /v1/models, since no engine wants a key for /health or /metrics.
+        """
         return self._exchange("/v1/models", None, timeout, "")[0] in _TURNED_AWAY
 
     def metric(self, names: str) -> float | None:
@@ -151,9 +165,10 @@ def complaint(path: str, port: int, status: int, data: bytes) -> Failure:
 
 
 def shareable_error(data: bytes) -> str:
-    """Return what may be shown of an error of the server's own. It is cut down like a line of its log.
+    """Return the part of a server's error message that may be shown. It is filtered like a line of the log.
 
-    An engine that raises for one request sends the exception to all that are open, so it may quote any client.
+    When one request makes the engine raise, every open request gets that exception. So the answer to our request may
+    quote another client's prompt.
     """
     return logs.shareable(_beginning(data))
 

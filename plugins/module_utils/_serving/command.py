@@ -14,8 +14,10 @@ ENGINES = ("vllm", "sglang")
 DEFAULT_PORT = 8000
 _SGLANG_PORT = 30000
 FLAG = re.compile(r"--?[A-Za-z]")
-_NO_VALUE = re.compile(r"--?[a-z]")  # after an option, a word such as `-Xyz` may still be its value
-# As modules: each engine's servers, and its programs, which `serve` must follow.
+# A word that counts as the next option. It is narrower than FLAG, so that a value such as `-Xyz` stays a value.
+_NO_VALUE = re.compile(r"--?[a-z]")
+# Module names. `_SERVER` matches the engines' servers. `_PROGRAM` matches their command-line programs, which start a
+# server only when the next word is `serve`.
 _SERVER = re.compile(r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?|sglang\.launch_server")
 _PROGRAM = re.compile(r"vllm(\.scripts|\.entrypoints\.cli\.main)?|sglang(\.cli\.main)?")
 _FILE = re.compile(r"(.*/)?((vllm|sglang)/[\w/]+)\.py|(.*/)?(vllm|sglang)")
@@ -55,7 +57,7 @@ def split_flags(command: Sequence[str]) -> list[Flag]:
 
 
 def position(command: Sequence[str], name: str) -> tuple[slice, str] | None:
-    """Return where a command gives an option last, and its value."""
+    """Return the slice of the command that holds an option's last use, and its value. None if it has no such option."""
     matching = [flag for flag in split_flags(command) if flag.name == name]
     if not matching:
         return None
@@ -67,7 +69,7 @@ def position(command: Sequence[str], name: str) -> tuple[slice, str] | None:
 
 
 def flags(command: Sequence[str]) -> dict[str, list[str]]:
-    """Return the words that follow each flag. As for the server, the last of two counts."""
+    """Return the values of each flag. If a flag is repeated, its last use counts, as it does for the server."""
     return {flag.name: flag.values for flag in split_flags(command)}
 
 
@@ -78,7 +80,7 @@ def option(command: Sequence[str], name: str) -> str:
 
 
 def inner(command: Sequence[str]) -> list[str]:
-    """Return the words of a shell's `-c`, or else the command itself."""
+    """Return the words inside `sh -c '...'`, or the command itself if it has no such form."""
     try:
         shell = len(command) > 1 and re.fullmatch(r"-[eilux]*c", command[-2])
         return shlex.split(command[-1].replace("\\\n", "")) if shell else list(command)
@@ -91,7 +93,7 @@ def default_port(command: Sequence[str]) -> int:
 
 
 def port(command: Sequence[str]) -> int | None:
-    """Return the port that a command's words show, for a server that can't be asked or hasn't been."""
+    """Return the port that a command's words show, or None. This is for when the engine hasn't told us its port."""
     value = option(command, "--port")
     if value and not value.isdecimal():
         raise Refusal(f"The server's command has --port {value!r}, which is not a whole number.")
@@ -102,7 +104,7 @@ def port(command: Sequence[str]) -> int | None:
 
 
 def as_module(word: str) -> str:
-    """Return the module that a word names, which Python takes after `-m`, joined to it, or as its file."""
+    """Return the module's name for a word such as `vllm.x`, `-mvllm.x`, `/path/vllm/x.py` or `/bin/vllm`."""
     if file := _FILE.fullmatch(word):
         return file[5] or file[2].replace("/", ".")
     return word[2:] if word.startswith("-m") else word
@@ -140,7 +142,10 @@ def names_engine(command: Sequence[str]) -> bool:
 
 
 def server_words(command: Sequence[str]) -> list[str]:
-    """Return the engine's entry point and its arguments, or nothing where only running the command would show them."""
+    """Return the engine's entry point and its arguments, or [] if the command doesn't show them.
+
+    That is so for a wrapper script, and for a shell command with variables, several commands or redirections.
+    """
     words = inner(command)
     through_shell = words != list(command)
     if through_shell:
@@ -152,14 +157,15 @@ def server_words(command: Sequence[str]) -> list[str]:
 
 
 def is_python(command: Sequence[str]) -> bool:
-    """Return whether a live process runs Python, by that name or an engine's."""
+    """Return whether a process's command runs Python: its program's name begins with `python`, `vllm` or `sglang`."""
     return bool(command) and os.path.basename(command[0]).startswith(("python", *ENGINES))
 
 
 def of_process(command: Sequence[str]) -> list[str]:
-    """Return the engine's entry point and its arguments in a live Python's command.
+    """Return the engine's entry point and its arguments from a running process's command, or [] for no server.
 
-    A site's own program with a `--model` is taken to have the server's flags, and its entry point is empty.
+    A site's own Python program with a `--model` is assumed to embed vLLM and to take its flags. Its entry point is
+    returned as "".
     """
     if not is_python(command):
         return []
@@ -168,7 +174,7 @@ def of_process(command: Sequence[str]) -> list[str]:
 
 
 def script(command: Sequence[str]) -> str:
-    """Return the file that a command may run as a script of the site's own, or nothing."""
+    """Return the path of the site's own script that a command may run, or "" if it runs none."""
     words = [word for word in inner(command) if word not in ("exec", "nohup")]
     if not words:
         return ""
@@ -178,6 +184,7 @@ def script(command: Sequence[str]) -> str:
         program = words[0]
     else:
         return ""
+    # `engine` recognises the programs `vllm` and `sglang` only when `serve` follows, so we add that word.
     if program.startswith("-") or is_vllm([program]) or engine([program, "serve"]):
         return ""
     return program

@@ -1,4 +1,7 @@
-"""A server's connections: seeing them, and asking it to end them. Its gauges miss a request until its step ends."""
+"""List a server's connections, and ask the server to close them.
+
+A drain must watch connections, because the server's gauges show a new request only after the engine's step ends.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +21,15 @@ _ESTABLISHED = 1
 _FIN_WAIT1 = 4
 _TIME_WAIT = 6
 _LISTEN = 10
-_OPEN = (_ESTABLISHED, _FIN_WAIT1)  # in the second, the server has closed, and the client lacks the end of its answer
+# In FIN_WAIT1 the server has closed the connection, but the client hasn't yet received all of its answer.
+_OPEN = (_ESTABLISHED, _FIN_WAIT1)
 _ANY_ADDRESS = {"0.0.0.0", "::"}
 # See sock_diag(7).
 _SOCK_DIAG = 4
 _BY_FAMILY = 20
 _DUMP = 0x301
 _INFO = 2
-_BYTES_ACKED = 120  # its offset in struct tcp_info, where the bytes received follow
+_BYTES_ACKED = 120  # the offset of tcpi_bytes_acked in struct tcp_info; tcpi_bytes_received follows it
 
 
 class ByteCounts(NamedTuple):
@@ -36,20 +40,21 @@ class ByteCounts(NamedTuple):
 
 
 def ask_to_end(server: Process) -> bool:
-    """Have the server end each connection after its next answer. Returns whether it knows how."""
+    """Signal the server to close each connection after its next answer. Return whether it handles that signal."""
     asked = False
     for process in procs.family([server]):
         with contextlib.suppress(OSError):  # it has ended, or is another user's
-            if _heeds(process):
+            if _handles_drain_signal(process):
                 os.kill(process.pid, _DRAIN_SIGNAL)
                 asked = True
     return asked
 
 
-def _heeds(process: Process) -> bool:
+def _handles_drain_signal(process: Process) -> bool:
     """Return whether a process is a Python that catches our signal.
 
-    The signal ends a process that doesn't catch it. Go programs, such as an engine's proxy, catch every signal.
+    The signal would kill a process that doesn't catch it. Catching it isn't proof enough, since Go programs, such as a
+    container engine's proxy, catch every signal.
     """
     is_python = os.path.basename(os.readlink(f"/proc/{process.pid}/exe")).startswith("python")
     caught = int("".join(process.status("SigCgt")) or "0", 16)
@@ -57,7 +62,10 @@ def _heeds(process: Process) -> bool:
 
 
 def open_to(server: Process, ports: Iterable[int]) -> dict[Peer, ByteCounts | None]:
-    """Return the connections to the server's ports. Traffic is unknown in a container with a network of its own."""
+    """Return the byte counts of each open connection to the server's ports, by its peer.
+
+    The counts are None for a server in a container with a network of its own.
+    """
     connections = {}
     for port in ports:
         traffic: dict[int, ByteCounts] = {}
@@ -77,7 +85,7 @@ def deserted(server: Process, ports: Iterable[int]) -> bool:
 
 
 def _sockets(server: Process, port: int) -> list[tcp.Socket]:
-    """Return the sockets on the port, without those of a neighbour that listens on another address."""
+    """Return the sockets on the port, without those of another server that listens on it at another address."""
     on_port = list(tcp.sockets(port, f"/proc/{server.pid}/net"))
     held = tcp.held_by(server.pid)
     others = {entry.local[0] for entry in on_port if int(entry.state, 16) == _LISTEN and entry.inode not in held}
@@ -102,7 +110,7 @@ def _traffic(family: int, port: int) -> Iterator[tuple[int, ByteCounts]]:
 
 
 def _parts(data: bytes, header: str) -> Iterator[tuple[int, bytes]]:
-    """Yield the type and the contents of netlink's messages, or of their attributes, which begin alike."""
+    """Yield the type and contents of each netlink message or attribute. Both begin with a length and a type."""
     while data:
         length, kind = struct.unpack_from(header, data)
         yield kind, data[struct.calcsize(header) : length]

@@ -12,14 +12,14 @@ from . import command
 from .command import FLAG, inner, server_words
 from .launch import MARKER, Launch
 
-# What a login, a terminal, sudo, systemd or a container engine sets, and no operator chose.
+# Variables that a login, a terminal, sudo, systemd or a container engine sets, and that no operator chose.
 _INCIDENTAL = re.compile(
     r"_|PWD|OLDPWD|SHLVL|SHELL|TERM\w*|COLORTERM|LS_COLORS|LESS\w*|MAIL|MOTD_SHOWN|LOGNAME|USER|HOSTNAME|DISPLAY"
     r"|TMUX\w*|STY|WINDOW|COLUMNS|LINES|PS1|HIST\w+|(SSH|SUDO|XDG_SESSION|DBUS|VSCODE|BASH_FUNC|ANSIBLE)_.*"
     r"|XDG_RUNTIME_DIR|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_\w+|NOTIFY_SOCKET|container"
     rf"|{MARKER}|BI100_CHILD"
 )
-_SUPPLIED = {"PATH": PATH, "LANG": "C.UTF-8"}  # to every server that we start
+_SUPPLIED = {"PATH": PATH, "LANG": "C.UTF-8"}  # the defaults that every server which we start gets
 
 
 def own_env(env: Mapping[str, str]) -> dict[str, str]:
@@ -43,7 +43,7 @@ def _first_flag(server_command: Sequence[str]) -> int:
     return len(words)
 
 
-def _described(launch: Launch) -> dict[str, Any]:
+def _settings_by_name(launch: Launch) -> dict[str, Any]:
     """Return a launch's program, flags, variables and other settings, each under the name that a plan shows."""
     words = inner(launch.server_command)
     first = _first_flag(launch.server_command)
@@ -65,23 +65,26 @@ def _described(launch: Launch) -> dict[str, Any]:
     return {**program, **_flags(words[first:]), **own_env(launch.env), **given}
 
 
-def _hidden(old: Launch, new: Launch) -> Iterator[tuple[str, str, str]]:
-    """Yield what the flags don't show: edits to the files that they name, and to a flag that is given twice."""
+def _changes_beyond_flags(old: Launch, new: Launch) -> Iterator[tuple[str, str, str]]:
+    """Yield the name, old value and new value of what comparing the flags would miss.
+
+    That is the contents of the files that the server reads, and a change to the earlier use of a repeated flag.
+    """
     for path in sorted(old.files.keys() & new.files.keys()):
         yield f"contents of {path}", str(old.files[path])[:12], str(new.files[path])[:12]
     old_flags = [flag.written for flag in command.split_flags(old.server_command)]
     new_flags = [flag.written for flag in command.split_flags(new.server_command)]
     repeats_a_flag = len(set(old_flags)) < len(old_flags)
-    if old_flags == new_flags and repeats_a_flag and _described(old) == _described(new):
+    if old_flags == new_flags and repeats_a_flag and _settings_by_name(old) == _settings_by_name(new):
         yield "command", shlex.join(old.server_command), shlex.join(new.server_command)
 
 
 def between(old: Launch | None, new: Launch | None) -> list[dict[str, Any]]:
     """Return the `name`, `old` and `new` of each setting that differs, with secrets masked. None stands for unset."""
-    before = _described(old) if old and old.managed else {}
-    after = _described(new) if new and new.managed else {}
+    before = _settings_by_name(old) if old and old.managed else {}
+    after = _settings_by_name(new) if new and new.managed else {}
     if old and new:
-        for name, old_value, new_value in _hidden(old, new):
+        for name, old_value, new_value in _changes_beyond_flags(old, new):
             before[name] = old_value
             after[name] = new_value
     secrets: list[str] = []

@@ -22,7 +22,10 @@ _DTYPES = {"half": "float16", "float": "float32", "float16": "float16", "bfloat1
 
 @dataclass(frozen=True)
 class Shapes:
-    """What one rank's attention sees. The defaults complete a `bi100_model` where the engine can't be asked."""
+    """The sizes and types of one rank's attention.
+
+    If the engine can't be asked, the defaults fill in what `bi100_model` leaves out.
+    """
 
     heads: int = 0
     kv_heads: int = 0
@@ -62,9 +65,9 @@ class Facts:
     prefix_caching: bool
     quantization: str | None
     shapes: Shapes
-    cards: int = 0  # that it needs on this machine
+    cards: int = 0  # how many cards the server needs on this machine
     config: str = ""  # the hash of the model's config.json
-    generates: bool = True  # or it only embeds, scores or classifies
+    generates: bool = True  # False for a model that only embeds, scores or classifies
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,10 @@ class Invocation:
 class Answer:
     """What the engine said of an invocation.
 
-    It holds for the one with that `key`, on the files with the hash `tree`, while `reads` keep their hashes. With an
-    `error`, `stage` says how far the engine got: `import`, `flags` or `config`.
+    The answer stays valid while three things are unchanged: the invocation, whose hash is `key`; the engine's files,
+    whose hash is `tree`; and the other files in `reads`, which maps their paths to their hashes.
+
+    If there is an `error`, `stage` says how far the engine got: `import`, `flags` or `config`.
     """
 
     key: str = ""
@@ -105,9 +110,9 @@ class Answer:
     port: int | None = None
     host: str | None = None
     tls: bool = False
-    client_certs: bool = False  # it requires them
+    client_certs: bool = False  # the server requires client certificates
     own_keys: bool = False  # its flags or its config file give API keys, so it ignores the variable
-    portless: str = ""  # the flag with which it serves no HTTP on a port
+    portless: str = ""  # a flag, such as --uds, that keeps the server from serving HTTP on a port
     options: Mapping[str, Sequence[str]] | None = None  # those of `options.READ` that it was given
     facts: Facts | None = None
     stage: str = ""
@@ -124,7 +129,7 @@ class Answer:
         return asdict(self)
 
     def read_options(self, words: Sequence[str]) -> Options | None:
-        """Return what the command offers: as the engine has read it, or else as its `words` show."""
+        """Return the server's options as the engine parsed them, or else as the command's `words` show them."""
         if self.options is None:
             return options.of_command(words)
         return options.of(self.options, sglang=self.engine == "sglang")

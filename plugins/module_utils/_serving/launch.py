@@ -1,4 +1,4 @@
-"""How a server is started: all that a rollback must bring back beside the files."""
+"""How a server is started. Together with the patched files, this is what a rollback restores."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from .command import DEFAULT_PORT, ENGINES, inner, is_vllm, option, port, positi
 from .settings import ServiceSettings, text, words
 
 KEY = "VLLM_API_KEY"
-MARKER = "BI100_SERVER"  # in the environment of what we start, so that orphaned workers can be found
-WHOLE = "container"  # the manager of a site's own container whose command is the server
-IMAGE = "image"  # the manager of such a container that we create
-# Nodes and containers' labels hold hashes of these fields. Any later one counts only where it is set.
+# A variable in the environment of every server that we start, by which we find orphaned workers too.
+MARKER = "BI100_SERVER"
+WHOLE = "container"  # the manager for a site's own container whose command starts the server
+IMAGE = "image"  # the manager for a container that we create from a baked image
+# Nodes and containers' labels store a hash of the launch, which always includes these fields. A newer field is included
+# only when it is set, so that adding a field doesn't change the stored hashes.
 _ALWAYS_STORED = (
     *("manager", "command", "env", "dir", "user", "port", "unit"),
     *("start_command", "stop_command", "log", "found", "container"),
@@ -41,12 +43,13 @@ class Launch:
     start_command: Sequence[str] = field(default_factory=list, repr=False)
     stop_command: Sequence[str] = field(default_factory=list, repr=False)
     log: str = ""
-    found: bool = False  # as we found it: the site's own unit or commands start it, with nothing of ours
+    found: bool = False  # true for the launch of a server that ran before our first change
     container: Mapping[str, Any] = field(default_factory=dict, repr=False)  # see _places/container/launches
-    key_python: str = ""  # the interpreter that hands the key to SGLang; see sglang_key
+    key_python: str = ""  # the Python that runs the launcher `sglang_key`, if that is needed
     # These follow from the others, and so are no part of the identity.
-    address: str = ""  # the one that the server binds, unless that is all of them
-    files: Mapping[str, str | None] = field(default_factory=dict)  # see inputs; each with its hash
+    address: str = ""  # the address that the server binds, or "" if it binds all
+    # Hashes of the config file and wrapper scripts that the server reads, by path. See `inputs`.
+    files: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Launch:
@@ -85,21 +88,23 @@ class Launch:
         return next(iter(self.api_keys()), "")
 
     def program(self) -> list[str]:
-        """Return the words to run, which become the command."""
+        """Return the command line to execute: the command, behind the launcher `sglang_key` if that is needed."""
         first = [self.key_python, "-c", inspect.getsource(sglang_key)] if self.key_python else []
         return [*first, *self.command]
 
     def identity(self) -> str:
         """Return a hash that changes whenever the server must be started anew."""
         if self.manager == WHOLE:
-            # The site's container decides the rest, and shows it differently while it runs and while it doesn't.
+            # The container's id is enough, since the container decides the other fields. Those can't be hashed: we read
+            # different values from a running container than from a stopped one.
             return fingerprint(self.container["id"])
         return fingerprint(replace(self, address="", files={}).dump())
 
     def matches(self, other: Launch) -> bool:
         """Return whether two launches start the same server.
 
-        A launch of format 1 has no `files`, and isn't restarted for that.
+        A launch that was stored in format 1 has no `files`. That doesn't count as a difference, since it would restart
+        the server for nothing.
         """
         same_files = not (self.files and other.files) or self.files == other.files
         return self.identity() == other.identity() and same_files
@@ -118,9 +123,9 @@ class Launch:
 
 
 def _more_keys(command: Sequence[str], first_key: slice) -> bool:
-    """Return whether more keys follow the first. Newer vLLM takes several, which its variable can't hold.
+    """Return whether --api-key has more keys after the first. Newer vLLM takes several, but its variable holds one.
 
-    In `serve --api-key KEY MODEL`, what follows is the model.
+    In `serve --api-key KEY MODEL`, the word after the key is the model, and not a second key.
     """
     word_follows = first_key.stop < len(command) and not command[first_key.stop].startswith("-")
     key_is_own_word = first_key.stop - first_key.start == 2
@@ -130,7 +135,10 @@ def _more_keys(command: Sequence[str], first_key: slice) -> bool:
 
 
 def split_key(command: Sequence[str]) -> tuple[list[str], str]:
-    """Return the command without `--api-key`, and the key that counts. A flag with several keys stays."""
+    """Return the command without `--api-key`, and the key of the last such flag.
+
+    If a flag has several keys, the command is returned unchanged, with an empty key.
+    """
     rest = list(command)
     keys = []  # the last in the command comes first
     while given := position(rest, "--api-key"):
@@ -143,7 +151,10 @@ def split_key(command: Sequence[str]) -> tuple[list[str], str]:
 
 
 def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
-    """Move the key of a vLLM that we found from its command to its environment, where that can't change the key."""
+    """Return the `command` and `env` of an existing server, with vLLM's API key moved from the flag to the variable.
+
+    Nothing is moved for another engine, or if the variable already holds a different key.
+    """
     rest, key = split_key(command)
     variable_agrees = not env.get(KEY) or env[KEY] == key
     if key and is_vllm(command) and variable_agrees:
@@ -152,7 +163,11 @@ def without_key(command: Sequence[str], env: Mapping[str, str]) -> dict[str, Any
 
 
 def with_key(command: Sequence[str], env: Mapping[str, str], python: str) -> dict[str, Any]:
-    """Return the fields of a launch whose engine gets the variable's key, or else the flag's, unseen by `ps`."""
+    """Return the fields of a launch that passes the API key without showing it in `ps`.
+
+    The key comes from VLLM_API_KEY, or else from --api-key. vLLM gets it in that variable, and SGLang through the
+    launcher `sglang_key`. Any other command is left unchanged.
+    """
     rest, flag = split_key(command)
     key = env.get(KEY) or flag
     if not key or not (is_vllm(command) or serves_sglang(command)):
@@ -166,7 +181,7 @@ def with_key(command: Sequence[str], env: Mapping[str, str], python: str) -> dic
 
 
 def declared(settings: ServiceSettings, patch_env: Mapping[str, str] | None = None, binds: int | None = None) -> Launch:
-    """Return the launch that the settings describe. `binds` is the port, where the engine has said it."""
+    """Return the launch that the settings describe. `binds` is the server's port, if the engine has told us."""
     given = {**settings.env, **(patch_env or {}), **settings.service_env}
     if settings.api_key:
         given[KEY] = settings.api_key

@@ -26,9 +26,9 @@ def engine_of(command: Sequence[str]) -> str:
 
 
 def is_engine(process: Process) -> bool:
-    """Return whether a process runs an engine's code: a guard against stopping something else that holds the port.
+    """Return whether a process runs an engine's code. This keeps us from stopping another program on the port.
 
-    The engine's name in a folder's, a user's or an argument doesn't count.
+    It isn't enough that the engine's name appears in a folder's name, a user's name or an argument.
     """
     command = process.command()
     is_worker = bool(command) and command[0].startswith(_TITLES)
@@ -40,7 +40,7 @@ def is_engine(process: Process) -> bool:
 
 
 def _runs_part_of_vllm(command: Sequence[str]) -> bool:
-    """Return whether Python was given a module or an entry point of the package, to which a site may have added."""
+    """Return whether Python runs a module or an entry point of vLLM, including one that the site has added."""
     for before, word in zip(command, command[1:]):
         if not word.startswith("-"):
             return word.startswith("vllm.") if before == "-m" else as_module(word).startswith("vllm.entrypoints.")
@@ -48,7 +48,7 @@ def _runs_part_of_vllm(command: Sequence[str]) -> bool:
 
 
 def _imports_an_engine(process: Process) -> bool:
-    """Return whether the process runs a script of the site's own around an engine."""
+    """Return whether the process runs a script of the site's own that imports vLLM or SGLang."""
     if name := script(process.command()):
         with contextlib.suppress(OSError):
             path = Path(f"/proc/{process.pid}/root{os.path.join(process.directory(), name)}")
@@ -75,7 +75,7 @@ def wait_behind_wrapper(
 ) -> Server | None:
     """Return the server that a running wrapper starts, or None if the wrapper ends or the time runs out.
 
-    This looks often, so that the caller can stop the server before it touches a card.
+    This polls often, so that the caller can stop the server before it uses a card.
     """
     deadline = time.monotonic() + timeout
     while (server := find_server()) is None:

@@ -1,4 +1,7 @@
-"""What a server's flags offer its clients, and what a change of them foretells. Nothing here touches a disk."""
+"""Read what a server's flags offer its clients, and find the changes of flags that reduce its capacity.
+
+Nothing here touches a disk.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from . import command
 
 
 class Room(enum.Enum):
-    """What flags can make smaller. Each value is the name of the gate's check."""
+    """A kind of capacity that flags can reduce. Each value is the name of the gate's check for it."""
 
     LENGTH = "context_length"
     BATCH = "throughput"
@@ -23,7 +26,8 @@ class Room(enum.Enum):
 _FALLS = operator.lt
 _RISES = operator.gt
 _CHANGES = operator.ne
-# By option, of vLLM or SGLang: how its value must move to leave less room. A switch is 1 or 0.
+# For each kind of capacity: the options of vLLM or SGLang that affect it, and which change of each may reduce it. A
+# switch counts as 1 or 0.
 _LESS_ROOM = {
     Room.LENGTH: {"max_model_len": _FALLS, "context_length": _FALLS},
     Room.BATCH: {"max_num_seqs": _FALLS, "max_running_requests": _FALLS},
@@ -50,11 +54,13 @@ class Options:
 
     names: Sequence[str] = ()  # by which clients may ask for a model
     parsers: Mapping[str, str] = field(default_factory=dict)  # under `tool_parser` and `reasoning_parser`
-    sizes: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, str] = field(default_factory=dict)  # the values of the options in `_LESS_ROOM`
 
 
 @dataclass(frozen=True)
 class Change:
+    """One option's old and new value. None stands for the engine's default."""
+
     option: str
     old: str | None
     new: str | None
@@ -64,7 +70,7 @@ class Change:
 
 
 def of(given: Mapping[str, Sequence[str]], sglang: bool = False) -> Options:
-    """Return what the options in `READ` amount to, given the words of each. A switch has "True" or "False"."""
+    """Return the `Options` for these values of the options in `READ`. A switch has the value "True" or "False"."""
     first = {name: words[0] for name, words in given.items() if words}
     path = first.get("model_tag") or first.get("model") or first.get("model_path")
     served = given.get("served_model_name") or ([path] if path else [])
@@ -109,7 +115,7 @@ def load(stored: Mapping[str, Any] | None) -> Options | None:
 
 
 def less_room(room: Room, old: Options | None, new: Options | None) -> Iterator[Change]:
-    """Yield the changes by which the operator may have asked for less of that room."""
+    """Yield the changes of options that may have reduced this kind of capacity."""
     if not (old and new):
         return
     for option, moves in _LESS_ROOM[room].items():
@@ -123,7 +129,8 @@ def less_room(room: Room, old: Options | None, new: Options | None) -> Iterator[
 
 def _numbers(change: Change) -> tuple[float, float] | None:
     """Return the old and the new value, or None where one is a word or the engine's default."""
-    opposite = {"True": "False", "False": "True"}  # a switch that is given on one side only has been turned
+    # If only one side gives a switch, the other side has the opposite value.
+    opposite = {"True": "False", "False": "True"}
     old = change.old or opposite.get(change.new or "", "")
     new = change.new or opposite.get(change.old or "", "")
     try:

@@ -1,4 +1,4 @@
-"""Who listens on a port, and making a port free for a server that binds without SO_REUSEADDR, as vLLM 0.6.3 does."""
+"""Find who listens on a port, and free a port for a server that binds without SO_REUSEADDR, as vLLM 0.6.3 does."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from .._base.procs import Process, everyone, oldest_first
 from .._base.tcp import Socket, sockets
 
 TIMEOUT = 75  # Linux keeps a closed connection's port for 60 s
-_GRACE = 2  # seconds for a holder to end that we can't see ending, such as one outside this container
+# Seconds to wait for a port's holder that we can't see, such as one outside this container, in case it is ending.
+_GRACE = 2
 _TIME_WAIT = "06"
 _LISTEN = "0A"
 _TCP_REPAIR = 19
@@ -27,12 +28,13 @@ def _listening(address: str, port: int, net: str) -> list[Socket]:
 
 
 def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
-    """Return the oldest process that listens there.
+    """Return the oldest process that listens on the address and port, or None if none does.
 
-    A process that has died keeps its socket until the kernel has freed its memory, so this waits for such a one to go.
+    A process that has died keeps its socket until the kernel has freed its memory, so this waits for such a process to
+    go. It refuses if the socket stays and we can't see its holder.
     """
     started = time.monotonic()
-    dying: list[Process] | None = None  # at the first look that found no holder
+    dying: list[Process] | None = None  # the processes that were ending when we first found no holder
     while listening := _listening(address, port, net):
         if holder := _live_holder(listening):
             return holder
@@ -56,24 +58,28 @@ def _live_holder(listening: list[Socket]) -> Process | None:
     return None
 
 
-def _forget(closed: Socket) -> None:
+def _end_time_wait(closed: Socket) -> None:
     """End a connection's TIME_WAIT. This needs CAP_NET_ADMIN, and a peer that used TCP timestamps.
 
     A socket in repair mode may take over the connection's addresses, and connects and closes without a packet.
     """
-    with contextlib.suppress(OSError), socket.socket() as heir:
-        heir.setsockopt(socket.IPPROTO_TCP, _TCP_REPAIR, 1)
-        heir.bind(closed.local)
-        heir.connect(closed.peer)
+    with contextlib.suppress(OSError), socket.socket() as repair_socket:
+        repair_socket.setsockopt(socket.IPPROTO_TCP, _TCP_REPAIR, 1)
+        repair_socket.bind(closed.local)
+        repair_socket.connect(closed.peer)
 
 
 def free(address: str, port: int) -> None:
-    """Return once vLLM's own bind would work. A balancer's idle connections, which the server closes, keep it off."""
+    """Wait until the port can be bound without SO_REUSEADDR, and fail after `TIMEOUT` seconds.
+
+    A stopping server closes the balancer's idle connections, which then block the port in the state TIME_WAIT. This
+    ends that state early where it can.
+    """
     deadline = time.monotonic() + TIMEOUT
     while True:
         for entry in sockets(port):
             if entry.state == _TIME_WAIT:
-                _forget(entry)
+                _end_time_wait(entry)
         try:
             with socket.socket() as trial:
                 return trial.bind((address, port))

@@ -1,4 +1,4 @@
-"""What a server has served and can return to: the node as we found it, and the last few that passed smoke."""
+"""The releases that a server can return to: the node as we first found it, and the last few that passed the gate."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ KEPT = 5
 
 @dataclass(frozen=True)
 class Release:
-    """What a server has served. Only its files and its launch tell it from another.
+    """One state of a server. Two releases are equal if their files and launches are.
 
-    `sets`, `probe` and `smoke` are as their owners dump them.
+    `generation` is the hash of the patched files. `sets`, `probe` and `smoke` are the stored records of its patches,
+    its kernel probe and its gate, in the forms that those packages define.
     """
 
     generation: str
@@ -28,11 +29,12 @@ class Release:
     probe: Mapping[str, Any] = field(default_factory=dict, compare=False)
     smoke: Mapping[str, Any] = field(default_factory=dict, compare=False)
     time: float = field(default=0, compare=False)
-    rollouts: Sequence[str] = field(default=(), compare=False)  # that brought it here, which other nodes know too
+    # The ids of the rollouts that installed this release. An id is the same on every node of the rollout.
+    rollouts: Sequence[str] = field(default=(), compare=False)
 
     @property
     def own_name(self) -> str:
-        """The name of a release that no rollout has left its id on."""
+        """A name made from the generation and the launch, for a release that has no rollout's id."""
         return f"{self.generation}-{fingerprint(self.launch and self.launch.dump())[:6]}"
 
     @classmethod
@@ -48,11 +50,12 @@ class Release:
 class Releases:
     """The releases that a node keeps. Empty on a node that no rollout has touched."""
 
-    zero: Release | None = None
-    good: Sequence[Release] = ()
+    zero: Release | None = None  # the node as we first found it
+    good: Sequence[Release] = ()  # the releases that passed the gate, oldest first
     undo: Release | None = None  # what served before the last rollout that changed the node
-    undo_of: Stamp | None = None  # that rollout. Where it left no id, it may only have meant to change the node
-    attempt: Stamp | None = None  # a later rollout that means to
+    # That last rollout. If no release has its id, it may have planned to change the node without doing so.
+    undo_of: Stamp | None = None
+    attempt: Stamp | None = None  # a later rollout that plans to change the node, or is changing it
 
     @classmethod
     def read(cls, store: Store) -> Releases:
@@ -77,7 +80,7 @@ class Releases:
         return bool(self.attempt and self.attempt.begun)
 
     def awaiting(self, rollout: Stamp) -> Releases:
-        """Return these releases with a note that the rollout means to change the node."""
+        """Return these releases with `rollout` recorded as the one that plans to change the node."""
         return replace(self, attempt=replace(rollout, begun=self.half_way))
 
     def begun(self, begun: bool = True) -> Releases:
@@ -85,18 +88,19 @@ class Releases:
         return replace(self, attempt=self.attempt and replace(self.attempt, begun=begun))
 
     def turning_back(self) -> Releases:
-        """Return these releases as they stand before a rollback on request.
+        """Return these releases as they should be at the start of a rollback that the user asked for.
 
-        What it undoes stays the last rollout, so that a second one changes nothing.
+        The rollout that is being undone remains the last rollout, so that a second rollback changes nothing.
         """
         if self.half_way:
             return replace(self, undo=self.last_good, undo_of=self.attempt, attempt=None)
         return replace(self, attempt=None)
 
     def arrived(self, goal: Goal, release: Release) -> Releases:
-        """Return these releases as they stand once `release` has passed.
+        """Return these releases with `release`, which has passed the gate, as the last good one.
 
-        A rollout that leaves the node as it was doesn't count as its last.
+        This also updates what a rollback would return to. A rollout that leaves the node on the same release doesn't
+        count as the node's last rollout.
         """
         if goal is Goal.INVENTORY:
             earlier = next((kept.rollouts for kept in self.good if kept == release), ())
@@ -118,7 +122,7 @@ class Releases:
         return replace(self, good=[*others, release][-KEPT:])
 
     def target(self, goal: Goal, rollback_to: str) -> Release:
-        """Return the release that `last_good` or `rollback` stands for."""
+        """Return the release to go back to: the last good one, or for a rollback the one that `rollback_to` names."""
         if not (self.zero and self.last_good):
             raise Refusal("No rollout has touched this node. To remove patches, set bi100_patch_state=absent.")
         if goal is Goal.LAST_GOOD:

@@ -23,12 +23,16 @@ from .managers.manager import Manager
 from .settings import Trust
 
 _WHICH = "import shutil, sys; sys.exit(not shutil.which(sys.argv[1]))"
-_CLOCK_SLACK = 0.02  # a process's start is known to one clock tick
+_CLOCK_SLACK = 0.02  # seconds; Linux rounds a process's start time to a clock tick
 
 
 @dataclass(frozen=True)
 class Running:
-    """What serves now. `generation` and `launch` are None where we can't be sure."""
+    """The server that runs now, if there is one.
+
+    `generation` is the hash of the patched files that it loaded, and `launch` is how it was started. Each is None if we
+    can't be sure of it.
+    """
 
     process: Process | None = None
     ours: bool = False  # started by us, or by the manager that the inventory names
@@ -43,7 +47,7 @@ class Running:
 
 @dataclass(frozen=True)
 class RunningRecord:
-    """The last start that we made. Processes are given by id and start time."""
+    """The stored record of the last time that we started the server. A process is stored as its id and start time."""
 
     generation: str | None = None
     launch: Launch | None = None
@@ -73,9 +77,13 @@ class RunningRecord:
 
 
 class Service:
-    """Observes, stops and starts a server. `launch` is the wanted one, and `manager_of` gives any launch's manager."""
+    """Observes, stops and starts the server on one port.
 
-    _log_start = ""  # where the log stood when we started the server, until it has answered
+    `launch` is the launch that should run. `manager_of` returns the manager for any launch, since the server that runs
+    now may have been started by another manager.
+    """
+
+    _log_start = ""  # the log's position at our start of the server; cleared once it answers /health
 
     def __init__(
         self,
@@ -108,7 +116,10 @@ class Service:
         return ports.listener(self.address, port)
 
     def listener(self) -> Process | None:
-        """Return the process on the wanted port, or else the one on our last port, unless that serves another host."""
+        """Return the process that listens on the wanted port, or else the one on the port of our last start.
+
+        A process on the last port doesn't count if it is another inventory host's server.
+        """
         if server := self.port_owner(self.launch.port):
             return server
         earlier = self.port_owner(self.last_launch().port)
@@ -117,35 +128,40 @@ class Service:
         return None
 
     def loader(self) -> Process | None:
-        """Return a server for our port that doesn't listen yet. Linux lists no socket that is only bound."""
+        """Return a server that is still loading and will listen on our port, or None.
+
+        It is found by its command, because Linux lists no socket that is bound but not yet listening.
+        """
         for process in procs.oldest_first(procs.everyone()):
             will_serve = command.will_serve(process.command(), self.launch.port, self.launch.server_command)
-            if will_serve and self._near(process):
+            if will_serve and self._may_be_our_server(process):
                 return process
         return None
 
-    def _near(self, process: Process) -> bool:
-        """Return whether a process is in the network where our server would listen."""
+    def _may_be_our_server(self, process: Process) -> bool:
+        """Return whether a process is in the network namespace in which our server would listen."""
         return process.network() == own_network()
 
     def _neighbour(self, server: Process) -> str:
-        """Return the state folder of another inventory host, if we started this server for that one."""
+        """Return the state folder of the other inventory host for which we started this server, or "" if none."""
         folder = server.environment().get(MARKER, "")
         return folder if folder not in ("", self.manager.marker[1]) and os.path.isdir(folder) else ""
 
     def endpoint(self) -> str:
-        """Return a name that is equal for two hosts whose servers can't both listen."""
+        """Return an id of the server's machine, network and port. Two hosts with equal ids would clash on the port."""
         return f"{procs.boot_id()}/{own_network()}/{self.launch.port}"
 
     def processes(self, server: Process | None) -> set[Process]:
-        """Return the server's processes: `server`, those that we recorded or marked, and their descendants."""
+        """Return `server`, the processes that we recorded or that have our marker variable, and their descendants."""
         recorded = self._record().processes
         return procs.family([*recorded, server] if server else recorded, self.manager.marker)
 
-    def observe(self, on_disk: str, committed: float) -> Running:
-        """Return what serves now, and what is known of its files and launch.
+    def observe(self, disk_generation: str, written_at: float) -> Running:
+        """Return which server runs now, whether it is ours, and what is known of its files and launch.
 
-        `on_disk` is the committed generation, and `committed` the time at which its files were written.
+        `disk_generation` is the hash of the patched files that are on disk now, and `written_at` is the time at which
+        they were written. For a server that we didn't start ourselves, that hash counts only if the server started
+        after that time.
         """
         record = self._record()
         server = self.listener()
@@ -166,7 +182,7 @@ class Service:
         started = server.started_at() + _CLOCK_SLACK
         started_after_ours = record.started and started > record.started
         same_launch = started_after_ours and (ours or self._started_like(server, last))
-        generation = on_disk if started > committed else None
+        generation = disk_generation if started > written_at else None
         return Running(server, ours=ours, generation=generation, launch=last if same_launch else None)
 
     def _started_like(self, server: Process, launch: Launch) -> bool:
@@ -192,7 +208,7 @@ class Service:
                 raise Refusal(f"{holder}, which we didn't start. Set bi100_service_take_over=true to replace it.")
 
     def check_program(self, machine: Machine, python: str) -> None:
-        """Refuse a command that can't be run, which a start would only find after the old server has stopped."""
+        """Refuse a command whose program can't be found. A start would notice only after the old server had stopped."""
         launch = self.launch
         starter = launch.start_command if launch.manager == "commands" else launch.command
         if launch.found or not starter:
@@ -209,7 +225,9 @@ class Service:
         server = self.listener() or self.loader()
         last_manager = self._manager(self.last_launch())
         members = self.processes(server)
-        if members:  # noted first, for the run that resumes this one and finds only orphans
+        # Record the processes before stopping any. If this run is cut short, the next one can then find workers whose
+        # server has gone.
+        if members:
             replace(self._record(), processes=members, loading=False).write(self.store)
         if server:
             sglang_key.remove_link(server.pid, server.command())
@@ -220,7 +238,11 @@ class Service:
         return bool(members)
 
     def start(self, generation: str | None) -> None:
-        """Record the start, and have the manager start the server. This doesn't wait for it to load."""
+        """Wait for the port to be free, record the start, and have the manager start the server.
+
+        If another manager or unit started the last server, that one is disabled first. This doesn't wait for the server
+        to load.
+        """
         self._wait_for_port()
         last = self.last_launch()
         if (last.manager, last.unit) != (self.launch.manager, self.launch.unit):
@@ -230,12 +252,15 @@ class Service:
         self.manager.start()
 
     def amend(self, launch: Launch) -> None:
-        """Record the launch again, with what starting a wrapper has shown of it."""
+        """Replace the recorded launch, once running a wrapper script has shown more about its server."""
         replace(self._record(), launch=launch).write(self.store)
 
     @contextlib.contextmanager
     def peek(self, timeout: float) -> Iterator[Process]:
-        """Start the server only until its command line shows, which is before it touches a card."""
+        """Start the server's command, yield the engine's process as soon as it appears, and then stop it again.
+
+        This shows which command a wrapper script runs. The engine is stopped before it uses a card.
+        """
         before = set(procs.everyone())
         self.start(None)
 

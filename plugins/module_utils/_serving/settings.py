@@ -11,6 +11,8 @@ from .._base.errors import Refusal
 
 @dataclass(frozen=True, repr=False)
 class ServiceSettings:
+    """The `bi100_` settings of a server. There is no repr, since they include secrets."""
+
     python: str
     env: Mapping[str, Any]
     api_key: str | None

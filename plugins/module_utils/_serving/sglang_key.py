@@ -1,7 +1,8 @@
-"""A program for the engine's interpreter, which becomes an SGLang server that wants the key in VLLM_API_KEY.
+"""A launcher that starts an SGLang server with the API key from VLLM_API_KEY, without showing the key in `ps`.
 
-SGLang reads no variable, and `ps` would show its flag. That leaves its one `--config` file, so the key joins the
-site's settings in a file that has no name and ends with the server. Its source is sent as text.
+SGLang reads no variable for its key, and `ps` would show the flag --api-key. The only other way is --config, which
+takes one file. So this program writes the site's settings and the key to an unlinked file, which disappears with the
+server. Its source is given to the engine's interpreter by `-c`.
 """
 
 from __future__ import annotations
@@ -16,18 +17,24 @@ import tempfile
 import time
 from typing import Sequence
 
-OWN_CONFIG = "BI100_SGLANG_CONFIG"  # in the server's environment: the site's own file, which ours replaces
-_LINKS = "/dev/shm/bi100-"  # SGLang insists on a name that ends in .yaml, so it gets the file through such a link
-_LINK_SECONDS = 3600  # SGLang follows its link only while it parses its command, so an older one has done its work
+# A variable of the server that holds the path of the site's own --config file, which ours replaces.
+OWN_CONFIG = "BI100_SGLANG_CONFIG"
+# SGLang wants a file name that ends in .yaml, so it gets our file through a symlink with this prefix.
+_LINKS = "/dev/shm/bi100-"
+# SGLang follows its link only while it parses its command, so a link of this age is no longer needed.
+_LINK_SECONDS = 3600
 
 
 def handed_a_key(command: Sequence[str]) -> bool:
-    """Return whether a live server's command has our file in it."""
+    """Return whether this launcher started the server, which shows in its command naming one of our links."""
     return any(word.startswith(_LINKS) for word in command)
 
 
 def as_given(command: Sequence[str], own_config: str) -> list[str]:
-    """Return a live server's command as it was before `main` put in our file, which no other process can open."""
+    """Return a running server's command with the site's --config file, or none, in place of ours.
+
+    The command must be usable for another start, and no other process can open our file.
+    """
     words = list(command)
     for at, word in enumerate(command):
         if word.startswith(_LINKS):
@@ -55,7 +62,7 @@ def _is_link_name(path: str) -> bool:
 
 
 def main() -> None:
-    """Write the site's settings and the key to a nameless file, and become the server with that as its --config."""
+    """Write the site's settings and the key to an unlinked file, and exec the server with that as its --config."""
     yaml = importlib.import_module("yaml")
     command = sys.argv[1:]
     settings: dict[str, object] = {}

@@ -1,4 +1,4 @@
-"""Decide, from one look at a draining server after another, when none of its connections can bring a request."""
+"""Decide from repeated readings of a draining server when it is idle, so that no connection can bring a request."""
 
 from __future__ import annotations
 
@@ -7,12 +7,18 @@ from typing import Iterable, Mapping
 
 from .connections import ByteCounts, Peer
 
-_LONGEST_STEP = 300  # by then the gauges have caught up, and a connection that they don't explain is a forgotten one
-_MONITOR_SECONDS = 5  # for so long a connection must get answers that the engine has no part in
+# Seconds that one step of the engine may take. After so long without activity, the gauges must show every request. If
+# they show none, the remaining connections are abandoned ones.
+_LONGEST_STEP = 300
+# A connection that keeps getting answers for this long, while the engine does no work, is taken to be a monitor's, such
+# as a health check.
+_MONITOR_SECONDS = 5
 
 
 @dataclass(frozen=True)
 class Look:
+    """One reading of the server's metrics and connections."""
+
     time: float
     gauged: int | None  # the requests that run or wait; None for a server without gauges
     served: float | None  # a count that grows with each request to the engine
@@ -21,11 +27,16 @@ class Look:
 
 @dataclass
 class _Awaited:
+    """A connection that we wait for, with its byte counts at its last answer, and the time of its first answer."""
+
     traffic: ByteCounts | None
     first_answer: float | None = None
 
     def answered_for(self, traffic: ByteCounts | None, now: float) -> float | None:
-        """Return the seconds since the peer's first repeated answer, if it has just asked and been answered again."""
+        """Return for how many seconds the connection has been getting answers, or None if it has no new one.
+
+        A new answer shows in bytes having moved in both directions. It is also recorded in this object.
+        """
         if not (traffic and self.traffic):
             return None
         if traffic.sent == self.traffic.sent or traffic.received == self.traffic.received:
@@ -37,10 +48,14 @@ class _Awaited:
 
 
 class Stillness:
-    """A round waits for the connections that were open at its start, so that health checks don't prolong it.
+    """Follows the readings of one server, and says when it is idle.
 
-    Each must close, or show that it is a monitor's. A round in which the engine worked is followed by another.
-    Unless the server is `drained`, new requests come anyway, and a connection counts only until its next answer.
+    The wait goes in rounds. A round waits only for the connections that were open at its start, so that new health
+    checks don't prolong it. Each connection must close, or turn out to be a monitor's. If the engine did any work
+    during a round, another round follows.
+
+    If the server isn't `drained` from its balancer, new requests keep coming anyway. Then a connection is waited for
+    only until its next answer.
     """
 
     def __init__(self, drained: bool) -> None:
@@ -51,14 +66,16 @@ class Stillness:
         self._quiet_since = 0.0
 
     def open_after(self, look: Look) -> int | None:
-        """Return how many requests are or may be open, or None once the server is still."""
+        """Take in the next reading. Return how many requests are or may be open, or None once the server is idle."""
         last = self._last
         self._last = look
         worked = not last or look.gauged or look.served != last.served
         if worked and self._drained:
             self._rounds = max(self._rounds, 1)
             self._await(self._awaited, look)
-        self._awaited = {peer: awaited for peer, awaited in self._awaited.items() if self._holds(peer, awaited, look)}
+        self._awaited = {
+            peer: awaited for peer, awaited in self._awaited.items() if self._must_wait_for(peer, awaited, look)
+        }
         if worked or (last and self._saw_traffic(last, look)):
             self._quiet_since = look.time
         if look.gauged == 0 and look.time - self._quiet_since >= _LONGEST_STEP:
@@ -78,7 +95,7 @@ class Stillness:
         """Begin to wait for these connections, from their traffic so far."""
         self._awaited = {peer: _Awaited(look.connections.get(peer)) for peer in peers}
 
-    def _holds(self, peer: Peer, awaited: _Awaited, look: Look) -> bool:
+    def _must_wait_for(self, peer: Peer, awaited: _Awaited, look: Look) -> bool:
         """Return whether a connection may still bring a request, and so must be waited for."""
         if peer not in look.connections:
             return False

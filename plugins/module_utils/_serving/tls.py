@@ -11,9 +11,10 @@ from .._base.errors import Refusal
 from .settings import Trust
 
 NEEDS_CA = "Set bi100_tls_ca to the authority that signed its certificate."
-# OpenSSL's words, in its several releases, for an answer in plain text.
+# The error reasons that OpenSSL's releases give when a server answers in plain text.
 _PLAIN = ("WRONG_VERSION_NUMBER", "UNKNOWN_PROTOCOL", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
-_PARTIAL_CHAIN = 0x80000  # the site may name an intermediate authority. Python has a name for this from 3.10
+# Lets the site name an intermediate authority. This is ssl.VERIFY_X509_PARTIAL_CHAIN, which Python has from 3.10.
+_PARTIAL_CHAIN = 0x80000
 
 
 @functools.lru_cache(None)
@@ -47,7 +48,10 @@ def connect(address: str, port: int, trust: Trust, timeout: float) -> ssl.SSLSoc
 
 
 def spoken(address: str, port: int) -> bool:
-    """Return whether the server there shows a certificate. With no authority, none verifies."""
+    """Return whether the server speaks TLS.
+
+    This connects without trusting any authority, so a server with TLS shows itself by failing verification.
+    """
     try:
         with contextlib.suppress(OSError):
             connect(address, port, Trust(), 5)

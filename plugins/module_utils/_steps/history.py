@@ -46,7 +46,7 @@ def _serving(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
     try:
         live_node = node.as_it_runs()
         service = live_node.present
-        running = service.observe(on_disk=live_node.on_disk, committed=live_node.plan.committed)
+        running = service.observe(disk_generation=live_node.on_disk, written_at=live_node.plan.committed)
     except (Failure, OSError) as error:
         return "", [f"Can't tell what it serves: {error}"]
     if not running.process:

@@ -24,13 +24,13 @@ from .files import archive
 from .machines import Image
 from .patcher import CarriedStore
 
-INPUT = "bi100.fleet.input"
+INPUT = "bi100.fleet.input"  # the label with a hash of all that went into a bake
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:]]"
 _SITE = "import json, site; print('\\nBI100', json.dumps({'result': site.getsitepackages()[0]}))"
 
 
 class ImageDraft(Image):
-    """An image that collects what is written to it."""
+    """An image that can be patched: its writes are only collected in `changes`, for the new layer."""
 
     changes: Mapping[str, File | None] = {}
 
@@ -43,7 +43,10 @@ class ImageDraft(Image):
 
 
 class DraftStore(CarriedStore):
-    """A store that only notes what is put into it, so that a bake which finds its image up to date reads nothing."""
+    """A store that keeps file contents in memory, and doesn't write them to disk.
+
+    Large files are read only when their contents are needed. So a bake that finds its image up to date reads none.
+    """
 
     def __init__(self, folder: Path, machine: Image) -> None:
         super().__init__(folder, machine)
@@ -57,6 +60,8 @@ class DraftStore(CarriedStore):
 
 @dataclass(frozen=True)
 class BakeSettings:
+    """The settings of a bake: the base image, and the tag for the patched one."""
+
     bake_base: str
     bake_tag: str
     container_engine: object
@@ -65,6 +70,8 @@ class BakeSettings:
 
 @dataclass(frozen=True)
 class SentProgram:
+    """The program `bi100`, which the controller sends to be put into the image."""
+
     program: str  # in Base64
 
 
@@ -123,9 +130,9 @@ def _build(engine: Engine, folder: Path, layer: list[Data], dockerfile: str, tag
 
 
 def _state_files(store: DraftStore) -> dict[str, File | None]:
-    """Return the image's state: the manifest, and the contents that only the store has.
+    """Return the files of the image's state folder: the manifest, and the contents that no installed file holds.
 
-    The manifest lacks what differs from one bake to the next.
+    The manifest's commit times are set to 0, so that two bakes of the same input give the same bytes.
     """
     entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
     needed = set()
@@ -138,9 +145,10 @@ def _state_files(store: DraftStore) -> dict[str, File | None]:
 
 
 def _program_files(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
-    """Return the image's program, and a note of what the base runs.
+    """Return the program `bi100`, and a file that records the base image's entrypoint and arguments.
 
-    The note is needed because a platform that puts `bi100 serve` first no longer tells.
+    `bi100 serve --entrypoint` needs that file: once a platform has replaced the entrypoint with `bi100 serve`, nothing
+    else in the container shows the original.
     """
     base = stamped("base", {"entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []})
     return {PROGRAM: File(program, 0o755, 0, 0), f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, 0, 0)}
@@ -151,7 +159,7 @@ def _layer(draft: ImageDraft, state: Mapping[str, File | None]) -> tuple[list[Da
     changes = {**draft.changes, **state}
     stats = draft.stats(changes)
     files = [(stats[path], file) for path, file in changes.items() if file and file != stats[path].file]
-    now = max(stat.mtime for stat in stats.values()) + 1
+    now = max(stat.mtime for stat in stats.values()) + 1  # not the clock, so that a bake is reproducible
     layer = archive(files, now, folders=dict.fromkeys(SHARED_FOLDERS, 0o1777))
     return layer, sorted(path for path, file in changes.items() if not file)
 
@@ -159,7 +167,8 @@ def _layer(draft: ImageDraft, state: Mapping[str, File | None]) -> tuple[list[Da
 def _removal(python: str, paths: list[str], user: str) -> list[str]:
     """Return the lines of a Dockerfile that remove these paths.
 
-    A layer made from an archive can't remove files, as a new wheel or a base that is itself baked may need.
+    A layer that is added from an archive can't remove files. Removals are needed when a new wheel drops files, or when
+    the base is itself a baked image.
     """
     if not paths:
         return []

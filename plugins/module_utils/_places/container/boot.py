@@ -1,7 +1,8 @@
 """Start our podman container after a reboot.
 
-podman has no daemon. Its podman-restart.service starts those with the policy `always`, which may be one that we have
-set aside, and podman 4 can't change a policy. So a unit of ours runs after that one, and puts both right.
+podman has no daemon. At boot, its podman-restart.service starts the containers with the restart policy `always`. That
+may include an old container that we have set aside (stopped and renamed), and podman 4 can't change a container's
+policy. So a unit of ours runs after that service, stops the old containers, and starts ours.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def unit(engine: Engine, name: str, set_aside: Sequence[str]) -> str:
 
 
 def arrange(engine: Engine, name: str) -> None:
-    """Install and enable the unit for this container, where the engine is podman and we can."""
+    """Install and enable the unit for this container. Do nothing unless the engine is podman and `possible()` holds."""
     if engine.is_podman and possible():
         set_aside = engine.call("ps", "--all", "--quiet", f"--filter=name=^{name}-[0-9a-f]{{12}}$").split()
         disk.save(_unit_path(name), unit(engine, name, set_aside).encode(), 0o644)

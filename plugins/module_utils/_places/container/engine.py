@@ -25,7 +25,8 @@ _JUST_EXITED = re.compile(r"/proc/\d+/cgroup: no such process")
 class Engine:
     """Runs a container engine's client, and remembers what it has inspected.
 
-    `command` is the client with any options of its own. If it is empty, the one that is installed is used.
+    `command` is the client program, with any global options. If it is empty, whichever of docker and podman is
+    installed is used.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
@@ -64,7 +65,7 @@ class Engine:
             raise Failure(f"`{self.name} {words[0]}` gave no answer within {timeout:g} s.") from None
 
     def call(self, *words: str, **options: Any) -> str:
-        """Return the output of a command that must succeed, and that may change what `inspect` has seen."""
+        """Run a command and return its output, or raise if it fails. This also clears the cache of `inspect`."""
         self.forget()
         done = self.attempt(*words, **options)
         if done.returncode:
@@ -75,13 +76,14 @@ class Engine:
         return Failure(f"`{self.name} {verb}` failed: {last_words(done)}")
 
     def forget(self) -> None:
-        """Drop what `inspect` has seen, so that the engine is asked again."""
+        """Clear the cache of `inspect`, so that the engine is asked again."""
         self._inspected.clear()
 
     def inspect(self, kind: str, name: str) -> Inspection:
-        """Return the record of a `container` or an `image`, or an empty one if there is none of that name."""
+        """Return the record of a `container` or an `image`, or an empty one if there is none. Records are cached."""
         if (kind, name) not in self._inspected:
-            for _ in range(3):  # podman fails if the container's process ends while it reads that one's cgroup
+            # Podman fails if the container's process ends while podman is reading its cgroup, so try again.
+            for _ in range(3):
                 done = self.attempt(kind, "inspect", checked_name(kind, name), timeout=60)
                 cause = last_words(done)
                 just_exited = done.returncode and _JUST_EXITED.search(cause)
@@ -102,10 +104,12 @@ class Engine:
             raise Refusal(f"{self.name} has no {kind} {name}. {remedy}{hint}")
         return record
 
-    def passing(self, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-        """Return the options that pass variables without showing them in `ps`, and the client's environment for those.
+    def env_options(self, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """Return the options that give a container these variables, and the environment to run the client with.
 
-        A file keeps the engine's PATH and proxies from the client, but can't hold a line break.
+        No value appears on the command line, where `ps` would show it. Most variables go into a private --env-file, so
+        that the container's PATH or proxy settings don't affect the client itself. Such a file can't hold a line break.
+        So a value with one goes into the client's environment, and `--env=NAME` passes it on.
         """
         by_name = {name: value for name, value in env.items() if re.search("[\r\n]", value)}
         lines = [f"{name}={value}\n" for name, value in env.items() if name not in by_name]
@@ -136,7 +140,7 @@ def environment(record: Inspection) -> dict[str, str]:
 
 
 def published(container: Inspection) -> dict[int, int]:
-    """Return the container's TCP ports, by their fixed ports on the host."""
+    """Return the container's published TCP ports, as {port on the host: port inside}. Random ports are left out."""
     ports = {}
     for inner, bindings in (container.get("HostConfig", {}).get("PortBindings") or {}).items():
         number, _, protocol = inner.partition("/")
@@ -163,7 +167,8 @@ def options_like(container: Inspection) -> list[str]:
     host = container["HostConfig"]
     runtime = container.get("OCIRuntime") or host.get("Runtime")  # podman's name for it, and Docker's
     requests = host.get("DeviceRequests") or ()
-    # Docker lists CDI devices apart. podman resolves them, so only its command line still has their names.
+    # Docker lists CDI devices among the device requests. podman resolves them to device nodes, so their names remain
+    # only in the command line that created the container.
     command_line = " ".join(container["Config"].get("CreateCommand") or ())
     devices = [name for request in requests if request["Driver"] == "cdi" for name in request["DeviceIDs"]]
     devices += re.findall(r"--device[= ]([\w.-]+/[\w.-]+=\S+)", command_line)

@@ -14,7 +14,8 @@ from typing import IO, Any, Callable, Iterable, Iterator, Mapping, Sequence
 from ..._base import disk
 from ..._base.disk import Blob, Data, File
 
-# `cp` can't delete. Until the container runs again, a removed file has this content, and imports as a missing one.
+# `cp` can't delete a file in a stopped container. So until the container runs again, a removed file has this content
+# instead, and importing it fails as if it were missing.
 TOMBSTONE = b"raise ModuleNotFoundError('bi100.fleet removed this file', name=__name__)\n"
 
 _MAIN = r"""
@@ -71,7 +72,8 @@ PIECE = "import os, sys; sys.stdout.buffer.write(os.pread(os.open(sys.argv[1], 0
 def program() -> str:
     """Return the source of the program that reads and writes files inside a container.
 
-    It is for `python -c`, so that nothing is installed. It writes as atomically as on a host, by the same code.
+    The source is given to `python -c`, so nothing is installed. It includes the module `disk`, so its writes are as
+    atomic as those on a host.
     """
     return inspect.getsource(disk) + _MAIN
 
@@ -87,7 +89,10 @@ class FileStat:
 
     @classmethod
     def load(cls, data: Mapping[str, Any], fetch: Callable[[str, int], Iterable[bytes]]) -> FileStat:
-        """Read the program's answer for one path. `fetch` reads a file of some size from the container."""
+        """Read the program's answer for one path. A file that holds `TOMBSTONE` counts as missing.
+
+        The answer leaves out the contents of a large file. `fetch(path, size)` gets those when they are needed.
+        """
         file = None
         if data["file"]:
             content, mode, uid, gid = data["file"]
@@ -102,7 +107,7 @@ class FileStat:
 
 
 def encoded(file: File | None) -> list[Any] | None:
-    """Return a file as the program takes it in a request. A blob's contents follow the request."""
+    """Return a file in the form that the program's request needs. A blob's contents are sent after the request."""
     if file is None:
         return None
     data = file.content
@@ -144,7 +149,9 @@ def archive(
     for path, folder in sorted(new_folders.items()):
         add(path, folder, now, tarfile.DIRTYPE)
     for stat, file in sorted(files, key=lambda pair: pair[0].real):
-        # Bytecode is matched to its source by whole seconds and size, and the newest package metadata counts.
+        # Python reuses bytecode if its source has the same size and the same mtime in whole seconds, so a file must get
+        # a later mtime than the one that it replaces. A tombstone gets a very old mtime instead: of several metadata
+        # files of one package, `installs` reads the newest, and that must not be a removed one.
         mtime = 1 if file.content == TOMBSTONE else max(now, stat.mtime + 1)
         add(stat.real, file, mtime, tarfile.REGTYPE)
     return [*parts, bytes(2 * tarfile.BLOCKSIZE)]

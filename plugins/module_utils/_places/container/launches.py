@@ -23,6 +23,8 @@ _DECIDED_ELSEWHERE = r"-[dp].*|--(detach|entrypoint|name|net|network|publish|res
 
 @dataclass(frozen=True)
 class ContainerSettings:
+    """The settings that name the container, and say how to create one from an image."""
+
     container: str
     container_engine: object
     container_image: str | None
@@ -44,7 +46,7 @@ def _configured_command(record: Inspection) -> list[str]:
 
 
 def own_command(record: Inspection) -> list[str]:
-    """Return what a container or an image runs, looking through a shell's `-c`."""
+    """Return the command of a container or an image. For `sh -c '...'`, return the words inside the quotes."""
     return inner(_configured_command(record))
 
 
@@ -67,7 +69,7 @@ def _as_started(container: Inspection) -> dict[str, Any]:
 
 
 def _host_port(settings: ServiceSettings, binds: int, container: Inspection) -> int:
-    """Return the port of the host on which a server is reached that binds `binds` in the container."""
+    """Return the host's port for a server that binds the port `binds` inside the container."""
     outer_ports = [outer for outer, inner_port in published(container).items() if inner_port == binds]
     return int(settings.service_port or next(iter(outer_ports), binds))
 
@@ -77,7 +79,8 @@ def from_settings(
 ) -> Launch:
     """Return the declared launch, for the container of this name.
 
-    The container's own environment takes the place of bi100_env, and its own folder that of the default.
+    bi100_env is left out, since the container has its own environment. If the settings leave the working directory at
+    `/`, the container's own is used.
     """
     given = launch.declared(replace(settings, env={}), patch_env)
     folder = given.dir
@@ -91,8 +94,8 @@ def whole(
 ) -> Launch:
     """Return the launch of a server that is the container's own command.
 
-    It is read from the live server, or else from the store's note of its last stop, or else from the container's
-    record.
+    The command, environment and directory come from the running server. If none runs, they come from what we stored
+    when we last stopped this container, or else from the container's `inspect` record.
     """
     given = from_settings(settings, name, container)
     remembered = store.load("stopped")
@@ -106,7 +109,9 @@ def whole(
     if not source:
         source = remembered if remembers_this_container else configured
     command_and_env = without_key(source["command"], source["env"])
-    if settings.api_key:  # we can't give it to the container, but it is the only key that we try
+    # We can't change the key of an existing container. But if bi100_api_key is set, our requests use only that key, and
+    # none that the container's command has.
+    if settings.api_key:
         command_and_env["command"] = split_key(command_and_env["command"])[0]
         command_and_env["env"][launch.KEY] = settings.api_key
     restart = container["HostConfig"]["RestartPolicy"]["Name"]
@@ -157,13 +162,14 @@ def _card_options(way: str, cards: Sequence[str]) -> list[str]:
 
 
 def _extra_options(options: list[str]) -> list[str]:
-    """Return bi100_container_options with a default for shared memory, and refuse one that other settings decide."""
+    """Return bi100_container_options with a default for shared memory. Refuse an option in `_DECIDED_ELSEWHERE`."""
     for word in options:
         if re.fullmatch(_DECIDED_ELSEWHERE, word):
             raise Refusal(f"bi100_container_options has {word}, which other settings decide. See docs/containers.md.")
     if any(word.partition("=")[0] in ("--ipc", "--shm-size") for word in options):
         return options
-    return ["--ipc=host", *options]  # ranks talk through shared memory, of which a container has 64 MiB
+    # Ranks communicate through shared memory, and by default a container has only 64 MiB of that.
+    return ["--ipc=host", *options]
 
 
 def _network_options(where: ContainerSettings, port: int, binds: int) -> list[str]:
@@ -182,12 +188,15 @@ def from_image(
 ) -> Launch:
     """Return the launch of a container that we create from a baked image.
 
-    `image` is empty where it is missing, which must not keep its container from being stopped.
+    `image` is the image's `inspect` record, or empty if the image is missing. That is no error here, because a
+    container must still be stoppable after its image has gone.
     """
     given = from_settings(settings, where.container, image, patch_env)
     if given.key() and not given.command:
         keyed = with_key(_configured_command(image), given.env, settings.python)
-        if keyed != {"command": _configured_command(image), "env": given.env}:  # the variable alone wouldn't decide
+        # The image's own command is replaced only if the key's variable isn't enough: the command has an --api-key of
+        # its own, or it runs SGLang, which doesn't read the variable.
+        if keyed != {"command": _configured_command(image), "env": given.env}:
             given = replace(given, **keyed)
     given_options = words(where.container_options, "container_options")
     if given.manager not in ("process", WHOLE):

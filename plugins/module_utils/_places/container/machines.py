@@ -1,4 +1,4 @@
-"""An image and a container as machines, reached through their engine."""
+"""Run programs and reach files in an image or a container, through Docker or podman."""
 
 from __future__ import annotations
 
@@ -19,14 +19,16 @@ from . import files
 from .engine import Engine, Inspection, is_running, options_like
 from .files import TOMBSTONE, FileStat
 
-_CHILD = "BI100_CHILD"  # in the environment of what we run, because ending the engine's client doesn't end that
+# A variable that marks each program that we run. Killing the engine's client leaves the program running, so we must be
+# able to find it.
+_CHILD = "BI100_CHILD"
 _ROOT = Context(user="0")
-_PIECE = 16 << 20  # bytes of a large file that one program reads
+_PIECE = 16 << 20  # a large file is fetched in pieces of this many bytes, with one program for each
 _REMOVAL_SECONDS = 600
 
 
 def _remove_image(client: Sequence[str], image: str) -> None:
-    """Remove a snapshot. Nothing waits for the result, so one that can't be removed in time is left."""
+    """Remove a snapshot's image. No step depends on that, so an image that can't be removed in time is left."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         programs.run([*client, "rmi", image], timeout=_REMOVAL_SECONDS)
 
@@ -56,7 +58,7 @@ class Image(Machine):
         return self.id
 
     def throwaway(self) -> Image:
-        """Return these files as an image whose containers get no volume, card or privilege."""
+        """Return a machine with the same files, whose containers get no volume, card or privilege."""
         return Image(self.engine, {"Id": self._image()}, self.title, self.python)
 
     def _end(self, name: str) -> None:
@@ -66,7 +68,7 @@ class Image(Machine):
 
     def as_options(self, context: Context) -> tuple[list[str], dict[str, str]]:
         """Return the client's options and environment for a context. An empty user or folder is the container's own."""
-        options, env = self.engine.passing(context.env)
+        options, env = self.engine.env_options(context.env)
         given = {"user": context.user, "workdir": context.dir}
         return [*options, *(f"--{name}={value}" for name, value in given.items() if value)], env
 
@@ -102,7 +104,10 @@ class Image(Machine):
         return dict(self._answer(script, context, {}))
 
     def _answer(self, script: str, context: Context, request: Mapping[str, Any], blobs: Sequence[Blob] = ()) -> Any:
-        """Run a Python script with the request and then the blobs as its input, and return its result."""
+        """Run a Python script, and return the result that it prints. If it prints an error, raise that as OSError.
+
+        Its standard input is the request as one line of JSON, followed by the contents of the blobs.
+        """
         line = json.dumps(request).encode() + b"\n"
         command = [self.python, "-I", "-B", "-c", script]
         if blobs:
@@ -116,7 +121,7 @@ class Image(Machine):
         return reply["result"]
 
     def ask(self, **request: object) -> Any:
-        """Run the program of `files` as root, and return its result. The options are those of its `serve`."""
+        """Run `files.program()` as root, and return its result. `request` holds the arguments of its `serve`."""
         return self._answer(files.program(), _ROOT, request)
 
     def _read_stats(self, paths: Iterable[str], patterns: Sequence[str] = ()) -> dict[str, FileStat]:
@@ -142,7 +147,7 @@ class Image(Machine):
         return {path: stat.file for path, stat in self._read_stats(paths, patterns).items()}
 
     def stats(self, paths: Iterable[str]) -> dict[str, FileStat]:
-        """Return what is at these paths, as they were last read."""
+        """Return what is at these paths. Only the paths that haven't been read before are read now."""
         wanted = list(paths)
         self._read_stats(path for path in wanted if path not in self._stats)
         return {path: self._stats[path] for path in wanted}
@@ -154,13 +159,14 @@ class Image(Machine):
         """Do nothing, since nothing is ever staged in an image."""
 
     def check_writable(self, paths: Iterable[str]) -> None:
-        """Refuse nothing, since what a container of ours writes is mounted from the host."""
+        """Refuse nothing. The folder that a container from this image must write is mounted from the host."""
 
 
 class Container(Image):
     """A container as a machine.
 
-    It is entered by `exec` while it runs. Otherwise programs run in a snapshot of it, and files are written by `cp`.
+    While it runs, programs run in it by `exec`. While it is stopped, they run in a snapshot of it (an image made by
+    `commit`), and files are written by `cp`.
     """
 
     def __init__(self, engine: Engine, record: Inspection, python: str, store: Store) -> None:
@@ -183,7 +189,7 @@ class Container(Image):
         return super()._client_words(name, options, command)
 
     def _image(self) -> str:
-        """Return the id of a snapshot of the container, which is removed again with this object."""
+        """Return the id of the container's snapshot. It is made on first use, and removed when this object is freed."""
         if not self._snapshot:
             printed = self.engine.call("commit", "--pause=false", "--change=LABEL bi100.fleet.snapshot=true", self.id)
             self._snapshot = printed.split()[-1]
@@ -197,11 +203,14 @@ class Container(Image):
             super()._end(name)
 
     def _has_just_ended(self) -> bool:
-        """Return whether the container ended under an `exec` that failed, as a crash-looping one does."""
+        """Return whether the container has stopped or restarted since it was inspected, as in a crash loop.
+
+        If it has, `live` becomes False, so that later programs run in a snapshot.
+        """
         if not self.live:
             return False
         started = self.record["State"]["StartedAt"]
-        time.sleep(0.5)  # the engine learns of it later than its client does
+        time.sleep(0.5)  # `inspect` shows the container's end a little after `exec` has failed
         self.refresh()
         self.live = self.live and self.record["State"]["StartedAt"] == started
         return not self.live
@@ -209,6 +218,7 @@ class Container(Image):
     def run(
         self, command: Sequence[str], context: Context, stdin: bytes | IO[bytes] = b"", timeout: float = 60
     ) -> subprocess.CompletedProcess[bytes]:
+        """Run a program. If our Python fails because the container ended meanwhile, run it again in a snapshot."""
         done = super().run(command, context, stdin, timeout)
         python_failed = command[0] == self.python and (done.returncode or not done.stdout)
         if python_failed and self._has_just_ended():
@@ -241,18 +251,20 @@ class Container(Image):
             request = {"changes": {path: files.encoded(file) for path, file in changes.items()}}
             blobs = [file.content for file in changes.values() if file and isinstance(file.content, Blob)]
             self._answer(files.program(), _ROOT, request, blobs)
-        if changes and not self.live:  # also where it fell meanwhile, and the snapshot took the writes
+        # This is no `else`. If the container ended during the write above, the files went only into a snapshot.
+        if changes and not self.live:
             self._copy(changes)
         self._stats.clear()
 
     def _copy(self, changes: Mapping[str, File | None]) -> None:
-        """Write files into a stopped container. A file to remove becomes a tombstone."""
+        """Write files into a stopped container. `cp` can't delete, so a file to remove gets the content `TOMBSTONE`."""
         stats = self.stats(changes)
         self._note_leftovers(changes)
         by_mount: dict[str, list[tuple[FileStat, File]]] = {}
         for path, file in changes.items():
             if file or stats[path].file:
-                root = self._mount_of(stats[path].real)["Destination"]  # podman writes to a volume only from its top
+                # Podman writes into a volume only if the archive is unpacked at the volume's mount point.
+                root = self._mount_of(stats[path].real)["Destination"]
                 by_mount.setdefault(root, []).append((stats[path], file or File(TOMBSTONE, 0o644, 0, 0)))
         self._snapshot = ""
         for root, members in by_mount.items():
@@ -261,7 +273,7 @@ class Container(Image):
     def _unpack(self, archive: Iterable[Data], root: str) -> None:
         """Unpack an archive in `root`, and try several times in a container that restarts.
 
-        podman enters a container that it takes for running, which fails if that one crashes meanwhile.
+        podman's `cp` enters a container that it believes to be running, and fails if the container crashes meanwhile.
         """
         with files.spooled(archive) as tar:
             attempts = 10 if self.record.get("RestartCount") else 1
@@ -275,7 +287,7 @@ class Container(Image):
     def make_folders(self, modes: Mapping[str, int]) -> None:
         """Make folders with these modes.
 
-        Each gets a file, without which removing the last other one would remove the folder.
+        Each gets an empty file `.keep`, because deleting the last file in a folder would also remove the folder.
         """
         root = self._mount_of(max(modes, key=len))["Destination"]
         inside = {path: mode for path, mode in modes.items() if len(path) > len(root)}
@@ -296,5 +308,5 @@ class Container(Image):
         paths = self.store.load("leftovers").get("paths")
         if paths and self.live:
             self.ask(staged=paths, leftovers=paths, tombstone=TOMBSTONE.decode())
-            if self.live:  # or else it ended meanwhile, and only a snapshot was swept
+            if self.live:  # otherwise the container ended meanwhile, and only its snapshot was cleaned
                 self.store.remove("leftovers")

@@ -27,8 +27,8 @@ from .machines import Container, Image
 
 LAUNCH_LABEL = "bi100.fleet.launch"
 _SERVER_LABEL = "bi100.fleet.server"
-_STOP_GRACE = 120  # seconds for the engine, beyond those that the server gets
-# Sends a command's output to a file in the container, where there may be no shell.
+_STOP_GRACE = 120  # extra seconds for Docker or podman to finish a stop, after the server's own timeout
+# A script that runs a command with its output in a log file. It is Python, since the container may have no shell.
 _LOGGED = """
 import os, sys
 log, *command = sys.argv[1:]
@@ -40,7 +40,7 @@ for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), output, o
 os.execvp(command[0], command)
 """
 # Removes the folders that we have made in the site's container, unless they came with a baked image.
-_FORGET = """
+_REMOVE_OUR_FOLDERS = """
 import os, pathlib, shutil, sys
 state, runtime = sys.argv[1:]
 if not os.path.exists(state + "/manifest.json"):
@@ -51,7 +51,7 @@ if not os.path.exists(state + "/manifest.json"):
 
 
 def holds(container: Inspection, process: procs.Process) -> bool:
-    """Return whether the process is in the container, which shows in their sharing a mount namespace."""
+    """Return whether the process is in the container, by comparing their mount namespaces."""
     with contextlib.suppress(OSError):
         process_mounts = os.readlink(f"/proc/{process.pid}/ns/mnt")
         container_mounts = os.readlink(f"/proc/{container['State']['Pid']}/ns/mnt")
@@ -60,14 +60,17 @@ def holds(container: Inspection, process: procs.Process) -> bool:
 
 
 def runs_itself(container: Inspection, server: procs.Process) -> bool:
-    """Return whether the container's own command started the server. `exec` starts a session of its own."""
+    """Return whether the container's own command started the server, rather than a later `exec`.
+
+    `exec` starts a new session, so a server in the session of the container's first process didn't come from it.
+    """
     with contextlib.suppress(OSError):
         return names_engine(own_command(container)) or os.getsid(server.pid) == os.getsid(container["State"]["Pid"])
     return False
 
 
 def creation(image: Image, launch: Launch) -> tuple[list[str], dict[str, str]]:
-    """Return the words after `create` that a launch decides, and the client's environment for them."""
+    """Return the arguments of `create` for a launch, and the environment to run the engine's client with."""
     where = launch.container
     command = launch.program()
     options, env = image.as_options(launch.context())
@@ -77,14 +80,15 @@ def creation(image: Image, launch: Launch) -> tuple[list[str], dict[str, str]]:
 
 @dataclass(frozen=True)
 class ContainerRef:
-    """A container's name on an engine. `machine` is what should run under that name, which may be missing."""
+    """A container's name and engine, and what its manager needs to know of the place."""
 
     engine: Engine
     name: str
-    runtime: Path
+    runtime: Path  # the runtime folder on the host, which is mounted into the containers that we create
+    # Returns the container or image that should serve. It is a function, because it fails if that is missing.
     machine: Callable[[], Image]
-    in_place: bool  # we patch the site's container, and don't only return to it from an image
-    step_limits: Mapping[str, str]  # variables for a server whose container and inventory have none of that name
+    in_place: bool  # we patch the site's container; False if the settings name an image
+    step_limits: Mapping[str, str]  # vLLM's step timeouts, used unless the container or the launch sets them
 
     def container(self) -> Inspection:
         """Return the record of the container that has the name now, or an empty one."""
@@ -98,7 +102,8 @@ class ContainerManager(Manager):
         self.ref = ref
         self.engine = ref.engine
         self.name = ref.name
-        super().__init__(Machine(), launch, folder)  # the host: a missing image must not keep a server from stopping
+        # The manager's machine is the host, so that a server can be stopped even if its image is missing.
+        super().__init__(Machine(), launch, folder)
 
     def found_launch(self, server: procs.Process) -> Launch:
         where = {**self.launch.container, "id": self.ref.container()["Id"]}
@@ -110,7 +115,11 @@ class ContainerManager(Manager):
         return self.engine.call("ps", "--all", "--quiet", "--no-trunc", label).split()
 
     def remove(self) -> None:
-        """Remove our stopped containers, and the runtime folder in the site's own. A baked image keeps its folder."""
+        """Remove the stopped containers that we created, and also our additions unless one of ours has the name.
+
+        The additions are the unit that starts podman's container at boot, and our folders in the site's container.
+        Those folders are removed only while that container runs, and not if they came with a baked image.
+        """
         for container_id in self._our_containers():
             if not is_running(self.engine.inspect("container", container_id)):
                 self.engine.call("rm", container_id)
@@ -123,12 +132,12 @@ class ContainerManager(Manager):
         machine = self.ref.machine()
         if isinstance(machine, Container):
             machine.sweep()
-            machine.run([machine.python, "-I", "-B", "-c", _FORGET, STATE, RUNTIME], Context(user="0"))
+            machine.run([machine.python, "-I", "-B", "-c", _REMOVE_OUR_FOLDERS, STATE, RUNTIME], Context(user="0"))
 
     def _environment(self, inherited: Inspection) -> dict[str, str]:
         """Return the launch's variables, and the step limits that the container or image doesn't set itself.
 
-        The limits are no part of the launch, so that no server restarts only for them.
+        The limits are added here and not stored in the launch, so that no server is restarted only to get them.
         """
         already_set = environment(inherited)
         limits = {name: value for name, value in self.ref.step_limits.items() if name not in already_set}
@@ -138,12 +147,13 @@ class ContainerManager(Manager):
         return is_running(self.ref.container()) and holds(self.ref.container(), server)
 
     def _set_aside(self) -> str:
-        """Free the name by renaming the container that has it. Return that one's id, or nothing."""
+        """Free the name by renaming the container that has it. Return that container's id, or "" if there is none."""
         container = self.ref.container()
         if container:
             identity = labels(container).get(LAUNCH_LABEL) or container["Id"]
             self.engine.call("rename", container["Id"], self._aside_name(identity))
-            if container["HostConfig"]["RestartPolicy"]["Name"] == "always":  # else a restart of dockerd revives it
+            # With the policy `always`, a restart of dockerd would start the old container again.
+            if container["HostConfig"]["RestartPolicy"]["Name"] == "always":
                 self.engine.attempt("update", "--restart=no", container["Id"])
         return str(container.get("Id", ""))
 
@@ -151,7 +161,7 @@ class ContainerManager(Manager):
         return f"{self.name}-{identity[:12]}"
 
     def _start_site_container(self) -> Container:
-        """Start the site's own container, first giving it back its name if one of ours has taken that."""
+        """Start the site's own container. If a container of ours has taken its name, first set ours aside."""
         machine = cast(Container, self.ref.machine())
         if self.ref.container().get("Id") != machine.id:
             self._set_aside()
@@ -161,7 +171,8 @@ class ContainerManager(Manager):
                 self.engine.attempt("update", "--restart=always", machine.id)
         self.engine.call("start", machine.id)
         machine.refresh()
-        with contextlib.suppress(Failure, OSError):  # it has exited already, which waiting for it will tell
+        # This fails if the container has exited already. The wait for the server reports that.
+        with contextlib.suppress(Failure, OSError):
             machine.sweep()
         return machine
 
@@ -187,10 +198,11 @@ class ContainerEntrypointManager(ContainerManager):
         self._start_site_container()
 
     def stop(self, timeout: float) -> None:
-        """Stop the container, again and again until the stop has held.
+        """Stop the container, and repeat that until it stays stopped.
 
-        Between two runs of a crash loop podman's `stop` starts the next run, and then succeeds or fails. That run may
-        be over by the time we look, so only an unchanged count of restarts shows that a stop has held.
+        If a container is in a crash loop and between two runs, podman's `stop` starts the next run, and then may either
+        succeed or fail. That run may have crashed too by the time we inspect the container. So a stop counts only if
+        the container's restart count hasn't changed.
         """
         deadline = time.monotonic() + timeout + _STOP_GRACE
         self.engine.forget()
@@ -205,7 +217,8 @@ class ContainerEntrypointManager(ContainerManager):
                     return
             if time.monotonic() > deadline:
                 raise Failure(f"The container {self.name} starts again after every stop. Check what restarts it.")
-            self.engine.attempt("init", self.name)  # podman's alone: between two runs, it calls off the next
+            # This is meant for podman only, whose `init` between two runs cancels the next run.
+            self.engine.attempt("init", self.name)
             self.engine.forget()
 
     def running(self) -> bool:
@@ -222,15 +235,16 @@ class ContainerEntrypointManager(ContainerManager):
 
 
 class CreatedContainerManager(ContainerEntrypointManager):
-    """Manages a container of ours.
+    """Manages a container that we create from a baked image.
 
-    The one before it is kept, stopped and renamed, so that a rollback only starts it again.
+    The previous container is stopped and renamed but kept, so that a rollback only has to start it again.
     """
 
     def owns(self, server: procs.Process) -> bool:
         return self._is_inside(server) and LAUNCH_LABEL in labels(self.ref.container())
 
     def start(self) -> None:
+        """Start the launch's container. If another has the name, set that aside, and reuse or create the right one."""
         identity = self.launch.identity()
         if labels(self.ref.container()).get(LAUNCH_LABEL) != identity:
             if not self.engine.inspect("container", self._aside_name(identity)):
@@ -255,7 +269,10 @@ class CreatedContainerManager(ContainerEntrypointManager):
         self.engine.call("create", *our_options, *words, env=env)
 
     def _prune(self, previous: str, identity: str) -> None:
-        """Remove our older containers, but never the last that passed smoke. Their images stay."""
+        """Remove the containers that we created, except the present one, the previous one and the last good release's.
+
+        `previous` is a container's id, and `identity` is that of the present launch. No image is removed.
+        """
         last_good = Releases.read(Store(self.folder)).last_good
         good_identity = last_good.launch.identity() if last_good and last_good.launch else None
         for container_id in self._our_containers():
@@ -267,7 +284,7 @@ class CreatedContainerManager(ContainerEntrypointManager):
 
 
 class ExecManager(ContainerManager):
-    """Runs the server's command by `exec`, in a container that goes on without it."""
+    """Runs the server's command by `exec`, in a container that keeps running when the server stops."""
 
     def marked(self) -> Context:
         marked = super().marked()
@@ -296,9 +313,9 @@ class ExecManager(ContainerManager):
         return str(self._read_log(-1)["size"])
 
     def next_log_position(self) -> str:
-        """Return where the next start's log begins.
+        """Return where the next start's output will begin in the log, or "" if that is unknown.
 
-        Our own log is begun anew, and a stopped container can't be asked about the site's.
+        Our own log starts empty each time. The size of the site's log is unknown, since the container may be stopped.
         """
         return "" if self.launch.log else "0"
 
@@ -320,7 +337,7 @@ class SiteCommandsManager(ExecManager, Commands):
 
 
 class LeftAlone(Unmanaged, ExecManager):
-    """A server that the site runs, whose log is in the container."""
+    """The manager `none`: it starts no server, but reads the server's log in the container."""
 
 
 KINDS: Mapping[str, type[ContainerManager]] = {

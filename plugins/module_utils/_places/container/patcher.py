@@ -19,7 +19,7 @@ from .machines import Container, Image
 
 
 class CarriedStore(Store):
-    """A store that starts from the manifest and the originals in a baked image, until this machine has its own."""
+    """A store on the host that falls back on the manifest and the original files that a baked image contains."""
 
     def __init__(self, folder: Path, machine: Image) -> None:
         super().__init__(folder)
@@ -32,7 +32,11 @@ class CarriedStore(Store):
         return {path.rpartition("/")[2]: file.content for path, file in files.items() if file}
 
     def load(self, name: str) -> dict[str, Any]:
-        """Return a stored document. A new container that carries a baked manifest gets that one in place of ours."""
+        """Return a stored document.
+
+        If the container or image holds a baked manifest, that is returned in place of the host's, unless the host's was
+        saved for this very container or image.
+        """
         own = super().load(name)
         if name != "manifest" or own.get("machine") == self.machine.id or "manifest.json" not in self._carried:
             return own
@@ -44,6 +48,7 @@ class CarriedStore(Store):
             ) from None
 
     def save(self, name: str, document: dict[str, Any], mode: int = 0o600) -> None:
+        """Store a document. A manifest also gets the id of its container or image, which `load` compares."""
         if name == "manifest":
             document = {**document, "machine": self.machine.id}
         super().save(name, document, mode)
@@ -67,15 +72,17 @@ class InPlace(Patcher):
         self.machine.check_writable(stat.real for stat in self.machine.stats(paths).values())
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
+        """Patch the container's files, after removing what earlier writes to the stopped container left behind."""
         is_read_only = self.machine.record["HostConfig"]["ReadonlyRootfs"]
         if is_read_only or not self.store.folder.exists():
-            self.plan(selection, force)  # so that a refusal leaves nothing, not even a folder
+            # A trial plan comes first, so that a refusal leaves nothing behind, not even the state folder.
+            self.plan(selection, force)
         self.machine.sweep()
         return super().apply(selection, force)
 
 
 class Baked(Patcher):
-    """Reads an image's patches, which are those that it was baked with, whatever is selected."""
+    """A patcher that changes nothing. It reports an image's baked patches, whatever the inventory selects."""
 
     machine: Image
 
@@ -83,6 +90,7 @@ class Baked(Patcher):
         super().__init__(machine, CarriedStore(folder / "image", machine), interpreter, RUNTIME)
 
     def plan(self, selection: Selection, force: bool = False) -> Plan:
+        """Return the plan for the baked patches. Refuse an image whose patched files have changed since the bake."""
         plan = super().plan(KEEP, force=True)
         if plan.changed_paths():
             paths = ", ".join(plan.changed_paths()[:10])

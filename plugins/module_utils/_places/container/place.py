@@ -27,13 +27,14 @@ from .patcher import Baked, InPlace
 from .runtime import Inside, Mounted
 from .service import ContainerService
 
-_STEP_LIMITS = ("VLLM_ENGINE_ITERATION_TIMEOUT_S", "VLLM_RPC_TIMEOUT")  # by default, they end a long prefill's engine
+# VLLM's timeouts for one step of its engine. At their defaults, a long prefill exceeds them and ends the engine.
+_STEP_LIMITS = ("VLLM_ENGINE_ITERATION_TIMEOUT_S", "VLLM_RPC_TIMEOUT")
 
 
 class InContainer(Place):
     """The site's own container, which is patched in place.
 
-    `kept` is the launch to work on, where that isn't the declared one.
+    `kept` is a launch to work on in place of the one that the settings declare, such as an earlier release's.
     """
 
     is_a_container = True
@@ -54,7 +55,7 @@ class InContainer(Place):
 
     @cached_property
     def machine(self) -> Container:
-        """The container that the launch ran in, if that still exists, or else the one that has the name."""
+        """The container that the launch ran in, if that still exists, or else the one named by bi100_container."""
         where = self.wanted.container
         record = self.engine.inspect("container", where["id"]) if "id" in where else {}
         if not record:
@@ -78,6 +79,10 @@ class InContainer(Place):
         return launches.whole(self.settings, self.name, self.engine.require("container", self.name), self.server_store)
 
     def restored(self, kept: Launch) -> Launch:
+        """Return an earlier release's launch, or the present container's if the release's own container is gone.
+
+        With bi100_container_image, a release whose container is gone is refused.
+        """
         gone = kept.manager == WHOLE and not self.engine.inspect("container", kept.container["id"])
         if gone and self.where.container_image:
             raise Refusal(f"The container that served then, {kept.container['id'][:12]}, has been removed.")
@@ -103,11 +108,13 @@ class InContainer(Place):
 
     def runtime(self) -> Runtime:
         if self.where.container_image and not self.machine.writable(f"{RUNTIME}/verdicts"):
-            return Mounted(self.store.folder / "runtime")  # a container that we only return to needs nothing of ours
+            # We are only rolling back from an image to the site's container, which is read-only. It needs no files of
+            # ours, so the folder stays on the host.
+            return Mounted(self.store.folder / "runtime")
         return Inside(self.store.folder / "runtime", self.machine)
 
     def _step_limits(self) -> dict[str, str]:
-        """Return the step limits as bi100_env has them, without those that the container's options set."""
+        """Return the values of `_STEP_LIMITS` in bi100_env, without those that the container's options set."""
         options = " ".join(self.wanted.container.get("options", ()))
         given = {name: self.settings.env.get(name) for name in _STEP_LIMITS if name not in options}
         return {name: text(value) for name, value in given.items() if value is not None}
@@ -119,13 +126,15 @@ class InContainer(Place):
         runtime = self.store.folder / "runtime"
         in_place = not self.where.container_image
         ref = ContainerRef(self.engine, self.name, runtime, lambda: self.machine, in_place, self._step_limits())
-        # Unless it was chosen, or is only where we come from, the manager `container` is our guess.
+        # The manager `container` is only our guess, unless the inventory chose it or names an image to replace the
+        # site's container with.
         guessed = self.settings.service_manager != WHOLE and not self.where.container_image
         trust = self.all_settings.read(Trust)
         return ContainerService(ref, self.server_store, launch, self.settings.service_address, trust, guessed)
 
     def install_ids(self, plan: Plan) -> list[str]:
-        return [str(self.store.folder)]  # inodes say nothing here: the containers of one image have the same ones
+        # Inodes can't serve as ids here, because all containers of one image show the same inodes.
+        return [str(self.store.folder)]
 
     def runs_from(self, process: Process, plan: Plan) -> bool:
         patched_in_place = self.wanted.manager != IMAGE
@@ -152,7 +161,7 @@ class InContainer(Place):
 
 
 def _check_volumes_exist(options: Sequence[str]) -> None:
-    """Refuse a volume from a missing folder. Docker would make it, and start the server without its model."""
+    """Refuse a volume whose host folder is missing. Docker would create it, and start the server without its model."""
     for option in options:
         if option.startswith("--volume=/") and ":" in option:
             source = option[len("--volume=") :].partition(":")[0]

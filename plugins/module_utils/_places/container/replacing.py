@@ -1,6 +1,6 @@
-"""Where a container of ours would be more open than the one that it replaces, or lose something of it.
+"""Find where a new container would be less restricted than the one that it replaces, or lack one of its settings.
 
-Both are compared as their engine describes them. Nothing here touches a disk.
+The two are compared by their traits, which are the settings that `inspect` shows. Nothing here touches a disk.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _SUPERVISORS = {
     "io.kubernetes.pod.name": "Kubernetes",
     "PODMAN_SYSTEMD_UNIT": "a systemd unit",
 }
-# The inventory may add these, or give them other values: none of them opens a container.
+# The inventory may add these options or change their values, since none gives a container more access.
 _ADJUSTABLE = {
     *("--memory", "--memory-swap", "--memory-reservation", "--shm-size", "--pids-limit", "--ulimit", "--oom-score-adj"),
     *("--cpus", "--cpu-quota", "--cpu-period", "--cpu-shares", "--cpuset-cpus", "--cpuset-mems", "--cgroup-parent"),
@@ -32,9 +32,11 @@ _ADJUSTABLE = {
     *("--log-driver", "--log-opt", "--health-cmd"),
     *("--init", "--stop-signal", "--stop-timeout", "--cap-drop", "--read-only"),
 }
-_WITH_PRIVILEGE = {"--cap-add", "--device", "DeviceCgroupRules", "MaskedPaths", "ReadonlyPaths"}  # moot beside it
+# These have no effect in a privileged container.
+_OVERRIDDEN_BY_PRIVILEGED = {"--cap-add", "--device", "DeviceCgroupRules", "MaskedPaths", "ReadonlyPaths"}
+# An objection names the item.
 _NAMED_BY_ITEM = {"--env", "--label", "--volume", "--mount", "--tmpfs", "--network-alias"}
-_MAY_BE_SECRET = {"--label", "--annotation", "--log-opt", "--health-cmd"}
+_MAY_BE_SECRET = {"--label", "--annotation", "--log-opt", "--health-cmd"}  # an objection omits their values
 _SETTINGS = {
     "--user": "bi100_service_user",
     "--workdir": "bi100_service_dir",
@@ -52,17 +54,17 @@ _HOST_NETWORK = ("--network", "host")
 
 @dataclass(frozen=True)
 class Side:
-    """A container, and one that the engine made from the same image with no option at all."""
+    """One side of the comparison: the old container, or the new one."""
 
     container: Inspection
-    plain: Inspection
+    plain: Inspection  # a container from the same image with no options, which shows the defaults
 
 
 @dataclass(frozen=True)
 class Objection:
     """One difference that keeps us from replacing a container, and the setting that removes it."""
 
-    name: str  # as bi100_container_drop takes it
+    name: str  # the name by which bi100_container_drop accepts this difference
     remedy: str
 
 
@@ -78,7 +80,7 @@ def check_unsupervised(old: Inspection) -> None:
 
 
 def check(title: str, objections: Collection[Objection], drop: Collection[str]) -> None:
-    """Refuse with every objection that bi100_container_drop doesn't accept."""
+    """Refuse, and list the objections, unless bi100_container_drop (`drop`) accepts every one of them."""
     dropped = {name.lstrip("-") for name in drop}
     remaining = [objection for objection in objections if objection.name.lstrip("-") not in dropped]
     listed = dict.fromkeys(f"{objection.name} ({objection.remedy})" for objection in remaining)  # each only once
@@ -93,10 +95,11 @@ def check(title: str, objections: Collection[Objection], drop: Collection[str]) 
 class Replacement:
     """Finds the objections to replacing an old container with a new one.
 
-    `taken_over` is whether the old container is the site's own, and still has its name. Otherwise the inventory has
-    described the server before, and may change its variables and where mounts come from.
+    `taken_over` is true if the old container is the site's own, and is being replaced for the first time. Otherwise the
+    inventory already describes the server, so it may change the variables and the sources of mounts.
 
-    `served_as` is the user of the old server's process, which an entrypoint may have changed.
+    `served_as` is the user of the old server's process. It differs from the container's user if an entrypoint script
+    switched to another.
     """
 
     def __init__(self, old: Side, new: Side, launch: Launch, taken_over: bool, served_as: str = "") -> None:
@@ -108,14 +111,15 @@ class Replacement:
         self.new = traits.of(new.container)
         self.old_default = traits.of(old.plain)
         self.new_default = traits.of(new.plain)
-        # An engine may have more fields like `Id`, which we can tell by their differing between any two containers.
+        # An engine may have unknown fields that identify a container, as `Id` does. We recognise them because they
+        # differ even between two containers that were created without options.
         self.incidental = {name for name, value in old.plain.items() if new.plain.get(name) != value}
 
     def objections(self) -> list[Objection]:
         """Return the objections of the rules for single options, and then those to any other difference."""
         objections = [*self._user(), *self._network(), *self._ports(), *self._mounts(), *self._cards(), *self._flags()]
         for trait in sorted({*self.old, *self.new}):
-            if self.old.get(trait) != self.new.get(trait) and not self._is_moot(trait):
+            if self.old.get(trait) != self.new.get(trait) and not self._is_exempt(trait):
                 objections += self._any_other(trait)
         return objections
 
@@ -126,18 +130,22 @@ class Replacement:
         if new_chose and self._is_adjustable(trait):
             return
         if old_chose:
-            yield self._keep(trait)
+            yield self._objection_to_losing(trait)
         elif new_chose:
-            yield self._leave_out(trait)
+            yield self._objection_to_adding(trait)
 
     def _is_adjustable(self, trait: Trait) -> bool:
-        """Return whether the inventory may add this trait or change its value, since that opens nothing."""
+        """Return whether the inventory may add this trait or change its value, since that grants no access."""
         name, _ = trait
         had_every_card = name == "--gpus" and _PRIVILEGED in self.old
         return name in _ADJUSTABLE or trait == ("--security-opt", "no-new-privileges") or had_every_card
 
-    def _is_moot(self, trait: Trait) -> bool:
-        """Return whether the difference is judged by a rule of its own, follows from another, or only closes."""
+    def _is_exempt(self, trait: Trait) -> bool:
+        """Return whether `_any_other` should skip the difference.
+
+        It should if another rule judges the difference, if it only follows from another difference, or if it makes the
+        new container more restricted.
+        """
         name, item = trait
         privileged = _PRIVILEGED in self.old or _PRIVILEGED in self.new
         shared_memory = "host" in (self.old.get(_IPC), self.new.get(_IPC))
@@ -147,7 +155,7 @@ class Replacement:
             name == "--env" and not self.taken_over,
             name == "--label" and item.startswith("bi100.fleet."),
             name == "--privileged" and trait in self.old,
-            name in _WITH_PRIVILEGE and privileged,
+            name in _OVERRIDDEN_BY_PRIVILEGED and privileged,
             name == "--cap-drop" and (_PRIVILEGED in self.old or ("--cap-drop", "ALL") in self.new),
             name in ("MaskedPaths", "ReadonlyPaths") and trait in self.new,
             name == "--ipc" and self.old.get(_IPC) == "host",
@@ -157,7 +165,7 @@ class Replacement:
         )
         return any(cases)
 
-    def _keep(self, trait: Trait) -> Objection:
+    def _objection_to_losing(self, trait: Trait) -> Objection:
         """Return the objection to losing a trait of the old container, with the setting that keeps it."""
         name, item = trait
         value = self.old.get(trait, "0")
@@ -174,12 +182,12 @@ class Replacement:
         written = name if value == "true" else f"{name}={value}"
         return Objection(subject, f"bi100_container_options: {written}")
 
-    def _leave_out(self, trait: Trait) -> Objection:
+    def _objection_to_adding(self, trait: Trait) -> Objection:
         """Return the objection to a trait that only the new container has, with the setting that avoids it."""
         name, _ = trait
         if trait == _PRIVILEGED:
             return Objection(name, "bi100_container_cards: runtime, cdi, or none with --device in the options")
-        if trait == _IPC:  # which we add where the options have no --shm-size
+        if trait == _IPC:  # we add --ipc=host ourselves, unless the options have --shm-size
             size = self.old.get(("--shm-size", ""), "64m")
             return Objection(name, f"bi100_container_options: --shm-size={size}")
         return Objection(name, "take it out of bi100_container_options")
@@ -190,18 +198,21 @@ class Replacement:
         new_user = self.new.get(_USER)
         site_chose_user = self.taken_over and old_user != self.old_default.get(_USER)
         if old_user and old_user != new_user and (not new_user or site_chose_user):
-            yield self._keep(_USER)
-        elif self.served_as and not new_user and self.launch.command:  # which takes the entrypoint's place
+            yield self._objection_to_losing(_USER)
+        elif self.served_as and not new_user and self.launch.command:  # our command skips the entrypoint
             yield Objection("--user", f"bi100_service_user: {self.served_as}")
 
     def _network(self) -> Iterator[Objection]:
         """Object to each network that the container would leave, unless it had the host's."""
         if _HOST_NETWORK not in self.old:
             lost = _items(self.old, "--network") - _items(self.new, "--network")
-            yield from (self._keep(("--network", name)) for name in sorted(lost))
+            yield from (self._objection_to_losing(("--network", name)) for name in sorted(lost))
 
     def _ports(self) -> Iterator[Objection]:
-        """Object to a port that is lost, or newly open. A port may move, but not to an address that more can reach."""
+        """Object to a published port that is lost, or to a new one that other machines can reach.
+
+        A port may be replaced by another, as long as the new address is reachable by no more clients than the old.
+        """
         old_bindings = _items(self.old, "--publish")
         new_bindings = _items(self.new, "--publish")
         added = sorted(new_bindings - old_bindings)
@@ -210,7 +221,7 @@ class Replacement:
             if moved:
                 added.remove(moved)
             else:
-                yield self._keep(("--publish", binding))
+                yield self._objection_to_losing(("--publish", binding))
         if _HOST_NETWORK not in self.old:
             for binding in added:
                 address, *ports = binding.rsplit(":", 2)
@@ -219,9 +230,9 @@ class Replacement:
 
     def _mounts(self) -> Iterator[Objection]:
         """Object to a volume that is lost, holds other data, or loses a flag such as `ro`."""
-        with_the_cards = {"/dev"} if _PRIVILEGED in self.old else set()
-        ours = set() if self.taken_over else {RUNTIME}
-        for path in sorted(_items(self.old, "--volume") - with_the_cards - ours):
+        card_mounts = {"/dev"} if _PRIVILEGED in self.old else set()
+        our_mounts = set() if self.taken_over else {RUNTIME}
+        for path in sorted(_items(self.old, "--volume") - card_mounts - our_mounts):
             trait = ("--volume", path)
             source, _, flags = self.old[trait].rsplit(":", 2)
             new_source, _, new_flags = self.new.get(trait, "::").rsplit(":", 2)
@@ -229,7 +240,7 @@ class Replacement:
             same_data = new_source == source or (inventory_names_it and not self.taken_over)
             lost_flags = set(flags.split(",")) - {"rw"} - set(new_flags.split(","))
             if not same_data or lost_flags:
-                yield self._keep(trait)
+                yield self._objection_to_losing(trait)
 
     def _cards(self) -> Iterator[Objection]:
         """Object if a container that had only some cards would get all of them."""
@@ -240,7 +251,7 @@ class Replacement:
             yield Objection(variable, f"bi100_container_card_ids: [{old_cards}]")
 
     def _flags(self) -> Iterator[Objection]:
-        """Object if the server itself would lose a flag that keeps strangers out."""
+        """Object if the server's command would lose a flag that limits access: its --host, its TLS or its API key."""
         old = self.old_command
         new = inner(self.launch.server_command)
         address = option(old, "--host")

@@ -24,7 +24,8 @@ from .managers import KINDS, LAUNCH_LABEL, ContainerManager, ContainerRef, holds
 class ContainerService(Service):
     """A service whose server is in a container.
 
-    `guessed` is true where nobody has said that the server is the container's own command.
+    `guessed` is true if the inventory didn't choose the manager `container`. If the launch has that manager all the
+    same, we only inferred that the container's own command starts the server.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class ContainerService(Service):
         super().__init__(manager_of, store, launch, address, trust)
 
     def _own_network(self) -> str:
-        """Return the container's folder in /proc, if it runs with a network of its own."""
+        """Return the container's /proc/PID/net, or "" unless it runs with a network of its own."""
         container = self.ref.container()
         if not is_running(container):
             return ""
@@ -58,7 +59,7 @@ class ContainerService(Service):
     def port_owner(self, port: int) -> procs.Process | None:
         """Return the process that listens on the port, looking into the container's network.
 
-        On the host, a published port is held by the engine's proxy, or by no process at all.
+        Looking on the host wouldn't do: there a published port is held by the engine's proxy, or by no process at all.
         """
         network = self._own_network()
         inner_port = published(self.ref.container()).get(port)
@@ -66,10 +67,11 @@ class ContainerService(Service):
             return ports.listener(self.address, inner_port or port, network)
         return super().port_owner(port)
 
-    def _near(self, process: procs.Process) -> bool:
-        """Return whether a server that is still loading may be ours, since it is in the container.
+    def _may_be_our_server(self, process: procs.Process) -> bool:
+        """Return whether a process that is still loading is in our container, and so may be our server.
 
-        Where the container is its server, none need be found: stopping the container ends whatever loads in it.
+        This is False if the server is the container's own command. Such a server needn't be found, since stopping the
+        container ends it.
         """
         container = self.ref.container()
         return self.launch.manager not in (WHOLE, IMAGE) and is_running(container) and holds(container, process)
@@ -90,7 +92,8 @@ class ContainerService(Service):
         inner_port = published(self.ref.container()).get(self.launch.port)
         if not network and not inner_port:
             super()._wait_for_port()
-        # A container that went on running has closed connections of its own, which we can only wait out.
+        # In a container that kept running, closed connections may still occupy the port. We can't clear those from
+        # outside, so we wait until they expire.
         deadline = time.monotonic() + ports.TIMEOUT
         while network and any(ports.sockets(inner_port or self.launch.port, network)) and time.monotonic() < deadline:
             time.sleep(0.25)
@@ -127,6 +130,7 @@ class ContainerService(Service):
         super().check_may_stop(running, take_over)
 
     def stop(self, timeout: float) -> bool:
+        """Stop the server. If it is the container's own command, first store its launch for `launches.whole`."""
         if self.launch.manager == WHOLE:
             self.manager.check()
             self.store.save("stopped", self.launch.dump())
@@ -134,9 +138,10 @@ class ContainerService(Service):
 
 
 def _started_by_hand(container: Inspection, listener: procs.Process | None) -> bool:
-    """Return whether the container has servers, and its own command started none of them.
+    """Return whether servers run in the container, and the container's own command started none of them.
 
-    Without its command we don't know such a server's port, so it may not be the listener.
+    The port of a server that was started by hand may be unknown to us. So if nothing listens on the expected port, this
+    looks at every process in the container.
     """
     servers = [listener] if listener else []
     if not listener and is_running(container):

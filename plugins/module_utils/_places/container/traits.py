@@ -1,7 +1,8 @@
 """A container's `inspect` record as a flat table that can be compared with another's. Nothing here touches a disk.
 
-Every field is in the table unless it is named below as no setting. A field that we know goes by its option of
-`create`, and any other by its own name.
+Each row of the table is a trait: one setting of the container, such as one volume. Every field of the record is
+included, unless `_NO_SETTINGS` lists it. A field in `OPTIONS` is named by its option of `create`, and any other field
+keeps its own name.
 """
 
 from __future__ import annotations
@@ -66,25 +67,32 @@ OPTIONS = {
     "StopTimeout": "--stop-timeout",
     "Annotations": "--annotation",
 }
+# The fields that are left out of the table.
 _NO_SETTINGS = {
-    # What it is, and how it has run.
+    # The container's identity, and its state at run time.
     *("Id", "Name", "Created", "State", "RestartCount", "ExecIDs", "GraphDriver", "Image", "ImageName", "ImageDigest"),
     *("ResolvConfPath", "HostnamePath", "HostsPath", "LogPath", "OCIConfigPath", "ContainerIDFile", "NetworkDisabled"),
     *("NetworkID", "EndpointID", "Gateway", "IPAddress", "IPPrefixLen", "IPv6Gateway", "GlobalIPv6Address"),
     *("GlobalIPv6PrefixLen", "DNSNames", "ProcessLabel", "MountLabel"),
     # The terminal of whoever started it.
     *("AttachStdin", "AttachStdout", "AttachStderr", "Tty", "OpenStdin", "StdinOnce", "ConsoleSize"),
-    # What a rollout decides.
+    # Fields that a rollout sets itself.
     *("Path", "Args", "Cmd", "Entrypoint", "ArgsEscaped", "RestartPolicy", "AutoRemove"),
-    # What other rows say too.
+    # Fields whose content other rows already hold.
     *("Config", "HostConfig", "NetworkSettings", "Mounts", "Binds", "Volumes", "VolumesFrom", "ExposedPorts"),
     *("NetworkMode", "PortBindings", "EffectiveCaps", "BoundingCaps", "AppArmorProfile", "OCIRuntime", "CreateCommand"),
 }
-_ENGINES_OWN = ("io.podman.", "io.kubernetes.cri-o.", "io.container.manager", "org.opencontainers.image.stopSignal")
-_OF_A_MOUNT = {"Type", "Name", "Source", "Destination", "Target", "Driver", "Mode", "RW", "ReadOnly"}
-_OWN_IPC = ("private", "shareable")
+_ENGINE_ANNOTATIONS = (
+    "io.podman.",
+    "io.kubernetes.cri-o.",
+    "io.container.manager",
+    "org.opencontainers.image.stopSignal",
+)
+_KNOWN_MOUNT_FIELDS = {"Type", "Name", "Source", "Destination", "Target", "Driver", "Mode", "RW", "ReadOnly"}
+_PRIVATE_IPC = ("private", "shareable")
 _MOUNT_FLAGS = ("noexec", "nosuid", "nodev", "shared", "rshared", "slave", "rslave")
-# podman's record lacks these or mixes its own into them, so they are read from its command line, as unknown ones are.
+# Podman's record omits these options, or mixes podman's defaults into them. So they are read from the command line that
+# created the container, like any option that we don't know.
 _PODMAN_HIDES = {"--sysctl", "--device", "--gpus", "--ip", "--ulimit", "--ipc", "--userns", "--security-opt"}
 _SHORT = {"-v": "--volume", "-P": "--publish-all"}
 _PODMAN_SHOWS = {
@@ -96,7 +104,7 @@ _PODMAN_SHOWS = {
 
 
 def of(container: Inspection) -> Traits:
-    """Return a container's settings, without what only tells it from another container that was created alike."""
+    """Return a container's traits. Two containers that were created with the same options have equal traits."""
     record = _without_id(container)
     rows: Traits = {}
     for name, value in _fields(record).items():
@@ -121,7 +129,11 @@ def _without_id(container: Inspection) -> Inspection:
 
 
 def _fields(record: Inspection) -> dict[str, Any]:
-    """Return the fields of every level, with one spelling for what the engines spell in several ways."""
+    """Return the fields of the record, its `Config` and its `HostConfig` in one dict.
+
+    Values that Docker and podman write differently get one form. A field is left out if it only has the engine's
+    default, or follows from another field.
+    """
     host = record["HostConfig"]
     config = record["Config"]
     fields = {**record, **config, **host}
@@ -134,7 +146,7 @@ def _fields(record: Inspection) -> dict[str, Any]:
         Runtime=record.get("OCIRuntime") or host.get("Runtime"),
         Env=_variables(record),
         Labels={name: value or "''" for name, value in (config.get("Labels") or {}).items()},
-        Annotations={name: value for name, value in annotations.items() if not name.startswith(_ENGINES_OWN)},
+        Annotations={name: value for name, value in annotations.items() if not name.startswith(_ENGINE_ANNOTATIONS)},
         LogDriver=log.get("Type"),
         LogConfig={**{name: log[name] for name in log.keys() - {"Type", "Config"}}, **(log.get("Config") or {})},
         NanoCpus=(host.get("NanoCpus") or 0) / 1e9,
@@ -150,9 +162,9 @@ def _fields(record: Inspection) -> dict[str, Any]:
     )
     if "BoundingCaps" in record and not record["BoundingCaps"]:
         fields["CapDrop"] = ["ALL"]
-    implied = {  # whether the field only has the value that the engine gives it, or that follows from another
+    implied = {  # true for each field to leave out
         "Hostname": fields.get("Hostname") in ("ID", socket.gethostname()),
-        "IpcMode": fields.get("IpcMode") in _OWN_IPC,
+        "IpcMode": fields.get("IpcMode") in _PRIVATE_IPC,
         "MemorySwap": fields.get("MemorySwap") == 2 * (fields.get("Memory") or 0),
         "MemorySwappiness": fields.get("MemorySwappiness") == -1,
         "CpuQuota": fields["NanoCpus"],
@@ -240,12 +252,12 @@ def _mounts(record: Inspection) -> Rows:
         else:
             yield ("--volume", path), f"{source}:{path}:{','.join(flags)}"
     for mount in (*record["Mounts"], *(record["HostConfig"].get("Mounts") or ())):
-        for field in mount.keys() - _OF_A_MOUNT - {"Options", "Propagation"}:
+        for field in mount.keys() - _KNOWN_MOUNT_FIELDS - {"Options", "Propagation"}:
             yield from _rows(field, {mount.get("Destination") or mount["Target"]: mount[field]})
 
 
 def _options(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the long options between podman's verb and the image, each with its value."""
+    """Yield each long option and its value from podman's command line, between `run` or `create` and the image."""
     words = config["CreateCommand"]
     server = config.get("Cmd") or []
     verb_index = next((index for index, word in enumerate(words) if word in ("run", "create")), len(words))
@@ -260,7 +272,10 @@ def _options(config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _command_line(config: Mapping[str, Any], mounted: Collection[str]) -> Rows:
-    """Yield the rows that only podman's command line shows. Its record lacks some kinds of mount, such as overlays."""
+    """Yield the rows that podman's record lacks, from the command line that created the container.
+
+    The record omits some kinds of mount, such as overlays. `mounted` holds the paths of the mounts that it does show.
+    """
     for option, value in _options(config):
         if option in ("--volume", "--mount"):
             pattern = r":(/[^:]*)" if option == "--volume" else r"(?:dst|destination|target)=([^,]*)"
@@ -270,7 +285,7 @@ def _command_line(config: Mapping[str, Any], mounted: Collection[str]) -> Rows:
         elif option in ("--sysctl", "--ulimit"):
             yield (option, value.partition("=")[0]), value
         elif option == "--ipc":
-            yield from _rows("IpcMode", "" if value in _OWN_IPC else value)
+            yield from _rows("IpcMode", "" if value in _PRIVATE_IPC else value)
         elif option not in _PODMAN_SHOWS:
             yield from _rows(option, [_switch(value)])
 

@@ -1,4 +1,4 @@
-"""Have the engine describe the container that would replace another, and hold the two against each other."""
+"""Check a replacement container before a rollout: create it without starting it, and compare it with the old one."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .managers import LAUNCH_LABEL, creation
 from .replacing import Replacement, Side
 
 
-def _described(engine: Engine, words: Sequence[str], env: Mapping[str, str] | None = None) -> Inspection:
-    """Create a container, which is never started, and return what `inspect` says of it."""
+def _inspect_trial_container(engine: Engine, words: Sequence[str], env: Mapping[str, str] | None = None) -> Inspection:
+    """Create a container with these arguments, and return its `inspect` record. It is removed without being started."""
     name = f"bi100-{os.urandom(8).hex()}"
     try:
         done = engine.attempt("create", f"--name={name}", *words, env=env)
@@ -30,21 +30,22 @@ def _described(engine: Engine, words: Sequence[str], env: Mapping[str, str] | No
 
 def _without_options(engine: Engine, image: str) -> Inspection:
     """Return the record of a container that is made from the image with no option at all."""
-    return _described(engine, [image, "true"])
+    return _inspect_trial_container(engine, [image, "true"])
 
 
-def _set_aside(engine: Engine, name: str) -> Inspection:
-    """Return the site's own container that we last took the name from, if it is still there."""
+def _find_set_aside(engine: Engine, name: str) -> Inspection:
+    """Return the record of the site's own container, which we renamed to free `name`. It is empty if that is gone."""
     for candidate in engine.call("ps", "--all", "--format={{.Names}}").split():
         if re.fullmatch(rf"{re.escape(name)}-[0-9a-f]{{12}}", candidate):
             container = engine.inspect("container", candidate)
-            if container and candidate.endswith(container["Id"][:12]):  # ours end with their launch's identity
+            # The name of the site's container ends with its id. The names of ours end with their launch's identity.
+            if container and candidate.endswith(container["Id"][:12]):
                 return container
     return {}
 
 
 def _user_of(server: Process | None) -> str:
-    """Return the server's user and group as its container numbers them, or nothing for root."""
+    """Return the server's `uid:gid` as seen inside its container, or "" for root or for no server."""
     if not server:
         return ""
     user = _id_in_container(server, "uid")
@@ -63,7 +64,7 @@ def _id_in_container(process: Process, kind: str) -> int:
 
 
 class _Predecessor(NamedTuple):
-    """A container that the new one is held against."""
+    """An earlier container with which the new one is compared."""
 
     title: str
     container: Inspection
@@ -71,13 +72,13 @@ class _Predecessor(NamedTuple):
 
 
 def _predecessors(engine: Engine, present: Inspection, wanted: Launch, goes_back: bool) -> list[_Predecessor]:
-    """Return the containers that the launch must be no more open than. `present` is the one that has the name."""
+    """Return the containers to compare the new one with. `present` is the one that has the container's name now."""
     name = wanted.container["name"]
     if present and LAUNCH_LABEL not in labels(present):
         replacing.check_unsupervised(present)
         return [_Predecessor(name, present, taken_over=True)]
     predecessors = []
-    if original := _set_aside(engine, name):
+    if original := _find_set_aside(engine, name):
         title = f"your own container, now set aside as {original['Name'].lstrip('/')}"
         predecessors.append(_Predecessor(title, original, taken_over=False))
     if present and labels(present)[LAUNCH_LABEL] != wanted.identity() and not goes_back:
@@ -86,9 +87,11 @@ def _predecessors(engine: Engine, present: Inspection, wanted: Launch, goes_back
 
 
 def check(machine: Image, wanted: Launch, server: Process | None, goes_back: bool, drop: Collection[str]) -> None:
-    """Refuse a launch that is more open than the container that has the name, or than the site's own before that.
+    """Refuse a launch whose container would be less restricted than an earlier one, or lack one of its settings.
 
-    One that `goes_back` to a release undoes the inventory's changes, so only the site's own container counts.
+    The earlier ones are the present container, and the site's own if we have set that aside. `goes_back` is true for a
+    return to an earlier release. That is meant to undo the inventory's changes, so it is compared only with the site's
+    own container. `drop` names the differences that the user accepts.
     """
     engine = machine.engine
     present = engine.inspect("container", wanted.container["name"])
@@ -96,7 +99,7 @@ def check(machine: Image, wanted: Launch, server: Process | None, goes_back: boo
     if not predecessors:
         return
     words, env = creation(machine, wanted)
-    new = Side(_described(engine, words, env), _without_options(engine, machine.id))
+    new = Side(_inspect_trial_container(engine, words, env), _without_options(engine, machine.id))
     for title, old, taken_over in predecessors:
         image = old["Image"] if engine.inspect("image", old["Image"]) else machine.id
         served_as = _user_of(server) if old is present else ""

@@ -20,9 +20,9 @@ LOG_BYTES = 4 << 20
 class Manager(ABC):
     """Starts and stops the server of one launch. `folder` is the server's own, in the node's state."""
 
-    passes_env = True  # so that a server which it starts has our API key
-    log_lines = 200  # of a log that isn't a file, unless a position is given
-    the_sites_own = False  # it starts the server that we found, too
+    passes_env = True  # the server gets the launch's variables, and so our API key
+    log_lines = 200  # how many lines to read of a log that isn't a file, if no position is given
+    the_sites_own = False  # it is the site's way of starting, so it can also restart a server that we found
 
     def __init__(self, machine: Machine, launch: Launch, folder: Path) -> None:
         self.machine = machine
@@ -60,17 +60,18 @@ class Manager(ABC):
     def start(self) -> None: ...
 
     def stop(self, timeout: float) -> None:  # noqa: B027
-        """Ask the supervisor to stop. Whatever is left is ended by its process id."""
+        """Ask the supervisor, if there is one, to stop the server. `Service.stop` then ends any remaining process."""
 
     def retire(self) -> None:  # noqa: B027
-        """Make sure that it won't start the server again, now that another manager does."""
+        """Keep this manager from starting the server again, as at boot, now that another manager takes over."""
 
     def remove(self) -> None:  # noqa: B027
-        """Take away what we have added for it outside the state folder, except what a server now runs by."""
+        """Remove what we have installed outside the state folder, except what a running server still needs."""
 
     def running(self) -> bool:
         """Return whether a server that doesn't listen yet may still come up."""
-        # One look misses a wrapper that starts the server and ends, if both happen after the processes were listed.
+        # Look twice. One look finds nothing if, after the processes were listed, a wrapper starts the server and then
+        # exits.
         return any(procs.family((), self.marker) for _ in range(2))
 
     def log_position(self) -> str:
@@ -94,7 +95,7 @@ class Manager(ABC):
             return stream.read().decode(errors="replace")
 
     def shareable_log(self, position: str = "", from_start: bool = False) -> str:
-        """Return what may leave the node of the log. `from_start` says that the server was started at `position`."""
+        """Return the log without clients' text. `from_start` says that the server was started at `position`."""
         return logs.shareable(self.log(position), from_start and bool(position))
 
     def has_logged(self, text: str, position: str) -> bool:
@@ -103,6 +104,8 @@ class Manager(ABC):
 
 
 class Unmanaged(Manager):
+    """The manager `none`, for a node on which we start no server."""
+
     the_sites_own = True
 
     def start(self) -> None:

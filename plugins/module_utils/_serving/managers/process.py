@@ -13,6 +13,8 @@ from .manager import Manager
 
 
 class Spawned(Manager):
+    """The manager `process`, which starts the server in the background, without a supervisor."""
+
     def start(self) -> None:
         self._spawn(self.launch.program())
 
@@ -20,7 +22,7 @@ class Spawned(Manager):
         return self.log_position() if self.launch.log else "0"
 
     def _spawn(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
-        """Start a command with a new log of our own, after keeping the last start's beside it."""
+        """Start a command with its output in the log. The previous server.log is first renamed to server.log.1."""
         path = self.folder / "server.log"
         disk.make_folder(self.folder)
         if path.exists():
@@ -31,7 +33,8 @@ class Spawned(Manager):
     def _open_log(self, ours: Path) -> int:
         """Open the log for appending, and return its descriptor.
 
-        A server that is brought back as it was found writes where it did, if that file is still there.
+        If the launch restores a server that we found running, this is that server's original log file, provided that it
+        still exists. Otherwise it is the file `ours`.
         """
         if self.launch.found and self.launch.manager == "process":
             with contextlib.suppress(OSError):

@@ -22,14 +22,14 @@ _TIMEOUT = 300  # seconds for a command that waits for no server
 _STOP_PHASES = 6  # systemd allows each phase of a stop, from ExecStop to the last SIGKILL, the whole TimeoutStopSec
 
 
-def _word(text: str) -> str:
+def _quoted_argument(text: str) -> str:
     """Quote one argument of ExecStart against splitting, specifiers and variables (systemd.service(5))."""
     escaped = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", text)
     return '"' + escaped.replace("%", "%%").replace("$", "$$") + '"'
 
 
 def command_line(words: Sequence[str]) -> str:
-    return " ".join(map(_word, words))
+    return " ".join(map(_quoted_argument, words))
 
 
 def runs() -> bool:
@@ -37,7 +37,7 @@ def runs() -> bool:
     return Path("/run/systemd/system").is_dir()
 
 
-def _value(text: str) -> str:
+def _escaped_value(text: str) -> str:
     """Escape a setting that systemd takes to the end of the line, with no quoting, or refuse it."""
     if re.search(r"[\x00-\x1f]|[\\\s]$", text):
         raise Refusal(f"A systemd unit can't hold the path or name {text!r}.")
@@ -52,15 +52,15 @@ def environment_file(env: Mapping[str, str]) -> str:
 
 def service_section(launch: Launch, env_path: Path) -> list[str]:
     """Return the lines of a unit's [Service] section that run the launch."""
-    lines = ["[Service]", f"EnvironmentFile={_value(str(env_path))}"]
+    lines = ["[Service]", f"EnvironmentFile={_escaped_value(str(env_path))}"]
     if launch.command:
-        # systemd looks a bare name up on a path of its own.
+        # Systemd would look for a bare name on its own fixed path, so resolve it with the server's PATH.
         program, *arguments = launch.program()
         program = shutil.which(program, path=launch.env.get("PATH")) or program
         words = [str(Path(launch.dir, program) if "/" in program else program), *arguments]
-        lines += ["ExecStart=", f"ExecStart={command_line(words)}", f"WorkingDirectory={_value(launch.dir)}"]
+        lines += ["ExecStart=", f"ExecStart={command_line(words)}", f"WorkingDirectory={_escaped_value(launch.dir)}"]
     if launch.user:
-        lines.append(f"User={_value(launch.user)}")
+        lines.append(f"User={_escaped_value(launch.user)}")
     return lines
 
 
@@ -157,11 +157,11 @@ class Unit(Manager):
 
     def start(self) -> None:
         """Write the launch's environment and service section, and have systemd start the unit without waiting."""
-        env_path = self.folder / "environment"  # only root reads it, unlike the unit
+        env_path = self.folder / "environment"  # a separate file for root only, since anyone can read the unit
         disk.save(env_path, environment_file(self.marked().env).encode())
         self._install(service_section(self.launch, env_path))
         call("systemctl", "daemon-reload")
-        self._check_overrides()  # again, for one that systemd hadn't read yet
+        self._check_overrides()  # again, since the reload may have shown systemd a new drop-in
         _attempt("systemctl", "reset-failed", "--", self.launch.unit)
         call("systemctl", "start", "--no-block", "--", self.launch.unit)
 
@@ -199,6 +199,7 @@ class Unit(Manager):
         _attempt("systemctl", "reset-failed", "--", self.launch.unit)
 
     def running(self) -> bool:
+        """Return whether the unit has a job queued, or is starting or active and hasn't crashed and restarted."""
         if self._show("Job"):
             return True
         starting = self._show("ActiveState") in ("active", "activating") and self._show("SubState") != "auto-restart"
