@@ -1,4 +1,4 @@
-"""A lab node with FlashInfer or SGLang, and neither vLLM nor a server."""
+"""A lab node that has only FlashInfer or SGLang installed: no vLLM, and no server."""
 
 import sys
 

@@ -12,7 +12,10 @@ CACHE = ROOT / ".cache"
 
 
 def cached(folder: Path, build: Callable[[Path], object]) -> Path:
-    """Return `folder`, first having `build` fill it if it is missing. It appears whole or not at all."""
+    """Return `folder`. If it is missing, first have `build` fill a draft folder, which is then renamed to it.
+
+    So no process ever sees a half-built folder.
+    """
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)

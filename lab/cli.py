@@ -37,7 +37,10 @@ def flag(node: Node, name: str) -> str:
 
 
 def options_for(lab: Lab, args: argparse.Namespace) -> dict[str, Any]:
-    """Return the options of `Lab.up`. Those that are left out keep the values of the lab that is there."""
+    """Return the keyword arguments for `Lab.up`, from the command line.
+
+    If the lab exists, they are those that it was made with. Raise if the command line asks for different ones.
+    """
     asked = {
         "tree": args.tree and str(trees.find(args.tree)),
         "model": args.model and str(models.fetch(args.model)),
@@ -123,7 +126,7 @@ def execute(lab: Lab, args: argparse.Namespace) -> None:
     """Replace this process with the command, in the environment of the node's engine."""
     node = lab[args.node]
     environment = node.environment
-    del environment[MARKER]  # this is no server of the node's
+    del environment[MARKER]  # with the marker, the command would count as the node's server, and be killed with it
     environment["PATH"] = os.pathsep.join(
         [str(node.folder / BIN), str(Path(node.vars["bi100_python"]).parent), os.environ["PATH"]]
     )

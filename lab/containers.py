@@ -120,7 +120,8 @@ def in_network(namespace: str) -> Iterator[None]:
 @contextmanager
 def private_network() -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Make a network namespace with only loopback. Yield a function for `with` that moves this thread into it."""
-    keep = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo ready && exec cat"]  # until its input closes
+    # `cat` keeps the namespace alive until its input is closed.
+    keep = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo ready && exec cat"]
     with subprocess.Popen(keep, env=system.environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
         if not (keeper.stdout and keeper.stdout.readline()):
             raise RuntimeError("could not make a network namespace; see the standard error")
@@ -143,7 +144,8 @@ def podman() -> Iterator[Engine]:
             with _with_image(engine, folder, remove=["rm", "--force", "--time=0"]):
                 yield engine
         finally:
-            # conmon cleans up after a container in its own time, and would write into the folder while it is removed.
+            # podman's helper conmon cleans up some time after a container has gone. Wait for it, or it would write into
+            # the folder while that is being removed.
             processes.wait_until(lambda: not processes.with_argument(folder), "podman to finish cleaning up")
 
 
@@ -180,7 +182,7 @@ def docker() -> Iterator[Engine]:
 
 @contextmanager
 def _with_image(engine: Engine, folder: Path, remove: list[str]) -> Iterator[None]:
-    """Import the image, and afterwards remove every container of this private engine by its id."""
+    """Import the lab's image into the engine. On leaving, remove all its containers with the subcommand `remove`."""
     tar, engine.image_environment = image.write_tar(folder)
     changes = [f'--change=ENV {name}="{value}"' for name, value in engine.image_environment.items()]
     engine.run("import", *changes, f"--change=ENV PATH=/usr/local/bin:{system.PATH}", tar, image.NAME)

@@ -1,6 +1,7 @@
-"""The cgroups and the mount that Docker and podman make for all their containers, and never remove.
+"""Remove the cgroups and the mount that Docker and podman make for their containers, and never remove themselves.
 
-Private engines share them, so the last one to end removes those that the machine didn't have before.
+All the lab's engines on a machine share these. So the last engine to end removes those that weren't there before the
+first began.
 """
 
 import fcntl
@@ -11,7 +12,9 @@ from pathlib import Path
 
 from lab import system
 
-_LEDGER = Path("/run/bi100-lab-engines")  # what the first engine found. Each has a shared lock on it
+# This file lists the cgroups and the mount that existed before the first engine began. Every running engine holds a
+# shared lock on it.
+_LEDGER = Path("/run/bi100-lab-engines")
 _NETNS = "/run/netns"
 
 
@@ -52,7 +55,8 @@ def removed_afterwards() -> Iterator[None]:
             fcntl.flock(ledger, fcntl.LOCK_UN)
             with suppress(BlockingIOError):  # another engine still runs
                 fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                noted = _LEDGER.read_text()  # empty if an engine that ended at the same time has been here
+                # It is empty if another engine ended at the same time, and has cleaned up already.
+                noted = _LEDGER.read_text()
                 if noted:
                     _remove_all_but(noted.split())
                 ledger.truncate(0)

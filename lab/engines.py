@@ -146,7 +146,7 @@ def _variables(folder: Path, engine: EngineRelease, python: Path, command: list[
         "bi100_service_command": command,
         "bi100_service_dir": str(folder / "home"),
         "bi100_service_take_over": True,
-        # On a CPU, times tell of what else the machine does, so they fail no gate.
+        # On a CPU, timings mostly show what else the machine is doing. These ratios keep them from failing the gate.
         "bi100_first_token_ratio": 1000,
         "bi100_token_time_ratio": 1000,
     }

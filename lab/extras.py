@@ -1,7 +1,7 @@
-"""Private copies of released FlashInfer and SGLang that import, and route or plan, on a CPU.
+"""Private copies of released FlashInfer and SGLang, changed just enough for the patched code to run on a CPU.
 
-The stand-ins go into the copy itself, through its `__init__.py`, so they need no `sitecustomize` and touch no other
-package on the node. No file that a patch edits is changed.
+Each copy's `__init__.py` imports its stand-ins, so they need no `sitecustomize` and affect no other package on the
+node. No file that a patch edits is changed.
 """
 
 from __future__ import annotations

@@ -13,7 +13,8 @@ from lab import models, processes, trees
 from lab.node import BIN, MARKER, PYTHON, SERVED_NAME, Node, add_python, add_script, install
 from lab.site_command import SiteCommand
 
-# The demo's three endings. Triton's interpreter really gives wrong numbers in bfloat16, and really is slow.
+# These give the demo three different results. On node1 Triton serves. On node2 the probe rejects it, since Triton's
+# interpreter gives wrong numbers in bfloat16. On node3 it loses on speed, since the interpreter is slow.
 POLICIES = {"node1": "triton", "node2": "triton"}
 CPU_DTYPES = {"node2": "bfloat16"}
 
@@ -83,14 +84,19 @@ class Lab:
         """Make the nodes that are missing, and start the servers that aren't running.
 
         `flags` come last on the command line, so they override the lab's. With `cache_flags=()`, a server never reads
-        its cache in a prefill, and so answers even unpatched. `packages` is a PYTHONPATH for a `python` that
-        lacks torch and the rest. `tree` is a real vLLM to serve in place of the likeness. `decode_limit` is where the
-        device's decode kernel fails, and also the nodes' `bi100_decode_limit`. vLLM's `default_front_end` has
-        the engine in a process of its own, and aborts the request of a client that hangs up; it is slower to start.
-        A site's own `command` takes the place of the lab's, and so of `dtype`, the flags and the front end.
+        its cache in a prefill, and so answers even unpatched. `packages` is a PYTHONPATH for a `python` that lacks
+        torch and the rest. `tree` is a real vLLM folder to serve in place of the lab's imitation of the vendor's build.
+        `decode_limit` is the length above which the virtual device's decode kernel fails, and also the nodes'
+        `bi100_decode_limit`.
+
+        `default_front_end` runs vLLM's engine in a process of its own, as vLLM does by default. That starts more
+        slowly, but aborts the request of a client that hangs up.
+
+        `command` is a user's own server command. It replaces the lab's, so `dtype`, the flags and the front end are
+        ignored.
         """
         site = SiteCommand.read(command) if command else None
-        if site and not decode_limit:  # a site's code knows the card's limit
+        if site and not decode_limit:  # a user's own decode code is written for the real card's limit
             decode_limit = CARD_DECODE_LIMIT
         adds_nodes = nodes > len(self.nodes)
         package = trees.find(tree) if tree and adds_nodes else None
@@ -147,7 +153,10 @@ class Lab:
 
     @contextmanager
     def _new_node(self, name: str) -> Iterator[Node]:
-        """Give an empty node to fill in. It joins the lab if that succeeds, and else its folder is removed."""
+        """Yield an empty node for the caller to fill in.
+
+        Add it to the lab if that succeeds, and else remove its folder.
+        """
         node = Node(name, self.folder / name, {})
         node.folder.mkdir(parents=True)
         try:
@@ -174,20 +183,24 @@ def _dtype(name: str, device: str) -> str:
 
 
 def _fit_for_site(node: Node, site: SiteCommand, python: str) -> None:
-    """Give a node the site's variables, and an interpreter in which the site's scripts can install packages."""
+    """Prepare a node for a user's own command.
+
+    It gets that command's environment variables, and its own interpreter, in which the user's scripts can install
+    packages.
+    """
     own_python = node.folder / PYTHON
     add_python(node.folder, python)
     add_script(node.folder, str(own_python))
     environment = node.vars["bi100_env"]
     environment["PATH"] = os.pathsep.join([str(own_python.parent), environment["PATH"]])
-    # The lab's come last, since a site's PYTHONPATH or cards are those of its own machines.
+    # The lab's variables override the user's, whose PYTHONPATH or list of cards is meant for other machines.
     node.vars |= {"bi100_python": str(own_python), "bi100_env": site.variables | environment}
 
 
 def _install(
     folder: Path, python: str, device: str, packages: str, tree: Path | None, decode_limit: int | None
 ) -> dict[str, Any]:
-    """Lay out a node's files, and return its variables, but for its command."""
+    """Write a node's files, and return its host variables, except for its server command."""
     home = folder / "home"
     home.mkdir()
     environment = install(folder, device, tree, decode_limit)
@@ -209,6 +222,8 @@ def _install(
         "bi100_service_take_over": True,
         "bi100_decode_limit": int(environment["BI100_LAB_DECODE_LIMIT"]),
     }
-    if device == "cpu":  # times tell of Triton's interpreter and of what else the machine does, so they fail no gate
+    # On a CPU, timings mostly show Triton's interpreter and other programs' load. These ratios keep them from failing
+    # the gate.
+    if device == "cpu":
         variables |= {"bi100_first_token_ratio": 1000, "bi100_token_time_ratio": 1000}
     return variables

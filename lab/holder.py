@@ -1,4 +1,7 @@
-"""A process that holds a scenario's servers from its `create` to its `destroy`, with BI100_LAB as its folder."""
+"""Keep a Molecule scenario's servers running from its `create` step to its `destroy` step.
+
+Those steps are separate processes, so a background process, the holder, owns the servers in between.
+"""
 
 import os
 import shutil

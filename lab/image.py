@@ -1,6 +1,7 @@
-"""A likeness of the vendor's image: Debian with systemd and sshd, the vendor's vLLM at the CoreX path, and a model.
+"""Build an imitation of the vendor's container image.
 
-torch and vLLM's other dependencies are too big to copy, so containers mount those of the running interpreter.
+It is Debian with systemd and sshd, the lab's imitation of the vendor's vLLM at the CoreX path, and a model. torch and
+vLLM's other dependencies are too big to copy, so containers mount those of the running interpreter.
 """
 
 import shutil
@@ -46,7 +47,8 @@ def write_tar(folder: Path) -> tuple[Path, dict[str, str]]:
     """Write the image's files as a tar in `folder`. Return its path, and the image's environment."""
     extras = folder / "extras"
     tar = folder / "image.tar"
-    # The card's decode limit, so that a container needs no bi100_decode_limit.
+    # Use the real card's decode limit, which is the default of bi100_decode_limit, so that a container needn't set
+    # that.
     environment = node.install(extras, limit=32768) | {"PYTHONPATH": f"/{node.SITE}:{PACKAGES}"}
     shutil.copytree(models.tiny(SHAPES["cpu"]), extras / MODEL[1:])
     (extras / "usr/local/bin").mkdir()

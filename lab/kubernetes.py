@@ -22,7 +22,7 @@ from lab.cache import CACHE
 BIN = CACHE / "envs/cluster/bin"
 CARD = "iluvatar.com/gpu"
 STAND_IN_PROGRAM = Path(__file__).with_name("kubernetes_stand_ins") / "bi100"
-_FLAGS = ["--enable-prefix-caching"]  # with chunked prefill, any request kills an unpatched server
+_FLAGS = ["--enable-prefix-caching"]  # no chunked prefill, since with that any request kills an unpatched server
 CONTROLLERS = "deployment,replicaset,serviceaccount,endpointslice,garbagecollector,root-ca-cert-publisher"
 
 
@@ -38,8 +38,9 @@ class Cluster:
     """A running cluster, and the ways in which a test talks to it."""
 
     folder: Path
-    entered: Callable[[], AbstractContextManager[None]]  # inside it, a NodePort is on loopback
-    daemons: dict[Path, subprocess.Popen[bytes]] = field(default_factory=dict)  # by their logs
+    # Moves this thread into the cluster's network, where a NodePort is on loopback.
+    entered: Callable[[], AbstractContextManager[None]]
+    daemons: dict[Path, subprocess.Popen[bytes]] = field(default_factory=dict)  # by the path of each one's log
 
     @property
     def client(self) -> Path:
@@ -177,9 +178,9 @@ def cluster(engine: containers.Engine, cards: int = 2) -> Iterator[Cluster]:
 
 
 def idlers(name: str, replicas: int, shared: Path) -> dict[str, Any]:
-    """Return a Deployment with the default strategy, whose pods only hold a card each.
+    """Return a Deployment with the default strategy, whose pods each request a card and do nothing.
 
-    `shared` is for STAND_IN_PROGRAM.
+    The folder `shared` is mounted in all of them, for STAND_IN_PROGRAM to use.
     """
     idler = {
         "name": "idler",

@@ -1,4 +1,7 @@
-"""Turns the 0.6.3 release into a likeness of the vendor's build: what the vendor changed on a request's path."""
+"""Turn vLLM 0.6.3 into an imitation of the vendor's build, which the lab calls the likeness.
+
+It makes those of the vendor's changes that affect how a request is served.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ _OPERATORS = [
     _operator(
         "rotary_embedding", "ixf_F.vllm_rotary_embedding_neox(positions, query, key, head_size, cos_sin_cache, is_neox)"
     ),
-    # ixformer has none of these names.
+    # The vendor's build calls these although ixformer doesn't have them, so they must fail here too.
     _operator("copy_blocks", "ixf_F.copy_blocks(key_caches, value_caches, block_mapping)"),
     _operator("swap_blocks", "ixf_F.swap_blocks(src, dst, block_mapping)"),
     _operator("gelu_tanh_and_mul", "ixf_F.gelu_tanh_and_mul(x, out)"),

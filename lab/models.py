@@ -134,7 +134,8 @@ def _write_tokenizer(folder: Path) -> None:
     """Write a tokenizer with a token for each printable character, and a plain chat template."""
     from tokenizers import Tokenizer, decoders, models
 
-    pairs = map("".join, itertools.product(string.ascii_letters, repeat=2))  # only ever written, never read
+    # Tokens of two letters fill the vocabulary. The model can generate them, but no prompt is split into them.
+    pairs = map("".join, itertools.product(string.ascii_letters, repeat=2))
     tokens = [*SPECIAL_TOKENS.values(), *string.printable, *pairs][:VOCABULARY]
     tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, [], unk_token="<unk>"))
     tokenizer.decoder = decoders.Fuse()

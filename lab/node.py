@@ -1,4 +1,4 @@
-"""One node of the lab: a folder with a CoreX-shaped install, and the server that runs from it."""
+"""One node of the lab: a folder laid out like a machine with the vendor's SDK, CoreX, and its server."""
 
 import hashlib
 import http.client
@@ -18,7 +18,8 @@ from lab.cache import CACHE, ROOT, cached
 from lab.device import own_packages
 from plugins.module_utils._base import procs
 
-MARKER = "BI100_LAB_NODE"  # in the environment of whatever serves for a node, whoever started it
+# This variable holds the node's folder in every process of the node's server, whoever started it.
+MARKER = "BI100_LAB_NODE"
 SITE = "usr/local/corex/lib64/python3/dist-packages"
 BIN = "usr/local/corex/bin"
 PYTHON = "usr/local/bin/python3"  # only on a node that runs a site's command
@@ -27,7 +28,10 @@ SITE_PACKAGES = ROOT / "requirements/envs/site.txt"
 
 
 def install(root: Path, device: str = "cpu", tree: Path | None = None, limit: int | None = None) -> dict[str, str]:
-    """Lay out `tree` or the likeness under `root` as CoreX does under /, and return the environment that runs it."""
+    """Install vLLM under `root` at the paths that CoreX uses, and return the environment that runs it.
+
+    That is `tree`, or else the lab's imitation of the vendor's build. `limit` is the virtual device's longest decode.
+    """
     corex = root / "usr/local/corex-3.2.3"
     (corex / "lib64").mkdir(parents=True)
     (corex / "lib").symlink_to("lib64")
@@ -37,9 +41,9 @@ def install(root: Path, device: str = "cpu", tree: Path | None = None, limit: in
 
 
 def add_python(root: Path, python: str) -> None:
-    """Give the node an interpreter of its own, whose pip writes only to the node's install.
+    """Give the node an interpreter of its own, whose pip writes only to the node's packages.
 
-    Behind that install it sees the packages of `SITE_PACKAGES`, and then those of `python`.
+    It imports from the node's packages first, then from those of `SITE_PACKAGES`, and then from this interpreter's.
     """
     prefix = root / "usr/local"
     site = root / SITE
@@ -49,7 +53,8 @@ def add_python(root: Path, python: str) -> None:
     shutil.rmtree(venv_site)
     venv_site.symlink_to(os.path.relpath(site, venv_site.parent))
     (site / "lab.pth").write_text(f"{shared}\n{sysconfig.get_path('purelib')}\n")
-    own_packages.take("transformers", site, [str(shared)])  # sites' scripts edit it, also when run by hand
+    # Users' patch scripts edit transformers, also outside a capture, so the node needs its own copy from the start.
+    own_packages.take("transformers", site, [str(shared)])
     for name in ("pip", "pip3"):
         (prefix / "bin" / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(root / PYTHON))} -m pip "$@"\n')
         (prefix / "bin" / name).chmod(0o755)
@@ -132,7 +137,11 @@ class Node:
         self.wait(self.launch())
 
     def stop(self) -> None:
-        """Kill the server with its workers. Those that rename themselves no longer show the node's marker."""
+        """Kill the server with its workers.
+
+        Workers are also found as its descendants, since one that renames itself hides its environment, with the node's
+        marker.
+        """
         members: set[procs.Process] = set()
 
         def alive() -> list[int]:
@@ -150,7 +159,7 @@ class Node:
     def complete(self, prompt: str | list[int], **options: object) -> dict[str, Any]:
         """Return the greedy completion of `prompt`, with log-probabilities.
 
-        This kills a server that is still unpatched.
+        With the lab's usual flags, this request kills a server that is still unpatched.
         """
         body = {"model": SERVED_NAME, "prompt": prompt, "max_tokens": 4, "temperature": 0, "logprobs": 1, **options}
         status, answer = self.request("/v1/completions", body)
@@ -167,7 +176,8 @@ class Node:
 
     def request(self, path: str, body: object = None) -> tuple[int, bytes]:
         """Send a GET, or with a `body` a POST of JSON. Return the status and the answer."""
-        # The client closes first: a connection that the server closed would bar its port for a minute.
+        # The client closes the connection, not the server. Otherwise it would stay in TIME_WAIT on the server's port,
+        # and block a restart for a minute.
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)) as connection:
             if body is None:
                 connection.request("GET", path)

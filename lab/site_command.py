@@ -1,4 +1,4 @@
-"""A site's own command line, changed only where the lab's machine needs it."""
+"""Read a user's own server command, and adapt its program, model, port and sizes to a lab node."""
 
 import argparse
 import itertools
@@ -57,10 +57,13 @@ class SiteCommand:
         )
 
     def for_node(self, node: Path, model: str, port: int, ranks: int | None, context: int, chunk: int) -> list[str]:
-        """Return the command with a node's programs, model and port, and with at most these numbers of tokens."""
+        """Return the command as a lab node runs it, with the node's own program, model and port.
+
+        Its context is at most `context` tokens, and with chunked prefill its batch is at most `chunk`.
+        """
         context = min(context, self.context_tokens or context)
         batch = min(chunk, self.batch_tokens or chunk) if self.chunked else context
-        batch = max(batch, self.sequences)  # vLLM wants room for a token of each
+        batch = max(batch, self.sequences)  # vLLM refuses a batch with fewer tokens than --max-num-seqs
         command = [str(node / self.entry[0]), *self.entry[1:]]
         command += [model] if self.entry[-1] == "serve" else ["--model", model]
         command += ["--port", str(port), "--max-model-len", str(context), "--max-num-batched-tokens", str(batch)]
@@ -70,7 +73,10 @@ class SiteCommand:
 
 
 def _with_whole_path(word: str) -> str:
-    """Make the path of a file absolute, also after a flag's `=`, since a node's server runs in a folder of its own."""
+    """Return the word with a file's path made absolute, also in `--flag=PATH`. Other words stay as they are.
+
+    A node's server runs in another folder, where a relative path wouldn't be found.
+    """
     flag = word[: word.find("=") + 1] if word.startswith("--") else ""
     value = word.removeprefix(flag)
     if "." in value and os.path.isfile(value):
@@ -79,7 +85,7 @@ def _with_whole_path(word: str) -> str:
 
 
 def _split_off_entry(words: list[str]) -> tuple[list[str], list[str]]:
-    """Return the words that start vLLM, and those that it is given."""
+    """Split a command into the words that start vLLM, with the node's own program first, and vLLM's arguments."""
     program = Path(words[0]).name if words else "no program"
     arguments = words[1:]
     if program == "vllm":

@@ -1,4 +1,4 @@
-"""What tests that need root could leave behind on the machine, and how two looks at it differ."""
+"""Find what tests that run as root have left behind on the machine, by comparing its state before and after them."""
 
 import os
 import re
@@ -45,7 +45,7 @@ def look(run: str) -> MachineState:
 
 
 def leaks(before: MachineState, after: MachineState) -> list[str]:
-    """Return each difference that the machine wouldn't have made by itself."""
+    """Return a sentence for each difference between two states, except for those that a machine makes by itself."""
     differences = []
     for point in before.mounts ^ after.mounts:
         if not _OWN_MOUNTS.match(point):
@@ -61,7 +61,10 @@ def leaks(before: MachineState, after: MachineState) -> list[str]:
 
 
 def _could_be_ours(cgroup: str) -> bool:
-    """Return whether an engine names the group, or it lies at the top and is no unit of systemd's."""
+    """Return whether the tests may have made this cgroup.
+
+    They may if its path names a container engine or this project, or if it is at the top and isn't a systemd unit.
+    """
     at_the_top = cgroup.count("/") == 1 and not cgroup.endswith((".slice", ".scope", ".mount"))
     return at_the_top or bool(_ENGINES.search(cgroup))
 
@@ -76,7 +79,10 @@ def _sysctls() -> Iterator[tuple[str, str]]:
 
 
 def _firewall_rules() -> Iterator[str]:
-    """Yield the rules, the chains of the site's own, and the policies that don't accept. Empty tables come unasked."""
+    """Yield the firewall's rules, its user-defined chains, and each default policy other than ACCEPT.
+
+    Empty tables are left out, since merely running an iptables command can create one.
+    """
     for program in _FIREWALLS:
         if not system.lacking(program):
             saved = subprocess.run([program], env=system.environment(), capture_output=True, text=True).stdout

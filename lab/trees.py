@@ -1,4 +1,4 @@
-"""Private vLLM 0.6.3 installs: the release, a likeness of the vendor's build, and copies of a real tree."""
+"""Make private installs of vLLM 0.6.3: the release, an imitation of the vendor's build, or a copy of a real node's."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ VENDOR_VERSION = f"{VERSION}+corex.3.2.3"
 
 
 def release(dest: Path, bytecode: bool = False) -> Path:
-    """Copy the release into the site folder `dest`, and return that. Ask for `bytecode` if it will be imported."""
+    """Copy the release into the site-packages folder `dest`, and return `dest`.
+
+    `bytecode` adds compiled files, which is worth it if the copy will be imported.
+    """
     return _copy(unpack("vllm", VERSION), dest, bytecode)
 
 
@@ -76,7 +79,8 @@ def _version(package: Path) -> str:
     version = versions[0]
     if not re.fullmatch(rf"{re.escape(VERSION)}(\.post\d+)?(\+.*)?", version):
         raise ValueError(f"{package} is vLLM {version}, and the lab runs only {VERSION}.")
-    # The vendor's suffix is in the metadata only.
+    # Only the metadata has the vendor's suffix, +corex. Without metadata, the vendor's build is known by its use of
+    # ixformer.
     for full_version in in_metadata:
         if full_version.startswith(version):
             return full_version

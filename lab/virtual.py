@@ -1,11 +1,12 @@
-"""Puts the virtual device of lab/device into a site folder."""
+"""Install the virtual device: the stand-ins of lab/device, with which vLLM's GPU code runs without a BI-V100."""
 
 from __future__ import annotations
 
 import shutil
 from pathlib import Path
 
-# The longest sequence that the stand-in for ixformer decodes. A canary's gate goes past it, so on a CPU it is short.
+# The longest sequence that the stand-in for ixformer decodes. The gate of a rollout's first node sends a longer one, so
+# the limit is low on a CPU, to keep that quick.
 DECODE_LIMITS = {"cpu": 320, "cuda": 32768}
 
 

@@ -1,4 +1,4 @@
-"""Puts `EndConnections` around whatever uvicorn serves in a baked image, whichever engine or script starts it.
+"""In a baked image, wrap every application that uvicorn serves in `EndConnections`, whatever starts the server.
 
 Every Python process of the image imports this through a .pth file, so it does nothing until uvicorn is imported.
 """

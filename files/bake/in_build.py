@@ -1,4 +1,7 @@
-"""Patches the image that is being built. This is the main program of a build context's zip, beside the node's code."""
+"""Patch the image that is being built.
+
+A build context that bake.yml writes has a zip with the collection's node code, and this is that zip's main program.
+"""
 
 import json
 import os
@@ -18,14 +21,15 @@ from bi100._patching.patcher import Patcher, Selection
 
 
 def equip(store: Store) -> None:
-    """Add the image's program, and let it work for whichever user runs the container."""
+    """Add the program `bi100` to the image, and set permissions so that it works for any user of the container."""
     disk.save(Path(PROGRAM), pkgutil.get_data("bi100", "program") or b"", 0o755)
     disk.save(Path(site.getsitepackages()[0], STARTUP), STARTUP_LINES, 0o644)
-    # The builder's clock says nothing about a server on another machine.
+    # Clear the time of patching. It would be compared with a server's start, on another machine's clock.
     entries = {root: replace(entry, committed=0) for root, entry in manifest.entries(store).items()}
     store.save("manifest", manifest.dump(entries), 0o644)
     for path in store.folder.glob("objects/*"):
-        if not path.stat().st_mode & 0o004:  # changing a copied file would store it in this layer too
+        # Only change files that others can't read yet, since each chmod copies the file into this layer of the image.
+        if not path.stat().st_mode & 0o004:
             path.chmod(0o644)
     for folder in map(Path, SHARED_FOLDERS):
         disk.make_folder(folder)
@@ -39,7 +43,7 @@ def main() -> None:
     interpreter = Interpreter(sys.executable, Context({**os.environ, **request["env"]}, os.getcwd()))
     patcher = Patcher(Machine(), Store(STATE), interpreter, RUNTIME)
     try:
-        transaction.begin(patcher.store)  # which may hold the patches' files already
+        transaction.begin(patcher.store)  # the store may hold the patches' large files already
         plan, _ = patcher.apply(Selection.load(request["selection"]), request["force"])
     except Failure as failure:
         sys.exit(str(failure))

@@ -1,4 +1,7 @@
-"""A small matrix product on each card that the server will use. The node runs this in the engine's interpreter."""
+"""Check that each card which the server will use still works, by one small matrix product.
+
+The node runs this in the engine's interpreter, and reads its events as docs/engine-protocol.md describes.
+"""
 
 import json
 import sys
@@ -12,7 +15,8 @@ def say(event: str, **fields: object) -> None:
 
 def main() -> None:
     wanted = json.load(sys.stdin)["cards"]
-    say("run", card="The card driver")  # on a wedged card, even counting the devices may never return
+    # This starts the node's deadline, since with a hung card even counting the devices may never return.
+    say("run", card="The card driver")
     visible = torch.cuda.device_count()
     if visible < wanted:
         say(

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def take(package: str, site: Path, path: list[str]) -> None:
-    """Copy into `site` the whole distribution from which Python would import `package` with this `path`."""
+    """Copy the distribution that has `package` into the node's folder `site`, unless it is there already.
+
+    `path` is the search path on which the shared copy is found.
+    """
     spec = PathFinder.find_spec(package, path)
     if not (spec and spec.origin and spec.submodule_search_locations):
         return
@@ -16,7 +19,7 @@ def take(package: str, site: Path, path: list[str]) -> None:
     if shared.resolve() == site.resolve():
         return
     names = _installed_with(package, shared)
-    if not names:  # without metadata, no patch can touch it
+    if not names:  # the collection refuses to patch a package without metadata, so it needs no copy
         return
     # The package comes last, so that a copy that was interrupted is made again.
     for name in [*sorted(names - {package}), package]:

@@ -42,9 +42,10 @@ class _Finder:
 
 
 def _own_before_patching(package: str) -> None:
-    """Give the node its own copy of a package that the collection is about to patch.
+    """Give the node its own copy of a shared package that the collection is about to patch.
 
-    The collection finds a package by asking the finders from its main program, which no import does.
+    `_Finder` calls this only when a main program calls `find_spec` directly. That is how the collection locates a
+    package, while an ordinary import calls it from importlib.
     """
     from pathlib import Path
 
@@ -54,7 +55,10 @@ def _own_before_patching(package: str) -> None:
 
 
 def _show_corex_to_a_script() -> None:
-    """Link the node's install where a site's script expects it, but only in a capture's copy of this machine."""
+    """Link the node's install at /usr/local/corex, where a user's patch script expects it.
+
+    This acts only in the first process of the throwaway copy of the machine in which capture.yml runs such a script.
+    """
     node = os.environ.get("BI100_LAB_NODE")
     in_a_capture = "BI100_LAYERS" in os.environ and os.getpid() == 1
     if node and in_a_capture and not os.path.lexists("/usr/local/corex"):
@@ -155,7 +159,8 @@ def _infer_no_shapes(registrations: Any, execute: Adjustment) -> None:
     core = sys.modules["torch._C"]
     if DEVICE != "cpu":
         execute(registrations)
-    elif hasattr(core, "_set_generator_metaclass"):  # which they would call on their way
+    # The skipped module would cause this call as a side effect, so make it here.
+    elif hasattr(core, "_set_generator_metaclass"):
         from torch._opaque_base import OpaqueBaseMeta
 
         core._set_generator_metaclass(OpaqueBaseMeta)
@@ -298,7 +303,8 @@ def _select_the_gpu_executor(config: Any) -> None:
     initialise = config.DeviceConfig.__init__
     name = "cpu:0" if DEVICE == "cpu" else DEVICE
     config.DeviceConfig.__init__ = lambda self, device="auto": initialise(self, name)
-    # The worker below takes little of the swap space, so a small machine needn't have what a site's command asks for.
+    # Skip vLLM's check that the machine has the memory for --swap-space. The lab's worker uses little of it, and a
+    # user's command may ask for more than a small machine has.
     config.CacheConfig.verify_with_parallel_config = lambda self, parallel_config: None
 
 
@@ -317,7 +323,10 @@ def _communicate_over_gloo(state: Any) -> None:
     """Make the ranks talk through Gloo, by the code that they would run on cards."""
 
     class OnCard(state.torch.Tensor):
-        """vLLM leaves a CPU's tensor to Intel's extension, and never reaches the branch that a card takes."""
+        """A CPU tensor that claims not to be one.
+
+        vLLM reduces a CPU tensor with Intel's extension. This makes it take the branch that it takes on a card.
+        """
 
         is_cpu = False
         __torch_function__ = state.torch._C._disabled_torch_function_impl
@@ -353,7 +362,8 @@ def _run_the_worker_on_gloo(worker: Any) -> None:
         return sys.modules["vllm.sequence"].SequenceData.from_seqs([0] * tokens), None
 
     def determine_num_available_blocks(self: Any) -> tuple[int, int]:
-        # No memory is measured, so the run needs no image, which may take more tokens than one of the lab's chunks.
+        # vLLM's trial run at start-up measures no memory here, so it can do without a dummy image. That may need more
+        # tokens than the lab's small chunks have.
         no_images = mock.patch("vllm.inputs.registry.InputRegistry.dummy_data_for_profiling", text_only)
         with mock.patch("torch.cuda.synchronize"), no_images:
             self.model_runner.profile_run()

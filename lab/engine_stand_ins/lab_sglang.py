@@ -12,7 +12,7 @@ INTERPRETED_TOKENS = 2
 
 
 def seeded_hashes(seeds: Any, positions: Any, columns: Any) -> Any:
-    """Stand in for MurmurHash, from which a request with a seed takes its noise."""
+    """Stand in for the MurmurHash kernel, from which SGLang takes the random numbers of a request with a seed."""
     torch = importlib.import_module("torch")
     rows = []
     for key in zip(seeds.tolist(), positions.tolist(), strict=True):
@@ -33,7 +33,10 @@ def adjust_libdevice(libdevice: Any) -> None:
 
 
 def adjust_router(topk: Any) -> None:
-    """Route a decode's few tokens with the Triton kernel, as on a card. The interpreter is too slow for prefills."""
+    """Make SGLang route a decode's few tokens to experts with its Triton kernel, as it does on a card.
+
+    Prefills keep the PyTorch router, since Triton's interpreter is too slow for them.
+    """
     if not os.environ.get("TRITON_INTERPRET"):
         return
     select_experts = topk.select_experts

@@ -11,7 +11,7 @@ import lab_imports
 def adjust_platform(module: Any) -> None:
     """Make vLLM's CPU platform do without its compiled kernels, and fork its worker."""
     platform = module.CpuPlatform
-    # Only CPUs other than x86 get the model runner that needs no triton-cpu.
+    # Claim not to be x86, since only then does vLLM pick the model runner that works without triton-cpu.
     module.Platform.get_cpu_architecture = classmethod(lambda cls: module.CpuArchEnum.OTHER)
     platform.import_kernels = classmethod(lambda cls: None)
     importlib.import_module("torch").ops._C.init_cpu_memory_env = lambda nodes: None
@@ -37,7 +37,7 @@ def adjust_registry(module: Any) -> None:
     module._run_in_subprocess = lambda function: function()
 
 
-# Its CPU runner would launch kernels with any Triton that it finds, and only triton-cpu can run them.
+# Hide Triton. vLLM's CPU runner would launch kernels with any Triton that it finds, but only triton-cpu can run them.
 sys.modules["triton"] = None  # type: ignore[assignment]
 lab_imports.install(
     {

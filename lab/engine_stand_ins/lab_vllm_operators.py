@@ -65,7 +65,10 @@ def prepare_pos_seq_lens_cpu(
 def combine_sampled_and_draft_tokens_cpu(
     ids: Tensor, requests: Tensor, last: Tensor, starts: Tensor, lengths: Tensor, prefill: Tensor, *_: object
 ) -> Tensor:
-    """Feed each decode its last token, and return the rows to sample from. There are no drafts."""
+    """Write each decoding request's last sampled token into `ids`, and return the rows to sample from.
+
+    The lab runs no speculative decoding, so there are no draft tokens.
+    """
     for row, (request, _start, end) in enumerate(_spans(requests, starts)):
         if lengths[row] > prefill[request]:
             ids[end - 1] = last[request].item()

@@ -17,13 +17,14 @@ NODE = "node1"
 PORT = 10250
 PODS = "/api/v1/namespaces/default/pods"
 _MERGE = {"Content-Type": "application/strategic-merge-patch+json"}
-_ADDRESSES = ip_network("10.88.0.0/16").hosts()  # a pod needs one to be an endpoint. Nothing is sent to them
+# Made-up addresses, since a Service lists only pods that have one. Nothing is sent to them.
+_ADDRESSES = ip_network("10.88.0.0/16").hosts()
 
 
 async def check(answer: ClientResponse) -> None:
-    """Raise for a failed request to the API, unless its object is gone.
+    """Raise for a failed request to the API, unless the status is 404.
 
-    A pod that has ended, or is deleted by force, is gone without waiting for its node.
+    Kubernetes deletes a pod at once if it has ended or is deleted by force, so this node may still ask about it.
     """
     if not answer.ok and answer.status != 404:
         raise RuntimeError(f"{answer.method} {answer.url}: {await answer.text()}")

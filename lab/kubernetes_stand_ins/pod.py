@@ -45,7 +45,8 @@ def _options(spec: Json) -> Iterator[str]:
 class Pod:
     spec: Json
     report: Callable[[Json], Awaitable[None]]  # writes its status
-    leaving: asyncio.Future[int] = field(default_factory=asyncio.Future)  # gives the grace period
+    # Set to the grace period once the pod is deleted.
+    leaving: asyncio.Future[int] = field(default_factory=asyncio.Future)
     runs: list[str] = field(default_factory=list)  # the id of each run's container
     _pid: int = 0
     _last: Json = field(default_factory=dict)
@@ -105,7 +106,10 @@ class Pod:
         return {"exitCode": status, "reason": "Error" if status else "Completed"}
 
     async def _probe(self) -> None:
-        """Keep the pod's readiness up to date. Return only if the start-up probe gives up."""
+        """Run the container's start-up probe, and then its readiness probe again and again, reporting each change.
+
+        This returns only if the start-up probe fails too often, after which the container is stopped.
+        """
         if probe := self._container.get("startupProbe", {}):
             for _ in range(probe["failureThreshold"]):
                 if await self._passes(probe, probe["timeoutSeconds"]):

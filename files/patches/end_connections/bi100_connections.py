@@ -12,11 +12,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 DRAIN_SIGNAL = 57  # a real-time signal. The node sends it only to a process that catches it
-_DRAIN_SECONDS = 3600  # after which a server whose drain was called off keeps connections again
+_DRAIN_SECONDS = 3600  # if the drain is called off, the server keeps connections open again after this long
 _drain_ends = 0.0
 
 
 def _begin_drain(*_: object) -> None:
+    """Handle DRAIN_SIGNAL: end every connection after its answer, for the next _DRAIN_SECONDS."""
     global _drain_ends
     _drain_ends = time.monotonic() + _DRAIN_SECONDS
 
@@ -30,7 +31,8 @@ class EndConnections:
     def __init__(self, app: Callable[..., Awaitable[None]], streams: bool = False) -> None:
         self.app = app
         self.streams = streams
-        if threading.current_thread() is threading.main_thread():  # an engine's side servers run in other threads
+        # Only the main thread may set a handler, and an engine may run further servers in other threads.
+        if threading.current_thread() is threading.main_thread():
             signal.signal(DRAIN_SIGNAL, _begin_drain)
             signal.siginterrupt(DRAIN_SIGNAL, False)
 

@@ -1,4 +1,7 @@
-"""Runs a shim at the right moment, and keeps its failure out of `import vllm`."""
+"""Helpers for the shims, which add what CoreX's libraries lack.
+
+They run a shim only when its library is imported, and keep a shim's failure from breaking `import vllm`.
+"""
 
 import logging
 import sys
@@ -21,10 +24,10 @@ def logged_failure(what: str) -> Iterator[None]:
 
 
 def when_imported(name: str, mend: Callable[[ModuleType], None]) -> None:
-    """Call `mend` on a module before its importer sees it, or now if it is loaded.
+    """Call `mend` with the module `name` as soon as that is imported, or now if it already is.
 
-    Importing the module here would cost every process its time and its output, and would be too late for a package
-    whose own `__init__` uses what is missing.
+    `mend` runs before the importer gets the module. Importing the module here instead would slow every process and
+    print its messages. It would also be too late for a package whose own `__init__` needs what `mend` adds.
     """
     watcher = _Watcher(name, mend)
     sys.meta_path.insert(0, watcher)
@@ -49,7 +52,8 @@ class _Watcher:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """Return the later finders' spec for the module or a parent, with a loader that mends it afterwards."""
-        # Parents count too: a native package registers its submodules without importing them.
+        # Watch the module's parent packages too, since a native package can put its submodules in sys.modules without
+        # importing them.
         if not f"{self.name}.".startswith(f"{name}."):
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]

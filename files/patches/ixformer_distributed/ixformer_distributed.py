@@ -40,7 +40,7 @@ def gather(
     gathered = tensor.new_empty(ranks * tensor.numel())
     collectives.all_gather_into_tensor(gathered, tensor.contiguous().view(-1), group=group, async_op=False)
     if torch.distributed.get_rank() == dst:
-        # Checked only now, so that a mistake on this rank doesn't leave the others waiting.
+        # This is checked after the collective. Raising before it would leave the other ranks waiting for this one.
         if gather_list is None or len(gather_list) != ranks:
             raise ValueError(f"gather: rank {dst} is the destination, and needs a gather_list of {ranks} tensors")
         for slot, part in zip(gather_list, gathered.view(ranks, *tensor.shape), strict=True):

@@ -1,4 +1,7 @@
-"""What a verify-cap adapter imports in place of its own `router_live`."""
+"""Give the patched router to a site's adapter: its own code that caps how many draft tokens SGLang verifies.
+
+Such an adapter imports this in place of its own module `router_live`.
+"""
 
 import inspect
 import os

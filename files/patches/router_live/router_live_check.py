@@ -1,4 +1,7 @@
-"""Prove on the node that the patched `moe_fused_gate` equals routing and then copying, bit for bit."""
+"""Check on the node that the patched `moe_fused_gate` gives the same bits as routing all rows and then copying.
+
+The copy gives each dead row its request's first row's routing; see router_live_rows.py.
+"""
 
 import importlib
 import inspect
@@ -42,7 +45,7 @@ def cases(gate: Callable[..., Routes], device: torch.device) -> Iterator[tuple[s
     }
     usual = model(384, 6) | extras
     yield "384 experts, with token bias, padding and packed output", usual
-    # No CUDA router takes float16, so this reaches the Triton kernel on every release.
+    # SGLang's CUDA routers don't take float16, so this case reaches the Triton kernel in every release.
     yield "the same in float16", usual | {"scores": usual["scores"].half()}
     yield RADIX, model(896, 16)
     if "dp_real_rows" in inspect.signature(gate).parameters:
@@ -78,7 +81,8 @@ def attempt(gate: Callable[..., Routes], device: torch.device) -> str:
         except (RuntimeError, OSError):
             if name != RADIX:
                 raise
-            # SGLang compiles that router with nvcc, whatever the device. Where it can't, no such model serves at all.
+            # SGLang compiles its radix router with nvcc, on any device. Where that fails, a model with so many experts
+            # can't be served even unpatched, so the patch isn't at fault.
             remark = "; SGLang's radix router doesn't run here, and wasn't compared"
             continue
         for row in range(ROWS):

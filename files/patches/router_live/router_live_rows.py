@@ -1,7 +1,7 @@
-"""Dead verify rows for `moe_fused_gate`.
+"""Let `moe_fused_gate` skip the rows of draft tokens that won't be verified.
 
-Request `r` owns `stride` consecutive rows, of which the first `live[r]` matter. The others are dead, and take the
-routing of the request's first row, so that they load no further experts.
+In speculative decoding, request `r` has `stride` consecutive rows, of which only the first `live[r]` matter. The others
+are called dead. They get the routing of the request's first row, so that no further experts are loaded for them.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,10 @@ COPY_TILE = 128
 
 @triton.jit
 def source_rows(rows: tl.tensor, in_range: tl.tensor, live: tl.tensor, STRIDE: tl.constexpr) -> tl.tensor:
-    """Return the row whose routing each row takes. A stride of 0 stands for `live=None`, and compiles to nothing."""
+    """Return for each row the row whose routing it takes: itself if it is live, and else its request's first.
+
+    A STRIDE of 0 stands for `live=None`. Triton then compiles the branch away.
+    """
     if STRIDE > 0:
         position = rows % STRIDE
         count = tl.load(live + rows // STRIDE, mask=in_range, other=0)
@@ -62,7 +65,10 @@ def _copy_dead_rows(
 
 
 class LiveRows:
-    """One call's `live`, checked from metadata alone, so that the call can be captured in a CUDA graph."""
+    """The `live` argument of one call.
+
+    Only its type, device and shape are checked. Reading its values would keep the call out of a CUDA graph.
+    """
 
     def __init__(
         self, scores: torch.Tensor, live: torch.Tensor | None, stride: int, packed: torch.Tensor | None
@@ -90,7 +96,10 @@ class LiveRows:
         return live.contiguous()
 
     def check_slots(self, dp_real_rows: torch.Tensor | None) -> None:
-        """Refuse data-parallel slots that cut a request: its first row could be another rank's, or padding."""
+        """Refuse a split of the rows among data-parallel ranks that would cut through a request.
+
+        A dead row would then copy its routing from another rank's row, or from padding.
+        """
         if self.live is None or dp_real_rows is None:
             return
         if self.rows % (dp_real_rows.numel() * self.stride):

@@ -1,4 +1,4 @@
-"""Dense causal prefill for heads that the vendor's kernel is claimed to fail on."""
+"""Prefill without a cache for heads larger than 128, on which the vendor's kernel is reported to fail."""
 
 from itertools import accumulate
 from typing import Any
@@ -18,7 +18,11 @@ def applies(query: torch.Tensor, attn_type: AttentionType) -> bool:
 
 
 def attend(impl: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, seq_lens: list[int]) -> torch.Tensor:
-    """Attend as the XFormersImpl `impl` would. There is no context, and during start-up no cache either."""
+    """Return the attention that vLLM's XFormersImpl `impl` would, computed by our float32 kernel.
+
+    These sequences have no cached tokens, and while vLLM starts there is no cache at all. So an empty tensor stands in
+    for the cache, and only tells the kernel the block size.
+    """
     unused = query.new_empty(0, key.shape[1], key.shape[2], BLOCK_SIZE)
     batch = Batch(
         query,

@@ -216,7 +216,7 @@ def test_a_decode_kernel_whose_scores_overflow_is_caught(engine):
 
 @pytest.mark.parametrize("declines", [False, True])
 def test_a_card_gets_a_long_prompt_unless_the_kernel_declines_it(engine, probe, monkeypatch, declines):
-    monkeypatch.setattr(engine.trial.Trial, "_far_back", lambda *arguments: (48, 1000))
+    monkeypatch.setattr(engine.trial.Trial, "_long_prompt_size", lambda *arguments: (48, 1000))
     engine.settings.KERNELS = ["safe", "fused"]
     real, lengths = engine.kernel("fused").run, []
 

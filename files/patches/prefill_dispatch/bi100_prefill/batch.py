@@ -18,7 +18,10 @@ class OverBudget(Exception):
 
 
 class Geometry(NamedTuple):
-    """What stays the same from call to call, and so what a verdict holds for."""
+    """The sizes and features of a layer's attention, which are the same in every call.
+
+    A verdict is for one geometry.
+    """
 
     heads: int
     kv_heads: int
@@ -31,7 +34,7 @@ class Geometry(NamedTuple):
 
     @property
     def extras(self) -> set[str]:
-        """The features in use that not every kernel has."""
+        """The features that this layer uses and that some kernels don't support."""
         used = {"ALiBi": self.alibi, "a sliding window": self.sliding_window, "fp8": self.kv_cache_dtype != "auto"}
         return {name for name, value in used.items() if value}
 
@@ -43,7 +46,11 @@ class Geometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Lengths:
-    """For each sequence, on the host: its first row in the query, its new tokens and its cached tokens."""
+    """The lengths of a batch's sequences, as Python numbers, so that reading them doesn't wait for the card.
+
+    `starts` has each sequence's first row in the query tensor, `queries` its number of new tokens, and `contexts` its
+    number of cached tokens.
+    """
 
     starts: Sequence[int]
     queries: Sequence[int]
@@ -72,7 +79,11 @@ class Lengths:
 
     @cached_property
     def shape_class(self) -> str:
-        """The kind of step that this is. Kernels rank differently by shape, so the probe times each kind."""
+        """The group that this batch belongs to. Each has its own winner, since kernels' speeds differ by shape.
+
+        `many` has four sequences or more, `cold` has no cached tokens, `short` has at most 128 new tokens in each
+        sequence, and `long` is the rest.
+        """
         if len(self.queries) >= 4:
             return "many"
         if self.max_context == 0:
@@ -86,6 +97,7 @@ class Batch(NamedTuple):
     query: torch.Tensor  # [tokens, heads, head]
     key: torch.Tensor  # [tokens, kv_heads, head]
     value: torch.Tensor
+    # `x` is the number of elements in 16 bytes: vLLM stores each key in pieces of that size.
     key_cache: torch.Tensor  # [blocks, kv_heads, head / x, block, x]
     value_cache: torch.Tensor  # [blocks, kv_heads, head, block]
     block_tables: torch.Tensor  # [sequences, blocks]
@@ -98,7 +110,8 @@ class Batch(NamedTuple):
     sliding_window: int = 0
     k_scale: float = 1.0
     v_scale: float = 1.0
-    is_causal_decoder: bool | None = True  # only a site's own kernel reads it; None where the caller left it out
+    # Only a site's own kernel reads this. It is None if the caller didn't pass it.
+    is_causal_decoder: bool | None = True
 
     @property
     def shape_class(self) -> str:
@@ -149,6 +162,6 @@ class DecodeStep(NamedTuple):
             self.query.dtype,
             block_size,
             self.kv_cache_dtype,
-            sliding_window=0,  # vLLM shortens the block table instead
+            sliding_window=0,  # in a decode, vLLM applies a window by shortening the block table
             alibi=self.alibi_slopes is not None,
         )

@@ -1,4 +1,4 @@
-"""Measure every allowed kernel and the site's own at this server's shapes, and speak the engine protocol."""
+"""Measure every allowed kernel, the site's too, at this server's shapes. It prints docs/engine-protocol.md's events."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from .trial import Trial, Wrong
 
 MOST_RUNS = 21
 LONGEST_CALL = 15  # seconds; half the default of bi100_run_timeout, after which a kernel counts as hung
-QUICK_CALL = 0.1  # seconds; such a shape is measured even after the deadline
-LAUNCHES = 4  # that a shape takes at least: to check it, to time it, for its memory and for its cost
+QUICK_CALL = 0.1  # a shape whose call takes fewer seconds than this is measured even after the deadline
+LAUNCHES = 4  # the fewest launches for a shape: one each for its check, its time, its memory and its cost
 
 
 @dataclass
@@ -46,11 +46,12 @@ class Benchmark:
 
     def __init__(self, request: dict[str, Any], work: str) -> None:
         self.work = work
-        # Here the budget shortens each kernel's turn, and costs none its verdict.
+        # The probe gets no time limit, so that every kernel has a verdict. The request's budget only limits how many
+        # shapes are measured afterwards.
         self.probe = KernelProbe(request | {"budget": math.inf}, decode=work == "decode")
 
     def run(self, kernel: Kernel, seconds: float) -> None:
-        """Judge a kernel, and measure it for about this long if it may be launched."""
+        """Report a kernel's verdict. If it is correct and may be launched, first measure it for about `seconds`."""
         probe = self.probe
         subject = probe.subject(kernel) | {"work": self.work}
         deadline = time.monotonic() + seconds
@@ -66,7 +67,10 @@ class Benchmark:
         emit("verdict", **subject, **asdict(verdict))
 
     def _measure(self, kernel: Kernel, verdict: Verdict, deadline: float) -> Verdict:
-        """Emit the kernel's figures for every shape. Return its verdict, which a larger shape may have changed."""
+        """Emit the kernel's figures for every shape, and return its verdict.
+
+        That is the given verdict, unless the kernel fails on one of these shapes, which may be larger than the probe's.
+        """
         trial = self.probe.trial(kernel)
         who = {"work": self.work, "kernel": kernel.name, "family": kernel.family, "site": kernel.is_sites}
         try:
@@ -77,13 +81,17 @@ class Benchmark:
         except Wrong as wrong:
             return Verdict("wrong", str(wrong))
         except Exception as error:
-            synchronize(self.probe.device)  # raises a device fault again, which spoils the process
+            # After a fault of the card this raises, which ends the process: no later result could be trusted.
+            synchronize(self.probe.device)
             return Verdict("error", describe(error))
         return verdict
 
 
 def _expected_seconds(kernel: Kernel, verdict: Verdict, shape: Shape) -> float:
-    """Return how long a call should take, by the probe's timing of its class of shape, or else by its slowest."""
+    """Estimate how long one call on this shape takes, by scaling the probe's timing of its class of shape.
+
+    If the probe didn't time that class, the slowest class that it did time is used.
+    """
     ms_per_pair = {name: ms / verdict.pairs[name] for name, ms in verdict.timings.items() if name in verdict.pairs}
     queries, contexts = zip(*shape, strict=True)
     shape_class = "decode" if kernel.decodes else Lengths.packed(queries, contexts).shape_class
@@ -92,7 +100,11 @@ def _expected_seconds(kernel: Kernel, verdict: Verdict, shape: Shape) -> float:
 
 
 def _figures(trial: Trial, shape: Shape, seconds: float, deadline: float) -> Figures:
-    """Measure one shape, unless a call of so many `seconds` would look like a hang or pass the deadline."""
+    """Measure one shape, and return its figures.
+
+    `seconds` is the expected time of a call. If that is long enough to look like a hang, or to pass the deadline, the
+    shape is left out with a note.
+    """
     too_late = seconds > QUICK_CALL and time.monotonic() + LAUNCHES * seconds > deadline
     if seconds > LONGEST_CALL or too_late:
         return Figures(note=f"too slow to measure: a call would take about {seconds:.2g} s")
@@ -105,7 +117,7 @@ def _figures(trial: Trial, shape: Shape, seconds: float, deadline: float) -> Fig
         if trial.device.type == "cuda":
             trial.announce("run")
             figures.scratch_mib = round(trial.scratch_mib(batch), 1)
-        if trial.kernel.family not in RISKY_FAMILIES:  # whose launches PyTorch doesn't see into
+        if trial.kernel.family not in RISKY_FAMILIES:  # `Cost` can't count the work inside a Triton or fused kernel
             trial.announce("run")
             with Cost() as cost:
                 trial.kernel.run(batch)
@@ -119,7 +131,10 @@ def _figures(trial: Trial, shape: Shape, seconds: float, deadline: float) -> Fig
 
 
 def _take_turns(benchmarks: list[Benchmark], deadline: float) -> None:
-    """Give each kernel its share of the time. Those that can't hang go first, so that a hang doesn't cost them it."""
+    """Run every kernel's benchmark, each with a share of the time that is left.
+
+    Kernels that can't hang go first, so that their figures are reported even if a later kernel hangs.
+    """
     turns = [(benchmark, kernel) for benchmark in benchmarks for kernel in benchmark.probe.kernels]
     turns.sort(key=lambda turn: turn[1].risk)
     for index, (benchmark, kernel) in enumerate(turns):

@@ -17,7 +17,7 @@ class Card:
 
     @property
     def wedges(self) -> bool:
-        """Whether a hung kernel may take a reboot to clear."""
+        """Whether a kernel that hangs can leave this card unusable until the machine is rebooted."""
         return "BI-V100" in self.name.upper()
 
 

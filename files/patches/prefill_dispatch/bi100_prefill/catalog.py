@@ -26,7 +26,8 @@ PAGED_TILE_NAMES = ("rows", "keys", "warps", "stages")
 EVERYTHING = frozenset({"ALiBi", "a sliding window", "fp8"})
 RISKS = {"fused": 1, "triton": 2}  # by family
 PAGED_ATTN = "../attention/ops/paged_attn.py"
-# A change to what a kernel is given, or to how it is judged, voids every verdict.
+# These files decide what a kernel is given and how it is judged. They are part of every fingerprint, so a change to one
+# makes the probe test all kernels again.
 SHARED_SOURCES = ("batch.py", "trial.py", "prompts.py")
 
 
@@ -71,14 +72,14 @@ class Kernel:
 
     @property
     def is_last_resort(self) -> bool:
-        """Whether this is the float32 kernel, which takes any call that the others can't."""
+        """Whether this is the float32 kernel, which needs no verdict and takes every call that the others can't."""
         return self.family == "torch"
 
     @property
     def path(self) -> str:
-        """How reports name the path: `triton` or `fallback`.
+        """The word that reports use for this kernel: `triton` or `fallback`.
 
-        A site's function may leave Triton without a word, so only our kernels can vouch for that path.
+        A site's function always counts as `fallback`. Even if it can reach Triton, we can't see whether a call did.
         """
         return "triton" if self.family == "triton" and not self.is_sites else "fallback"
 
@@ -88,7 +89,7 @@ class Kernel:
         return RISKS.get(self.family, 0)
 
     def obstacle(self, geometry: Geometry) -> str | None:
-        """Return why the kernel can't be launched at all, if so."""
+        """Return why the kernel can't be launched for this geometry at all, or None if it can."""
         if missing := geometry.extras - self.extras:
             return f"does not cover {' or '.join(sorted(missing))}"
         if self.family == "half" and geometry.dtype == torch.float32:
@@ -96,15 +97,17 @@ class Kernel:
         if self.module == "site" and not (own.forward_prefix() or own.prefix_fallback()):
             return "the tree has neither a forward_prefix of its own nor _forward_prefix_pytorch"
         try:
+            # Reading this property imports the kernel's module, which shows whether that can be loaded.
             self.run  # noqa: B018
-        except Exception as error:  # a Triton that doesn't suit its platform raises anything
+        except Exception as error:  # importing a Triton that was built for another platform can raise any exception
             return describe(error)
         return None
 
     def fingerprint(self, geometry: Geometry, card: Card) -> str:
-        """Hash all that a verdict depends on.
+        """Return a hash of all that a verdict depends on: the kernel's source, the geometry, the card and the versions.
 
-        ALiBi is left out: the probe isn't told of it, and tries a kernel that covers it both ways.
+        ALiBi is left out, because the probe's request doesn't say whether the model uses it. The probe tries a kernel
+        that supports ALiBi both with and without it.
         """
         triton = _triton_version() if self.family == "triton" else None
         shape = tuple(geometry._replace(alibi=False))
@@ -117,7 +120,11 @@ class Kernel:
         return digest.hexdigest()[:32]
 
     def identity(self, geometry: Geometry, card: Card) -> str:
-        """Hash the kernel itself. Unlike a site kernel's fingerprint, this ignores the rest of paged_attn.py."""
+        """Return a hash by which a stored contest tells whether this kernel has changed.
+
+        For our kernels it is the fingerprint. For a site's it covers only the function and what that calls, so that an
+        edit elsewhere in paged_attn.py doesn't cause a new contest.
+        """
         if not self.is_sites:
             return self.fingerprint(geometry, card)
         if self.decodes:
@@ -134,7 +141,8 @@ HALF = Kernel("half", "half", "half")
 SITE = Kernel("site", "site", "site", (PAGED_ATTN,))
 FUSED = Kernel("fused", "fused", "fused")
 PAGED = Kernel("triton_paged", "triton", "paged")
-# With ALiBi the release launches another kernel, which the probe doesn't try.
+# This is vLLM's own Triton kernel. For ALiBi, vLLM launches a different one that the probe doesn't test, so ALiBi
+# counts as unsupported.
 RELEASE = Kernel("triton_release", "triton", "release", ("../attention/ops/prefix_prefill.py",), EVERYTHING - {"ALiBi"})
 
 DECODE_SAFE = Kernel("decode_safe", "torch", "decode_safe", extras=EVERYTHING)
@@ -144,7 +152,10 @@ DECODE_TRITON = Kernel("decode_triton", "triton", "decode_split")
 
 
 def candidates(geometry: Geometry) -> list[Kernel]:
-    """Return the prefill kernels that the settings allow, and the site's. A kernel's other tiles follow it."""
+    """Return the prefill kernels that the settings allow, and the site's, with the least risky first.
+
+    A Triton kernel appears once for each size of tile.
+    """
     kernels = [SAFE, *_site_kernels()]
     if settings.FALLBACK != "site":
         kernels += [kernel for kernel in (HALF, FUSED) if kernel.name in settings.KERNELS]
@@ -156,7 +167,7 @@ def candidates(geometry: Geometry) -> list[Kernel]:
 
 
 def decode_candidates(_geometry: Geometry) -> list[Kernel]:
-    """Return the site's decode kernel, and each of ours whose prefill kernel the settings allow."""
+    """Return the decode kernels: the last resort, the site's, and ours whose prefill counterpart the settings allow."""
     kernels = [DECODE_SAFE, *sites_own(decode=True)]
     if "half" in settings.KERNELS:
         kernels.append(DECODE_HALF)
@@ -166,7 +177,10 @@ def decode_candidates(_geometry: Geometry) -> list[Kernel]:
 
 
 def sites_own(decode: bool) -> list[Kernel]:
-    """Return the site's functions for this work, whatever the settings say: the whole one first."""
+    """Return the site's decode or prefill functions as kernels, whether or not the settings allow them.
+
+    For prefill there may be two: its whole forward_prefix, and then its inner _forward_prefix_pytorch.
+    """
     if decode:
         function = own.forward_decode()
         return [replace(DECODE_SITE, family=own.family(function))] if function else []
@@ -179,7 +193,7 @@ def sites_own(decode: bool) -> list[Kernel]:
 
 
 def describe(error: BaseException) -> str:
-    """Put an exception on one line. A compiler's message can be pages long, and ends with the cause."""
+    """Return an exception as one line. A long message keeps its start and its end, where compilers give the cause."""
     message = " ".join(str(error).split())
     if len(message) > 400:
         message = f"{message[:200]} ... {message[-200:]}"
@@ -191,10 +205,11 @@ def _least_risky_first(kernels: list[Kernel]) -> list[Kernel]:
 
 
 def _site_kernels() -> list[Kernel]:
-    """Return the site's prefill kernels that compete.
+    """Return the site's prefill kernels that take part in the probe.
 
-    That is its forward_prefix. Where the site's code is to be the fallback, which must be free of Triton, the function
-    behind it may come first.
+    Usually that is only its forward_prefix. If the settings make the site's code the fallback, and forward_prefix can
+    reach Triton or fused attention, then _forward_prefix_pytorch is the fallback, and forward_prefix competes under
+    another name. If the site has neither function, SITE is returned so that it is reported as unavailable.
     """
     kernels = sites_own(decode=False)
     whole = next((kernel for kernel in kernels if not kernel.options), None)
@@ -207,9 +222,9 @@ def _site_kernels() -> list[Kernel]:
 
 
 def _with_imports(module: str) -> list[str]:
-    """Return a module of kernels/, and all there that it imports, directly or not."""
+    """Return a module's name, and those of all the modules of kernels/ that it imports, directly or not."""
     modules = [module]
-    for importer in modules:  # grows on the way
+    for importer in modules:  # the list grows during the loop, so imports of imports are visited too
         modules += [name for name in _imports(importer) if name not in modules]
     return modules
 

@@ -1,4 +1,8 @@
-"""From verdicts to the kernel that serves each class of shape. The probe and the dispatchers share this."""
+"""Decide from the verdicts which kernel serves each class of shape.
+
+The probe and the dispatchers both use this, so that they reach the same choice. `barred` always means the kernels that
+failed in a live server, each with a verdict that says how.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from .catalog import Kernel
 from .explanation import Explanation, Rankings, explain, headline_kernel
 from .verdict import Cause, Verdict, Verdicts
 
+# The families whose kernels may hang a BI-V100, each with its name in messages.
 RISKY_FAMILIES = {"triton": "Triton", "fused": "fused attention"}
 PREFILL_CLASSES = ("long", "cold", "short", "many")
 
@@ -52,29 +57,33 @@ class Choice:
 
 
 def ruled_out(kernel: Kernel, geometry: Geometry) -> Verdict | None:
-    """Return the verdict on a kernel that can't serve, whatever a probe would find."""
+    """Return a verdict if the settings or the geometry exclude the kernel, so that no probe is needed. Else None."""
     is_sites_prefill = kernel.is_sites and not kernel.decodes
     if is_sites_prefill and "site" not in settings.KERNELS and not _is_the_sites_fallback(kernel):
         return Verdict("not_tried", "bi100_prefill_kernels leaves it out")
     if kernel.family == "triton" and settings.POLICY == "fallback":
-        return Verdict("not_tried", _reaching(kernel) + "bi100_prefill_policy is fallback", cause=Cause.SWITCHED_OFF)
+        return Verdict("not_tried", _risk_prefix(kernel) + "bi100_prefill_policy is fallback", cause=Cause.SWITCHED_OFF)
     if obstacle := kernel.obstacle(geometry):
         return Verdict("unavailable", obstacle)
     return None
 
 
 def without_consent(kernel: Kernel, card: Card) -> Verdict | None:
-    """Return the verdict on a kernel that may hang this card, and that the operator hasn't allowed."""
+    """Return the verdict for a kernel that could hang this card until a reboot, or None if there is no such risk.
+
+    It applies unless the operator has set bi100_probe_risky_kernels, which the caller checks.
+    """
     if not card.wedges or kernel.family not in RISKY_FAMILIES:
         return None
     advice = "set bi100_probe_risky_kernels to try it on this card"
-    return Verdict("not_tried", _reaching(kernel) + advice, cause=Cause.NO_CONSENT)
+    return Verdict("not_tried", _risk_prefix(kernel) + advice, cause=Cause.NO_CONSENT)
 
 
 def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
-    """Rank the kernels that may still serve for each class of shape, as the probe's contest placed them.
+    """Rank the kernels that may serve, for each class of shape, and explain the result.
 
-    `barred` has the kernels that failed while serving.
+    The order is that of the probe's contest. Kernels that it didn't place follow by their own timings, and the last
+    resort ends every ranking that doesn't have it yet.
     """
     verdicts = {kernel: barred.get(kernel, verdict) for kernel, verdict in verdicts.items()}
     last_resort = next(iter(verdicts))
@@ -91,12 +100,15 @@ def choose(verdicts: Verdicts, barred: Verdicts) -> Choice:
 
 
 def shape_classes(kernel: Kernel) -> Sequence[str]:
-    """Return the classes of shape of a kernel's work, the one that matters most first."""
+    """Return the classes of shape that a prefill or a decode kernel serves. The first is the most important."""
     return ("decode",) if kernel.decodes else PREFILL_CLASSES
 
 
 def fastest_first(kernels: Sequence[Kernel], verdicts: Verdicts, shape_class: str) -> list[Kernel]:
-    """Sort kernels by the times of their own trials. Long prefills decide where they were too slow for a class."""
+    """Sort kernels by their timings for this class of shape.
+
+    Those with no timing for it come last, in the order of their timings for long prefills.
+    """
 
     def times(kernel: Kernel) -> list[float]:
         timings = verdicts[kernel].timings
@@ -106,9 +118,10 @@ def fastest_first(kernels: Sequence[Kernel], verdicts: Verdicts, shape_class: st
 
 
 def rivals(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
-    """Return the kernels among which speed decides.
+    """Return the kernels that compete on speed.
 
-    Where one gives the same bits cold and cached, those of ours that don't are left out.
+    A kernel is repeatable if it gives the same bits for a prompt with and without a hit in the prefix cache. If any is,
+    our kernels that aren't are left out. The site's are left out for that only if it has a repeatable one too.
     """
     permitted = _permitted(verdicts, barred)
     repeatable = [kernel for kernel in permitted if verdicts[kernel].tail]
@@ -120,7 +133,11 @@ def rivals(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
 
 
 def _permitted(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
-    """Return the kernels that their verdicts and the settings let serve."""
+    """Return the kernels that their verdicts and the settings allow to serve.
+
+    The last resort is among them, unless the settings prefer another that has passed, or the site's kernel is to keep
+    serving until it is probed.
+    """
     last_resort = next(iter(verdicts))
     proven = _proven(verdicts, barred)
     triton = [kernel for kernel in proven if kernel.path == "triton"]
@@ -147,7 +164,10 @@ def _proven(verdicts: Verdicts, barred: Verdicts) -> list[Kernel]:
 
 
 def _site_awaiting_probe(verdicts: Verdicts) -> Kernel | None:
-    """Return the site's kernel if it goes on serving because no probe has run."""
+    """Return the site's kernel if it has no verdict yet and should keep serving until it has one. Else None.
+
+    It should if no probe has run at all, or if the settings make it the fallback.
+    """
     last_resort = next(iter(verdicts))
     nothing_probed = verdicts[last_resort].verdict == "not_tried"
     for kernel, verdict in verdicts.items():
@@ -157,8 +177,11 @@ def _site_awaiting_probe(verdicts: Verdicts) -> Kernel | None:
     return None
 
 
-def _reaching(kernel: Kernel) -> str:
-    """Return the words that begin a reason why a site's function is held back. Our own kernels need none."""
+def _risk_prefix(kernel: Kernel) -> str:
+    """Return a prefix such as "it reaches Triton; " for the reason why a site's function isn't tried.
+
+    It is empty for our own kernels, whose names already say what they use.
+    """
     return f"it reaches {RISKY_FAMILIES[kernel.family]}; " if kernel.is_sites else ""
 
 

@@ -1,4 +1,8 @@
-"""Decide which kernel serves. Any change of kernel changes the model's answers, so the one that serves is favoured."""
+"""Time correct kernels against each other, to decide which one serves.
+
+Changing the kernel changes the model's answers slightly. So the kernel that serves now, the holder, keeps its place
+unless a challenger is clearly faster.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,11 @@ from .catalog import Kernel
 from .choice import fastest_first, shape_classes
 from .verdict import MARGIN, Cause, Contest, Duel, Verdicts
 
-# A challenger wins once this many of its launches each beat the holder's best launch by the margin. Noise only ever
-# adds time, so it takes that many slow launches of the holder, and not a single quick one, to win by luck.
+# A challenger wins once this many of its launches are each MARGIN times as fast as the holder's fastest launch. Noise
+# only makes launches slower, so a challenger can win by luck only if every launch of the holder is slowed.
 CONVINCING = 5
-# It gives up after this many turns if it hasn't once been faster, and after twice as many if never by the margin.
+# A challenger loses after this many turns if its best time is worse than the holder's. After twice as many, it loses
+# unless its best time is better by MARGIN.
 LEAST_TURNS = 3
 MOST_TURNS = 25
 MOST_MS = 4000
@@ -57,9 +62,13 @@ def take_turns(time_holder: Callable[[], float], time_challenger: Callable[[], f
 
 
 def entrants(identities: Mapping[Kernel, str], verdicts: Verdicts, conditions: object) -> str:
-    """Hash all that a contest depends on. No measured time goes in, so that noise can't cause a rematch."""
+    """Return a hash of what a contest depends on: the kernels, their verdicts, the settings and `conditions`.
+
+    A stored contest is reused while this stays the same. Timings are left out, so that noise can't cause a new one.
+    """
     kernels = []
     for kernel, verdict in verdicts.items():
+        # Whether a kernel was skipped as hopelessly slow depends on timings, so that must not change the hash.
         outcome = "ok" if verdict.cause == Cause.HOPELESS else verdict.verdict
         kernels.append((kernel.name, identities[kernel], outcome))
     chosen_by = (settings.POLICY, sorted(settings.KERNELS), settings.FALLBACK)
@@ -67,7 +76,10 @@ def entrants(identities: Mapping[Kernel, str], verdicts: Verdicts, conditions: o
 
 
 def site_outputs(verdicts: Verdicts) -> dict[str, str]:
-    """Return the checksums of the site's kernels. They show a change that came from a variable or a .so file."""
+    """Return the checksums of what the site's kernels computed in their trials, by kernel and input.
+
+    They reveal a change that the source doesn't show, such as one in an environment variable or a .so file.
+    """
     return {
         f"{kernel.name}, {label}": checksum
         for kernel, verdict in verdicts.items()
@@ -76,10 +88,14 @@ def site_outputs(verdicts: Verdicts) -> dict[str, str]:
 
 
 def still_holds(contest: Contest, todays_entrants: str, verdicts: Verdicts, rivals: Sequence[Kernel]) -> bool:
-    """Return whether a contest, from this node or another, was between today's kernels."""
+    """Return whether a stored contest, from this node or another, can be reused.
+
+    It can if it had the same entrants, the site's kernels still compute the same, and its winners may still serve.
+    """
     if contest.entrants != todays_entrants:
         return False
-    # A slow kernel may not get to the same shapes in every trial.
+    # Only inputs that both trials ran are compared, since a slow kernel's trial may stop at a different shape each
+    # time.
     outputs = site_outputs(verdicts)
     same_outputs = all(outputs[label] == contest.outputs[label] for label in outputs.keys() & contest.outputs.keys())
     winners = {ranking[0] for ranking in contest.rankings.values()}
@@ -100,7 +116,11 @@ class Referee:
     duels: list[Duel] = field(default_factory=list)
 
     def hold_contest(self, todays_entrants: str) -> Contest:
-        """Find the winner of the main class, and then of each other class among the kernels that give the same bits."""
+        """Find the winner of each class of shape, and return the contest.
+
+        All rivals compete for the most important class. Only kernels that give the same bits as its winner compete for
+        the others.
+        """
         main_class, *other_classes = shape_classes(self.rivals[0])
         favourite = next((kernel for kernel in self.rivals if kernel.is_sites), self.rivals[0])
         champion = self._winner(main_class, self.rivals, default=favourite)
@@ -118,10 +138,15 @@ class Referee:
         return Contest(todays_entrants, site_outputs(self.verdicts), rankings, self.duels)
 
     def _same_bits(self, kernel: Kernel, other: Kernel) -> bool:
-        """Return whether two kernels may share the classes: a prompt is in one when cold, and another when cached."""
+        """Return whether two kernels gave identical bits for the last block of a prompt.
+
+        Only such kernels may serve different classes side by side. One prompt falls into one class when it is new and
+        into another when it is cached, and it should get the same answer both times.
+        """
         if kernel == other:
             return True
-        if kernel.is_sites or other.is_sites:  # its checksum could match ours only by luck
+        # A site's kernel sums in its own order, so an equal checksum would be luck.
+        if kernel.is_sites or other.is_sites:
             return False
         tail = self.verdicts[kernel].tail
         return bool(tail) and tail == self.verdicts[other].tail

@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# As operators have published them. The second is for float16, and is granted to float32 too, for want of a figure.
+# The BI-V100's speeds, as its operators have published them. The second is for float16. No figure is known for float32,
+# so the same one is used for that.
 BYTES_A_SECOND = 584e9
 FLOPS_A_SECOND = 32e12
 
 PRODUCTS = {"mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_"}
 NO_TRAFFIC = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
-# These don't read their first argument, or read only as much of it as they return.
+# NOT_READING operations don't read their first argument. GATHERING ones read only as much of it as they return.
 NOT_READING = {"copy_", "fill_", "zero_", "new_zeros", "new_ones", "new_full", "zeros_like", "full_like"}
 GATHERING = {"index", "index_select", "gather"}
 
@@ -44,7 +45,9 @@ class Cost(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Run one of PyTorch's operations, and count it."""
         kwargs = kwargs or {}
-        with self:  # in inference mode, an operation that is made of others arrives whole
+        # In inference mode, a composite operation isn't split up before it gets here. Split it, so that its parts are
+        # counted.
+        with self:
             result = function.decompose(*args, **kwargs)
         if result is not NotImplemented:
             return result
@@ -72,7 +75,7 @@ class Cost(TorchDispatchMode):
 
 
 def _bytes(value: Any) -> int:
-    """Return the size of the tensors in `value`. An expanded dimension counts once."""
+    """Return the bytes of the tensors in `value`. A dimension that `expand` made takes no memory, and isn't counted."""
     if isinstance(value, (list, tuple)):
         return sum(_bytes(item) for item in value)
     if not isinstance(value, torch.Tensor):

@@ -1,4 +1,7 @@
-"""PagedAttention.forward_decode: keep long sequences away from the vendor's kernel, and leave evidence."""
+"""Our PagedAttention.forward_decode.
+
+It keeps long sequences from the vendor's kernel, which is said to hang on them.
+"""
 
 from __future__ import annotations
 
@@ -53,14 +56,18 @@ class DecodeDispatcher:
             )
             if is_long:
                 return self._serve(step)
-            self._router.route(step)  # so that the evidence names the kernel before a sequence gets long
+            # Choose the kernel now, so that the evidence names it even before any sequence is long.
+            self._router.route(step)
             self._write_evidence()
         return self._original(
             *tensors, max_seq_len, kv_cache_dtype, num_kv_heads, scale, alibi_slopes, k_scale, v_scale, **blocksparse
         )
 
     def _serve(self, as_given: DecodeStep) -> torch.Tensor:
-        """Serve a step whose `lengths` has only the longest, which is all that vLLM has on the host."""
+        """Run a long step on the chosen kernel, or on the site's own function if that fails, and update the evidence.
+
+        `as_given.lengths` has only the longest length, since vLLM passes no other as a Python number.
+        """
         route = self._router.route(as_given)
         try:
             step = self._with_lengths(as_given)

@@ -1,4 +1,4 @@
-"""PagedAttention.forward_prefix: hand the call to the chosen kernel, and leave evidence."""
+"""Our PagedAttention.forward_prefix, which runs the chosen kernel and records that in the worker's evidence."""
 
 from __future__ import annotations
 
@@ -67,7 +67,8 @@ class Dispatcher:
             _check_table(batch)
             kernel, output = self._router.serve(route, batch)
         except Exception as error:
-            # A site's function reads the lengths from the tensors itself, and takes only this one from the host.
+            # The site's function reads the lengths from the tensors. Of `lengths` it needs only the longest query, so
+            # that is all that is filled in.
             as_given = batch._replace(lengths=Lengths.packed([max_query_len], [0]))
             kernel, output = self._router.hand_over(route, as_given, error)
         if self._lengths.max_context:
@@ -77,14 +78,16 @@ class Dispatcher:
         return output
 
     def _with_lengths(self, batch: Batch) -> Batch:
-        """Return the batch with its lengths on the host, fetched and checked once a step.
+        """Return the batch with its `lengths` filled in. They are fetched from the card and checked once for each step.
 
-        vLLM builds their tensors anew for each step, and hands the same ones to every layer.
+        vLLM builds new length tensors for each step and passes the same objects to every layer, so the objects'
+        identity tells whether a new step has begun. A new step also marks the evidence as due to be written.
         """
         step = batch.query_start_loc, batch.seq_lens, batch.context_lens
         if all(map(operator.is_, step, self._step)):
             return batch
         self._router.changed = True
+        # If the check below raises, no later layer may take these lengths for checked.
         self._step = (None, None, None)
         self._lengths = Lengths.fetch(*step)
         _check_lengths(self._lengths, len(batch.query))

@@ -1,4 +1,4 @@
-"""Why the chosen kernels serve: a cause for programs, and the figures for people."""
+"""Explain why the chosen kernels serve, with a `Cause` for programs and with sentences for people."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Explanation:
 
 
 def headline_kernel(rankings: Rankings) -> Kernel:
-    """Return the kernel to name in a report: Triton's if it serves any class, and else that of long prefills."""
+    """Return the one kernel that a report names: a Triton winner of any class, or else the first class's winner."""
     winners = [ranking[0] for ranking in rankings.values()]
     return next((kernel for kernel in winners if kernel.path == "triton"), winners[0])
 
@@ -64,7 +64,10 @@ def headline_kernel(rankings: Rankings) -> Kernel:
 def explain(
     rankings: Rankings, rivals: Sequence[Kernel], unrepeatable: Sequence[Kernel], verdicts: Verdicts
 ) -> Explanation:
-    """Explain the rankings. The `unrepeatable` kernels are right, but lost for what the prefix cache does to them."""
+    """Return the explanation of the rankings.
+
+    The `unrepeatable` kernels are correct, but were left out because a hit in the prefix cache changes their output.
+    """
     winner = headline_kernel(rankings)
     shape_class = next(name for name, ranking in rankings.items() if ranking[0] == winner)
     comparisons = _comparisons(winner, shape_class, verdicts)
@@ -118,7 +121,10 @@ def _compare(winner: Kernel, rival: Kernel, shape_class: str, verdicts: Verdicts
 
 
 def _closest_rival(winner: Kernel, comparisons: Sequence[RivalTimes]) -> RivalTimes | None:
-    """Return the comparison with the best kernel of the other path, or without one with the runner-up."""
+    """Return the comparison that best explains the choice between Triton and the fallback.
+
+    That is with the fastest rival on the other side of that choice, or if there is none, with the fastest rival of all.
+    """
     other_path = [comparison for comparison in comparisons if comparison.rival.path != winner.path]
     return next(iter(other_path or comparisons), None)
 
@@ -132,7 +138,10 @@ def _outcome(winner: Kernel, closest: RivalTimes) -> str:
 
 
 def _against_the_site(winner: Kernel, comparisons: Sequence[RivalTimes]) -> list[str]:
-    """Say how ours compares with the site's kernels, or the site's with the best of ours."""
+    """Return sentences that compare the winner's speed with the site's kernels.
+
+    If the winner is the site's, it is compared with our fastest kernel instead.
+    """
     if winner.is_sites:
         shown = [comparison for comparison in comparisons if not comparison.rival.is_sites][:1]
     else:
@@ -143,7 +152,10 @@ def _against_the_site(winner: Kernel, comparisons: Sequence[RivalTimes]) -> list
 
 
 def _why_triton_is_no_rival(verdicts: Verdicts, unrepeatable: Sequence[Kernel]) -> Cause:
-    """Return the gravest cause among our Triton kernels. Cause lists them in that order."""
+    """Return why none of our Triton kernels took part in the contest.
+
+    If they have different causes, the one that `Cause` lists first is returned, which is the most serious.
+    """
     causes = set()
     for kernel, verdict in verdicts.items():
         if kernel.path == "triton":
@@ -154,7 +166,10 @@ def _why_triton_is_no_rival(verdicts: Verdicts, unrepeatable: Sequence[Kernel]) 
 
 
 def _faults(verdicts: Verdicts) -> dict[str, Verdict]:
-    """Return what kept kernels from serving, Triton's first. Other tiles are named only if they were launched."""
+    """Return the verdicts of the kernels that didn't pass, by name, with Triton's first.
+
+    A kernel's further sizes of tile are listed only if they were launched, or they would repeat the first one's reason.
+    """
     faults = {}
     seen_modules = set()
     for kernel in sorted(verdicts, key=lambda kernel: kernel.path != "triton"):

@@ -1,4 +1,7 @@
-"""The attention functions that a site has written into its paged_attn.py, and what they can reach."""
+"""Find the attention functions that a site has written into its paged_attn.py, and see what they may call.
+
+This reads their bytecode and runs none of them, since a call that reaches Triton could hang the card.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,8 @@ from typing import Any
 
 Function = Callable[..., Any]
 
-# Every name in the vendor's forward_prefix and forward_decode.
+# All the names that the vendor's unchanged forward_prefix and forward_decode use. A function with other names is the
+# site's own.
 STOCK_PREFIX = {"torch", "empty_like", "context_attention_fwd"}
 STOCK_DECODE = {
     *("torch", "empty", "empty_like", "float32", "dtype", "device", "shape", "size", "AssertionError"),
@@ -36,7 +40,7 @@ def _code(function: Function) -> CodeType | None:
 
 
 def forward_prefix() -> Function | None:
-    """Return the forward_prefix that the dispatcher took the place of, unless it is vLLM's own."""
+    """Return the tree's forward_prefix from before our patch replaced it, or None if the site hadn't changed that."""
     function = _method("_bi100_forward_prefix")
     code = function and _code(function)
     if code and _names(code) == STOCK_PREFIX:
@@ -50,7 +54,7 @@ def prefix_fallback() -> Function | None:
 
 
 def forward_decode() -> Function | None:
-    """Return the forward_decode that the dispatcher took the place of, unless it is the vendor's."""
+    """Return the tree's forward_decode from before our patch replaced it, or None if the site hadn't changed that."""
     function = _method("_bi100_forward_decode")
     code = function and _code(function)
     if code and _names(code) <= STOCK_DECODE and _forces_v1(code):
@@ -59,14 +63,14 @@ def forward_decode() -> Function | None:
 
 
 def _forces_v1(code: CodeType) -> bool:
-    """Return whether the code says `use_v1 = True`."""
+    """Return whether the code has `use_v1 = True`, which the vendor's build adds to vLLM's forward_decode."""
     steps = pairwise(dis.get_instructions(code))
     return any(load.argval is True and "use_v1" in store.argrepr for load, store in steps)
 
 
 @cache
 def family(function: Function) -> str:
-    """Return `triton` or `fused` if any branch of the function can get there, and else `site`. Nothing is launched."""
+    """Return `triton` or `fused` if the function may call Triton or fused attention in any branch, and else `site`."""
     names = _names_in_reach(function)
     if names & TRITON_NAMES:
         return "triton"
@@ -86,11 +90,16 @@ def source(function: Function) -> str:
 
 
 def _names_in_reach(function: Function) -> set[str]:
-    """Return the names in a function and in all of the site's code that it names. A library's object adds its own."""
+    """Return all the names that the function may use, directly or through the site's other functions.
+
+    An object from a library adds its own name and its package's, but its code isn't searched.
+    """
     names: set[str] = set()
-    defined: set[str] = set()  # a loop in PyTorch may well be named after flash attention
+    # The names of the site's own functions. They are dropped at the end, since one that is called `flash_attention` may
+    # well be a plain loop in PyTorch.
+    defined: set[str] = set()
     for thing in _reach(function):
-        names.add(_package(_home(thing)))
+        names.add(_package(_module_name(thing)))
         names.add(str(getattr(thing, "__name__", "")))
         if isinstance(thing, FunctionType):
             names |= TRITON_NAMES & vars(thing).keys()
@@ -101,8 +110,12 @@ def _names_in_reach(function: Function) -> set[str]:
 
 
 def _reach(function: Function) -> Iterator[Any]:
-    """Yield the function, and every callable and module that the site's code names from there, but for ours."""
-    seen: dict[int, object] = {}  # it keeps them alive, so that no id is used twice
+    """Yield the function, and every callable and module that can be reached from it through the site's code.
+
+    Objects of this package are left out.
+    """
+    # By id. Holding the objects keeps Python from giving an id to a second one.
+    seen: dict[int, object] = {}
     pending: list[Any] = [function]
     while pending:
         thing = pending.pop()
@@ -117,11 +130,13 @@ def _reach(function: Function) -> Iterator[Any]:
             pending += filter(callable, thing.values())
         elif isinstance(thing, list | tuple):
             pending += filter(callable, thing)
-        elif (callable(thing) or isinstance(thing, ModuleType)) and not _home(thing).startswith(str(__package__)):
+        elif (callable(thing) or isinstance(thing, ModuleType)) and not _module_name(thing).startswith(
+            str(__package__)
+        ):
             yield thing
             pending.append(getattr(thing, "__dict__", {}).get("__wrapped__"))
             if _is_sites_function(thing):
-                pending += _named(thing)
+                pending += _objects_used(thing)
 
 
 def _is_sites_function(thing: object) -> bool:
@@ -133,7 +148,7 @@ def _package(module_name: str) -> str:
     return module_name.partition(".")[0]
 
 
-def _home(thing: object) -> str:
+def _module_name(thing: object) -> str:
     """Return the name of the module that defines a thing, or a module's own name."""
     return thing.__name__ if isinstance(thing, ModuleType) else str(getattr(thing, "__module__", ""))
 
@@ -151,8 +166,11 @@ def _names(code: CodeType) -> set[str]:
     return {name for part in _nested(code) for name in part.co_names}
 
 
-def _named(function: FunctionType) -> list[object]:
-    """Return the function's globals, closure and imports, and those of their attributes that it may use."""
+def _objects_used(function: FunctionType) -> list[object]:
+    """Return the objects that a function may use: the globals that it names, its closure and its imports.
+
+    If one of those isn't from a library, its attributes that the function names are returned too, and so on.
+    """
     used = _names(function.__code__)
     objects = [function.__globals__.get(name) for name in used]
     for cell in function.__closure__ or ():
@@ -160,8 +178,8 @@ def _named(function: FunctionType) -> list[object]:
             objects.append(cell.cell_contents)
     objects += _imported(function)
     opened = set()
-    for holder in objects:  # grows on the way
-        if id(holder) in opened or _package(_home(holder)) in LIBRARIES:
+    for holder in objects:  # the list grows during the loop, so attributes of attributes are visited too
+        if id(holder) in opened or _package(_module_name(holder)) in LIBRARIES:
             continue
         opened.add(id(holder))
         objects += (inspect.getattr_static(holder, name, None) for name in (*used, "__call__", "forward"))

@@ -1,4 +1,8 @@
-"""The check of prefill_dispatch: judge each candidate kernel, and speak the protocol in docs/writing-patches.md."""
+"""Test and time each prefill kernel on a stopped server's card, and choose those that will serve.
+
+The node runs this as the check of the patch prefill_dispatch. docs/engine-protocol.md describes the request on standard
+input, and the events that are printed.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +26,14 @@ from .verdict import Cause, Contest, Verdict
 
 # Without a server there is no model to ask, and only the safe kernel is checked.
 STAND_IN_GEOMETRY = Geometry(heads=4, kv_heads=1, head_size=64, dtype=torch.float16, block_size=16)
-# Neither other tiles nor a duel rescue a kernel that is this many times slower than another.
+# A kernel that is this many times slower than another can't win. It isn't tried with other tiles, and gets no duel if
+# it is also slow in itself.
 HOPELESS = 20
 
 
 def emit(event: str, **fields: object) -> None:
     """Print one event for the node to read."""
-    # The line starts afresh, whatever a library has left unfinished on standard output.
+    # The first newline ends any unfinished line that a library has printed.
     print(f"\nBI100 {json.dumps({'event': event, **fields})}", flush=True)
 
 
@@ -87,7 +92,7 @@ class KernelProbe:
     def run(self) -> None:
         """Report a verdict on each kernel, and then the outcome of the whole check."""
         for kernel in self.kernels:
-            self._give(kernel, self.examine(kernel))
+            self._report_verdict(kernel, self.examine(kernel))
         if failure := self.failure():
             emit("done", passed=False, path="fallback", kernel=self.last_resort.name, reason=failure)
         elif not self.request["model"]:
@@ -97,14 +102,14 @@ class KernelProbe:
             self._choose()
 
     def failure(self) -> str | None:
-        """Return why the check fails, which only the last resort can make it do."""
+        """Return why the whole check fails, or None. Only a failure of the last resort fails it."""
         verdict = self.verdicts[self.last_resort]
         if verdict.verdict in ("ok", "not_tried"):
             return None
         return f"{self.last_resort.name}: {verdict}"
 
     def may_launch(self, kernel: Kernel) -> bool:
-        """Return whether neither the settings nor an objection keep a kernel from being launched."""
+        """Return whether the kernel would be launched: it isn't ruled out, and there is no `objection` to it."""
         return not (ruled_out(kernel, self.geometry) or self.objection(kernel))
 
     def choice(self) -> Choice:
@@ -124,7 +129,11 @@ class KernelProbe:
         return Trial(kernel, self.geometry, self.device, emit)
 
     def examine(self, kernel: Kernel, **more: str) -> Verdict:
-        """Return the kernel's verdict: a known one that still holds, or else that of a new trial."""
+        """Return the kernel's verdict: a stored one that still holds, or else that of a new trial.
+
+        A kernel in whose first launch a server died is also added to `barred`. `more` has extra fields for the event
+        that announces a trial.
+        """
         if verdict := ruled_out(kernel, self.geometry):
             return verdict
         subject = self.subject(kernel)
@@ -140,23 +149,27 @@ class KernelProbe:
         return judge(self.trial(kernel), self.ladders)
 
     def objection(self, kernel: Kernel) -> str | None:
-        """Return why a kernel that could be launched shouldn't be."""
+        """Return why a kernel that the settings allow won't be tried, such as a risk to the card. Else None."""
         untried = self._untried(kernel)
         return untried.reason if untried else None
 
-    def _give(self, kernel: Kernel, verdict: Verdict) -> None:
+    def _report_verdict(self, kernel: Kernel, verdict: Verdict) -> None:
         """Keep a kernel's verdict, and report it to the node."""
         self.verdicts[kernel] = verdict
         emit("verdict", **self.subject(kernel), **asdict(verdict))
 
     def _is_stale(self, kernel: Kernel, known: Verdict) -> bool:
-        """Return whether something has changed that no fingerprint has: the limits, or what a site's code reads."""
+        """Return whether a stored verdict must be replaced although the kernel's fingerprint is the same.
+
+        Ours must be if the server's limits now give other shapes. A site's kernel may depend on variables or libraries
+        that no fingerprint covers, so it is always tried again, unless it hung or crashed.
+        """
         if kernel.is_sites:
             return known.verdict not in ("hung", "crashed")
         return bool(known.pairs) and known.pairs != largest_pairs(self.ladders)
 
     def _rescaled(self, known: Verdict) -> Verdict:
-        """Make timings that were taken under other limits comparable with today's."""
+        """Return a stored verdict with its timings scaled to today's largest shapes, so that they can be compared."""
         largest = largest_pairs(self.ladders)
         if not known.pairs or known.pairs == largest:
             return known
@@ -164,7 +177,7 @@ class KernelProbe:
         return replace(known, timings=timings, launches={}, pairs=largest)
 
     def _untried(self, kernel: Kernel) -> Verdict | None:
-        """Return the verdict on a kernel that is to get no trial."""
+        """Return a `not_tried` verdict if trying the kernel would be risky, useless or too late, and else None."""
         if danger := self._danger(kernel):
             return danger
         if kernel.is_last_resort:
@@ -178,7 +191,11 @@ class KernelProbe:
         return None
 
     def _danger(self, kernel: Kernel) -> Verdict | None:
-        """Return the verdict on a kernel whose launch might hang the card."""
+        """Return a `not_tried` verdict if launching the kernel might hang the card, and else None.
+
+        It might if a kernel of its family has hung on this model of card, or if it is risky and the operator hasn't
+        allowed that.
+        """
         hung_here = [known for known in self.request["known"].values() if known["verdict"] == "hung"]
         for hang in (*self.request["hung"], *hung_here):
             if hang.get("card") == self.card.name and hang.get("family") == kernel.family:
@@ -186,7 +203,7 @@ class KernelProbe:
         return None if self.request["risky"] else without_consent(kernel, self.card)
 
     def _futile(self, kernel: Kernel) -> Verdict | None:
-        """Return the verdict on a kernel that has done too badly with other tiles."""
+        """Return a `not_tried` verdict if the same kernel was wrong, crashed or was far too slow with other tiles."""
         for other, verdict in self.verdicts.items():
             if other.module != kernel.module or other == kernel or kernel.is_sites:
                 continue
@@ -199,9 +216,13 @@ class KernelProbe:
         return None
 
     def _choose(self) -> None:
-        """Settle which kernels serve, and leave that in the last resort's verdict for every rank to follow."""
+        """Hold the contest or reuse one, and report the winners, with the classes whose kernel changes.
+
+        The contest is stored in the last resort's verdict. Every rank of the server reads it there, and so chooses the
+        same.
+        """
         serving = self._serving_so_far()
-        self._give(self.last_resort, replace(self.verdicts[self.last_resort], contest=self._contest(serving)))
+        self._report_verdict(self.last_resort, replace(self.verdicts[self.last_resort], contest=self._contest(serving)))
         choice = self.choice()
         winners = {shape_class: ranking[0].name for shape_class, ranking in choice.rankings.items()}
         changes = [
@@ -212,7 +233,10 @@ class KernelProbe:
         emit("done", passed=True, **choice.summary(), changes=changes)
 
     def _serving_so_far(self) -> dict[str, str]:
-        """Return by class of shape the kernel that the node's last probe chose, or without one the site's own."""
+        """Return, by class of shape, the name of the kernel that has served until now.
+
+        That is the winner of the node's last probe, or the site's own kernel if no probe has judged that yet.
+        """
         served = {record["kernel"]: Verdict.from_record(record) for record in self.request.get("served", ())}
         last = served.get(self.last_resort.name)
         if last and last.contest:
@@ -222,12 +246,13 @@ class KernelProbe:
             return dict.fromkeys(self.ladders, sites[0].name)
         if not last:
             return {}
-        # A release that held no contest took the lowest timing.
+        # The verdicts are from an earlier release of the collection, which held no contest and ran the kernel with the
+        # lowest timing.
         verdicts = {kernel: served[kernel.name] for kernel in self.kernels if kernel.name in served}
         return {shape_class: ranking[0].name for shape_class, ranking in choose(verdicts, {}).rankings.items()}
 
     def _contest(self, serving: dict[str, str]) -> Contest:
-        """Return an earlier contest between these very kernels if there is one, and else hold one."""
+        """Return a stored contest that still holds for these kernels, or else hold a new one."""
         verdicts = self.verdicts | self.barred
         allowed = rivals(verdicts, self.barred)
         identities = {kernel: kernel.identity(self.geometry, self.card) for kernel in self.kernels}
@@ -239,7 +264,11 @@ class KernelProbe:
         return contest.Referee(verdicts, allowed, serving, self._duel).hold_contest(entrants)
 
     def _duel(self, holder: Kernel, challenger: Kernel, shape_class: str) -> contest.Turns | None:
-        """Time the two in turns, on the largest shape of the class that both of their trials got to."""
+        """Time two kernels alternately, on the largest shape of the class that both reached in their trials.
+
+        Return None, so that the holder stays, if a launch would be risky, the challenger is far too slow, or either
+        raises.
+        """
         if self._danger(holder) or self._danger(challenger):
             return None
         holder_ms = self.verdicts[holder].launches.get(shape_class, ())
@@ -252,7 +281,8 @@ class KernelProbe:
         if holder_ms and challenger_ms[rung] > max(challenger_trial.slow_ms, HOPELESS * holder_ms[rung]):
             return None
 
-        # If the process dies or hangs now, the node holds that against the kernel of the last `begin`.
+        # If this process dies or hangs, the node blames the kernel that the last `begin` event named. So name the
+        # likelier culprit of the two.
         suspect = max(challenger, holder, key=_suspicion)
         emit("begin", **self.subject(suspect))
         try:
@@ -263,7 +293,8 @@ class KernelProbe:
         except Exception:  # such as a lack of memory. Both have passed their trials, so the holder stays
             synchronize(self.device)  # raises a device fault again
             turns = None
-        self._give(suspect, self.verdicts[suspect])
+        # Repeating its verdict tells the node that the suspect has come through.
+        self._report_verdict(suspect, self.verdicts[suspect])
         return turns
 
 

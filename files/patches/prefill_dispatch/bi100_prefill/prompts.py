@@ -1,4 +1,8 @@
-"""Prompts with the numbers of real models, on which a kernel that is right on random inputs can still go wrong."""
+"""Test inputs that imitate the extreme numbers of real models. A kernel that passes on random inputs may fail these.
+
+A sink is a first token that draws most of a head's attention. A needle is one token far back that does the same.
+Outliers are channels whose numbers are far larger than the others'.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import torch
 from .batch import FP8_TYPES, Batch, DecodeStep, Geometry
 from .synthetic import make_batch, make_step
 
-# Of both signs. The first two are beyond the range of float16.
+# The scores that `with_large_scores` gives to successive heads. The first two are beyond the range of float16.
 LARGE_SCORES = (80_000, -80_000, 12_000, -20_000)
 KEY_BIAS = 128
 BIASED_CHANNELS = 8
@@ -28,7 +32,7 @@ class Prompt:
     key: torch.Tensor  # [length, kv_heads, head]
     value: torch.Tensor
     feature: str  # what is hard about it
-    rounding: float  # the error that float32 itself may leave
+    rounding: float  # the error that even float32 has on this prompt, which is added to the tolerance
 
     @property
     def length(self) -> int:
@@ -36,11 +40,17 @@ class Prompt:
 
     @property
     def tail(self) -> int:
-        """The number of tokens after the last block boundary, which the prefix cache never holds."""
+        """The number of tokens in the last block.
+
+        Even after a full hit in the prefix cache, these are computed again.
+        """
         return (self.length - 1) % self.geometry.block_size + 1
 
     def prefill(self, count: int) -> Batch:
-        """Return the call for the last `count` tokens. As in vLLM, they are in the cache already."""
+        """Return a batch whose new tokens are the prompt's last `count`.
+
+        Their keys and values are also written to the cache, as vLLM does before it calls a kernel.
+        """
         batch = make_batch(self.geometry, [(count, self.length - count)], self.key.device)
         self._fill_cache(batch, batch.block_tables[0])
         tensors = self.query, self.key, self.value
@@ -48,7 +58,7 @@ class Prompt:
         return batch._replace(query=query, key=key, value=value)
 
     def decode(self) -> DecodeStep:
-        """Return a step in which every query is a sequence of its own, over all the keys."""
+        """Return a decode step with one sequence for each of the prompt's queries. All of them see all the keys."""
         step = make_step(self.geometry, [(1, self.length - 1)], self.key.device)
         self._fill_cache(step, step.block_tables[0])
         count = len(self.query)
@@ -78,7 +88,7 @@ class Prompt:
 def with_peaks(geometry: Geometry, queries: int, length: int, device: torch.device) -> Prompt:
     """Return a prompt with outlier channels, a sink at its first token, and a needle a third of the way in.
 
-    Of every four heads, one looks at the sink, one at the needle, and two at neither.
+    Of every four heads, one attends to the sink, one to the needle, and two to neither.
     """
     query, key, value = _random(geometry, queries, length, device)
     key[..., -2:] *= OUTLIER
@@ -102,7 +112,8 @@ def with_large_scores(geometry: Geometry, queries: int, length: int, device: tor
     for index, score in enumerate(LARGE_SCORES):
         weight = score * geometry.head_size**0.5 / (BIASED_CHANNELS * KEY_BIAS)
         heads[index :: len(LARGE_SCORES), :BIASED_CHANNELS] = weight
-    # Each channel's product is added to a sum of this size, and may be rounded.
+    # A score is a sum over the channels. Each addition may be rounded at the size of the largest score, and those
+    # errors grow with the root of their number.
     rounding = max(LARGE_SCORES) * torch.finfo(torch.float32).eps * geometry.head_size**0.5
     return Prompt(geometry, query, key, value, "large scores", rounding)
 

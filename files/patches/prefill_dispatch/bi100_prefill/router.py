@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)  # under vLLM's own logger
 
 @dataclass
 class KernelRoute:
-    """What this process knows about the kernels for one geometry."""
+    """The verdicts and the chosen kernels for one geometry, and which of them this process has launched."""
 
     geometry: Geometry
     verdicts: dict[Kernel, Verdict]
@@ -32,9 +32,9 @@ class KernelRoute:
 
 
 class Router:
-    """Picks and runs the kernels of one kind of `work`, which is prefill or decode.
+    """Chooses and runs the kernels of one kind of `work`, which is prefill or decode.
 
-    `changed` says that the summary is due to be written.
+    `changed` is true when the worker's evidence is out of date. A dispatcher then writes `summary()` to it.
     """
 
     def __init__(self, work: str, candidates: Callable[[Geometry], list[Kernel]], runtime: Runtime) -> None:
@@ -61,7 +61,10 @@ class Router:
         return kernel, output
 
     def hand_over(self, route: KernelRoute, batch: Batch | DecodeStep, error: Exception) -> tuple[Kernel, torch.Tensor]:
-        """Give the site's own function a call that we can't serve. Without one that may run, raise the error."""
+        """Run the site's own function on a call that failed here with `error`. Return it as a kernel, and its output.
+
+        If the site has none that is safe to run, raise `error`.
+        """
         kernels = [kernel for kernel in sites_own(decode=self._work == "decode") if self._may_stand_in(route, kernel)]
         if not kernels:
             raise error
@@ -74,7 +77,11 @@ class Router:
         return kernels[0], output
 
     def summary(self) -> dict[str, Any]:
-        """Return the fields of the evidence. Where layers differ in shape, they tell of the shape that was probed."""
+        """Return the fields for the worker's evidence, and clear `changed`.
+
+        A model's layers may have several geometries. The fields describe one that runs Triton or that was probed, if
+        any.
+        """
         self.changed = False
 
         def preference(route: KernelRoute) -> tuple[bool, bool]:
@@ -90,8 +97,13 @@ class Router:
         }
 
     def _may_stand_in(self, route: KernelRoute, kernel: Kernel) -> bool:
-        """Return whether a site's function may take a call unasked: it must not put the card at risk."""
-        if kernel.options and route.geometry.extras:  # _forward_prefix_pytorch would ignore them
+        """Return whether a site's function may take a call that our kernels failed on, although it wasn't chosen.
+
+        One in plain PyTorch may unless it has hung or crashed. One that reaches Triton or fused attention needs an
+        `ok`.
+        """
+        # Only _forward_prefix_pytorch has options. It would ignore ALiBi, a window or fp8, and so give wrong results.
+        if kernel.options and route.geometry.extras:
             return False
         verdict = self._barred.get(kernel) or route.verdicts.get(kernel) or Verdict("not_tried")
         if kernel.family == "site":
@@ -101,7 +113,8 @@ class Router:
     def _first_that_works(self, route: KernelRoute, batch: Batch | DecodeStep) -> tuple[Kernel, torch.Tensor]:
         """Try the kernels in the order of their ranking, and return the one that ran with its output.
 
-        A kernel that lacks memory is passed over for this call, and one that fails otherwise is barred for good.
+        A kernel that lacks memory is skipped for this call only. One that fails otherwise never runs again in this
+        process. An error of the last resort is raised.
         """
         shape_class = batch.shape_class
         for kernel in route.choice.rankings[shape_class]:
@@ -119,7 +132,11 @@ class Router:
         return kernel, kernel.run(batch)
 
     def _first_launch(self, route: KernelRoute, kernel: Kernel, batch: Batch | DecodeStep) -> torch.Tensor:
-        """Run a kernel under a mark on disk, which stays and bars the kernel if this process dies or hangs in it."""
+        """Run a kernel for the first time on a class of shape, and wait until the card has finished.
+
+        A marker file exists meanwhile. If this process dies or hangs, the file stays, and the next server avoids the
+        kernel.
+        """
         self._runtime.mark(route.fingerprints[kernel])
         output = kernel.run(batch)
         synchronize(output.device)

@@ -1,4 +1,8 @@
-"""The runtime folder of docs/writing-patches.md. Any of it may be missing or unwritable, and serving goes on."""
+"""The folder in which the node and the engine exchange files, as docs/engine-protocol.md describes it.
+
+It holds the verdicts, each worker's evidence, and marks: empty files that exist during a kernel's first launch. If any
+of it is missing or can't be written, the server goes on serving.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ def _is_alive(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
-    """The folder that the engine shares with the node: it holds verdicts, first-launch marks and evidence."""
+    """The runtime folder, and the generation: the hash of the patched files that this process runs."""
 
     generation: str | None = None
     folder: Path | None = None
@@ -58,7 +62,10 @@ class Runtime:
     @classmethod
     @cache
     def from_stamp(cls) -> Runtime:
-        """Read the stamp once, when vLLM is imported, so that it names the files that this process runs."""
+        """Return the runtime that stamp.json names, which the node writes when it patches.
+
+        It is read once, when vLLM is imported, so that it describes this process's code even if the files change later.
+        """
         try:
             stamp = json.loads(Path(__file__).with_name("stamp.json").read_bytes())
             return cls(stamp["generation"], Path(stamp["runtime_dir"]))
@@ -81,7 +88,10 @@ class Runtime:
         return None
 
     def mark(self, fingerprint: str) -> None:
-        """Note a first launch, durably: a wedged card may end in a power cut."""
+        """Create the mark that says that this process is in a kernel's first launch.
+
+        It is synced to disk, since a card that hangs may force the operator to cut the power.
+        """
         if self.folder:
             with suppress(OSError):
                 self._own_mark(self.folder, fingerprint).touch()
@@ -98,7 +108,10 @@ class Runtime:
                 self._own_mark(self.folder, fingerprint).unlink()
 
     def died_in(self, fingerprint: str) -> bool:
-        """Return whether a process that is gone left a mark. One that lives is another rank, in its first launch."""
+        """Return whether a process has ended during this kernel's first launch, and so left its mark.
+
+        The mark of a live process doesn't count: that is another rank, which is still launching the kernel.
+        """
         if self.folder:
             with suppress(OSError):
                 marks = (self.folder / "marks").glob(f"{fingerprint}.*")
@@ -111,7 +124,10 @@ class Runtime:
 
 
 class EvidenceFile:
-    """This worker's record. The file stays open, and each update is a single write."""
+    """The file in which this worker records which kernels it ran.
+
+    It stays open, and each update is a single write, which keeps the cost for each engine step low.
+    """
 
     def __init__(self, runtime: Runtime, rank: int, world_size: int) -> None:
         self._descriptor: int | None = None
@@ -137,7 +153,8 @@ class EvidenceFile:
         """Update the record. Fields that aren't given stay as they were."""
         if self._descriptor is not None:
             self._record.update(fields)
-            record = json.dumps(self._record).encode().ljust(self._size)  # blanks cover a longer record
+            # The file is overwritten in place, so pad with blanks to cover all of a longer earlier record.
+            record = json.dumps(self._record).encode().ljust(self._size)
             self._size = len(record)
             with suppress(OSError):
                 os.pwrite(self._descriptor, record, 0)

@@ -29,7 +29,11 @@ class Limits(NamedTuple):
 
     @property
     def chunk(self) -> int:
-        """The new tokens of the largest prefill. Half the length is left for its context, even without chunks."""
+        """The new tokens of the largest prefill that is timed.
+
+        It is at most half of `length`, so that there is room for cached tokens even on a server without chunked
+        prefill.
+        """
         return max(16, min(self.max_batched_tokens, self.length // 2, MOST_NEW_TOKENS))
 
     @property
@@ -39,7 +43,7 @@ class Limits(NamedTuple):
 
 
 def pairs(shape: Shape) -> float:
-    """Count the pairs of query and key, which measure a shape's work."""
+    """Return how many pairs of a query and a key that it sees a shape has. This is the measure of its work."""
     return sum(query * (context + query / 2) for query, context in shape)
 
 
@@ -50,15 +54,18 @@ def prefill_ladders(limits: Limits) -> Ladders:
     new_tokens = max(2, min(128, chunk // 16))  # of each sequence in a batch of many
     context = min(2048, length - new_tokens)
     return {
-        "long": _up_to([(chunk, _in_blocks(length - chunk))]),
-        "cold": _up_to([(chunk, 0)]),
-        "short": _up_to([(16, _in_blocks(length - 16))]),
-        "many": _up_to([(new_tokens, context), (new_tokens * 3 // 4, context * 3 // 4)] * 8),
+        "long": _ladder_up_to([(chunk, _in_blocks(length - chunk))]),
+        "cold": _ladder_up_to([(chunk, 0)]),
+        "short": _ladder_up_to([(16, _in_blocks(length - 16))]),
+        "many": _ladder_up_to([(new_tokens, context), (new_tokens * 3 // 4, context * 3 // 4)] * 8),
     }
 
 
 def decode_ladders(limits: Limits) -> Ladders:
-    """Return lengths above the limit, since no others reach these kernels. Where none can, a short one will do."""
+    """Return growing decode shapes, all longer than bi100_decode_limit, since only such decodes reach our kernels.
+
+    If the server's sequences can't be that long, one short shape is returned, to check the last resort on.
+    """
     if not limits.decodes_long:
         return {"decode": [[(1, min(limits.length, 512) - 2)]]}
     lengths = [max(limits.length, settings.DECODE_LIMIT + 1)]
@@ -68,7 +75,10 @@ def decode_ladders(limits: Limits) -> Ladders:
 
 
 def benchmark_shapes(limits: Limits, decode: bool) -> dict[str, Shape]:
-    """Return by label the server's chunk over growing contexts and its other classes, or its decode lengths."""
+    """Return the shapes that the benchmark measures, by their labels.
+
+    For prefill, those are a full chunk after several lengths of context, and the largest `short` and `many` shapes.
+    """
     if decode:
         return {f"decode at {shape[0][1] + 1:,}": shape for shape in decode_ladders(limits)["decode"]}
     largest = {name: ladder[-1] for name, ladder in prefill_ladders(limits).items()}
@@ -86,12 +96,18 @@ def _label(shape: Shape) -> str:
 
 
 def _in_blocks(context: int) -> int:
-    """Round a context down to whole blocks, as chunks and the prefix cache do. A site's kernel may take no other."""
+    """Round a number of cached tokens down to a multiple of 32, which is whole blocks.
+
+    A real context ends on a block boundary, and a site's kernel may rely on that.
+    """
     return context // 32 * 32
 
 
-def _up_to(largest: Shape) -> list[Shape]:
-    """Return shapes that grow to the largest. Contexts grow last, so a slow card still gets to the chunk size."""
+def _ladder_up_to(largest: Shape) -> list[Shape]:
+    """Return a ladder: shapes that grow from a tiny one to `largest`.
+
+    The new tokens reach their full number before the context does, so that even a slow card is timed on a whole chunk.
+    """
     ladder = [largest]
     while pairs(ladder[0]) > GROWTH * LEAST_PAIRS:
         ladder.insert(0, [_smaller(query, context) for query, context in ladder[0]])

@@ -13,7 +13,11 @@ from .shapes import Shape
 
 
 def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0) -> Batch:
-    """Make a batch with shuffled blocks, and NaN in every slot outside a context. `sharpness` scales the queries."""
+    """Return a random batch of this shape, with its blocks shuffled in the cache.
+
+    Every cache slot outside a context holds NaN, which exposes a kernel that reads one. `sharpness` multiplies the
+    queries: a larger one puts the attention on fewer keys.
+    """
     heads, kv_heads, head_size, dtype, block = geometry[:5]
     queries = [query for query, _ in shape]
     contexts = [context for _, context in shape]
@@ -37,7 +41,7 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
         pages = tokens.view(-1, block, kv_heads, head_size // x, x).permute(0, 2, 3, 1, 4).contiguous()
         return pages.to(fp8).view(torch.uint8) if fp8 else pages.to(dtype)
 
-    # As in a model, the three are slices of one projection.
+    # As in a real model, the query, key and value are slices of one tensor, so they aren't contiguous.
     packed = torch.randn(sum(queries), heads + 2 * kv_heads, head_size, generator=generator, device=device)
     packed[:, :heads] *= sharpness
     query, key, value = packed.to(dtype).split([heads, kv_heads, kv_heads], dim=1)
@@ -63,7 +67,10 @@ def make_batch(geometry: Geometry, shape: Shape, device: torch.device, sharpness
 def make_step(
     geometry: Geometry, shape: Shape, device: torch.device, sharpness: float = 1.0, seed: int = 0
 ) -> DecodeStep:
-    """Make a decode step as `make_batch` makes a batch. Each sequence has one new token, which is cached too."""
+    """Return a random decode step, made as `make_batch` makes a batch.
+
+    Each sequence has one new token, whose key and value are in the cache too.
+    """
     lengths = [context + 1 for _, context in shape]
     batch = make_batch(geometry, [(1, length) for length in lengths], device, sharpness, seed)
     return DecodeStep(
@@ -88,7 +95,10 @@ def reference(
     device: torch.device | str = "cpu",
     dtype: torch.dtype = torch.float64,
 ) -> torch.Tensor:
-    """Compute attention by its definition, for the ascending `rows` of the query. Not every card has float64."""
+    """Compute attention by its definition, as the standard for a kernel's output.
+
+    `rows` picks rows of the query, in ascending order. The default device is the CPU, since not every card has float64.
+    """
     heads, kv_heads, head_size, _, block, _, window, _ = batch.geometry
     wanted = torch.as_tensor(range(len(batch.query)) if rows is None else rows, device=device)
     fp8 = FP8_TYPES.get(batch.kv_cache_dtype)

@@ -1,4 +1,4 @@
-"""What a probe finds and the node keeps: a verdict on each kernel, and the contest between those that are right."""
+"""The results of a probe, which the node stores: a verdict on each kernel, and the contest between the correct ones."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Duel:
 
 @dataclass(frozen=True)
 class Contest:
-    """Which kernel serves each class of shape. It holds on any node, for as long as its entrants stay the same."""
+    """The ranking of the kernels for each class of shape. Any node with the same `entrants` can reuse it."""
 
     entrants: str  # a hash of the kernels, their verdicts, the shapes and the settings
     outputs: Mapping[str, str]  # checksums of what the site's functions computed, by input
@@ -67,15 +67,22 @@ class Verdict:
     reason: str = ""
     timings: Mapping[str, float] = field(default_factory=dict)  # milliseconds by class, scaled to its largest shape
     launches: Mapping[str, Sequence[float]] = field(default_factory=dict)  # as measured, on growing shapes
-    pairs: Mapping[str, float] = field(default_factory=dict)  # of query and key, in each class's largest shape
+    # By class: the work of its largest shape; see `shapes.pairs`.
+    pairs: Mapping[str, float] = field(default_factory=dict)
     cause: str = ""  # a Cause, where there is more to say than the verdict
-    tail: str = ""  # a checksum of its outputs for a prompt's last block, if they are the same cold and cached
-    outputs: Mapping[str, str] = field(default_factory=dict)  # a site's kernel has these: see Contest
-    contest: Contest | None = None  # the last resort's verdict carries it
+    # A checksum of its output for a prompt's last block. It is empty if a hit in the prefix cache changes that output.
+    tail: str = ""
+    # Only for a site's kernel: checksums of its outputs, by input.
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    contest: Contest | None = None  # only in the last resort's verdict
 
     @classmethod
     def from_record(cls, record: Mapping) -> Verdict:
-        """Read a stored verdict. One that the node made, or an earlier release, lacks some of the fields."""
+        """Return the verdict in a stored record.
+
+        Fields may be missing: the node itself writes the verdict on a kernel that hung or crashed, and earlier releases
+        stored fewer.
+        """
         timings = record.get("timings") or {}
         return cls(
             verdict=record["verdict"],

@@ -1,10 +1,11 @@
-"""Decode made only of matrix products in the model's 16-bit type, and of elementwise operations.
+"""Decode that uses only matrix products in the model's 16-bit type, and elementwise operations.
 
-To check a result would mean to wait for the card, so nothing is left to chance. The product with the keys is followed
-by a second one that gives what rounding took from each score. Each weight is held as two 16-bit numbers. The product
-with the values sums over the whole sequence before it rounds, so values may cancel.
+Unlike half.py, this never checks a result and redoes it, since a check would wait for the card. It keeps enough
+precision from the start. A second product with the keys recovers what rounding took from each score. Each softmax
+weight is held as the difference of two 16-bit numbers. The product with the values sums over the whole sequence before
+it rounds, so values that cancel lose no digits.
 
-The host takes as long to launch this as a fast card takes to run it, so there are as few operations as can be.
+On a fast card, launching these operations from Python takes as long as running them, so they are kept few.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ def run(step: DecodeStep) -> torch.Tensor:
     _, kv_heads, head_size, block = step.value_cache.shape
     queries = step.query.view(len(step.lengths), kv_heads, -1, head_size)
     output = queries.new_empty(queries.shape)
-    # Whole blocks move 8 bytes at a time, and are put in order on the way.
+    # Viewed as int64, the blocks are copied 8 bytes at a time. The permutation makes the same copy put them in the
+    # order that the products need.
     keys = step.key_cache.view(torch.int64).permute(1, 0, 3, 2, 4)  # [kv_heads, blocks, slots, head / x, x]
     values = step.value_cache.view(torch.int64).permute(1, 2, 0, 3)  # [kv_heads, head, blocks, slots]
     together = _heads_that_fit(step)
@@ -45,7 +47,7 @@ def run(step: DecodeStep) -> torch.Tensor:
 
 
 def _heads_that_fit(step: DecodeStep) -> int:
-    """Return how many KV heads' keys, or values, can be copied at a time."""
+    """Return for how many KV heads at a time the keys or the values fit in the scratch memory. Raise if for none."""
     _, kv_heads, head_size, block = step.value_cache.shape
     longest = round_up(max(step.lengths), block)
     element_bytes = 2 if step.query.dtype == torch.float16 else 6
@@ -63,12 +65,14 @@ def _scores(query: torch.Tensor, pages: torch.Tensor, length: int, scale: float)
     """
     kv_heads, sharing, head_size = query.shape
     keys = pages.view(query.dtype).view(kv_heads, -1, head_size).mT
-    if query.dtype == torch.bfloat16:  # even two of its numbers hold only 16 bits, too few for a large score
+    # Two bfloat16 numbers together have only 16 significant bits, too few for a large score. So use float32.
+    if query.dtype == torch.bfloat16:
         scores = torch.bmm(query.float(), keys.float()).mul_(scale)
     else:
         products = query.new_empty((kv_heads, sharing, keys.shape[2]))
         products.baddbmm_(query, keys, beta=0, alpha=scale / SHRINK)
         scores = products * _shrink(query.device)
+        # The same product again, minus the rounded one, is the rounding error.
         products.baddbmm_(query, keys, beta=-REMAINDER_GAIN, alpha=scale / SHRINK * REMAINDER_GAIN)
         scores.add_(products.nan_to_num_(torch.nan), alpha=SHRINK / REMAINDER_GAIN)
     if length < keys.shape[2]:
@@ -84,20 +88,23 @@ def _weigh(scores: torch.Tensor, pages: torch.Tensor, length: int, output: torch
         values[:, length:].zero_()
     weights = scores.softmax(2)
     parts = output.new_empty((2, kv_heads, sharing, slots))
+    # A weight is `rounded` minus `excess`.
     rounded, excess = parts.unbind()
     torch.mul(weights, WEIGHT_SUM, out=rounded)
     torch.sub(rounded, weights, alpha=WEIGHT_SUM, out=excess)
 
-    # One product of every head's weights with every KV head's values, because only a single product is split over
-    # the card. Of its result, only each head's own part counts.
+    # Multiply every head's weights with every KV head's values in one product, since the library spreads only a single
+    # product over the whole card, not a batch of them. `own` then picks each head's result with its own KV head.
     sums = output.new_empty((1, 2 * kv_heads * sharing, values.shape[2]))
     sums.baddbmm_(parts.view(1, -1, slots), values, beta=0, alpha=1 / WEIGHT_SUM)
     row = sums.shape[2]
     own = sums.as_strided((2, *output.shape), (kv_heads * sharing * row, sharing * row + output.shape[2], row, 1))
-    torch.sub(*own.unbind(), out=output).nan_to_num_(torch.nan)  # the largest value may have been rounded up
+    # A result near the type's largest number may have been rounded up to infinity. `nan_to_num_` brings it back, and
+    # keeps NaN.
+    torch.sub(*own.unbind(), out=output).nan_to_num_(torch.nan)
 
 
 @cache
 def _shrink(device: torch.device) -> torch.Tensor:
-    """Return SHRINK as a tensor, which makes a product with it float32."""
+    """Return SHRINK as a float32 tensor. Multiplying a 16-bit tensor by that also converts it, in one operation."""
     return torch.full((1,), SHRINK, dtype=torch.float32, device=device)

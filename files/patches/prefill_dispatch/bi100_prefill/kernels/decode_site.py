@@ -14,9 +14,9 @@ _forward: Any = own.forward_decode()
 
 
 def run(step: DecodeStep) -> torch.Tensor:
-    """Call the site's forward_decode with the vendor's kernel barred.
+    """Call the site's forward_decode, and make it raise if it calls the vendor's kernel.
 
-    The site's own threshold for that kernel may lie above bi100_decode_limit.
+    The site's code may use that kernel for sequences longer than bi100_decode_limit, where it may hang the card.
     """
     longest = max(step.lengths)
 

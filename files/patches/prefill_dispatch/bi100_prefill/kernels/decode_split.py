@@ -16,9 +16,10 @@ COMBINED_DIMS = 32
 
 
 def run(step: DecodeStep, keys: int = 32, warps: int = 2, stages: int = 1, waves: int = 4) -> torch.Tensor:
-    """Return the attention of each sequence's query.
+    """Return the attention of each sequence's query over its cached keys and values.
 
-    Programs take shares of `keys`-long tiles, which are then joined.
+    Each sequence is cut into splits, each a run of tiles of `keys` keys, and one Triton program takes each split. A
+    second kernel joins their results. `waves` is about how many programs each of the card's processors gets.
     """
     query = step.query
     tables = step.block_tables.contiguous()
@@ -26,7 +27,7 @@ def run(step: DecodeStep, keys: int = 32, warps: int = 2, stages: int = 1, waves
     _, kv_heads, _, block, x = step.key_cache.shape
     if query.stride()[1:] != (head_size, 1):
         query = query.contiguous()
-    if query.dtype == torch.float32:  # the same shared memory
+    if query.dtype == torch.float32:  # its elements are twice as large, so half the keys fill the same shared memory
         keys = max(16, keys // 2)
     part_size = count * heads * (head_size + 2)
 

@@ -1,4 +1,4 @@
-"""The Triton code of decode_triton, in the language of Triton 2.3.1."""
+"""The Triton code that decode_split.py launches. It uses only what Triton 2.3.1, the vendor's version, has."""
 
 # Triton reads annotations as part of its language, and takes none but constexpr.
 # mypy: allow-untyped-defs

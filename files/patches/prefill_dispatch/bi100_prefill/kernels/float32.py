@@ -1,4 +1,4 @@
-"""Attention in float32, as a running softmax over a sequence's keys. It sets the standard for the other kernels."""
+"""Attention in float32, as a running softmax over a sequence's keys. The other kernels' accuracy is held to this."""
 
 from __future__ import annotations
 
@@ -15,12 +15,19 @@ SEGMENT = 512
 
 
 def budget() -> int:
-    """Return the bytes that a call may use. The rest of the setting covers vectors and the allocator's rounding."""
+    """Return the bytes of scratch memory that a call may plan with.
+
+    That is a little less than bi100_prefill_scratch_mib, to leave room for small tensors and the allocator's rounding.
+    """
     return (settings.SCRATCH_MIB << 20) * 15 // 16
 
 
 def most_tokens(heads: int, head_size: int, room: int) -> int:
-    """Return how many tokens' queries to take at a time. Each needs its copy, its sums and one read's sums."""
+    """Return for how many tokens at a time to compute attention, given `room` bytes.
+
+    A token needs three float32 tensors: its query, its running sums, and its sums over the keys of one read. Those may
+    take a third of the room.
+    """
     return max(1, min(MOST_ROWS // heads, room // 3 // (12 * heads * head_size)))
 
 
@@ -40,8 +47,8 @@ def attend(
 ) -> torch.Tensor:
     """Return the attention of `query`, which is [kv_heads, tokens, heads / kv_heads, head], in the same shape.
 
-    The tokens' `positions` lie in `span`. Only that, the query's shape and the bytes of `room` decide the order in
-    which sums are taken.
+    `positions` has each token's position, and all lie in `span`. The order of the additions depends only on `span`, the
+    query's shape and `room`, the bytes that may be used. So equal arguments give equal bits, which last_block.py needs.
     """
     kv_heads, _, _, head_size = query.shape
     rows = query.to(torch.float32, memory_format=torch.contiguous_format).reshape(kv_heads, -1, head_size)
@@ -120,7 +127,10 @@ def scores_of(query: torch.Tensor, keys: torch.Tensor, scale: float) -> torch.Te
 
 
 def hide_later_keys(scores: torch.Tensor, positions: torch.Tensor, earliest: int, first: int) -> None:
-    """Hide from each row the keys after its position. No position is below `earliest`. The keys begin at `first`."""
+    """Set to minus infinity the score of each key that comes after its row's position.
+
+    The first key has the position `first`. No row's position is below `earliest`, so keys up to there are left alone.
+    """
     seen_by_all = max(0, earliest + 1 - first)
     count = scores.shape[-1]
     if seen_by_all < count:

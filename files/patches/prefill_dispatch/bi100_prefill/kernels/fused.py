@@ -34,13 +34,14 @@ def attend(batch: Batch) -> torch.Tensor:
 
 def _fill(output: torch.Tensor, sequence: PagedSequence) -> None:
     """Write the attention of one sequence's new tokens, as many at a time as fit in the scratch memory."""
-    # Off the card, the causal bias would build a mask by itself, outside our budget.
+    # On a CPU, PyTorch would turn the causal bias into a mask whose memory we haven't counted. So build the mask here.
     masked = not (HAS_CAUSAL_BIAS and output.is_cuda)
     tokens, keys_per_read = _sizes(sequence, masked)
     keys, values = _dense(sequence, keys_per_read)
     for begin in range(sequence.context, sequence.length, tokens):
         end = min(begin + tokens, sequence.length)
-        # A KV head is a batch entry, whose query heads all see it through a stride of zero.
+        # Each KV head is passed as one entry of the batch. `expand` shows its keys to all its query heads without
+        # copying them.
         query = sequence.tokens(sequence.batch.query, begin, end).transpose(1, 2)
         key = keys[:, None, :end].expand(-1, query.shape[1], -1, -1)
         value = values[:, None, :end].expand(-1, query.shape[1], -1, -1)
@@ -53,7 +54,10 @@ def _fill(output: torch.Tensor, sequence: PagedSequence) -> None:
 
 
 def _sizes(sequence: PagedSequence, masked: bool) -> tuple[int, int]:
-    """Return what fits beside the dense keys: how many new tokens at a time, or how many keys on their way in."""
+    """Return how many new tokens to attend at a time, and how many keys to copy from the cache at a time.
+
+    Each must fit in the scratch memory that the dense keys and values leave. Raise `OverBudget` if too few tokens do.
+    """
     query = sequence.batch.query
     _, kv_heads, head_size, block = sequence.batch.value_cache.shape
     budget = (settings.SCRATCH_MIB << 20) * 3 // 4  # the rest is for the fused kernel's own partial sums

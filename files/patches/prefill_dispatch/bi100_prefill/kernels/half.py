@@ -3,9 +3,10 @@
 A product sums in float32 and rounds once, to 11 bits in float16. That is too coarse for a score far from zero. So each
 row's scores are shifted inside the product, by a number that puts those that matter near zero.
 
-- half_keys.py lays out the keys and values, with more columns that make a product tell how far it can be trusted.
-- half_rows.py multiplies rows of queries with them.
-- half_panel.py guesses each shift, measures it where the guess was wrong, and gives doubtful rows to float32.py.
+- half_keys.py copies the keys and values, and adds columns from whose products the rounding error is estimated.
+- half_rows.py multiplies rows of queries with them. A row is one query head of one token.
+- half_panel.py guesses each row's shift, and measures it where the guess was wrong. Rows whose estimated error is
+  still too large are computed again by float32.py.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from .half_rows import OutOfRange
 from .products import SumsInFloat32
 from .sequences import PagedSequence, sequences
 
-# With less work than this, float32 is done before the 16-bit products are prepared.
+# With fewer rows or scores than this, float32 is faster, since the 16-bit products take time to set up.
 FEWEST_ROWS = 512
 FEWEST_SCORES = 1 << 26
 
@@ -59,9 +60,9 @@ def _fill(output: torch.Tensor, sequence: PagedSequence, end: int) -> None:
 
 
 def _fill_panel(output: torch.Tensor, sequence: PagedSequence, first: int, last: int) -> bool:
-    """Try to write these tokens' attention by 16-bit products, and return whether that worked.
+    """Try to write these tokens' attention by 16-bit products. Return False if their scores are too large for that.
 
-    The panel's memory is free again either way.
+    In both cases the `TokenPanel` is freed on return, so that float32 has its memory.
     """
     try:
         with SumsInFloat32(output.dtype):

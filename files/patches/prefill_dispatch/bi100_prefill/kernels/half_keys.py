@@ -1,8 +1,13 @@
-"""A stretch of a sequence's keys and values in 16 bits, with more columns on each.
+"""A stretch of consecutive keys and values of one sequence, copied in 16 bits, with extra columns on each.
 
-The keys' columns are constants, which multiply the queries' shifts. The values' columns make their product with the
-weights also give sums of the weights themselves. From those, a row's largest weight and its rounding error are
-estimated. A pass over the weights would give both exactly, but would add a quarter to the kernel's time.
+The keys' extra columns are constants. In the product they multiply the shift that half_rows.py puts in the queries'
+extra columns, and so subtract it from each score.
+
+The values' extra columns make the product of weights and values also yield several sums of the weights. From those, a
+row's largest weight and its rounding error are estimated. Reading all the weights again would give both exactly, but
+would make the kernel a quarter slower.
+
+A row's doubt is the square of the size that its result must have for rounding errors to be negligible in it.
 """
 
 from __future__ import annotations
@@ -16,7 +21,7 @@ from .sequences import PagedSequence, round_up
 MOST_KEYS = 32768
 ALIGNMENT = 8  # matrix units want every size to be a multiple of 16 bytes
 PITCH = 64  # rows of queries and keys start on a cache line
-SHIFT_UNIT = 4096.0  # in the keys' columns
+SHIFT_UNIT = 4096.0  # the constant in the keys' extra columns
 GAIN = 1 / 16  # of the product of weights and values, which keeps the sums of usual values in the range of float16
 
 # The values' columns. A value's size is the root of its elements' mean square.
@@ -42,9 +47,9 @@ def padded_size(head_size: int) -> int:
 
 
 class Keys:
-    """The keys and values from position `first` on. `count` is a multiple of the block size.
+    """`count` keys and values from position `first` on, with their extra columns. `count` is whole blocks.
 
-    The methods read `parts`, the product of some rows' weights and `values`, which is [kv_heads, rows, columns].
+    The methods take `parts`, the product of some rows' softmax weights with `values`, as [kv_heads, rows, columns].
     """
 
     def __init__(self, sequence: PagedSequence, first: int, count: int) -> None:
@@ -61,7 +66,11 @@ class Keys:
 
     @cached_property
     def values(self) -> torch.Tensor:
-        """The values with their columns. These are written on first use, when the card has a product to work on."""
+        """The values with their extra columns.
+
+        The columns are filled on first use. By then the card is busy with a product, which hides the time of their
+        launches.
+        """
         buckets, signs = _patterns(self._values.dtype, self._values.device)
         columns = self._with_columns[..., self.head_size :].split([BUCKETS, SIGNS, 1], dim=2)
         columns[0].copy_(buckets[: self.count])
@@ -82,7 +91,10 @@ class Keys:
         return torch.sub(fullest, self.total(parts), alpha=1 / BUCKETS - 1 / self.count).amax((0, 2))
 
     def doubt(self, parts: torch.Tensor) -> torch.Tensor:
-        """Return for each row the square of the least size that its result needs, for rounding not to matter in it."""
+        """Return each row's doubt from these keys: the larger of two estimates.
+
+        One is for terms that cancel, and the other for weights so small that their scores were rounded coarsely.
+        """
         signed, squared = parts[..., self.head_size + BUCKETS :].split([SIGNS, 1], dim=2)
         cancelling = signed.norm(dim=2, keepdim=True, dtype=torch.float32).pow(2).mul_(self._strictness)
         small_weights = squared.float().mul_(LEAST_WEIGHT / GAIN**2)
@@ -90,7 +102,7 @@ class Keys:
 
     @cached_property
     def least_doubt(self) -> torch.Tensor:
-        """For each KV head, the doubt that every row has."""
+        """For each KV head, a lower bound on every row's doubt, which follows from the sizes of the values."""
         least = self._sizes.mean(1, keepdim=True).mul_(SHARE_OF_MEAN)
         return least.add_(self._sizes.amax(1, keepdim=True), alpha=SHARE_OF_LARGEST).clamp(min=LEAST_RESULT).pow(2)
 
@@ -100,7 +112,10 @@ class Keys:
 
     @cached_property
     def _strictness(self) -> torch.Tensor:
-        """For each KV head, what turns the squared norm of the signed sums into a doubt."""
+        """For each KV head, the factor that turns the squared norm of a row's signed sums into a doubt.
+
+        It is larger if a sample of the values varies in fewer than ENOUGH_DIRECTIONS directions.
+        """
         sample = self._values[:, :: max(1, self.count // 128)].float()
         sample.sub_(sample.mean(1, keepdim=True))
         sample.div_(sample.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20))
@@ -114,7 +129,10 @@ class Keys:
 
 @cache
 def _patterns(dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each key's bucket and its signs. They are random, so that no pattern in a prompt matches them."""
+    """Return the values' bucket columns and sign columns, for MOST_KEYS keys.
+
+    They are random, so that no regular pattern in a prompt lines up with them, and seeded, so that results repeat.
+    """
     generator = torch.Generator().manual_seed(0)
     buckets = torch.randperm(MOST_KEYS, generator=generator) % BUCKETS == torch.arange(BUCKETS)[:, None]
     signs = torch.randint(2, (SIGNS, MOST_KEYS), generator=generator) * 2 - 1

@@ -1,9 +1,17 @@
-"""The attention of as many of a sequence's new tokens as fit in the scratch memory at once, by 16-bit products.
+"""Compute by 16-bit products the attention of a panel: as many new tokens of a sequence as fit in scratch memory.
 
-The sequence's first keys are done in float32. They hold its sink, which would push all other scores far below zero, and
-they give each row a guess at its shift. The other keys are read a stretch at a time, and multiplied once with the
-guess. Rows whose weights turn out too large stray: their shift is measured, and they are multiplied again. At the end,
-rows whose estimated rounding error is too large for their result are computed in float32.
+Each row needs a shift, a number that is subtracted from its scores to bring the largest near zero, where 16 bits are
+precise. The steps are:
+
+1. The sequence's first keys are done in float32. Models often give a first token, the sink, a far higher score than any
+other, and a shift that suited it would suit no other key. These scores also give a guess at each row's shift.
+
+2. The other keys are read a stretch at a time, and multiplied once with the guessed shift.
+
+3. A row strays if a weight turns out too large, because the guess was too low. Its shift is then measured, by a product
+that finds its largest score, and it is multiplied again.
+
+4. Rows whose estimated rounding error is too large for their result are computed again in float32.
 """
 
 from __future__ import annotations
@@ -21,14 +29,19 @@ from .half_rows import TokenRows
 from .sequences import PagedSequence, round_down, round_up
 
 FIRST_KEYS = 64
-SINK_KEYS = 16  # of those, the ones that the guess leaves out
+SINK_KEYS = 16  # the first of those keys, which may hold the sink, and which the guess ignores
 GUESS_MARGIN = 0.55
-LEAST_SHARE = -2.4  # keeps the guess for even scores near them, though their total weight is large
+# The least share that `_guess` counts. Nearly equal scores have a large total weight, which would put the guess far
+# above them.
+LEAST_SHARE = -2.4
 EVEN_SHARE = -3.1  # below this, the scores are all but equal
 MOST_WEIGHT = 6.5  # scores above 2, whose weight is 7.4, are rounded twice as coarsely
 MANY_STRAYS = 0.25  # above this share of the rows, it is cheaper to measure them all
-SUSPECT_ROWS = 1 / 128  # this share is measured unasked, so that a few strays cost no wait for the host
-# A measured shift raises the guess by at most this, or two needles would make all later weights underflow.
+# This share of the rows, those with the largest weights, is always measured. A few strays are then corrected without
+# Python having to learn which they are.
+SUSPECT_ROWS = 1 / 128
+# A measured shift raises the guess for later keys by at most this. Otherwise two isolated high scores would raise it so
+# far that all later weights underflow.
 MOST_RISE = 8.0
 TILE_ROWS = 4096
 
@@ -54,7 +67,10 @@ def _token_bytes(sequence: PagedSequence) -> int:
 
 
 def _sizes(sequence: PagedSequence, begin: int, end: int) -> tuple[int, int]:
-    """Return how many keys make a stretch, and how many tokens a tile. Stretches are of about one length."""
+    """Return how many keys to read at a time, and how many tokens to multiply with them at a time.
+
+    The keys are divided into stretches of about equal length.
+    """
     _, kv_heads, head_size, block = sequence.batch.value_cache.shape
     key_bytes = 2 * kv_heads * (padded_size(head_size) + head_size + VALUE_COLUMNS)
     longest = round_down(min(MOST_KEYS, _budget() // 6 // key_bytes), block)
@@ -68,10 +84,11 @@ def _sizes(sequence: PagedSequence, begin: int, end: int) -> tuple[int, int]:
 
 
 def _guess(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each row's guess from its scores with the first keys, and whether those are all but equal.
+    """Return each row's guessed shift, and whether its scores with the first keys are all nearly equal.
 
-    The guess is a little above the logarithm of the total weight of half of these keys. It follows the lighter half, so
-    that one high score doesn't raise it. A share is the logarithm of the largest weight over the total.
+    The keys after the sink are cut in two halves. The guess is a little above the logarithm of the total weight of the
+    lighter half, so that one high score doesn't raise it. A half's `share` is the logarithm of its largest weight
+    divided by its total.
     """
     halves = scores[..., SINK_KEYS:FIRST_KEYS].unflatten(2, (2, -1))
     shares = halves.log_softmax(3).amax(3)
@@ -86,7 +103,7 @@ class Sums(NamedTuple):
     level: torch.Tensor
     values: torch.Tensor  # weighted
     total: torch.Tensor  # of the weights
-    doubt: torch.Tensor  # the square of the least size that `values` must have to be trusted
+    doubt: torch.Tensor  # the square of the size that `values` needs for its rounding errors to be negligible
 
     def joined(self, keys: Keys, parts: torch.Tensor, shift: torch.Tensor) -> Sums:
         """Return these sums with those over a stretch of keys."""
@@ -103,16 +120,21 @@ class Sums(NamedTuple):
         )
 
     def doubtful_rows(self, most_level: torch.Tensor) -> torch.Tensor:
-        """Return the indices of the rows that can't be trusted under some KV head. Those with NaN are among them."""
+        """Return the indices of the rows to compute again in float32.
+
+        Under some KV head, such a row's result is too small for its `doubt` or isn't finite, or its level has reached
+        `most_level`.
+        """
         size = self.values.norm(dim=2, keepdim=True).pow(2).div_(self.values.shape[2])
         trusted = (self.doubt < size) & (size < torch.inf) & (self.level < most_level)
         return (~trusted.all(0)).nonzero()[:, 0]
 
 
 class TokenPanel:
-    """The new tokens at positions `begin` to `end`.
+    """The computation for the new tokens at positions `begin` to `end`.
 
-    Whatever can be is launched while the card is busy with products, since a fast card would else wait for the host.
+    Small operations are launched while the card is still busy with a large product, wherever that is possible.
+    Otherwise a fast card would sit idle while Python launches them.
     """
 
     def __init__(self, sequence: PagedSequence, begin: int, end: int) -> None:
@@ -125,7 +147,8 @@ class TokenPanel:
         scores = float32.scores_of(self.rows.query[..., : self.head_size].float(), keys, sequence.scale)
         self._first: tuple[torch.Tensor, torch.Tensor] = (scores, values)
         self.guess, even = _guess(scores)
-        # Equal scores are all rounded the same way, so their errors add up once a peak has pushed them far below zero.
+        # Nearly equal scores are all rounded in the same direction, so their errors add up if one high score raises the
+        # shift far above them. Rows with such scores are redone in float32 if their level rises this high.
         self.most_level = (self.guess + 1).masked_fill_(~even, torch.inf)
         self.rows.set_shift(self.guess)
         self.wary = True  # whether to try the guess on one tile first
@@ -134,7 +157,7 @@ class TokenPanel:
 
     @cached_property
     def sums(self) -> Sums:
-        """Over the keys so far, which at first are those done in float32."""
+        """The running softmax over the keys so far. On first use it is made from the keys that were done in float32."""
         softmax = float32.Softmax(*self._first)
         del self._first
         return Sums(softmax.level, softmax.sums, softmax.total, torch.zeros_like(softmax.total))
@@ -157,7 +180,11 @@ class TokenPanel:
         return Keys(self.sequence, first, min(self.stretch, count)) if count > 0 else None
 
     def _add(self, first: int) -> None:
-        """Add a stretch of keys to the sums."""
+        """Add the stretch of keys that begins at `first` to `sums`, with measured shifts for the rows that stray.
+
+        The new sums and the next stretch are prepared before it is known whether any row strays, to keep the card busy.
+        They are dropped if one does.
+        """
         keys = self.upcoming or self._read(first)
         self.upcoming = None
         assert keys is not None
@@ -168,14 +195,14 @@ class TokenPanel:
             return
 
         shift, strays = self._redo_suspects(keys, parts)
-        hoped = self.sums.joined(keys, parts, shift)
+        sums_if_none_stray = self.sums.joined(keys, parts, shift)
         upcoming = self._read(first + self.stretch)
         indices = strays.nonzero()[:, 0]  # waits for the card
         if len(indices) == 0:
-            self.sums = hoped
+            self.sums = sums_if_none_stray
             self.upcoming = upcoming
             return
-        del hoped, upcoming  # there is no room for them beside a tile
+        del sums_if_none_stray, upcoming  # there is no room for them beside a tile
         if len(indices) > MANY_STRAYS * len(strays):
             shift = self._weigh_by_measure(keys, parts)
         else:
@@ -185,7 +212,11 @@ class TokenPanel:
         self.sums = self.sums.joined(keys, parts, shift)
 
     def _weigh_by_guess(self, keys: Keys, parts: torch.Tensor) -> bool:
-        """Fill `parts`, and return True. When wary, return False as soon as many rows of the last tile stray."""
+        """Fill `parts` with the guessed shifts, and return True.
+
+        If `wary` is set, the last tile of rows is tried first. If many of its rows stray, return False and leave
+        `parts` unfinished. Otherwise `wary` is cleared.
+        """
         if not self.wary:
             self.rows.weigh(keys, parts)
             return True
@@ -197,9 +228,10 @@ class TokenPanel:
         return True
 
     def _weigh_by_measure(self, keys: Keys, parts: torch.Tensor) -> torch.Tensor:
-        """Measure every row's shift, fill `parts` and return the shift.
+        """Measure every row's shift, fill `parts` with it, and return it. This also sets `wary`.
 
-        The guess follows it once two stretches in a row were measured. A lone needle says nothing of the keys to come.
+        The guess is raised only if the previous stretch was measured too, since one high score says nothing of later
+        keys.
         """
         shift = self.rows.settle(keys, self.guess)
         self.rows.weigh(keys, parts)
@@ -211,7 +243,10 @@ class TokenPanel:
         return shift
 
     def _redo_suspects(self, keys: Keys, parts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Measure and weigh the rows with the largest weights. Return each row's shift, and whether it still strays."""
+        """Measure the shift of the few rows with the largest weights, and write their `parts` again.
+
+        Return every row's shift, and for every row whether it still strays.
+        """
         peaks = keys.peaks(parts)
         suspects = peaks.topk(math.ceil(SUSPECT_ROWS * len(peaks)), sorted=False).indices
         rows = self.rows.pick(suspects)
@@ -225,7 +260,7 @@ class TokenPanel:
         return shift, strays
 
     def _redo_in_float32(self, result: torch.Tensor, doubtful: torch.Tensor) -> None:
-        """Replace these rows of the result."""
+        """Compute the rows at the indices `doubtful` in float32, and write them into `result`."""
         room = float32.budget() * 2 // 3  # beside the panel's own queries and sums
         step = float32.most_tokens(self.rows.shape[0], self.head_size, room)
         for first in range(0, len(doubtful), step):

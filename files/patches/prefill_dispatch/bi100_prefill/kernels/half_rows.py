@@ -1,4 +1,7 @@
-"""Rows of queries in 16 bits, each with a shift that the product with the keys takes from its scores."""
+"""Rows of queries in 16 bits, and their products with a stretch of keys.
+
+Each row carries its shift in extra columns, so that the product with the keys subtracts it before a score is rounded.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from .float32 import hide_later_keys, scores_of
 from .half_keys import ALIGNMENT, GAIN, SHIFT_UNIT, VALUE_COLUMNS, Keys, padded_size
 from .sequences import PagedSequence, round_up
 
-SHIFT_COLUMNS = 3  # which hold a float32 whole, even in bfloat16
+SHIFT_COLUMNS = 3  # three 16-bit numbers add up to a float32 exactly, even in bfloat16
 TOP_SCORE = 0.5  # where a measured shift puts a row's largest score, since most of its weight lies a little below that
 SHRINK = 1024  # scores are divided by this while they are measured, so that they don't overflow
 MOST_MEASUREMENTS = 4
@@ -27,7 +30,7 @@ class Tile(NamedTuple):
 
     rows: slice
     query: torch.Tensor
-    span: range  # which holds their positions
+    span: range  # a range that contains all their positions
 
 
 class Rows:
@@ -45,7 +48,7 @@ class Rows:
             self.tiles.append(Tile(rows, part, self._span_of(rows)))
 
     def set_shift(self, shift: torch.Tensor) -> None:
-        """Write `shift` into the queries' columns. Each takes what rounding left out of those before it."""
+        """Write `shift` into the queries' extra columns. Each column holds the rounding error of those before it."""
         rest = shift * (-1 / (self.scale * SHIFT_UNIT))
         *columns, last = self.query.narrow(2, -ALIGNMENT, SHIFT_COLUMNS).split(1, dim=2)
         for column in columns:
@@ -69,7 +72,10 @@ class Rows:
         return parts
 
     def measure(self, keys: Keys, guess: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
-        """Move the shift from `shift` to where each row's largest score is TOP_SCORE, but not below `guess`."""
+        """Find each row's largest score under the present `shift`. Set and return the shift that makes it TOP_SCORE.
+
+        No row's shift goes below its `guess`.
+        """
         largest = self.query.new_full(shift.shape, -torch.inf)
         for tile, part in zip(self.tiles, largest.split(self.tile_rows, dim=1), strict=True):
             if tile.span.stop > keys.first:
@@ -79,12 +85,15 @@ class Rows:
         return measured
 
     def is_exact(self, move: torch.Tensor) -> torch.Tensor:
-        """Return for each row whether a measured move is small enough for its own rounding not to matter."""
+        """Return for each row whether `move`, the change of its shift, was small enough to measure in 16 bits."""
         most = 1 / (4 * torch.finfo(self.query.dtype).eps)
         return move.pow(2).amax((0, 2)) < most**2
 
     def settle(self, keys: Keys, guess: torch.Tensor) -> torch.Tensor:
-        """Measure, starting from `guess`, until every row's shift is exact. Return the shift."""
+        """Measure again and again, starting from `guess`, until every row's shift is exact, and return the shift.
+
+        Raise `OutOfRange` if that takes more than MOST_MEASUREMENTS rounds.
+        """
         shift = guess
         for _ in range(MOST_MEASUREMENTS):
             before = shift
@@ -121,7 +130,10 @@ class TokenRows(Rows):
         super().__init__(query, positions.reshape(-1, 1), span, sequence.scale, tile_tokens * sharing)
 
     def pick(self, indices: torch.Tensor) -> Rows:
-        """Return a copy of some rows. Their masks are large, so their tiles are smaller."""
+        """Return a copy of the rows at these indices.
+
+        Their tiles are half as large, since rows in any order need a larger causal mask.
+        """
         query = self.query.index_select(1, indices)
         positions = self.positions.index_select(0, indices)
         return Rows(query, positions, self.span, self.scale, math.ceil(self.tile_rows / 2))
@@ -144,5 +156,5 @@ class TokenRows(Rows):
 
 
 def _first(tensor: torch.Tensor, count: int) -> torch.Tensor:
-    """Return the first keys or values. Most tiles see them all, and then the host is spared a view."""
+    """Return the first `count` keys or values. If that is all of them, no view is made, which saves time in Python."""
     return tensor if tensor.shape[1] == count else tensor.narrow(1, 0, count)

@@ -1,8 +1,9 @@
-"""The tokens after a sequence's last block boundary, which decide a prompt's first token.
+"""Compute the attention of the tokens in a sequence's last block, in the same way for every kernel.
 
-They are the only ones that are computed again when the whole prompt is in the prefix cache. Every kernel leaves them to
-this one computation. Its shapes depend on nothing but the boundary's position, so the result has the same bits whether
-the earlier tokens are cached or new, however they were cut into chunks, and whatever else is in the batch.
+The last of these tokens gives a prompt's first output token. They are also the only ones that vLLM computes again when
+the whole prompt is in the prefix cache. So every kernel of ours leaves them to this float32 code, whose tensor shapes
+depend only on the block's position. Given the same keys and values, the result has the same bits whether the earlier
+tokens are cached or new, however they were cut into chunks, and whatever else is in the batch.
 """
 
 from __future__ import annotations
@@ -34,7 +35,10 @@ def fill(output: torch.Tensor, sequence: PagedSequence) -> None:
 
 
 def overwrite(output: torch.Tensor, batch: Batch) -> torch.Tensor:
-    """Replace every sequence's last block in the output of a kernel that can't leave tokens out, and return it."""
+    """Compute every sequence's last block again, write it over the kernel's `output`, and return that.
+
+    This is for kernels that can't be told to skip those tokens.
+    """
     for sequence in sequences(batch):
         fill(output, sequence)
     return output

@@ -32,7 +32,8 @@ def attend(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch
     _, kv_heads, _, block, x = key_cache.shape
     group = heads // kv_heads
     count = len(batch.lengths.queries)
-    if query.dtype == torch.float32:  # the same shared memory
+    # Its elements are twice as large, so the tiles must shrink to fit the same shared memory.
+    if query.dtype == torch.float32:
         rows //= 2
         keys //= 2
     width = triton_size(head_size)
@@ -46,7 +47,7 @@ def attend(batch: Batch, rows: int, keys: int, warps: int, stages: int) -> torch
 
     tile_size = count * kv_heads * keys * width
     packed_tiles = _tiles_worth_packing(batch, keys, tile_size)
-    packed = output  # any tensor of the type will do where none is packed
+    packed = output  # if no keys are packed, the kernel never reads this, but still needs a tensor of the right type
     if packed_tiles:
         packed = key.new_empty(packed_tiles * tile_size)
         paged_triton.pack[packed_tiles, kv_heads, count](
@@ -91,7 +92,10 @@ def triton_size(size: int) -> int:
 
 
 def _keys_in_a_share(batch: Batch, rows: int, part_size: int) -> int:
-    """Return how much of the context a program takes. With too few programs to fill the card, that isn't all."""
+    """Return how many cached keys one Triton program takes.
+
+    That is the whole context, unless there would be too few programs to keep all the card's processors busy.
+    """
     kv_heads = batch.key.shape[1]
     group = batch.query.shape[1] // kv_heads
     programs = kv_heads * sum(math.ceil(new * group / rows) for new in batch.lengths.queries)
@@ -101,7 +105,10 @@ def _keys_in_a_share(batch: Batch, rows: int, part_size: int) -> int:
 
 
 def _tiles_worth_packing(batch: Batch, keys: int, tile_size: int) -> int:
-    """Return how many tiles of keys to copy first. That pays where many programs read them, as far as there is room."""
+    """Return how many tiles of keys to copy into a dense tensor first, from which they load faster.
+
+    The copy pays only if many programs read each key, and it must fit in the scratch memory.
+    """
     group = batch.query.shape[1] // batch.key.shape[1]
     if batch.lengths.max_query * group < PACKING_ROWS:
         return 0
@@ -110,5 +117,8 @@ def _tiles_worth_packing(batch: Batch, keys: int, tile_size: int) -> int:
 
 
 def _with_dense_heads(tensor: torch.Tensor) -> torch.Tensor:
-    """Return the tensor with each token's heads side by side, as a slice of the QKV projection already has them."""
+    """Return the tensor with each token's heads next to each other in memory.
+
+    A slice of the QKV projection is like that already, and isn't copied.
+    """
     return tensor if tensor.stride()[1:] == (tensor.shape[2], 1) else tensor.contiguous()

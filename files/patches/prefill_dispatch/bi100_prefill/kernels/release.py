@@ -21,7 +21,7 @@ def run(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
 def attend(batch: Batch, block: int = 0, warps: int = 0) -> torch.Tensor:
     """Return the attention of all tokens by this kernel alone.
 
-    Without `block` and `warps`, which need the patch triton_tiles, it picks its own.
+    `block` and `warps` set its tile size and its warps, which needs the patch triton_tiles. With 0, vLLM chooses them.
     """
     output = torch.empty_like(batch.query)
     with _tiles(block, warps) if block else nullcontext():

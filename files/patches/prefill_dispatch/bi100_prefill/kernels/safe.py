@@ -1,4 +1,7 @@
-"""The prefill that needs no probe: float32 matrix products and a running softmax, as operators' own code has them."""
+"""The last resort for prefill, which may run without a probe: float32 matrix products and a running softmax.
+
+It uses the same kinds of operation as the code that operators already run on a BI-V100.
+"""
 
 from __future__ import annotations
 

@@ -62,7 +62,8 @@ class PagedSequence:
         blocks = batch.block_tables[self.index, first // block : round_up(last, block) // block]
         fp8 = FP8_TYPES.get(batch.kv_cache_dtype)
         for dense, cache, scale in (keys, batch.key_cache, batch.k_scale), (values, batch.value_cache, batch.v_scale):
-            # The dense tensor in the cache's order. The value cache is like a key cache whose x is 1.
+            # `target` is a view of the dense tensor with the cache's dimensions, so that one copy reorders the blocks.
+            # The value cache has the layout of a key cache whose x is 1.
             x = head_size // cache.shape[2]
             per_head, per_token, per_dim = dense.stride()
             shape = (blocks.shape[0], kv_heads, head_size // x, block, x)
@@ -72,7 +73,7 @@ class PagedSequence:
                 target.copy_(pages.view(fp8)).mul_(scale)
             else:
                 target.copy_(pages)
-            del pages  # before the values' are gathered
+            del pages  # free the keys' copy before the values' is made
 
 
 def sequences(batch: Batch, scale: float | None = None) -> list[PagedSequence]:
@@ -92,5 +93,5 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def round_down(count: int, multiple: int) -> int:
-    """Return the largest multiple within `count`, or else the first."""
+    """Return the largest multiple of `multiple` that is at most `count`, but never less than `multiple` itself."""
     return max(1, count // multiple) * multiple
