@@ -1,4 +1,4 @@
-"""What the text of an address stands for on the balancer's host, so that two spellings of one can be compared."""
+"""Parse and resolve addresses on the balancer's host, so that two spellings of one address compare equal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a rollout asks of a load balancer."""
+"""The interface of a load balancer. A pool is a group of servers: a backend in HAProxy, an upstream in nginx."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from .._base.settings import Settings
 READY = "ready"
 DRAIN = "drain"
 MAINT = "maint"
-States = Mapping[str, str]  # one of those, by pool
+States = Mapping[str, str]  # READY, DRAIN or MAINT, by pool
 Serving = Mapping[str, Sequence[str]]  # the servers that get traffic, by pool
 
 
 @dataclass(frozen=True)
 class BalancerStatus:
-    """Where a server stands in its balancer."""
+    """A server's current state in its balancer."""
 
     server: str
     states: States
@@ -34,20 +34,20 @@ class DrainSettings:
 
 @dataclass(frozen=True)
 class Neighbours:
-    """What the action adds to the settings, so that a server isn't taken for more than it is."""
+    """What the action plugin adds to the settings, so that a drain leaves alone the entries that aren't its own."""
 
-    addresses: Sequence[str] = ()  # of all the node's instances of this kind on this host
+    addresses: Sequence[str] = ()  # the sockets or files of all the node's balancers of this kind on this host
     nodes: Sequence[str] = ()  # the names by which the balancer may know other nodes
 
 
 @dataclass(frozen=True)
 class Companion:
-    """Another node of the wave that is about to make the same move in the same balancer."""
+    """Another node of the wave that the same balancer is about to drain or restore, so one reload can serve both."""
 
-    key: str
-    settings: Mapping[str, Any]  # those in which it may differ
-    prefix: str
-    stored: States | None  # where it returns to. None for a drain
+    key: str  # identifies it in `Balancer.carried`
+    settings: Mapping[str, Any]  # its values of the settings that may differ between nodes
+    prefix: str  # names this balancer in the keys of `stored`
+    stored: States | None  # the states to restore, or None if it is to be drained
     should_be_up: bool
 
 
@@ -57,19 +57,19 @@ class Balancer(ABC):
     name: ClassVar[str]
     switch: ClassVar[str]  # the setting that turns it on
     title: ClassVar[str]
-    moves_waves: ClassVar[bool] = False  # each change costs a reload, so it takes a node's companions along
+    moves_waves: ClassVar[bool] = False  # each change costs a reload, so it changes a node's companions too
     address: str
-    pool: str  # empty for each one that has the server
+    pool: str  # empty means every pool that has the server
     server: str
-    slipped = False  # it took the server back during the drain
-    carried: Mapping[str, States] = {}  # the companions that it took along, by key, with their states before
+    slipped = False  # a reload put the server back into service during the drain
+    carried: Mapping[str, States] = {}  # the companions that it changed too, by key, with their earlier states
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None: ...
 
     @abstractmethod
     def read(self) -> BalancerStatus:
-        """Return where the server stands now."""
+        """Return the server's current state."""
 
     @abstractmethod
     def serving(self) -> Serving:
@@ -77,11 +77,14 @@ class Balancer(ABC):
 
     @abstractmethod
     def wanted(self, drained: bool) -> States:
-        """Return the states of a server that is fully out, or fully in."""
+        """Return the states that the server has when it is fully `drained`, or else fully in service."""
 
     @abstractmethod
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """Take the server out, and wait until no request is open or can come. At the deadline, fail or `cut` them."""
+        """Take the server out, and wait until no request to it is open or can arrive.
+
+        If some are still open after `timeout` seconds, raise `Failure`, or with `cut`, give them up.
+        """
 
     @abstractmethod
     def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
@@ -89,7 +92,7 @@ class Balancer(ABC):
 
     @abstractmethod
     def sees_all(self) -> bool:
-        """Return whether the end of a drain proves that none of its requests is open."""
+        """Return whether the balancer sees all of its open requests, so that a finished drain proves that none is left."""
 
     def requests(self) -> int:
         """Return how many requests the server's pools have had, or 0 if the balancer doesn't count them."""

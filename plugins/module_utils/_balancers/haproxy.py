@@ -33,8 +33,8 @@ Row = Dict[str, str]
 _FORCED_MAINTENANCE = 0x01  # in srv_admin_state
 _FORCED_DRAIN = 0x08
 _SOCKET_SECONDS = 10
-_RELOAD_SECONDS = 2  # for which a reload may leave the socket without an answer
-_OLD_WORKER_SECONDS = 3600  # after a reload, for which we expect the process before it to have requests open
+_RELOAD_SECONDS = 2  # how long the socket may fail to answer during a reload
+_OLD_WORKER_SECONDS = 3600  # how long after a reload the old process may still have requests open
 _ALWAYS_ANSWERED = ("show stat", "show servers", "show cli")  # other commands may have an empty answer
 
 
@@ -71,17 +71,19 @@ class _Entry:
         return cls(row["be_name"], row["srv_name"], state, row["srv_fqdn"], row["srv_addr"], row["srv_port"])
 
     def leads_to(self, other: _Entry, node: str) -> bool:
-        """Return whether it is the same server as `other`, which is that of the inventory's host `node`."""
-        if self.port != other.port or self.port == "0":  # without a port, it takes that of the client's connection
+        """Return whether this entry points to the same server as `other`, an entry of the inventory's host `node`."""
+        if self.port != other.port or self.port == "0":  # 0 means the port that the client connected to
             return False
         if self.host.lower() == node.lower():
             return True
-        if {self.address, other.address} & {"-", "0.0.0.0", "::"}:  # a slot of a template that is not in use
+        if {self.address, other.address} & {"-", "0.0.0.0", "::"}:  # an unused slot of a `server-template`
             return False
         return bool(resolved(self.address) & resolved(other.address))
 
 
 class HAProxy(Balancer):
+    """One node's entries in a running HAProxy."""
+
     name = "haproxy"
     switch = "haproxy_socket"
     title = "HAProxy"
@@ -135,13 +137,14 @@ class HAProxy(Balancer):
         return list(csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines()))
 
     def _own_stats(self) -> list[Row]:
-        """Return the statistics of the server where the settings name it."""
+        """Return the statistics of the entries that the settings name, one row for each backend."""
         return [row for row in self.stats() if row["svname"] == self.server]
 
     def _entries(self) -> dict[str, _Entry]:
-        """Return all of the node's entries.
+        """Return all entries that lead to the node. Refuse if the socket isn't an admin one, or the server is unknown.
 
-        Those that the settings name go by their backend. Others with the same address go by `backend/server`.
+        An entry that the settings name is keyed by its backend. Any other entry with the same address and port is keyed
+        by `backend/server`.
         """
         if self._ask("show cli level") != "admin":
             raise Refusal(f"HAProxy's socket {self.address} needs `level admin`.")
@@ -155,7 +158,8 @@ class HAProxy(Balancer):
             )
         entries = {entry.backend: entry for entry in named}
         for entry in all_entries:
-            is_another_node = entry.server != self.server and entry.server in self._other_nodes  # behind one gateway
+            # Another node has the same address and port if both are behind one gateway.
+            is_another_node = entry.server != self.server and entry.server in self._other_nodes
             if entry in named or is_another_node:
                 continue
             if any(entry.leads_to(own, self._node) for own in named):
@@ -169,7 +173,7 @@ class HAProxy(Balancer):
     def read(self) -> BalancerStatus:
         states = self.admin_states()
         rows = self._own_stats()
-        in_rotation = any(states.get(row["pxname"]) == READY and _takes_turns(row) for row in rows)
+        in_rotation = any(states.get(row["pxname"]) == READY and _is_in_rotation(row) for row in rows)
         return BalancerStatus(self.server, states, up=any(map(_serves, rows)), parked=not in_rotation)
 
     def notes(self) -> list[str]:
@@ -189,9 +193,9 @@ class HAProxy(Balancer):
         return serving
 
     def sees_all(self) -> bool:
-        """Return whether the last reload is long past.
+        """Return whether the last reload was so long ago that the old process should have no requests left.
 
-        After a reload, the old process finishes its sessions, and the socket leads to the new one.
+        After a reload, the old process finishes its sessions, but the socket shows only the new process's.
         """
         uptime = re.search(r"(?m)^Uptime_sec: (\d+)", self._ask("show info"))
         return bool(uptime and int(uptime[1]) > _OLD_WORKER_SECONDS)
@@ -227,28 +231,33 @@ class HAProxy(Balancer):
             raise Failure(f"HAProxy refused to set {server} to {setting}: {complaint}")
 
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
-        """Set the server to `drain`, wait for its sessions, and set it to `maint`.
+        """Set the server to `drain`, wait for its sessions to end, and set it to `maint`.
 
-        `maint` also stops the health checks, each of which would hold the port against a restart. It comes last, since
-        with `on-marked-down shutdown-sessions` it ends what is open. But `drain` still admits sticky clients, so once
-        one comes, only `maint` lets the sessions run out.
+        `maint` is needed because it stops the health checks, whose connections could keep a restarted server from
+        binding its port. It comes last because, with `on-marked-down shutdown-sessions`, it cuts the open sessions.
+        With `cut`, the sessions that are still open at the timeout are shut down.
         """
         deadline = time.monotonic() + timeout
         self._stop_admitting()
-        still_there = self._wait_in_drain(deadline)
-        if still_there and not cut:
-            raise Failure(still_open(still_there, timeout))
+        open_sessions = self._wait_in_drain(deadline)
+        if open_sessions and not cut:
+            raise Failure(still_open(open_sessions, timeout))
         self.set(self.wanted(drained=True))
-        still_there = self._wait_in_maint(deadline)  # one may just have slipped in
-        if not still_there:
+        open_sessions = self._wait_in_maint(deadline)  # a session may have begun just before the change
+        if not open_sessions:
             return
         if not cut:
-            raise Failure(still_open(still_there, timeout))
+            raise Failure(still_open(open_sessions, timeout))
         for entry in self._entries().values():
             self._ask(f"shutdown sessions server {entry.backend}/{entry.server}")
 
     def _wait_in_drain(self, deadline: float) -> int:
-        """Wait for the sessions while keeping new ones out, and return how many are open at the deadline."""
+        """Wait for the open sessions to end, and return how many are left at the deadline.
+
+        If a reload puts the server back, drain it again and set `slipped`. `drain` still admits sticky clients, so the
+        sessions may never run out. When such a client arrives, switch to `maint` early, unless the settings say to wait
+        or `maint` would cut open sessions.
+        """
         admitted = self._sessions_so_far()
         may_move_clients = self.given.haproxy_sticky == "move" and not self._maint_cuts()
         while (count := self._open_sessions()) and time.monotonic() < deadline:
@@ -276,9 +285,10 @@ class HAProxy(Balancer):
         return bool(ready)
 
     def _maint_cuts(self) -> bool:
-        """Return whether `maint` is known to end open sessions.
+        """Return whether the configuration has `on-marked-down shutdown-sessions`, with which `maint` cuts sessions.
 
-        Only the configuration tells, and from a container or over TCP its files may be out of reach.
+        The socket doesn't report this option, so we read the files. If they are out of reach, as when HAProxy runs in a
+        container or on another host, the answer is False.
         """
         paths = self._ask("show env HAPROXY_CFGFILES").partition("=")[2].split(";")
         for path in paths:
@@ -288,17 +298,20 @@ class HAProxy(Balancer):
         return False
 
     def restore(self, states: States, should_be_up: bool, companions: Sequence[Companion] = ()) -> None:
-        """Give the server these states.
+        """Give the server these states. With `should_be_up`, first wait until HAProxy's health check passes it.
 
-        A server that leaves `maint` counts as up before any check, so it waits in `drain` until one has passed.
+        HAProxy counts a server that leaves `maint` as up before any check has run. So the server waits in `drain`,
+        where it is checked but gets no new clients.
         """
         now = self.admin_states()
         ready = [row["pxname"] for row in self._own_stats() if states.get(row["pxname"]) == READY]
         if should_be_up and ready:
             waking = [backend for backend in ready if now.get(backend) == MAINT]
             self.set(dict.fromkeys(waking, DRAIN))
+            # With `fall 1`, a server has full health as soon as it leaves `maint`, so a passed check wouldn't show.
+            # Force it down, so that only a check can bring it up.
             for row in self._own_stats():
-                if row["pxname"] in waking and row["check_fall"] == "1":  # it would look the same before and after
+                if row["pxname"] in waking and row["check_fall"] == "1":
                     self._set_server(f"{row['pxname']}/{self.server}", "health down")
             self._await_check(ready)
         self.set(states)
@@ -319,19 +332,19 @@ class HAProxy(Balancer):
             time.sleep(0.1)
 
 
-def _takes_turns(row: Row) -> bool:
-    """Return whether a server gets its share while it is healthy: it has a weight, and is no backup."""
+def _is_in_rotation(row: Row) -> bool:
+    """Return whether a server gets traffic while it is healthy: its weight isn't 0, and it isn't a backup."""
     return row["weight"] != "0" and row["bck"] != "1"
 
 
 def _serves(row: Row) -> bool:
-    return row["status"].startswith(("UP", "no check")) and _takes_turns(row)
+    return row["status"].startswith(("UP", "no check")) and _is_in_rotation(row)
 
 
 def _passed_check(row: Row) -> bool:
-    """Return whether a server's last check has passed, which lifts an up server's health to the top.
+    """Return whether a server's last check has passed, which raises an up server's health counter to its maximum.
 
-    One that tracks another has no health of its own, but only a status such as `UP 1/3`.
+    A server that uses `track` has no counter, so we go by its status. One such as `UP 1/3` has not passed yet.
     """
     if row["check_health"]:
         top_health = int(row["check_rise"]) + int(row["check_fall"]) - 1

@@ -10,7 +10,7 @@ from .base import Balancer, BalancerStatus, States
 from .kinds import KINDS
 from .states import recalled
 
-MOST = 32
+MOST = 32  # the limit on the names in one setting
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Instance:
     """One running balancer."""
 
     kind: type[Balancer]
-    host: str  # from which it is driven
-    address: str  # on that host
+    host: str  # the inventory host on which our module controls it
+    address: str  # its socket or upstream file on that host
 
     def __str__(self) -> str:
         return f"{self.kind.name} {self.host} {self.address}"
@@ -50,7 +50,10 @@ def named(setting: Callable[[str], Any]) -> list[Instance]:
 
 
 def _of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instance]:
-    """Return the instances of one kind. A single host or address goes with all, and two lists go in pairs."""
+    """Return the instances of one kind of balancer, from its settings for hosts and for addresses.
+
+    A single host is combined with every address, and a single address with every host. Two lists are paired in order.
+    """
     host_setting = f"{kind.name}_host"
     hosts = _as_list(setting(host_setting), host_setting)
     addresses = _as_list(setting(kind.switch), kind.switch)
@@ -67,7 +70,10 @@ def _of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instan
 
 
 def merged(standings: Sequence[BalancerStatus]) -> BalancerStatus:
-    """Return a node's standing in all its instances. It serves only if it does whichever instance has the traffic."""
+    """Combine a node's statuses in all its balancers.
+
+    The node counts as up only if it is up in every one, since any of them may be the one that gets the traffic.
+    """
     return BalancerStatus(
         server=standings[0].server,
         states={key: state for standing in standings for key, state in standing.states.items()},
@@ -77,5 +83,5 @@ def merged(standings: Sequence[BalancerStatus]) -> BalancerStatus:
 
 
 def as_stored(stored: States, now: States) -> bool:
-    """Return whether the node has its stored state in each of today's pools for which there is one."""
+    """Return whether the node's current states equal the stored ones. Pools without a stored state are ignored."""
     return all(now[key] == state for key, state in recalled(stored, now).items())

@@ -25,7 +25,9 @@ from .nginx_reloads import MIN_TIMEOUT
 from .states import recalled_in
 from .upstreams import ServerLine
 
-QUIET = 3  # seconds. An old worker may still pass on a request that it was reading
+# Seconds without a connection after which a drain is over. An old worker may still be reading a request, which it
+# passes on later.
+QUIET = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class NginxSettings:
 
 
 class Nginx(Balancer):
+    """One node's `server` lines in the configuration of a running nginx."""
+
     name = "nginx"
     switch = "nginx_upstream_file"
     title = "nginx"
@@ -51,7 +55,7 @@ class Nginx(Balancer):
         self.server = (self.given.nginx_server or settings.read(RunContext).name).lower()
         self.master = Master(self.given.nginx_command, self.given.nginx_timeout)
         self._last_read: tuple[Configuration, NodeLines] | None = None
-        self._unloaded: list[Path] = []
+        self._unloaded: list[Path] = []  # the files that had changed since nginx loaded them, at the last `read`
 
     @cached_property
     def _node(self) -> NodeIdentity:
@@ -66,14 +70,17 @@ class Nginx(Balancer):
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[Configuration]:
-        """Give the configuration, which no other node edits meanwhile. Files are replaced, so folders are locked."""
+        """Yield the configuration, under locks that keep other nodes' tasks from editing it.
+
+        We lock folders, because an edit replaces the file and a lock on the old file would protect nothing.
+        """
         folder = self._node.file.parent
         if not self._node.file.is_file():
             raise Refusal(f"There is no file {self.address} here. Check bi100_nginx_upstream_file and _host.")
         with contextlib.ExitStack() as locks:
             locks.enter_context(Store(folder).locked())
             main = self.master.main_file
-            if not main.parent.samefile(folder):  # another node may name a file elsewhere
+            if not main.parent.samefile(folder):  # nodes with files in different folders share only this lock
                 locks.enter_context(Store(main.parent).locked())
             yield Configuration(main)
 
@@ -85,12 +92,15 @@ class Nginx(Balancer):
         return self._last_read
 
     def read(self) -> BalancerStatus:
-        """Return the node's state: whether its lines take traffic, and whether its server accepts connections."""
+        """Return the node's state: whether its lines take traffic, and whether its server accepts connections.
+
+        This reads the configuration afresh, and raises OSError if a drain couldn't write the node's lines.
+        """
         self._last_read = None
         config, lines = self._config_and_lines()
         self._unloaded = self.master.unloaded(config.files)
         _check_writable(lines)
-        in_rotation = any(map(_takes_turns, lines.named.values()))
+        in_rotation = any(map(_is_in_rotation, lines.named.values()))
         up = in_rotation and not _connection_error(lines.first.endpoint)
         return BalancerStatus(self.server, lines.states, up=up, parked=not in_rotation)
 
@@ -141,13 +151,15 @@ class Nginx(Balancer):
         return dict.fromkeys(lines.all, MAINT if drained else READY)
 
     def serving(self) -> Serving:
-        """Return the servers that get traffic, each under every name that fits it alone in its pool.
+        """Return, by pool, the names of the servers that are in rotation and accept a connection.
 
-        nginx checks no health, so we try each server's port.
+        Open-source nginx has no active health checks, so we try each server's port. A server is listed under both names
+        that bi100_nginx_server may give it, `host:port` and `host`. A name is left out if it also fits another server
+        of the pool.
         """
         config, _ = self._config_and_lines()
         listed = nginx_lines.listed(config, self._node)
-        endpoints = list({server.endpoint for _, server in listed if _takes_turns(server)})
+        endpoints = list({server.endpoint for _, server in listed if _is_in_rotation(server)})
         with ThreadPoolExecutor(64) as threads:
             errors = dict(zip(endpoints, threads.map(_connection_error, endpoints)))
         endpoints_by_name = collections.defaultdict(set)
@@ -156,7 +168,7 @@ class Nginx(Balancer):
                 endpoints_by_name[pool, name].add(server.endpoint)
         serving: dict[str, list[str]] = {}
         for pool, server in listed:
-            if _takes_turns(server) and not errors[server.endpoint]:
+            if _is_in_rotation(server) and not errors[server.endpoint]:
                 unique = [name for name in nginx_lines.names(server) if len(endpoints_by_name[pool, name]) == 1]
                 serving.setdefault(pool, []).extend(unique)
         return serving
@@ -169,13 +181,13 @@ class Nginx(Balancer):
             marks = {own[key]: state for key, state in states.items() if key in own}
             carried = {}
             for companion in companions:
-                with contextlib.suppress(Failure, OSError):  # its own turn comes, and names the cause
+                with contextlib.suppress(Failure, OSError):  # skip it: its own task will report the error
                     its_balancer = Nginx(self.settings.changed(companion.settings))
                     lines = nginx_lines.find(config, its_balancer._node)
                     marks.update(_companion_marks(companion, lines))
                     carried[companion.key] = lines.states
             edited = _edited_files(config, marks)
-            if edited or self.master.unloaded(config.files):  # or a run was killed before its reload
+            if edited or self.master.unloaded(config.files):  # an earlier run may have been killed before its reload
                 try:
                     with rewriting.rewritten(config.files, edited):
                         self.master.reload()
@@ -186,8 +198,10 @@ class Nginx(Balancer):
     def drain(self, timeout: float, cut: bool, companions: Sequence[Companion] = ()) -> None:
         """Mark the node's servers `down`, and wait for their requests to end.
 
-        Workers from before the reload still use the node, so wait until they exit or their connections stay closed.
-        With keepalive_min_timeout, any answer in the pool can bring them another request, so watch the whole pool.
+        Workers from before the reload still use the node. So wait until they have exited, or have had no connection to
+        it for `QUIET` seconds. With keepalive_min_timeout, an old worker keeps a client for that long after an answer
+        from any server, and may pass the client's next request to this node. Then we watch the connections to the whole
+        pool, and wait that much longer.
 
         At the timeout, raise `Failure`, or with `cut` just return: the requests then end when the server stops.
         """
@@ -228,7 +242,7 @@ class Nginx(Balancer):
         outgoing = (socket for port in ports for socket in tcp.sockets(port, net, outgoing=True))
         inodes = {socket.inode for socket in outgoing if _normalized(socket.peer) in peers}
         inodes.discard("0")  # a closed socket, which no process holds
-        with contextlib.suppress(PermissionError):  # then anyone's connections count
+        with contextlib.suppress(PermissionError):  # if we can't see the workers' sockets, count all connections
             inodes &= {inode for worker in old_workers for inode in tcp.held_by(worker.pid)}
         return len(inodes)
 
@@ -304,8 +318,8 @@ def _normalized(peer: tuple[str, int]) -> tuple[str, int]:
     return str(address), port
 
 
-def _takes_turns(server: ServerLine) -> bool:
-    """Return whether a server gets its share while it is healthy."""
+def _is_in_rotation(server: ServerLine) -> bool:
+    """Return whether nginx sends traffic to a server line: it is marked neither `down` nor `backup`."""
     return not server.has("down") and not server.has("backup")
 
 

@@ -18,16 +18,16 @@ from .upstreams import Directive, ServerLine
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 32  # of includes
-_MOST_TARGETS = 10_000  # that one directive's variables are taken to give
+_MOST_TARGETS = 10_000  # the limit on the targets into which one directive's variables are expanded
 
 
 @dataclass(frozen=True)
 class Route:
-    """A place to which a `proxy_pass`, or one of its kind, may send requests."""
+    """One target to which a `proxy_pass`, `grpc_pass` or similar directive may send requests."""
 
     directive: Directive
-    target: str  # an upstream or an address. It is empty where only the request tells
-    endpoint: Endpoint | None  # if it is an address
+    target: str  # an upstream's name or an address. Empty if it depends on a variable of the request
+    endpoint: Endpoint | None  # None unless the target is an address
 
 
 class Configuration:
@@ -55,7 +55,7 @@ class Configuration:
         for directive in upstreams.directives(self.files[path], path, block):
             if directive.name != "include":
                 yield directive
-            elif not directive.is_in("geo"):  # those lists are long, and hold only clients
+            elif not directive.is_in("geo"):  # files included in `geo` are long, and list only clients
                 for included in self._included(directive.value):
                     yield from self._read(included.resolve(), directive.block, depth + 1)
 
@@ -68,7 +68,7 @@ class Configuration:
         return self._by_name[name]
 
     def setting(self, name: str, place: Directive) -> str | None:
-        """Return the value that holds at a place: that of the nearest block around it that sets one."""
+        """Return the value of the directive `name` that applies at `place`: that of the nearest enclosing block."""
         with_a_value = (directive for directive in self.named(name) if len(directive.words) > 1)
         values = {directive.block: directive.words[1].text for directive in with_a_value}
         return next((values[block] for block in place.blocks() if block in values), None)
@@ -123,7 +123,10 @@ def _without_path(url: str) -> str:
 
 
 def _expanded(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Yield what a text may become, up to the first variable that only the request fills."""
+    """Yield each text that can result from substituting the variables' possible values.
+
+    A variable that the configuration doesn't define gets its value from the request, so the text is cut off there.
+    """
     variable = re.search(r"\$\{?(\w+)\}?", text)
     if not variable:
         yield text

@@ -17,11 +17,11 @@ from .upstreams import ServerLine
 class NodeIdentity:
     """The node, as its settings describe it."""
 
-    file: Path
+    file: Path  # the upstream file that this `Nginx` is responsible for
     pool: str
     server: str
     name: str  # in the inventory
-    files: Sequence[Path]  # all that the node's settings name on this host. Each is driven as an instance of its own
+    files: Sequence[Path]  # all upstream files that the node's settings name on this host. Each gets its own `Nginx`
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class NodeLines:
     named: Mapping[str, ServerLine]  # those that the settings name, by their upstream
     more: Mapping[str, ServerLine]  # the node's other lines, by upstream and address
     addresses: Addresses
-    shared: Sequence[ServerLine]  # those whose host name stands for other machines too
-    direct: Sequence[Route]  # those that go to the node past any upstream
+    shared: Sequence[ServerLine]  # lines whose host name also resolves to other machines
+    direct: Sequence[Route]  # routes that name the node's address itself, and so bypass every upstream
 
     @property
     def all(self) -> Mapping[str, ServerLine]:
@@ -54,9 +54,10 @@ def names(server: ServerLine) -> set[str]:
 
 
 def listed(config: Configuration, node: NodeIdentity) -> list[tuple[str, ServerLine]]:
-    """Return the lines of the node's file, each after its pool.
+    """Return a (pool, line) pair for each `server` line in the node's upstream file.
 
-    In a file of bare lines, which some `upstream` includes, the pool is named by the setting or else after the file.
+    The file may hold only `server` lines, and be included by an `upstream` block elsewhere. The pool's name is then
+    bi100_nginx_upstream, or else the file's name.
     """
     pool_of_bare_lines = node.pool or node.file.name.replace(" ", "_")
     lines = []
@@ -95,7 +96,10 @@ def find(config: Configuration, node: NodeIdentity) -> NodeLines:
 
 
 def _named(config: Configuration, node: NodeIdentity) -> dict[str, ServerLine]:
-    """Return the first line in each pool that the settings name. Refuses none, and lines of several addresses."""
+    """Return, by pool, the first line that matches the node's settings.
+
+    Refuse if nginx doesn't load the file, if no line matches, or if the matching lines have different addresses.
+    """
     if node.file not in config.files:
         raise Refusal(
             f"nginx doesn't load {node.file}, so a change there would drain nothing. "
@@ -123,7 +127,10 @@ def _named(config: Configuration, node: NodeIdentity) -> dict[str, ServerLine]:
 
 
 def _own_addresses(own_names: Iterable[str], hosts: Iterable[str]) -> Addresses:
-    """Return the node's addresses. A host name with one address of IPv4 and one of IPv6 tells the one by the other."""
+    """Return the node's IP addresses: those of `own_names`, and those that a dual-stack name in `hosts` links to them.
+
+    A name with one IPv4 and one IPv6 address is taken for one machine. If either address is the node's, both are.
+    """
     known = frozenset(address for name in own_names for address in resolved(name))
     own = known
     for addresses in map(resolved, hosts):
@@ -134,14 +141,20 @@ def _own_addresses(own_names: Iterable[str], hosts: Iterable[str]) -> Addresses:
 
 
 def _driven_from(server: ServerLine, config: Configuration, node: NodeIdentity) -> Path:
-    """Return the named file whose instance moves a line: its own file if that is named, and else the first."""
+    """Return the upstream file whose `Nginx` instance is responsible for a line, so that only one instance edits it.
+
+    That is the line's own file if the node's settings name it, and else the first named file that nginx loads.
+    """
     if server.line.path in node.files:
         return server.line.path
     return next((file for file in node.files if file in config.files), node.file)
 
 
 def _keyed(servers: Iterable[ServerLine]) -> dict[str, ServerLine]:
-    """Give each line a key that outlasts edits of other lines."""
+    """Return the lines by `upstream/address`, a key that survives edits of other lines.
+
+    A duplicate gets a `+` added.
+    """
     by_key: dict[str, ServerLine] = {}
     for server in servers:
         key = f"{server.upstream.value}/{server.address}"

@@ -21,11 +21,13 @@ from .nginx_reloads import MIN_TIMEOUT_SINCE
 
 _WORKER = "nginx: worker process"
 _RETIRING = f"{_WORKER} is shutting down"
-_TICKS = 0.03  # seconds. A process's start is known to a hundredth, and new workers must be seen to follow an edit
+# Seconds between an edit and its reload. A process's start time is known only to 0.01 s, and `unloaded` must see that
+# the new workers started after the edit.
+_RELOAD_DELAY = 0.03
 
 
 class Master:
-    """nginx's master process, reached through the site's command for it."""
+    """nginx's master process, which we control with bi100_nginx_command."""
 
     def __init__(self, command: str, timeout: float) -> None:
         self.timeout = timeout
@@ -66,7 +68,10 @@ class Master:
 
     @property
     def has_min_timeout(self) -> bool:
-        """Return whether it knows keepalive_min_timeout. Forks that count their versions apart are taken not to."""
+        """Return whether nginx supports keepalive_min_timeout.
+
+        For forks other than OpenResty, assume that it doesn't.
+        """
         version = re.search(r"nginx version: (?:nginx|openresty)/(\d+)\.(\d+)\.(\d+)", self._build)
         return bool(version and tuple(map(int, version.groups())) >= MIN_TIMEOUT_SINCE)
 
@@ -104,7 +109,7 @@ class Master:
         return {child for child in children if child.read("cmdline").rstrip("\0 ") == title}
 
     def unloaded(self, paths: Iterable[Path]) -> list[Path]:
-        """Return the files that have changed since they were loaded."""
+        """Return the files that have changed since nginx loaded them, which is when its oldest active worker started."""
         loaded_at = min((worker.started_at() for worker in self.workers()), default=0)
         return [path for path in paths if path.stat().st_ctime > loaded_at]
 
@@ -114,7 +119,7 @@ class Master:
         `-s reload` only sends a signal, and succeeds even if the master then rejects the configuration.
         """
         self._run("-t")
-        time.sleep(_TICKS)
+        time.sleep(_RELOAD_DELAY)
         old = self.workers()
         deadline = time.monotonic() + self.timeout
         self._run("-s", "reload")

@@ -24,14 +24,21 @@ def longest(config: Configuration, name: str) -> float:
 
 
 def unprotected(config: Configuration, lines: NodeLines) -> list[Directive]:
-    """Return the directives that may pass requests to the node, and whose idle clients a reload hangs up on."""
+    """Return the directives that may pass requests to the node, and whose clients may lose a request in a reload.
+
+    A reload closes idle keep-alive connections at once, unless keepalive_min_timeout is above 0.
+    """
     pools = {server.upstream.value.lower() for server in lines.all.values()}
-    passing = dict.fromkeys(route.directive for route in config.routes if not route.target or route.target in pools)
-    return [place for place in passing if _keeps_alive(config, place) and not seconds(_min_timeout(config, place))]
+    pass_directives = dict.fromkeys(
+        route.directive for route in config.routes if not route.target or route.target in pools
+    )
+    return [
+        place for place in pass_directives if _keeps_alive(config, place) and not seconds(_min_timeout(config, place))
+    ]
 
 
 def sets_min_timeout(config: Configuration, place: Directive) -> bool:
-    """Return whether the site has set keepalive_min_timeout for that place, if only to 0."""
+    """Return whether keepalive_min_timeout is set for that directive, even if it is set to 0."""
     return bool(_min_timeout(config, place))
 
 

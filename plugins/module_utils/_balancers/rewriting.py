@@ -1,4 +1,4 @@
-"""Change a balancer's files so that each is whole or untouched, and keeps its owner, mode and other names."""
+"""Change a balancer's files without leaving one half-written. Each keeps its owner, its mode and its hard links."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._base import disk
 
 @contextlib.contextmanager
 def rewritten(before: Mapping[Path, bytes], after: Mapping[Path, bytes]) -> Iterator[None]:
-    """Write the files. If one can't be written, or the block fails, all get their old contents back."""
+    """Write the contents in `after`. If a write or the `with` block fails, restore the contents in `before`."""
     with contextlib.ExitStack() as undo:
         for path, content in after.items():
             _write(path, content)
@@ -27,7 +27,7 @@ def _write(path: Path, content: bytes) -> None:
     """Replace a file by a new one where that is possible, and else write it in place."""
     name = str(path)
     file = disk.read([name])[name]
-    if not file or path.stat().st_nlink > 1:  # a new file would part it from its other names
+    if not file or path.stat().st_nlink > 1:  # replacing the file would break its hard links
         _overwrite(path, content)
         return
     try:
@@ -40,7 +40,11 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """Write in place. The file first grows by blank lines, so a full disk shows while it still means the same."""
+    """Write a file in place.
+
+    The file is first padded to its new size with blank lines. So a full disk fails that harmless write, while the
+    configuration is still intact.
+    """
     old = path.read_bytes()
     size = max(len(old), len(content))
     descriptor = os.open(path, os.O_WRONLY)

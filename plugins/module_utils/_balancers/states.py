@@ -1,4 +1,4 @@
-"""A node's states in its balancers, as they are stored, and what they mean for the balancers of today."""
+"""Store a node's balancer states, and match stored states to the balancers that it is behind now."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ def _most_cautious(states: list[str]) -> str:
 
 
 def recalled(stored: States, now: States) -> States:
-    """Return the stored states for the pools of `now`, though instances may have come, gone or been renamed since.
+    """Return the stored states under the keys of `now`. Balancers may have been added, removed or renamed since.
 
-    A new instance follows the most cautious of the old ones that had its pool. If it shares no pool with them, it takes
-    the node unless that was out of all.
+    A key that wasn't stored gets the most cautious state that its pool had in any other balancer. If none of a
+    balancer's pools was stored, all of them get READY if the node was READY anywhere, and else MAINT. A new pool in a
+    known balancer is left out.
     """
     if not stored:
         return {}
@@ -46,13 +47,16 @@ def recalled(stored: States, now: States) -> States:
 
 
 def recalled_in(prefix: str, stored: States, now: States) -> States:
-    """Return the stored states for one instance. Like `now`, they lack its prefix."""
+    """Return the stored states for the balancer named `prefix`. The result and `now` are keyed by the bare pool."""
     states = recalled(stored, prefixed(prefix, now))
     return {_pool_of(key): state for key, state in states.items()}
 
 
 def completed(stored: States, now: States) -> States:
-    """Return the stored states, and those of `now` about which they say nothing: no drain has touched these yet."""
+    """Return the stored states, plus the current state of each pool that they don't cover.
+
+    No drain has touched such a pool yet, so its current state is the one to restore later.
+    """
     known = recalled(stored, now)
     untouched = {key: state for key, state in now.items() if key not in known}
     return {**stored, **untouched}

@@ -28,10 +28,10 @@ class DirectiveWord:
 
 @dataclass(frozen=True, eq=False)
 class Directive:
-    """A statement, or the head of a block. It equals only itself."""
+    """A statement, or the head of a block. Directives compare by identity, so two equal lines stay distinct."""
 
     path: Path
-    block: Directive | None  # the one that holds it, which may be in the file that includes this one
+    block: Directive | None  # the enclosing block, which may be in a file that includes this one
     words: Sequence[DirectiveWord]
 
     @property
@@ -74,7 +74,7 @@ class ServerLine:
 
 
 def directives(config: bytes, path: Path, block: Directive | None = None) -> Iterator[Directive]:
-    """Yield each directive that ends with a semicolon. `block` is where the file is included."""
+    """Yield each directive that ends with a semicolon. `block` is the block that includes this file, if any."""
     words: list[DirectiveWord] = []
     position = 0
     while token := _TOKEN.search(config, position):
@@ -99,7 +99,7 @@ def _unquoted(word: bytes) -> bytes:
 
 
 def _end_of_lua(config: bytes, start: int) -> int:
-    """Return the position after a block of OpenResty's, in which Lua's rules for comments and braces hold."""
+    """Return the position after an OpenResty `*_by_lua_block`, skipping braces in Lua's comments and strings."""
     depth = 1
     for token in _LUA_TOKEN.finditer(config, start):
         if token[0] == b"{":
@@ -122,8 +122,11 @@ def servers(all_directives: Iterable[Directive]) -> list[ServerLine]:
 
 
 def marked(config: bytes, down: Iterable[ServerLine], up: Iterable[ServerLine]) -> bytes:
-    """Return the file with `down` added to some lines and taken off others. Undoing a mark gives the same bytes."""
-    edits = set()  # of start, end and new text. A set, since a file may be included twice
+    """Return the file with `down` added to the lines in `down`, and removed from those in `up`.
+
+    Adding it and removing it again restores the exact bytes.
+    """
+    edits = set()  # (start, end, new text). A set, since a file that is included twice lists each line twice
     for server in down:
         if not server.has("down"):
             end = server.line.words[-1].end

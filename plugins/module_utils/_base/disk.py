@@ -1,6 +1,6 @@
-"""Read and replace files on this machine, so that no crash leaves a torn one.
+"""Read and replace files on this machine, so that a crash never leaves a half-written file.
 
-This file's source is also run inside containers, so it imports nothing of ours.
+This file's source is also run inside containers, so it imports nothing else from the collection.
 """
 
 from __future__ import annotations
@@ -20,12 +20,15 @@ from typing import Callable, Iterable, Iterator, Mapping, Union
 
 UNFINISHED = ".bi100-new"  # ends the name of a file that is still being written
 _CHUNK = 1 << 20
-_ALWAYS_HELD = 64 << 10  # a file up to this size is read into memory
-_HELD = 8 << 20  # bytes that one `read` holds in memory before it gives larger files as blobs
+_SMALL_FILE_BYTES = 64 << 10  # a file up to this size is always read into memory
+_READ_MEMORY_BYTES = 8 << 20  # once `read` has loaded this much, it returns all but small files as blobs
 
 
 class Blob:
-    """Contents that are known by their SHA-256, and read only when needed, piece by piece. It equals their bytes."""
+    """File contents that are identified by their SHA-256 (`key`), and are not held in memory.
+
+    Calling `source` reads them in chunks. A blob compares equal to `bytes` with the same hash.
+    """
 
     def __init__(self, key: str, size: int, source: Callable[[], Iterable[bytes]] = tuple) -> None:
         self.key = key
@@ -59,7 +62,7 @@ class File:
 
 
 def chunks(data: Data) -> Iterator[bytes]:
-    """Yield contents piece by piece. A blob that turns out to have others raises OSError after its last piece."""
+    """Yield the contents in chunks. If a blob's bytes don't match its hash, raise OSError after the last chunk."""
     if isinstance(data, bytes):
         yield data
         return
@@ -72,7 +75,7 @@ def chunks(data: Data) -> Iterator[bytes]:
 
 
 def whole(data: Data | None) -> bytes:
-    """Return contents as bytes. None, for no file, gives empty ones."""
+    """Return the contents as bytes. None, which stands for a missing file, gives `b""`."""
     return b"".join(chunks(data or b""))
 
 
@@ -94,14 +97,14 @@ def blob(path: str | Path) -> Blob:
 
 
 def contents(path: str | Path, room: int = 0) -> Data:
-    """Return a file's contents: as bytes if they are small or fit into `room`, and else as a blob."""
-    if os.path.getsize(path) <= max(room, _ALWAYS_HELD):
+    """Return a file's contents: as bytes if the file is small or at most `room` bytes long, and else as a blob."""
+    if os.path.getsize(path) <= max(room, _SMALL_FILE_BYTES):
         return Path(path).read_bytes()
     return blob(path)
 
 
 def sync_folder(folder: Path) -> None:
-    """Make the renames and removals in a folder outlast a power cut."""
+    """Flush a folder to disk, so that the renames and removals in it survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -110,12 +113,12 @@ def sync_folder(folder: Path) -> None:
 
 
 def _staged(path: Path) -> Path:
-    """Return where `write` stages a file. The name is fixed, so that `tidy` finds it after a crash."""
+    """Return the temporary path that `write` uses for a file. It is fixed, so that `tidy` finds it after a crash."""
     return path.with_name(f".{path.name}{UNFINISHED}")
 
 
 def _stage(path: Path, data: Data, mode: int) -> Path:
-    """Write the next contents of `path` beside it, and return where."""
+    """Write the new contents of `path` to a temporary file beside it, and return that file's path."""
     staged = _staged(path)
     staged.unlink(missing_ok=True)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -124,7 +127,10 @@ def _stage(path: Path, data: Data, mode: int) -> Path:
 
 
 def _fill(descriptor: int, staged: Path, data: Data, mode: int, path: Path) -> None:
-    """Write the open file `staged`, which is to become `path`. A failure removes it."""
+    """Write, flush and close the open temporary file `staged`.
+
+    On failure, remove it. An OSError then names `path`, the file that the caller meant to write.
+    """
     try:
         with open(descriptor, "wb") as target:
             target.writelines(chunks(data))
@@ -140,7 +146,10 @@ def _fill(descriptor: int, staged: Path, data: Data, mode: int, path: Path) -> N
 
 
 def make_folder(folder: Path, owner: tuple[int, int] | None = None) -> None:
-    """Make what is missing of a folder, readable by all whatever the umask: the service's user may be another."""
+    """Create a folder and its missing parents.
+
+    They get mode 755 whatever the umask, because the service may run as another user.
+    """
     if not folder.is_dir():
         make_folder(folder.parent, owner)
         folder.mkdir(exist_ok=True)
@@ -151,7 +160,7 @@ def make_folder(folder: Path, owner: tuple[int, int] | None = None) -> None:
 
 
 def _set_owner(path: Path, uid: int, gid: int, strict: bool) -> None:
-    """Give a path to a user and group. Unless `strict`, it stays ours where we may not give it away."""
+    """Change a path's owner and group. A lack of permission is ignored unless `strict` is set."""
     try:
         os.chown(path, uid, gid)
     except PermissionError:
@@ -160,7 +169,7 @@ def _set_owner(path: Path, uid: int, gid: int, strict: bool) -> None:
 
 
 def save(path: Path, data: Data, mode: int = 0o600) -> None:
-    """Replace one file whole. Each call has a temporary file of its own, so any number may run at once."""
+    """Replace one file atomically. Each call has a temporary file of its own, so any number may run at once."""
     make_folder(path.parent)
     descriptor, staged = tempfile.mkstemp(UNFINISHED, f".{path.name}.", path.parent)
     _fill(descriptor, Path(staged), data, mode, path)
@@ -171,7 +180,7 @@ def save(path: Path, data: Data, mode: int = 0o600) -> None:
 def read(paths: Iterable[str]) -> dict[str, File | None]:
     """Return each file, or None where there is none."""
     files: dict[str, File | None] = {}
-    room = _HELD
+    room = _READ_MEMORY_BYTES
     for path in paths:
         try:
             info = os.stat(path)
@@ -194,11 +203,11 @@ def _may_replace(path: Path) -> bool:
         return True
     if os.geteuid() == 0:
         return _may_write(path)  # root may write any file but an immutable one
-    return path.stat().st_uid == os.geteuid()  # others can't give the new file its old owner
+    return path.stat().st_uid == os.geteuid()  # only root could give the new file another user as its owner
 
 
 def check_writable(paths: Iterable[str]) -> None:
-    """Raise the error that `write` would meet with these paths, as far as looking can tell."""
+    """Raise the OSError that `write` would hit on these paths from permissions or a read-only file system."""
     for name in paths:
         path = Path(name).resolve()
         folder = next(parent for parent in path.parents if parent.exists())
@@ -209,10 +218,11 @@ def check_writable(paths: Iterable[str]) -> None:
 
 
 def write(changes: Mapping[str, File | None]) -> None:
-    """Replace or remove files. All are staged first, so a full or read-only disk shows before any is replaced.
+    """Replace files, or remove those that map to None. The caller must hold a lock on them.
 
-    The caller holds a lock on them. A rename leaves other hard links as they were, and following symbolic links
-    first keeps those.
+    All new contents are first written to temporary files, so a full or read-only disk fails before any file is
+    replaced. Each is then renamed into place, so other hard links to the old file keep the old contents. A symbolic
+    link stays, and its target is replaced. Cached bytecode and folders that become empty are removed.
     """
     new = {Path(path).resolve(): file for path, file in changes.items() if file}
     for path, file in new.items():
@@ -222,7 +232,8 @@ def write(changes: Mapping[str, File | None]) -> None:
         if path.exists():
             shutil.copystat(path, staged)  # for its ACL and security label
             staged.chmod(file.mode)
-            # Bytecode kept elsewhere is matched to its source by whole seconds and size.
+            # Python checks cached bytecode against the source's size and its time in whole seconds. Move the time on by
+            # at least a second, so that bytecode which we can't find or delete is stale too.
             now = max(time.time(), path.stat().st_mtime + 1)
             os.utime(staged, (now, now))
     for path in new:
@@ -239,7 +250,7 @@ def write(changes: Mapping[str, File | None]) -> None:
 
 
 def tidy(paths: Iterable[str]) -> None:
-    """Remove what was staged for these paths, and the folders that are left empty."""
+    """Remove the temporary files that `write` left for these paths, and any parent folders that are now empty."""
     for name in paths:
         path = Path(name).resolve()
         if _staged(path).exists():
@@ -254,9 +265,9 @@ def tidy(paths: Iterable[str]) -> None:
 
 
 def _forget_bytecode(path: Path) -> None:
-    """Remove the compiled copies of a Python file, as far as we may."""
+    """Delete a Python file's cached bytecode from `__pycache__`, if we have permission."""
     if path.suffix == ".py":
-        with contextlib.suppress(FileNotFoundError, PermissionError):  # the new file's time outdates it as well
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # the new modification time also makes it stale
             for name in os.listdir(path.parent / "__pycache__"):
                 if name.startswith(f"{path.stem}."):
                     (path.parent / "__pycache__" / name).unlink()

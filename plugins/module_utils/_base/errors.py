@@ -1,4 +1,4 @@
-"""The ways in which a step ends badly."""
+"""The exceptions with which a step fails."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from .vocabulary import ErrorCode
 
 
 class Failure(Exception):
-    """A step went wrong. The keyword arguments join the module's result, and `code` among them names the cause."""
+    """A step went wrong.
+
+    The keyword arguments are added to the module's result. One of them may be `code`, the `ErrorCode` of the cause.
+    """
 
     usual_code = ErrorCode.FAILED
 
@@ -33,13 +36,13 @@ class Refusal(Failure):
 
 
 class SettingsError(Failure):
-    """The inventory is wrong about a node that may be healthy, so a rollback would mend nothing."""
+    """The inventory's settings for a node are wrong. The node may be healthy, so a rollback wouldn't help."""
 
     usual_code = ErrorCode.WRONG_SETTINGS
 
 
 class Misfit(Exception):
-    """An edit has no single place in a file."""
+    """A patch can't be applied to a file, for example because an edit matches no place in it, or several."""
 
 
 def explain(error: OSError) -> str:

@@ -11,17 +11,20 @@ Migration = Callable[[Document], Document]
 
 
 def _with_doubts(record: Document) -> Document:
-    """Format 2 of a rollout's record lists the kept releases that have since failed the full gate."""
+    """Add `doubted` to a rollout's record: the stored good releases that have since failed the full gate."""
     return {**record, "doubted": []}
 
 
 def _with_percents(noted: Document) -> Document:
-    """Format 2 of a soak's usual weights says to which shares they were lowered. Any may have been."""
+    """Add `percents` to the balancer weights that a soak saved: the shares of traffic that it gave the canary.
+
+    Format 1 didn't record them, so every share from 1 to 99 is taken as possible.
+    """
     return {"usual": noted["weights"], "percents": list(range(1, 100))}
 
 
 def _with_ports(noted: Document) -> Document:
-    """Format 2 of the report folder's list of nodes in maintenance has each one's port, where that is known."""
+    """Add a `port` to each entry of the report folder's list of nodes in maintenance. None means unknown."""
     return {"nodes": {name: {"marker": marker, "port": None} for name, marker in noted["nodes"].items()}}
 
 
@@ -30,17 +33,18 @@ def _unchanged(document: Document) -> Document:
     return document
 
 
-# A kind's first step turns format 1 into format 2, and so on. A kind that isn't listed is at format 1.
+# By kind of document. The first function turns format 1 into format 2, and so on. A kind that isn't listed is at format
+# 1.
 MIGRATIONS: dict[str, list[Migration]] = {
     "rollout": [_with_doubts],
     "weights": [_with_percents],
     "maintenance": [_with_ports],
-    "running": [_unchanged],  # a launch's key_python
-    "stopped": [_unchanged],  # the same
-    "releases": [_unchanged],  # the same, a baseline's wants_key and a probe's grounds
-    "expected": [_unchanged],  # a baseline's wants_key
-    "probe": [_unchanged],  # grounds, and each verdict's contest
-    "engine": [_unchanged],  # own_keys and options
+    "running": [_unchanged],  # added a launch's `key_python`
+    "stopped": [_unchanged],  # added a launch's `key_python`
+    "releases": [_unchanged],  # added a launch's `key_python`, a baseline's `wants_key` and a probe's `grounds`
+    "expected": [_unchanged],  # added a baseline's `wants_key`
+    "probe": [_unchanged],  # added `grounds`, and each verdict's `contest`
+    "engine": [_unchanged],  # added `own_keys` and `options`
 }
 
 
@@ -55,7 +59,10 @@ def stamped(kind: str, document: Document) -> Document:
 
 
 def migrated(kind: str, stored: Document, where: object) -> Document:
-    """Return a stored document in today's format, without its number. `where` names it in a refusal."""
+    """Return a stored document in the current format, without its `format` key.
+
+    Refuse a format that this release doesn't know. `where` names the document in that message.
+    """
     document = dict(stored)
     number = document.pop("format")
     if number not in range(1, current(kind) + 1):

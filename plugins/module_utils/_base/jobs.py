@@ -1,4 +1,4 @@
-"""What tells one job from another. Every rule of a rollout reads these traits, and none names a job."""
+"""How the jobs (rollout, rollback, restart...) differ. Other code reads these traits, and never tests a job's name."""
 
 from __future__ import annotations
 
@@ -11,35 +11,37 @@ from .vocabulary import Goal, Job, OutcomeWord
 class Absent(Enum):
     """What a job does with a node that is in maintenance."""
 
-    STAYS = auto()
+    STAYS = auto()  # the node stays in maintenance
     REFUSED = auto()
-    RETURNS = auto()  # and the job leaves every other node alone
+    RETURNS = auto()  # the job puts the node back into service, and leaves every other node alone
 
 
 class Rollout(Enum):
-    """How a job enters a node's history, by which `rollback.yml` goes."""
+    """How a job is recorded in a node's history of rollouts, from which `rollback.yml` chooses what to undo."""
 
-    OWN = auto()
-    CATCHES_UP = auto()  # with one that the node has missed
-    UNDOES = auto()
-    NONE = auto()
+    OWN = auto()  # as a rollout of its own
+    CATCHES_UP = auto()  # as part of a rollout that the node missed while it was in maintenance
+    UNDOES = auto()  # it undoes a rollout
+    NONE = auto()  # not at all
 
 
 @dataclass(frozen=True)
 class Traits:
+    """What one job does to each node."""
+
     goal: Goal
     rollout: Rollout
-    outcome: OutcomeWord  # the report's word for a node that came through
+    outcome: OutcomeWord  # the report's word for a node on which the job succeeded
     absent: Absent = Absent.STAYS
-    fixed_release: str = ""  # takes the place of `bi100_rollback_to`
-    restarts_because: str = ""  # it restarts a server that needs no change, and must change nothing itself
-    full_gate: bool = False  # also for a release that the node has kept
-    needs_history: bool = True  # without it, a node that no rollout has touched counts as being on release 0
+    fixed_release: str = ""  # the release to go back to, whatever `bi100_rollback_to` says
+    restarts_because: str = ""  # if set, the job only restarts servers, and the plan gives this as the reason
+    full_gate: bool = False  # run the full gate even on a release that has passed it on this node before
+    needs_history: bool = True  # if False, a node that no rollout has touched counts as being on release 0
     measures: bool = False  # the kernels are timed while the server is stopped
-    compares: bool = False  # on the way it tries the inventory's release, which gets no traffic and isn't kept
-    ends_stopped: bool = False  # and in maintenance
+    compares: bool = False  # it also starts and measures the inventory's release, which gets no traffic and isn't kept
+    ends_stopped: bool = False  # the node ends in maintenance, with its server stopped
     removes_state: bool = False
-    smokes_the_rest: bool = True  # the nodes that need no change get a few requests at the end
+    smokes_the_rest: bool = True  # the nodes that need no change get a smoke test at the end
 
     @property
     def chooses_rollout(self) -> bool:

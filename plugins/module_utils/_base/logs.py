@@ -1,7 +1,8 @@
-"""Cut a server's log down to what may leave the node, which is nothing that a client sent or was sent.
+"""Filter a server's log so that it can leave the node: no part of a client's request or answer may remain.
 
-Engines quote requests in records, in warnings and in exceptions, so no list of what to remove is ever complete. We
-list what stays: a start-up, which no client can have reached, and after it only the forms below.
+Engines quote requests in log records, warnings and exceptions, so a list of what to remove could never be complete. We
+list what is kept instead. The start-up is kept whole, since no client can have reached the server yet. After it, only
+text that matches the patterns below is kept.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from . import redact
 
 WORKER_FAILED = r"Exception in worker|Worker failed|(?:WorkerProc|Scheduler) hit an exception|Worker \w+ pid \d+ died"
 TRACEBACK = r"Traceback \(most recent call last\)|Fatal Python error"
-_HIDDEN = "?"  # in place of the code of a frame that was left out
-_LONGEST = 1000  # characters of a line in which we look for a form
+_HIDDEN = "?"  # stands for the source code of a traceback frame that was removed
+_LONGEST = 1000  # patterns are matched against only this many characters of a line
 
 
 def _any_of(*forms: str) -> re.Pattern[str]:
@@ -32,7 +33,9 @@ _HEADER = re.compile(
     r"(?: +\| )?",  # a member of an exception group
     re.ASCII,
 )
+# Lines that show that a server is starting.
 _STARTS = _any_of(r"vLLM API server version \d", r"non-default args: \{", r"server_args=(?:ServerArgs\(|\{)")
+# Lines that show that clients can reach the server, which ends the start-up.
 _SERVES = _any_of(
     r"Available routes are|Starting vLLM (?:API )?server|The server is fired up|Prefill batch",
     r"Started server process|Application startup complete|Uvicorn running",
@@ -46,7 +49,7 @@ _ROUTE = (
     r"|v1/(?:models|completions|chat/completions|embeddings|responses|messages))"
 )
 _FIGURE = r"[\w #()/-]{1,40}: [\d.]+(?:%| tokens/s| reqs)?"
-# How a record begins. What follows the match is left out.
+# The harmless beginnings of known log records. The rest of the line is removed.
 _RECORD = _any_of(
     rf"(?:Received|Added|Finished|Aborted) request {_ID}[.:]?",
     rf"Generated response {_ID}|Request {_ID} (?:details:|aborted\.|failed)",
@@ -66,14 +69,14 @@ _RECORD = _any_of(
 )
 _POLL = re.compile(r'"GET \S+ HTTP/\d\.\d" 2\d\d')
 _ACCESS = re.compile(rf'([\da-f.:]+ - "[A-Z]{{3,7}} )({_ROUTE}(?![^ ?…]))?(\S*)( HTTP/\d\.\d" \d{{3}})[A-Za-z ]*$')
-# Only of installed code, since a prompt may hold a traceback of the client's own.
+# Matches only frames in installed code, since a client's prompt may itself contain a traceback.
 _FRAME = re.compile(
     r'  File "(?:<frozen [\w.]+>|[\w./+-]*/(?:site-packages|dist-packages|python3[\d.]*|vllm|sglang)/[\w./+-]+)"'
     r", line \d+(?P<has_source>,)? in [\w<>.]+$",
     re.ASCII,
 )
 _EXCEPTION = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:: |$)", re.ASCII)
-# How the message of an exception begins, where it names only code, files and sizes.
+# The harmless beginnings of exception messages, which name only code, files and sizes.
 _MESSAGE = _any_of(
     r"name '\w+' is not defined|(?:module '[\w.]+'|'[\w.]+' object) has no attribute '\w+'",
     r"'[\w.]+' object is not \w+|No module named '[\w.]+'|cannot import name '\w+' from '[\w.]+'",
@@ -83,8 +86,8 @@ _MESSAGE = _any_of(
     r"shape '\[[-\d, ]+\]' is invalid for input of size \d+|mat1 and mat2 shapes cannot be multiplied \([\dx and]+\)",
     r"The size of tensor a \(\d+\) must match the size of tensor b \(\d+\) at non-singleton dimension \d+",
 )
-# Fixed words, which are worth telling from a line of any format.
-_SIGN = _any_of(
+# Fixed phrases that point to a failure. They are kept from a line even if its format is unknown.
+_FAILURE_PHRASE = _any_of(
     WORKER_FAILED,
     TRACEBACK,
     r"Segmentation fault|Bus error|Illegal instruction|core dumped|out of memory|illegal memory access",
@@ -96,27 +99,29 @@ _SIGN = _any_of(
 
 
 class _CutLine(NamedTuple):
+    """One line of the log after filtering."""
+
     header: str
-    kept: str  # of the text after the header
-    left_out: int  # characters
+    kept: str  # the part of the text after the header that may be shown
+    left_out: int  # the number of characters removed
 
 
 def shareable(log: str, from_start: bool = False) -> str:
-    """Return the log with a count of characters in place of all that a client may have had a part in.
+    """Return the log with all text that may come from a client replaced by a count of its characters.
 
-    `from_start` says that it begins where the server was started. Otherwise it may begin anywhere, even within a line.
+    `from_start` says that the log begins at the server's start. Otherwise it may begin anywhere, even within a line.
     """
     lines = []
     for (header, kept), alike in itertools.groupby(_cut_lines(log, from_start), lambda line: (line.header, line.kept)):
         counts = [line.left_out for line in alike]
-        if not kept and any(counts):  # as one, or the lengths would give the shape of a text away
+        if not kept and any(counts):  # one total, since the lines' lengths would reveal the text's shape
             counts = [sum(counts)]
         lines += [f"{header}{kept}{_gap(count, kept)}" for count in counts]
     return "\n".join(lines)
 
 
 def without_polls(log: str) -> str:
-    """Return the log without the lines of health checks and readings of metrics that went well, which tell nothing."""
+    """Return the log without the lines of successful GET requests, such as health checks and reads of metrics."""
     return "\n".join(line for line in log.split("\n") if not _POLL.search(line))
 
 
@@ -134,8 +139,10 @@ def _gap(count: int, after: str) -> str:
 
 
 def _cut_lines(log: str, starting: bool) -> Iterator[_CutLine]:
-    """Yield what stays of each line. While the server is `starting`, all does."""
-    frame_code: dict[str, str] = {}  # by header, the code of the last frame of a traceback that is under way
+    """Yield each line, filtered. Lines of a start-up are kept whole, and `starting` says that the log begins in one."""
+    # The source code of the latest frame of each unfinished traceback. It is keyed by the line's header, since several
+    # processes write to one log.
+    frame_code: dict[str, str] = {}
     for line in redact.without_colours(log).split("\n"):
         line = line.rstrip("\r")
         header = _beginning(_HEADER, line)
@@ -151,12 +158,15 @@ def _cut_lines(log: str, starting: bool) -> Iterator[_CutLine]:
             ellipsis = "…" if rest_of_url else ""
             yield _CutLine(header, f"{before}{route}{ellipsis}{after}", 0)
         else:
-            kept = _of_a_traceback(text, header, frame_code) or _beginning(_RECORD, text) or _signs(text)
+            kept = _kept_of_traceback(text, header, frame_code) or _beginning(_RECORD, text) or _failure_phrases(text)
             yield _CutLine(header, kept, _left_out(text, kept))
 
 
 def _left_out(text: str, kept: str) -> int:
-    """Count what is cut from a line. One that a message quotes may have been cut before."""
+    """Return how many characters are removed from a line.
+
+    An error message may quote a line that was filtered before. That line keeps its earlier count.
+    """
     earlier_gap = re.fullmatch(r" ?\[(\d{1,12}) characters left out\]", text[len(kept) :])
     if earlier_gap:
         return int(earlier_gap[1])
@@ -164,13 +174,16 @@ def _left_out(text: str, kept: str) -> int:
 
 
 def _beginning(form: re.Pattern[str], text: str) -> str:
-    """Return the start of the text that has this form, or an empty text."""
+    """Return the start of the text that matches the pattern, or an empty text."""
     match = form.match(text[:_LONGEST])
     return match[0] if match else ""
 
 
-def _of_a_traceback(text: str, header: str, frame_code: dict[str, str]) -> str:
-    """Return what stays of a frame, of its code, or of the exception that follows them. Updates `frame_code`."""
+def _kept_of_traceback(text: str, header: str, frame_code: dict[str, str]) -> str:
+    """Return what may be shown of a traceback's line: a frame, its source code, or the final exception.
+
+    Return an empty text for any other line. Updates `frame_code`, which tracks the unfinished tracebacks.
+    """
     code = frame_code.pop(header, None)
     if frame := _FRAME.match(text):
         if frame["has_source"]:
@@ -181,25 +194,31 @@ def _of_a_traceback(text: str, header: str, frame_code: dict[str, str]) -> str:
     if text.startswith("    ") and code != _HIDDEN:
         frame_code[header] = code + text
         return text
-    if text.startswith("  "):  # a frame that we don't know, or its code
+    if text.startswith("  "):  # a frame outside installed code, or its source
         frame_code[header] = _HIDDEN
         return ""
-    return _of_an_exception(text, code)
+    return _kept_of_exception(text, code)
 
 
-def _of_an_exception(text: str, code: str) -> str:
-    """Return what stays of an exception's line. Its message stays whole if it is a literal in the code that raised."""
+def _kept_of_exception(text: str, code: str) -> str:
+    """Return what may be shown of an exception's line.
+
+    The whole message is kept only if it is a string literal in `code`, the source of the frame that raised it.
+    """
     name = _beginning(_EXCEPTION, text)
     if not name:
         return ""
     message = text[len(name) :]
     if f'"{message}"' in code or f"'{message}'" in code:
         return text
-    return name + (_beginning(_MESSAGE, message) or _signs(message))
+    return name + (_beginning(_MESSAGE, message) or _failure_phrases(message))
 
 
-def _signs(text: str) -> str:
-    """Return the fixed words that a line has, unless it tells of a request."""
+def _failure_phrases(text: str) -> str:
+    """Return the known failure phrases in a line.
+
+    A line that logs a request gives none, since a prompt may hold them.
+    """
     if _REQUEST.search(text):
         return ""
-    return " … ".join(dict.fromkeys(_SIGN.findall(text[:_LONGEST])))
+    return " … ".join(dict.fromkeys(_FAILURE_PHRASE.findall(text[:_LONGEST])))

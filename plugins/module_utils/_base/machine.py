@@ -1,4 +1,4 @@
-"""Where the engine is installed: its files, and how to run a program as the service would."""
+"""Read and write files on the machine where the engine is installed, and run programs there as the service's user."""
 
 from __future__ import annotations
 
@@ -20,14 +20,17 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class Context:
-    """What decides which install a Python imports. An empty user is the one that Ansible runs as."""
+    """The environment, working folder and user with which a program runs. They decide which install Python imports.
+
+    An empty `user` means the one that Ansible runs as.
+    """
 
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     dir: str = "/"
     user: str = ""
 
     def path(self, name: str) -> str:
-        """Return the absolute path that a name has for a program in this folder."""
+        """Return a file's absolute path. A relative name starts from the working folder."""
         return os.path.normpath(os.path.join(self.dir, name))
 
 
@@ -41,7 +44,10 @@ class Interpreter:
 
 
 def account(user: str) -> pwd.struct_passwd:
-    """Return the account of a user's name or number, or our own for an empty one. A number need not be listed."""
+    """Return the passwd entry for a user's name or number, or the current user's if `user` is empty.
+
+    A number that the system doesn't list gets a made-up entry, and an unknown name is refused.
+    """
     if user and not user.isdigit():
         try:
             return pwd.getpwnam(user)
@@ -62,7 +68,11 @@ def last_words(done: subprocess.CompletedProcess) -> str:
 
 
 def answer(done: subprocess.CompletedProcess[bytes], failure: str, advice: str = "") -> Any:
-    """Return the JSON that a program of ours printed last, after `BI100 `. Libraries may print before and after it."""
+    """Return the JSON that one of our helper programs printed on its last line that starts with `BI100 `.
+
+    The marker is needed because libraries may print too. If the program failed or printed no such line, refuse with a
+    message that begins with `failure` and ends with `advice`.
+    """
     _, marker, rest = done.stdout.rpartition(b"\nBI100 ")
     if done.returncode or not marker:
         raise Refusal(f"{failure}: {last_words(done)} {advice}".rstrip())
@@ -87,7 +97,7 @@ class Machine:
         return {"PATH": PATH, "LANG": "C.UTF-8", "HOME": user.pw_dir, "USER": user.pw_name, **context.env}
 
     def spawn(self, command: Sequence[str], context: Context, **streams: Any) -> subprocess.Popen[bytes]:
-        """Start a program in a session of its own. Nothing of the login's environment reaches it."""
+        """Start a program in a session of its own, as the context's user. It inherits none of our own environment."""
         user = account(context.user)
         is_another_user = user.pw_uid != os.getuid()
         if is_another_user and os.getuid() != 0:
@@ -114,7 +124,7 @@ class Machine:
             ) from None
 
     def kill(self, child: subprocess.Popen[bytes]) -> None:
-        """End a spawned program and all that it started. On a wedged card it may outlive this."""
+        """Kill a spawned program's process group. A process that is stuck on a hung GPU may survive this."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):

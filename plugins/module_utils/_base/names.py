@@ -11,7 +11,8 @@ STATE = "/var/lib/bi100"  # in a container or an image
 RUNTIME = f"{STATE}/runtime"
 PROGRAM = "/usr/local/bin/bi100"
 PROGRAM_LABEL = "bi100.fleet.program"  # holds the version of the program's commands
-# In the site folder of an image's Python, which then runs that module of the program's zip as it starts.
+# A .pth file for the site-packages of an image. At each start of Python, it puts the program's zip on the import path
+# and imports `bi100_startup` from it.
 STARTUP = "bi100.pth"
 STARTUP_LINES = f"{PROGRAM}\nimport bi100_startup\n".encode()
 SHARED_FOLDERS = (RUNTIME, f"{RUNTIME}/marks", f"{RUNTIME}/evidence")  # any user of an image may write in these
@@ -20,7 +21,7 @@ UNREADABLE = {"run": "unreadable", "user": "", "controller": "", "pid": 0}  # st
 
 
 def checked_name(kind: str, name: str) -> str:
-    """Return the name of a `container` or an `image`, or refuse one that the engine could misread."""
+    """Return the name of a `container` or an `image`, or refuse one that docker or podman could misread."""
     if not re.fullmatch(_NAMES[kind], name):
         raise Refusal(f"{name!r} is not a valid name for a {kind}.")
     return name

@@ -13,7 +13,7 @@ from typing import Iterable
 from .errors import Failure
 from .vocabulary import ErrorCode
 
-_MOST_BYTES = 6 << 20  # that Linux gives a program as its arguments and environment
+_MOST_BYTES = 6 << 20  # Linux's limit for a program's arguments and environment together
 _EXEC_SECONDS = 2
 _PF_EXITING = 0x4  # among the kernel's flags of a process
 
@@ -25,7 +25,7 @@ _THREADS = 17
 _START_TIME = 19
 _MEMORY_SIZE = 20
 _CODE_START = 23
-_STRINGS_START = {"cmdline": 45, "environ": 47}  # and their end is the next field
+_STRINGS_START = {"cmdline": 45, "environ": 47}  # the address where each starts. The next field has its end
 
 
 @dataclass(frozen=True)
@@ -59,23 +59,24 @@ class Process:
             return ""
 
     def _strings(self, name: str) -> list[str]:
-        """Return the strings in its `cmdline` or `environ`.
+        """Return the strings in its `cmdline` or `environ`, or none if they can't be read.
 
-        While a wrapper becomes another program, these are empty, and a second `read` finds their end too soon.
+        Both files are empty for a moment while the process calls exec(), as a wrapper script does, so an empty result
+        is retried. Each try is one unbuffered read, because an exec() between two reads would truncate the data.
         """
         deadline = time.monotonic() + _EXEC_SECONDS
         try:
             while True:
                 with open(f"/proc/{self.pid}/{name}", "rb", buffering=0) as file:
                     data = file.read(_MOST_BYTES)
-                if data or self._has_none(name) or time.monotonic() > deadline:
+                if data or self._is_really_empty(name) or time.monotonic() > deadline:
                     return os.fsdecode(data).split("\0")
                 time.sleep(0.001)
         except OSError:  # it has ended, or is another user's
             return []
 
-    def _has_none(self, name: str) -> bool:
-        """Return whether its `cmdline` or `environ` is empty for good, and not only until its program is loaded."""
+    def _is_really_empty(self, name: str) -> bool:
+        """Return whether its `cmdline` or `environ` is permanently empty, and not just while exec() loads a program."""
         fields = _stat(self.pid)
         if int(fields[_MEMORY_SIZE]) == 0:  # a zombie or a kernel thread
             return True
@@ -107,7 +108,7 @@ class Process:
         return ""
 
     def own_pid(self) -> int:
-        """Return the id by which it knows itself, which differs in a container."""
+        """Return its process id in its own PID namespace, which differs from `pid` in a container."""
         ids = self.status("NSpid")
         return int(ids[-1]) if ids else self.pid
 
@@ -122,7 +123,7 @@ def _stat(pid: int) -> list[bytes]:
 
 
 def find(pid: int) -> Process | None:
-    """Return the live process with that id. A zombie holds nothing, and doesn't count."""
+    """Return the live process with that id, or None. A zombie doesn't count, unless it still has other threads."""
     try:
         fields = _stat(pid)
     except OSError:
@@ -144,7 +145,10 @@ def oldest_first(processes: Iterable[Process]) -> list[Process]:
 
 
 def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> set[Process]:
-    """Return the live ones among `roots`, those with the marker in their environment, and all their descendants."""
+    """Return the live processes among `roots`, those that have the marker, and all descendants of both.
+
+    `marker` is the name and value of an environment variable.
+    """
     processes = everyone()
     members = set(roots).intersection(processes)
     if marker:
@@ -159,7 +163,10 @@ def family(roots: Iterable[Process], marker: tuple[str, str] | None = None) -> s
 
 
 def end(processes: Iterable[Process], timeout: float, first: Process | None = None) -> None:
-    """Ask processes to end, `first` before the rest, and kill those that are left at the deadline."""
+    """Send SIGTERM to the processes, wait up to `timeout` seconds, and then send SIGKILL. Fail if any survives.
+
+    `first` is signalled and awaited alone, before the others, which then get at most 5 more seconds.
+    """
     targets = set(processes)
     if first and first in targets:
         _signal_and_wait([first], signal.SIGTERM, timeout)

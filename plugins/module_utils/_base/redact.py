@@ -1,4 +1,4 @@
-"""Tell secrets by their names and their shapes, and keep them out of everything that we show."""
+"""Recognise secrets by their names and their shapes, and mask them in everything that we show."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ _SECRET_NAME = re.compile(rf"(^|_)({_WORDS})(_|$)|_({_LAST_WORDS})$|(TOKEN|SECRE
 _SECRET_FLAG = re.compile(rf"--(?:[\w-]{{0,40}}[-_])?(?:{_WORDS})", re.I)
 _SWITCH = re.compile(r"\d{0,2}|true|false|yes|no|on|off|none|null", re.I)  # as in HF_HUB_DISABLE_IMPLICIT_TOKEN=1
 
-# In free text only names that end in such a word count, and few in small letters: diffs have `key=` and `eos_token=`.
+# In free text, a name marks a secret only if it ends in one of these words. Few lower-case names count, because diffs
+# of source code are full of `key=` and `eos_token=`.
 _NAME = (
     rf"(?:[A-Z0-9_]{{0,60}}(?:_(?:{_WORDS}|PWD)|PASSWORD)"
     r"|(?i:(?:api|hf|auth|access|secret)[_-](?:key|token)|(?:\w{0,40}_)?(?:password|passwd|secret)))"
 )
 _VALUE = r"""('[^'\n]*'|"[^"\n]*"|[^\s,)]+)"""
-_PART = rf"(?:{_WORDS}|pwd|auth|authorization|cookie|sig|signature)"  # ends a name in an address, a header or JSON
+# The end of a secret's name in a URL, a header or JSON.
+_PART = rf"(?:{_WORDS}|pwd|auth|authorization|cookie|sig|signature)"
 # Each pattern has two groups: what stands before a secret, and the secret.
 _IN_TEXT = (
     re.compile(rf"""({_SECRET_FLAG.pattern}(?:=| +|['"], ?))(?!-){_VALUE}""", re.I),
@@ -29,7 +31,7 @@ _IN_TEXT = (
     re.compile(r"(://[^\s/:]{0,200}:)([^\s/]{1,2000})(?=@)"),  # a password in an address
     re.compile(r"((?<!ssh)://)([^\s/:@]{1,2000}(?=:?@)|[^\s/:@]{16,2000}(?=:[^\s/]{1,2000}@))"),  # a token as its user
 )
-# In a variable or an argument, where no code stands, more forms count.
+# The value of a variable or an argument holds no source code, so looser patterns are safe there.
 _IN_A_VALUE = (
     *_IN_TEXT,
     re.compile(rf"""({_PART}['"]?(?: ?=|: ?)(?:(?:Bearer|Basic|Token)(?: |%20))?)("[^"]*"|[^\s,;&}}]+)""", re.I),
@@ -37,7 +39,7 @@ _IN_A_VALUE = (
     re.compile(r"(^|[\s=:,'\"])((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-)[\w-]{20,}|AKIA\w{16})"),
     re.compile(r"(PRIVATE KEY-----)([^-]+)"),
 )
-# A long run of letters with digits among them, or a UUID. Those of cards and images are no secrets.
+# A long run of letters mixed with digits, or a UUID. GPU ids and image digests are excepted.
 _RANDOM = re.compile(
     r"(?<![^\W_])(?<!GPU-)(?<!MIG-)(?<!sha256:)"
     r"(?:(?=[a-z]*\d+[a-z]+\d)[a-z\d]{16,}|[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12})",
@@ -67,7 +69,7 @@ def _follow_secret_flags(words: Sequence[Any]) -> Iterator[bool]:
 
 
 def _without_switches(texts: Iterable[str]) -> list[str]:
-    """Return the texts but for those like `1` or `true`, which are no secrets whatever their name."""
+    """Return the texts, except on/off values like `1` or `true`, which are never secrets."""
     return [candidate for candidate in texts if not _SWITCH.fullmatch(candidate)]
 
 
@@ -88,7 +90,7 @@ def _random_looking(value: str) -> list[str]:
 
 
 def held_by(name: str, value: str) -> list[str]:
-    """Return the secrets, however short, in the value of a variable or a flag."""
+    """Return the secrets, however short, in the value of the variable or flag `name`."""
     secrets = []
     counts_tokens = "_TOKEN_" in name and re.fullmatch(r"[\d.]{1,8}", value)
     if is_secret(name) and not counts_tokens:
@@ -100,7 +102,7 @@ def held_by(name: str, value: str) -> list[str]:
 
 
 def held_by_words(command: Sequence[str]) -> Iterator[list[str]]:
-    """Yield the secrets, however short, in each word of a command."""
+    """Yield, for each word of a command, the list of the secrets in it, however short."""
     for previous, word, follows_secret_flag in zip(["", *command], command, _follow_secret_flags(command)):
         if follows_secret_flag:
             yield [word]
@@ -118,7 +120,10 @@ def is_flag(word: str) -> bool:
 
 
 def worth_seeking(secrets: Iterable[str]) -> list[str]:
-    """Return the secrets that are long enough to be told in a text, also as an address's reader decodes them."""
+    """Return the texts to search for when masking: each secret, and its URL-decoded form.
+
+    Texts of up to three characters and on/off values are dropped, since they would match everywhere.
+    """
     forms = dict.fromkeys(form for secret in secrets for form in (secret, unquote(secret)))
     return _without_switches(form for form in forms if len(form) > 3)
 
@@ -135,8 +140,8 @@ def without_colours(log: str) -> str:
 
 
 def text(message: str, secrets: Iterable[str] = ()) -> str:
-    """Return free text with these secrets masked, and all else that shows itself to be one."""
-    message = without_colours(message)  # they could hide a secret's name
+    """Return free text with these secrets masked, and also anything else that looks like a secret."""
+    message = without_colours(message)  # colour codes could keep a pattern from matching a secret's name
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         as_python_prints_it = repr(secret)[1:-1]
         message = message.replace(secret, MASK).replace(as_python_prints_it, MASK)
@@ -161,9 +166,11 @@ def deep(value: Any, secrets: Iterable[str] = ()) -> Any:
 
 
 def result(value: Any, secrets: list[str], variables: Collection[str] = (), key: str = "") -> Any:
-    """Mask the free text in a result. Names and hashes stay whole, even where a short secret happens to be in one.
+    """Return a module's result with secrets masked in its free-text fields and its lists of changed settings.
 
-    `variables` hold a secret now, so their earlier values are masked too.
+    Other fields, such as names and hashes, stay whole even if a short secret happens to occur in one. `variables` names
+    the variables that hold a secret now, whose old values are masked too. `key` is the key under which `value` stands,
+    and is set by the recursion.
     """
     if isinstance(value, dict) and value.keys() == {"name", "old", "new"}:
         return _masked_change(value, secrets, variables)
@@ -177,7 +184,7 @@ def result(value: Any, secrets: list[str], variables: Collection[str] = (), key:
 
 
 def _masked_change(change: Mapping[str, Any], secrets: list[str], variables: Collection[str]) -> dict[str, Any]:
-    """Mask both sides of a setting's change if either is secret: what a secret replaces was one as well."""
+    """Mask both the old and the new value of a setting if either is secret, since the other is probably secret too."""
     sides = [side for side in ("old", "new") if isinstance(change[side], str)]
     shows_a_secret = any(secret in change[side] for secret in secrets for side in sides)
     masked = dict(change)

@@ -11,15 +11,15 @@ Record = TypeVar("Record")
 
 
 def fill(record: type[Record], values: Mapping[str, Any]) -> Record:
-    """Return a dataclass made from those of the values that it has fields for."""
+    """Build a dataclass from a mapping, and ignore the keys for which it has no field."""
     names = (field.name for field in dataclasses.fields(record))  # type: ignore[arg-type]
     return record(**{name: values[name] for name in names if name in values})
 
 
 class Settings:
-    """A module's settings, from which each part reads a record of its own.
+    """A module's settings. Each part of the code reads those that it needs into a dataclass of its own.
 
-    A test holds the records that are named `...Settings` against the roles' argument specs.
+    A test checks that the dataclasses named `...Settings` agree with the roles' argument specs.
     """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
@@ -35,11 +35,11 @@ class Settings:
 
 @dataclasses.dataclass(frozen=True)
 class RunContext:
-    """What every action adds: the inventory's name for the host, the run, and whether that holds the host's lock."""
+    """The values that every action plugin adds to a module's settings."""
 
-    name: str
-    run: str
-    locked: bool
+    name: str  # the host's name in the inventory
+    run: str  # the run's id
+    locked: bool  # this run holds the host's lock
     job: str = Job.ROLLOUT
     fleet: Sequence[str] = ()  # the inventory's hosts
-    token: str = ""  # see `waiting`
+    token: str = ""  # names the file in which the module reports its progress: see `waiting`

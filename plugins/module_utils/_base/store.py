@@ -29,7 +29,7 @@ def fingerprint(value: object) -> str:
 
 
 class Store:
-    """A folder of documents and contents.
+    """A folder of JSON documents, and of file contents that are stored in `objects/` under their SHA-256.
 
     A document's name is also its kind in `formats`, unless `kind` gives one for the whole folder.
     """
@@ -98,7 +98,7 @@ class Store:
         )
 
     def collect(self) -> None:
-        """Remove the contents that no document names."""
+        """Delete the stored contents whose hash no document mentions."""
         documents = [*self.folder.glob("*.json"), *self.folder.glob("servers/*/*.json")]
         named = {key for path in documents for key in re.findall(r"[0-9a-f]{64}", path.read_text())}
         for path in self.folder.glob("objects/*"):
@@ -107,7 +107,10 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self, write: bool = True) -> Iterator[None]:
-        """Lock the folder, after waiting for whoever else works here. A reader makes nothing, not even the folder."""
+        """Hold a lock on the folder: an exclusive one with `write`, and else a shared one. Waits until it is free.
+
+        Only a writer creates a missing folder. A reader then goes on without a lock.
+        """
         if write:
             disk.make_folder(self.folder)
         elif not self.folder.exists():

@@ -29,7 +29,10 @@ def _endpoint(text: str) -> tuple[str, int]:
 
 
 def sockets(port: int, net: str = "/proc/net", outgoing: bool = False) -> Iterator[Socket]:
-    """Yield the sockets on a port, or with `outgoing` those that lead to it, in the namespace that `net` shows."""
+    """Yield the sockets with this local port, or with `outgoing`, this remote port.
+
+    `net` is a folder such as /proc/<pid>/net, which selects the network namespace.
+    """
     for table in Path(net).glob("tcp*"):
         for line in table.read_text().splitlines()[1:]:
             columns = line.split()
@@ -40,7 +43,10 @@ def sockets(port: int, net: str = "/proc/net", outgoing: bool = False) -> Iterat
 
 
 def held_by(pid: int) -> set[str]:
-    """Return the inodes of a process's sockets. An ended one has none, and another user's raises PermissionError."""
+    """Return the inodes of a process's sockets, or none if it has ended.
+
+    Raises PermissionError for another user's process.
+    """
     links = []
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for name in os.listdir(f"/proc/{pid}/fd"):
@@ -50,7 +56,10 @@ def held_by(pid: int) -> set[str]:
 
 
 def connect(address: str, port: int, timeout: float) -> socket.socket:
-    """Open a connection that will close with a reset, and so leave no TIME_WAIT, over which vLLM 0.6.3 can't bind."""
+    """Open a connection that closes with a reset.
+
+    A normal close can leave a socket in TIME_WAIT on the server's port, and vLLM 0.6.3 can't bind that port meanwhile.
+    """
     connection = socket.create_connection((address, port), timeout)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     return connection

@@ -24,6 +24,8 @@ OutcomeWord = Literal[
 
 
 class Word(str, Enum):
+    """An enum whose members print and serialise as their plain values."""
+
     def __str__(self) -> str:
         return str(self.value)
 
@@ -50,7 +52,7 @@ class Goal(Word):
 
 
 class Step(Word):
-    """One thing that a run does to a node. A remote call makes one or several."""
+    """One thing that a run does to a node. A remote call performs one step or several."""
 
     RECALL_PAST = "node_info"
     PLAN = "plan_info"
@@ -84,17 +86,17 @@ class Step(Word):
     OTHER = "other"  # a module that has no part in a rollout, such as the audit's
 
 
-# The other steps deal with the server as it runs, whatever it is to become.
+# The steps that need a `Goal`. The others act on the server as it is now, whichever release it is going to.
 STEPS_WITH_A_GOAL = frozenset(
     (Step.LOCK, Step.PATCH, Step.START, Step.GATE, Step.SMOKE, Step.KEEP_RELEASE, Step.UNINSTALL)
 )
 
 
 class Gap(Word):
-    """What it means that a check of the gate wasn't judged."""
+    """How much it matters that a check of the gate gave no verdict."""
 
-    UNUSUAL = "unusual"  # the node passed on less proof than nodes usually give
-    USUAL = "usual"  # no such run judges it, as no node comes before the canary
+    UNUSUAL = "unusual"  # the check is normally judged, so the node passed with less proof than usual
+    USUAL = "usual"  # expected in this situation: for example, the canary has no earlier node to be compared with
     NOT_CONFIGURED = "not_configured"  # it is about a feature that the server or the inventory doesn't have
 
 
@@ -102,7 +104,7 @@ class ErrorCode(Word):
     """Why a step failed or a run halted. Programs decide by this, and people read the message beside it."""
 
     FAILED = "failed"  # no other code fits
-    REFUSED = "refused"  # the same, where nothing was changed
+    REFUSED = "refused"  # no other code fits, and nothing was changed
     WRONG_SETTINGS = "wrong_settings"
     UNREACHABLE = "unreachable"
     INTERRUPTED = "interrupted"
@@ -115,4 +117,4 @@ class ErrorCode(Word):
     BELOW_FLOOR = "below_floor"
     SHARED_INSTALL = "shared_install"
     RENAMED = "renamed"
-    NOT_AS_REQUIRED = "not_as_required"  # the candidate of a comparison
+    NOT_AS_REQUIRED = "not_as_required"  # the candidate of a comparison misses `bi100_compare_require`

@@ -1,4 +1,7 @@
-"""What a long step is waiting for. A module can send nothing before it ends, so the controller reads it from a file."""
+"""Tell the controller what a long step is waiting for.
+
+An Ansible module can send nothing until it ends, so it writes a status file, which the controller polls.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,15 @@ from typing import Callable, Iterator
 
 from .errors import Failure
 
-_COSTLY_EVERY = 3  # seconds
+_COSTLY_EVERY = 3  # seconds between two calls of a function that is given to `say`
 
 
 @dataclass
 class _StatusFile:
+    """The file that the controller polls: the step's name on the first line, and then the latest note."""
+
     path: str
-    descriptor: int | None = None  # from the first note on
+    descriptor: int | None = None  # None until the first write creates the file
     next_costly_note: float = 0
     step: str = ""
 
@@ -42,7 +47,10 @@ def path_of(token: str) -> str:
 
 @contextlib.contextmanager
 def shown(token: str) -> Iterator[None]:
-    """Let `say` reach the controller, whose random name for this step is `token`. Outside this, it does nothing."""
+    """Make `say` and `begin` write the status file during this block, and remove the file afterwards.
+
+    `token` is the controller's random name for the file. Without one, or outside this block, they do nothing.
+    """
     global _status_file
     _status_file = None
     if token:
@@ -56,16 +64,16 @@ def shown(token: str) -> Iterator[None]:
 
 
 def begin(step: str) -> None:
-    """Name the step that a call of several has come to. The file has it on its first line."""
+    """Record which step of a remote call is starting, and clear the previous step's note."""
     if _status_file:
         _status_file.step = step
     say("")
 
 
 def say(what: str | Callable[[], str]) -> None:
-    """Leave a note of what the step is waiting for. A note that can't be left never fails the step.
+    """Write what the step is waiting for to the status file. A failure to write it never fails the step.
 
-    Give a function for a text that is costly to find: it is called only every few seconds.
+    Pass a function if the text is costly to compute: it is called at most every few seconds.
     """
     file = _status_file
     if file is None:

@@ -1,4 +1,8 @@
-"""Supervise a child that speaks the engine protocol. A hung GPU kernel can only be timed out from outside."""
+"""Run a child process that reports JSON events on its output, and kill it if it falls silent.
+
+A hung GPU kernel can only be timed out from another process. The events are those of the engine protocol in
+docs/writing-patches.md.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ _LONGEST_LINE = 1 << 20
 
 @dataclass(frozen=True)
 class Deadlines:
-    """The seconds that a child may be silent: after a `run` event, and at any other time, when it may compile."""
+    """The seconds for which a child may be silent: `run` after a `run` event, and `compile` at any other time."""
 
     compile: float
     run: float
@@ -29,7 +33,10 @@ class Deadlines:
 def events(
     machine: Machine, command: Sequence[str], context: Context, request: Mapping[str, Any], deadlines: Deadlines
 ) -> Iterator[dict[str, Any]]:
-    """Start a child, and yield its events. The last is `done`, or one of ours: `hung` or `crashed`, with a `reason`."""
+    """Start a child with the request on its standard input, and yield its events. The child is killed at the end.
+
+    The last event is the child's `done`, or else a `hung` or `crashed` with a `reason`, which we make up here.
+    """
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
         stdin.write(json.dumps({"format": 1, **request}).encode())
         stdin.seek(0)
@@ -65,7 +72,7 @@ def _follow(child: subprocess.Popen[bytes], deadlines: Deadlines) -> Iterator[di
         if time.monotonic() > last_event_at + limit:
             yield {"event": "hung", "reason": f"no result within the {limit:g} s to {phase}"}
         if not _is_readable(output, within=0.2):
-            if child.poll() is None:  # the pipe alone can't tell: a process that the child started may hold it
+            if child.poll() is None:  # the pipe may stay open after the child's exit, held by a grandchild
                 continue
             if not _is_readable(output, within=0):
                 return

@@ -17,12 +17,15 @@ from .records import Verdict
 from .verdicts import Runtime
 
 Event = Mapping[str, Any]
-_TRANSIENT = ("not_tried", "unavailable")  # true of this run only, so never kept
+_TRANSIENT = ("not_tried", "unavailable")  # verdicts that hold only for this run, and so are never stored
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Runs checks in the engine's interpreter, and remembers the kernels that hang or crash."""
+    """Runs checks in the engine's interpreter, and remembers the kernels that hang or crash.
+
+    A check is a Python module, named by a patch, that tries kernels and reports a verdict on each.
+    """
 
     machine: Machine
     store: Store
@@ -38,7 +41,10 @@ class Probe:
         return child.events(self.machine, command, self.interpreter.context, request, deadlines)
 
     def check_cards(self) -> None:
-        """Fail unless each card does some arithmetic in time. Its driver lists even a wedged card."""
+        """Fail unless each card does some arithmetic correctly and in time. A card that doesn't is recorded as wedged.
+
+        Asking the driver wouldn't do, since it still lists a card that no longer computes.
+        """
         card = ""
         deadlines = replace(self.deadlines, run=self.card_timeout)
         for event in self._events(["-c", self.card_script], {"cards": self.cards}, deadlines):
@@ -55,7 +61,10 @@ class Probe:
                 raise Failure(f"The card check failed: {event['reason']}")
 
     def settle_reboot(self) -> None:
-        """Keep the verdict `hung` for a kernel that was being tried when the node went down."""
+        """If the node rebooted while a kernel was being tried, store the verdict `hung` for that kernel.
+
+        In any case, remove the record of which kernel was being tried.
+        """
         trying = self.store.load("trying")
         if trying and trying["boot_id"] != procs.boot_id():
             self.runtime.keep(
@@ -64,11 +73,11 @@ class Probe:
         self.store.remove("trying")
 
     def run(self, module: str, request: Mapping[str, Any], budget: float) -> dict[str, Any]:
-        """Run one check to its end, and keep its verdicts."""
+        """Run one check to its end and store its verdicts. Return its outcome, with the verdicts as `kernels`."""
         attempts = self.follow(module, request, budget, keep=True)
         events = attempts[-1]
         done = events[-1]
-        # A check may give a kernel's verdict again, with more in it.
+        # A check may send a kernel's verdict a second time, with more fields. The last one counts.
         verdicts = {verdict["fingerprint"]: verdict for verdict in of_kind("verdict", events)}
         result = {key: done.get(key) for key in ("passed", "path", "reason")}
         if done.get("changes"):
@@ -76,9 +85,11 @@ class Probe:
         return {**result, "kernels": list(verdicts.values())}
 
     def follow(self, module: str, request: Mapping[str, Any], budget: float, keep: bool) -> list[list[Event]]:
-        """Run a check, again after each kernel that takes it down, and return the events of each attempt.
+        """Run a check, and return the events of each attempt. The very last event is always `done`.
 
-        The last event is `done`. Such a kernel's verdict is always kept, and the others only with `keep`.
+        If a kernel hangs or crashes the check, that verdict is stored and the check starts again, now knowing the
+        verdict. After a hang the cards are checked first. Other verdicts are stored only with `keep`. `budget` is the
+        seconds for all attempts together.
         """
         deadline = time.monotonic() + budget
         fatal_kernels: set[str] = set()  # their fingerprints
@@ -103,7 +114,10 @@ class Probe:
                 self.check_cards()
 
     def _attempt(self, module: str, request: Mapping[str, Any], keep: bool) -> tuple[list[Event], dict[str, Any]]:
-        """Run a check once. Return its events, and the kernel that it had begun and not finished."""
+        """Run a check once. Return its events, and the kernel that it began and didn't finish, if any.
+
+        The kernel being tried is also recorded on disk, so that `settle_reboot` can blame it if the node goes down.
+        """
         trying: dict[str, Any] = {}
         events = []
         for event in self._events(["-m", module], request, self.deadlines):

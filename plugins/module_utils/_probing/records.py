@@ -1,4 +1,4 @@
-"""What probing is told, and what it keeps."""
+"""The settings of a probe, which tries the attention kernels on a node, and the results that it stores."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ class ProbeSettings:
     card_timeout: float
 
     def key(self, generation: str, launch: str) -> str:
-        """Return a hash of whatever makes a probe's results stale. Nodes store it, so the same input must keep it."""
+        """Return a hash of the inputs whose change makes a probe's results stale.
+
+        `generation` is the hash of the patched files. Nodes store the key, so later versions of the collection must
+        compute the same one from the same inputs.
+        """
         return fingerprint([generation, launch, self.probe_risky_kernels, self.model])
 
 
@@ -42,20 +46,20 @@ class Verdict:
 
 @dataclass(frozen=True)
 class ProbeRecord:
-    """The last probe. `checks` are as the report shows them, and `used` has the fingerprints of all probes so far."""
+    """The stored result of a server's last probe."""
 
-    key: str = ""
-    checks: Mapping[str, Any] = field(default_factory=dict)
-    used: Sequence[str] = ()
-    shapes: Mapping[str, Any] | None = None  # those that it was made for
-    grounds: Mapping[str, str] | None = None  # hashes of what its choice of kernels rests on
+    key: str = ""  # see `ProbeSettings.key`. Empty if the probe didn't pass
+    checks: Mapping[str, Any] = field(default_factory=dict)  # each check's result, as the report shows it
+    used: Sequence[str] = ()  # the fingerprints of the kernels that this probe or any earlier one judged
+    shapes: Mapping[str, Any] | None = None  # the model's shapes, with which the kernels were tried
+    grounds: Mapping[str, str] | None = None  # a hash of each input that can change the choice of kernels
 
     @classmethod
     def read(cls, store: Store) -> ProbeRecord:
         return fill(cls, store.load("probe"))
 
     def dump(self) -> dict[str, Any]:
-        """Return the stored form. Only the record of a probe that has a key keeps its empty fields."""
+        """Return the stored form. It omits the fields that are None, and if there is no `key`, all empty ones."""
         if self.key:
             return {name: value for name, value in vars(self).items() if value is not None}
         return {name: value for name, value in vars(self).items() if value}
@@ -69,6 +73,7 @@ class ProbeRecord:
         return {kernel["fingerprint"]: Verdict(kernel) for kernel in kernels}
 
     def contests(self) -> list[dict[str, Any]]:
+        """Return the results of the contests, in which the probe timed the correct kernels against each other."""
         return [verdict.fields["contest"] for verdict in self.verdicts().values() if verdict.fields.get("contest")]
 
 

@@ -1,4 +1,9 @@
-"""The folder that the node shares with the engine: verdicts, first-launch marks and evidence."""
+"""The folder through which the node's code and the running engine exchange files.
+
+`verdicts/` has the probe's result for each kernel, which the engine reads. In `marks/`, the engine notes a kernel's
+first launch until that has succeeded, so a mark left by a dead process disables the kernel. In `evidence/`, each worker
+records which kernels it has run.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +31,14 @@ class Runtime:
         self._verdicts = Store(folder / "verdicts")
 
     def prepare(self, user: str) -> None:
-        """Let the service's user write, and drop the evidence of processes that have ended."""
+        """Give the folders that the engine writes to the service's user, and delete the evidence of ended processes."""
         for name in ("marks", "evidence"):
             self._share(self.folder / name, user)
         for path in of_ended_processes(self.folder.glob("evidence/*.json")):
             path.unlink(missing_ok=True)
 
     def publish(self, user: str) -> None:
-        """Take the verdicts to the engine, where it doesn't see this folder."""
+        """Copy the verdicts to an engine that can't see this folder. On a host it can, so only a subclass acts here."""
 
     def _share(self, folder: Path, user: str) -> None:
         """Make a folder that belongs to the service's user."""
@@ -51,11 +56,11 @@ class Runtime:
         self._verdicts.save(verdict.fingerprint, dict(verdict.fields), 0o644)
 
     def withdraw(self, fingerprint: str) -> None:
-        """Drop a verdict, and leave its kernel's marks."""
+        """Delete a kernel's verdict, but not its first-launch marks."""
         self._verdicts.remove(fingerprint)
 
     def forget(self, fingerprints: Iterable[str]) -> None:
-        """Drop these verdicts, and the marks that bar their kernels."""
+        """Delete these kernels' verdicts, and also the first-launch marks that would keep them disabled."""
         for name in fingerprints:
             self.withdraw(name)
             for mark in self.folder.glob(f"marks/{name}.*"):
@@ -67,7 +72,10 @@ class Runtime:
         return [{"card": hang.get("card", ""), "family": hang.get("family", "")} for hang in hangs]
 
     def evidence(self, processes: Iterable[Process]) -> list[dict[str, Any]]:
-        """Return the records of these live processes, by rank. Those of an earlier boot or a reused id don't count."""
+        """Return the records that these worker processes wrote of the kernels they ran, sorted by rank.
+
+        A record from an earlier boot, or from an earlier process with the same id, is ignored.
+        """
         records = self._records(f"{process.own_pid()}-{process.start}.json" for process in processes)
         of_this_boot = [record for record in records if record.get("boot_id") == procs.boot_id()]
         return sorted(of_this_boot, key=lambda record: record["rank"])
@@ -78,9 +86,10 @@ class Runtime:
 
 
 def of_ended_processes(evidence: Iterable[Path]) -> set[Path]:
-    """Return the records whose process has ended.
+    """Return the evidence files whose process has ended.
 
-    The start time in a record's name tells, since unlike the process id it is the same in a container.
+    A file is named `<pid>-<start time>.json`. We match the start time, because a process in a container has another id
+    there than on the host, but the same start time.
     """
     starts = {str(process.start) for process in procs.everyone()}
     return {path for path in evidence if path.stem.rpartition("-")[2] not in starts}
