@@ -92,7 +92,7 @@ class Balancer(ABC):
 
     @abstractmethod
     def sees_all(self) -> bool:
-        """Return whether the balancer sees all of its open requests, so that a finished drain proves that none is left."""
+        """Return whether the balancer sees all its open requests, so that a finished drain proves none is left."""
 
     def requests(self) -> int:
         """Return how many requests the server's pools have had, or 0 if the balancer doesn't count them."""

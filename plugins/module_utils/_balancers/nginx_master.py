@@ -109,7 +109,7 @@ class Master:
         return {child for child in children if child.read("cmdline").rstrip("\0 ") == title}
 
     def unloaded(self, paths: Iterable[Path]) -> list[Path]:
-        """Return the files that have changed since nginx loaded them, which is when its oldest active worker started."""
+        """Return the files that changed after nginx loaded them, which is when its oldest active worker started."""
         loaded_at = min((worker.started_at() for worker in self.workers()), default=0)
         return [path for path in paths if path.stat().st_ctime > loaded_at]
 

@@ -33,8 +33,7 @@ def _unchanged(document: Document) -> Document:
     return document
 
 
-# By kind of document. The first function turns format 1 into format 2, and so on. A kind that isn't listed is at format
-# 1.
+# By kind of document. The first function turns format 1 into 2, and so on. An unlisted kind is at format 1.
 MIGRATIONS: dict[str, list[Migration]] = {
     "rollout": [_with_doubts],
     "weights": [_with_percents],

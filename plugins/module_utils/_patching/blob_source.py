@@ -1,4 +1,4 @@
-"""Contents by their hash, from wherever the node has them. What it lacks, it asks the controller for."""
+"""Find the large files that patches name by their hash. If the node lacks one, ask the controller to upload it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from .._base.errors import Refusal
 from .._base.store import Store, digest
 from .records import Patch
 
-SMALL = 1 << 20  # such files travel together
+SMALL = 1 << 20  # files up to this size are uploaded together, as one bundle
 
 
 class Upload(NamedTuple):
-    """A part of a file on this machine."""
+    """Where a file to be transferred lies: a byte range of a local file, since small files share one bundle."""
 
     path: str
     offset: int
@@ -27,10 +27,11 @@ class Upload(NamedTuple):
 
 
 class BlobSource:
-    """Finds contents by their hash: among the uploads, in the store, or in the install.
+    """Finds contents by their hash: among the uploads, in the state folder, or among the installed files.
 
-    The controller has the contents of the `offered` patches. Nothing is asked for until it is read. A plan then asks
-    for that and the small files, which edits may read too. A run that is `writing` asks for all at once.
+    `offered` are the patches of this request, whose files the controller can upload. An upload is requested only when
+    missing contents are read. A plan then asks for that file and for all small ones, which edits may read next. A run
+    that is `writing` needs everything, and asks for all missing files at once.
     """
 
     def __init__(self, store: Store, offered: Sequence[Patch], uploads: Mapping[str, Upload], writing: bool) -> None:
@@ -41,7 +42,7 @@ class BlobSource:
         self._installed: dict[str, Data] = {}
 
     def add_installed(self, files: Mapping[str, File | None]) -> None:
-        """Take the install's own files as a source too. A site has often copied a file there by hand already."""
+        """Make these installed files a source too. Users have often copied a patch's file into place by hand."""
         self._installed.update({str(digest(file.content)): file.content for file in files.values() if file})
 
     def with_contents(self, patch: Patch) -> Patch:
@@ -55,7 +56,10 @@ class BlobSource:
         return replace(patch, files=tuple(file._replace(data=readable(file.data)) for file in patch.files))
 
     def get(self, key: str) -> Data:
-        """Return the contents with this hash. If the controller must send them, refuse with the hashes to `upload`."""
+        """Return the contents with this hash.
+
+        If they are missing and the controller has them, raise a `Refusal` whose `upload` lists the hashes to send.
+        """
         data = self._find(key)
         if data is not None:
             return data

@@ -1,4 +1,7 @@
-"""What was changed by hand in an install: in its managed files, and in those that RECORD doesn't vouch for."""
+"""Find what was changed by hand in an installed package, so that it can be saved as a patch.
+
+A file that our patches manage is compared with what we wrote. Any other is compared with its hash in pip's RECORD.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +23,9 @@ from .tree import Tree, content
 
 MAX_BYTES = 64 << 20
 
-# Runs in the engine's interpreter, which sees the install wherever that is. It gives the hash of each file in the
-# package, and the files of all other packages that no RECORD vouches for. Of a large one it compares only the size.
+# Runs in the engine's interpreter, which sees the install even inside a container. It prints the hash of each file in
+# the package, and the files of other packages that differ from their RECORD or are Python files missing from it. Of
+# another package's file above 1 MiB, it compares only the size.
 _LIST = r"""
 import sys
 sys.path.pop(0)
@@ -67,9 +71,11 @@ print("\nBI100", json.dumps([files, others]))
 
 
 def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequence[str]) -> dict[str, Any]:
-    """Return the parts of a patch: whole `files` and a `diff`, both in Base64, the `paths`, and what it `requires`.
+    """Return the hand edits in a package as the parts of a patch. Refuse if they exceed `MAX_BYTES`.
 
-    `others` has the files that were edited in other packages, by package.
+    `diff` has the edits to managed text files, and `files` has every other changed file whole, or None if it was
+    deleted. Both are in Base64. `paths` lists all of them, and `requires` the patches that must be applied first.
+    `others` names the files that were edited in other packages, by package.
     """
     plan = patcher.plan(Selection(families=(), unpatched=(package, distribution)), force=True)
     tree = next((candidate for candidate in plan.trees if candidate.install.package == package), None)
@@ -80,8 +86,8 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
     python = patcher.interpreter.python
     context = patcher.interpreter.context
     done = patcher.machine.run([python, "-B", "-c", _LIST, tree.install.site, package], context, timeout=600)
-    present, unvouched = answer(done, f"Can't list {tree.install.root}")
-    whole = _unreleased(patcher, tree, present, ignore)
+    present_hashes, differing_from_record = answer(done, f"Can't list {tree.install.root}")
+    whole = _differing_from_release(patcher, tree, present_hashes, ignore)
     diffs = {}
     for path in tree.edited:
         old = tree.desired[path]
@@ -97,7 +103,7 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
             "Leave some out with bi100_capture_ignore."
         )
     paths = {*whole, *diffs}
-    on_disk = patcher.machine.read(f"{tree.install.site}/{path}" for path in whole)
+    present_files = patcher.machine.read(f"{tree.install.site}/{path}" for path in whole)
     return {
         "distribution": distribution,
         "version": tree.version,
@@ -105,10 +111,10 @@ def hand_edits(patcher: Patcher, package: str, distribution: str, ignore: Sequen
         "files": {
             path: None if data is None else base64.b64encode(disk.whole(data)).decode() for path, data in whole.items()
         },
-        "executable": [path for path, file in zip(whole, on_disk.values()) if file and file.mode & 0o100],
+        "executable": [path for path, file in zip(whole, present_files.values()) if file and file.mode & 0o100],
         "diff": base64.b64encode(b"".join(diffs.values())).decode(),
         "requires": _requires(tree, paths),
-        "others": _others(plan.trees, package, unvouched, ignore),
+        "others": _others(plan.trees, package, differing_from_record, ignore),
     }
 
 
@@ -123,10 +129,13 @@ def _others(trees: Sequence[Tree], package: str, paths: Sequence[str], ignore: S
     return others
 
 
-def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore: Sequence[str]) -> Contents:
-    """Return the files that differ from the release's, whole, since RECORD has only hashes.
+def _differing_from_release(
+    patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore: Sequence[str]
+) -> Contents:
+    """Return the whole contents of the files that differ from the installed release.
 
-    Of a managed file it is the original, since the patches go on top again.
+    No diff can be made, because RECORD has only hashes. For a file that our patches manage, we compare and return the
+    saved original, since the patches will be applied on top of it again. `present` has each file's current hash.
     """
     site = tree.install.site
     package = tree.install.package
@@ -135,8 +144,9 @@ def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore
         raise Refusal(f"{tree.install.info} has no RECORD, so nothing tells which files were changed.")
 
     active = [patch for patch in tree.patches if tree.statuses[patch.name].state != "not_applicable"]
-    wheeled = any(patch.wheel for patch in active)  # then a managed file's original is the earlier release's
-    settled = {path for patch in active for path in (patch.stamp, *patch.whole_files())}
+    # With a wheel, a managed file's saved original belongs to the earlier release, and so can't be compared.
+    has_wheel = any(patch.wheel for patch in active)
+    replaced_by_patches = {path for patch in active for path in (patch.stamp, *patch.whole_files())}
     managed = set(tree.managed())
     originals = {path: content(tree.originals[path]) for path in managed}
     hashes = {**dict.fromkeys(released), **present, **{path: digest(data) for path, data in originals.items()}}
@@ -145,8 +155,8 @@ def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore
         for path, actual in hashes.items()
         if path.startswith(f"{package}/")
         and released.get(path) not in (actual, "")
-        and path not in settled
-        and not (wheeled and path in managed)
+        and path not in replaced_by_patches
+        and not (has_wheel and path in managed)
         and not any(fnmatch(path, pattern) for pattern in ("*.pyc", *ignore))
     )
     files = patcher.machine.read(f"{site}/{path}" for path in changed)
@@ -154,7 +164,11 @@ def _unreleased(patcher: Patcher, tree: Tree, present: Mapping[str, str], ignore
 
 
 def _requires(tree: Tree, paths: set[str]) -> list[str]:
-    """Return the patches that wrote those files, and the site's earlier ones, so that the site's order holds."""
+    """Return the patches that must be applied before the captured one.
+
+    Those are the patches that write any of `paths`, and all of the user's patches that come before the last of them, so
+    that the user's order is preserved.
+    """
     applicable = [patch for patch in tree.patches if tree.statuses[patch.name].state != "not_applicable"]
     active = [patch for patch in applicable if not patch.wheel]
     beneath = [index for index, patch in enumerate(active) if patch.written_paths() & paths]
@@ -165,7 +179,10 @@ def _requires(tree: Tree, paths: set[str]) -> list[str]:
 
 
 def unified(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
-    """Yield the lines of a diff with as much context as it takes for each hunk to have one place."""
+    """Yield the lines of a unified diff, with enough context for each hunk to match in only one place.
+
+    The context grows until the diff applies correctly both with and without its line numbers.
+    """
     context = 3
     while True:
         lines = difflib.diff_bytes(difflib.unified_diff, hunks.split(old), hunks.split(new), n=context)

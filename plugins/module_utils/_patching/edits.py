@@ -1,4 +1,4 @@
-"""Make one edit of a patch: find its place, and change the file there unless it has the change already."""
+"""Apply one edit of a patch: find its place in the file, and make the change unless the file has it already."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def apply(source: bytes, edit: Edit, rules: Rules) -> bytes:
 
 
 def exists(data: Data | None, place: Location) -> bool:
-    """Return whether a file has the place. `data` is None where there is no such file."""
+    """Return whether a file contains what `place` describes. `data` is None if there is no such file."""
     if data is None:
         return False
     if not place.scope and not place.kind:
@@ -60,7 +60,10 @@ def only(matches: Sequence[T], lines: list[int], wanted: object) -> T:
 
 
 def _lacks_an_imported_name(source: bytes, code: str) -> bool:
-    """Return whether the code imports a name that the file never mentions. That spares parsing the file for it."""
+    """Return whether the code imports a name that the file never mentions.
+
+    The file then can't contain the code already, so it needn't be parsed to find out.
+    """
     nodes = ast.walk(syntax.parse(code.encode()))
     names = (node.name.rpartition(".")[2] for node in nodes if isinstance(node, ast.alias))
     return any(name.encode() not in source for name in names)
@@ -84,7 +87,10 @@ def _text_pattern(text: str) -> re.Pattern[bytes]:
 
 
 def _replace_text(source: bytes, edit: Edit) -> bytes:
-    """Replace the one occurrence of the place's text. One that is a part of the new text doesn't count."""
+    """Replace the single occurrence of the place's text, or return the source as it is if that was done already.
+
+    The new text may contain the old one, so an occurrence inside the new text doesn't count.
+    """
     span = _span(source, _only_scope(source, edit.place)) if edit.place.scope else (0, len(source))
     new_spans = []
     if edit.code:
@@ -122,7 +128,10 @@ def _edit_statement(source: bytes, scope: Any, edit: Edit, rules: Rules) -> byte
 
 
 def _is_replaced(scope: Any, matches: list[NestedStatement], code: str) -> bool:
-    """Return whether the new code is there, and every statement that still fits the place is a part of it."""
+    """Return whether a `replace` edit was made already.
+
+    That is so if the new code is there, and every statement that still matches the place is one of the new code's own.
+    """
     new_statements = {ast.dump(statement) for statement in syntax.parse(code.encode()).body}
     if not all(ast.dump(match.statement) in new_statements for match in matches):
         return False
@@ -155,7 +164,7 @@ def _insert_after(source: bytes, target: NestedStatement, edit: Edit, rules: Rul
     """Return the source with the edit's code after the target statement, unless it is there already."""
     _, last = splicing.joined_range(target.block, target.statement)
     search_from = target.block.index(target.statement) + 1
-    if edit.place.last:  # the code that an earlier hand put here may itself be the match
+    if edit.place.last:  # if the code is there already, it may itself be the last match, so search further back
         search_from = max(0, search_from - len(syntax.parse(edit.code.encode()).body))
     if rules.has(target.block, edit.code, last + 1, slice(search_from, None)):
         return source

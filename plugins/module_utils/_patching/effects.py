@@ -1,4 +1,7 @@
-"""Whether code that stands elsewhere in a block does what it would do at the place of an edit."""
+"""Decide whether an edit can be skipped because its code is already in the block, though at another position.
+
+The existing code counts only if it has the same effect there as it would have at the edit's place.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,19 @@ _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 class Rules:
     """Decides whether a block has an edit's code already.
 
-    `inserted` is the code of all edits to the file, which may have come between a place and what was put there.
-    Under the rules of version 1, code counts anywhere on the right side of its place.
+    `inserted` is the code that any of our edits inserts into this file. It is ignored where it lies between an edit's
+    place and the existing code, since several edits may insert at one place. `version` is the patch's `rules`. In
+    version 1, the code counts wherever it stands in the searched part of the block.
     """
 
     version: int
     inserted: Sequence[str]
 
     def has(self, block: list[Any], code: str, index: int, within: slice = slice(None)) -> bool:
-        """Return whether it is needless to put the code before `block[index]`. Only `block[within]` is searched."""
+        """Return whether the block has the code already, with the effect that it would have before `block[index]`.
+
+        Only `block[within]` is searched.
+        """
         offset = within.start or 0
         for start, stop in syntax.occurrences(block[within], code):
             if self.version < 2:
@@ -51,7 +58,7 @@ def _does_nothing(statement: Any) -> bool:
 
 
 def _executed_nodes(nodes: Iterable[Any]) -> Iterator[Any]:
-    """Yield these nodes and all inside them that runs with them, which the body of a function doesn't."""
+    """Yield these syntax nodes and all nodes inside them, except function bodies, which run only when called."""
     for node in nodes:
         yield node
         deferred = node.body if isinstance(node, syntax.FUNCTIONS) else ()
@@ -76,9 +83,10 @@ def _bound_names(statements: list[Any]) -> set[str]:
 
 
 def _only_binds(statement: Any, late: bool) -> bool:
-    """Return whether a statement does no more than bind names.
+    """Return whether a statement only binds names, so that it may stand elsewhere in its block.
 
-    What a call returns may change meanwhile, but a later assignment overwrites an earlier one all the same.
+    An assignment from a call counts only if it is `late`, that is, below the edit's place. There it would overwrite
+    whatever we inserted. Above the place, the call might return another value than it would at the place.
     """
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
         return late or not any(isinstance(node, (ast.Call, ast.Await, ast.Yield)) for node in ast.walk(statement))
@@ -86,9 +94,10 @@ def _only_binds(statement: Any, late: bool) -> bool:
 
 
 def _may_move_past(code: list[Any], between: list[Any], late: bool) -> bool:
-    """Return whether the code does the same on either side of `between`. `late` code stands below its place.
+    """Return whether the code has the same effect before and after the statements `between`.
 
-    Code that does more than bind names may pass only imports and definitions.
+    `late` means that the code stands after them, below the edit's place. Code that does more than bind names may be
+    moved only past imports and definitions.
     """
     only_binds = all(_only_binds(statement, late) for statement in code)
     passes_only_definitions = all(isinstance(statement, _IMPORTS_AND_DEFINITIONS) for statement in between)

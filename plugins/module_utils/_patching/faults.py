@@ -1,4 +1,4 @@
-"""Known faults of an engine, each with the patch that mends it and the conditions by which a tree shows it."""
+"""Known bugs of an engine, each with the patch that fixes it and the conditions that reveal it in the files."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ FEATURES = {
     "chunked_prefill": "chunked prefill",
     "prefix_caching": "prefix caching",
     "several_ranks": "more than one rank",
-    # A client's choice, for which no plan is refused. The gate leaves such requests out.
+    # These two depend on the client's request, so no plan is refused for them. The gate doesn't send such requests to a
+    # server that has the fault.
     "several_sequences": "a request for several sequences",
     "streams": "a streamed request",
 }
@@ -21,11 +22,13 @@ FEATURES = {
 
 @dataclass(frozen=True)
 class Fault:
+    """One entry of a patch's `mends`: a bug that an install has as long as it lacks that patch."""
+
     patch: str
     package: str
     versions: str
-    say: str
-    features: Sequence[str]  # it strikes a server that has all of them
+    say: str  # what goes wrong, as the end of a sentence
+    features: Sequence[str]  # the bug affects only a server that uses all of these
     when: Conditions = ()
     unless: Conditions = ()
 
@@ -37,14 +40,17 @@ class Fault:
         return {place.file for place in self.when + self.unless}
 
     def is_in(self, tree: Contents, version: str) -> bool:
-        """Return whether the tree surely has the fault. Of a file that doesn't parse here, nothing is known."""
+        """Return whether the files certainly have the fault. If one of them doesn't parse, the answer is False."""
         try:
             return self._holds(tree, version)
         except Misfit:
             return False
 
     def is_ruled_out(self, tree: Contents, version: str) -> bool:
-        """Return whether the tree surely lacks the fault. Of a file that is left out, nothing is known either."""
+        """Return whether the files certainly lack the fault.
+
+        If a needed file wasn't read into `tree`, or doesn't parse, the answer is False.
+        """
         try:
             return self.paths() <= tree.keys() and not self._holds(tree, version)
         except Misfit:

@@ -13,8 +13,9 @@ from .splicing import newline
 
 Lines = Sequence[bytes]
 
-_CONTEXT = 3  # as the tools write it, so that a hunk with less has met an end of the file
-_CLEARLY = 4  # a hunk that has moved takes the nearest match only where the next is more than this many times as far
+_CONTEXT = 3  # diff's usual lines of context. A hunk with fewer was made at the start or end of its file
+# A hunk that has moved is ambiguous unless its second match is more than this many times as far away as its first.
+_AMBIGUITY_RATIO = 4
 
 
 class Match(NamedTuple):
@@ -22,12 +23,12 @@ class Match(NamedTuple):
 
     start: int
     stop: int
-    done: bool  # these are the lines that the hunk makes, and not those that it replaces
-    exact: bool  # in line ends too
+    done: bool  # the lines equal the hunk's new side, so it is applied here already
+    exact: bool  # the line endings match too
 
 
 def split(data: bytes) -> list[bytes]:
-    """Split data into lines as diff sees them: each keeps its end, and a lone CR ends none."""
+    """Split data into lines as diff does: only at LF, and each line keeps its ending."""
     *ended, rest = data.split(b"\n")
     lines = [line + b"\n" for line in ended]
     if rest:
@@ -36,7 +37,10 @@ def split(data: bytes) -> list[bytes]:
 
 
 def apply(tree: Contents, diff: FileDiff) -> Contents:
-    """Return the files that a diff changes. Those that have the change already come back as they are. Raises Misfit."""
+    """Return the new contents of the files that a diff changes, with None for a deleted one. Raises Misfit.
+
+    A file that has the change already is returned as it is.
+    """
     old = _bytes_at(tree, diff.old)
     new = _bytes_at(tree, diff.new)
     if not diff.new:
@@ -122,7 +126,11 @@ def _described(hunk: Hunk) -> str:
 
 
 def _only_match(lines: Lines, hunk: Hunk) -> Match:
-    """Return the single match of a hunk that doesn't know its line. Old lines inside new ones don't count."""
+    """Return the single match of a hunk that has no line number, or raise Misfit.
+
+    A match of the old side that lies inside a match of the new side is ignored, since the hunk is applied there
+    already.
+    """
     old = _old_lines(hunk)
     new = _new_lines(hunk)
     growth = len(new) - len(old)
@@ -142,7 +150,10 @@ def _only_match(lines: Lines, hunk: Hunk) -> Match:
 
 
 def _all_matches(lines: Lines, hunk: Hunk) -> list[Match]:
-    """Return the matches of both sides. Where one is byte for byte, none that differs in line ends counts there."""
+    """Return the matches of the hunk's old side and of its new side.
+
+    Where an exact match starts, matches that need line endings to be ignored are dropped.
+    """
     exact = _side_matches(lines, hunk, exact=True)
     loose = _side_matches(lines, hunk, exact=False)
     exact_starts = {match.start for match in exact}
@@ -154,32 +165,35 @@ def _side_matches(lines: Lines, hunk: Hunk, exact: bool) -> list[Match]:
     old = _old_lines(hunk)
     new = _new_lines(hunk)
     matches = []
-    if old != new:  # they are equal where an editor has trimmed all that the hunk changed
+    if old != new:  # equal if the hunk changed only whitespace that an editor has since trimmed
         matches += [Match(start, start + len(old), done=False, exact=exact) for start in _find(lines, old, exact)]
     matches += [Match(start, start + len(new), done=True, exact=exact) for start in _find(lines, new, exact)]
     return matches
 
 
 def _nearest_match(lines: Lines, hunk: Hunk, expected: int) -> Match:
-    """Return the match that is clearly the nearest to the expected index, or raise Misfit.
+    """Return the match that is clearly the nearest to the expected line index. Raise Misfit if none or several are.
 
-    The old and the new lines compete, so that a twin elsewhere is neither edited nor taken for the change.
+    The result may match the hunk's old side, or its new side, which means that the hunk is applied already. Both kinds
+    are ranked together by distance. Otherwise, similar code elsewhere in the file could be edited when the hunk is
+    applied already, or be mistaken for the applied hunk when it isn't.
     """
     matches = _all_matches(lines, hunk)
     if not matches:
         raise Misfit(f"looked for {_described(hunk)}, and found none{_near_miss(lines, _old_lines(hunk), expected)}")
-    matches, at_bottom = _held_to_file_ends(matches, hunk, len(lines))
+    matches, at_bottom = _narrowed_to_file_ends(matches, hunk, len(lines))
 
     def distance(match: Match) -> int:
         return abs(match.start - expected)
 
     best, *others = sorted(matches, key=lambda match: (distance(match), match not in at_bottom))
 
-    def loses_by_the_bottom(rival: Match) -> bool:
+    def loses_tie_at_file_end(rival: Match) -> bool:
+        """Return whether the rival starts where `best` does, but only `best` ends the file as the hunk did."""
         return rival.start == best.start and (rival in at_bottom) != (best in at_bottom)
 
-    rivals = [match for match in others if distance(match) <= _CLEARLY * distance(best)]
-    if not all(map(loses_by_the_bottom, rivals)):
+    rivals = [match for match in others if distance(match) <= _AMBIGUITY_RATIO * distance(best)]
+    if not all(map(loses_tie_at_file_end, rivals)):
         candidates = " or ".join(map(_line_of, sorted([best, *rivals[:9]])))
         raise Misfit(f"{_described(hunk)} should be at line {expected + 1}, and can be those at {candidates}")
     only_deletes = {line[0] for line in hunk.lines} == {"-"}
@@ -191,10 +205,11 @@ def _nearest_match(lines: Lines, hunk: Hunk, expected: int) -> Match:
     return best
 
 
-def _held_to_file_ends(matches: list[Match], hunk: Hunk, line_count: int) -> tuple[list[Match], list[Match]]:
-    """Narrow the matches of a hunk that was made at an end of its file to that end, as git does, if any is there.
+def _narrowed_to_file_ends(matches: list[Match], hunk: Hunk, line_count: int) -> tuple[list[Match], list[Match]]:
+    """For a hunk that was made at the start or end of its file, prefer the matches at that end, as git does.
 
-    None may be, since edits may have added lines beyond. Also return those that are at the bottom as the hunk was.
+    If no match is there, as when other edits have added lines beyond it, the other matches still count. Return the
+    remaining matches, and separately those that end the file if the hunk seems to have ended its own.
     """
     signs = "".join(line[0] for line in hunk.lines)
     context_above = len(signs) - len(signs.lstrip(" "))
@@ -214,7 +229,8 @@ def _held_to_file_ends(matches: list[Match], hunk: Hunk, line_count: int) -> tup
 
     lost_its_bottom = context_below < context_above and not at_bottom
     lost_its_top = context_above < context_below and not at_top
-    if lost_its_bottom or lost_its_top:  # then one side may be only a part of the other
+    if lost_its_bottom or lost_its_top:
+        # With context missing at one end, one side of the hunk may be contained in the other. Keep the longer match.
         matches = [match for match in matches if not any(_contains(other, match) for other in matches)]
     return matches, at_bottom
 
@@ -244,7 +260,7 @@ def _near_miss(lines: Lines, wanted: Lines, expected: int) -> str:
 
 
 def _likeliest_start(lines: Lines, wanted: Lines, expected: int) -> int | None:
-    """Return the index from which the most of the wanted lines match but for blanks, or None if none does."""
+    """Return the index at which the most wanted lines match, ignoring whitespace around them, or None if none does."""
     offsets: dict[bytes, list[int]] = {}  # in the wanted lines, by their text
     for offset, line in enumerate(wanted):
         if line.strip():
@@ -262,7 +278,7 @@ def _likeliest_start(lines: Lines, wanted: Lines, expected: int) -> int | None:
 def _replaced(lines: Lines, hunk: Hunk, match: Match, line_end: bytes) -> bytes:
     """Return the file with the hunk applied at the match.
 
-    New lines end as in the diff if the old ones did, and else with `line_end`.
+    Added lines keep the diff's line endings if the match was exact, and otherwise get `line_end`.
     """
     result = list(lines[: match.start])
     remaining = iter(lines[match.start :])
@@ -277,7 +293,6 @@ def _replaced(lines: Lines, hunk: Hunk, match: Match, line_end: bytes) -> bytes:
         else:
             next(remaining)
     result += remaining
-    ended = [
-        line if line.endswith(b"\n") else line + line_end for line in result[:-1]
-    ]  # only the last may lack its end
+    # Only the file's last line may lack a line ending.
+    ended = [line if line.endswith(b"\n") else line + line_end for line in result[:-1]]
     return b"".join(ended + result[-1:])

@@ -1,4 +1,4 @@
-"""Find the install that serves, by asking the service's interpreter without importing the engine."""
+"""Find which installed copy of a package the service imports. We ask its Python, without importing the package."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from .._base.disk import Data, whole
 from .._base.errors import Refusal
 from .._base.machine import Interpreter, Machine, answer
 
-# Runs in the engine's interpreter, after a line that sets `packages` and `first`. It imports only from the standard
-# library's folder, so that no file in the service's folder can stand in for a module.
+# Runs in the engine's interpreter, after a line that sets `packages` and `first`. Before it imports json, it cuts
+# sys.path down to the standard library, so that no file in the service's working folder can shadow a module.
 _LOCATE_PROGRAM = r"""
 import os, sys
 path = sys.path[:] = [first if folder == "" else folder for folder in sys.path]
@@ -81,14 +81,14 @@ class Install:
 
     package: str
     site: str  # the folder that holds the package; a patch's paths start here
-    root: str  # the package's real folder, which is the same under all its names
+    root: str  # the package's folder, with symbolic links resolved
     info: str  # its .dist-info or .egg-info folder
-    version: str  # empty where a wheel has yet to bring the package
+    version: str  # empty if the package isn't installed yet, and a wheel is about to install it
     inode: str  # tells whether two inventory hosts share the install
     owner: tuple[int, int]
 
     def beside(self, package: str) -> Install:
-        """Return the place in this install's folder for a package that isn't installed."""
+        """Return an `Install` for a package that isn't installed yet, located in the same folder as this one."""
         root = f"{self.site}/{package}"
         return Install(package, self.site, root, f"{root}.dist-info", "", f"{self.inode}/{package}", self.owner)
 
@@ -98,7 +98,8 @@ def locate(
 ) -> dict[str, Install]:
     """Return the installs of those packages that the interpreter can import.
 
-    `packages` gives each one's distribution, and the paths that will be written.
+    `packages` gives each one's distribution, and the paths that will be written. Refuse a package without metadata, and
+    a new path that a symbolic link leads out of its package.
     """
     first_on_path = interpreter.first or interpreter.context.dir
     program = f"packages, first = {(dict(packages), first_on_path)!a}{_LOCATE_PROGRAM}"

@@ -1,4 +1,4 @@
-"""What the state folder says of each install. The fields' names are the stored keys."""
+"""The manifest: the state folder's record of each install's patches and files. Field names are the stored keys."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 from .._base.store import Store
 from .series import Status
 
-ZERO = "0"  # the generation of files as we found them
+ZERO = "0"  # the generation (the hash of the patched files) of an install without patches
 
 
 class SavedFile(NamedTuple):
@@ -27,21 +27,22 @@ class SavedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class ManifestEntry:
-    """What was last committed to an install. The defaults are those of one that was never patched."""
+    """The state in which the last transaction left an install. The defaults describe one that was never patched."""
 
     package: str = ""
     distribution: str = ""
     version: str = ""
-    original_version: str = ""
+    original_version: str = ""  # the package's version before a wheel of ours replaced it
     record: str | None = ""  # the hash of RECORD
-    generation: str = ZERO
-    inputs: str = ""  # changes with the patches and the originals
-    patches: str = ""  # the key of their stored form
-    wheel: str = ""
-    blobs: Sequence[str] = ()  # the keys of the files that those patches name by hash
-    committed: float = 0  # when its files last changed
+    generation: str = ZERO  # the hash of the patched files
+    inputs: str = ""  # a hash of the patches and the original files
+    patches: str = ""  # the hash under which the store keeps the list of patches
+    wheel: str = ""  # the hash of the wheel that replaced the original release, if any
+    blobs: Sequence[str] = ()  # the hashes of the large files that those patches refer to
+    committed: float = 0  # when its files last changed, in seconds since the epoch
     statuses: Mapping[str, Status] = field(default_factory=dict)
-    files: Mapping[str, tuple[SavedFile | None, str | None]] = field(default_factory=dict)  # original, and present hash
+    # By path: the saved original, and the hash of what we wrote. Either is None for a file that doesn't exist.
+    files: Mapping[str, tuple[SavedFile | None, str | None]] = field(default_factory=dict)
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> ManifestEntry:

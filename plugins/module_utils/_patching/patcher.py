@@ -1,4 +1,7 @@
-"""Bring every install that an interpreter imports to a selection of patches, in one transaction."""
+"""Apply a selection of patches to all the packages that an interpreter imports, in one transaction.
+
+A "generation" is a hash of the patched files, and is "0" without patches.
+"""
 
 from __future__ import annotations
 
@@ -28,20 +31,20 @@ from .tree import plan as plan_tree
 
 @dataclass(frozen=True)
 class Selection:
-    """A change to the set that the node stores.
+    """A change to the set of patches that the node has stored.
 
-    `patches` take the place of the stored `families`. None stands for all but the engine's wheel, which only another
-    wheel or a rollback replaces. `remove` drops stored patches by name.
+    `patches` replace the stored patches of the listed `families`. If that is None, they replace all stored patches
+    except the engine's wheel, which only another wheel or a rollback replaces. `remove` drops stored patches by name.
     """
 
     patches: Sequence[Patch] = ()
     families: Sequence[str] | None = None
     remove: Sequence[str] = ()
-    exact: bool = False  # keep nothing that is stored
+    exact: bool = False  # replace all stored patches, even the engine's wheel
     unpatched: tuple[str, str] = ("vllm", "vllm")  # the package and distribution to look for if no patch names one
     uploads: Mapping[str, Upload] = field(default_factory=dict)  # wheels and large patches' files, by hash
-    faults: Sequence[Fault] = ()  # to look for in the result
-    empty_dirs: Sequence[str] = ()  # of bi100_patch_dirs, which may have lost their patches by accident
+    faults: Sequence[Fault] = ()  # known bugs to look for in the planned files
+    empty_dirs: Sequence[str] = ()  # folders of bi100_patch_dirs that hold no patch, perhaps by accident
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Selection:
@@ -62,22 +65,22 @@ class Selection:
         return patch.family not in self.families
 
 
-KEEP = Selection(families=())
+KEEP = Selection(families=())  # changes nothing, and so serves to read the node's state
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a selection makes of every install, and what was there before."""
+    """What a selection would change in each install, and what the installs have now."""
 
     trees: Sequence[Tree]
     statuses: Mapping[str, Status]
-    generation: str
-    current: str  # the generation that was last committed
-    committed: float  # when its files last changed
+    generation: str  # the generation once the plan is carried out
+    current: str  # the generation that the last transaction left
+    committed: float  # when the files last changed, in seconds since the epoch
     committed_statuses: Mapping[str, Mapping[str, str]]
-    interrupted: bool
+    interrupted: bool  # an earlier transaction was cut short
     unmended: Sequence[Fault] = ()  # the known faults that the planned files still have
-    stored: Sequence[Patch] = ()  # the set that was last committed
+    stored: Sequence[Patch] = ()  # the patches that the last transaction stored
 
     def active(self) -> list[Patch]:
         """Return the patches whose change the planned files have."""
@@ -88,11 +91,11 @@ class Plan:
         return [path for tree in self.trees for path in tree.changes()]
 
     def notes(self) -> list[str]:
-        """Return what the patches have to tell about this tree."""
+        """Return the patches' notes for the operator, each after its patch's name."""
         return [f"{name}: {note}" for name, status in sorted(self.statuses.items()) for note in status.notes]
 
     def faults(self, features: Collection[str]) -> list[str]:
-        """Return why a server with these of `faults.FEATURES` would die on the planned files, and what to do."""
+        """Return a message on each unfixed bug that affects a server with these features (see `faults.FEATURES`)."""
         return [str(fault) for fault in self.unmended if set(fault.features) <= set(features)]
 
     def summary(self) -> dict[str, Any]:
@@ -132,19 +135,23 @@ class Patcher:
         self.runtime_dir = runtime_dir
 
     def plan(self, selection: Selection, force: bool = False) -> Plan:
-        """Return what `apply` would do. Nothing is written."""
+        """Return what `apply` would do, or refuse if it couldn't be done. Nothing is written."""
         with self.store.locked(write=False):
             blobs = BlobSource(self.store, selection.patches, selection.uploads, writing=False)
             plan = self._plan(selection, force, blobs)
-            if selection.exact:  # nobody can send a file to a rollback, so the node must have them all
+            if selection.exact:  # a rollback gets no uploads, so the node must have every file already
                 for blob in _used_blobs(tree for tree in plan.trees if not tree.settled):
                     blobs.get(blob.key)
-        if selection is not KEEP:  # which only looks
+        if selection is not KEEP:  # KEEP only reads the state, and needs no write access
             self._check_writable([f"{tree.install.site}/{path}" for tree in plan.trees for path in tree.changes()])
         return replace(plan, unmended=self._unmended(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
-        """Bring the installs to the selection. Return the plan that was carried out, and whether anything changed."""
+        """Apply the selection, after undoing any interrupted transaction.
+
+        Return the plan that was carried out, and whether anything changed. With `force`, files that were edited by hand
+        are backed up and overwritten.
+        """
         with self.store.locked():
             recovered = transaction.recover(self.machine, self.store)
             blobs = BlobSource(self.store, selection.patches, selection.uploads, writing=True)
@@ -153,7 +160,7 @@ class Patcher:
             return replace(plan, interrupted=recovered), written or recovered
 
     def unpatched(self) -> Plan:
-        """Return the plan that takes all patches off. The engine's wheel stays, as it does beneath any new set."""
+        """Return the plan that removes all patches except the engine's wheel. Nothing is written."""
         with self.store.locked(write=False):
             plan = self._plan(Selection(), force=True, blobs=BlobSource(self.store, (), {}, writing=False))
         if plan.interrupted:
@@ -161,9 +168,9 @@ class Patcher:
         return plan
 
     def stored(self, plan: Plan) -> list[dict[str, Any]]:
-        """Return the committed sets of the plan's installs, for `restoring`.
+        """Return a reference to the stored patches of each install in the plan, for a later call of `restoring`.
 
-        They name contents by their hashes, so the store keeps those for as long as a document holds the sets.
+        A reference consists of hashes. The store keeps the contents behind them for as long as any document holds it.
         """
         entries = manifest.entries(self.store)
         sets = []
@@ -183,7 +190,11 @@ class Patcher:
         return [Patch.load(patch) for patch in json.loads(disk.whole(self.store.get(key)))]
 
     def _committed_patches(self, entry: ManifestEntry, selection: Selection) -> list[Patch]:
-        """Return an install's stored patches. If their set is damaged, a selection that replaces it all may go on."""
+        """Return an install's stored patches.
+
+        If their stored list is damaged, refuse, unless the selection replaces all of them anyway. Then only the wheel
+        is returned, which the manifest names too.
+        """
         try:
             return self._load_patches(entry.patches)
         except Refusal:
@@ -203,7 +214,7 @@ class Patcher:
             raise transaction.cannot_write(error) from None
 
     def _unmended(self, plan: Plan, faults: Sequence[Fault]) -> list[Fault]:
-        """Return the faults that the planned files have, of those whose patch isn't active."""
+        """Return the known bugs that the planned files still have. A bug whose patch is active isn't looked for."""
         active = {patch.name for patch in plan.active()}
         unmended = []
         for tree in plan.trees:
@@ -219,7 +230,7 @@ class Patcher:
         """Return the installs that the selection or the manifest concerns, by package. Refuses if there is none."""
         packages = _packages_to_locate(selection, entries)
         located = installs.locate(self.machine, self.interpreter, packages)
-        located.update(self._newcomers(selection, located))
+        located.update(self._new_installs(selection, located))
         wanted = sorted({patch.package for patch in selection.patches}) or sorted(packages)
         needs_an_install = selection.patches or entries
         if needs_an_install and not any(package in located for package in wanted):
@@ -235,8 +246,8 @@ class Patcher:
             raise Refusal(message)
         return located
 
-    def _newcomers(self, selection: Selection, located: Mapping[str, Install]) -> dict[str, Install]:
-        """Return the places, beside the engine, of the packages that the site's wheels bring and the node lacks."""
+    def _new_installs(self, selection: Selection, located: Mapping[str, Install]) -> dict[str, Install]:
+        """Return an `Install`, beside the engine, for each package that the node lacks and a user's wheel provides."""
         brought = {patch.package for patch in selection.patches if patch.wheel and patch.family == SITE}
         lacking = brought - located.keys()
         if not lacking:
@@ -255,7 +266,8 @@ class Patcher:
         journal = TransactionJournal.load(self.store.load("journal"))
         located = self._locate(selection, by_root)
         undone = transaction.files_before(self.machine, self.store, journal)
-        if any(".dist-info/" in path for path in undone):  # a wheel was half written
+        # A wheel's installation was interrupted, so its metadata can't be trusted.
+        if any(".dist-info/" in path for path in undone):
             located = {package: _as_before(install, journal) for package, install in located.items()}
         entries = {package: by_root.get(install.root, ManifestEntry()) for package, install in located.items()}
 
@@ -306,7 +318,11 @@ class Patcher:
         )
 
     def _read(self, site: str, undone: Files, paths: Iterable[str]) -> Files:
-        """Return the files at paths relative to `site`. Those in `undone` take the place of what is there."""
+        """Read the files at paths relative to `site`.
+
+        `undone` has the old contents of the files that an interrupted transaction replaced. Those are returned instead
+        of what is on disk.
+        """
         absolute = {path: f"{site}/{path}" for path in sorted(paths)}
         try:
             files = {**self.machine.read(absolute.values()), **undone}
@@ -334,6 +350,7 @@ class Patcher:
         return True
 
     def _save_hand_edits(self, tree: Tree) -> None:
+        """Copy the files that were edited by hand into the state folder, before they are overwritten."""
         name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(2).hex()}"
         for path in tree.edited:
             file = tree.present[path]
@@ -344,7 +361,7 @@ class Patcher:
         """Put a tree's patches, their files and its originals into the store, and return the entry that names them."""
         wheel = next((patch.wheel for patch in tree.patches if patch.wheel), "")
         used = {blob.key: blob for blob in _used_blobs([tree])}
-        if not tree.settled:  # these come first, since the node may have to ask for them
+        if not tree.settled:  # store these first: reading one may end this call with a request for an upload
             large_files: list[disk.Data] = list(used.values())
             if wheel:
                 large_files.append(blobs.get(wheel))
@@ -378,7 +395,7 @@ def _packages_to_locate(selection: Selection, entries: Mapping[str, ManifestEntr
         package, distribution = selection.unpatched
         packages[package] = (distribution, [])
     for entry in entries.values():
-        if entry.version:  # the others left with their wheels
+        if entry.version:  # no version: the package came from a wheel that has since been removed
             packages[entry.package] = (entry.distribution, [])
     for patch in selection.patches:
         for path in patch.paths():

@@ -8,8 +8,8 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Tuple
 
 from .._base.disk import Blob, Data
 
-ENGINE = "engine"  # the family of `bi100_engine_wheel`, which stays when a later run doesn't bring it
-SITE = "site"
+ENGINE = "engine"  # the family of `bi100_engine_wheel`, which stays installed if a later run omits it
+SITE = "site"  # the family of all of the user's own patches
 IF_INSIDE = (
     "If the diff was made inside a package, name that folder: as `NAME -d vllm` in a series file, or as "
     "`diff_directory: vllm` in a patch.yml."
@@ -25,14 +25,18 @@ Contents = Dict[str, Optional[Data]]  # by path; None where there is no such fil
 
 
 class Location(NamedTuple):
-    """A place in a file. Without a kind it is the scope itself, and without a scope the whole file."""
+    """A place in a file, where an edit is made or a condition is tested.
+
+    `scope` is the dotted name of a class or function, or empty for the whole file. `kind` says how to look for `value`
+    in it, such as `calls` or `text`. Without a kind, the place is the scope itself.
+    """
 
     file: str
     scope: str = ""
     kind: str = ""
     value: str = ""
-    last: bool = False
-    every: bool = False
+    last: bool = False  # use the scope's top-level statement that holds the last match
+    every: bool = False  # wrap every match, instead of requiring a single one
 
     def __str__(self) -> str:
         if not self.kind:
@@ -90,9 +94,9 @@ class Addition(NamedTuple):
 class Hunk(NamedTuple):
     """One `@@` section of a diff."""
 
-    line: int  # at which it stands in the diff
-    lines: list[str]  # with their signs and ends. They are bytes, carried as Latin-1
-    start: int | None = None  # the old file's line that `@@` names; unknown in what the first release stored
+    line: int  # its line number in the diff file
+    lines: list[str]  # with their +/- signs and line endings. They are bytes, decoded as Latin-1 for JSON
+    start: int | None = None  # its first line in the old file. None in hunks that our first release stored
 
 
 class FileDiff(NamedTuple):
@@ -111,27 +115,32 @@ class FileDiff(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
+    """One patch, rendered for one node. Most fields are the keys of patch.yml: see docs/writing-patches.md."""
+
     name: str
     family: str
     package: str
     distribution: str
     versions: str = ""
-    asked: bool = False  # by name, so that it is refused where a default patch would be not_applicable
-    origin: str = ""  # where a site's patch lies on the controller
+    # The user chose it. If it doesn't apply, the run is refused, whereas a default patch is skipped.
+    asked: bool = False
+    origin: str = ""  # the path of a user's patch on the controller
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
-    applies_if: Conditions = ()  # all
-    satisfied_if: Conditions = ()  # any
+    applies_if: Conditions = ()  # the patch applies only if all of these hold
+    satisfied_if: Conditions = ()  # the files have the change already if any of these holds
     notes: tuple[Note, ...] = ()
     files: tuple[Addition, ...] = ()
     edits: tuple[Edit, ...] = ()
     diffs: tuple[FileDiff, ...] = ()
-    stamp: str = ""
-    check: str = ""
+    stamp: str = ""  # the path of a JSON file that tells the patched code its generation and runtime folder
+    check: str = ""  # the Python module that the probe runs for this patch
     environment: Mapping[str, str] = field(default_factory=dict)
-    rules: int = 1  # for what counts as an edit that is there already. A stored patch keeps its own, and so its result.
+    # The version of `effects.Rules`, which decide whether an edit is there already. A stored patch keeps its version,
+    # so that applying it again gives the same bytes.
+    rules: int = 1
     wheel: str = ""  # the hash of a wheel that replaces the installed release
-    source: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    source: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the data given to `load`
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> Patch:
@@ -145,9 +154,9 @@ class Patch:
         return cls(**fields, source=data)
 
     def stored(self) -> dict[str, Any]:
-        """Return the form in which a node keeps the patch.
+        """Return the form in which a node stores the patch: without its `origin`, and with `asked` cleared.
 
-        Only today's request makes a patch one that was asked for: a stored one may fall out of use.
+        So a stored patch that no longer applies, as after an upgrade, is skipped rather than refused.
         """
         data = {key: value for key, value in self.source.items() if key != "origin"}
         data["asked"] = False
@@ -158,7 +167,7 @@ class Patch:
         return diffed | {edit.place.file for edit in self.edits}
 
     def whole_files(self) -> Contents:
-        """Return the files that the patch dictates, whatever the tree had."""
+        """Return the files that the patch writes whole or deletes, whatever they held before."""
         return {file.dest: file.data for file in self.files if not file.keep_existing}
 
     def blobs(self) -> list[Blob]:
@@ -196,7 +205,10 @@ def wheel_patch(package: str, distribution: str, key: str) -> dict[str, Any]:
 
 
 def with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a copy of the data with each set of conditions as a tuple. One is stored as it is, several as a list."""
+    """Return a copy of the data with each field of conditions as a tuple of `Location`.
+
+    In the data, such a field is either one condition or a list of them.
+    """
     fields = dict(data)
     for key in ("when", "unless", "applies_if", "satisfied_if"):
         if key in data:
@@ -206,7 +218,7 @@ def with_conditions(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_inside(path: str, package: str) -> bool:
-    """Return whether a path names a file in the package's folder, without any detour."""
+    """Return whether a path lies in the package's folder, and has no empty, `.` or `..` part."""
     parts = path.split("/")
     is_plain = "\0" not in path and not any(part in ("", ".", "..") for part in parts)
     return is_plain and len(parts) > 1 and parts[0] == package

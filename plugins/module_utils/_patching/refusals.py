@@ -1,4 +1,4 @@
-"""What shows that the node's state and its files have parted ways, so that going on would lose something."""
+"""Refuse to patch where that would lose something: the original files, a hand edit, or the user's patches."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from .manifest import ManifestEntry
 from .records import SITE, Patch
 from .tree import Tree, content, diff
 
-# By package. They are known here because a revert, or a step without a selection, brings no patch that names them.
+# The stamp files of our patches, by package. Finding one proves that we have patched the install. They are listed here
+# because a revert, or a step without a selection, carries no patch that names them.
 STAMPS = {"vllm": ["vllm/bi100_prefill/stamp.json"], "flashinfer": ["flashinfer/sparse_stamp.json"]}
 
 
 def check_manifest(store: Store) -> None:
-    """Refuse a store that has lost its manifest.
+    """Refuse a state folder that has saved originals but no manifest.
 
-    Without it, the patched files would pass for originals, and the real ones would be deleted.
+    Without the manifest, the patched files would be taken for originals, and the saved ones would be deleted.
     """
     if not store.load("manifest") and not store.load("journal") and any(store.folder.glob("objects/*")):
         raise Refusal(
@@ -31,7 +32,10 @@ def check_manifest(store: Store) -> None:
 
 
 def check_stamps(tree: Tree, entry: ManifestEntry, store: Store) -> None:
-    """Refuse an install that has a stamp of ours of which this store knows nothing."""
+    """Refuse an install that has one of our stamp files, if this state folder has no record of writing it.
+
+    Its files were patched with another state folder, and would wrongly be taken for originals.
+    """
     stamps = {patch.stamp for patch in tree.patches if patch.stamp}
     stamps.update(STAMPS.get(tree.install.package, ()))
     for path in sorted(stamps - entry.files.keys()):

@@ -1,4 +1,7 @@
-"""Desired bytes = the originals + the selected patches, in order. Nothing here touches a disk."""
+"""Compute the desired files by applying the selected patches to the originals, in order. Nothing here touches a disk.
+
+A `tree` here is a mapping from paths to contents, and `site` marks the user's own patches.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _INSERTING = ("before", "after", "first_inside", "prepend", "append")
 class Status:
     """What became of one patch in one install."""
 
-    state: str
+    state: str  # applied, satisfied (the files have the change already), not_applicable or absent
     reason: str = ""
     notes: tuple[str, ...] = ()
 
@@ -42,7 +45,7 @@ def ordered(patches: Iterable[Patch]) -> list[Patch]:
     def visit(patch: Patch, chain: tuple[str, ...]) -> None:
         """Add a patch to `done`, after all that it requires.
 
-        `chain` has the patches that led here, to show a circle.
+        `chain` has the patches that led here, so that a cycle can be found and reported.
         """
         if patch.name in chain:
             raise Refusal(f"Patches require each other: {' -> '.join((*chain, patch.name))}.")
@@ -70,9 +73,10 @@ def _rank(patch: Patch) -> tuple[int, str]:
     return 1, patch.name
 
 
-def _way_out(patch: Patch, unusable: bool = False) -> str:
+def _advice(patch: Patch, unusable: bool = False) -> str:
     """Return what to do about a patch that doesn't fit, or that is `unusable` on this node."""
-    if not patch.origin and patch.family == SITE:  # one that the node stores, and that this run doesn't bring
+    # A user's patch that is stored on the node, and not part of this request.
+    if not patch.origin and patch.family == SITE:
         return "Run patch.yml, which replaces the node's whole set."
     if not patch.origin:
         return "Set bi100_patches without it and those that require it, or put an adapted copy in bi100_patch_dirs."
@@ -84,7 +88,7 @@ def _way_out(patch: Patch, unusable: bool = False) -> str:
     return f"{remedy}, or give this node a bi100_patch_dirs without it."
 
 
-def _way_to_release(patch: Patch) -> str:
+def _advice_for_other_release(patch: Patch) -> str:
     """Return what to do about a site's patch that was made for another release of its package."""
     wanted = f"{patch.distribution} {patch.versions}".strip()
     return (
@@ -94,16 +98,16 @@ def _way_to_release(patch: Patch) -> str:
 
 
 def not_applicable(patch: Patch, reason: str, version: str | None) -> Status:
-    """Return the status of a patch that has no use here, or refuse one that was asked for.
+    """Return the status of a patch that doesn't apply to this install. If the user chose it, refuse instead.
 
     `version` is that of the patch's package, or None where that isn't installed.
     """
     if patch.asked:
         lacks_release = version is None or not versions.within(version, patch.versions)
         needs_wheel = lacks_release and patch.origin.endswith("/patch.yml")
-        way_out = _way_to_release(patch) if needs_wheel else _way_out(patch, unusable=True)
+        advice = _advice_for_other_release(patch) if needs_wheel else _advice(patch, unusable=True)
         raise Refusal(
-            f"{patch.name} was asked for, but {reason}. {way_out}",
+            f"{patch.name} was asked for, but {reason}. {advice}",
             patches={patch.name: {"state": "not_applicable", "reason": reason}},
         )
     return Status("not_applicable", reason)
@@ -140,7 +144,10 @@ def compute(originals: Contents, patches: Sequence[Patch], version: str) -> tupl
 
 
 def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> dict[str, Contents]:
-    """Return, by patch, the whole files that would wipe out an earlier patch's edits. They go in ahead of all edits."""
+    """Return, by patch, the whole files that would overwrite a file which an earlier patch edits.
+
+    `compute` puts these in place before it applies any patch, so that the edits are made in them and aren't lost.
+    """
     overlays = {}
     edited: set[str] = set()
     for patch in patches:
@@ -177,7 +184,7 @@ def _why_unusable(patch: Patch, tree: Contents, version: str, statuses: Mapping[
 
 def _misfit(patch: Patch, path: str, cause: object) -> Refusal:
     return Refusal(
-        f"{patch.name} does not fit {path}: {cause}. {_way_out(patch)}",
+        f"{patch.name} does not fit {path}: {cause}. {_advice(patch)}",
         patches={patch.name: {"state": "drifted", "reason": f"{path}: {cause}"}},
     )
 
@@ -197,7 +204,7 @@ def _conditions_hold(patch: Patch, tree: Contents, guarded: Edit | Note) -> bool
 
 
 def _add_files(patch: Patch, tree: Contents, overlaid: Contents) -> None:
-    """Put the patch's whole files into the tree, but for those that went in ahead of all edits."""
+    """Put the patch's whole files into the tree, except those in `overlaid`, which were put there at the start."""
     for addition in patch.files:
         if addition.dest in overlaid:
             continue
@@ -207,7 +214,7 @@ def _add_files(patch: Patch, tree: Contents, overlaid: Contents) -> None:
 
 
 def _edit(patch: Patch, tree: Contents, version: str, patches: Sequence[Patch]) -> None:
-    """Apply the patch's diffs and edits to the tree. `patches` are all of the series."""
+    """Apply the patch's diffs and edits to the tree, in place. `patches` are all the selected patches."""
     for diff in patch.diffs:
         try:
             tree.update(hunks.apply(tree, diff))
@@ -234,7 +241,11 @@ def _inserted_code(patches: Sequence[Patch], path: str) -> list[str]:
 
 
 def _check_compiles(path: str, steps: Sequence[tuple[Patch, Data | None]]) -> None:
-    """Refuse a file that the last patch left broken, and blame the patch after which it never compiled again."""
+    """Refuse a file that doesn't compile after the last patch.
+
+    `steps` has its contents after each patch that edited it. The refusal names the first patch from which on it stayed
+    broken.
+    """
     refusal = None
     for patch, source in reversed(steps):
         try:

@@ -22,7 +22,10 @@ def offset(source: bytes, line: int, column: int = 0) -> int:
 
 
 def indentation(source: bytes, statement: Any, last: Any = None) -> bytes:
-    """Return a statement's indentation. It must have its lines to itself, or to the statements from it to `last`."""
+    """Return a statement's indentation, or raise Misfit if it is an `elif` or shares a line with other code.
+
+    With `last`, the statements from `statement` to `last` are treated as one.
+    """
     last = last or statement
     lines = source.splitlines()
     before = lines[statement.lineno - 1][: statement.col_offset]
@@ -113,7 +116,10 @@ def append_parameter(source: bytes, function: Any, parameter: bytes) -> bytes:
 
 
 def _closing_bracket(source: bytes, function: Any) -> int:
-    """Return where the parameter list ends: at the first bracket up to which the text is a whole signature."""
+    """Return the position of the `)` that ends a function's parameters.
+
+    The syntax tree doesn't record it, so we try each `)` in turn until the text up to it parses as a signature.
+    """
     start = offset(source, function.lineno, function.col_offset)
     for bracket in re.compile(rb"\)").finditer(source, start):
         try:

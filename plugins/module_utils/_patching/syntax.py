@@ -82,7 +82,7 @@ def scopes(tree: ast.Module, dotted: str) -> list[Any]:
 
 
 def _dotted_name(node: ast.AST) -> str:
-    """Return an expression as `a.b.c`, with `?` for a start that is no name."""
+    """Return an expression as `a.b.c`. A first part that isn't a plain name, such as a call, becomes `?`."""
     if isinstance(node, ast.Attribute):
         return f"{_dotted_name(node.value)}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else "?"
@@ -120,14 +120,17 @@ def calls(scope: Any) -> set[str]:
 
 
 def _outline(statement: ast.AST) -> tuple[object, ...]:
-    """Return a value that is equal for statements that open alike, whatever their bodies and decorators."""
+    """Return a key that is equal for statements with the same header, ignoring their bodies and decorators."""
     decorators = getattr(statement, "decorator_list", ())
     parts = [ast.dump(part) for part in _header(statement) if part not in decorators]
     return type(statement), getattr(statement, "name", None), parts
 
 
 def pattern(code: str) -> tuple[ast.stmt, bool]:
-    """Return the statement that a `statement` place looks for, and whether only its first line is given."""
+    """Parse the code of a `statement` place. Return the statement, and whether the code is only a block's header.
+
+    A header such as `if x:` doesn't parse alone, so it is given a dummy body.
+    """
     code = code.strip()
     opens_block = code.endswith(":")
     if code == "try:":
@@ -157,7 +160,7 @@ def statements(source: bytes, scope: Any, place: Location) -> list[NestedStateme
 
 
 def _statements_like(scope: Any, code: str) -> list[NestedStatement]:
-    """Return the statements that equal the code, or that open as it does if it is only a first line."""
+    """Return the statements that equal the code. If the code is only a block's header, only headers are compared."""
     wanted, opens_block = pattern(code)
     key = _outline if opens_block else ast.dump
     same_type = (nested for nested in _walk(scope) if type(nested.statement) is type(wanted))
@@ -165,7 +168,10 @@ def _statements_like(scope: Any, code: str) -> list[NestedStatement]:
 
 
 def _statements_naming(source: bytes, scope: Any, place: Location) -> list[NestedStatement]:
-    """Return the statements that call or assign the place's name. For speed, only those with its text are examined."""
+    """Return the statements that call or assign the place's name.
+
+    For speed, only the statements whose lines contain the last part of that name are examined.
+    """
     names_in = _called_names if place.kind == "calls" else _assigned_names
     word = place.value.rpartition(".")[2].encode()
     lines_with_word = [number for number, line in enumerate(source.splitlines(), 1) if word in line]
@@ -202,7 +208,10 @@ def string_lines(node: ast.AST) -> set[int]:
 
 
 def occurrences(block: list[Any], code: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and stop of each run of the code's statements in a block, unless what follows undoes it."""
+    """Yield the start and stop index of each place where a block has the code's statements in a row.
+
+    A place doesn't count if a later statement assigns something else to a name that the code assigns.
+    """
     wanted = parse(code.encode()).body
     if not wanted:
         return

@@ -1,7 +1,7 @@
 """Change files and the manifest together, or not at all.
 
-The order is: old contents, journal, files, manifest. The manifest is the commit, so a journal that it doesn't name is
-undone by the next run.
+We save the old contents, write a journal, replace the files, and write the manifest with the transaction's id. That
+last write is the commit: if the journal's id isn't in the manifest, the next run undoes the transaction.
 """
 
 from __future__ import annotations
@@ -24,9 +24,10 @@ from .tree import Tree, content
 class TransactionJournal:
     """What a transaction is about to change, from which the next run can undo it."""
 
-    transaction: str
-    files: Mapping[str, tuple[SavedFile | None, str | None]]  # each one as it was, and the hash that it gets
-    releases: Mapping[str, Mapping[str, str]]  # each root's `info` and `version`, which a half-written wheel would hide
+    transaction: str  # its random id, or empty if there is no journal
+    files: Mapping[str, tuple[SavedFile | None, str | None]]  # by path: the old file, and the new contents' hash
+    # Each install's `info` and `version` before the change. A half-installed wheel leaves its metadata unreliable.
+    releases: Mapping[str, Mapping[str, str]]
 
     @classmethod
     def load(cls, data: Mapping[str, Any]) -> TransactionJournal:
@@ -49,7 +50,7 @@ def keep(store: Store, file: File | None) -> SavedFile | None:
 def begin(store: Store) -> None:
     """Write an empty manifest if there is none.
 
-    This comes before anything is saved, so that originals without a manifest always mean that it was lost.
+    This happens before any original is saved. So saved originals without a manifest always mean that it was lost.
     """
     if not store.load("manifest"):
         store.save("manifest", manifest.dump({}))
@@ -67,7 +68,7 @@ def commit(machine: Machine, store: Store, trees: Sequence[Tree], entries: Mappi
         machine.write(after)
         store.save("manifest", {**manifest.dump(entries), "transaction": name})
     except OSError as error:
-        with contextlib.suppress(OSError):  # the journal stays, for a run that has room
+        with contextlib.suppress(OSError):  # if the undo fails too, the journal stays for a later run
             recover(machine, store)
             store.collect()
             raise cannot_write(error) from None

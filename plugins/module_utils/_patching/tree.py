@@ -1,4 +1,7 @@
-"""One install: what its originals are, and what its files should become."""
+"""Plan the patching of one install: work out its original files, and what its files should become.
+
+A file is "managed" if the patches decide its contents. RECORD is pip's list of a release's files and hashes.
+"""
 
 from __future__ import annotations
 
@@ -45,8 +48,8 @@ class Tree:
     statuses: Mapping[str, Status]
     record: str  # the path of RECORD, once the plan is carried out
     edited: list[str]  # managed files that someone else changed
-    lost: list[str]  # managed files that are originals again: a reinstall, or a recreated container
-    settled: bool = False  # the last commit computed these very files
+    lost: list[str]  # managed files that are unpatched again, as after a reinstall or in a new container
+    settled: bool = False  # the patches and originals are as at the last transaction, so nothing was recomputed
 
     def inputs(self) -> str:
         """Return a hash of the patches and the originals, from which the desired files are computed."""
@@ -55,20 +58,25 @@ class Tree:
     def managed(self) -> list[str]:
         """Return the paths whose contents the patches decide.
 
-        A file that a patch dictates or deletes counts even where the tree was so already, so that the same bytes
-        always have the same generation.
+        A file that a patch writes whole or deletes counts even if the original was the same. So two nodes with the same
+        final files have the same generation, whatever they started from.
         """
-        dictated = [patch.whole_files() for patch in self.patches]
+        whole_files_by_patch = [patch.whole_files() for patch in self.patches]
 
-        def is_dictated(path: str) -> bool:
-            return any(path in files and files[path] == self.desired[path] for files in dictated)
+        def is_written_whole(path: str) -> bool:
+            return any(path in files and files[path] == self.desired[path] for files in whole_files_by_patch)
 
         return sorted(
-            path for path, data in self.desired.items() if data != content(self.originals[path]) or is_dictated(path)
+            path
+            for path, data in self.desired.items()
+            if data != content(self.originals[path]) or is_written_whole(path)
         )
 
     def generation(self) -> str:
-        """Return the hash of the managed files. Stamps are left out, since they hold it."""
+        """Return the generation, which is a hash of the version and the managed files, or "0" if there are none.
+
+        Stamp files are left out, because they contain the generation.
+        """
         stamps = {patch.stamp for patch in self.patches}
         files = [(path, digest(self.desired[path])) for path in self.managed() if path not in stamps]
         return fingerprint([self.version, files]) if files else ZERO
@@ -110,7 +118,7 @@ def plan(
 
     same_inputs = entry.inputs == _inputs(patches, originals) and entry.version == install.version
     if same_inputs and not edited and not lost:
-        # The last commit computed these very bytes, which spares a run without changes all parsing and unpacking.
+        # The last transaction had the same inputs, so the files are right. Skip all parsing and unpacking.
         _refuse_asked_but_unusable(patches, entry.statuses, install.version)
         return Tree(
             install=install,
@@ -161,6 +169,7 @@ def plan(
 
 
 def _refuse_asked_but_unusable(patches: Sequence[Patch], statuses: Mapping[str, Status], version: str) -> None:
+    """Refuse if the user has now chosen a patch that was stored as not applicable."""
     for patch in patches:
         if statuses[patch.name].state == "not_applicable":
             series.not_applicable(patch, statuses[patch.name].reason, version)
@@ -186,9 +195,10 @@ def _inputs(patches: Sequence[Patch], originals: Files) -> str:
 def _originals(
     install: Install, entry: ManifestEntry, present: Files, record: Data | None, read_saved: Callable[[str], Data]
 ) -> tuple[dict[str, File | None], list[str], list[str]]:
-    """Return the files as they are without patches, the managed paths that someone edited, and the lost ones.
+    """Return the files as they are without patches, the managed paths that were edited by hand, and the lost paths.
 
-    A lost path has an original again, so what is there now takes the place of the saved one.
+    A path is lost if its patched contents were replaced by an original, as by a reinstall. The file that is there now
+    then becomes its original, instead of the saved one.
     """
     originals = dict(present)
     edited = []
@@ -211,7 +221,7 @@ def _originals(
         except Refusal:
             if present_hash or released_hash:
                 raise
-            lost.append(path)  # a site's own file, of which a reinstall can't bring the original back
+            lost.append(path)  # neither on disk nor in RECORD, so a reinstall couldn't restore it either
             continue
         if present_hash != written_hash:
             edited.append(path)
@@ -227,7 +237,11 @@ def _is_original_again(
     released: Mapping[str, str],
     reinstalled: bool,
 ) -> bool:
-    """Return whether a managed path now holds an original. `released` has the hashes of today's RECORD."""
+    """Return whether a managed path holds an unpatched file again, rather than our patched one or a hand edit.
+
+    The hashes are those of the file now, of what we wrote, and of the saved original. `released` has the hashes in the
+    current RECORD.
+    """
     changed = present_hash != written_hash
     if changed and present_hash == saved_hash:
         return True
@@ -237,7 +251,7 @@ def _is_original_again(
         return False
     if not present_hash and not released.get(path):
         return True
-    # Another release's file, even if someone has edited it since, has nothing to do with the saved original.
+    # If another release has replaced the file, the saved original is obsolete, even if the new file was edited since.
     of_another_release = not released or released.get(path, saved_hash) != saved_hash
     return changed and of_another_release
 

@@ -1,4 +1,4 @@
-"""A wheel as contents that replace an installed release, so that an upgrade is part of the patch transaction."""
+"""Unpack a wheel in memory, so that upgrading a package is part of the same transaction as patching it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def _is_package_file(path: str) -> bool:
 
 
 def unpack(data: bytes, installed: Iterable[str]) -> tuple[Contents, set[str], str]:
-    """Return the files after installing over those in `installed`, the executable ones among them, and the version."""
+    """Return a wheel's files, the paths of the executable ones, and its version.
+
+    `installed` are the paths of the release that it replaces. Those that the wheel lacks map to None, for removal.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             entries = [entry for entry in archive.infolist() if _is_package_file(entry.filename)]

@@ -43,7 +43,7 @@ def extra_variables(action: ActionBase) -> Mapping[str, Any]:
 class InventoryGroup(NamedTuple):
     name: str
     variables: dict[str, Any]  # those that the group itself sets, with their templates unresolved
-    hosts: list[str]  # its children's too
+    hosts: list[str]  # including those of its child groups
 
 
 def inventory_groups(action: ActionBase) -> Iterator[InventoryGroup]:
@@ -103,7 +103,7 @@ def load_task_file(action: ActionBase, path: Path) -> bool:
     loader = action._loader
     usual_folder = loader.get_basedir()
     try:
-        loader.set_basedir(str(path.parent))  # where it finds the files that it imports
+        loader.set_basedir(str(path.parent))  # Ansible resolves the file's imports against this folder
         tasks = loader.load_from_file(str(path), trusted_as_template=True)
         if not tasks or not isinstance(tasks, list):
             return False

@@ -1,4 +1,4 @@
-"""The site's certificate authority, which travels to the nodes as text."""
+"""Read the certificates of bi100_tls_ca on the controller, so that they can be sent to the nodes as text."""
 
 from __future__ import annotations
 

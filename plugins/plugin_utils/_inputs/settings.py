@@ -22,7 +22,8 @@ _SPEC = {
     name: {key: value for key, value in option.items() if key != "description"} for name, option in OPTIONS.items()
 }
 _ENVS = ("bi100_env", "bi100_service_env")
-# Each keeps a run from doing something, or has it take a node out first. An empty text must not switch that off.
+# Settings that limit or safeguard a run. An empty text, as from an unset shell variable, would silently switch the
+# safeguard off, so it is refused.
 HOLDS_BACK = frozenset(
     PREFIX + name
     for names in (
@@ -39,14 +40,14 @@ HOLDS_BACK = frozenset(
 
 _SECRET = ("bi100_api_key", "bi100_notify_url")
 _COMMANDS = [name for name in OPTIONS if name.endswith(("_command", "_options", "_engine"))]
-_HOLD_TEXT = (*_ENVS, "bi100_env_overrides", *_COMMANDS)  # of the site's own choosing, for the server to read
+_FREE_TEXT = (*_ENVS, "bi100_env_overrides", *_COMMANDS)  # environments and commands, which may contain secrets
 
 
 def secrets_of(name: str, value: Any) -> list[str]:
-    """Return the secrets, however short, that show by a name or a shape in a setting's checked value."""
+    """Return the secrets, however short, in a setting's validated value. They are recognised by name or by shape."""
     if name in _SECRET and value:
         return [str(value)]
-    if name not in _HOLD_TEXT or not value:
+    if name not in _FREE_TEXT or not value:
         return []
     if isinstance(value, dict):
         return [secret for variable, text in value.items() for secret in redact.held_by(variable, str(text))]
@@ -57,7 +58,7 @@ def secrets_of(name: str, value: Any) -> list[str]:
 def _split(command: str) -> list[str]:
     try:
         return shlex.split(command)
-    except ValueError:  # the node says what is wrong with it
+    except ValueError:  # bad quoting, which the node reports later
         return command.split()
 
 
@@ -118,9 +119,10 @@ def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class HostSettings(Mapping[str, Any]):
-    """The checked settings. For a patch's templates, it also gives any other variable of the host.
+    """A host's validated settings. Any other variable of the host can be looked up too, for patches' templates.
 
-    `variables` are as they were written, or None where only their names are known.
+    `variables` maps all of the host's variables to their unresolved values, or to None where only the name is known.
+    `resolve` returns a variable's final value, and `overrides` take precedence over the host's settings.
     """
 
     def __init__(
@@ -157,7 +159,7 @@ class HostSettings(Mapping[str, Any]):
         return len(self._values)
 
     def unknown_names(self) -> list[str]:
-        """Return a sentence on each variable that looks like a setting, and is none."""
+        """Return a warning for each variable that starts with `bi100_` but isn't a setting."""
         sentences = []
         for name in sorted(name for name in self._variables if name.lower().startswith(PREFIX)):
             if name not in OPTIONS:
@@ -166,11 +168,11 @@ class HostSettings(Mapping[str, Any]):
         return sentences
 
     def secrets(self) -> list[str]:
-        """Return the texts to mask, from the values that the settings resolved to, however they were given."""
+        """Return the texts to mask: the API key, and the parts of settings that look secret or came from a vault."""
         candidates = []
         for name, value in self._values.items():
             candidates += secrets_of(name, value)
-            if name in _HOLD_TEXT and name in self._variables:
+            if name in _FREE_TEXT and name in self._variables:
                 candidates += vaulted.parts(self._variables[name], value, self._variables, self._resolve)
         secrets = redact.worth_seeking(candidates)
         api_key = self._values["bi100_api_key"]  # which is masked however short it is

@@ -1,4 +1,8 @@
-"""Tell which parts of a variable's value came out of a vault, or from a variable that is named like a secret."""
+"""Find the parts of a variable's value that came from Ansible Vault, or from a variable that is named like a secret.
+
+Throughout, `written` is a value as the inventory has it, before Ansible decrypts it and renders its templates. `raw`
+has all of the host's variables in that form.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,11 @@ from ...module_utils._base import redact
 from ...module_utils._base.errors import Refusal
 from .ansible_internals import is_encrypted_file, is_encrypted_string, source_file
 
-_LONG = 8  # characters from which a word is taken for a possible secret
+_LONG = 8  # a word needs this many characters to count as a possible secret
 
 
 def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable[[str], Any]) -> Iterator[str]:
-    """Yield the secret texts in `resolved`, which Ansible made of `written`. `raw` has all variables as written."""
+    """Yield the secret texts in `resolved`, which is the final value of `written`."""
     if isinstance(written, dict) and isinstance(resolved, dict):
         for name, value in written.items():
             yield from parts(value, resolved.get(name), raw, resolve)
@@ -25,7 +29,8 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
             yield from parts(written_item, resolved_item, raw, resolve)
     elif is_encrypted_string(written):
         yield from _texts(resolved)
-    elif _is_encrypted(written):  # with its whole file, which may also hold every word of a command
+    elif _is_encrypted(written):
+        # The whole file is encrypted, harmless values and all, such as a command's flags. Only long texts count.
         yield from filter(_is_long, _texts(resolved))
     elif names := [name for name in _read_by(written) if _is_secret(name, raw, frozenset())]:
         sources = [text for name in names if name in raw for text in _parts_of(name, raw, resolve)]
@@ -33,7 +38,7 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
         came_through = [source for source in sources if any(source in text for text in all_texts)]
         if came_through:
             yield from came_through
-        else:  # a filter or a lookup has made something else of the secret
+        else:  # a filter or a lookup has transformed the secret, so mask the whole value
             yield from all_texts
 
 
@@ -42,14 +47,14 @@ def _is_long(text: str) -> bool:
 
 
 def reads_a_secret(written: Any, raw: Mapping[str, Any], seen: frozenset[str] = frozenset()) -> bool:
-    """Return whether any part is encrypted, or is a template that reads what is secret."""
+    """Return whether any part of a value is encrypted, or is a template that uses a secret variable."""
     if isinstance(written, (dict, list)):
         return any(reads_a_secret(item, raw, seen) for item in _items(written))
     return _is_encrypted(written) or any(_is_secret(name, raw, seen) for name in _read_by(written) - seen)
 
 
 def _is_secret(name: str, raw: Mapping[str, Any], seen: frozenset[str]) -> bool:
-    """Return whether a variable is secret by its name or its value. Those in `seen` are being judged already."""
+    """Return whether a variable is secret by its name or its value. `seen` stops cycles between variables."""
     return _has_secret_name(name) or reads_a_secret(raw.get(name), raw, seen | {name})
 
 
@@ -69,9 +74,9 @@ def _parts_of(name: str, raw: Mapping[str, Any], resolve: Callable[[str], Any]) 
 
 
 def _read_by(written: Any) -> set[str]:
-    """Return the words of a template's expressions."""
+    """Return the words in a template's expressions, which include the names of all variables that it uses."""
     expressions = re.findall(r"{[{%](.*?)[%}]}", written, re.S) if isinstance(written, str) else []
-    return set(re.findall(r"\w+", " ".join(expressions))) - {"vars"}  # which holds all the others
+    return set(re.findall(r"\w+", " ".join(expressions))) - {"vars"}  # `vars` holds every variable, secret or not
 
 
 def _is_encrypted(written: Any) -> bool:
@@ -92,11 +97,11 @@ def _items(container: dict[Any, Any] | list[Any]) -> Iterable[Any]:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    """Yield each text in a value, and the long words of those that have several."""
+    """Yield each scalar in a value as text. For a text of several words, also yield its long words."""
     if isinstance(value, (dict, list)):
         for item in _items(value):
             yield from _texts(item)
     elif value is not None and (text := str(value).strip()):
         yield text
-        if len(text.split()) > 1:  # a command, whose values a plan shows one by one
+        if len(text.split()) > 1:  # perhaps a command, whose arguments a plan shows one by one
             yield from filter(_is_long, re.split(r"[\s='\"]+", text))

@@ -1,4 +1,4 @@
-"""A YAML file that people write, read so that every complaint can name its line."""
+"""Read a YAML file that users write, so that every error message can name its line."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def unknown(kind: str, name: str, known: Collection[str]) -> str:
 
 
 class Value:
-    """A node of the document. Scalars stay text until their reader says what they are, so `1.10` keeps its zero."""
+    """A node of the YAML document, which knows its line.
+
+    Scalars stay text until the caller asks for a type, so that the version `1.10` doesn't become the number 1.1.
+    """
 
     def __init__(self, path: Path, node: Any) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""A folder from which any builder makes the patched image, with neither Ansible nor a network."""
+"""Write a Docker build context, from which any image builder makes the patched image without Ansible or a network."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _OBJECTS = "bi100-objects"
 
 
 def _patcher(request: Mapping[str, Any], image_program: bytes) -> bytes:
-    """Return a zip that Python runs, of the node's own patching code, the rendered patches and the image's program."""
+    """Return the runnable zip that patches the image during its build.
+
+    It holds the node's patching code, the rendered patches, and the program `bi100` that it installs in the image.
+    """
     members = program.code("_base", "_patching")
     members["bi100/request.json"] = json.dumps(request, sort_keys=True).encode()
     members["bi100/program"] = image_program
@@ -29,7 +32,7 @@ def _patcher(request: Mapping[str, Any], image_program: bytes) -> bytes:
 
 def _request(settings: Mapping[str, Any], selection: Mapping[str, Any]) -> dict[str, Any]:
     """Return what the patcher is asked to do during the build, without any path of the controller."""
-    # Only what decides which install is imported: the rest may be secret.
+    # Only the PYTHON* variables, which decide which install is imported. The others may be secret.
     env = {name: str(value) for name, value in settings["bi100_service_env"].items() if name.startswith("PYTHON")}
     patches = []
     for patch in selection["patches"]:
@@ -57,7 +60,10 @@ def _dockerfile(
 def files(
     settings: Mapping[str, Any], selection: Mapping[str, Any], user: str | None, generation: str | None
 ) -> dict[str, disk.Data]:
-    """Return the context's files, by name. The generation is known only where the same image was just baked."""
+    """Return the build context's files, by name.
+
+    `generation`, the hash of the patched files, is for a label. It is None unless the same image was just baked.
+    """
     if user and not re.fullmatch(r"[\w.-]+(:[\w.-]+)?", user):
         raise Refusal(f"bi100_bake_user {user!r} is not a user's name or number.")
     objects = {f"{_OBJECTS}/{key}": upload.blob(key) for key, upload in selection["uploads"].items()}
@@ -67,7 +73,10 @@ def files(
 
 
 def write(folder: Path, wanted: Mapping[str, disk.Data], check_mode: bool) -> bool:
-    """Bring the folder up to date, and return whether anything differed. A Dockerfile that isn't ours is refused."""
+    """Bring the folder up to date, and return whether anything differed. With `check_mode`, write nothing.
+
+    Large files that are no longer wanted are deleted. Refuse to overwrite a Dockerfile that we didn't write.
+    """
     any_hash = "[0-9a-f]" * 64
     stale = {f"{_OBJECTS}/{path.name}" for path in folder.glob(f"{_OBJECTS}/{any_hash}")} - wanted.keys()
     present = {name: disk.contents(folder / name) for name in wanted if (folder / name).exists()}

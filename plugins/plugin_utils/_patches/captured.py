@@ -17,9 +17,10 @@ from .folder import FORMAT, PatchFolder
 
 
 def write(folder: Path, package: str, description: str, hand_edits: Mapping[str, Any]) -> dict[str, Any]:
-    """Write a node's hand edits as a patch's folder, which appears whole and readable or not at all.
+    """Write a node's hand edits as a patch folder, and return the rendered patch.
 
-    `hand_edits` is what `capture.hand_edits` gives.
+    The folder is built under a temporary name, and renamed only once it has been read back without an error.
+    `hand_edits` is what `capture.hand_edits` returns.
     """
     for path in hand_edits["files"]:
         if not is_inside(path, package):

@@ -1,4 +1,7 @@
-"""Which patches there are, and which of them a host's settings select."""
+"""Which patches exist, and which of them a host's settings select.
+
+"Ours" are built into the collection, and "the site's" are the user's own, from bi100_patch_dirs.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,8 @@ DEFAULT_PACKAGE = "vllm"
 # Read on import, which Ansible does once, before it forks a worker for each task and host.
 OURS = {path.parent.name: PatchFolder(path.parent) for path in sorted(ROOT.glob("files/patches/*/patch.yml"))}
 DISTRIBUTIONS = {patch.package: patch.distribution for patch in OURS.values()}
-# For some builds only, so that naming their family doesn't insist on them.
+# Patches that fit only some builds of vLLM. If selected by their family's name, they are skipped where they don't
+# apply, rather than refused.
 _CONDITIONAL = {name for name, patch in OURS.items() if patch.conditional and patch.package == DEFAULT_PACKAGE}
 FAULTS = [fault for patch in OURS.values() for fault in patch.faults]
 
@@ -45,7 +49,10 @@ def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) 
 
 
 def setting_lines(patch_dirs: Iterable[str]) -> list[SettingLine]:
-    """Return the lines that hold a setting in any patch's templates. A rollback needs no folder that can be read."""
+    """Return the lines that hold a setting in any patch's templates.
+
+    If the user's patch folders can't be read, return those of our patches alone: a rollback must work without them.
+    """
     with contextlib.suppress(Refusal, OSError, ValueError):
         return _setting_lines(available(patch_dirs).values())
     return _setting_lines(OURS.values())
@@ -56,16 +63,16 @@ def _setting_lines(patches: Iterable[AnyPatch]) -> list[SettingLine]:
 
 
 def secret_files(settings: HostSettings) -> dict[str, list[str]]:
-    """Return the files that the site's templates make from a secret, each with the secret texts in it.
+    """Return the files that the user's templates render from a secret, each with the secret texts in it.
 
-    A mistake in a patch is left for `select` to refuse, since a rollback needs no folder that can be read.
+    Errors in the patch folders are ignored here, because a rollback must work without them. `select` reports them.
     """
     files = {}
     with contextlib.suppress(Refusal, OSError, ValueError):
         patches = chain.from_iterable(_read(settings["bi100_patch_dirs"], _ignore).values())
         folders = [patch for patch in patches if isinstance(patch, PatchFolder)]
         for dest, path in chain.from_iterable(folder.templates().items() for folder in folders):
-            with contextlib.suppress(Refusal):  # such a template isn't rolled out
+            with contextlib.suppress(Refusal):  # a template that fails to render never reaches a node
                 if secrets := settings.secrets_rendered_by(path):
                     files[dest] = secrets
     return files
@@ -80,7 +87,10 @@ def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, l
 
 
 def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
-    """Return our patches and those in the site's folders, by name. Refuse two of the site's with one name."""
+    """Return our patches and the user's, by name. Refuse two of the user's with the same name.
+
+    A user's patch with the name of one of ours replaces it, and is changed to have its family.
+    """
     site_patches: dict[str, AnyPatch] = {}
     for patch in chain.from_iterable(folders):
         first = site_patches.setdefault(patch.name, patch)
@@ -141,7 +151,7 @@ def select(
     sources: Sources | None = None,
     engine_wheel: str | None = None,
 ) -> dict[str, Any]:
-    """Return the data of a `Selection`: for one family, or for the node's whole set.
+    """Return the data of a `Selection`: for one `family` of patches, or without one, for the node's whole set.
 
     Its `uploads` are files on the controller.
     """

@@ -1,4 +1,4 @@
-"""A diff file as a patch: which package it changes, and its paths from that package on."""
+"""Read a diff file as a patch: find the package that it changes, and make its paths start with that package."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from ...module_utils._patching.records import IF_INSIDE, SITE, is_inside
 from . import diff_parser
 from .diff_parser import Section
 
-# What a repository keeps beside its package. A folder of Python files with any other name may be a package itself.
+# Folders that a repository keeps beside its package, and that pip doesn't install. Any other top-level folder may be a
+# package.
 _NOT_INSTALLED = re.compile(r"tests?|examples?|requirements|docs?|benchmarks?|scripts?|tools?|docker|cmake|csrc")
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip", ".cmake", "CMakeLists.txt")
 DIRECTORY = r"[A-Za-z_]\w*(/[\w-][\w.-]*)*/?"
@@ -22,7 +23,7 @@ DIRECTORY = r"[A-Za-z_]\w*(/[\w-][\w.-]*)*/?"
 
 @dataclass(frozen=True)
 class PathOptions:
-    """How to read a diff's paths, as patch's `-p` and `-d`: how many folders to take off, and which to put before."""
+    """How to read a diff's paths: how many leading folders to strip (`patch -p`), and which to prepend (`-d`)."""
 
     strip: int | None = None
     directory: str = ""
@@ -31,7 +32,8 @@ class PathOptions:
 class PatchDiff:
     """A diff file, read as a patch.
 
-    `distributions` has the packages that are known by name. A diff with nothing for a package has no `diffs`.
+    `distributions` maps the known packages to their names for pip. `diffs` is empty if the diff changes no installed
+    file.
     """
 
     family = SITE
@@ -44,12 +46,12 @@ class PatchDiff:
         self.diffs: list[dict[str, Any]] = []
         sections = diff_parser.read(path)
         paths = _all_paths(sections, distributions, options or PathOptions())
-        tops = [name.partition("/")[0] for old, new in paths for name in (new, old) if _may_be_installed(name)]
-        known_tops = [top for top in tops if top in distributions]
-        self.package = next(iter(known_tops or tops), "")
+        top_folders = [name.partition("/")[0] for old, new in paths for name in (new, old) if _may_be_installed(name)]
+        known_packages = [top for top in top_folders if top in distributions]
+        self.package = next(iter(known_packages or top_folders), "")
         self.distribution = distributions.get(self.package, self.package)
-        self.left_out: list[str] = []
-        self.modes_left_out: list[str] = []  # of files that are in the package
+        self.left_out: list[str] = []  # files outside the package, such as tests and docs
+        self.modes_left_out: list[str] = []  # files in the package whose change of mode is ignored
         for section, (old, new) in zip(sections, paths):  # noqa: B905 (the node tests load this on 3.8)
             self._take(path, section, old, new)
         if not self.diffs and any(map(_is_code, self.left_out)):
@@ -116,7 +118,10 @@ def _may_be_installed(path: str) -> bool:
 
 
 def _is_code(path: str) -> bool:
-    """Return whether a diff that has only this path was meant to change what runs."""
+    """Return whether a path outside any package is still code: C++ or CUDA source, or a top-level Python module.
+
+    A diff that changes only such files was meant to have an effect, so it is refused rather than skipped.
+    """
     return path.endswith(_COMPILED) or (path.endswith(".py") and "/" not in path and path != "setup.py")
 
 
@@ -130,7 +135,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _all_paths(sections: Sequence[Section], packages: Collection[str], options: PathOptions) -> list[tuple[str, str]]:
-    """Return each section's old and new path, from the package's folder on."""
+    """Return each section's old and new path, rewritten to start with the package's folder."""
     if options.directory:
         folder = options.directory.rstrip("/")
         strip = 1 if options.strip is None else options.strip
@@ -141,9 +146,10 @@ def _all_paths(sections: Sequence[Section], packages: Collection[str], options: 
 
 
 def _checkout_depth(sections: Sequence[Section], packages: Collection[str]) -> int | None:
-    """Return how many folders to take off paths like `vllm/vllm/config.py`, or None if there is no such path.
+    """Return how many folders to strip from paths like `vllm/vllm/config.py`, or None if there is no such path.
 
-    A checkout is named like its package, and its other folders aren't inside that.
+    The first `vllm` there is a checkout that is named like its package. It must be stripped from all paths, or
+    `vllm/tests/a.py` would be taken for a file of the package.
     """
     for section in sections:
         parts = re.split("/+", section.new)

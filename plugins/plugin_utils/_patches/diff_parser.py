@@ -17,6 +17,7 @@ MAX_BYTES = 64 << 20
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _EPOCH = re.compile(r"19(70-01-01|69-12-31) ")  # the time that `diff -N` gives a file that isn't there
+# The ends of diff's remarks on caches, backups and version control's folders, which are ignored.
 _LITTER = re.compile(r"(__pycache__|\.pyc|\.orig|\.rej|~|: \.git|: \.pc)( differ)?$")
 _QUOTED = r'"(?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*"'
 _MOVE = re.compile(r"(rename|copy) (from|to) (.+)")
@@ -38,14 +39,14 @@ class Section:
     executable: bool = False
     new_mode: bool = False
     hunks: list[Hunk] = field(default_factory=list)
-    unusable: Refusal | None = None  # why a patch can't hold it, which matters only inside the package
+    unusable: Refusal | None = None  # why it can't be applied. Raised only if the file is in the package
 
     def changes_contents(self) -> bool:
         return bool(self.hunks or self.move or self.created or self.deleted or self.unusable)
 
 
 def read(path: Path) -> list[Section]:
-    """Return a diff's sections, one for each file. Only a cover letter has none."""
+    """Return a diff's sections, one for each file. Only a cover letter from `git format-patch` may have none."""
     pointers.check(path)
     if path.stat().st_size > MAX_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_BYTES >> 20} MiB.")
@@ -98,7 +99,11 @@ class _Reader:
         return sections
 
     def prose(self) -> list[Section]:
-        """Pass a line, which may be what `diff` says of a file that it can't show."""
+        """Consume one line that is outside any file's section.
+
+        If it is diff's remark on a file that it can't show (`Only in`, `Binary files`), return an unusable section for
+        that file. Refuse a stray hunk.
+        """
         line = self.peek()
         sections = []
         if re.match(r"@@+ -\d", line):
@@ -143,7 +148,7 @@ class _Reader:
         if section.move and len(moved) == 2:
             section.old = f"a/{moved['from']}"
             section.new = f"b/{moved['to']}"
-        elif section.unusable or has_mode:  # its two names are equally long
+        elif section.unusable or has_mode:  # the header is `a/X b/X`, and X may hold spaces, so split it in the middle
             section.new = self.name(names[len(names) // 2 + 1 :])
             section.old = section.new
         else:
@@ -189,7 +194,7 @@ class _Reader:
         return line.startswith(("+", "-", " ")) and line.strip() not in ("", "--") and not self.at_names()
 
     def mark_if_unusable(self, section: Section) -> None:
-        """Note on the section if a hunk has no context, or if its file is only a pointer to a large one."""
+        """Mark the section as unusable if a hunk has no context, or if it adds a Git LFS or git-annex pointer."""
         for hunk in section.hunks:
             only_adds = all(line[0] == "+" for line in hunk.lines)
             fills_empty_file = len(section.hunks) == 1 and self.lines[hunk.line - 1].startswith("@@ -0,")

@@ -1,4 +1,4 @@
-"""A folder of a site's own patches: patch folders, diffs, wheels, and perhaps a `series` that orders them."""
+"""Read a folder of the user's own patches: patch folders, diffs, wheels, and a `series` file that may order them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,13 @@ def read(folder: Path, distributions: Mapping[str, str], warn: Callable[[str], N
 
 
 def _ordered_paths(folder: Path, warn: Callable[[str], None]) -> dict[Path, PathOptions]:
-    """Return what `series` lists and then the other patch folders and wheels, or without one, everything by name."""
+    """Return the folder's patches in order, each with its options.
+
+    Warn of files that look like patches but are skipped.
+
+    With a `series` file, its entries come first, followed by the unlisted patch folders and wheels. Without one, all
+    are sorted by name.
+    """
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__pycache__")))
     series = next((path for path in entries if path.name.lower() in ("series", "series.txt")), None)
     ordered = dict(_series(series)) if series else {}
@@ -51,7 +57,7 @@ def _ordered_paths(folder: Path, warn: Callable[[str], None]) -> dict[Path, Path
         if path.is_dir() or suffix == _WHEEL or (suffix in _DIFFS and not series):
             ordered[path] = PathOptions()
         elif series and suffix in _DIFFS:
-            if path.name.encode() not in series.read_bytes():  # in a comment, it is left out on purpose
+            if path.name.encode() not in series.read_bytes():  # no warning for a diff that `series` has commented out
                 warn(f"{path} is left out, because {series} doesn't list it.")
         elif suffix in (".yml", ".yaml", ".py") or any(inner in _DIFFS for inner in path.suffixes):
             warn(f"{path} is left out: a patch is a folder with a patch.yml, or a file that ends in .patch or .diff.")
@@ -78,7 +84,7 @@ def _folder(path: Path) -> PatchFolder:
 def _series(path: Path) -> Iterator[tuple[Path, PathOptions]]:
     """Yield each patch that a `series` file lists, with its options.
 
-    As in quilt's, each line has a patch and perhaps its `-pN` and `-d FOLDER`, and comments follow `#`.
+    The format is quilt's: each line names a patch, optionally with `-pN` and `-d FOLDER`, and `#` starts a comment.
     """
     if path.stat().st_size > MAX_SERIES_BYTES:
         raise Refusal(f"{path}:1: the file is larger than {MAX_SERIES_BYTES >> 20} MiB.")

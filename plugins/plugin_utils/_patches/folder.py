@@ -21,7 +21,7 @@ from .sources import Sources
 
 FORMAT = "1"
 MAX_BYTES = 1 << 30
-MAX_INLINE_BYTES = 1 << 20  # the files of a larger patch are named by their hashes, and travel only when needed
+MAX_INLINE_BYTES = 1 << 20  # a larger patch sends its files' hashes, and uploads only those that a node lacks
 MAX_FILES = 10_000
 
 _KEYS = (
@@ -34,11 +34,12 @@ _ACTIONS_AT_A_PLACE = ("before", "after", "replace", "wrap", "first_inside")
 _OTHER_ACTIONS = ("prepend", "append", "add_parameter", "allow_parameters")
 _ACTIONS = (*_ACTIONS_AT_A_PLACE, *_OTHER_ACTIONS)
 _FLAGS = ("keep_existing", "delete", "verbatim")
+# Wrappers that turn an action's fragment into a whole statement, so that its syntax can be checked.
 _AS_PYTHON = {"wrap": "with {}: pass", "add_parameter": "def f({}): pass"}
 
 
 class PatchFolder:
-    """A folder with a patch.yml. What decides its selection is read at once, and the rest by `render`."""
+    """A folder with a patch.yml. The keys needed to select the patch are read at once, and the rest by `render`."""
 
     def __init__(self, folder: Path, family: str = "") -> None:
         self.folder = folder
@@ -75,7 +76,7 @@ class PatchFolder:
         if "diff" in self._fields:
             given.update(self._diff(self._fields["diff"], given.get("notes", [])))
         if given.get("edits"):
-            given["rules"] = 2
+            given["rules"] = 2  # the current version of `effects.Rules`
         return {
             "name": self.name,
             "family": self.family,
@@ -99,7 +100,10 @@ class PatchFolder:
         ]
 
     def _diff(self, value: Value, notes: list[object]) -> dict[str, Any]:
-        """Return the `diffs` of the patch's diff file, and the patch's `notes` if that adds to them."""
+        """Return the `diffs` of the patch's diff file.
+
+        If files of the diff are left out, also `notes` with one on that.
+        """
         folder = _name(self._fields["diff_directory"], diff.DIRECTORY) if "diff_directory" in self._fields else ""
         options = diff.PathOptions(directory=folder)
         patch_diff = diff.PatchDiff(self._source(value), {self.package: self.distribution}, options)
@@ -210,7 +214,7 @@ class PatchFolder:
         return additions
 
     def _needs_check(self, dest: str) -> bool:
-        """Return whether the file is Python of a site's patch. Ours have a test suite."""
+        """Return whether to check the file's syntax: it is Python in a user's patch. Our own patches have tests."""
         return self._is_the_sites and dest.endswith(".py")
 
     def _listed_files(self, value: Value) -> Iterator[tuple[Path | None, bool, dict[str, Any]]]:
@@ -263,7 +267,7 @@ class PatchFolder:
 
 
 def _sought(kind: str, value: Value) -> str:
-    """Return what a place of this kind looks for, once it is checked."""
+    """Return the name or code that a place of this kind searches for, and refuse an invalid one."""
     if kind == "calls_only":
         return " ".join(_name(function, r"[\w.]+") for function in value)
     if not value.text().strip():

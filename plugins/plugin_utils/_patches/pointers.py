@@ -1,4 +1,4 @@
-"""Recognise the few lines of text that a checkout without its large files has in the place of each."""
+"""Recognise Git LFS and git-annex pointers, the small text files that stand in for large files not yet fetched."""
 
 from __future__ import annotations
 

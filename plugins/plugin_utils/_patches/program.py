@@ -20,10 +20,12 @@ BAKED = (
     *("expect_path", "request_timeout", "logprob_tolerance", "decode_limit", "gate_prompts", "same_answers"),
     *("load_timeout", "drain_timeout", "drain_policy"),
 )
-# The container's environment may set those, and these, which are secret, or meant for one server or one start.
+# A container's environment may override the baked settings. It may also set these others, which aren't baked because
+# they are secret, or apply to one server or one start.
 VARIABLES = (*BAKED, "api_key", "tls_ca", "tls_name", "probe_again", "accept", "accept_answers", "allow_open")
 
-# For `python -c`, with the program on standard input and its arguments after this. A read-only root has /dev/shm.
+# Code for `python -c` that runs the program from standard input, with the arguments that follow. The zip is saved in
+# /dev/shm, which is writable even in a container with a read-only root.
 PIPED = (
     "import runpy, sys, tempfile\n"
     "with tempfile.NamedTemporaryFile(dir='/dev/shm') as file:\n"
@@ -63,12 +65,17 @@ def zipped(members: Mapping[str, bytes]) -> bytes:
 
 
 def carried(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what the program carries: every setting's value, and the specs of those that the environment may set."""
+    """Return the settings that are built into the program.
+
+    `values` has every setting: the inventory's value for those in `BAKED`, and else the default. `variables` has the
+    type of each one that the container's environment may set.
+    """
     values: dict[str, Any] = {name.removeprefix(PREFIX): value for name, value in DEFAULTS.items()}
     values.update({name: settings[PREFIX + name] for name in BAKED})
     values["tls_pem"] = authority.certificates(settings["bi100_tls_ca"])
     values["known_faults"] = catalog.FAULTS
-    # Paths are the image's own business, and any other variable may be secret.
+    # Take only the VLLM_* variables that bi100_env has by default. The image sets its own paths, and any other variable
+    # may be secret.
     usual: Any = DEFAULTS["bi100_env"]
     given = {name: settings["bi100_env"].get(name, usual[name]) for name in usual if name.startswith("VLLM_")}
     values["env"] = {name: str(value) for name, value in given.items() if value is not None}
@@ -83,7 +90,7 @@ def build(settings: Mapping[str, Any]) -> bytes:
     if not re.fullmatch(r"[\w./+@-]{1,100}", python):
         raise Refusal(f"bi100_python is {python!r}, which the first line of a program can't name.")
     members = code(*_PACKAGES)
-    del members["bi100/_steps/entry.py"]  # which is Ansible's
+    del members["bi100/_steps/entry.py"]  # only Ansible modules use it
     members["bi100/_image/settings.json"] = json.dumps(carried(settings), sort_keys=True).encode()
     members["bi100/_image/cards.txt"] = (ROOT / "files/engine/cards.py").read_bytes()
     for path in (ROOT / "files/bake/bi100_startup.py", ROOT / "files/patches/end_connections/bi100_connections.py"):

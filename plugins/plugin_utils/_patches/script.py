@@ -15,7 +15,7 @@ from .folder import MAX_BYTES, MAX_FILES
 
 
 class Script:
-    """A script, with the files of its folder. `left_out` are files and folders that don't travel with it."""
+    """A user's script, with the files of its folder, which are sent to the node with it, except those in `left_out`."""
 
     def __init__(self, path: Path, left_out: Collection[Path] = ()) -> None:
         self.path = Path(os.path.abspath(path))

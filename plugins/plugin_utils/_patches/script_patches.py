@@ -1,4 +1,4 @@
-"""Turn what a script changed on a node into patch folders and wheels, in the place of its earlier ones."""
+"""Turn what a script changed on a node into patch folders and wheels, which replace those of its earlier capture."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .script import Script
 from .wheel import main_package
 
 _HEADER = "# capture.yml made these from a script, and replaces them when it captures under this name again.\n"
-_BY_PIP = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
+_BY_PIP = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")  # files in .dist-info that pip writes at install
 
 
 class WrittenFile(NamedTuple):
@@ -45,16 +45,17 @@ class Output:
         self.listing = folder / f"{name}.captured"
 
     def owned(self) -> list[Path]:
-        """Return what the last capture wrote, as far as it is still there."""
+        """Return the paths that the last capture wrote, and that still exist."""
         if not self.listing.exists():
             return []
         listed = self.listing.read_text("utf-8-sig", errors="replace").splitlines()
         return [path for path in sorted(self.folder.iterdir()) if path.name in listed]
 
     def replace(self, script: Script, result: Mapping[str, Any], dirs: Sequence[str], write: bool) -> dict[str, str]:
-        """Write the patches and wheels of a node's `result`.
+        """Replace the last capture's patches and wheels with those of a node's `result`. Without `write`, only compare.
 
-        Return whether each is added, changed, unchanged or removed.
+        Return, by name, whether each is added, changed, unchanged or removed. `dirs` are the folders of patches in
+        which the new names must be free.
         """
         if write:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +85,7 @@ class Output:
         disk.save(self.listing, "".join([_HEADER, *(f"{name}\n" for name in sorted(names))]).encode(), 0o644)
 
     def _check_free(self, drafts: Path, dirs: Sequence[str]) -> None:
-        """Refuse a new patch whose name is that of one which this capture doesn't own."""
+        """Refuse if a new patch has the name of an existing one that an earlier capture of this script didn't write."""
         owned = {path.resolve() for path in self.owned()}
         wanted = catalog.available([str(drafts)]).keys() - catalog.OURS.keys()
         for name, patch in catalog.available(folder for folder in dirs if Path(folder).exists()).items():
@@ -119,7 +120,7 @@ def draft(folder: Path, name: str, script: Script, result: Mapping[str, Any]) ->
             for path in change["written"]
         }
         if change["new_release"]:
-            if change["info"] in releases:  # it has several packages
+            if change["info"] in releases:  # a release with several packages needs only one wheel
                 continue
             releases.add(change["info"])
             package = main_package(list(files))
@@ -138,9 +139,11 @@ def draft(folder: Path, name: str, script: Script, result: Mapping[str, Any]) ->
 
 
 def _write_wheel(folder: Path, script: Script, info: str, package: str, files: Members) -> tuple[Members, list[str]]:
-    """Return the files that the script changed after it had installed the wheel, and those that it deleted.
+    """Put a wheel of the release that the script installed into `folder`. Return what a patch must still change.
 
-    The wheel is the script's own. Where there is none that a patch can complete, it is made of the installed files.
+    If the script's folder has that wheel, and the script's later changes are all inside `package`, copy the wheel, and
+    return the files that were edited and those that were deleted. Otherwise build a wheel from the installed files,
+    which leaves nothing to patch.
     """
     release = info.rpartition(".")[0]
     installed = {path: member for path, member in files.items() if not path.startswith(f"{info}/")}
@@ -160,7 +163,7 @@ def _write_wheel(folder: Path, script: Script, info: str, package: str, files: M
 
 
 def _pack(folder: Path, info: str, files: Members) -> None:
-    """Write installed files as a wheel, which is the same for the same files."""
+    """Write installed files as a wheel. The same files always give the same bytes."""
     members = {path: member for path, member in sorted(files.items()) if path.removeprefix(f"{info}/") not in _BY_PIP}
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")

@@ -14,7 +14,8 @@ from ...module_utils._patching.blob_source import SMALL, Upload
 class Sources:
     """Hashes files, and lists them in `uploads`.
 
-    The workers of a run share the folder `memo`, so that only one of them hashes a large file.
+    `memo` is a folder in which Ansible's worker processes share the hashes, so that a large file is hashed once in a
+    run.
     """
 
     def __init__(self, memo: Path | None = None) -> None:
@@ -36,9 +37,9 @@ class Sources:
 
 
 def send(wanted: Mapping[str, Upload], transfer: Callable[[str, str], str]) -> dict[str, Upload]:
-    """Copy the files to the node, and return where each is there. The small files go as one.
+    """Copy the files to the node, and return where each is there. The small files are sent as one bundle.
 
-    `transfer` copies a file to the node under a name, and gives its path there.
+    `transfer` copies a file to the node under a name, and returns its path there.
     """
     sent = {}
     for key, upload in wanted.items():

@@ -1,4 +1,7 @@
-"""A wheel as a patch: it replaces a package's release, beneath all other patches."""
+"""A wheel as a patch.
+
+It replaces the installed release of a package, and all other patches are applied on top of it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ def main_package(paths: Sequence[str]) -> str:
 
 
 class PatchWheel:
+    """A wheel file on the controller, with the same interface as `PatchFolder` and `PatchDiff`."""
+
     requires: Sequence[str] = ()
     optional = False
 
