@@ -32,13 +32,16 @@ class ActionModule(NodeAction):
         return self._take_turn()
 
     def _take_turn(self) -> Result:
-        """Measure the release whose turn it is, and conclude after the last turn."""
+        """Measure the release whose turn it is, and conclude after the last turn.
+
+        A later turn sends only the requests that the turn before it had time for.
+        """
         kept = self.ledger.kept(self.host, comparing.TOPIC)
         earlier = kept["turns"]
         requests = kept["requests"]
         if earlier:
-            made = {sample["name"] for sample in earlier[-1]["samples"]}
-            requests = [request for request in requests if request.name in made]
+            measured_names = {sample["name"] for sample in earlier[-1]["samples"]}
+            requests = [request for request in requests if request.name in measured_names]
         answer = self.call_with(
             {"target": self.goal().value},
             requests=[asdict(request) for request in requests],

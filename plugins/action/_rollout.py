@@ -26,6 +26,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
+        """Call the method that the task's argument `decide` names, such as `_waves` for `waves`."""
         names = ("undo", "absence", "outside", "waves", "wave", "confirmed", "turn", "failure", "ending")
         spec = {"decide": {"choices": names, "required": True}, "answer": {}, "failure": {"type": "dict"}}
         self.validate_argument_spec({**spec, "release": {"choices": list(Goal)}, "audit": {"type": "bool"}})
@@ -35,7 +36,7 @@ class ActionModule(Action):
         return [self.ledger.host(str(name)) for name in self.variables["ansible_play_hosts_all"]]
 
     def _undo(self) -> Result:
-        """Find the last rollout, before the plan of a rollback."""
+        """Find the rollout that a rollback undoes, and store it, or the refusal, in the ledger for the hosts' plans."""
         hosts = [host for host in self._hosts() if host.options.rollback_to == "previous"]
         try:
             undoing = undo.choose({host.name: host.past for host in hosts if not host.error})
@@ -52,7 +53,7 @@ class ActionModule(Action):
         return {}
 
     def _absence(self) -> Result:
-        """Excuse a host that can't be reached, if it is in maintenance and the job leaves it there."""
+        """Clear an unreachable host's error, if it is in maintenance and the job leaves it there."""
         host = self.record
         if host.traits.absent is Absent.STAYS and not host.traits.ends_stopped:
             with contextlib.suppress(Refusal, OSError):
@@ -82,13 +83,17 @@ class ActionModule(Action):
         """List the hosts outside --limit to ask: whether they serve, or which rollout a returning node has missed."""
         hosts = self._hosts()
         counted = []
-        with contextlib.suppress(Refusal):  # `waves` says so
+        with contextlib.suppress(Refusal):  # `_waves` reports the same refusal later
             _, in_floors = outside.floors_of(self, hosts)
             counted = [host.name for host in in_floors if not host.options.balancers_tell_all]
         return {"hosts": list(dict.fromkeys([*counted, *outside.peers(self, hosts)]))}
 
     def _waves(self) -> Result:
-        """Show the plan, and divide the nodes that need a change into waves."""
+        """Divide the nodes that need a change into waves, show the plan, and return whether the run may go on.
+
+        The schedule and any halt are stored in the ledger. If there are waves to run, this also starts the live report
+        and posts the notification `started`.
+        """
         hosts = policy.with_clashes(self._hosts())
         for host in hosts:
             if host.error:
@@ -104,7 +109,7 @@ class ActionModule(Action):
         except Refusal as refusal:
             halt = _before_any_drain(refusal)
         self.ledger.begin(schedule, halt)
-        halt = self._objection(hosts) or halt
+        halt = self._plan_mismatch(hosts) or halt
         # A run that changes no node still clears up after a killed one.
         left_over = stale or any(self.ledger.kept(host.name, "weights") for host in hosts)
         go = bool(schedule.waves or left_over) and not halt and not self._task.check_mode
@@ -125,8 +130,8 @@ class ActionModule(Action):
             caught_up=undo.caught_up(hosts, peers),
         )
 
-    def _objection(self, hosts: list[HostRun]) -> Error | None:
-        """Return why the run isn't that of the plan in `bi100_plan`."""
+    def _plan_mismatch(self, hosts: list[HostRun]) -> Error | None:
+        """Return an error if this run differs from the reviewed plan in `bi100_plan`, and else None."""
         try:
             for path in {host.options.plan for host in hosts if host.options.plan}:
                 approval.check(approval.read(Path(path).absolute()), self.report())
@@ -135,12 +140,16 @@ class ActionModule(Action):
         return None
 
     def _wave(self) -> Result:
-        """Say whether the next wave may go."""
+        """Return whether this host's wave may begin, whether to ask for confirmation first, and how long it soaks.
+
+        The run is halted if the previous wave didn't finish. After the canary, the notification `canary_passed` is
+        posted.
+        """
         schedule = self.ledger.schedule()
         number = schedule.number(self.host)
         previous_wave = schedule.waves[number - 1] if number else ()
         for name in previous_wave:
-            if self.ledger.host(name).phase is not Phase.DONE:  # as when Ansible lost it in a site's own hook
+            if self.ledger.host(name).phase is not Phase.DONE:  # such as a host lost during a user's task
                 self.ledger.halt(f"{name} didn't finish its upgrade.")
         go = not self.ledger.halted()
         follows_the_canary = go and number == schedule.canary + 1
@@ -150,12 +159,13 @@ class ActionModule(Action):
         return {"go": go, "confirm": follows_the_canary and schedule.confirm, "soak": soak}
 
     def _confirmed(self) -> Result:
+        """Halt the run unless the operator answered yes."""
         if str(self.args.get("answer", "")).strip().lower() not in ("yes", "y"):
             self.ledger.halt("Nobody confirmed the waves after the canary. Run again to go on.")
         return {"go": not self.ledger.halted()}
 
     def _turn(self) -> Result:
-        """Make that release the one which a comparison starts and measures next."""
+        """Set which release a comparison starts and measures next, from the task's argument `release`."""
         self.ledger.save_host(replace(self.record, on_trial=self.args["release"] == Goal.INVENTORY))
         return {}
 

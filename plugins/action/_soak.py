@@ -1,4 +1,7 @@
-"""The canary's soak in one of its balancers. The usual weights wait on the canary, where they outlast a killed run."""
+"""Run the canary's soak in one of its balancers.
+
+The usual weights are stored on the canary, so that a later run can restore them if this one is killed.
+"""
 
 import time
 
@@ -24,16 +27,16 @@ class ActionModule(BalancerAction):
 
     def perform(self) -> Result:
         """Do the part of the soak that the task's `state` names, or skip it if this balancer has no part in that."""
-        ways = {"read": self._read, "lowered": self._lower, "watched": self._watch, "restored": self._restore}
+        handlers = {"read": self._read, "lowered": self._lower, "watched": self._watch, "restored": self._restore}
         numbers = {"instance": {"type": "int"}, "stage": {"type": "int"}}
-        self.given = self.validate_argument_spec({"state": {"choices": list(ways), "required": True}, **numbers})[1]
+        self.given = self.validate_argument_spec({"state": {"choices": list(handlers), "required": True}, **numbers})[1]
         self.percents = self.settings["bi100_canary_weights"] or [100]
         self.proxies = [instance for instance in self.instances if instance.kind is HAProxy]
         is_a_proxy = bool(self.proxies) and self.instance in self.proxies
         has_a_part = self._watches() if self.step is Step.SOAK else is_a_proxy
         if not has_a_part:
             return {"skipped": True, "msg": "This balancer has no part in that."}
-        return ways[self.given["state"]]()
+        return handlers[self.given["state"]]()
 
     def _watches(self) -> bool:
         """Return whether this balancer watches the soak.
@@ -45,7 +48,7 @@ class ActionModule(BalancerAction):
         return not self.instances or self.instance == (busiest_first or self.instances)[0]
 
     def _noted(self) -> Json:
-        """Return this balancer's `usual` weights and the soak's `percents`, if any weight may be lowered."""
+        """Return this balancer's stored `usual` weights and the soak's `percents`, or nothing if none are stored."""
         return dict(self.ledger.kept(self.host, "weights").get(weights.key(self.settings, self.instance), {}))
 
     def _note(self, noted: Json | None) -> None:
@@ -68,12 +71,14 @@ class ActionModule(BalancerAction):
         )
 
     def _read(self) -> Result:
+        """Read the balancer's usual weights, and store them in the ledger."""
         result = self._call()
         if "weights" in result:
             self._note({"usual": result["weights"], "percents": self.percents})
         return result
 
     def _lower(self) -> Result:
+        """Give the canaries the first stage's share of the traffic."""
         return self._call(percent=self.percents[0])
 
     def _restore(self) -> Result:
@@ -90,7 +95,10 @@ class ActionModule(BalancerAction):
         return result
 
     def _watch(self) -> Result:
-        """Watch one stage of the soak, and return the gate's findings with those of the soak."""
+        """Watch one stage of the soak, and return the gate's findings with those of the soak.
+
+        Without HAProxy, it only waits. The run is halted if the stage fails, or if the whole soak saw too few requests.
+        """
         stage = self.given["stage"]
         stages = len(self.percents)
         if stage and self.ledger.halted():

@@ -1,3 +1,5 @@
+"""Audit one node, and add what the report needs to compare it with similar nodes."""
+
 from ..module_utils._base.store import fingerprint
 from ..plugin_utils._actions.action import NodeAction, Result
 from ..plugin_utils._patches import catalog

@@ -1,3 +1,5 @@
+"""Build a patched container image, or write its build context."""
+
 import base64
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from ..plugin_utils._patches import build_context, program
 
 class ActionModule(SelectingAction):
     def call(self, **more: object) -> Result:
+        """Run the module, and send it the program `bi100` that goes into the image."""
         return super().call(**more, program=base64.b64encode(program.build(self.settings)).decode())
 
     def perform(self) -> Result:

@@ -1,3 +1,5 @@
+"""Read, drain, hold or restore a node in one of its balancers."""
+
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -36,7 +38,7 @@ class ActionModule(BalancerAction):
         if absence := result.pop("absence", None):
             self.ledger.keep(self.host, "absence", absence)
         if "balancer" in result:
-            self._take_standing(result)
+            self._merge_status_and_check_floor(result)
         return result
 
     def _seat(self) -> BackendSlot:
@@ -45,14 +47,17 @@ class ActionModule(BalancerAction):
 
     def _read(self) -> Result:
         """Read the node's status, unless the drain that follows can check it by itself."""
-        compares = self._take_out_can_compare()
-        self.ledger.keep(self.host, "take-out", {"compares": compares})
-        if compares:
+        drain_will_check = self._take_out_can_compare()
+        self.ledger.keep(self.host, "take-out", {"compares": drain_will_check})
+        if drain_will_check:
             return {"skipped": True, "msg": "The drain will see whether the balancer is still as it was."}
         return readings.read(self, nodes=self._fleet_names())
 
     def _take_out_can_compare(self) -> bool:
-        """Return whether one call can check and drain. It can't speak for other balancers or other nodes."""
+        """Return whether the drain's own call can check that the balancer is as last read, which saves a read.
+
+        It can't if the node has several balancers, or if the call moves other nodes too.
+        """
         host = self.record
         if not (host.phase is Phase.LOCKED and policy.is_about_to_leave(host) and host.standing):
             return False
@@ -62,7 +67,7 @@ class ActionModule(BalancerAction):
         try:
             policy.check_floor(host, self.ledger.schedule(), self._seat(), self.ledger.serving(self._seat()))
         except Failure:
-            return False  # by an earlier look, so only a new one can tell
+            return False  # the floor fails on old data, so read the balancer again
         return True
 
     def _move(self) -> Result:
@@ -95,7 +100,7 @@ class ActionModule(BalancerAction):
         return result
 
     def _conditions(self) -> Json:
-        """Return what must still hold for the drain to begin, where no read has come just before it."""
+        """Return what the drain must verify before it begins, if the read before it was skipped."""
         host = self.record
         seat = self._seat()
         if not (self.ledger.kept(self.host, "take-out").get("compares") and host.standing):
@@ -103,8 +108,11 @@ class ActionModule(BalancerAction):
         counted_on = policy.counted_on(host, self.ledger.schedule(), seat, self.ledger.serving(seat))
         return {"expected": asdict(host.standing), "counted_on": counted_on}
 
-    def _take_standing(self, result: Result) -> None:
-        """Put the node's status over all its balancers into the result. After a read, check the floor."""
+    def _merge_status_and_check_floor(self, result: Result) -> None:
+        """Put the node's status over all its balancers into the result.
+
+        After a read, or a drain that was skipped because the balancer had changed, also check the floor.
+        """
         host = self.record
         status = BalancerStatus(**result["balancer"])
         result["balancer"] = asdict(self._merged(status, result.pop("requests", 0)))
@@ -129,7 +137,7 @@ class ActionModule(BalancerAction):
     def _merged(self, status: BalancerStatus, requests: int) -> BalancerStatus:
         """Return this instance's status, merged with what the other instances showed last.
 
-        It also keeps each instance's `requests` since the first look, by which the soak goes.
+        It also stores how many requests each balancer has had since its first reading. The soak watches the busiest.
         """
         by_instance = self.ledger.kept(self.host, "balancers")
         first_count = by_instance.get(str(self.instance), {}).get("first", requests)

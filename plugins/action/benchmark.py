@@ -1,3 +1,5 @@
+"""Benchmark a stopped node's kernels, and report the results."""
+
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Failure

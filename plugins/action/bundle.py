@@ -1,3 +1,5 @@
+"""Save a node's state and logs as an archive on the controller."""
+
 import io
 import json
 import tarfile
@@ -17,7 +19,8 @@ from ..plugin_utils._reporting import stored
 class ActionModule(NodeAction):
     def perform(self) -> Result:
         """Fetch the parts of the node's bundle, and save them as one archive in the report folder."""
-        result = self.call(last_run=stored.last_run_on(self.report_dir(), self.host))  # which the node masks
+        # The last report is sent to the node, so that the node masks its secrets in it.
+        result = self.call(last_run=stored.last_run_on(self.report_dir(), self.host))
         if result.get("failed"):
             return result
         name = f"{quote(self.host, safe='')}-{self.ledger.run}"

@@ -1,3 +1,5 @@
+"""Turn a node's hand edits, or the changes that a script makes, into patches."""
+
 import re
 import shutil
 import tempfile
@@ -77,7 +79,7 @@ class ActionModule(SelectingAction):
         return {**result, "others": others, "msg": " ".join([result["msg"], *notes])}
 
     def _keep(self, folder: Path, package: str, edits: Mapping[str, Any]) -> Result:
-        """Write the edits as a patch, and have the node take its edited files for that patch's work."""
+        """Write the edits as a patch, and have the node record its edited files as the result of that patch."""
         if not edits["paths"]:
             return {"changed": False, "captured": [], "msg": f"{self.host} has no hand edits in {package}."}
         result = {"changed": True, "captured": edits["paths"], "path": str(folder)}

@@ -1,3 +1,5 @@
+"""Write an inventory from the servers that `discover_info` found."""
+
 from pathlib import Path
 
 from ansible.utils.display import Display

@@ -1,3 +1,5 @@
+"""Show and save the releases that `history_info` read from the nodes."""
+
 import json
 from typing import Any
 

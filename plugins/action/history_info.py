@@ -1,3 +1,5 @@
+"""Read one node's releases, and store them in the ledger for the action `history`."""
+
 from ..plugin_utils._actions.action import NodeAction, Result
 
 

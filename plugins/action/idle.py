@@ -1,3 +1,5 @@
+"""Wait until a node's server has no open requests."""
+
 from ..module_utils._base.vocabulary import Step
 from ..plugin_utils._actions.action import NodeAction
 

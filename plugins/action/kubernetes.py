@@ -1,3 +1,5 @@
+"""Roll out a change to a Kubernetes Deployment."""
+
 import time
 from pathlib import Path
 
@@ -41,11 +43,11 @@ class ActionModule(Action):
                 return self._write_patch(settings)
         except (Refusal, OSError) as error:
             return {"failed": True, "msg": f"{str(error).rstrip('.')}. Nothing was changed."}
-        self._began = time.monotonic()
-        self._said = self._began
+        self._started_at = time.monotonic()
+        self._last_line_at = self._started_at
         this_run = holder.this_run(self.ledger.run)
         check_mode = bool(self._task.check_mode)
-        self._watched = check_mode
+        self._watched = check_mode  # true once the live report is started; check mode never starts one
         run = Run(settings, this_run, check_mode, lambda: program.build(given), self._say, self._show_plan)
         self._run = run
         run.perform()
@@ -67,10 +69,10 @@ class ActionModule(Action):
 
     def _say(self, text: str) -> None:
         """Show a line of progress and update the live report, unless that was done a moment ago."""
-        if (now := time.monotonic()) - self._said >= _SAY_EVERY:
-            self._said = now
+        if (now := time.monotonic()) - self._last_line_at >= _SAY_EVERY:
+            self._last_line_at = now
             line = " ".join(redact.text(text, self._run.secrets).split())
-            Display().display(f"[{wording.duration(round(now - self._began))}] {line}")
+            Display().display(f"[{wording.duration(round(now - self._started_at))}] {line}")
             if self._watched:
                 self._enter(self._run)
 

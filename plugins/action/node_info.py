@@ -1,3 +1,5 @@
+"""Read a node's status and its record of earlier rollouts."""
+
 from dataclasses import replace
 
 from ..module_utils._base.vocabulary import Step
@@ -8,6 +10,7 @@ class ActionModule(NodeAction):
     step = Step.RECALL_PAST
 
     def act(self) -> Result:
+        """Run as the host that the argument `host` names, if any. That is how hosts outside --limit are read."""
         if self.args.get("host"):
             self.host = str(self.args["host"])
             self.record = replace(self.ledger.host(self.host), job=self.record.job)

@@ -1,3 +1,5 @@
+"""Plan one node: check its settings, and ask it what the job would change."""
+
 import time
 from dataclasses import replace
 
@@ -29,13 +31,14 @@ class ActionModule(SelectingAction):
     def act(self) -> Result:
         """Begin a new record of this host's run, and then plan it."""
         job = Job(self.args.pop("job", "") or _JOB_FOR_A_TARGET.get(super().goal(), Job.ROLLOUT))
-        self.seen = self.record
-        self.record = HostRun(self.host, job, options=self.read_rollout_options())  # it starts here
+        self.earlier_record = self.record
+        self.record = HostRun(self.host, job, options=self.read_rollout_options())  # replaces any earlier record
         for topic in ("seats", "absence", "weights", "traffic"):  # one playbook may hold several runs
             self.ledger.keep(self.host, topic, {})
         return super().act()
 
     def goal(self) -> Goal:
+        """Return the release to plan for. A comparison plans for its candidate, the inventory's release."""
         if self.record.traits.compares:
             return Goal.INVENTORY
         return super().goal() if "target" in self.args and not self.record.spared else self.record.goal
@@ -48,7 +51,11 @@ class ActionModule(SelectingAction):
         return self.call_with(given, setting_lines=lines, **more)
 
     def perform(self) -> Result:
-        """Check the settings, and ask the node what this job would change on it."""
+        """Check the settings, and ask the node what this job would change on it.
+
+        A host is `spared` if a rollback skips it, because the rollout to undo didn't change it. The host's baseline,
+        and what later steps need of its settings, are stored in the ledger.
+        """
         if not self.settings["bi100_maintenance"]:
             self.record = replace(self.record, job=_JOB_FOR_A_RETURN.get(self.record.job, self.record.job))
         readings.announce(self)
@@ -63,15 +70,15 @@ class ActionModule(SelectingAction):
         if undoing.refusal:
             raise Refusal(undoing.refusal)
         self.record = replace(self.record, spared=self.host in undoing.spared)
-        if self.record.spared and not self.seen.past.touched:
-            return {"serving": self.seen.serving, "taken_out": self.seen.taken_out}
+        if self.record.spared and not self.earlier_record.past.touched:
+            return {"serving": self.earlier_record.serving, "taken_out": self.earlier_record.taken_out}
         result = super().perform()
         self.ledger.keep(self.host, "gate", result.pop("for_gate", {}))
         notes = [*undoing.note(), *self._gather_hangs(result), *self._gather_contests(result)]
         if "takes" in result:
             notes += comparing.plan(self, workload, result.pop("takes"))
         if "plan" in result:
-            self._complete(result, notes)
+            self._finish_plan(result, notes)
         return {**result, "job": self.record.job.value}
 
     def _check_the_hosts(self) -> None:
@@ -99,6 +106,7 @@ class ActionModule(SelectingAction):
             task_files.check(self, name)
 
     def _note_the_reason(self) -> None:
+        """Store the maintenance's reason, user and time in the ledger. Refuse a maintenance without a reason."""
         reason = self.settings["bi100_maintenance_reason"]
         if not (reason or "").strip():
             raise Refusal("Say why the node is taken out: -e 'bi100_maintenance_reason=\"a new fan\"'.")
@@ -117,7 +125,7 @@ class ActionModule(SelectingAction):
         ]
 
     def _gather_contests(self, result: Result) -> list[str]:
-        """Add the kernels' contests that the node knows of to the fleet's, and say if it will follow another's."""
+        """Add the node's kernel contests to the fleet's. Return a note if it will adopt another node's winners."""
         noted = result.pop("fleet_contests", [])
         own = result.pop("contests", [])
         if self.settings["bi100_probe_again"]:
@@ -125,8 +133,13 @@ class ActionModule(SelectingAction):
         contests.gather(self.report_dir(), self.ledger.run, noted, forget=False)
         return contests.plan_notes(self.report_dir(), self.ledger.run, own, will_probe=bool(result.get("needs_probe")))
 
-    def _complete(self, result: Result, notes: list[str]) -> None:
-        """Add to the node's plan what only the controller knows."""
+    def _finish_plan(self, result: Result, notes: list[str]) -> None:
+        """Complete the node's plan in place, with what only the controller knows.
+
+        It adds the notes, and hashes of the launches and settings, by which a later run checks that a reviewed plan
+        still holds. It cancels the plan of a node that a rollback skips. It also stores in the ledger the usual weights
+        that an interrupted soak didn't restore.
+        """
         plan = result["plan"]
         known = {**plan["basis"], "wanted": result.get("wanted")}
         launches = {name: basis.sealed(known.get(name), self.host) for name in ("running", "wanted")}

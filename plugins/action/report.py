@@ -1,3 +1,5 @@
+"""Write and show the final report of a run or an audit."""
+
 import contextlib
 from pathlib import Path
 
@@ -14,10 +16,14 @@ class ActionModule(Action):
     _requires_connection = False
 
     def act(self) -> Result:
-        """Build the report of the run or the audit, write it to the report folder, and show it."""
+        """Build the report of the run or the audit, write it to the report folder, and show it.
+
+        After a run, it also posts the last notification and removes old reports. After an audit, it writes the metrics
+        file.
+        """
         is_audit = self.validate_argument_spec({"audit": {"type": "bool", "default": False}})[1]["audit"]
         report = ending.last_report(self, is_audit)
-        with contextlib.suppress(Refusal):  # writing says so
+        with contextlib.suppress(Refusal):  # `folder.write` below reports the same refusal
             report["file"] = origin.short(str(self.report_dir() / f"{'audit' if is_audit else report['run']}.json"))
         as_text = tables.audit if is_audit else tables.outcomes
         if not is_audit:

@@ -1,3 +1,5 @@
+"""Stop, start or restart a node's server."""
+
 from ..module_utils._base.vocabulary import Step
 from ..plugin_utils._actions.action import NodeAction, Result
 

@@ -1,3 +1,5 @@
+"""Send a node's server the gate's requests or the smoke test."""
+
 from ..module_utils._base.vocabulary import Step
 from ..plugin_utils._actions import gating
 from ..plugin_utils._actions.action import NodeAction, Result

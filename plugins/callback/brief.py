@@ -18,11 +18,14 @@ from ..plugin_utils._reporting import wording
 
 
 class CallbackModule(CallbackBase):
+    """Prints only failures, warnings, debug messages and diffs. Our actions print the plan and the tables."""
+
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "stdout"
     CALLBACK_NAME = "bi100.fleet.brief"
 
     def v2_runner_on_failed(self, result: CallbackTaskResult, ignore_errors: bool = False) -> None:
+        """Print a short line for a failed task, unless it is ignored or the run's final table will show it."""
         self._handle_warnings(result.result)
         is_in_the_table = result.task.vars.get("__bi100_in_the_table", False)
         if not (ignore_errors or is_in_the_table):

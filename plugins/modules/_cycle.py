@@ -37,4 +37,5 @@ def call(node: Node, module: AnsibleModule) -> Result:
 
 
 if __name__ == "__main__":
-    run(Node, call, READS_ONLY, steps={"type": "list", "elements": "str", "required": True})  # each step stores its own
+    # READS_ONLY, because each step stores the engine's answers itself.
+    run(Node, call, READS_ONLY, steps={"type": "list", "elements": "str", "required": True})

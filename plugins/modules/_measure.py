@@ -29,9 +29,9 @@ from ..module_utils._steps.progress import working
 
 
 def remove_own_file(module: AnsibleModule) -> None:
-    """Remove the file in which this module came without pipelining.
+    """Remove the file in which Ansible uploaded this module, if it did so instead of pipelining it.
 
-    It holds the workload, and a run that is killed would leave it on the node.
+    The file holds the user's workload, and a killed run would leave it on the node.
     """
     for path in Path(module.tmpdir).glob("AnsiballZ_*"):
         with contextlib.suppress(OSError):  # it may be another user's

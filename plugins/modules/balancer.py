@@ -65,6 +65,7 @@ from ..module_utils._steps.request import Request
 
 
 def step(request: Request, module: AnsibleModule) -> Result:
+    """Read the servers' status, or move one server to the `state` that the task names."""
     state = module.params["state"]
     if state == "read":
         return balancing.read_all(request)

@@ -52,10 +52,12 @@ from ..module_utils._steps.target import Target
 
 @dataclass(frozen=True)
 class Capturing:
+    """The settings of a capture."""
+
     capture_package: str
     capture_script: str | None
     capture_ignore: Sequence[str]
-    distribution: str = ""  # not in the second call, which has the patch that the action has made of the first
+    distribution: str = ""  # empty in the second call, which applies the patch made from the first call's result
 
 
 def step(node: Target, module: AnsibleModule) -> Result:

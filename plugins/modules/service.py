@@ -42,7 +42,7 @@ def step(node: Node, module: AnsibleModule) -> Result:
     state = module.params["state"]
     if state == "stopped":
         return cycle.stop(node, module.check_mode)
-    if not node.call.locked:  # the role is used alone, so no plan has looked
+    if not node.call.locked:  # the role is used alone, so no plan has made this check
         node.place.check_may_replace(node.launch)
     stopped = state == "restarted" and cycle.stop(node, module.check_mode)["changed"]
     result = cycle.start(node, module.check_mode)

@@ -60,6 +60,7 @@ from ..module_utils._steps.node import Node
 
 
 def step(node: Node, module: AnsibleModule) -> Result:
+    """Query the old server, run the gate, or run the smoke test, as the task's arguments say."""
     if module.params["old_server"]:
         return cycle.ask_old_server(node, module.check_mode)
     if module.params["gate"]:

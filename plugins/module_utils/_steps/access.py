@@ -1,4 +1,4 @@
-"""Whether a node's server must want an API key, and what can be known of that before anything is drained."""
+"""Check, before any drain, that a server which should require an API key will still require one after the change."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ class Prospect:
     """What is known of a node's API key before and after the planned change."""
 
     key_is_set: bool = False
-    had_key: bool = False  # the server that runs wants one, or the last good one did
-    gets_key: bool = False  # the server that is to be started will want one, as far as we know
-    stays_open: bool = False  # it answers without a key, and would be started just as it was
+    had_key: bool = False  # the running server requires a key, or the last good release did
+    gets_key: bool = False  # the new server will require a key, as far as we know
+    stays_open: bool = False  # the running server needs no key, and would be restarted with the same launch
     restarts: bool = True
-    goes_back: bool = False  # to a release that the node has kept
+    goes_back: bool = False  # the node returns to an earlier release
 
 
 def objections(prospect: Prospect) -> Iterator[str]:
-    """Yield each reason why the server would answer without a key that it should want."""
+    """Yield each reason why the server would answer without an API key although it should require one."""
     if prospect.key_is_set and prospect.stays_open and not prospect.goes_back:
         yield (
             "An API key is set, but the server answers without it, and a restart wouldn't change that. Have the "
@@ -50,7 +50,10 @@ def key_is_set(node: Node) -> bool:
 
 
 def wanted_key(release: Release | None) -> bool:
-    """Return whether its server wanted a key: as it showed when it was asked, or else as its launch suggests."""
+    """Return whether a release's server required an API key.
+
+    The gate's observation decides. If the gate never checked, the answer is inferred from the release's launch.
+    """
     observed = baselines.of(release).wants_key
     if observed is not None:
         return observed
@@ -66,13 +69,13 @@ def _reads_its_key(launch: Launch) -> bool:
 
 
 def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
-    """Refuse a plan whose server would fail the gate for its key."""
+    """Refuse a plan whose server would be open without an API key, or would not accept our key."""
     launch = node.launch
     if restarts and not node.release:
         if launch.manager != WHOLE:
             _check_no_other_keys(node)
         elif healthy:
-            node.service.client.json("/v1/models")  # the container keeps its key, so ours must be that one
+            node.service.client.json("/v1/models")  # raises if our key is wrong; a restart keeps the container's key
     if node.settings.read(GateSettings).allow_open:
         return
     wants_key = healthy and node.service.client.wants_key()

@@ -1,4 +1,7 @@
-"""Whether a node still is what the last rollout left. Reads only, and asks the server for nothing but /health."""
+"""Check whether a node is still as the last rollout left it. Reads only, and requests only /health from the server.
+
+A generation is the hash of the patched files. Evidence is the record in which each worker says which kernels it ran.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from .progress import Progress
 def audit(node: Node) -> dict[str, Any]:
     """Return the node's state, and a finding for each way in which it differs from what the last rollout left.
 
-    A node in maintenance may be in any state, and is only noted.
+    A node in maintenance may be in any state, so it is reported as in maintenance, without findings.
     """
     progress = Progress(node)
     if maintenance := progress.record().maintenance:
@@ -28,15 +31,20 @@ def audit(node: Node) -> dict[str, Any]:
     probe = ProbeRecord.read(node.store)
     running = _running(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
-    silence = "no evidence of a prefill since it started" if running.process else "no server"
+    why_no_evidence = "no evidence of a prefill since it started" if running.process else "no server"
     ranks = [evidence.Evidence.load(record) for record in records]
-    prefill = (evidence.summary(ranks) if ranks else evidence.Prefill(silence)).dump()
+    prefill = (evidence.summary(ranks) if ranks else evidence.Prefill(why_no_evidence)).dump()
     last_good = node.releases.last_good
-    # Kernels that were chosen afresh since, by the role `probe` alone, aren't compared with those that the gate saw.
+    # If the role `probe` has chosen kernels anew since the gate, a changed kernel is no finding.
     prefill_at_gate = {}
     if last_good and last_good.probe.get("key", "") == probe.key:
         prefill_at_gate = last_good.smoke.get("prefill", {})
-    findings = [*_files(summary), *_work(node), *_service(node, running), *_fallbacks(prefill_at_gate, prefill)]
+    findings = [
+        *_files(summary),
+        *_unfinished_work(node),
+        *_service(node, running),
+        *_fallbacks(prefill_at_gate, prefill),
+    ]
     return {
         "generation": node.plan.current,
         "patches": _patches(node.plan),
@@ -62,7 +70,7 @@ def _running(node: Node) -> Running:
 
 
 def _patches(plan: Plan) -> dict[str, Mapping[str, str]]:
-    """Return each patch's status: as committed, unless its files have changed since."""
+    """Return each patch's status from the manifest, corrected where its files have been replaced or edited since."""
     statuses = dict(plan.committed_statuses)
     for tree in plan.trees:
         for patch in tree.patches:
@@ -85,7 +93,7 @@ def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "lost", f"The patches of {_listed(summary['lost'])} are gone, as after a reinstall. Run site.yml."
 
 
-def _work(node: Node) -> Iterator[tuple[str, str]]:
+def _unfinished_work(node: Node) -> Iterator[tuple[str, str]]:
     """Yield the finding on a transaction or rollout that wasn't finished."""
     step = Progress(node).step()
     if node.plan.interrupted:
@@ -97,7 +105,8 @@ def _work(node: Node) -> Iterator[tuple[str, str]]:
 def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
     """Yield the findings on the node's server.
 
-    A patched node whose settings name no server, and on which we never started one, needs none.
+    A missing server is no finding on a node where we only patch files: its settings name no server, and we never
+    started one.
     """
     if not running.process:
         if not node.plan.trees:
@@ -122,7 +131,7 @@ def _service(node: Node, running: Running) -> Iterator[tuple[str, str]]:
 
 
 def _fallbacks(at_gate: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield the finding on ranks that have left Triton, or a fused kernel for the last resort, since the gate."""
+    """Yield a finding if a rank now runs a fallback kernel, and ran a different kernel at the gate."""
     ranks_at_gate = {rank["rank"]: rank for rank in at_gate.get("ranks", ())}
     fallen = []
     for rank in now["ranks"]:

@@ -19,34 +19,34 @@ from .request import Request, Result, attempt
 
 @dataclass(frozen=True)
 class SlotRequest:
-    """What the action adds to the settings for each server."""
+    """The values that identify one server in a balancer, which the action adds to the settings."""
 
-    name: str
+    name: str  # the host's name in the inventory
     kind: str
-    prefix: str
+    prefix: str  # is put before each pool's name in results, if the node has several balancers
     state_dir: str
-    may_refuse: bool
+    may_refuse: bool  # false for a node that is already drained, which must be able to return
 
 
 @dataclass(frozen=True)
 class Readers:
     """The hosts whose servers are to be read."""
 
-    seats: Mapping[str, Mapping[str, Any]]  # by host, the settings in which it may differ
+    seats: Mapping[str, Mapping[str, Any]]  # for each host, the settings that are its own
 
 
 @dataclass(frozen=True)
 class Move:
-    """What the action says of a server that is to be drained or restored."""
+    """The action's options for draining or restoring one server."""
 
-    should_be_up: bool
-    should_be_out: bool
-    companions: Sequence[Mapping[str, Any]] = ()
-    before: States | None = None  # its states until another node of the wave took it along
-    expected: Mapping[str, Any] | None = None  # its standing, if the drain must not begin on another
-    counted_on: Serving = field(default_factory=dict)  # and the servers without which it must not
-    notes_absence: bool = False
-    marker: Mapping[str, Any] | None = None  # of a maintenance that begins
+    should_be_up: bool  # the balancer's health check must pass before the server is restored
+    should_be_out: bool  # we drained it earlier, so finding it in service means that a reload put it back
+    companions: Sequence[Mapping[str, Any]] = ()  # other nodes of the wave to move in the same reload
+    before: States | None = None  # its original states, if another node's call has already moved it
+    expected: Mapping[str, Any] | None = None  # if set, drain only if the server's status is still this one
+    counted_on: Serving = field(default_factory=dict)  # with `expected`: drain only if these servers still serve
+    notes_absence: bool = False  # store `marker` on the balancer's host, or remove the stored one
+    marker: Mapping[str, Any] | None = None  # the reason, user and time, if the node goes into maintenance
 
 
 class Server:
@@ -83,13 +83,16 @@ class Server:
         }
 
     def absence(self) -> Mapping[str, Any] | None:
-        """Return the note that the node is in maintenance, which the node can't give while it is switched off."""
+        """Return the note that the node is in maintenance. It is kept here because the node may be switched off."""
         with contextlib.suppress(OSError):
             return self._absences.load(self._absence_name) or None
         return None
 
     def note_absence(self, marker: Mapping[str, Any] | None) -> list[str]:
-        """Keep the note or remove it. Where that can't be done, return a remark, and let the drain go on."""
+        """Store the maintenance note, or remove it if there is no `marker`.
+
+        A failure to write must not stop the drain, so it is returned as a remark.
+        """
         try:
             if marker:
                 self._absences.save(self._absence_name, dict(marker), 0o644)
@@ -103,7 +106,7 @@ class Server:
 
 
 def read_all(request: Request) -> Result:
-    """Return each host's reading. Hosts that mean the same pools share one look at which servers get traffic."""
+    """Return each host's status in the balancer. The serving servers are listed only once for each pool."""
     serving: dict[tuple[str, str], Serving] = {}
 
     def read(host_request: Request) -> Result:
@@ -122,7 +125,14 @@ def read_all(request: Request) -> Result:
 
 
 def move(request: Request, state: str, to: States | None, recalls: bool, check_mode: bool) -> Result:
-    """Bring the server to `drained`, `held` or `restored`. With `recalls`, `to` is as a node has stored it."""
+    """Bring the server to the state `drained`, `held` (kept drained) or `restored`, and return its new status.
+
+    `to` has the states to restore. With `recalls`, they are in the form in which the node stored them, which may cover
+    several balancers.
+
+    The result has `stale` if nothing was done because the balancer isn't as the controller expected. It has `slipped`
+    if the balancer had put a drained server back by itself, and `carried` for the other nodes that were moved too.
+    """
     server = Server(request.settings)
     options = request.settings.read(Move)
     balancer = server.balancer

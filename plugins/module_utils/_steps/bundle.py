@@ -1,4 +1,7 @@
-"""What someone who can't log in needs to know of a node, with secrets masked and no client's text. Reads only."""
+"""Collect a node's state and logs for someone who can't log in to it. Reads only.
+
+Secrets are masked, and clients' prompts are left out.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +29,11 @@ from .node import Node
 PART_BYTES = 2 << 20
 ALL_BYTES = 32 << 20
 LOG_LINES = 10000
-_SERVER_STATE = ("*.json", "lock/*.json")  # and not `environment` or `inputs`, which no mask could make safe
+# `environment` and `inputs` are left out, since their secrets can't be masked reliably.
+_SERVER_STATE = ("*.json", "lock/*.json")
 _SHARED_STATE = ("*.json", "runtime/verdicts/*.json", "runtime/evidence/*.json")
-_WORDS = re.compile("command|options|cmd|args|entrypoint|env", re.I)  # names of lists that a site has written
+# JSON keys whose lists hold the user's command words, among which may be secrets.
+_COMMAND_KEYS = re.compile("command|options|cmd|args|entrypoint|env", re.I)
 _PACKAGES = """
 import importlib.metadata, json, sys
 packages = reversed(list(importlib.metadata.distributions()))
@@ -39,13 +44,15 @@ print("\\nBI100", json.dumps({"python": sys.version, "packages": dict(sorted(ver
 
 @dataclass(frozen=True)
 class Reported:
+    """What the action adds to the settings: the report of the last run on this node."""
+
     last_run: Any = None
 
 
 def bundle(node: Node) -> dict[str, Any]:
-    """Return the bundle's files as `parts`, and as `missing` why any isn't there.
+    """Return the bundle's files as `parts`, and under `missing` the reason for each file that is left out.
 
-    The node may be broken in any way.
+    The node may be broken in any way, so a part that can't be read never fails the bundle.
     """
     contents: dict[str, Any] = {}
     missing: dict[str, str] = {}
@@ -57,6 +64,7 @@ def bundle(node: Node) -> dict[str, Any]:
     with contextlib.suppress(OSError):
         for server in list_servers.servers():
             secrets.update(_secrets({"env": server.environment(), "command": server.command()}, variables))
+    # A log may show a multi-line secret line by line. Very short lines would mask ordinary text.
     secrets |= {line for secret in secrets for line in secret.splitlines() if len(line) > 7}
     parts = {}
     room = ALL_BYTES
@@ -76,14 +84,14 @@ def _noting(missing: dict[str, str], name: str) -> Iterator[None]:
     """Catch any error of the block, and note it in `missing` as the reason why that part isn't there."""
     try:
         yield
-    except Exception as error:  # damaged state can raise anything, and is what a bundle is for
+    except Exception as error:  # damaged state can raise anything, and must still give a bundle
         missing[name] = str(error) if isinstance(error, (Failure, OSError)) else f"{type(error).__name__}: {error}"
 
 
 def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Yield the name of each file of the bundle, with the function that reads it."""
+    """Yield the name of each file of the bundle, with the function that reads it. Errors are added to `missing`."""
     live = node
-    with contextlib.suppress(Exception):  # the parts that need it say why
+    with contextlib.suppress(Exception):  # each part that needs `live` will fail with its own reason
         live = node.as_it_runs()
     yield "settings.json", lambda: json.loads(json.dumps(asdict(node.place.settings)))
     if node.settings.read(Reported).last_run:
@@ -103,7 +111,7 @@ def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[
     with _noting(missing, "state"):
         server_folder = node.store.folder
         shared_folder = node.place.store.folder
-        # This raises for a folder that is closed, of which a glob would say nothing.
+        # This raises if we may not read the folder, whereas glob() would silently find nothing.
         os.listdir(server_folder if os.path.exists(server_folder) else shared_folder)
         for path in server_folder.glob("server.log.1"):
             yield "logs/server.log.1", functools.partial(_tail, path)
@@ -124,13 +132,16 @@ def _secrets(value: Any, variables: Sequence[str]) -> Iterator[str]:
             if name == "env" and isinstance(item, dict):
                 candidates = [item.get(variable) for variable in variables] + list(redact.secrets_in(item))
                 yield from filter(None, candidates)
-            elif isinstance(item, list) and _WORDS.search(name):
+            elif isinstance(item, list) and _COMMAND_KEYS.search(name):
                 yield from redact.secrets_in({}, [str(word) for word in item])
             yield from _secrets(item, variables)
 
 
 def _without_prompts(report: Any) -> Any:
-    """Filter the logs that a report quotes after a message's first line. Earlier releases left prompts in them."""
+    """Return a report without clients' prompts, which earlier releases of the collection left in quoted logs.
+
+    In each string, the first line is taken as the message and the rest as a quoted log.
+    """
     if isinstance(report, dict):
         return {name: _without_prompts(value) for name, value in report.items()}
     if isinstance(report, list):
@@ -151,8 +162,8 @@ def _document(path: Path) -> Any:
         raise Failure(f"It is damaged ({error}), so its secrets can't be told from the rest.") from None
 
 
-def _end(text: str) -> str:
-    """Return as much of a text's end as one part may hold, in whole lines, since half a secret wouldn't be masked."""
+def _last_lines(text: str) -> str:
+    """Return the end of a text that fits one part. Only whole lines are kept: half a secret wouldn't be masked."""
     if len(text) < PART_BYTES:
         return text
     whole_lines = text[-PART_BYTES:].partition("\n")[2]
@@ -163,11 +174,11 @@ def _tail(path: Path) -> str:
     """Return the end of a log file, without clients' text."""
     with path.open("rb") as stream:
         stream.seek(max(0, path.stat().st_size - 4 * PART_BYTES))
-        return _end(logs.shareable(stream.read().decode(errors="replace")))
+        return _last_lines(logs.shareable(stream.read().decode(errors="replace")))
 
 
 def _log(node: Node) -> str:
-    """Return the end of the server's log: its manager's, or the file to which one that was started by hand writes."""
+    """Return the end of the server's log. For a server that was started by hand, read the file behind its stdout."""
     try:
         service = node.place.service(node.present.last_launch())
     except Failure:
@@ -182,7 +193,7 @@ def _log(node: Node) -> str:
     text = service.manager.shareable_log()
     if not text:
         raise Failure("The server has no log that we know of. Name its file in bi100_service_log.")
-    return _end(text)
+    return _last_lines(text)
 
 
 def _processes(service: Service) -> list[dict[str, Any]]:
@@ -209,11 +220,11 @@ def _versions(node: Node) -> Any:
 
 
 def _cards(node: Node) -> str:
-    """Return what ixsmi prints."""
+    """Return the output of ixsmi, the vendor's tool that lists the cards."""
     try:
         done = node.place.machine.run(["ixsmi"], node.declared.context(), timeout=15)
     except Failure:
         raise Failure("ixsmi can't be run with the service's environment, or gave no answer within 15 s.") from None
     if done.returncode:
         raise Failure(f"ixsmi failed: {last_words(done)}")
-    return _end(done.stdout.decode(errors="replace"))
+    return _last_lines(done.stdout.decode(errors="replace"))

@@ -19,7 +19,7 @@ from .node import Node
 
 @dataclass(frozen=True)
 class Templates:
-    """What the action knows of the patches' templates: each `SettingLine`, as a list."""
+    """What the action adds to the settings: the lines of patch templates that hold a setting's value."""
 
     setting_lines: Sequence[Sequence[str]] = ()
 
@@ -27,7 +27,8 @@ class Templates:
 def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
     """Return the plan's changes of patches and settings. `now` has the files as they are.
 
-    The result's `basis` is what must still hold when a reviewed plan is carried out.
+    The result's `basis` holds hashes of the wanted patches and of the running launch. A run with bi100_plan compares
+    them with those of the reviewed plan.
     """
     old = _old_launch(node, running)
     new = node.launch
@@ -42,7 +43,10 @@ def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
 
 
 def patches(now: Plan, wanted: Plan) -> dict[str, list[str]]:
-    """Return the patches that are added, removed and changed. A satisfied one writes nothing, so it is none of them."""
+    """Return the names of the patches that are added, removed and changed.
+
+    A `satisfied` patch, whose change the files already have, writes nothing and so is in none of the three lists.
+    """
     was_applied = {name for name, status in now.committed_statuses.items() if status["state"] == "applied"}
     before = {patch.name: fingerprint(patch.stored()) for patch in now.stored if patch.name in was_applied}
     active = {patch.name: fingerprint(patch.stored()) for patch in wanted.active()}
@@ -69,7 +73,12 @@ def _old_launch(node: Node, running: Running) -> Launch | None:
 
 
 def _comparable(launch: Launch, other: Launch) -> Launch:
-    """Return a launch that was read from a process without what the other, a declared one, would be given anyway."""
+    """Return `launch` without the details that would show as false differences from `other`.
+
+    A launch that was read from a live process lists things that a launch from the settings leaves implicit: inherited
+    variables, the numeric user and the container's own command. They are dropped only if `launch` was read from a
+    process and `other` comes from the settings.
+    """
     if not _is_observed(launch) or _is_observed(other):
         return launch
     inherits_env = launch.manager != "process" or bool(launch.container)

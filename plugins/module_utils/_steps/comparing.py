@@ -1,4 +1,4 @@
-"""Whether a node's last good release can be compared with the inventory's, and what both of them take. Reads only."""
+"""Plan a comparison of a node's last good release with the inventory's release, the candidate. Reads only."""
 
 from __future__ import annotations
 
@@ -15,17 +15,23 @@ from .node import Node
 from .progress import Progress
 from .request import Result
 
-_USUAL_LIMIT = 2048
+_DEFAULT_MAX_TOKENS = 2048
 _USUAL_CLIENTS = 256
 
 
 @dataclass(frozen=True)
 class WorkloadSettings:
+    """The setting that names the user's file of requests."""
+
     workload: str | None
 
 
 def survey(candidate: Node, planned: Result) -> Result:
-    """Return the plan for the candidate, with what the way back to the last good release adds to it."""
+    """Return the candidate's plan, `planned`, extended for a comparison. Refuse a node that can't be compared.
+
+    The added key `takes` has what the controller needs to size the workload: the longest request that both releases
+    accept, the number of concurrent clients, and the old release's speed.
+    """
     old = replace(candidate, target=Goal.LAST_GOOD)
     if not candidate.launch.managed:
         raise Refusal("The settings name no server that could be compared. Set bi100_service_command.")
@@ -47,8 +53,8 @@ def survey(candidate: Node, planned: Result) -> Result:
         _check_logs_keep_no_prompts(old, candidate, server)
     sharing: Result = {key: way_back[key] for key in ("other_servers", "processes") if key in way_back}
     takes = {
-        "limit": min(_limit(old), _limit(candidate)),
-        "clients": max(_clients(old), _clients(candidate)),
+        "limit": min(_max_request_tokens(old), _max_request_tokens(candidate)),
+        "clients": max(_max_concurrent_requests(old), _max_concurrent_requests(candidate)),
         "pace": asdict(_pace(old)),
         "is_one_release": candidate.wants_last_good() and not candidate.needs_probe(),
     }
@@ -56,34 +62,36 @@ def survey(candidate: Node, planned: Result) -> Result:
 
 
 def _check_takes_long_prompts(old: Node, server: Process) -> None:
-    bar = measuring.bars(measuring.gate_session(old, server)).long_prompt
-    if bar:
-        raise Refusal(f"The running release can't be measured: {bar}. Roll out that patch first.")
+    """Refuse a running release that has a known fault which a long prompt would trigger."""
+    unsafe_because = measuring.bars(measuring.gate_session(old, server)).long_prompt
+    if unsafe_because:
+        raise Refusal(f"The running release can't be measured: {unsafe_because}. Roll out that patch first.")
 
 
 def _check_logs_keep_no_prompts(old: Node, candidate: Node, server: Process) -> None:
+    """Refuse if either release would write the workload's prompts to a log that can't be erased."""
     for name, node in (("the running release", old), ("the candidate", candidate)):
         if remedy := measuring.how_to_silence(node, server):
             raise Refusal(measuring.keeps_prompts(name, remedy))
 
 
-def _limit(node: Node) -> int:
+def _max_request_tokens(node: Node) -> int:
     """Return the most tokens that the node's release takes in one request."""
     if node.facts:
         return node.facts.shapes.max_model_len
-    if given := _size(node, "max_model_len", "context_length"):
+    if given := _numeric_option(node, "max_model_len", "context_length"):
         return given
     with contextlib.suppress(Failure, LookupError, TypeError):
         return int(node.service.client.json("/v1/models")["data"][0]["max_model_len"])
-    return _USUAL_LIMIT
+    return _DEFAULT_MAX_TOKENS
 
 
-def _clients(node: Node) -> int:
+def _max_concurrent_requests(node: Node) -> int:
     """Return how many requests the node's release runs at once."""
-    return min(_size(node, "max_num_seqs", "max_running_requests") or _USUAL_CLIENTS, _USUAL_CLIENTS)
+    return min(_numeric_option(node, "max_num_seqs", "max_running_requests") or _USUAL_CLIENTS, _USUAL_CLIENTS)
 
 
-def _size(node: Node, *names: str) -> int | None:
+def _numeric_option(node: Node, *names: str) -> int | None:
     """Return the number that the server's command gives for one of these options."""
     options = node.answer.read_options(measuring.server_words(node))
     values = (options.sizes.get(name, "") for name in names if options)
@@ -91,7 +99,7 @@ def _size(node: Node, *names: str) -> int | None:
 
 
 def _pace(old: Node) -> Pace:
-    """Return the pace that the release showed at its gate, as far as it did."""
+    """Return the speed that the old release showed at its gate. Figures that weren't recorded keep their defaults."""
     baseline = baselines.of(old.releases.last_good)
     known: dict[str, Any] = {}
     if baseline.first_token_s:

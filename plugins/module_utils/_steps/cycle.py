@@ -1,4 +1,7 @@
-"""What each step of a rollout does on the node. The controller says which to make, and several may share one call."""
+"""The steps of a rollout, as they run on the node. The controller chooses them, and one call may run several.
+
+Each step takes the node and the check mode, and returns a module result. `working` stores the step in progress.
+"""
 
 from __future__ import annotations
 
@@ -20,25 +23,31 @@ CHECK_MODE_SKIP = {"skipped": True, "msg": "Check mode sends no requests."}
 
 @dataclass(frozen=True)
 class Draining:
-    balancer_now: Mapping[str, str]
-    afresh: bool  # these take the place of the states that were noted a moment ago
+    """What the action sends for the step `note_drain`."""
+
+    balancer_now: Mapping[str, str]  # the node's present state in each pool
+    afresh: bool  # overwrite the states that this run stored earlier, which turned out to be stale
     changes_release: bool
 
 
 @dataclass(frozen=True)
 class Waiting:
-    spent: float  # of the drain's deadline
-    connections: bool
-    drained: bool
+    """What the action sends for the step `wait_until_idle`."""
+
+    spent: float  # the seconds of bi100_drain_timeout that the balancer's drain has used
+    connections: bool  # also wait for TCP connections, since the balancers can't see every request
+    drained: bool  # a balancer has stopped sending new requests
 
 
 @dataclass(frozen=True)
 class Leaving:
+    """What the action sends for the step `note_maintenance`: the reason, user and time."""
+
     marker: Mapping[str, Any]
 
 
 def lock(node: Node, check_mode: bool) -> Result:
-    """Take the node's lock for this run."""
+    """Take the node's lock for this run, and mark the server's state folder as this host's."""
     if not check_mode:
         Progress(node.as_it_runs()).lock(node.settings.read(Locking))
         server_folder.claim(node.store, node.call.name)
@@ -46,17 +55,18 @@ def lock(node: Node, check_mode: bool) -> Result:
 
 
 def check_lock(node: Node, check_mode: bool) -> Result:
+    """Fail if another run has taken this run's lock."""
     Progress(node).check_lock()
     return {}
 
 
 def last_look(node: Node, check_mode: bool) -> Result:
-    """Fail unless the node still runs the release that it has kept."""
+    """At the end of the run, fail unless the node still runs its last good release."""
     return status.status(replace(node, target=Goal.LAST_GOOD))
 
 
 def unlock(node: Node, check_mode: bool) -> Result:
-    """Keep what the fleet's probes have found, and give up the lock, if this run has it."""
+    """If this run holds the lock, store the fleet's probe results on the node and release the lock."""
     progress = Progress(node)
     if progress.is_ours() and not check_mode:
         fleet_notes.keep_probes(node)
@@ -87,7 +97,7 @@ def wait_until_idle(node: Node, check_mode: bool) -> Result:
 
 def ask_old_server(node: Node, check_mode: bool) -> Result:
     """Ask the running server for its answers, with which the gate will compare the new one's."""
-    from . import old_release  # like `smoke` below, only here, which spares the other calls compiling the gate
+    from . import old_release  # imported late, like `smoke` below, so that other calls needn't compile the gate's code
 
     if check_mode:
         return CHECK_MODE_SKIP
@@ -96,18 +106,20 @@ def ask_old_server(node: Node, check_mode: bool) -> Result:
 
 
 def stop(node: Node, check_mode: bool) -> Result:
+    """Stop the server, if one runs."""
     with working(node, "stop", check_mode):
         return {"changed": service.stop(node, check_mode)}
 
 
 def patch(node: Node, check_mode: bool) -> Result:
+    """Apply the wanted patches, unless another server runs from the files that would change."""
     with working(node, "patch", check_mode):
         sharing.check_none_would_be_changed(node)
         return patching.patch(node, check_mode)
 
 
 def try_kernels(node: Node, check_mode: bool) -> Result:
-    """Probe the kernels unless the last probe still holds, and return the verdicts."""
+    """Probe the kernels unless the last probe is still valid, and return the verdicts."""
     with working(node, "probe", check_mode):
         needed = node.needs_probe()
         record = probe.probe(node) if needed and not check_mode else ProbeRecord.read(node.store)
@@ -115,20 +127,24 @@ def try_kernels(node: Node, check_mode: bool) -> Result:
 
 
 def start(node: Node, check_mode: bool) -> Result:
-    """Start the server. The result tells whether that is the last good release, also where it fails."""
+    """Start the server. Both the result and a failure say, in `runs_last_good`, whether it is the last good release."""
     with working(node, "start", check_mode):
         if node.release and not check_mode:
             probe.restore(node, node.release)
-        tried = {"runs_last_good": node.call.locked and node.has_last_good()}
+        release_info = {"runs_last_good": node.call.locked and node.has_last_good()}
         try:
-            return {"changed": service.start(node, check_mode), "remarks": node.not_restored(), **tried}
+            return {"changed": service.start(node, check_mode), "remarks": node.not_restored(), **release_info}
         except Failure as failure:
-            failure.details.update(tried)
+            failure.details.update(release_info)
             raise
 
 
 def gate(node: Node, check_mode: bool) -> Result:
-    """Judge the drained server, and note on the node what has passed."""
+    """Run the gate on the drained server, and store a pass on the node. Raise `Failure` if it doesn't pass.
+
+    There is one exception. A comparison's candidate may fail only because it differs from the old release, and is then
+    still measured. Its findings are returned without a pass being stored, so it can't become the last good release.
+    """
     from . import smoke
 
     if check_mode:
@@ -137,7 +153,7 @@ def gate(node: Node, check_mode: bool) -> Result:
         progress = Progress(node)
         full_gate = not progress.trusts_the_release()
         if full_gate and (kept := node.kept_release()):
-            progress.doubt(kept)
+            progress.doubt(kept)  # if it fails now, a rollback to this release must run the full gate too
         progress.note("smoke", passed=None)
         try:
             result = smoke.verify(node, drained=True)
@@ -145,7 +161,7 @@ def gate(node: Node, check_mode: bool) -> Result:
             is_on_trial = node.traits.compares and node.target is Goal.INVENTORY
             if not (is_on_trial and failure.details.get("only_differs")):
                 raise
-            return {"gate": failure.details["gate"], "full_gate": full_gate}  # to be measured, but never to be kept
+            return {"gate": failure.details["gate"], "full_gate": full_gate}  # no pass is stored
         observed = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}
         progress.note("smoke", passed={**result["smoke"], **observed})
         return {**result, "full_gate": full_gate}
@@ -163,6 +179,7 @@ def light_smoke(node: Node, check_mode: bool) -> Result:
 
 
 def note_weights(node: Node, check_mode: bool) -> Result:
+    """Store or remove the balancers' usual weights, so that a later run can restore them after a killed soak."""
     Progress(node).check_lock()
     fleet_notes.keep_weights(node)
     return {}
@@ -183,12 +200,14 @@ def end_return(node: Node, check_mode: bool) -> Result:
 
 
 def keep_release(node: Node, check_mode: bool) -> Result:
+    """End the node's rollout, and store the release that passed the gate as the last good one."""
     with working(node, "done"):
         Progress(node).finish()
     return {}
 
 
 def note_maintenance(node: Node, check_mode: bool) -> Result:
+    """Store that the node is in maintenance."""
     marker = node.settings.read(Leaving).marker
     with working(node, "aside"):
         Progress(node).set_aside(marker)
@@ -219,18 +238,18 @@ OPERATIONS: dict[Step, Callable[[Node, bool], Result]] = {
 
 
 def perform(node: Node, steps: Sequence[Step], check_mode: bool) -> list[Result]:
-    """Make the steps in order, and return the result of each. After a failure, only the lock is given up."""
+    """Run the steps in order, and return the result of each. After a failure, all but `unlock` are skipped."""
     results: list[Result] = []
     for step in steps:
         if step is not Step.UNLOCK and any(result.get("failed") for result in results):
             continue
         waiting.begin(step.value)
-        results.append({**_make(node, step, check_mode), "step": step.value})
+        results.append({**_run_step(node, step, check_mode), "step": step.value})
     return results
 
 
-def _make(node: Node, step: Step, check_mode: bool) -> Result:
-    """Make one step, and return its result, also if it fails."""
+def _run_step(node: Node, step: Step, check_mode: bool) -> Result:
+    """Run one step, and return its result, also if it fails."""
     goal = node.target if step in STEPS_WITH_A_GOAL else Goal.INVENTORY
-    fresh = replace(node, target=goal)  # what an earlier step looked up may no longer hold
+    fresh = replace(node, target=goal)  # a copy has no cached properties, which an earlier step may have outdated
     return attempt(fresh, lambda _: OPERATIONS[step](fresh, check_mode), stores=not check_mode)

@@ -27,13 +27,15 @@ from . import starters
 from .target import Target
 
 _REACHED_BY_LOOPBACK = ("", "0.0.0.0", "::", "127.0.0.1")
-_LONG = 8  # a shorter secret may be in any word by chance
+_MIN_SECRET_LENGTH = 8  # a shorter secret may be in any word by chance
 
 
 @dataclass(frozen=True)
 class DiscoveryRequest:
+    """What the action and the settings say about a discovery. `salt` is for the hashes that stand in for secrets."""
+
     salt: str
-    blank: Mapping[str, Any]  # the defaults of the settings that a server decides
+    blank: Mapping[str, Any]  # the default of each setting that describes a server
     container: str | None
     container_engine: object
     container_image: str | None
@@ -44,7 +46,7 @@ def discover(settings: Settings) -> dict[str, Any]:
     """Return a description of each server on this machine. One that can't be adopted has the reason in `left_out`."""
     if not procs.find(1):
         raise Refusal("This host hides other users' processes. Set ansible_become.")
-    described = [_look_at(server, settings) for server in list_servers.servers()]
+    described = [_describe_or_explain(server, settings) for server in list_servers.servers()]
     owners = [owner for _, owner in described if owner]
     servers = []
     for server, owner in described:
@@ -56,12 +58,13 @@ def discover(settings: Settings) -> dict[str, Any]:
     return {"servers": [asdict(server) for server in servers]}
 
 
-def _look_at(server: Process, settings: Settings) -> tuple[DiscoveredServer, str]:
+def _describe_or_explain(server: Process, settings: Settings) -> tuple[DiscoveredServer, str]:
     """Return the server's description or why it is left out, and the unit or container that stops with it."""
     undescribed = DiscoveredServer(f"{procs.boot_id()}/{server.own_pid()}/{server.start}")
     env = server.environment()
 
     def without(cause: str, needs_a_person: bool = True) -> tuple[DiscoveredServer, str]:
+        """Return the result for a server that is left out for this cause."""
         reason = redact.text(f"Process {server.pid}: {cause}", redact.secrets_in(env, server.command()))
         return replace(undescribed, left_out=reason, needs_a_person=needs_a_person), ""
 
@@ -79,7 +82,11 @@ def _look_at(server: Process, settings: Settings) -> tuple[DiscoveredServer, str
 
 
 def _describe(server: Process, settings: Settings, undescribed: DiscoveredServer) -> tuple[DiscoveredServer, str]:
-    """Return the server with the settings that would run it, and the unit or container that stops with it."""
+    """Return the server with the settings that would run it, and the unit or container that stops with it.
+
+    A server is `claimed` if it is the one that this inventory host's settings point to. It is `as_declared` if those
+    settings also name start commands or an image; they are then kept, and no new settings are returned.
+    """
     request = settings.read(DiscoveryRequest)
     declared = settings.read(ServiceSettings)
     python = _python(server)
@@ -93,7 +100,7 @@ def _describe(server: Process, settings: Settings, undescribed: DiscoveredServer
             given["container_engine"] = engine.name
     start = starters.in_a_container(server, python, container) if container else starters.on_the_host(server, python)
     start = starters.by_us(server, start)
-    reach, notes = _reach(server, container)
+    reach, notes = _address_settings(server, container)
     given.update({**start.settings, **reach})
     port = given["service_port"]
     declared_port = declared.service_port or command.port(words(declared.service_command, "service_command"))
@@ -133,14 +140,16 @@ def _describe(server: Process, settings: Settings, undescribed: DiscoveredServer
 
 
 def _key(server: Process, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings that change once the key which the server wants is in bi100_api_key."""
+    """Return the changes to `given` that move the server's API key from its environment or command to `api_key`."""
     if "service_env" not in given:
         return {}
     env = dict(given["service_env"])
     key = env.pop(KEY, "")
     changes: dict[str, Any] = {}
     if command.serves_sglang(server.command()) and not sglang_key.handed_a_key(server.command()):
-        key = split_key(server.command())[1]  # it ignores the variable, which a rollout would make it obey
+        # This SGLang ignores the key variable, so only its --api-key counts. Taking the variable's value would make a
+        # rollout enforce a key that no client sends.
+        key = split_key(server.command())[1]
         if "service_command" in given:
             changes["service_command"] = split_key(given["service_command"])[0]
     changes["service_env"] = env
@@ -152,7 +161,7 @@ def _key(server: Process, given: Mapping[str, Any]) -> dict[str, Any]:
 def _python(server: Process) -> str:
     """Return the server's interpreter, by the name that it was started with.
 
-    /proc has only the program behind a virtual environment's link.
+    /proc/PID/exe is only the last resort, because it resolves a virtual environment's link to the base interpreter.
     """
     program = server.command()[0]
     path = server.environment().get("PATH", os.defpath)
@@ -164,10 +173,11 @@ def _python(server: Process) -> str:
     return os.readlink(f"/proc/{server.pid}/exe")
 
 
-def _binds(server: Process) -> int:
+def _http_port(server: Process) -> int:
     """Return the port on which the server serves HTTP.
 
-    Its other ports are the ranks' own, so the command must tell, or the `--config` file that it overrides.
+    The process also listens on ports for its ranks, so its sockets don't tell. The port comes from the command, or else
+    from the `--config` file, or else it is the engine's default.
     """
     given = as_started(server)["command"]
     port = command.port(given)
@@ -180,9 +190,10 @@ def _binds(server: Process) -> int:
     return port or command.default_port(given)
 
 
-def _reach(server: Process, container: Inspection) -> tuple[dict[str, Any], list[str]]:
+def _address_settings(server: Process, container: Inspection) -> tuple[dict[str, Any], list[str]]:
     """Return the settings for the port and the address at which its host reaches the server, and notes on them."""
-    port = _binds(server)
+    port = _http_port(server)
+    # 0A is the kernel's code for a listening socket.
     bound = [entry.local[0] for entry in ports.sockets(port, f"/proc/{server.pid}/net") if entry.state == "0A"]
     notes = [] if bound else [f"It didn't listen on port {port} yet."]
     if command.option(server.command(), "--ssl-certfile"):
@@ -225,17 +236,21 @@ def _without_the_patches(target: Target, env: Mapping[str, str]) -> Mapping[str,
 
 
 def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> dict[str, Any]:
-    """Return the settings with a stand-in for each secret, by which the controller can still tell equal ones."""
+    """Return the settings with each secret replaced by its name and a salted hash.
+
+    The controller can tell from the hashes which servers have the same secret.
+    """
 
     def stand_in(name: str, value: str) -> dict[str, str]:
         return {"secret": name, "digest": hashlib.sha256(f"{salt}{value}".encode()).hexdigest()}
 
     def hide_text(name: str, value: str, held: Sequence[str]) -> Any:
-        copied_in = any(secret in value for secret in secrets if len(secret) >= _LONG)
+        """Return a stand-in if the value has secrets of its own (`held`) or a known one, and else the value."""
+        copied_in = any(secret in value for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH)
         return stand_in(name, value) if held or copied_in else value
 
     def hide_command(name: str, given: Sequence[str]) -> list[Any]:
-        """Hide the secret words of a command, each under the name of the last flag up to it."""
+        """Replace the secret words of a command. Each stand-in is named after the most recent flag."""
         result = []
         for word, held in zip(given, redact.held_by_words(given)):
             flag, equals, value = word.partition("=")

@@ -1,4 +1,8 @@
-"""Find the command line of a node's server, ask the engine about it, and keep the answers."""
+"""Find the command line of a node's server, have the engine's own parser read it, and cache the answers.
+
+A wrapper script, a unit or a start command hides the engine's command line. It is then read from a live process, and
+stored under the name `seen`.
+"""
 
 from __future__ import annotations
 
@@ -18,21 +22,24 @@ from .._serving.facts import Answer, Invocation
 from .._serving.launch import Launch
 from .._serving.managers.manager import as_started
 
-KEPT = 8
+KEPT = 8  # the number of answers that a node stores
 LOOPBACK = "127.0.0.1"
 EVERYWHERE = ("0.0.0.0", "::", "localhost", "127.0.0.1")  # a server that binds one of these is reached by loopback
 
 
 @dataclass(frozen=True)
 class Carried:
-    """The engine's answers, which the controller hands to a later step, since a plan writes nothing."""
+    """The engine's answers from the plan. A plan writes nothing, so the controller passes them to a later step."""
 
     engine_answers: Sequence[Mapping[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
 class StartedServer:
-    """The server that a wrapper, a unit or a start command started. `of` is the hash of what started it."""
+    """The command line of a server that a wrapper, a unit or a start command started.
+
+    `of` is the value that `EngineConfig.starter` had for it, and shows whether this record is still valid.
+    """
 
     command: Sequence[str] = field(default=(), repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -44,11 +51,16 @@ class StartedServer:
 
 
 def seen(process: Process, of: str = "") -> StartedServer:
+    """Return the command, environment and folder of a live server."""
     return StartedServer(**as_started(process), dir=process.directory(), of=of)
 
 
 class EngineConfig:
-    """Asks the engine about a launch. `declared` is the one that the settings give, before the engine's say."""
+    """Asks the engine how it reads a launch's command, and caches the answers.
+
+    `declared` is the launch from the settings, without the port and address that the engine's answer adds. `fresh`
+    holds this run's answers, and with `afresh` the answers of earlier runs are ignored.
+    """
 
     def __init__(self, place: Place, settings: Settings, declared: Launch, planning: bool) -> None:
         self.place = place
@@ -78,22 +90,23 @@ class EngineConfig:
         return bool(command.server_words(self.declared.server_command))
 
     def invocation(self) -> Invocation | None:
-        """Return how the engine is run, or None where only a start would show that.
+        """Return the engine's command line and context, or None if only starting the wrapper would show them.
 
-        For a server of no known engine it has no words.
+        If the server is no known engine, the result's `words` are empty.
         """
         launch = self.declared
         words = command.server_words(launch.server_command)
         if words:
             return Invocation(words, launch.context())
-        known = fill(StartedServer, self.store.load("seen"))
+        recorded = fill(StartedServer, self.store.load("seen"))
         service = self.place.service(launch)
-        if service.manager.the_sites_own and known.of in ("", self.starter):  # the site may have restarted it
+        # The user's own unit or commands may have restarted the server since the record was stored.
+        if service.manager.the_sites_own and recorded.of in ("", self.starter):
             with contextlib.suppress(OSError):
                 process = service.listener()
-                known = seen(process, self.starter) if process else known
-        if known.of == self.starter or not launch.managed:
-            return known.invocation(launch.user)
+                recorded = seen(process, self.starter) if process else recorded
+        if recorded.of == self.starter or not launch.managed:
+            return recorded.invocation(launch.user)
         embedded = command.of_process(launch.server_command)
         return Invocation(embedded, launch.context()) if embedded else None
 
@@ -119,13 +132,14 @@ class EngineConfig:
         return list(newest.values())
 
     def any_answer(self, invocation: Invocation) -> Answer | None:
-        """Return a known answer that may be out of date, which is enough to find a server that runs."""
+        """Return a cached answer for this command, even an outdated one. That is enough to find the running server."""
         return next((answer for answer in reversed(self._answers()) if answer.key == invocation.key()), None)
 
     def answer(self, invocation: Invocation, wanted: str, present: Callable[[], str], errors: bool) -> Answer:
-        """Return a known answer for the `wanted` files or else the `present` ones, or ask the engine.
+        """Return a cached answer for the `wanted` files or else the `present` ones, or ask the engine.
 
-        Both are hashes of trees. With `errors`, an answer that is a failure is reused too.
+        `wanted` is a hash from `Node.tree`. `present` is a function that returns one, so that it is computed only if
+        needed. With `errors`, a cached answer that is a failure is reused too.
         """
         known = self.fresh if self.afresh else self._answers()
         candidates = [answer for answer in known if answer.key == invocation.key() and (errors or not answer.error)]

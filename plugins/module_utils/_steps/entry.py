@@ -1,4 +1,4 @@
-"""What all our modules share: settings in, and a result without secrets out."""
+"""The entry point of all our modules: read the settings, run one step, and exit with a result without secrets."""
 
 from __future__ import annotations
 
@@ -18,7 +18,11 @@ READS_ONLY = True
 def run(
     kind: type[Subject], step: Callable[[Subject, AnsibleModule], Result], reads_only: bool = False, /, **options: Any
 ) -> None:
-    """Run `step` as the module's whole work, and exit with its result. `options` join the module's argument spec."""
+    """Run `step` as the module's whole work, and exit with its result.
+
+    `kind` is the class of the object that `step` gets: `Request`, `Target` or `Node`. Unless `reads_only`, the engine's
+    answers are stored after the step. `options` are added to the module's argument spec.
+    """
     module = AnsibleModule(
         argument_spec={
             "settings": {"type": "json", "no_log": True},
@@ -28,7 +32,8 @@ def run(
         supports_check_mode=True,
     )
     subject = kind(Settings(json.loads(module.params["settings"])), Goal(module.params["target"]))
-    module.no_log_values.clear()  # we mask by ourselves, and searching each result for so long a value is slow
+    # We mask secrets ourselves. Ansible would search every result for the long settings string, which is slow.
+    module.no_log_values.clear()
     module.params["settings"] = redact.MASK
     with waiting.shown(subject.call.token):
         result = attempt(subject, lambda _: step(subject, module), stores=not (reads_only or module.check_mode))

@@ -1,4 +1,7 @@
-"""What a node keeps about the whole fleet, so that a later run needs nothing from this one's controller."""
+"""Facts about the whole fleet that each node stores, so that a later run can use another controller.
+
+A contest is the timing trial in which a probe ranks the kernels that gave right results.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,15 @@ from .node import Node
 
 @dataclass(frozen=True)
 class FleetNotes:
+    """What the action sends for the node to store."""
+
     hung: Sequence[Mapping[str, str]] = ()  # the kernel families that have hung a model of card, on any node
-    contests: Sequence[Mapping[str, Any]] = ()  # between kernels, on any node
-    weights: Mapping[str, Any] | None = None  # by balancer, the usual ones, while this node's soak has changed them
+    contests: Sequence[Mapping[str, Any]] = ()  # the contests that any node has held
+    weights: Mapping[str, Any] | None = None  # by balancer, the weights to restore after this node's soak
 
 
 def keep_probes(node: Node) -> None:
-    """Keep what the fleet's probes have found."""
+    """Store the fleet's kernel hangs and contests on this node."""
     notes = node.settings.read(FleetNotes)
     _keep(node, "fleet_hangs", list(notes.hung))
     _keep(node, "fleet_contests", list(notes.contests))
@@ -38,7 +43,7 @@ def keep_weights(node: Node) -> None:
 
 
 def weights(node: Node) -> Mapping[str, Any]:
-    """Return the usual weights, if a soak of this node hasn't given them back."""
+    """Return the usual weights that an unfinished soak of this node has yet to restore."""
     return dict(node.store.load("usual_weights").get("noted", {}))
 
 

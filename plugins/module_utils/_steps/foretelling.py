@@ -1,4 +1,4 @@
-"""What a change of the server's flags would take from its clients, as far as that shows before any drain."""
+"""Predict, before any drain, what clients would lose through a change of the server's flags."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._serving.service import Running
 from . import baselines
 from .node import Node
 
-_LESS = {
+_REDUCTIONS = {
     Room.LENGTH: "a shorter context",
     Room.BATCH: "fewer requests at once",
     Room.CACHE: "a smaller KV cache",
@@ -27,12 +27,17 @@ _PARSERS = {
 
 @dataclass(frozen=True)
 class Loss:
-    name: str  # by which bi100_accept takes it
+    """A feature that clients would lose."""
+
+    name: str  # the name to list in bi100_accept, to accept this loss
     sentence: str
 
 
 def losses(old: Options | None, new: Options, listed: Collection[str] | None) -> Iterator[Loss]:
-    """Yield what clients would lose. `listed` has the models of the server that runs, if it could be asked."""
+    """Yield the model names and parsers that clients would lose.
+
+    `listed` has the running server's models from /v1/models, or is None if it couldn't be asked.
+    """
     old_names = old.names if old else listed or ()
     lost = [name for name in old_names if name not in new.names and (listed is None or name in listed)]
     if lost and new.names:
@@ -48,14 +53,14 @@ def losses(old: Options | None, new: Options, listed: Collection[str] | None) ->
 
 
 def smaller(old: Options | None, new: Options | None) -> Iterator[str]:
-    """Yield a note on each kind of room of which the new flags may leave less."""
-    for room, less in _LESS.items():
+    """Yield a note on each capacity that the new flags may reduce: context, batch size, KV cache or prefix cache."""
+    for room, less in _REDUCTIONS.items():
         if changes := [str(change) for change in options.less_room(room, old, new)]:
             yield f"Clients may get {less}, since {' and '.join(changes)}. The gate allows for that."
 
 
 def check(node: Node, running: Running, healthy: bool) -> list[str]:
-    """Refuse a command that loses what isn't accepted, and return the plan's notes on the rest."""
+    """Refuse a new command with a loss that bi100_accept doesn't list. Return notes on accepted losses and capacity."""
     words = node.invocation.words if node.invocation else ()
     words = words or node.launch.server_command
     new = node.answer.read_options(words)
@@ -63,7 +68,9 @@ def check(node: Node, running: Running, healthy: bool) -> list[str]:
         return []
     old = baselines.of(node.releases.last_good).profile.options
     comparable: Options | None = new
-    if not old and running.process:  # the engine leaves out a flag that is at its default, and the words don't
+    # The old options must come from the raw command line, so the new ones do too. The engine's parser omits a flag that
+    # is at its default, which would show as a false difference.
+    if not old and running.process:
         old = options.of_command(running.process.command())
         comparable = options.of_command(words)
     accepted = node.settings.read(GateSettings).accept
@@ -81,5 +88,5 @@ def _listed(node: Node) -> list[str] | None:
     try:
         models = node.service.client.json("/v1/models")["data"]
         return [model["id"] for model in models]
-    except (Failure, KeyError, TypeError):  # such as one that wants the key that the rollout replaces
+    except (Failure, KeyError, TypeError):  # for example, the running server still requires the old API key
         return None

@@ -1,4 +1,7 @@
-"""One round of requests to a live server, and all that can be seen of it meanwhile."""
+"""Send one round of requests to a live server, and observe its answers, processes, log and kernels.
+
+Evidence is the record in which each worker says which kernels it ran.
+"""
 
 from __future__ import annotations
 
@@ -37,19 +40,19 @@ class GateSession:
     service: Service
     process: Process
     settings: GateSettings
-    known: Weights  # spares reading the model's files again
-    patched: bool = True  # False for a server that is older than its files
+    known: Weights  # the model's files as last recorded, so that unchanged ones needn't be read again
+    patched: bool = True  # False if the server started before the patches were applied
 
     def __post_init__(self) -> None:
         self._position = self.service.manager.log_position()
         self._own_output = watch.own_output(self.process)
         self._log_since_an_error: Callable[[], str] = self.log
-        self._logs: dict[str, str] = {}  # of the requests at which the server erred, by their keys
+        self._logs: dict[str, str] = {}  # by request key, what the server logged when it failed that request
         self._metrics_before = profile.metrics_page(self.service.client)
 
     @cached_property
     def facts(self) -> Facts:
-        """The server's configuration. Where the engine can't be asked, the worst is assumed."""
+        """The server's configuration. If the engine can't be asked, assume chunked prefill and prefix caching."""
         facts = self.node.facts_of(self.process)
         if facts:
             return facts
@@ -58,6 +61,7 @@ class GateSession:
 
     @property
     def dispatches(self) -> bool:
+        """Whether the server runs our kernel dispatcher, and so leaves evidence."""
         return self.patched and self.node.dispatches() and self.node.launch.managed
 
     @cached_property
@@ -70,6 +74,7 @@ class GateSession:
         return fingerprint([self.weights.content or self.facts.model or self._served(), self.facts.quantization])
 
     def _served(self) -> object:
+        """Return the id and root of the first model that the server lists."""
         listing = self.service.client.json("/v1/models", timeout=self.settings.request_timeout)
         return [(model.get("id"), model.get("root")) for model in listing.get("data", ())[:1]]
 
@@ -79,14 +84,18 @@ class GateSession:
         version = ""
         words = self.process.command()
         if (self.facts.version or command.is_vllm(words)) and not command.serves_sglang(words):
-            # Only the metadata tells the vendor's build. Without any, it is taken for that.
+            # Only the package's metadata shows whether this is the vendor's build. Without metadata, assume that it is,
+            # since that build has the most faults.
             versions = (tree.version for tree in plan.trees if tree.install.package == "vllm")
             version = next(versions, f"{self.facts.version or '0.6.3'}+corex")
         several_ranks = self.facts.ranks > 1 or not self.facts.version
-        return safety.Build(version, self._mended(), self.facts.chunked, self.facts.prefix_caching, several_ranks)
+        return safety.Build(version, self._fixed_faults(), self.facts.chunked, self.facts.prefix_caching, several_ranks)
 
-    def _mended(self) -> set[str]:
-        """Return the patches that the server runs, and those whose faults its files lack without them."""
+    def _fixed_faults(self) -> set[str]:
+        """Return the names of the patches whose faults the server doesn't have.
+
+        Either it runs the patch, or its files are free of the fault without it.
+        """
         statuses = self.node.plan.statuses if self.patched else {}
         ours = {name for name, status in statuses.items() if status.state not in ("absent", "drifted")}
         if not self.dispatches:
@@ -98,7 +107,10 @@ class GateSession:
         return self.service.manager.shareable_log(self._position) or self._own_output()
 
     def _keep_log_of(self, reply: Reply) -> None:
-        """Keep what the server has logged for a failed request, so that it isn't taken for a later failure's."""
+        """Store the log lines of a request that the server failed, and begin a new stretch of the log.
+
+        That way, this request's traceback isn't attributed to a later failure.
+        """
         if is_servers_error(reply):
             log = self._log_since_an_error()
             if not watch.traceback_in(log):
@@ -111,7 +123,10 @@ class GateSession:
         self._log_since_an_error = lambda: manager.shareable_log(position) or own_output()
 
     def with_log_of(self, keys: Sequence[str], failure: Failure) -> Failure:
-        """Return the failure with what the server logged for the first of these requests that raised an exception."""
+        """Return the failure with the log of the first of these requests that has a traceback.
+
+        Without any traceback, add the log lines of the first request, or say that nothing was logged.
+        """
         logs = [self._logs.get(key, "") for key in keys]
         for log in logs:
             if traceback := watch.traceback_in(log):
@@ -123,7 +138,7 @@ class GateSession:
         return Failure(f"{failure} The server logged nothing at that time.")
 
     def with_traceback(self, failure: Failure) -> Failure:
-        """Return the failure of a server that has died, with the traceback of that, or else the end of its log."""
+        """Return the failure of a server that has died, with its last traceback or else the end of its log."""
         traceback = watch.traceback_in(self._log_since_an_error())
         if not traceback:
             return self.service.with_log(failure)
@@ -140,6 +155,7 @@ class GateSession:
 
     @cached_property
     def options(self) -> Options | None:
+        """The server's options, as the engine reads the live command, or else as our launch gives them."""
         given = self.node.answer_of(self.process).read_options(self.process.command())
         return given or options.of_command(self.service.launch.server_command)
 
@@ -147,14 +163,15 @@ class GateSession:
         """Return the kinds of request that this server must not get, each with the reason."""
         bars = safety.bars(self._build(), has_answered)
         if not self.options or self.options.sizes.get("max_num_seqs") == "1":
-            # vLLM 0.6.3 takes such a request, never schedules it, and serves nobody behind it.
+            # vLLM 0.6.3 accepts a request for several sequences, never schedules it, and blocks all later requests.
             return replace(bars, block_copies="the server may run only one sequence at a time")
         return bars
 
     def untried(self, earlier: Baseline) -> set[str]:
-        """Return the keys of the requests that wait until a server that is about to stop has survived them.
+        """Return the keys of the risky requests that must not be sent, since `earlier` has no reply to them.
 
-        vLLM 0.6.3 first sets up Outlines or an image processor inside its engine, which an error there ends.
+        vLLM 0.6.3 sets up Outlines or an image processor inside its engine on first use, and an error there kills the
+        engine. So these requests are first tried on an old server that is about to stop anyway.
         """
         if earlier.surveyed or not self.facts.version.startswith("0.6.3"):
             return set()
@@ -168,7 +185,7 @@ class GateSession:
         return keys - earlier.rows.keys()
 
     def _questions(self, asker: Asker, bars: safety.Bars, earlier: Baseline) -> Questions:
-        """Return what the gate needs to ask this server its questions."""
+        """Return the `Questions` object, which builds and sends the gate's requests, set up for this server."""
         shapes = self.facts.shapes
         end_tokens = weights.end_tokens(self.process, self.facts.folder)
         limit = agreement.tolerance(self.settings, self.precision, earlier.precision or self.precision)
@@ -185,7 +202,10 @@ class GateSession:
     ) -> Observed:
         """Send the requests that `ask` chooses, and return all that was observed.
 
-        `earlier` is the record that the survey is held to, and `spared` has the keys of what isn't to be sent.
+        `has_answered` says that this release is known to have served requests, which makes more of them safe. `earlier`
+        is the baseline with which the replies are compared. `spared` has the keys of the requests to skip.
+
+        If the server dies during the requests, nothing is raised: the result's `died` has the cause.
         """
         client = self.service.client
         processes = self.service.processes(self.process)
@@ -201,8 +221,8 @@ class GateSession:
         questions = self._questions(asker, bars, earlier or Baseline())
         stall = watch.Stall(asker, lambda: self.service.processes(self.process))
         model = self.model
-        before = self._evidence()
-        generated = client.metric(GENERATED) or 0
+        evidence_before = self._evidence()
+        tokens_before = client.metric(GENERATED) or 0
         died = ""
         try:
             watch.watching(lambda: ask(questions), processes, self.log, stall.look)
@@ -215,7 +235,7 @@ class GateSession:
         if not questions.generates:
             prefill = Prefill("the server doesn't generate text, so it reads no cache")
         elif self.dispatches:
-            prefill = self._prefill(before)
+            prefill = self._prefill(evidence_before)
         else:
             prefill = Prefill(bars.any_prompt or "no prefill_dispatch")
         return Observed(
@@ -226,7 +246,8 @@ class GateSession:
             model=model,
             precision=self.precision,
             prefill=prefill,
-            shared=not died and (client.metric(GENERATED) or 0) - generated > 1.2 * asker.generated,
+            # If the server generated clearly more tokens than we asked for, other clients used it too.
+            shared=not died and (client.metric(GENERATED) or 0) - tokens_before > 1.2 * asker.generated,
             generates=questions.generates,
             rows=dict(asker.records),
             fatal=asker.open_keys if died else (),

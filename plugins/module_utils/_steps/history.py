@@ -42,7 +42,7 @@ def history(node: Node) -> dict[str, Any]:
 
 
 def _serving(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
-    """Return the name of the release that the live process runs, or else a note on why there is none."""
+    """Return the name of the release that the live server runs, and no notes. If it runs none, a note says why."""
     try:
         live_node = node.as_it_runs()
         service = live_node.present

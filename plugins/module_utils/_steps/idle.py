@@ -22,14 +22,19 @@ _KEEPS_CONNECTIONS = (
 
 
 def announce(node: Node) -> None:
-    """Ask the server to end its connections, for which a balancer that passes on TCP will wait."""
+    """Ask the server to close its keep-alive connections, since a TCP balancer's drain waits for them."""
     with contextlib.suppress(Failure):  # a node that can't be examined must still leave its balancer
         if server := node.present.listener():
             connections.ask_to_end(server)
 
 
 def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -> int | None:
-    """Wait until the server is still. Return how many requests were left, or None where nothing tells."""
+    """Wait until the server is idle, and return the number of requests that are still open.
+
+    The result is None if no server runs, or if it is idle and has no request gauges. `spent` is the part of
+    bi100_drain_timeout that is already used. With `by_connections`, open TCP connections count too. At the deadline,
+    the drain policy `halt` raises `Failure`.
+    """
     service = node.present
     settings = node.settings.read(DrainSettings)
     server = service.listener()
@@ -47,7 +52,7 @@ def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -
         count = stillness.open_after(look)
         if count is None:
             return look.gauged
-        if not count:
+        if not count:  # nothing is open, but `Stillness` needs another look to be sure
             continue
         if time.monotonic() >= deadline:
             if settings.drain_policy != "halt":

@@ -1,4 +1,4 @@
-"""Whether a rollout may change the attention kernels that serve, and with them the model's answers."""
+"""Predict whether a rollout may change the attention kernels that serve, and with them the model's answers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _CHANGES = {
 
 
 def grounds(node: Node) -> dict[str, str]:
-    """Return a hash of each thing whose change can make a probe choose anew."""
+    """Return a hash of each input on which a probe's choice of kernels depends. The keys are those of `_CHANGES`."""
     patches = [
         patch.stored()
         for patch in node.plan.active()
@@ -38,7 +38,10 @@ def grounds(node: Node) -> dict[str, str]:
 
 
 def last_probe(node: Node) -> ProbeRecord:
-    """Return the probe whose choice has served so far. One that was cut short leaves that to the last good release."""
+    """Return the probe that chose the present kernels.
+
+    If the latest probe was interrupted and has no results, that is the probe of the last good release.
+    """
     record = ProbeRecord.read(node.place.probe_store)
     last_good = node.releases.last_good
     if record.checks or not last_good:
@@ -64,13 +67,14 @@ def notes(node: Node) -> list[str]:
 
 
 def why_anew(last: ProbeRecord, now: dict[str, str]) -> list[str]:
-    """Return why the next probe may hold a new contest. Without a reason, it follows the last one."""
+    """Return the reasons why the next probe may choose other kernels. If there is none, it keeps the last choice."""
     if not last.checks:
         return ["none has been probed here yet"]
     if not last.grounds:
         return [_CHANGES["code"]]
     verdicts = [verdict.fields for verdict in last.verdicts().values()]
     changed = [name for name in _CHANGES if last.grounds[name] != now[name]]
+    # These inputs matter only if one of the probed kernels is the user's own.
     if "site" in changed and not any(verdict.get("site") for verdict in verdicts):
         changed.remove("site")
     causes = [_CHANGES[name] for name in changed]

@@ -1,4 +1,4 @@
-"""Which of the known faults a live server is free of, going by the files that it has loaded."""
+"""Find out which known engine faults a live server is free of, from the files that it has loaded."""
 
 from __future__ import annotations
 
@@ -12,18 +12,21 @@ from .._patching.records import Contents
 from .._patching.tree import Tree, content
 from .node import Node
 
-_IMPORT_DELAY = 0.1  # seconds after its start before which no server has read the engine's files
+_IMPORT_DELAY = 0.1  # seconds. No server reads the engine's files sooner than this after its start
 
 
 @dataclass(frozen=True)
 class Known:
-    known_faults: Sequence[Mapping[str, Any]] = ()  # those that the collection's patches mend
+    """What the action adds to the settings: the faults that the collection's patches fix."""
+
+    known_faults: Sequence[Mapping[str, Any]] = ()  # each as a dumped `Fault`
 
 
 def needless_patches(node: Node, server: Process, patched: bool, besides: Collection[str]) -> set[str]:
-    """Return the patches none of whose faults the server has, whoever mended them. Those `besides` aren't examined.
+    """Return the patches that the server doesn't need, because it has none of the faults that they fix.
 
-    A server that isn't `patched` is older than the node's patches, and has loaded the originals.
+    The patches in `besides` aren't examined. `patched` is False for a server that started before the node's patches
+    were applied, and so has loaded the original files.
     """
     faults = [Fault.load(data) for data in node.settings.read(Known).known_faults if data["patch"] not in besides]
     ruled_out = set()
@@ -41,7 +44,10 @@ def needless_patches(node: Node, server: Process, patched: bool, besides: Collec
 
 
 def _loaded(node: Node, tree: Tree, server: Process, patched: bool, paths: Collection[str]) -> Contents:
-    """Return the files as they were when the server started. One that has changed since is left out."""
+    """Return the files as they were when the server started.
+
+    For a file that only our patches have changed since, that is the saved original. Any other changed file is left out.
+    """
     site = tree.install.site
     present = node.place.machine.read(f"{site}/{path}" for path in paths) if paths else {}
     loaded = {}
@@ -56,7 +62,7 @@ def _loaded(node: Node, tree: Tree, server: Process, patched: bool, paths: Colle
 def _is_older(path: str, server: Process) -> bool:
     """Return whether a file, as the server sees it, was last changed before the server started."""
     try:
-        changed = os.stat(f"/proc/{server.pid}/root{path}").st_ctime  # which `cp -p` and rsync can't set back
+        changed = os.stat(f"/proc/{server.pid}/root{path}").st_ctime  # ctime, since `cp -p` and rsync set mtime back
     except OSError:
         return False
     return changed < server.started_at() + _IMPORT_DELAY

@@ -1,4 +1,7 @@
-"""The plan for a node that is to stop, or to stay as it is. It must work whatever state the node's files are in."""
+"""The plan for a node that is to stop for maintenance, or that the job leaves alone.
+
+Unlike the full plan, it must work even if the node's files are damaged.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,11 @@ class MaintenanceSettings:
 
 
 def needs_full_plan(traits: Traits, record: RolloutRecord) -> bool:
-    """Return whether the node's files and server must be examined. A stopped node's needn't be."""
+    """Return whether the node's files and server must be examined.
+
+    They needn't be if the node is to stop, or if the job leaves it alone. A node in maintenance is refused if the job
+    can't run on one.
+    """
     if traits.ends_stopped:
         return False
     if traits.absent is Absent.RETURNS:
@@ -60,12 +67,16 @@ def survey(node: Node) -> dict[str, Any]:
 
 
 def _reasons(node: Node, runs: bool) -> list[str]:
-    """Return why the node must be stopped, which is nothing if it already is in this maintenance."""
+    """Return why the node must be stopped, or refuse a server that we can't or may not stop.
+
+    The list is empty if the node is already stopped for a maintenance with the same reason.
+    """
     reason = node.settings.read(MaintenanceSettings).maintenance_reason
     record = Progress(node).record()
     service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
         raise Refusal("The settings name no server that could be stopped. Set bi100_service_command.")
+    # Only the process matters here, so no generation or commit time is passed.
     service.check_may_stop(service.observe("", 0), node.place.settings.service_take_over)
     same_maintenance = record.maintenance and record.maintenance["reason"] == reason
     if same_maintenance and not runs and not record.step:

@@ -22,15 +22,17 @@ from .node import Node
 from .request import Result
 
 GENERATES_NOTHING = "The server generates no text, and only generated text is timed."
-_LOG_LAG_S = 0.5  # after which the journal or a container's log has what the server wrote
+_LOG_LAG_S = 0.5  # the time that the journal or a container's log needs to show what the server wrote
 
 
 @dataclass(frozen=True)
 class Work:
+    """What the action sends for one round of measurements."""
+
     requests: Sequence[Mapping[str, Any]]
-    seconds: float
-    chooses: bool  # which of the requests fit into that time
-    token_key: str
+    seconds: float  # the time budget
+    chooses: bool  # this round decides which requests fit into the budget; later rounds repeat those
+    token_key: str  # the secret key with which the answers' tokens are hashed
 
 
 def gate_session(node: Node, process: Process) -> GateSession:
@@ -39,7 +41,7 @@ def gate_session(node: Node, process: Process) -> GateSession:
 
 
 def bars(session: GateSession) -> safety.Bars:
-    """Return what the server must not be asked."""
+    """Return the kinds of request that are unsafe for this server, each with its reason."""
     return safety.bars(session._build())
 
 
@@ -49,7 +51,10 @@ def server_words(node: Node) -> Sequence[str]:
 
 
 def generates(node: Node) -> bool:
-    """Return whether the node's release generates text. A completion may kill a server that doesn't."""
+    """Return whether the node's release generates text. A completion may kill a server that doesn't.
+
+    A release counts as generating, unless the engine says otherwise, or its gate got replies but no generated text.
+    """
     if node.facts and not node.facts.generates:
         return False
     baseline = baselines.of(node.releases.last_good)
@@ -57,7 +62,10 @@ def generates(node: Node) -> bool:
 
 
 def how_to_silence(node: Node, server: Process) -> str:
-    """Return the change to the release's command without which that server's log would keep prompts, if any."""
+    """Return advice on how to change the release's command so that its log keeps no prompts.
+
+    The advice is empty if the log can be erased, or if the command doesn't show that prompts are logged.
+    """
     if privacy.can_erase(server):
         return ""
     return privacy.how_to_silence(server_words(node), _vllm_version(node, server))
@@ -82,7 +90,10 @@ def keeps_prompts(server_name: str, remedy: str) -> str:
 
 
 def _check_privacy(node: Node, server: Process, sender: Sender) -> None:
-    """Fail if the server's log would keep prompts. A made-up one shows that where the command doesn't."""
+    """Fail if the server's log would keep the user's prompts.
+
+    The command may not show that, so a decoy prompt is also sent, and looked for in the log.
+    """
     if privacy.can_erase(server):
         return
     if remedy := how_to_silence(node, server):
@@ -98,16 +109,20 @@ def _check_privacy(node: Node, server: Process, sender: Sender) -> None:
 
 
 def measure(node: Node, work: Work) -> Result:
-    """Return the server's samples and what else it shows. Raise `Failure` if it doesn't survive them."""
+    """Send the workload, and return the timing samples with the server's generation, KV cache size and kernels.
+
+    Raise `Failure` with `unsafe` if the workload must not be sent, and with `died` if the server doesn't survive it.
+    The user's own prompts are erased from the server's log files afterwards.
+    """
     process = node.running().process
     if not process:
         raise Failure(f"Nothing listens on port {node.launch.port}.")
     if not generates(node):
         raise Failure(GENERATES_NOTHING, unsafe=True)
     session = gate_session(node, process)
-    barred = bars(session)
-    if barred.long_prompt:
-        raise Failure(f"The workload isn't safe for this server: {barred.long_prompt}.", unsafe=True)
+    unsafe_requests = bars(session)
+    if unsafe_requests.long_prompt:
+        raise Failure(f"The workload isn't safe for this server: {unsafe_requests.long_prompt}.", unsafe=True)
     settings = session.settings
     client = node.service.client
     processes = node.service.processes(process)
@@ -116,7 +131,7 @@ def measure(node: Node, work: Work) -> Result:
         work.token_key,
         settings.request_timeout + settings.compile_timeout,
         waited=lambda: watch.waited(processes),
-        decode_limit=settings.decode_limit if barred.long_decode else None,
+        decode_limit=settings.decode_limit if unsafe_requests.long_decode else None,
     )
     requests = [TimedRequest(**request) for request in work.requests]
     is_private = any(request.body for request in requests)

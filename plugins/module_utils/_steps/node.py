@@ -1,4 +1,8 @@
-"""One inventory host's server, seen together with the files that it should run."""
+"""One inventory host's server, together with the files that it should run.
+
+A generation is the hash of the patched files. A launch is how a server is started: its command, environment and
+manager. A release is a generation with a launch. An answer is the engine's own reading of a command.
+"""
 
 from __future__ import annotations
 
@@ -25,31 +29,34 @@ from .._serving.service import Running, Service
 from .engine_config import Carried, EngineConfig, seen
 from .target import Target, TargetSettings
 
-DISPATCH = "prefill_dispatch"  # the patch that leaves evidence of the prefill path
-UNSETTLED = "unsettled"  # in place of a generation, where the files aren't those that were committed
+DISPATCH = "prefill_dispatch"  # the patch that chooses attention kernels, and records which ones ran
+UNSETTLED = "unsettled"  # stands for the generation of files that differ from the manifest
 
 
 @dataclass
 class Node(Target):
-    """A target with its server. Only `answer` and what reads it may start a process, to ask the engine."""
+    """A `Target` with its server. Reading `answer`, directly or not, may start a process to ask the engine."""
 
-    planning: bool = False  # work with the target's patches, and not with those that the node stores
+    planning: bool = False  # `plan` uses the wanted patches, instead of those that are applied
 
     def as_it_runs(self) -> Node:
-        """Return this node on the image of its present container, where the inventory may name another."""
+        """Return this node pinned to the launch of its present container, whose image may not be the inventory's.
+
+        If there is no such container, return the node itself.
+        """
         running = self._named_place.as_it_runs()
         return replace(self, pinned=running, planning=False) if running else self
 
     @cached_property
     def plan(self) -> Plan:
-        """The change to the target's patches while planning, and else the files as the node has them."""
+        """The patching plan. While `planning` it leads to the wanted patches, and else it keeps the applied ones."""
         if self.planning:
             return self.patcher.plan(self.selection(), self.settings.read(TargetSettings).force)
         return self.patcher.plan(KEEP, force=True)
 
     @property
     def on_disk(self) -> str:
-        """The generation of the files on the disk, or UNSETTLED."""
+        """The generation of the files on disk. UNSETTLED after a hand edit, a reinstall or an interrupted patching."""
         unsettled = self.plan.interrupted or any(tree.edited or tree.lost for tree in self.plan.trees)
         return UNSETTLED if unsettled else self.plan.current
 
@@ -75,7 +82,11 @@ class Node(Target):
         return self.engine_config.invocation()
 
     def tree(self, plan: Plan) -> str:
-        """Return a hash of all that may change how the engine reads a command. Our own patches don't."""
+        """Return a hash of the installed code that may change how the engine reads a command.
+
+        It covers the packages' versions, the image, the user's patches and the engine wheel. Built-in patches don't
+        count.
+        """
         foreign = [patch.stored() for patch in plan.active() if patch.family in (SITE, ENGINE)]
         return fingerprint(
             [[install_tree.version for install_tree in plan.trees], foreign, self.engine_config.declared.image]
@@ -99,12 +110,13 @@ class Node(Target):
 
     @property
     def final(self) -> bool:
-        """Whether the answer holds once the patches are applied: a site's model or flags may come with them."""
-        unready = self.answer.stage == "import" and self.plan.changed_paths()
-        return self.answer.tree == self.tree(self.plan) and not unready
+        """Whether `answer` will still be valid after patching, which may add the user's own model or flags."""
+        patches_may_fix_import = self.answer.stage == "import" and self.plan.changed_paths()
+        return self.answer.tree == self.tree(self.plan) and not patches_may_fix_import
 
     @property
     def facts(self) -> Facts | None:
+        """The engine's configuration for the wanted command, or None if the engine gave none."""
         return self.answer.facts
 
     def facts_of(self, process: Process) -> Facts | None:
@@ -131,7 +143,7 @@ class Node(Target):
 
     @cached_property
     def present(self) -> Service:
-        """The service by which to find and stop the server that runs, whatever state the files are in."""
+        """The service with which to find and stop the running server. It works even if the files are damaged."""
         with contextlib.suppress(Refusal):  # such as an image that is gone
             if not (self.kept or self.declared.blank):
                 answer = self.invocation and self.engine_config.any_answer(self.invocation)
@@ -141,7 +153,7 @@ class Node(Target):
         return self.place.service(self.declared)
 
     def not_restored(self) -> list[str]:
-        """Return a sentence on the config files and wrappers that differ from those of the release to return to."""
+        """Return a sentence on each config file or wrapper that has changed, and that a rollback can't restore."""
         if not (self.kept and self.release):
             return []
         return inputs.not_restored(self.store, self.kept, self.launch)
@@ -157,10 +169,14 @@ class Node(Target):
 
     @cached_property
     def runtime(self) -> Runtime:
+        """The folder that is shared with the engine, which holds kernels' verdicts and workers' records."""
         return self.place.runtime()
 
     def shapes(self) -> Shapes | None:
-        """Return the shapes to probe for. None without a server, or where only patching or starting it will tell."""
+        """Return the attention shapes to probe for, or refuse a command from which they can't be learnt.
+
+        The result is None without the dispatcher, without a server, or if only patching or starting it will show them.
+        """
         given = self.settings.read(ProbeSettings).model
         shapes = (self.facts.shapes if self.facts else Shapes()).overridden(given)
         if self.dispatches() and not shapes.known and self.launch.managed and self.invocation:
@@ -175,14 +191,17 @@ class Node(Target):
 
     @property
     def unseen(self) -> bool:
-        """Whether the probe must first start the server's wrapper, to see what that runs."""
+        """Whether a wrapper hides the engine's command, so that the probe must start the wrapper to see it."""
         return self.dispatches() and self.launch.managed and not self.invocation and not self.shapes()
 
     def probe_key(self) -> str:
         return self.settings.read(ProbeSettings).key(self.plan.generation, self.launch.identity())
 
     def needs_probe(self) -> bool:
-        """Return whether the last probe doesn't hold for the wanted files, launch and shapes."""
+        """Return whether the kernels must be probed, because the files, launch or shapes changed or the user asks.
+
+        A node that returns to an earlier release is never probed: it gets that release's verdicts back.
+        """
         if not self.checks() or self.release:
             return False
         last = ProbeRecord.read(self.store)
@@ -195,7 +214,8 @@ class Node(Target):
     def releases(self) -> Releases:
         """The releases that the node has kept.
 
-        A node that no rollout has touched can be restarted and uninstalled all the same.
+        A node that no rollout has touched has none stored. For jobs that must work there too, such as a restart or an
+        uninstall, the node's present state stands in.
         """
         stored = Releases.read(self.store)
         if stored.good or self.target is Goal.INVENTORY or self.traits.needs_history:
@@ -204,7 +224,10 @@ class Node(Target):
 
     @cached_property
     def as_found(self) -> Releases:
-        """Generation zero, and what serves now. They differ where patches came first, by patch.yml."""
+        """The releases of a node that no rollout has touched: generation zero, and what serves now.
+
+        The two differ if patch.yml has patched the node, and no server from before that still runs.
+        """
         node = replace(self, target=Goal.INVENTORY, planning=False).as_it_runs()
         running = node.running()
         launch = None
@@ -246,6 +269,7 @@ class Node(Target):
         return Release(self.plan.current, launch, self.patcher.stored(self.plan), probe, smoke, time.time())
 
     def keep_answers(self) -> None:
-        inquiry_was_used = "engine_config" in vars(self)  # where a cached property keeps its value
-        if inquiry_was_used or self.settings.read(Carried).engine_answers:
+        """Store the engine's answers, if this step has used or received any."""
+        engine_config_was_used = "engine_config" in vars(self)  # vars() has a cached property once it was read
+        if engine_config_was_used or self.settings.read(Carried).engine_answers:
             self.engine_config.keep()

@@ -1,4 +1,7 @@
-"""Refuse, before any drain, a server that the gate would have nothing to ask. It would fail its rollback too."""
+"""Refuse, before any drain, a server that has no API route which the gate can test.
+
+Such a server would fail the gate, and then fail it again after its rollback.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ JUDGED = ("/v1/completions", "/v1/embeddings", "/v1/rerank", "/v1/score", "/clas
 
 
 def check(node: Node, process: Process | None) -> None:
-    """Ask the server that runs for its routes, unless its release has been through the gate."""
+    """Check the running server's routes, unless its release has answered a gate, or it doesn't list its routes."""
     if not process or baselines.of(node.releases.last_good).has_answered:
         return
     try:

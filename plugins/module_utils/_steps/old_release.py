@@ -1,4 +1,7 @@
-"""A baseline for a release whose record lacks something, from its server just before it stops."""
+"""Query the old server just before it stops, to fill in its release's baseline.
+
+A baseline holds the answers with which the gate compares the next release's.
+"""
 
 from __future__ import annotations
 
@@ -25,33 +28,44 @@ class NoAnswers(Failure):
 def answers_of(
     node: Node, service: Service, process: Process, known: Baseline, patched: bool, scope: Scope
 ) -> Baseline:
-    """Return what a server answers, and the checks that it fails. `known` is its record so far."""
+    """Send the gate's requests to an old server, and return a baseline of its answers and failed checks.
+
+    `known` is the release's baseline so far. `patched` is False if the server started before its files were patched.
+    Raise `NoAnswers` if it answers none of the fixed prompts.
+    """
     settings = replace(node.settings.read(GateSettings), compile_timeout=0)
-    exam = GateSession(node, service, process, settings, known.weights, patched)
+    session = GateSession(node, service, process, settings, known.weights, patched)
     has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
     wants_key = service.client.wants_key(settings.request_timeout)
-    profile = exam.profile()  # all that is known of one that dies
-    deaths = Baseline(fatal=known.fatal, unreached=known.unreached)
-    spared = judging.spared([deaths], settings) if scope is Scope.IN_SERVICE else set()  # a drained one may die
-    observed = exam.run(lambda questions: questions.full(deaths, (), scope, is_old=True), has_answered, spared=spared)
+    profile = session.profile()  # read first, since it can't be read later if the requests kill the server
+    known_deaths = Baseline(fatal=known.fatal, unreached=known.unreached)
+    # A server in service gets no request that is known to kill. A drained one is about to stop anyway.
+    spared = judging.spared([known_deaths], settings) if scope is Scope.IN_SERVICE else set()
+    observed = session.run(
+        lambda questions: questions.full(known_deaths, (), scope, is_old=True), has_answered, spared=spared
+    )
     if observed.generates and not observed.fixed():
         why = observed.died or observed.unasked.get("completions", "all failed")
         raise NoAnswers(f"The old server gave no answers: {why.rstrip('.')}.")
     if not observed.died:
-        profile = exam.profile()
+        profile = session.profile()
     observed = replace(observed, wants_key=wants_key, profile=profile, surveyed=scope is Scope.WHOLE)
-    # What it answered before it died is judged too, so that its flaws excuse the next release's.
+    # Even a server that died is judged on its answers so far, so that the next release isn't blamed for flaws that this
+    # one had too.
     findings = judging.judge(When.UPGRADE, replace(observed, died=""), Baseline(), settings)
-    baseline = judging.baseline(observed, findings, exam.weights, [known])
-    if scope is Scope.IN_SERVICE:  # what may kill wasn't tried, so all that was known of it still holds
+    baseline = judging.baseline(observed, findings, session.weights, [known])
+    if scope is Scope.IN_SERVICE:  # the risky requests were skipped, so keep what was known of them
         baseline = replace(baseline, fatal=tuple(sorted({*known.fatal, *baseline.fatal})), unreached=known.unreached)
-    if exam.weights.written > process.started_at():  # it has loaded other files than are there now
+    if session.weights.written > process.started_at():  # the model's files have changed since it loaded them
         return replace(baseline, model="", weights=weights.Weights())
     return baseline
 
 
 def ask_its_server(node: Node) -> str:
-    """Keep its answers and failed checks with the last good release. Returns what came of it, and never fails."""
+    """Query the running server, and store its baseline with the last good release.
+
+    Return a sentence on the outcome. A server that can't be queried is no failure.
+    """
     releases = node.releases
     last_good = node.releases.last_good
     try:
@@ -80,7 +94,10 @@ def ask_its_server(node: Node) -> str:
 
 
 def completed(known: Baseline, asked: Baseline) -> Baseline:
-    """Add to a record what it lacked. The answers and times that the release gave at its own gate stay."""
+    """Return the new baseline, `asked`, merged with the stored one, `known`.
+
+    The answers and timings from the release's own gate are kept.
+    """
     survived = {*known.rows, AT_ONCE} - {*known.fatal, *known.unreached}
     # A config file may have been edited since the server read it.
     profile = replace(asked.profile, options=known.profile.options or asked.profile.options)

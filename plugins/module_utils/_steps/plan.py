@@ -23,7 +23,8 @@ from .progress import Progress
 def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     """Return the node's plan, or refuse what can't work.
 
-    Without `restarts`, a restart that was asked for counts as done.
+    With `restarts` false, a job that always restarts the server, such as restart.yml, adds no reason for a restart.
+    Callers use that to check whether the node already runs its release.
     """
     plan = node.plan
     progress = Progress(node)
@@ -44,21 +45,23 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         reasons = [node.traits.restarts_because] if node.launch.managed else []
     if restarts and node.traits.compares:
         reasons.insert(0, "it is to be compared, and then returns as it was")
-    foretold: list[str] = []
+    flag_notes: list[str] = []
     if node.launch.managed:
         node.service.manager.check()
         if reasons:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
             _check_wanted(node)
         if reasons and not node.release:
-            foretold = foretelling.check(node, running, healthy)
+            flag_notes = foretelling.check(node, running, healthy)
         if reasons and healthy and not node.traits.ends_stopped:
             offers.check(node, running.process)
         access.check(node, running, healthy, restarts=bool(reasons))
-        if reasons or not node.release:  # a container that needs no change may have been opened by an earlier release
+        # Also check an unchanged container: an earlier release of the collection may have left it more open than it
+        # was.
+        if reasons or not node.release:
             node.place.check_may_replace(node.launch)
         if healthy and (not reasons or not node.service.manager.passes_env):
-            node.service.client.json("/v1/models")  # a wrong key shows before anything is drained
+            node.service.client.json("/v1/models")  # raises on a wrong API key, before anything is drained
     shapes = node.shapes() if node.needs_probe() else None
     cards = _card_models(node) if node.checks() else ""
     restarts = bool(reasons)
@@ -68,13 +71,13 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         reasons.append(f"an earlier rollout stopped at `{progress.step()}`")
     summary = plan.summary()
     last_good = node.releases.last_good
-    before = {name: {"state": "absent", "reason": ""} for name in plan.statuses}
+    absent_patches = {name: {"state": "absent", "reason": ""} for name in plan.statuses}
     now = _plan_as_it_runs(node)
     for package, install in now.summary()["installs"].items():
         summary["installs"].get(package, {}).update(was=install["was"])
     return {
         "generation": now.current,
-        "patches": {**before, **now.committed_statuses} if reasons else summary["patches"],
+        "patches": {**absent_patches, **now.committed_statuses} if reasons else summary["patches"],
         "installs": summary.pop("installs"),
         "plan": {
             **summary,
@@ -82,7 +85,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
             "pending": bool(reasons),
             "restart": restarts,
             "reasons": reasons,
-            "notes": [*foretold, *_notes(node, cards)],
+            "notes": [*flag_notes, *_notes(node, cards)],
             **changes.of(node, now, running),
         },
         "probe_like": fingerprint([plan.generation, shapes and asdict(shapes), cards]),
@@ -105,7 +108,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
 
 
 def _sharing(node: Node) -> dict[str, Any]:
-    """Return the node's own processes, and those of other servers under which its files would change."""
+    """If files would change, return the node's own processes, and the other servers that run from those files."""
     if not node.plan.changed_paths():
         return {}
     others = [
@@ -115,7 +118,11 @@ def _sharing(node: Node) -> dict[str, Any]:
 
 
 def check_not_renamed(node: Node) -> None:
-    """Refuse a host without state, on a machine where one that the inventory has lost is out of service."""
+    """Refuse a host that seems to have been renamed while it was out of service.
+
+    The sign is that this host has no state folder, while its machine has one for a host that is no longer in the
+    inventory, and that is in maintenance or in the middle of a rollout.
+    """
     if node.store.folder.exists():
         return
     for store in server_folder.orphans(node.store.folder.parent, node.call):
@@ -140,14 +147,14 @@ def _check_only_restarts(node: Node, running: Running) -> None:
 
 def _check_wanted(node: Node) -> None:
     """Refuse a server that is known not to start, not to be reachable, or to have a fatal fault."""
-    trusted = bool(node.service.client.trust.tls_pem)
+    has_tls_ca = bool(node.service.client.trust.tls_pem)
     if node.release:
-        _refuse_for_first(refusals.unreachable(node.answer, trusted))
+        _refuse_for_first(refusals.unreachable(node.answer, has_tls_ca))
     else:
         port = node.launch.port if node.engine_config.direct and node.place.shares_network() else None
-        wanted = refusals.Wanted(node.answer, node.final, node.dispatches(), port, trusted)
+        wanted = refusals.Wanted(node.answer, node.final, node.dispatches(), port, has_tls_ca)
         _refuse_for_first(refusals.objections(wanted))
-        if node.facts and node.answer.engine == "vllm":  # a vLLM that only lies beside another engine harms nobody
+        if node.facts and node.answer.engine == "vllm":  # vLLM's faults don't matter if another engine serves
             _refuse_for_first(node.plan.faults(refusals.features(node.facts)))
     node.service.check_program(node.place.machine, node.place.settings.python)
 
@@ -162,7 +169,8 @@ def _observe(node: Node, running: Running, healthy: bool) -> restart.NodeState:
     """Return what decides whether the node must be restarted."""
     plan = node.plan
     launch = node.launch
-    untouched = launch.found and RunningRecord.read(node.store) == RunningRecord()  # still the process that we found
+    # The server is still the process that we found, since we have never started one.
+    untouched = launch.found and RunningRecord.read(node.store) == RunningRecord()
     return restart.NodeState(
         interrupted=plan.interrupted,
         lost=any(tree.lost for tree in plan.trees),
@@ -184,7 +192,7 @@ def _plan_as_it_runs(node: Node) -> Plan:
     """Return the plan of the files that the node has now. It differs where the inventory names a new image."""
     now = node.as_it_runs()
     if now.pinned and now.pinned.image != node.launch.image:
-        with contextlib.suppress(Refusal):  # a broken container is a reason to go on
+        with contextlib.suppress(Refusal):  # a broken container must not block its own replacement
             return now.plan
     return node.plan
 
@@ -201,7 +209,10 @@ def _notes(node: Node, cards: str) -> list[str]:
 
 
 def _card_models(node: Node) -> str:
-    """Return the cards' models, or nothing without the vendor's tool. That needs no CUDA context on a serving card."""
+    """Return the cards' model names, or "" if the vendor's tool ixsmi can't be run.
+
+    ixsmi is used because it creates no CUDA context on a card that is serving.
+    """
     command = ["ixsmi", "--query-gpu=name", "--format=csv,noheader"]
     try:
         listing = node.place.machine.run(command, node.launch.context(), timeout=15).stdout

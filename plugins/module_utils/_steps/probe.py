@@ -1,4 +1,4 @@
-"""A server's kernel choice: made by probing, and brought back by a rollback."""
+"""Probe and benchmark a stopped server's kernels, and restore an earlier release's verdicts in a rollback."""
 
 from __future__ import annotations
 
@@ -26,9 +26,11 @@ class BenchmarkSettings:
 
 @dataclass(frozen=True)
 class Probing:
-    hung: Sequence[Mapping[str, str]]  # anywhere in the fleet
-    card_script: str
-    contests: Sequence[Mapping[str, Any]] = ()  # held anywhere in the fleet
+    """What the action sends for a probe or a benchmark."""
+
+    hung: Sequence[Mapping[str, str]]  # the kernel families that have hung a card on any node
+    card_script: str  # the source of the program that checks whether the cards compute
+    contests: Sequence[Mapping[str, Any]] = ()  # the timing trials between kernels that any node has held
 
 
 def _check_stopped(node: Node) -> None:
@@ -42,7 +44,10 @@ def _check_stopped(node: Node) -> None:
 
 
 def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
-    """Return the probe's supervisor, and the request for it that docs/writing-patches.md describes."""
+    """Return the probe's supervisor, and the request for it that docs/writing-patches.md describes.
+
+    As a side effect, a kernel that was being tried when the node went down gets the verdict `hung`.
+    """
     settings = node.settings.read(ProbeSettings)
     sent = node.settings.read(Probing)
     shapes = node.shapes()
@@ -50,7 +55,8 @@ def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
         node.place.machine,
         node.place.probe_store,
         node.runtime,
-        Interpreter(node.place.settings.python, node.service.manager.marked()),  # so that a stop ends a stray child
+        # The marker variable lets a later stop of the server find and end a leftover probe process.
+        Interpreter(node.place.settings.python, node.service.manager.marked()),
         Deadlines(settings.compile_timeout, settings.run_timeout),
         sent.card_script,
         settings.card_timeout,
@@ -61,7 +67,11 @@ def _runner(node: Node) -> tuple[Probe, dict[str, Any]]:
 
 
 def probe(node: Node) -> ProbeRecord:
-    """Run every applied patch's check."""
+    """Run the check of every active patch on the stopped node, and store and return the results.
+
+    If a wrapper hides the engine's command, the wrapper is first started briefly to see it. A failed check raises
+    `Failure`.
+    """
     settings = node.settings.read(ProbeSettings)
     store = node.store
     _check_stopped(node)
@@ -77,6 +87,7 @@ def probe(node: Node) -> ProbeRecord:
         node.runtime.forget(node.runtime.verdicts())
     else:
         contests += last.contests()
+    # Clear the stored results first, so that an interrupted probe isn't taken for a valid one.
     record = ProbeRecord(used=ProbeRecord.read(store).used)
     record.write(store)
     runner.store.remove("wedged")
@@ -100,9 +111,9 @@ def probe(node: Node) -> ProbeRecord:
         record = replace(record, used=sorted({*record.used, *ProbeRecord(checks=checks).verdicts()}))
         record.write(store)
     if runner.store.folder != store.folder:
-        record.write(runner.store)  # a baked image's own store ends with its container
+        record.write(runner.store)  # in a baked image, `store` is lost with the container
     if settings.probe_again or not node.call.locked:
-        node.runtime.publish(node.launch.user)  # which else the rollout's start does
+        node.runtime.publish(node.launch.user)  # otherwise the rollout's start step publishes the verdicts
     return record
 
 
@@ -127,7 +138,7 @@ def benchmark(node: Node) -> dict[str, Any]:
 
 
 def restore(node: Node, release: Release) -> None:
-    """Put back the verdicts that a release served with. What has gone badly since stays known."""
+    """Put back the verdicts that a release served with. A kernel that has failed since keeps its bad verdict."""
     kept = fill(ProbeRecord, release.probe)
     used = ProbeRecord.read(node.store).used
     current_verdicts = node.runtime.verdicts()

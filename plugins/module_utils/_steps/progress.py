@@ -23,20 +23,24 @@ _BACK_IN_SERVICE = ("returned", "done")  # among the stored steps
 
 @dataclass(frozen=True)
 class RolloutRecord:
-    step: str | None = None
-    passed: Mapping[str, Any] | None = None  # the smoke record, once the gate has passed
+    """The stored progress of a node's rollout."""
+
+    step: str | None = None  # the step in progress; None if no rollout is unfinished
+    passed: Mapping[str, Any] | None = None  # the gate's result, once the gate has passed
     balancer: States | None = None  # the node's states before the rollout's drain
-    balancer_by_hand: States | None = None  # and before an operator's
+    balancer_by_hand: States | None = None  # the same, for a drain that an operator ran outside a rollout
     maintenance: Mapping[str, Any] | None = None  # its reason, user and time
-    doubted: Sequence[str] = ()  # kept releases that have since been put to the full gate, and haven't come through
+    doubted: Sequence[str] = ()  # earlier releases that got the full gate again, and haven't passed it
 
 
 @dataclass(frozen=True)
 class Locking:
+    """What the action sends for taking the lock."""
+
     holder: Mapping[str, Any]
-    stale: str  # a run whose lock may be taken
-    pending: bool
-    stamp: Mapping[str, Any] | None  # None where the node is to stay on its last good release
+    stale: str  # the id of a run whose lock may be taken over
+    pending: bool  # this run will change the node
+    stamp: Mapping[str, Any] | None  # identifies the rollout; None if the node stays on its last good release
 
 
 class Progress:
@@ -45,7 +49,8 @@ class Progress:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.store = node.store
-        # Apart from the steps' record and their file lock, behind which a second rollout would wait without a word.
+        # The lock has a store of its own. A running step holds the file lock of the main store, so a second rollout
+        # would wait there silently instead of being refused.
         self.locks = Store(node.store.folder / "lock")
 
     def lock_owner(self) -> dict[str, Any]:
@@ -81,16 +86,19 @@ class Progress:
         return bool(self.lock_owner().get("run") == self.node.call.run)
 
     def lock(self, request: Locking) -> None:
-        """Take the lock. Before anything changes, note what there is to go back to."""
+        """Take the lock, or refuse if another run holds it.
+
+        If the run will change the node, also store its releases, so that there is one to roll back to.
+        """
         with self.locks.locked():
             held = self.lock_owner()
             if held and held["run"] not in (request.holder["run"], request.stale):
                 raise Refusal(held_message(held), code=ErrorCode.LOCKED)
             self.locks.save("holder", dict(request.holder))
         if request.pending:
-            self._awaiting(request.stamp).write(self.store)
+            self._releases_with_attempt(request.stamp).write(self.store)
 
-    def _awaiting(self, stamp: Mapping[str, Any] | None) -> Releases:
+    def _releases_with_attempt(self, stamp: Mapping[str, Any] | None) -> Releases:
         """Return the node's releases, with the note of what this run means to do."""
         releases = self.node.releases if self.node.releases.good else self.node.as_found
         rollout = self.node.traits.rollout
@@ -105,7 +113,7 @@ class Progress:
             self.locks.remove("holder")
 
     def check_lock(self) -> None:
-        """Stop a run whose lock was taken from it, also where the run that took it has since ended."""
+        """Fail if another run has taken this run's lock, even if that run has ended since."""
         if self.node.call.locked and not self.is_ours():
             held = self.lock_owner()
             message = held_message(held) if held else "Another run has taken this run's lock, and has ended."
@@ -116,46 +124,50 @@ class Progress:
         if self.is_ours():
             self._update(step=step, **fields)
 
-    def _memory(self) -> str:
-        """Return the record's field for the states before a drain: a rollout's, or an operator's.
+    def _states_field(self) -> str:
+        """Return the name of the record's field that holds the balancer states from before the drain.
 
-        A node that an operator drained is in maintenance as far as a rollout is concerned.
+        An operator's drain has a field of its own, so that a rollout treats that node as parked, and leaves it drained.
         """
         return "balancer" if self.is_ours() else "balancer_by_hand"
 
     def balancer(self) -> States | None:
-        """Return where the node stood before its drain."""
-        states: States | None = getattr(self.record(), self._memory())
+        """Return the states that the node had in its balancers before its drain."""
+        states: States | None = getattr(self.record(), self._states_field())
         return states
 
     def draining(self, now: States, afresh: bool, changes_release: bool) -> None:
-        """Note that the drain begins. Unless `afresh`, earlier states stay: a resumed run finds the node drained."""
+        """Store the node's balancer states before a drain, and mark the rollout as begun.
+
+        States that were stored earlier are kept unless `afresh`, because a resumed run finds the node already drained.
+        If the job returns the node from maintenance, this also clears the maintenance.
+        """
         if self.is_ours() and changes_release and self.node.releases.attempt:
             self.node.releases.begun().write(self.store)
         if self.is_ours() and self.node.traits.absent is Absent.RETURNS:
-            self._update(maintenance=None)  # from here on, it is like any node that a rollout has half done
+            self._update(maintenance=None)  # from here on, it counts as a node with an unfinished rollout
         earlier = None if afresh else self.balancer()
-        self._update(**{self._memory(): completed(earlier or {}, now)})
+        self._update(**{self._states_field(): completed(earlier or {}, now)})
 
     def returned(self) -> None:
         """Forget the states before the drain, since the node has them again."""
         if self.balancer() is not None:
-            self._update(**{self._memory(): None})
+            self._update(**{self._states_field(): None})
 
     def doubt(self, release: Release) -> None:
-        """Note that a kept release is put to the full gate. Until it passes that, it gets no lighter one."""
+        """Mark an earlier release as unproven. Until it passes, a rollback to it gets the full gate too."""
         if self.is_ours():
             self._update(doubted=sorted({*self.record().doubted, release.own_name}))
 
     def trusts_the_release(self) -> bool:
-        """Return whether the node goes back to a release that only has to show that it is as it was."""
+        """Return whether the node returns to a proven release, for which the lighter rollback gate is enough."""
         release = self.node.release
         if not release or self.node.traits.full_gate:
             return False
         return release.own_name not in self.record().doubted
 
     def finish(self) -> None:
-        """Make what has passed the gate the last good release."""
+        """Clear the rollout's progress. If a release has passed the gate, store it as the last good one."""
         record = self.record()
         node = self.node
         doubted = set(record.doubted)
@@ -166,18 +178,23 @@ class Progress:
             node.releases.arrived(node.target, release).write(self.store)
         elif node.releases.half_way:  # only the drain failed
             node.releases.begun(False).write(self.store)
-        # A drain by hand that noted no states went through the site's own tasks, and so has this return.
+        # Empty states mean that an operator drained the node through bi100_drain_tasks. This rollout has run
+        # bi100_return_tasks, so that drain is over too.
         by_hand = record.balancer_by_hand or None
         self._update(step=None, passed=None, balancer=None, balancer_by_hand=by_hand, doubted=sorted(doubted))
 
     def set_aside(self, maintenance: Mapping[str, Any]) -> None:
-        """Note that the node is in maintenance. Where it stood in its balancer stays noted, for its return."""
+        """Store that the node is in maintenance. Its earlier balancer states are kept for its return."""
         self._update(step=None, passed=None, maintenance=maintenance)
 
 
 @contextlib.contextmanager
 def working(node: Node, step: str, check_mode: bool = False) -> Iterator[None]:
-    """Hold the server for one step, after any that a killed controller left running. The run must keep its lock."""
+    """Hold the server's file lock for one step, and store that step as the one in progress.
+
+    The file lock makes us wait for a step that a killed controller left running. The run's own lock is checked before
+    and after the step.
+    """
     with node.store.locked(write=not check_mode):
         if check_mode:
             yield
@@ -185,7 +202,7 @@ def working(node: Node, step: str, check_mode: bool = False) -> Iterator[None]:
         progress = Progress(node)
         progress.check_lock()
         if step == "stop":
-            progress.note(step, passed=None)  # what passed the gate was the server that now ends
+            progress.note(step, passed=None)  # a stored pass was for the server that now stops
         else:
             progress.note(step)
         yield

@@ -14,14 +14,14 @@ class Wanted:
     """What is known of the server that a plan would start."""
 
     answer: Answer
-    final: bool = True  # the engine was asked on the files that it will run, or on ones that read flags alike
-    dispatches: bool = True
-    port: int | None = None  # at which we look for it, where that must be the one that it binds
-    trusted: bool = False  # the site has named an authority
+    final: bool = True  # the answer will still be valid after patching
+    dispatches: bool = True  # the patch prefill_dispatch is selected
+    port: int | None = None  # the port that we will connect to, if the server must bind that very port
+    trusted: bool = False  # bi100_tls_ca is set
 
 
 def unreachable(answer: Answer, trusted: bool) -> Iterator[str]:
-    """Yield why we couldn't talk to such a server. This holds for a release to return to as well."""
+    """Yield each reason why we couldn't connect to such a server. This also applies to a rollback's release."""
     if answer.portless:
         yield f"With {answer.portless} the server has no HTTP port, so it can't be drained or judged."
     if answer.tls and not trusted:
@@ -48,6 +48,6 @@ def objections(wanted: Wanted) -> Iterator[str]:
 
 
 def features(facts: Facts) -> set[str]:
-    """Return the server's features, in the words with which patches say when a fault is fatal."""
+    """Return the server's features, under the names that patches use to say when a fault is fatal."""
     has = {"chunked_prefill": facts.chunked, "prefix_caching": facts.prefix_caching, "several_ranks": facts.ranks > 1}
     return {name for name, holds in has.items() if holds}

@@ -1,4 +1,4 @@
-"""What a module was asked, and how the end of a step becomes its result."""
+"""The settings that a module was called with, and the conversion of a step's outcome into a module result."""
 
 from __future__ import annotations
 
@@ -16,23 +16,29 @@ Result = Dict[str, Any]
 
 @dataclass(frozen=True)
 class Sent:
+    """What the controller sends about secrets."""
+
     secrets: Sequence[str] = ()  # only the controller knows what came out of a vault
-    secret_files: Sequence[str] = ()  # those that a patch's template makes from a secret
+    secret_files: Sequence[str] = ()  # the patched files into which a template writes a secret
 
 
 @dataclass
 class Request:
-    """Enough for a module that runs beside a balancer. One that runs on a node has a `Target` or a `Node`."""
+    """A module call's settings, which is all that a module on a balancer's host needs.
+
+    Modules on a node use the subclasses `Target` and `Node`.
+    """
 
     settings: Settings
     target: Goal = Goal.INVENTORY
 
     @property
     def call(self) -> RunContext:
+        """The host's name, the run's id and the job, as the action sent them."""
         return self.settings.read(RunContext)
 
     def keep_answers(self) -> None:
-        """Store what the engine has said during this step."""
+        """Store the engine's answers from this step. Only `Node` has any."""
 
     def secrets(self) -> list[str]:
         """Return the values that no result may show."""
@@ -51,7 +57,10 @@ Subject = TypeVar("Subject", bound=Request)
 
 
 def attempt(subject: Subject, step: Callable[[Subject], Result], stores: bool) -> Result:
-    """Make one step, and return its result with the time that it took, and without secrets."""
+    """Run one step, and return its result with its duration, and with secrets masked.
+
+    A `Failure` or an `OSError` becomes a failed result. With `stores`, the engine's answers are stored after a success.
+    """
     started = time.monotonic()
     try:
         result = step(subject)

@@ -9,27 +9,27 @@ from dataclasses import dataclass
 class NodeState:
     """What the plan saw of a node. The defaults are those of a node that is as it should be."""
 
-    interrupted: bool = False
-    lost: bool = False
+    interrupted: bool = False  # a patching transaction wasn't finished
+    lost: bool = False  # patched files were replaced, as by a reinstall
     changed_files: int = 0
-    managed: bool = True
+    managed: bool = True  # we start and stop the wanted server
     unwanted: bool = False  # a server of ours runs, and none did in the release to return to
     listening: bool = True
     loading: bool = False
     healthy: bool = True
     same_image: bool = True
     same_files: bool = True
-    as_wanted: bool = True
+    as_wanted: bool = True  # the server runs the wanted files with the wanted launch
     same_model: bool = True
     needs_probe: bool = False
 
 
 def reasons(state: NodeState) -> list[str]:
-    """Return why the node must be restarted, which is nothing if it needn't be."""
-    return _plain_reasons(state) or _subtle_reason(state)
+    """Return why the node must be restarted, or an empty list if it needn't be."""
+    return _main_reasons(state) or _fallback_reason(state)
 
 
-def _plain_reasons(state: NodeState) -> list[str]:
+def _main_reasons(state: NodeState) -> list[str]:
     """Return the reasons that are always named."""
     causes = []
     if state.interrupted:
@@ -50,8 +50,11 @@ def _plain_reasons(state: NodeState) -> list[str]:
     return causes
 
 
-def _subtle_reason(state: NodeState) -> list[str]:
-    """Return the first of the reasons that follow from any plain one, and each from the one above it."""
+def _fallback_reason(state: NodeState) -> list[str]:
+    """Return at most one reason, for a node that has none of the main reasons.
+
+    Only the first that applies is named, because it usually causes the ones below it.
+    """
     if state.managed and not state.same_image:
         return ["its image changes"]
     if state.managed and not state.as_wanted:

@@ -1,4 +1,4 @@
-"""What a site's patch script changes in the node's files as they were found. Nothing of the node is written."""
+"""Find out what a user's patch script would change in the node's original files. The node itself isn't changed."""
 
 from __future__ import annotations
 
@@ -25,9 +25,11 @@ SECONDS = 1800
 
 @dataclass(frozen=True)
 class ScriptRequest:
-    capture_script: str  # as the controller names it
+    """What the action sends for capturing a script."""
+
+    capture_script: str  # the script's path on the controller
     capture_ignore: Sequence[str]
-    script_folder: str  # a zip on this machine
+    script_folder: str  # the path on this machine of a zip of the script's folder
 
 
 def capture(node: Target) -> Result:
@@ -59,12 +61,16 @@ def capture(node: Target) -> Result:
 
 
 def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals: Mapping[str, File | None]) -> Any:
-    """Run the script on a throwaway copy of the node with its `originals` back, and return what `script_watch` saw."""
+    """Run the script on a throwaway copy of the node, and return what `script_watch` saw.
+
+    The copy's patched files are first replaced with their `originals`.
+    """
     interpreter = node.patcher.interpreter
     folder = disk.blob(script.script_folder)
     first = interpreter.first or interpreter.context.dir
     sites = [tree.install.site for tree in trees]
-    # The copy must show the node's own install, and not what lies beneath a volume.
+    # The copy checks these files' hashes, to be sure that it shows the node's install. If that is on a volume, the copy
+    # would show the files beneath the mount instead.
     landmarks = node.place.machine.read(f"{tree.install.root}/__init__.py" for tree in trees)
     landmarks.update({f"{tree.install.site}/{tree.record}": tree.present.get(tree.record) for tree in trees})
     request = {
@@ -89,9 +95,10 @@ def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals
 
 
 def _compared(node: Target, originals: Mapping[str, File | None], change: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a change without the files that were only written again as they were released.
+    """Return a package's change without the files that the script rewrote with their released, unchanged contents.
 
-    It also says whether anything `differs` from how it was found, and which other files were edited `earlier`.
+    Two keys are added. `differs` says whether the script changed anything. `earlier` lists the files that differ from
+    the package's RECORD, but that the script didn't write.
     """
     result = {key: value for key, value in change.items() if key != "hashes"}
     if change["new_release"]:

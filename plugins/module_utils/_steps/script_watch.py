@@ -30,13 +30,17 @@ MAX_BYTES = 128 << 20
 _OUTPUT_BYTES = 16 << 10
 _UNWATCHED = ("__pycache__", ".git")
 
-Stamp = Tuple[int, int, int, int]  # what any write to a file changes
+Stamp = Tuple[int, int, int, int]  # size, mode, mtime and ctime: any write changes one of them
 Stamps = Dict[str, Stamp]  # by path
 REMOVED = (0, 0, 0, 0)
 
 
 class Package(NamedTuple):
-    """A package that Python imports, and that has metadata. Paths are relative to `site`."""
+    """An importable package that has metadata.
+
+    `info` is its metadata folder, `recorded` has the paths in its RECORD, and `files` has its files on disk. All are
+    relative to the folder `site`.
+    """
 
     site: str
     info: str
@@ -53,7 +57,10 @@ class Package(NamedTuple):
 
 
 def stamp(info: os.stat_result) -> Stamp:
-    if stat.S_ISCHR(info.st_mode):  # an overlay's notes of removal are links to one device, whose time each one changes
+    """Return the values that show whether a file has changed, or REMOVED for an overlay's whiteout."""
+    # An overlay marks a removed file with a whiteout, a character device. All whiteouts are hard links to one inode, so
+    # each new one changes the times of the others.
+    if stat.S_ISCHR(info.st_mode):
         return REMOVED
     return info.st_size, info.st_mode, info.st_mtime_ns, info.st_ctime_ns
 
@@ -75,7 +82,7 @@ def stamps(top: str, follow: bool = False) -> Stamps:
 
 
 def everything() -> Stamps:
-    """Return the stamps of all files that the script may have written. An overlay has those in its upper layer."""
+    """Return the stamps of all files that the script may have written. On overlays, only the upper layers are read."""
     layers = os.environ.get("BI100_LAYERS")
     tops = {unquote(layer.name): layer.path for layer in os.scandir(layers)} if layers else {"/": "/"}
     return {os.path.join(point, path): mark for point, top in tops.items() for path, mark in stamps(top).items()}
@@ -114,6 +121,7 @@ def packages(sites: Sequence[str]) -> dict[str, Package]:
 
 
 def unpack(archive: bytes, folder: Path) -> None:
+    """Extract a zip into the folder, with its files' permissions, which zipfile itself doesn't restore."""
     with zipfile.ZipFile(io.BytesIO(archive)) as members:
         for member in members.infolist():
             os.chmod(members.extract(member, folder), member.external_attr >> 16 & 0o777)
@@ -158,10 +166,14 @@ def sha256(path: str) -> str:
 
 
 def change(name: str, old: Package | None, new: Package, ignore: Sequence[str]) -> dict[str, Any]:
-    """Return what became of a package. `written` has all its files if it is a `new_release`."""
+    """Return the files that the script wrote and deleted in one package.
+
+    If the script installed or reinstalled the package, `new_release` is true and `written` has all its files.
+    """
     new_release = old is None or old.release() != new.release()
 
     def kept(paths: Iterable[str]) -> Iterator[str]:
+        """Yield the paths that belong in a patch: no bytecode, no ignored files, and metadata only of a new release."""
         for path in paths:
             ignored = path not in new.recorded and any(fnmatch(path, pattern) for pattern in ignore)
             if (new_release or path.startswith(f"{name}/")) and not ignored and not path.endswith(".pyc"):
@@ -172,7 +184,7 @@ def change(name: str, old: Package | None, new: Package, ignore: Sequence[str]) 
     present = {path for path in kept(listed) if os.path.isfile(f"{new.site}/{path}")}
     deleted = {path for path in kept(before.keys() - present) if path.startswith(f"{name}/")}
     if old and new_release:
-        deleted -= old.recorded  # a wheel removes those
+        deleted -= old.recorded  # installing the captured wheel removes the old release's files anyway
     described = Path(new.site, new.info, "METADATA" if new.info.endswith(".dist-info") else "PKG-INFO")
     fields = email.message_from_bytes(described.read_bytes())
     return {
@@ -217,7 +229,7 @@ def watch(request: Mapping[str, Any]) -> dict[str, Any]:
         return {"status": status, "output": output}
     new = packages(sites)
     after = everything()
-    # A note of removal that is gone was ours, and the script has made that folder again.
+    # Ignore a whiteout that has disappeared: `restore` made it, and the script has created that folder again.
     outside = {path for path in differing(before, after) if path in after or before[path] != REMOVED}
 
     changes = []
@@ -229,12 +241,12 @@ def watch(request: Mapping[str, Any]) -> dict[str, Any]:
             replaced = [*old_package.files, *old_package.recorded] if changes[-1]["new_release"] else []
             # Where a whole folder is removed, an overlay notes only the folder.
             for path in (*replaced, *changes[-1]["deleted"]):
-                outside -= old_package.real(_and_above(path))
+                outside -= old_package.real(_with_parents(path))
     named = sorted(path for path in outside if not path.startswith(f"{WORK}/") and Path(path).name not in _UNWATCHED)
     return {"status": 0, "output": output, "changes": changes, "archive": packed(changes), "outside": named}
 
 
-def _and_above(path: str) -> list[str]:
+def _with_parents(path: str) -> list[str]:
     return [path, *map(str, Path(path).parents)]
 
 

@@ -11,21 +11,27 @@ from .node import Node
 
 def stop(node: Node, check_mode: bool) -> bool:
     """Stop the node's server, and return whether one ran."""
-    # Without a command, only the plan tells whether the server is ours to stop.
+    # If the settings give no command, only the wanted launch shows whether we manage the server.
     service = node.service if node.declared.blank else node.present
     if not (service.launch.managed or service.last_launch().managed):
         return False
+    # Only the process matters here, so no generation or commit time is passed.
     running = service.observe("", 0)
     service.check_may_stop(running, node.place.settings.service_take_over)
     if check_mode:
         return bool(service.processes(running.process))
     if running.process and service.manager.the_sites_own and not node.store.load("seen").get("of"):
-        node.engine_config.note(running.process, node.engine_config.starter)  # which spares the probe a start
+        # Store the live command, so that the probe needn't start the server just to see it.
+        node.engine_config.note(running.process, node.engine_config.starter)
     return service.stop(node.place.settings.stop_timeout)
 
 
 def start(node: Node, check_mode: bool) -> bool:
-    """Start the wanted server and wait until it is healthy. Return False if there was nothing to do."""
+    """Start the wanted server and wait until it is healthy. Return False if there was nothing to do.
+
+    A server that runs other files or another launch is stopped first. After a start through a wrapper, the engine's
+    real command is stored.
+    """
     if not node.launch.managed:
         return False
     service = node.service

@@ -1,4 +1,4 @@
-"""Other servers that run from a node's files. No file may change under one."""
+"""Find other servers that run from a node's files, since no file may change under a running server."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def others(node: Node) -> list[Process]:
     """Return the top process of each other server that imports one of the node's installs."""
     names_a_server = node.declared.managed and not node.declared.blank
     if not (names_a_server or RunningRecord.read(node.store).launch):
-        return []  # only files are patched here, and restarts are the site's own affair
+        return []  # we only patch files on this node, and the user restarts the servers
     engines = {process for process in procs.everyone() if _belongs_to_a_server(process)}
     foreign = engines - own_processes(node) if engines else set()
     sharing = {process.pid: process for process in foreign if node.place.runs_from(process, node.plan)}
@@ -46,7 +46,10 @@ def described(process: Process) -> str:
 
 
 def check_none_would_be_changed(node: Node) -> None:
-    """Refuse to patch under another server. The plan has seen to that, but one may have started or failed to stop."""
+    """Refuse to patch files from which another server runs.
+
+    The plan has checked this too, but a server may have started since, or failed to stop.
+    """
     wanted = replace(node, planning=True)
     other_servers = others(wanted)
     if other_servers and wanted.plan.changed_paths():

@@ -25,7 +25,11 @@ _UNMANAGED = Finding("upgrade", Inconclusive("A server that the rollout doesn't 
 
 @dataclass(frozen=True)
 class Fleet:
-    """What the action knows of the other nodes. The baselines are by host, as dumped."""
+    """What the action sends about the other nodes.
+
+    `peers` has the baselines of other nodes' last good releases, and `canaries` those from this run's canary gates.
+    Both are by host, in their stored form.
+    """
 
     is_canary: bool = True
     peers: Mapping[str, Any] = field(default_factory=dict)
@@ -33,9 +37,10 @@ class Fleet:
 
 
 def verify(node: Node, drained: bool) -> dict[str, Any]:
-    """Judge the server, and return the findings. A node that isn't `drained` gets the light smoke.
+    """Run the gate on a `drained` server, or else the light smoke test, and return the findings.
 
-    A check that blocks raises a failure. The result's `baseline` is for the next gates.
+    A blocking check raises `Failure`, with the result so far in its details. The result's `baseline` holds the answers
+    with which later gates compare.
     """
     if node.on_disk == UNSETTLED:
         paths = ", ".join(path for tree in node.plan.trees for path in (*tree.edited, *tree.lost))
@@ -76,7 +81,7 @@ def _process(node: Node) -> Process | None:
 def _settings(node: Node) -> GateSettings:
     """Return the gate's settings.
 
-    `bi100_expect_path` is about the inventory's release, and not about one that the node returns to.
+    `bi100_expect_path` describes the inventory's release, so it is ignored for a node that returns to an earlier one.
     """
     settings = node.settings.read(GateSettings)
     return replace(settings, expect_path="any") if node.release else settings
@@ -97,36 +102,43 @@ def occasion(node: Node, drained: bool) -> When:
 
 
 def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]) -> list[Finding]:
-    """Send the server its requests and return the findings. What the report shows of them is added to `result`."""
+    """Send the server its requests, and return the findings. The report's details are added to `result`.
+
+    If a check blocks and the server died or failed a request, raise `Failure` with the server's log.
+    """
     settings = _settings(node)
     fleet = node.settings.read(Fleet)
     goes_back = bool(node.release) and not node.traits.full_gate
     when = occasion(node, drained)
     release = node.release or node.releases.last_good
     last_good = baselines.of(release)
-    exam = GateSession(node, node.service, process, settings, last_good.weights)
+    session = GateSession(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
     peers = tuple(Baseline.load(dumped, f"the peer {host}") for host, dumped in fleet.peers.items())
     canaries = tuple(Baseline.load(dumped, f"the canary {host}") for host, dumped in fleet.canaries.items())
-    before = (last_good, *canaries) if last_good.has_answered else (*peers, *canaries)
-    spared = judging.spared(before, settings)
+    earlier_baselines = (last_good, *canaries) if last_good.has_answered else (*peers, *canaries)
+    skipped_keys = judging.spared(earlier_baselines, settings)
     if when is When.SERVING:
-        observed = exam.run(lambda questions: questions.light(exam.dispatches, bool(last_good.answers)))
+        observed = session.run(lambda questions: questions.light(session.dispatches, bool(last_good.answers)))
     elif when is When.ROLLBACK:
-        observed = exam.run(lambda questions: questions.fixed(last_good), bool(last_good.answers), last_good, spared)
+        observed = session.run(
+            lambda questions: questions.fixed(last_good), bool(last_good.answers), last_good, skipped_keys
+        )
     else:
         answered = bool(node.release and last_good.answers)
         scope = Scope.WHOLE if fleet.is_canary else Scope.LATER_WAVE
-        earlier = record_for(exam.model, last_good, peers)
-        spared |= exam.untried(earlier)
-        observed = exam.run(lambda questions: questions.full(last_good, prompts, scope), answered, earlier, spared)
+        earlier = record_for(session.model, last_good, peers)
+        skipped_keys |= session.untried(earlier)
+        observed = session.run(
+            lambda questions: questions.full(last_good, prompts, scope), answered, earlier, skipped_keys
+        )
     observed = replace(
         observed,
         surveyed=fleet.is_canary,
-        dispatches=exam.dispatches and observed.generates and not goes_back,
+        dispatches=session.dispatches and observed.generates and not goes_back,
         probed=_probed(node),
         site_prompts=prompts,
-        profile=exam.profile() if when is When.UPGRADE and not observed.died else observed.profile,
+        profile=session.profile() if when is When.UPGRADE and not observed.died else observed.profile,
         wants_key=not observed.died and node.service.client.wants_key(settings.request_timeout),
         key_is_set=access.key_is_set(node),
         wanted_key=when is not When.SERVING and access.wanted_key(node.releases.last_good),
@@ -137,20 +149,20 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     result.update(
         prefill=observed.prefill.dump(),
         decode=evidence.decode(observed.prefill.ranks).dump(),
-        smoke={**SmokeRecord.of(observed).dump(), "timers": evidence.timers(exam.log())},
+        smoke={**SmokeRecord.of(observed).dump(), "timers": evidence.timers(session.log())},
     )
     if when is When.UPGRADE:
-        result["baseline"] = judging.baseline(observed, findings, exam.weights, before).dump()
+        result["baseline"] = judging.baseline(observed, findings, session.weights, earlier_baselines).dump()
     failed_requests = requests_to_blame(observed, findings, last_good)
     if judging.verdict(findings) and (observed.died or failed_requests):
         result["gate"] = [finding.dump() for finding in findings]
         failure = Failure(judging.verdict(findings))
-        raise exam.with_traceback(failure) if observed.died else exam.with_log_of(failed_requests, failure)
+        raise session.with_traceback(failure) if observed.died else session.with_log_of(failed_requests, failure)
     return [*findings, _UNMANAGED] if drained and when is When.SERVING else findings
 
 
 def requests_to_blame(observed: Observed, findings: list[Finding], last_good: Baseline) -> list[str]:
-    """Return the keys of the requests at which the server erred, and for which a check blocks."""
+    """Return the keys of the requests that the server failed with an error, and that made a check block."""
     blocking = {finding.name for finding in findings if finding.blocks}
     keys = [reply.key for reply in observed.replies if is_servers_error(reply) and reply.topic in blocking]
     earlier = record_for(observed.model, last_good, observed.peers).rows

@@ -17,8 +17,8 @@ from .._serving.client import Client, total
 from .._serving.settings import Trust
 
 Weights = Dict[str, Dict[str, int]]  # by backend and server
-_SCRAPED = 8  # servers of the old release whose /metrics are read
-_LOOKS = 600
+_MAX_OLD_SERVERS = 8  # servers of the old release whose /metrics are read
+_MAX_LOOKS = 600  # readings of the counters in one stage
 _HISTOGRAMS = (  # the second name of each is that of newer releases
     "(?:vllm|sglang):time_to_first_token_seconds",
     "(?:vllm|sglang):(?:time_per_output_token|inter_token_latency)_seconds",
@@ -31,20 +31,20 @@ class Soak:
     """What the action adds to the settings. Servers go by their names in HAProxy."""
 
     canaries: Sequence[str] = ()
-    upgraded: Sequence[str] = ()  # the others that don't run the old release
-    usual: Weights = field(default_factory=dict)
+    upgraded: Sequence[str] = ()  # the other servers that no longer run the old release
+    usual: Weights = field(default_factory=dict)  # the weights from before the soak
     percents: Sequence[int] = ()  # the canaries' share in each stage
-    percent: int = 100  # and in this one
-    seconds: float = 0  # of this stage
-    later_seconds: float = 0  # of those after it
-    traffic: Mapping[str, Any] = field(default_factory=dict)  # of those before it
+    percent: int = 100  # the canaries' share in this stage
+    seconds: float = 0  # the length of this stage
+    later_seconds: float = 0  # the total length of the later stages
+    traffic: Mapping[str, Any] = field(default_factory=dict)  # the traffic that the earlier stages counted
     tls_pem: str = ""
 
 
 def weights(proxy: HAProxy) -> Weights:
     """Return the weights of all servers in the backends that have this one.
 
-    They are as they were set, whatever a slow start makes of them.
+    These are the configured weights, not the lower effective ones during HAProxy's slow start.
     """
     rows = proxy.stats()
     backends = [row["pxname"] for row in rows if row["svname"] == proxy.server]
@@ -61,7 +61,10 @@ def lower(proxy: HAProxy, stage: Soak) -> bool:
 
 
 def restore(proxy: HAProxy, stage: Soak) -> bool:
-    """Give back the usual weights, where a server still has one that the soak gave it. Any other is an operator's."""
+    """Restore the usual weights, and return whether any changed.
+
+    A server whose weight the soak can't have set is left alone, since an operator has changed it.
+    """
     current = weights(proxy)
     wanted = {
         backend: {
@@ -89,12 +92,12 @@ def _set(proxy: HAProxy, wanted: Weights) -> bool:
 def watch(proxy: HAProxy, stage: Soak, settings: SoakSettings) -> tuple[list[Finding], dict[str, Any]]:
     """Watch one stage, and return the findings on this server and the traffic so far. It ends early if a canary fails.
 
-    Weights are set only as it begins, since the controller may be gone by the time that it ends.
+    Weights are set only at the start of the stage, since the controller may have died by its end.
     """
     lower(proxy, stage)
     meter = _Meter(proxy, stage)
     end = time.monotonic() + stage.seconds
-    interval = max(stage.seconds / _LOOKS, 0.5)
+    interval = max(stage.seconds / _MAX_LOOKS, 0.5)
     while True:
         stage_left = max(end - time.monotonic(), 0)
         time.sleep(min(interval, stage_left))
@@ -108,7 +111,10 @@ def watch(proxy: HAProxy, stage: Soak, settings: SoakSettings) -> tuple[list[Fin
 
 
 class _Meter:
-    """Adds up what the counters have gained. They start again when HAProxy is reloaded, or a server restarts."""
+    """Adds up the traffic of the canaries and of the old release's servers.
+
+    It sums the counters' increases, because the counters restart when HAProxy is reloaded or a server restarts.
+    """
 
     def __init__(self, proxy: HAProxy, stage: Soak) -> None:
         self.proxy = proxy
@@ -117,7 +123,8 @@ class _Meter:
         self.canaries = {server: Traffic(**earlier.get(server, {})) for server in stage.canaries}
         self.old = Traffic(**stage.traffic.get("old", {}))
         self._last: dict[tuple[str, str], Sequence[float]] = {}
-        self._trust = Trust(stage.tls_pem)  # each node has checked its own name, and we don't know the others'
+        # No host name is checked here: each node has checked its own, and we don't know the others' names.
+        self._trust = Trust(stage.tls_pem)
         self._clients: dict[str, Client] = {}
         self.look()
 
@@ -131,7 +138,7 @@ class _Meter:
         backends = {row["pxname"] for row in rows if row["svname"] == self.proxy.server}
         rows = [row for row in rows if row["pxname"] in backends and row["svname"] not in self.upgraded]
         addresses = {row["svname"]: row["addr"] for row in rows if row["status"].startswith(("UP", "no check"))}
-        old = [server for server in addresses if server not in self.canaries][:_SCRAPED]
+        old = [server for server in addresses if server not in self.canaries][:_MAX_OLD_SERVERS]
         for row in rows:
             self._add(row["svname"], self._counted(row))
         for server in addresses.keys() & {*self.canaries, *old}:
@@ -163,7 +170,8 @@ class _Meter:
     def _timed(self, server: str, address: str) -> Traffic:
         """Return a server's mean latencies since the last look, from its /metrics.
 
-        There is one sample for each look at which a request has ended, so that one long request is one sample.
+        Each look gives one sample, and only if a request has ended since the last. So one long request isn't counted
+        many times.
         """
         host, _, port = address.rpartition(":")
         client = self._clients.setdefault(address, Client(host.strip("[]"), int(port), trust=self._trust))

@@ -33,7 +33,7 @@ class Start:
 
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     owner: str = ""  # the unit or container that stops with it
-    name: str = ""
+    name: str = ""  # the inventory host's name, if we started the server
     notes: Sequence[str] = ()
 
 
@@ -48,7 +48,8 @@ def ancestors(process: Process) -> Iterator[Process]:
 def is_contained(server: Process) -> bool:
     """Return whether a server runs in a container.
 
-    A unit with PrivateTmp has mounts of its own too, but the host's root and process ids.
+    The mount namespace doesn't tell, since a unit with PrivateTmp has its own too. So this compares the PID namespace
+    and the root folder.
     """
     return len(server.status("NSpid")) > 1 or not os.path.samefile(f"/proc/{server.pid}/root", "/")
 
@@ -62,6 +63,7 @@ def container_of(server: Process, engines: Sequence[Engine]) -> tuple[Engine, In
             if listed.returncode:
                 troubles.append(str(engine.failure("ps", listed)))
             for name in listed.stdout.decode().split():
+                # A container that has gone since the listing gets a stand-in without a process.
                 if holds(engine.inspect("container", name) or {"State": {"Pid": 0}}, server):
                     return engine, engine.inspect("container", name)
         except Refusal as refusal:
@@ -85,22 +87,23 @@ def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
     """Return the command, folder and environment of a live server, as settings."""
     started = as_started(server)
     program, *rest = started["command"]
-    # A name that the server's own PATH doesn't lead to was found by whoever started it.
+    # If the server's own PATH doesn't resolve a bare name to the interpreter, use the interpreter's full path.
     command = [program if "/" in program or os.path.basename(python) == program else python, *rest]
     return {"service_command": command, "service_dir": server.directory(), "service_env": own_env(started["env"])}
 
 
 def _by_hand(server: Process, python: str) -> Start:
-    """Return the start of a server that no manager of ours or of the system looks after."""
+    """Return the settings that would start a server which was started by hand or by a script."""
     scripts = [script(parent.command()) for parent in ancestors(server) if parent.read("comm").strip().endswith("sh")]
     notes = [f"{name} started it and still runs. Make sure that it won't start it again." for name in scripts if name]
     return Start({**_as_it_runs(server, python), "service_take_over": True}, notes=notes[:1])
 
 
 def _unit(server: Process) -> dict[str, str]:
-    """Return the properties of the systemd unit that is there for this server, or nothing.
+    """Return the properties of the systemd unit that runs this server, or an empty dict.
 
-    What a login or cron started is in their units, in another session.
+    A server that was started from a login or by cron is in the unit of sshd or cron. It is recognised by having another
+    session than that unit's main process.
     """
     names = re.findall(r"/([^/\n]+\.service)(?=/|$)", server.read("cgroup"), re.M)
     if not (names and systemd.runs()) or "getty" in names[-1]:
@@ -113,7 +116,7 @@ def _unit(server: Process) -> dict[str, str]:
 
 
 def on_the_host(server: Process, python: str) -> Start:
-    """Return the start of a server that runs in no container."""
+    """Return the settings that would start a server which runs in no container."""
     user = account(server.status("Uid")[0])
     unit = _unit(server)
     start = _by_hand(server, python)
@@ -144,7 +147,7 @@ def _uid_inside(server: Process) -> int:
 
 
 def in_a_container(server: Process, python: str, container: Inspection) -> Start:
-    """Return the start of a server that runs in a container."""
+    """Return the settings that would start a server which runs in a container."""
     name = container["Name"].lstrip("/")
     if runs_itself(container, server):
         advice = "To replace it from an image again, add bi100_container_image and the other settings that made it."
@@ -165,12 +168,13 @@ def is_ours(container: Inspection) -> bool:
 def by_us(server: Process, start: Start) -> Start:
     """Return the start that our record gives, if we started this server, and else `start`.
 
-    Our record has the launch as it was declared, where the process shows only what a wrapper made of that.
+    Our record is preferred because it has the launch as declared. The process shows only the command that a wrapper
+    ran.
     """
     folder = Path(server.environment().get(MARKER, ""))
     launch = None
     with contextlib.suppress(OSError):
-        if folder.is_absolute() and folder.stat().st_uid == os.getuid():  # any user can set a variable
+        if folder.is_absolute() and folder.stat().st_uid == os.getuid():  # any user could set the marker
             launch = RunningRecord.read(Store(folder)).launch
     if not launch:
         return start

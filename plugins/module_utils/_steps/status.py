@@ -1,4 +1,4 @@
-"""What a node shows of itself, apart from any plan. Reads only."""
+"""A node's present status and its record of earlier rollouts. Reads only."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from .request import Result
 
 
 def status(node: Node) -> Result:
-    """Return whether the node serves, and its past. With a release as the target, fail unless it runs that."""
+    """Return whether the node serves, whether we have drained it, and its record of earlier rollouts.
+
+    If the target is a stored release, check instead that the node runs that release, and fail if it doesn't.
+    """
     if node.release:
         return _check_release(node)
     service = node.present

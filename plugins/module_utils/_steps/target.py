@@ -1,6 +1,6 @@
 """What one inventory host should run, and where. Each part is looked up when first needed.
 
-The modules that only change files stop here, which spares them compiling the code that runs a server.
+The modules that only change files use `Target` instead of `Node`, so they needn't compile the code that runs a server.
 """
 
 from __future__ import annotations
@@ -32,12 +32,16 @@ class TargetSettings:
 
 @dataclass(frozen=True)
 class Selected:
+    """What the action adds to the settings: the rendered patches that the inventory selects."""
+
     selection: Mapping[str, Any] | None = None
 
 
 @dataclass
 class Target(Request):
-    pinned: Launch | None = None  # takes the place of what the settings declare
+    """A `Request` with the node's files, its stored releases, and the place (host or container) where it runs."""
+
+    pinned: Launch | None = None  # if set, this launch is used instead of the one in the settings
 
     @property
     def traits(self) -> Traits:
@@ -50,7 +54,7 @@ class Target(Request):
 
     @cached_property
     def place(self) -> Place:
-        """Where the wanted server runs. A kept launch may name another image than the settings do."""
+        """Where the wanted server runs. The launch in `kept` may name another image than the settings do."""
         return self._named_place.of(self.kept) if self.kept else self._named_place
 
     @property
@@ -91,18 +95,18 @@ class Target(Request):
         return Selection.load(self.settings.read(Selected).selection or {})
 
     def secrets(self) -> list[str]:
-        """Return the secrets of the settings, and a container's own where a step has looked at it."""
+        """Return the secrets in the settings, and those of the container if this step has already inspected it."""
         given = self.settings.read(ServiceSettings)
         env = {**given.env, **given.service_env}
         secrets = [given.api_key, *super().secrets(), *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
             secrets += redact.secrets_in({}, words(given.service_command, "service_command"))
-            if "_named_place" in vars(self):
+            if "_named_place" in vars(self):  # vars() has a cached property once it was read
                 secrets += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
         return [secret for secret in secrets if secret]
 
     def secret_variables(self) -> list[str]:
-        """Return the names of the server's variables that hold what the controller knows to be secret."""
+        """Return the names of the server's variables whose values contain a secret that the controller has named."""
         given = self.settings.read(ServiceSettings)
         secrets = super().secrets()
         env = {**given.env, **given.service_env}

@@ -19,13 +19,14 @@ from .._serving.service import RunningRecord
 from .node import Node
 from .progress import Progress
 
-_SHARED = ("journal.json", "leftovers.json", "manifest.json", "objects", "runtime", "image")  # the state's own entries
+# The entries of the state folder that all servers of a machine share.
+_SHARED = ("journal.json", "leftovers.json", "manifest.json", "objects", "runtime", "image")
 
 
 def uninstall(node: Node, check_mode: bool) -> dict[str, Any]:
     """Remove the node's state, and the units that we wrote.
 
-    Only what is known to be ours goes, since bi100_state_dir may name a folder that holds more.
+    Only entries that we know to be ours are removed, since bi100_state_dir may name a folder that holds other files.
     """
     store = node.place.store
     server_store = node.store
@@ -66,9 +67,9 @@ def _remarks(node: Node) -> list[str]:
 
 
 def _remove_shared(store: Store) -> list[str]:
-    """Remove what the node's servers shared, once the last has left. Return a remark if it must stay.
+    """Remove the state that the machine's servers share. Return a remark if it must stay.
 
-    It stays while it holds the originals of a file that is still patched.
+    It stays while another server uses it, or while it holds the original of a file that is still patched.
     """
     if any(store.folder.glob("servers/*")):
         return [f"{store.folder} stays for as long as another server uses it."]

@@ -55,7 +55,7 @@ def instances_of(settings: HostSettings) -> list[instances.Instance]:
 
 
 def seats_of(settings: HostSettings, host: str) -> tuple[BackendSlot, ...]:
-    """Return how each of the host's balancers knows it."""
+    """Return the host's slot in each of its balancers: the pool, and the server's name there."""
     given = {**settings.for_node(), "name": host, "run": "", "locked": False}
     seats = []
     for instance in instances_of(settings):
@@ -79,15 +79,21 @@ class Action(ActionBase):
         return self._shortened(self.act())
 
     def leaves_causes_to_the_report(self) -> bool:
-        """Return whether a failed task says little. `__bi100_reported` is set where a report is sure to follow."""
+        """Return whether a failed task should only point to the final report, which then gives the cause.
+
+        The playbooks set `__bi100_reported` where a report is sure to follow. With -v, tasks give the cause themselves.
+        """
         return bool(self.variables.get("__bi100_reported")) and not Display().verbosity
 
     def _shortened(self, result: Result) -> Result:
-        """Return the result without what the report will show, since Ansible prints all of a failed one."""
+        """Return a failed result without the details that the report will show, since Ansible would print them all.
+
+        A crashed module's result stays whole. With `ignore_errors`, a failure that the report has is shown as skipped.
+        """
         if not (result.get("failed") and self.leaves_causes_to_the_report()):
             return result
-        broke_down = bool(result.get("module_stderr"))
-        if broke_down or result.get("msg") == SEE_THE_REPORT:
+        module_crashed = bool(result.get("module_stderr"))
+        if module_crashed or result.get("msg") == SEE_THE_REPORT:
             return result
         kept: Result = {key: result[key] for key in ("changed", "code", "refused", "warnings") if key in result}
         reported = [error.message for error in (self.record.error, self.record.remedy_error) if error]
@@ -120,7 +126,10 @@ class Action(ActionBase):
         return HostSettings(resolve, {name: variables[name] for name in names if name in variables}, overrides)
 
     def read_rollout_options(self, host: str = "") -> RolloutOptions:
-        """Return a host's options for the rollout, or as many as can be read. The host's plan names the mistake."""
+        """Return a host's rollout options. If a setting is invalid, fall back to bi100_skip_refused alone, or defaults.
+
+        No error is raised here, since the host's plan reports the invalid setting.
+        """
         names = [PREFIX + field.name for field in fields(RolloutOptions)]
         for only in ([*names, *ROLES["balancer"]["options"]], ["bi100_skip_refused"]):
             with contextlib.suppress(Refusal):
@@ -133,12 +142,12 @@ class Action(ActionBase):
         return [self.ledger.host(str(name)) for name in self.variables["ansible_play_batch"]]
 
     def masked(self, result: Result) -> Result:
-        """Return a result without secrets, for a failure that didn't come from our modules, which mask their own."""
+        """Return a result with secrets masked. This is for failures from outside our modules, which mask their own."""
         return dict(redact.result(plain(result), self.secrets))
 
     @functools.cached_property
     def secrets(self) -> list[str]:
-        """The texts to mask. There are none to go by while the settings can't be read."""
+        """The secret values to mask. The list is empty if the settings can't be read."""
         with contextlib.suppress(Refusal):
             return _secrets_of(self.read_settings())
         return []
@@ -164,18 +173,19 @@ class Action(ActionBase):
 
 
 class NodeAction(Action):
-    """Runs the module of the task's name. `step` is what that is to a rollout."""
+    """An action that runs the module of the same name, and enters the result in the ledger as the step `step`."""
 
     step = Step.OTHER
     balancer_kind = ""
 
     def act(self) -> Result:
+        """Perform the action, enter its result in the ledger, and return the result."""
         self.started = time.time()
         self.token = os.urandom(12).hex()
         self.module = self._task.resolved_action.rpartition(".")[2]
         result = self._attempt()
         result.pop("invocation", None)
-        if result.get("module_stderr"):  # the module broke down, and masked nothing
+        if result.get("module_stderr"):  # the module crashed, so it masked nothing
             result = self.masked(result)
         if result.get("refused") and not self.record.begun:
             first, newline, rest = result["msg"].partition("\n")
@@ -184,7 +194,11 @@ class NodeAction(Action):
         return result
 
     def _attempt(self) -> Result:
-        """Read the settings and perform the action. An error is returned as a failed result."""
+        """Read the settings and perform the action. An error is returned as a failed result.
+
+        Progress lines are printed meanwhile. If the result says whether the node is in maintenance, the report folder's
+        note is updated.
+        """
         try:
             self.settings = self.read_settings()
             self.secrets = _secrets_of(self.settings)
@@ -197,7 +211,7 @@ class NodeAction(Action):
         except Failure as failure:
             return {**failure.as_result(), "msg": redact.text(str(failure), self.secrets)}
         except AnsibleConnectionFailure as error:
-            # Ansible would drop the host and go on, without `rescue` or `always`.
+            # Report an ordinary failure. Ansible would drop an unreachable host without running `rescue` or `always`.
             return Failure(f"Can't be reached: {error}".strip(), code=ErrorCode.UNREACHABLE).as_result()
         except OSError as error:
             return Refusal(f"On the controller: {error}.").as_result()
@@ -205,7 +219,7 @@ class NodeAction(Action):
             ansible_internals.remove_uploads(self)
 
     def enter(self, result: Result, finished: float) -> None:
-        """Advance the host by the result of the present step. The next begins where that one ended."""
+        """Update the host's record in the ledger with the present step's result. The next step starts at `finished`."""
         started = round(self.started, 3)
         timing = Timing(self.step_name(), self.goal().value, started, round(finished, 3), result.get("seconds"))
         self.record = cycle.advance(self.record, StepResult.of(self.step, plain(result), timing))
@@ -235,7 +249,8 @@ class NodeAction(Action):
 
     def call_with(self, arguments: Json, **more: object) -> Result:
         """Run the module with these arguments, the host's settings and what it must know of the run."""
-        if self.record.locked and holder.has_ended(holder.this_run(self.ledger.run)):  # a worker can outlive its run
+        # Ansible's worker process can outlive a killed ansible-playbook.
+        if self.record.locked and holder.has_ended(holder.this_run(self.ledger.run)):
             raise Refusal("The run has ended, so this step wasn't made.", code=ErrorCode.LOCK_LOST)
         run = {
             "name": self.host,
@@ -249,11 +264,11 @@ class NodeAction(Action):
             "tls_pem": authority.certificates(self.settings["bi100_tls_ca"]),
             "known_faults": catalog.FAULTS,
         }
-        # As one string, which Ansible neither walks through nor logs.
+        # The settings go as one string, so that Ansible neither walks through them nor logs them.
         settings = json.dumps({**self.settings.for_node(), **run, **more})
         module = f"bi100.fleet.{self.module}"
         return dict(self._execute_module(module, {**arguments, "settings": settings}, task_vars=self.variables))
 
     def goal(self) -> Goal:
-        """Return the release that the task names. The module refuses a name that is none."""
+        """Return the release that the task's `target` names. An invalid name is left for the module to refuse."""
         return next((goal for goal in Goal if goal == self.args.get("target")), Goal.INVENTORY)

@@ -13,7 +13,7 @@ from .action import NodeAction, Result, instances_of
 
 
 def prefix_of(instance: Instance, instances: list[Instance]) -> str:
-    """Return what stands before each pool's name in the node's states."""
+    """Return the prefix for this balancer's pool names in the node's states. A node's only balancer needs none."""
     return str(instance) if len(instances) > 1 else ""
 
 
@@ -27,26 +27,31 @@ def own_settings(action: NodeAction, instance: Instance) -> dict[str, object]:
 
 
 def may_refuse(host: HostRun) -> bool:
-    """Return whether a refusal would keep the node in service. One that is out must be able to come back."""
+    """Return whether an unsafe balancer setup may refuse this host.
+
+    It may only before the drain, since a node that is already drained must be able to return.
+    """
     if host.begun or host.survey.resumed:
         return False
     return host.survey.pending or not host.planned  # without a plan, the role is used alone
 
 
 def settings_of(instance: Instance, instances: list[Instance]) -> dict[str, object]:
-    """Return the settings by which a module sees one of a node's instances."""
+    """Return the settings that point a module at one of the node's balancers."""
     addresses = [other.address for other in instances if (other.kind, other.host) == (instance.kind, instance.host)]
     return {instance.kind.switch: instance.address, "addresses": addresses}
 
 
 class BalancerAction(NodeAction):
+    """An action on one of the node's balancers. Each balancer is an `Instance`."""
+
     @cached_property
     def instances(self) -> list[Instance]:
         return instances_of(self.settings)
 
     @property
     def instance(self) -> Instance:
-        """The balancer that the task's argument `instance` numbers. A node with only one needs no number."""
+        """The balancer whose index is the task's argument `instance`. A node with only one needs no index."""
         count = len(self.instances)
         number = str(self.args.get("instance", 0 if count == 1 else ""))
         if not (number.isdecimal() and int(number) < count):
@@ -61,7 +66,8 @@ class BalancerAction(NodeAction):
         instance = self.instance
         try:
             result = super().call_with(arguments, **{**settings_of(instance, self.instances), **more})
-        except AnsibleConnectionFailure as error:  # the node itself can still be put back on the others
+        # A refusal, since the node isn't unreachable, and can still be put back in its other balancers.
+        except AnsibleConnectionFailure as error:
             raise Refusal(f"{instance.kind.title}'s host {instance.host} can't be reached: {error}".strip()) from None
         if result.get("failed") and "msg" in result and len(self.instances) > 1:
             result["msg"] = f"On {instance.host}: {result['msg']}"

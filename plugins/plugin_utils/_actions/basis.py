@@ -12,14 +12,14 @@ from ...module_utils._base.store import digest, fingerprint
 from .._inputs.settings import HostSettings
 from .._inputs.specs import DEFAULTS, OPTIONS
 
-# These decide who is asked or told, and nothing that happens to a node.
+# These settings only control approval, locks and reporting. They don't affect what a node gets.
 _NOT_INPUTS = ("plan", "confirm", "unlock", "notify_url", "report_dir", "keep_reports", "metrics_file", "discover_dir")
 
 
 def sealed(value: object, host: str) -> str:
-    """Return a fingerprint that is slow to compute.
+    """Return a salted hash of a value that is deliberately slow to compute.
 
-    Reports are passed around, and the value may hold a secret that can be guessed.
+    Reports are passed around, and a fast hash would let a reader guess a weak secret in the value.
     """
     return hashlib.pbkdf2_hmac("sha256", json.dumps(value, sort_keys=True).encode(), host.encode(), 20_000, 6).hex()
 
@@ -32,7 +32,8 @@ def inputs(settings: HostSettings, host: str) -> dict[str, str]:
         if name.removeprefix("bi100_") in _NOT_INPUTS:
             continue
         value: Any = settings[name]
-        if value == DEFAULTS[name] or name in ("bi100_patch_dirs", "bi100_engine_wheel"):  # the patches stand for these
+        # These two are covered by the hashes of the patches themselves.
+        if value == DEFAULTS[name] or name in ("bi100_patch_dirs", "bi100_engine_wheel"):
             continue
         if OPTIONS[name]["type"] == "path" and Path(value).is_file():
             value = digest(disk.contents(value))

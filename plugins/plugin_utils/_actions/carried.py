@@ -1,4 +1,4 @@
-"""The variables that a new inventory takes over from the one that Ansible was given, and from its command line."""
+"""The variables that discover.yml copies into the new inventory, from the present inventory and the command line."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _LASTING = ("bi100_state_dir", "bi100_container_engine")
 def carried(hostvars: Any, host: str, extra: Collection[str]) -> dict[str, Any]:
     """Return a host's settings and connection variables. `extra` names the variables that were given with -e.
 
-    A secret is given by its name and a digest, as in `Found`.
+    A secret's value is replaced with its name and a digest.
     """
     variables = _from_command_line()
     raw = ansible_internals.unresolved_variables(hostvars, host)

@@ -1,4 +1,7 @@
-"""The controller's part in a comparison: choose the work before any drain, and keep it for each turn."""
+"""The controller's part in a comparison: choose the requests before any drain, and store them for each turn.
+
+A turn is one measurement of one release. The old release and the candidate take turns.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +22,14 @@ from .action import NodeAction
 
 TOPIC = "comparison"
 _MOST_ROUNDS = 20
-_FIRST_TURNS_PART = 0.75  # of an even share of the budget, which leaves room for a slower candidate
-_SINGLES_PART = 0.6  # of a turn, which a site's requests have for sure beside the bursts
+# The first turn gets this fraction of an even share of the budget, which leaves time for a slower candidate.
+_FIRST_TURNS_PART = 0.75
+# This fraction of a turn is counted on for the user's single requests. The rest is for concurrent bursts.
+_SINGLES_PART = 0.6
 
 
 def site_workload(action: NodeAction) -> Workload | None:
+    """Return the user's requests from bi100_workload, or None if that isn't set."""
     path = action.settings["bi100_workload"]
     return workload.read(Path(path).absolute()) if path else None
 
@@ -39,7 +45,10 @@ def check_settings(action: NodeAction) -> Workload | None:
 
 
 def plan(action: NodeAction, own: Workload | None, takes: Json) -> list[str]:
-    """Keep the work for servers that take so much, and return the plan's notes on it."""
+    """Choose the comparison's requests, store them in the ledger, and return notes for the plan.
+
+    `own` is the user's workload, if any. `takes` has the limits and the speed that the node's plan reported.
+    """
     pace = Pace(**takes["pace"])
     if own:
         fitting, _ = work.foreseen(own.requests, pace, _SINGLES_PART * seconds_for_turn(action, []))
@@ -91,7 +100,7 @@ def check_first_turn(requests: Sequence[TimedRequest], turn: Json) -> None:
 
 
 def seconds_for_turn(action: NodeAction, earlier: Sequence[Json]) -> float:
-    """Return the time for the next turn. It leaves each later one as much as the first has taken."""
+    """Return the seconds for the next turn, after reserving for each later turn as long as the first one took."""
     budget = action.settings["bi100_compare_budget"]
     turns = len(cycle.turns(action.record))
     if not earlier:

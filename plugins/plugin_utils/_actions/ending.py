@@ -9,7 +9,7 @@ from .action import Action
 
 
 def last_report(action: Action, is_audit: bool) -> Json:
-    """Return the report of a run that has ended. A run that never came to some of its nodes is halted first."""
+    """Return the report of a run that has ended. If the run never reached some nodes, mark it as halted first."""
     schedule = action.ledger.schedule()
     missed = [name for wave in schedule.waves for name in wave if not action.ledger.host(name).begun]
     if schedule.go and missed:
@@ -21,7 +21,8 @@ def last_report(action: Action, is_audit: bool) -> Json:
 def failures(action: Action, report: Json) -> dict[str, str]:
     """Return a message for each host that must fail.
 
-    A playbook goes on with the other hosts. After maintenance.yml it may reboot them, so none of them may serve.
+    Ansible continues a playbook with the hosts that didn't fail. After maintenance.yml it may reboot them, so a halted
+    maintenance also fails the hosts that it didn't reach, which still serve. Any halted run fails at least one host.
     """
     troubled = {trouble["node"]: f"{trouble['outcome']}: {trouble['message']}" for trouble in report["attention"]}
     if not report["halted"] or (troubled and not action.record.traits.ends_stopped):

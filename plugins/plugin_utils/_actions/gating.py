@@ -1,4 +1,7 @@
-"""What the gate on one node needs to know of the others, and leaves for them."""
+"""Pass baselines between the nodes' gates. A baseline holds the answers that a release gave.
+
+In the ledger, the topic `gate` has a host's baseline from before this run, and `passed` the one from this run's gate.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from .action import NodeAction, Result
 
 
 def needs_old_answers(action: NodeAction) -> bool:
-    """Return whether the record of the node's last good release lacks something that its gate compares with."""
+    """Return whether the last good release's baseline is incomplete, so that the old server must be queried."""
     record = action.ledger.kept(action.host, "gate")
     lacks_decodes = action.settings["bi100_same_answers"] and not record.get("decodes")
     lacks_survey = is_canary(action) and not record.get("surveyed")
@@ -25,7 +28,7 @@ def is_canary(action: NodeAction) -> bool:
 
 
 def fleet(action: NodeAction) -> Json:
-    """Return the fields of the node's `Fleet`."""
+    """Return what the node's gate is told of the other nodes: the fields of `Fleet` in `_steps/smoke.py`."""
     schedule = action.ledger.schedule()
     canaries = () if is_canary(action) else tuple(filter(schedule.is_canary, schedule.hosts))
     peers = schedule.hosts or tuple(action.variables["ansible_play_hosts_all"])
@@ -48,17 +51,20 @@ def _baselines(action: NodeAction, hosts: tuple[str, ...], topic: str) -> dict[s
 
 
 def after_gate(action: NodeAction, result: Result) -> Result:
-    """Keep a passed gate's answers for later waves. The site's own tasks are still to come."""
+    """After a full gate, store its baseline for later waves, and add the check for bi100_gate_tasks, which run next."""
     baseline = result.pop("baseline", {})
     if result.get("full_gate"):
-        if not action.record.error:  # or they are those of the release that it went back to
+        if not action.record.error:  # after an error, the baseline is the rolled-back release's
             action.ledger.keep(action.host, "passed", baseline)
         result["gate"].append(site_tasks.before("gate_tasks", action.settings["bi100_gate_tasks"]))
     return result
 
 
 def after_smoke(action: NodeAction, result: Result) -> Result:
-    """Return a smoke test's result. After a soak, what the gate found stays in it, unless it fails now."""
+    """Return a smoke test's result.
+
+    On a node that this run has gated, the result keeps the gate's checks, and replaces only those that fail now.
+    """
     if action.record.begun and "gate" in result:
         failed = {check["name"]: check for check in result["gate"] if check["outcome"] == "failed"}
         result["gate"] = [failed.get(check["name"], check) for check in action.record.report.get("gate", ())]

@@ -19,8 +19,8 @@ from .._reporting import tables
 from .._rollout.ledger import Ledger
 
 EVERY = 11  # seconds from one line to the next
-_READ_SECONDS = 3  # for asking the node
-_SOON = 1  # a step's first line waits so long, for the node to leave a note
+_READ_SECONDS = 3  # the time limit for reading the node's progress note
+_FIRST_LINE_DELAY = 1  # seconds before a step's first line, so that the node can write its progress note
 
 
 def _read_note(action: ActionBase, token: str) -> str:
@@ -48,19 +48,19 @@ def beating(
 ) -> Iterator[None]:
     """Print a line of progress every few seconds, while the block runs.
 
-    In a wave the lines keep their pace from one step to the next, so that many short steps aren't silent.
+    During a wave, the timer carries over from one step to the next, so that a series of short steps also prints lines.
     """
     schedule = ledger.schedule()
     started = time.time()
     over = threading.Event()
     is_in_its_wave = ledger.host(host).out_of_service or step is Step.SOAK
     wave_number = schedule.number(host) if is_in_its_wave else None
-    last_line = ledger.kept(host, "line").get("time", started) if wave_number is not None else started
-    ledger.keep(host, "line", {"time": last_line})
+    last_line_time = ledger.kept(host, "line").get("time", started) if wave_number is not None else started
+    ledger.keep(host, "line", {"time": last_line_time})
 
     def beat() -> None:
         """Print a line of progress at regular times, until the call is over."""
-        due = max(last_line + EVERY, started + _SOON)
+        due = max(last_line_time + EVERY, started + _FIRST_LINE_DELAY)
         while not over.wait(due - time.time()):
             note = _read_note(action, token)
             wave = "" if wave_number is None else f"wave {wave_number + 1} of {len(schedule.waves)}"

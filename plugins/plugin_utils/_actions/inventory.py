@@ -1,4 +1,4 @@
-"""Which inventory groups set a variable. A host's own variables no longer tell."""
+"""Find the inventory groups that set a variable. A host's merged variables don't show where a value came from."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._rollout.floors import Group
 
 
 def groups_that_set(name: str, action: ActionBase, fleet: Collection[str]) -> list[Group]:
-    """Return the groups that set the variable, children before their parents. An extra variable overrides them all."""
+    """Return the groups that set the variable, children before their parents. If -e sets it, no group counts."""
     if name in ansible_internals.extra_variables(action):
         return []
     groups = []

@@ -1,6 +1,7 @@
-"""Keeps the report true while a run goes on, and when its controller dies.
+"""Keep the report file up to date during a run, and mark it as interrupted if the controller is killed.
 
-A killed controller writes nothing, so a process of its own watches the ledger. It ends with the run's last report.
+A killed ansible-playbook can write nothing, so a separate process watches the ledger. That process ends once the run's
+final report is written.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from . import notify
 from .action import Action
 
 _LOOK_EVERY = 0.1
-_SIGN_OF_LIFE = 30
-_REST = 10  # times as long as writing took, so that a large fleet's report leaves the controller its processor
+_REWRITE_EVERY = 30  # seconds after which even an unchanged report is written again, to show that the run lives
+# After a write, pause this many times as long as it took, so that a large report doesn't use up the controller's CPU.
+_PAUSE_FACTOR = 10
 
 
 class _RememberingLedger(Ledger):
@@ -45,6 +47,8 @@ class _RememberingLedger(Ledger):
 
 
 class _ReportWatcher:
+    """Rewrites the run's report whenever the ledger shows progress."""
+
     def __init__(self, action: Action) -> None:
         self.action = action
         self.draft = folder.Draft(action.report_dir(), action.ledger.run)
@@ -61,7 +65,10 @@ class _ReportWatcher:
         self.draft.write(report.in_progress(self.report()))
 
     def follow(self) -> Json | None:
-        """Keep the report up to date until the run ends. If that was before its last report, write and return one."""
+        """Keep the report up to date until the run ends.
+
+        If the run dies without a final report, write one that says so and return it. Otherwise return None.
+        """
         self.action.ledger = self.ledger
         written_state = None
         written_at = 0.0
@@ -77,12 +84,12 @@ class _ReportWatcher:
                 last = report.interrupted(self.report())
                 return last if self.draft.write(last) else None
             now = time.monotonic()
-            if now > rest_until and (state != written_state or now > written_at + _SIGN_OF_LIFE):
+            if now > rest_until and (state != written_state or now > written_at + _REWRITE_EVERY):
                 with contextlib.suppress(OSError):  # a full disk may have room again by the next time
                     self.write_progress()
                 written_state = state
                 written_at = time.monotonic()
-                rest_until = written_at + (written_at - now) * _REST
+                rest_until = written_at + (written_at - now) * _PAUSE_FACTOR
             time.sleep(_LOOK_EVERY)
         return None
 
@@ -99,10 +106,12 @@ def watch(action: Action) -> None:
         os.waitpid(child, 0)
         return
     try:
-        gc.freeze()  # or collecting one of Ansible's files would close a descriptor that is ours by then
+        # Otherwise, garbage-collecting one of Ansible's file objects would close a descriptor number that we have
+        # reused.
+        gc.freeze()
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.setsid()
-        if os.fork() == 0:  # a second time, so that nobody has to wait for the watcher
+        if os.fork() == 0:  # fork again, so that no parent has to reap the watcher
             last_report = watcher.follow()
             if last_report:
                 notify.post(url, notify.HALTED, last_report)

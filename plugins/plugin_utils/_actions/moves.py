@@ -1,7 +1,8 @@
 """The nodes that are about to leave or join a balancer, so that one reload of nginx can move them all.
 
-Ansible ends a task for a whole wave before it begins the next. So each node announces its move in the step before it,
-and the first whose turn comes takes the others along, however few forks there are. Each still has its own turn.
+Ansible finishes a task for the whole wave before it begins the next. So each node announces its move in the ledger one
+step ahead. The first node whose balancer task runs then moves the other announced nodes too, however few forks Ansible
+has. Each node still runs its own task afterwards.
 """
 
 from __future__ import annotations
@@ -20,15 +21,17 @@ from .balancing import BalancerAction, own_settings, prefix_of
 
 @dataclass(frozen=True)
 class AnnouncedMove:
+    """A drain or return that a node is about to make in one balancer."""
+
     node: str
     instance: Instance
-    process: tuple[str, str]  # the host, and the command that reloads it there
+    process: tuple[str, str]  # identifies the nginx process: its host, and its nginx command
     companion: Companion
-    before: States | None = None  # once another node has taken it along
+    before: States | None = None  # its original states, set once another node's call has moved it
 
 
 def announce(action: NodeAction, stored: States | None = None) -> None:
-    """Note that the node's next step is its drain, or with `stored` its return to those states."""
+    """Note in the ledger that the node's next step is its drain, or with `stored` its return to those states."""
     instances = instances_of(action.settings)
     given = action.settings.for_node()
     moves = {}
@@ -53,9 +56,9 @@ def _own(action: BalancerAction) -> AnnouncedMove | None:
     return move
 
 
-def _alike(action: BalancerAction, own: AnnouncedMove) -> Iterator[AnnouncedMove]:
-    """Yield the others' moves that go the same way in the same process, and are still to be made."""
-    # Under any other strategy, a node might be back before our call has arrived.
+def _moves_to_combine(action: BalancerAction, own: AnnouncedMove) -> Iterator[AnnouncedMove]:
+    """Yield the other pending moves that go in the same direction in the same nginx process."""
+    # Only the linear strategy keeps hosts in step. Otherwise we might drain a node that has already returned.
     in_step = "linear" in ansible_internals.play_strategy(action)
     nodes = action.variables["ansible_play_batch"] if in_step else [action.host]
     for node in nodes:
@@ -68,18 +71,22 @@ def _alike(action: BalancerAction, own: AnnouncedMove) -> Iterator[AnnouncedMove
 
 
 def drain(action: BalancerAction, call: Callable[..., Result]) -> Result:
-    """Drain the node. The nodes wait side by side, and whichever call arrives first marks them all."""
+    """Drain the node. The wave's calls run in parallel, and the first to arrive marks all its nodes as down."""
     own = _own(action)
     if not own or own.companion.stored is not None:
         return call()
     try:
-        return call(companions=[asdict(move.companion) for move in _alike(action, own)])
+        return call(companions=[asdict(move.companion) for move in _moves_to_combine(action, own)])
     finally:
         _note(action.ledger, own, None)
 
 
 def restore(action: BalancerAction, call: Callable[..., Result]) -> Result:
-    """Return the node. One call goes first, so that the others don't take its work for a rewritten file."""
+    """Return the node to the balancer.
+
+    One call goes first, under a lock, and restores the others too. Their calls are then told their original states, so
+    that they don't mistake that change for someone rewriting nginx's file.
+    """
     own = _own(action)
     if not own or own.companion.stored is None:
         return call()
@@ -87,7 +94,7 @@ def restore(action: BalancerAction, call: Callable[..., Result]) -> Result:
         own = _own(action) or own
         _note(action.ledger, own, None)
         if own.before is None:
-            others = {move.companion.key: move for move in _alike(action, own)}
+            others = {move.companion.key: move for move in _moves_to_combine(action, own)}
             result = call(companions=[asdict(move.companion) for move in others.values()])
             for key, before in result.get("carried", {}).items():
                 _note(action.ledger, others[key], replace(others[key], before=before))

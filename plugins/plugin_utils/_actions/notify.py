@@ -72,11 +72,11 @@ def once(action: Action, event: str, report: Mapping[str, Any] | None = None) ->
 
 
 def ended(action: Action, report: Mapping[str, Any]) -> None:
-    """Post how a run in waves has ended. One that had nothing to do, and found nothing wrong, stays silent."""
+    """Post how a rollout has ended. Nothing is posted for a run that had nothing to do and found nothing wrong."""
     schedule = action.ledger.schedule()
     if schedule.go and schedule.waves and report["ok"]:
         if not (action.record.traits.ends_stopped or action.record.traits.compares):
-            once(action, CANARY, report)  # where it was the only wave
+            once(action, CANARY, report)  # not posted yet if the canary was the only wave
         once(action, FINISHED, report)
     elif schedule.hosts and not report["ok"]:
         once(action, HALTED, report)

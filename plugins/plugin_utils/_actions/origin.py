@@ -37,7 +37,9 @@ _FLAGS = {
     "become_ask_pass": "--ask-become-pass",
     "become_password_file": "--become-password-file",
 }
-_NOT_KEPT = ("ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args")  # free text, so perhaps secret
+# These options are free text that may hold a secret, so the report leaves them out.
+_NOT_KEPT = ("ssh_common_args", "ssh_extra_args", "sftp_extra_args", "scp_extra_args")
+# Settings that are meant for one run only, and that a suggested command must not repeat.
 _ONE_SHOT = (
     "bi100_plan",
     "bi100_unlock",
@@ -47,7 +49,8 @@ _ONE_SHOT = (
     "bi100_force",
     "bi100_allow_open",
 )
-_OF_THE_JOB = ("bi100_rollback_to", "bi100_maintenance")  # beginnings of names that mean nothing to another playbook
+# Prefixes of the settings that apply to only one playbook.
+_OF_THE_JOB = ("bi100_rollback_to", "bi100_maintenance")
 
 
 def of_this_run(secrets: Sequence[str]) -> Json:
@@ -69,7 +72,7 @@ def inventory(sources: Sequence[str]) -> Json:
         return described
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
-        # Of the files that git doesn't know, only the inventory's own count: reports may lie beside them.
+        # Untracked files count only if they belong to the inventory, since reports may lie in the same folder.
         own = [str(path) for path in (paths[0], folder / "group_vars", folder / "host_vars")]
         described["commit"] = _git(folder, "rev-parse", "HEAD")
         edited = _git(folder, "status", "--porcelain", "--untracked-files=no", "--", ".")
@@ -85,9 +88,10 @@ def _git(folder: Path, *words: str) -> str:
 
 
 def command(given: Mapping[str, Any], secrets: Sequence[str] = ()) -> Json:
-    """Return what it takes to write a command for the same fleet. `given` are Ansible's parsed options.
+    """Return the parts from which the report suggests commands for the same fleet. `given` are Ansible's options.
 
-    A variable that may be secret gives way to a file that isn't there, so that the command can't run without it.
+    Variables that may be secret are replaced with `-e @FILE` for a file that doesn't exist. The suggested command then
+    fails until the user supplies them.
     """
     options = list(_flags(given))
     job_options: list[str] = []
@@ -99,7 +103,7 @@ def command(given: Mapping[str, Any], secrets: Sequence[str] = ()) -> Json:
         variables = {name: value for name, value in _inline(text).items() if name not in _ONE_SHOT}
         for name, value in variables.items():
             if not _is_public(name, value, secrets):
-                shown_name = name if name.isidentifier() else "..."  # or it is a piece of some value
+                shown_name = name if name.isidentifier() else "..."  # any other name may be part of a secret value
                 withheld.append(f"-e {shown_name}")
             elif name.startswith(_OF_THE_JOB):
                 job_options += ["-e", assignment(name, value)]
@@ -148,18 +152,22 @@ def _inline(text: str) -> dict[str, Any]:
 def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
     """Return whether a variable is one of our settings, and holds no secret.
 
-    It judges the value that the setting becomes: `-e name=...` gives a mapping or a command as one string.
+    The value is first converted to the setting's type, because `-e name=...` gives a mapping or a command as one
+    string.
     """
     if name not in OPTIONS:
         return False
     try:
         checked = HostSettings({name: value}.get, {name: None}, {})[name]
-    except Refusal:  # so its secrets can't be told from the rest
+    except Refusal:  # an invalid value can't be searched for secrets
         return False
     return not secrets_of(name, checked) and redact.deep(checked, secrets) == checked
 
 
 def short(path: str) -> str:
-    """Return a path relative to the current folder, if it is inside that. Ansible makes paths absolute."""
+    """Return a path relative to the current folder, if it is inside that. Ansible makes paths absolute.
+
+    A path stays absolute if its relative form would look like an option.
+    """
     inside = path.removeprefix(f"{Path.cwd()}/")
     return path if inside.startswith("-") else inside

@@ -12,7 +12,7 @@ from . import inventory
 from .action import Action
 
 FLOOR = "bi100_min_serving"
-MOST_PEERS = 8  # that are asked which rollout a returning node has missed
+MOST_PEERS = 8  # the most hosts to ask which rollout a returning node has missed
 
 
 def names(action: Action, hosts: list[HostRun]) -> list[str]:
@@ -42,7 +42,10 @@ def floors_of(action: Action, hosts: list[HostRun]) -> tuple[tuple[Floor, ...], 
 
 
 def peers(action: Action, hosts: list[HostRun]) -> list[str]:
-    """Return, for each host that may be catching up, the outside hosts that have most of its groups."""
+    """Return the hosts outside the run to ask which rollout a node has missed during its maintenance.
+
+    For each returning host, these are the hosts that share the most inventory groups with it.
+    """
     groups = [set(map(str, members)) for members in action.variables["groups"].values()]
     peer_names: list[str] = []
     for host in filter(undo.may_catch_up, hosts):
@@ -54,7 +57,7 @@ def peers(action: Action, hosts: list[HostRun]) -> list[str]:
 
 
 def member(action: Action, host: HostRun) -> waves.Member:
-    """Return an outside host as a floor counts it."""
+    """Return a host outside the run as a `Member`, which says whether it counts as serving for a floor."""
     serving = all(seat.among(action.ledger.serving(seat)) for seat in host.options.seats)
     if not host.options.balancers_tell_all:
         serving = serving and host.serving and not host.taken_out

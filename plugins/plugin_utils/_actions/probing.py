@@ -13,9 +13,11 @@ from .action import NodeAction, Result
 
 
 class ProbingAction(NodeAction):
+    """An action that shares kernel hangs and contests (timing trials) between the fleet and the node's probe."""
+
     @property
     def _forgets(self) -> bool:
-        """Whether what the fleet has learnt of hangs and contests is dropped, as bi100_probe_again asks."""
+        """Whether the hangs and contests of earlier runs are dropped, as bi100_probe_again asks."""
         return bool(self.settings["bi100_probe_again"] and not self._task.check_mode)
 
     def for_cards(self) -> Json:
@@ -24,12 +26,12 @@ class ProbingAction(NodeAction):
         return {"hung": hung, "card_script": (ROOT / "files/engine/cards.py").read_text()}
 
     def after_cards(self, result: Result) -> Result:
-        """Tell the fleet what has hung on the node."""
+        """Add the node's kernel hangs to the fleet's list, and return the result unchanged."""
         hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), self._forgets)
         return result
 
     def for_probe(self) -> Json:
-        """Return what the node needs for a probe: that for its cards, and the fleet's contests between kernels."""
+        """Return what the node needs for a probe: all of `for_cards`, and the fleet's contests."""
         return {**self.for_cards(), "contests": contests.gather(self.report_dir(), self.ledger.run, (), self._forgets)}
 
     def after_probe(self, result: Result) -> Result:
@@ -43,7 +45,11 @@ class ProbingAction(NodeAction):
         return result
 
     def as_the_first(self, probe: Callable[[], Result]) -> Result | None:
-        """Probe while the nodes that are set up alike wait. Return None if one has come through without a hang."""
+        """Run `probe` under a lock, unless a node with the same setup has already probed successfully in this run.
+
+        In that case return None, and the caller probes without the lock. This way a kernel that hangs harms only one
+        node.
+        """
         setup = fingerprint([self.record.survey.probe_like or self.host, self.settings["bi100_probe_risky_kernels"]])
         turns = Store(self.ledger.folder / "probed")
         with turns.locked():

@@ -1,7 +1,7 @@
 """Read a balancer once for all the hosts that go through a task together.
 
-Each host's plan notes how its balancers know it. The first host whose turn comes then reads for the others too, and
-each of those finds its own reading in the ledger.
+Each host's plan stores its balancer settings in the ledger. The first host whose task runs reads the balancer for all
+of them, and leaves each other host's result in the ledger.
 """
 
 from __future__ import annotations
@@ -15,22 +15,22 @@ from .balancing import BalancerAction, may_refuse, own_settings
 
 
 def announce(action: NodeAction) -> None:
-    """Note in the ledger how each of the host's balancers knows it."""
+    """Store in the ledger the host's own settings for each of its balancers, so that another host can read for it."""
     instances = instances_of(action.settings)
     action.ledger.keep(action.host, "seats", {str(instance): own_settings(action, instance) for instance in instances})
 
 
 def read(action: BalancerAction, **more: object) -> Result:
-    """Return the host's reading of the action's balancer."""
+    """Return the host's status in the balancer. Unless another host has read it, read it for the whole batch."""
     instance = action.instance
     topic = f"reading-{fingerprint([ansible_internals.task_id(action), str(instance)])}"
     with Store(action.ledger.folder / f"turn-{fingerprint(str(instance))}").locked():
-        if waiting := action.ledger.kept(action.host, topic):
+        if stored_reading := action.ledger.kept(action.host, topic):
             action.ledger.keep(action.host, topic, {})
-            return waiting
+            return stored_reading
         seats = {action.host: _seat_request(action.record, own_settings(action, instance)), **_others(action, instance)}
         answer = action.call(seats=seats, **more)
-        if "readings" not in answer:  # the module broke down
+        if "readings" not in answer:  # the module crashed
             return answer
         for host, reading in answer["readings"].items():
             if host != action.host:

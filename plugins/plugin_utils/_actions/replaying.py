@@ -16,17 +16,18 @@ from .._rollout.state import Json
 from . import comparing
 from .action import NodeAction, Result
 
-# Two answers may part where their tokens are this many times `bi100_logprob_tolerance` apart. That is an average over
-# an answer, and is doubled for coarse numbers.
+# Two answers may diverge at a token if the two choices' log-probabilities are within this many times
+# `bi100_logprob_tolerance`. That setting limits an average over a whole answer, and is doubled for low precision.
 _GAP_IN_TOLERANCES = 4
 
 
 def _topic(action: NodeAction) -> str:
+    """Return the ledger topic of this workload's sample, which all hosts with the same workload share."""
     return f"sample {fingerprint(action.settings['bi100_workload'])}"
 
 
 def prepare(action: NodeAction) -> None:
-    """Read the host's workload, unless another host's plan has, so that a mistake is refused before any drain."""
+    """Read the workload and store a sample of it, unless another host has. A mistake is so refused before any drain."""
     if not action.ledger.kept("", _topic(action)) and (workload := comparing.site_workload(action)):
         sample = {"requests": replay.sample(workload.requests), "token_key": secrets.token_hex(16)}
         action.ledger.keep("", _topic(action), sample)
@@ -54,7 +55,7 @@ def _samples(result: Json) -> dict[str, Sample]:
 
 
 def ask_old_server(action: NodeAction) -> Result:
-    """Keep what the old server makes of the sample. Whatever happens to it, the rollout goes on."""
+    """Send the sample to the old server, and store its replies. A failure here doesn't stop the rollout."""
     host = action.record
     if not host.serving or host.survey.resumed:
         return {"skipped": True, "msg": "No server of the last good release runs."}
@@ -63,7 +64,7 @@ def ask_old_server(action: NodeAction) -> Result:
 
 
 def check(action: NodeAction) -> Result:
-    """Return the gate's checks with this one, or raise `Failure` with them."""
+    """Replay the sample on the new server, and return the gate's checks with this one added. Raise if it fails."""
     finding = _finding(action)
     gate = action.record.report.get("gate", [])
     if finding.outcome == "failed" and replay.NAME in action.settings["bi100_accept"]:
@@ -89,13 +90,13 @@ def _finding(action: NodeAction) -> ReplayFinding:
 
 
 def _widest_gap(action: NodeAction) -> float | None:
-    """Return the gap in log-probability at which answers may part, or None if they may differ anyhow.
+    """Return the widest gap in log-probability at which two answers may diverge, or None to compare no answers.
 
-    Answers count only where the gate has held its own prompts' to the old ones, which it doesn't for a new model.
+    Answers are compared only if the gate's `baseline` check has passed. It isn't judged for a new model.
     """
     outcomes = {check["name"]: check["outcome"] for check in action.record.report.get("gate", ())}
     if outcomes.get("baseline") != "passed":
         return None
     if action.settings["bi100_same_answers"]:
-        return -1  # which no tie is within
+        return -1  # no gap is below zero, so even a tie may not diverge
     return float(_GAP_IN_TOLERANCES * action.settings["bi100_logprob_tolerance"])

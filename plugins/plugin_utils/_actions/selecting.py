@@ -15,6 +15,8 @@ from .action import NodeAction, Result
 
 
 class SelectingAction(NodeAction):
+    """An action that sends the host's selected patches to its module."""
+
     def selection(self) -> dict[str, Any]:
         """Return the patches that the host's settings select, with the controller's files that they may need."""
         family = self.args.get("family") or ""
@@ -27,7 +29,7 @@ class SelectingAction(NodeAction):
         return self.with_patches(self.call) if self.goal() is Goal.INVENTORY else self.call()
 
     def with_patches(self, call: Callable[..., Result]) -> Result:
-        """Make the call with the selection, and again with each large file that the node asks for."""
+        """Make the call with the selected patches. If the node asks for large files, upload them and call again."""
         selection = self.selection()
         sent: dict[str, object] = {}
         while True:

@@ -1,4 +1,8 @@
-"""The site's own task files, as checks of the gate. Ansible runs them, so each counts as failed until it has ended."""
+"""Report the user's own task files as checks of the gate.
+
+Ansible runs those tasks, and a failure there skips our next step. So the check is entered as failed before the tasks
+run, and changed to passed after them.
+"""
 
 from __future__ import annotations
 

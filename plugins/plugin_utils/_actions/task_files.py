@@ -1,4 +1,4 @@
-"""A site's own task files, which Ansible would first read in the middle of a node's upgrade."""
+"""Validate the user's own task files early. Ansible would first read them in the middle of a node's upgrade."""
 
 from __future__ import annotations
 

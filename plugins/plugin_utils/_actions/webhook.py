@@ -25,12 +25,12 @@ _MOST_REPLY_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class ChatService:
-    """A service whose bots want a body of their own, and may reject a post with status 200."""
+    """A chat service whose bots need their own body format, and may reject a post with status 200."""
 
     name: str
-    path: str  # in its bots' addresses, also where a company hosts or proxies the service itself
+    path: str  # a path that all its bots' addresses contain, even if self-hosted or proxied
     body: Callable[[str], dict[str, Any]]
-    code_key: str  # in its reply. The code 0 means that the post was taken
+    code_key: str  # the reply's key for the result code, where 0 means success
     reason_key: str
 
 
@@ -52,7 +52,7 @@ CHAT_SERVICES = (
 def send(url: str, notification: Mapping[str, Any]) -> None:
     """Post the notification, or raise a Failure that doesn't show the address."""
     problems: queue.SimpleQueue[str] = queue.SimpleQueue()
-    # A socket's timeout starts again with each byte, and doesn't cover the name's look-up.
+    # A thread enforces the total time limit. A socket's timeout restarts with each byte, and doesn't cover DNS.
     threading.Thread(target=lambda: problems.put(_try_to_post(url, notification)), daemon=True).start()
     try:
         problem = problems.get(timeout=TIMEOUT)

@@ -1,4 +1,4 @@
-"""The usual weights that an earlier run's soak has left lowered."""
+"""Recall the balancers' usual weights, if an interrupted soak of an earlier run didn't restore them."""
 
 from __future__ import annotations
 
@@ -15,12 +15,16 @@ def key(settings: HostSettings, instance: Instance) -> str:
 
 
 def _in_reports(action: NodeAction) -> Store:
-    """Return the folder in which format 1 has them."""
+    """Return the store in the report folder, where earlier releases of the collection kept the usual weights."""
     return Store(action.report_dir() / "weights", kind="weights")
 
 
 def recall(action: NodeAction, on_the_node: Json) -> Json:
-    """Put the usual weights of the node's present balancers in the ledger, and return them."""
+    """Put the usual weights of the node's present balancers in the ledger, and return them.
+
+    `on_the_node` has the weights that the node has stored. The ledger gets a copy, to tell later whether that is
+    outdated.
+    """
     keys = [key(action.settings, instance) for instance in instances_of(action.settings)]
     noted = {name: on_the_node.get(name) or _in_reports(action).load(name) for name in keys}
     usual = {name: weights for name, weights in noted.items() if weights}

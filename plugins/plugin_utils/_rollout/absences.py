@@ -1,7 +1,7 @@
-"""Nodes in maintenance that can't be reached, since such a node may be switched off.
+"""Notes on which nodes are in maintenance, for when such a node is switched off and can't say so itself.
 
-The note of its absence is kept beside its balancers, and in the report folder, which is all there is without one. A
-note may be out of date, so it counts only where the node is seen to get no traffic.
+The note is stored on the hosts of the node's balancers, and in the report folder, which is the only copy for a node
+without a balancer. A note may be out of date, so it counts only if the node is seen to get no traffic.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from .state import Json
 
 @dataclass(frozen=True)
 class Absence:
+    """The report folder's note that a node is in maintenance, with the port on which it used to serve."""
+
     marker: Json  # the reason, user and time
     port: int | None = None
 
@@ -27,7 +29,7 @@ def recall(report_dir: Path, host: str) -> Absence | None:
 
 
 def remember(report_dir: Path, host: str, marker: Json | None, port: int | None) -> None:
-    """Keep what the node itself has just said. Without a `port`, one that was noted earlier stays."""
+    """Store the node's maintenance note, or remove it if `marker` is None. Without a `port`, the stored one is kept."""
     earlier = recall(report_dir, host)
     earlier_port = earlier.port if earlier else None
     absence = Absence(marker, port or earlier_port) if marker else None
@@ -40,9 +42,10 @@ def remember(report_dir: Path, host: str, marker: Json | None, port: int | None)
 
 
 def borne_out_by_balancer(standing: BalancerStatus, beside_it: Json | None, in_reports: Absence | None) -> Json | None:
-    """Return the note that holds, if any.
+    """Return the maintenance note that the balancer's status confirms, if any.
 
-    Each return removes the one beside the balancer, so that holds also where a reload has undone the drain.
+    `beside_it` is the note on the balancer's host. Every return from maintenance removes it, so it counts whenever the
+    server is down, even if a reload has undone the drain. The report folder's note counts only if the server is parked.
     """
     if beside_it and not standing.up:
         return beside_it

@@ -1,4 +1,4 @@
-"""Whether a run would do what a plan that someone has reviewed said it would."""
+"""Check that a run would still do what the reviewed plan in bi100_plan says."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _of_node(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _of_plans(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
-    """Yield how a node's two plans differ. What merely follows from a change that is named is left out."""
+    """Yield how a node's two plans differ. A difference that only follows from one already named is left out."""
     old = then["basis"]
     new = now["basis"]
     changes = [f"{name} changed" for name in _differing(old["inputs"], new["inputs"])]

@@ -1,6 +1,7 @@
-"""The contests between kernels that have been held anywhere in the fleet, kept in the report folder.
+"""The fleet's kernel contests, which are stored in the report folder.
 
-A probe follows the first of them that was between its own kernels, so nodes that are set up alike choose alike.
+A contest is the timing trial in which a probe ranks the kernels that gave right results. A probe reuses the first
+contest that was held between the same kernels, so nodes with the same setup choose the same kernels.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def gather(report_dir: Path, run: str, of_node: Iterable[Json], forget: bool) ->
 
 
 def plan_notes(report_dir: Path, run: str, of_node: Sequence[Json], will_probe: bool) -> list[str]:
-    """Add a node's contests to the fleet's, and say if its next probe will follow another node's."""
+    """Add a node's contests to the fleet's. Return a note if its next probe will adopt another node's winners."""
     fleet = gather(report_dir, run, of_node, forget=False)
     overruled = any(_winners(other) != _winners(own) for own in of_node for other in _alike(own, fleet))
     if overruled and will_probe:

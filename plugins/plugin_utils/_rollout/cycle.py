@@ -1,6 +1,7 @@
-"""A node's cycle: which steps each call makes, and what each step's result makes of the host. It touches no disk.
+"""A node's cycle: which steps each call runs, and how each step's result changes the host's record.
 
-The task files of the roles `rollout`, `balancer` and `smoke` make the calls, in the order in which `Call` lists them.
+Nothing here touches a disk. The task files of the roles `rollout`, `balancer` and `smoke` make the calls, in the order
+in which `Call` lists them.
 """
 
 from __future__ import annotations
@@ -14,9 +15,9 @@ from ...module_utils._base.vocabulary import ErrorCode, Goal, Step
 from .results import StepResult
 from .state import Error, HostRun, Json, NodeReport, Phase, Remedy
 
-# After one of these, nothing more can be done on the node, or a rollback would mend nothing.
+# After one of these errors, nothing more can be done on the node, or a rollback wouldn't help.
 _BEYOND_REMEDY = (ErrorCode.UNREACHABLE, ErrorCode.WRONG_SETTINGS, ErrorCode.WEDGED_CARD, ErrorCode.LOCK_LOST)
-_WORK = (
+_SERVER_STEPS = (
     Step.IDLE,
     Step.ASK_OLD_SERVER,
     Step.STOP,
@@ -30,7 +31,7 @@ _WORK = (
 
 
 class Call(StrEnum):
-    """A task that works on the node. Those that work on its balancers come between them."""
+    """A task that works on the node. The tasks that work on its balancers run between these."""
 
     LOCK = "lock"
     NOTE_DRAIN = "note_drain"
@@ -38,7 +39,7 @@ class Call(StrEnum):
     STOP = "stop"  # only where something must happen between the stop and the rest of the change
     CHANGE = "change"
     GATE = "gate"
-    CHECK_LOCK = "check_lock"  # after what may have taken long, and wasn't done on the node
+    CHECK_LOCK = "check_lock"  # after a long task that ran elsewhere than on the node
     NOTE_WEIGHTS = "note_weights"
     BEGIN_RETURN = "begin_return"
     END_RETURN = "end_return"
@@ -71,7 +72,7 @@ def ends_stopped(host: HostRun) -> bool:
 
 
 def turns(host: HostRun) -> list[Goal]:
-    """Return the releases that a comparison measures, in order. The last is the one with which the node returns."""
+    """Return the releases that a comparison measures, in order. The node returns to service with the last one."""
     if not host.traits.compares or host.error:
         return []
     one_round = [Goal.INVENTORY, Goal.LAST_GOOD]
@@ -93,10 +94,10 @@ def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
         case Call.DONE:
             wanted = {Step.KEEP_RELEASE: True}
         case Call.FINISH:
-            as_asked = not (host.error or halted) and (host.arrived or not host.survey.pending)
+            job_succeeded = not (host.error or halted) and (host.arrived or not host.survey.pending)
             wanted = {
                 Step.LAST_LOOK: host.arrived,
-                Step.UNINSTALL: host.traits.removes_state and as_asked,
+                Step.UNINSTALL: host.traits.removes_state and job_succeeded,
                 Step.UNLOCK: host.locked,
                 Step.SMOKE: host.traits.smokes_the_rest and host.planned and not host.survey.pending,
             }
@@ -108,7 +109,7 @@ def steps_of(call: Call, host: HostRun, halted: bool = False) -> list[Step]:
 def _asks_the_old_server(host: HostRun) -> bool:
     """Return whether the server is asked for its answers before it stops, for the gate to compare with.
 
-    After a killed run or a failure, the server may be the new release, which is yet to be judged.
+    It isn't asked after a killed run or a failure, since the running server may then be the new, untested release.
     """
     is_old = host.locked and host.serving and not (host.error or host.survey.resumed)
     gets_full_gate = host.goal is Goal.INVENTORY or host.traits.full_gate or host.traits.compares
@@ -119,12 +120,12 @@ def advance(host: HostRun, result: StepResult) -> HostRun:
     """Return the host as it is once a step has given this result."""
     host = _with_findings(host, result)
     if not result.skipped:
-        host = _moved(host, result)
+        host = _with_new_phase(host, result)
     return failing(host, result.error) if result.error else host
 
 
 def _with_findings(host: HostRun, result: StepResult) -> HostRun:
-    """Enter what the step has seen, whichever step it was."""
+    """Return the host with the step's observations, remarks and report entries, whichever step it was."""
     findings = {
         "survey": result.survey,
         "past": result.past,
@@ -137,14 +138,15 @@ def _with_findings(host: HostRun, result: StepResult) -> HostRun:
         host,
         **{name: value for name, value in findings.items() if value is not None},  # type: ignore[arg-type]
         remarks=tuple(dict.fromkeys((*host.remarks, *result.remarks))),
-        report=_showing(host, result),
+        report=_updated_report(host, result),
     )
 
 
-def _showing(host: HostRun, result: StepResult) -> NodeReport:
+def _updated_report(host: HostRun, result: StepResult) -> NodeReport:
     """Return the host's report with the step's result entered.
 
-    Going back leaves the verdicts on the wanted release alone, since they say what was wrong with it.
+    When the node goes back to its old release, the report keeps the probe and gate results of the wanted release, since
+    they show what was wrong with it. The later gate is entered as `rollback_gate`.
     """
     goes_back = host.error or (host.traits.compares and not host.on_trial)
     new: Json = {**result.report, "steps": [*host.report.get("steps", ()), asdict(result.timing)]}
@@ -155,15 +157,16 @@ def _showing(host: HostRun, result: StepResult) -> NodeReport:
     return cast(NodeReport, {**host.report, **new})
 
 
-def _moved(host: HostRun, result: StepResult) -> HostRun:
+def _with_new_phase(host: HostRun, result: StepResult) -> HostRun:
     """Return the host in the phase to which the step has brought it.
 
-    Without the lock, as in a role that is used alone, no step moves the host. A failed one may be half done.
+    The phase doesn't change while the run holds no lock, as when a role is used alone. A failed stop, patch or start
+    may be half done, so it sets CHANGING too.
     """
     passed = not result.error
     if result.step is Step.PATCH and result.changed:
         host = replace(host, patched=True)
-    if result.step in _WORK:
+    if result.step in _SERVER_STEPS:
         host = replace(host, last_work=result.timing.step)
     match result.step:
         case Step.PLAN:
@@ -182,13 +185,14 @@ def _moved(host: HostRun, result: StepResult) -> HostRun:
             )
         case Step.HOLD_OUT if (
             host.states_before_drain and result.states_before_drain
-        ):  # a reload may have given it a line that it didn't have
+        ):  # a reload may have added the node to another pool
             return replace(host, states_before_drain=completed(host.states_before_drain, result.states_before_drain))
         case Step.STOP | Step.PATCH:
             return replace(host, phase=Phase.CHANGING)
         case Step.START:
             return replace(host, phase=Phase.CHANGING, runs_last_good=result.runs_last_good)
-        case Step.TIME_WORKLOAD:  # the release has passed its gate, so a fresh start mends what the workload does to it
+        # The release has passed its gate, so if the workload breaks the server, a rollback's restart can fix it.
+        case Step.TIME_WORKLOAD:
             return replace(host, runs_last_good=False)
         case Step.BEGIN_RETURN if passed:
             return replace(host, return_begun=True)
@@ -204,14 +208,14 @@ def _moved(host: HostRun, result: StepResult) -> HostRun:
 
 
 def _was_up(host: HostRun) -> bool:
-    """Return whether the balancer had the host for up before this run's drain."""
+    """Return whether the balancer showed the host as up before this run's drain. A resumed host counts as up."""
     if host.error:
-        return host.was_up  # the drain of a rollback finds it as the failure left it
+        return host.was_up  # a rollback's drain sees only the state after the failure, so keep the first value
     return host.survey.resumed or bool(host.standing and host.standing.up)
 
 
 def failing(host: HostRun, error: Error) -> HostRun:
-    """Enter a failure. The first is the cause, and one after it is that of the remedy."""
+    """Return the host with a failure entered. The first is its `error`, and a failed remedy is its `remedy_error`."""
     if not host.error:
         return replace(host, error=error, report=_last_step_failed(host.report))
     if host.remedy in (Remedy.ROLL_BACK, Remedy.WITHDRAW) and not host.remedy_error:
@@ -220,7 +224,7 @@ def failing(host: HostRun, error: Error) -> HostRun:
 
 
 def _last_step_failed(shown: NodeReport) -> NodeReport:
-    """Mark the last step. A site's own task has no step, and counts with the one that it follows."""
+    """Mark the report's last step as failed. A user's own task has no step, so its failure marks the one before it."""
     if not shown.get("steps"):
         return shown
     *earlier, last = shown["steps"]
@@ -235,12 +239,12 @@ def remedy(host: HostRun) -> Remedy:
         return Remedy.LEAVE
     if host.phase is Phase.DRAINED:  # only the drain failed
         return Remedy.LEAVE if host.survey.resumed else Remedy.RETURN
-    if host.runs_last_good:  # a release that has just failed is never its own remedy
+    if host.runs_last_good:  # the last good release itself failed, so a rollback to it wouldn't help
         return Remedy.WITHDRAW if host.return_begun else Remedy.LEAVE
     return Remedy.ROLL_BACK
 
 
 def excused(host: HostRun, marker: Json) -> HostRun:
-    """Return a host that couldn't be reached as one that is in maintenance, and may be switched off."""
+    """Return an unreachable host without its error, and marked as in maintenance, since it may be switched off."""
     remark = f"{host.name} is in maintenance, and can't be reached."
     return replace(host, error=None, remarks=(*host.remarks, remark), report=host.report | {"maintenance": marker})

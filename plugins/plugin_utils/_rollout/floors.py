@@ -15,7 +15,7 @@ class Group:
     """An inventory group that sets `bi100_min_serving`."""
 
     name: str
-    value: str | None  # None for a template, which may give each host another
+    value: str | None  # None for a template, which may give each host a different value
     hosts: frozenset[str]
 
 
@@ -24,7 +24,7 @@ class Floor:
     """At least `least` of these hosts must serve at any time."""
 
     least: int
-    hosts: frozenset[str]  # in the run or not
+    hosts: frozenset[str]  # including hosts outside the run
     group: str = ""
 
     def __str__(self) -> str:
@@ -45,20 +45,20 @@ def amount(text: str, fleet: int, setting: str) -> float:
 def of(values: Mapping[str, str], groups: Sequence[Group]) -> tuple[Floor, ...]:
     """Return the floors. `values` is each host's setting, and `groups` has children before their parents.
 
-    A group's floor holds for all its hosts, beside those of its children. Hosts that have their value from elsewhere,
-    or from a template, share a floor with the others that have the same.
+    A group's floor applies to all its hosts, in addition to the floors of its child groups. Hosts whose value comes
+    from a template, or not from a group, share one floor with the other such hosts that have the same value.
     """
     of_groups: dict[tuple[str, str], frozenset[str] | set[str]] = {}
-    alike: dict[tuple[str, str], set[str]] = {}
+    by_value: dict[tuple[str, str], set[str]] = {}
     for host, value in values.items():
-        above = [group for group in groups if host in group.hosts]
-        source = next((group for group in above if group.value in (value, None)), None)
+        own_groups = [group for group in groups if host in group.hosts]
+        source = next((group for group in own_groups if group.value in (value, None)), None)
         if not source or source.value is None:
-            alike.setdefault((source.name if source else "", value), set()).add(host)
+            by_value.setdefault((source.name if source else "", value), set()).add(host)
         if source:
-            of_groups |= {(group.name, group.value): group.hosts for group in above if group.value is not None}
+            of_groups |= {(group.name, group.value): group.hosts for group in own_groups if group.value is not None}
     floors = (
         Floor(math.ceil(amount(value, len(hosts), "bi100_min_serving")), frozenset(hosts), name)
-        for (name, value), hosts in (of_groups | alike).items()
+        for (name, value), hosts in (of_groups | by_value).items()
     )
     return tuple(floor for floor in floors if floor.least)

@@ -1,6 +1,6 @@
-"""The kernel families that have hung a model of card anywhere in the fleet, as the report folder gathers them.
+"""The kernel families that have hung a model of card anywhere in the fleet, which are stored in the report folder.
 
-Each node of a run keeps a copy too, so a controller with an empty report folder learns them from the plan.
+Each node of a run stores a copy too, so a controller with an empty report folder learns them from the plan.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""What one run has found so far, shared between Ansible's workers.
+"""The ledger: what one run has found so far, shared between Ansible's worker processes.
 
-Facts can't do this: a failed task sets none, and a fact cache would carry them into the next run. The folder lies in
-Ansible's own temporary one, which only its user can open, and lasts exactly as long as the run.
+Ansible's facts can't do this: a failed task sets none, and a fact cache would carry them into the next run. The ledger
+is a folder inside Ansible's temporary folder, which only its user can open, and which is removed after the run.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ Entry = TypeVar("Entry")
 
 
 class Ledger:
+    """Reads and writes the run's entries, one pickle file each. `run` is the run's id, and `started` its start time."""
+
     def __init__(self) -> None:
         temporary = Path(constants.DEFAULT_LOCAL_TMP)
         self.folder = temporary / "bi100"
@@ -57,14 +59,14 @@ class Ledger:
         self._write(f"host-{host.name}", host)
 
     def kept(self, host: str, topic: str) -> Json:
-        """Return what an action has put aside for later ones. It isn't reported."""
+        """Return the data that an action has stored for later actions under this host and topic. It isn't reported."""
         return self._read(f"kept-{topic}-{host}", {})
 
     def keep(self, host: str, topic: str, value: Json) -> None:
         self._write(f"kept-{topic}-{host}", value)
 
     def serving(self, seat: BackendSlot) -> Serving:
-        """Return what that seat's balancer showed last. It is empty if no host of the run is in it."""
+        """Return the serving servers that this slot's balancer showed last, or nothing if it wasn't read yet."""
         return self._read(f"serving-{fingerprint(seat.balancer)}", {})
 
     def save_serving(self, seat: BackendSlot, serving: Serving) -> None:

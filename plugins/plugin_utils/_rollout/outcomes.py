@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from ...module_utils._base.vocabulary import ErrorCode, Goal, OutcomeWord
 from .state import Error, HostRun, NodeReport, Remedy
 
-BETWEEN_FAILURES = "\n\n\n"  # in a message that tells of two. Neither has it
+BETWEEN_FAILURES = "\n\n\n"  # separates two failures in one message; `joined` removes it from each
 _REMEDIES = {Remedy.ROLL_BACK: "The rollback", Remedy.WITHDRAW: "Taking it out of the balancer again"}
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of a host in this run."""
+
     word: OutcomeWord
     message: str = ""
-    code: ErrorCode | None = None  # where the node needs attention
+    code: ErrorCode | None = None  # set if the node needs attention
 
     def shown(self) -> NodeReport:
         return NodeReport(outcome=self.word, message=self.message, code=self.code.value if self.code else None)
@@ -58,7 +60,7 @@ def _word_for(host: HostRun, error: Error) -> OutcomeWord:
 
 
 def _code(host: HostRun, error: Error) -> ErrorCode:
-    """Return the cause, unless the remedy has met one that must be dealt with first, such as a wedged card."""
+    """Return the first error's code, unless the remedy failed with a specific code, such as that of a wedged card."""
     later = host.remedy_error.code if host.remedy_error else ErrorCode.FAILED
     return error.code if later in (ErrorCode.FAILED, ErrorCode.REFUSED) else later
 

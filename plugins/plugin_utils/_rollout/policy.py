@@ -16,7 +16,7 @@ from .state import BackendSlot, Error, HostRun, Phase, Schedule
 
 
 def with_clashes(hosts: Sequence[HostRun]) -> list[HostRun]:
-    """Return the hosts, with a refusal for each that can't go because of another server on its machine."""
+    """Return the hosts, with a refusal entered for each that conflicts with another server on its machine."""
     by_name = {host.name: host for host in hosts}
     for clashes in (_different_patches, _one_port, _left_running):
         for name, refusal in list(clashes(list(by_name.values()))):
@@ -47,9 +47,9 @@ def _one_port(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]]:
 
 def _left_running(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]]:
     """Yield the hosts whose files would change under a server that the run doesn't stop."""
-    going = [host for host in hosts if host.survey.pending and not host.error]
-    stopped = {process for host in going for process in host.survey.processes}
-    for host in going:
+    changing = [host for host in hosts if host.survey.pending and not host.error]
+    stopped = {process for host in changing for process in host.survey.processes}
+    for host in changing:
         for server in host.survey.other_servers:
             if server["name"] not in stopped:
                 message = (
@@ -60,7 +60,10 @@ def _left_running(hosts: Sequence[HostRun]) -> Iterator[tuple[str, Refusal]]:
 
 
 def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Sequence[waves.Member] = ()) -> Schedule:
-    """Return the waves. They soak as long, and ask as much, as any of their hosts wishes."""
+    """Return the run's schedule of waves.
+
+    The soak is the longest that any changing host asks for, and the run asks for confirmation if any of them does.
+    """
     members = [*map(waves.member, hosts), *outside]
     pending = [host for host in hosts if host.survey.pending and not host.error]
     sizes = {tuple(host.options.waves): host.name for host in pending}
@@ -74,7 +77,7 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         (agreed_sizes,) = sizes
         divided = tuple(tuple(wave) for wave in waves.divide(members, agreed_sizes, floors))
     parked = frozenset(member.name for member in members if member.parked or member.leaves)
-    staying = [host for host in pending if not (host.traits.ends_stopped or host.traits.compares)]
+    will_serve = [host for host in pending if not (host.traits.ends_stopped or host.traits.compares)]
     return Schedule(
         tuple(host.name for host in hosts),
         divided,
@@ -83,13 +86,13 @@ def schedule(hosts: Sequence[HostRun], floors: Sequence[Floor] = (), outside: Se
         serving=frozenset(member.name for member in members if member.serving),
         parked=parked,
         canary=next((index for index, wave in enumerate(divided) if not parked.issuperset(wave)), 0),
-        soak=max((host.options.soak for host in staying), default=0),
-        confirm=any(host.options.confirm for host in staying),
+        soak=max((host.options.soak for host in will_serve), default=0),
+        confirm=any(host.options.confirm for host in will_serve),
     )
 
 
 def check_start(hosts: Sequence[HostRun], stale: Collection[str]) -> None:
-    """Refuse a run that has work and may not begin. `stale` are the hosts whose lock may be taken."""
+    """Refuse to start if a host's plan failed, or another run holds a lock. `stale` hosts' locks may be taken over."""
     refused = [host.name for host in hosts if host.error and not host.options.skip_refused]
     if refused:
         raise Refusal(f"The plan failed for {first_few(refused, 10)}. Fix that, or set bi100_skip_refused=true.")
@@ -104,9 +107,10 @@ def is_about_to_leave(host: HostRun) -> bool:
 
 
 def check_floor(host: HostRun, schedule: Schedule, own: BackendSlot, now: Serving) -> None:
-    """Fail if the host's wave would take the fleet below a floor. `now` is what that seat's balancer shows.
+    """Fail if draining the host's wave would take the fleet below a floor.
 
-    This is checked just before a drain, since nodes may have gone down after the plan.
+    `own` is the host's slot in one balancer, and `now` has the servers that serve there. This is checked just before a
+    drain, since nodes may have gone down after the plan.
     """
     if not (schedule.floors and is_about_to_leave(host) and host.standing and host.standing.up):
         return
@@ -124,7 +128,7 @@ def check_floor(host: HostRun, schedule: Schedule, own: BackendSlot, now: Servin
 
 
 def counted_on(host: HostRun, schedule: Schedule, own: BackendSlot, seen: Serving) -> Serving:
-    """Return the servers in `seen` that must still serve when the host leaves, for the floor to be as it was judged."""
+    """Return the servers in `seen` that the floor check relied on, and that must still serve at the host's drain."""
     if not schedule.floors:
         return {}
     wave = schedule.wave(host.name)
@@ -134,12 +138,12 @@ def counted_on(host: HostRun, schedule: Schedule, own: BackendSlot, seen: Servin
 
 
 def was_kept_out(host: HostRun) -> bool:
-    """Return whether a balancer that has the host in service at its return must have taken it back by itself."""
+    """Return whether the host should still be drained at its return. If it isn't, the balancer put it back itself."""
     return host.phase is Phase.CHANGING
 
 
 def astray_in_the_balancer(host: HostRun) -> str:
-    """Return how the balancer shows the host otherwise than it stood before, at the end of the run."""
+    """Return a message if, at the end of the run, the host's balancer state isn't restored or it is down. Else ""."""
     standing = host.standing
     if not (host.arrived and standing):
         return ""

@@ -34,12 +34,12 @@ class Timing:
     target: str = Goal.INVENTORY.value
     started: float = 0
     finished: float = 0
-    seconds: float | None = None  # on the node
+    seconds: float | None = None  # as measured on the node
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """What one step has found or done. A field that is None wasn't looked at."""
+    """What one step has found or done. A field is None if the step didn't look at that. See `HostRun` for each."""
 
     step: Step
     timing: Timing

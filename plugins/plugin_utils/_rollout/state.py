@@ -1,4 +1,4 @@
-"""What a run knows: of each host, and of the order in which they go."""
+"""The records of a run: the state of each host, and the schedule of waves."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class Remedy(StrEnum):
     """What is done about a host that has failed."""
 
     ROLL_BACK = "roll_back"
-    RETURN = "return"  # its server was never stopped
-    WITHDRAW = "withdraw"  # it may have traffic, and has nothing to go back to
-    LEAVE = "leave"
+    RETURN = "return"  # put it back in the balancer, since its server was never stopped
+    WITHDRAW = "withdraw"  # drain it again: it may have traffic, and has no release to go back to
+    LEAVE = "leave"  # do nothing more
 
 
 class NodeReport(TypedDict, total=False):
-    """A node in the report's JSON. A module's result is entered under the keys that it shares with this."""
+    """A node's entry in the report's JSON. Keys of a module's result that are listed here are copied into it."""
 
     outcome: str
     message: str
@@ -73,6 +73,8 @@ class NodeReport(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Error:
+    """Why a host failed or a run halted."""
+
     code: ErrorCode
     message: str
     refused: bool = False  # the step changed nothing
@@ -91,7 +93,7 @@ class Error:
 
 @dataclass(frozen=True)
 class BackendSlot:
-    """A host's place in a balancer, as its settings give it."""
+    """A host's place in a balancer, as its settings give it. Variables call it a `seat`."""
 
     kind: str
     balancer: tuple[str, str]  # the host from which it is driven, and its address there
@@ -99,7 +101,7 @@ class BackendSlot:
     server: str
 
     def among(self, serving: Serving) -> bool:
-        """Return whether this seat's server gets traffic in one of its pools."""
+        """Return whether this slot's server gets traffic in one of its pools."""
         return any(self.server in servers for pool, servers in serving.items() if self.pool in ("", pool))
 
 
@@ -121,28 +123,29 @@ class RolloutOptions:
 
     @property
     def balancers_tell_all(self) -> bool:
-        """Whether every balancer that the host is behind can be read."""
+        """Whether the host has balancers, and we can read them all. One behind bi100_drain_tasks can't be read."""
         return bool(self.seats) and not self.drain_tasks
 
 
 @dataclass(frozen=True)
 class NodePlan:
-    """What the plan found on a node."""
+    """What the plan found on a node. `HostRun` has it as `survey`."""
 
-    pending: bool = False
+    pending: bool = False  # the run has work to do on this node
     restart: bool = False
     reasons: tuple[str, ...] = ()
-    generation: str = ""  # the wanted one
-    same_release: bool = False  # the wanted one is its last good one
+    generation: str = ""  # the hash of the wanted patched files
+    same_release: bool = False  # the wanted release is its last good one
     ends_without_server: bool = False
-    resumed: bool = False
+    resumed: bool = False  # an earlier run left it unfinished, or it is in maintenance
     lock: LockOwner | None = None
-    shares: tuple[str, ...] = ()  # its installs
-    processes: Sequence[str] = ()  # its server's, where its files change
-    other_servers: Sequence[Mapping[str, str]] = ()  # that run from those files, each with a `name` and a `message`
+    shares: tuple[str, ...] = ()  # the ids of its installs, which other servers may share
+    processes: Sequence[str] = ()  # its server's processes; listed only if its files change
+    # Other servers that run from those files, each with a `name` and a `message`.
+    other_servers: Sequence[Mapping[str, str]] = ()
     state_dir: str = ""
     needs_probe: bool = False
-    probe_like: str = ""
+    probe_like: str = ""  # equal for nodes with the same files, shapes and cards, whose probes should agree
     wanted: str = ""  # a fingerprint of the files and the launch
     endpoint: str = ""  # equal for two hosts on one machine with one port
     engine_answers: object = None  # only the node reads them
@@ -156,13 +159,13 @@ class NodePlan:
 
 @dataclass(frozen=True)
 class HostRun:
-    """One host in one run. `cycle.advance` gives the next from this and a step's result."""
+    """One host's state in one run. `cycle.advance` returns the next state from this one and a step's result."""
 
     name: str
     job: Job = Job.ROLLOUT
     options: RolloutOptions = field(default_factory=RolloutOptions)
-    spared: bool = False  # by a rollback, since the last rollout didn't change it
-    on_trial: bool = False  # it works towards the candidate of a comparison
+    spared: bool = False  # a rollback skips it, since the last rollout didn't change it
+    on_trial: bool = False  # a comparison is now running the candidate release on it
     planned: bool = False
     survey: NodePlan = field(default_factory=NodePlan)
     past: Past = field(default_factory=Past)
@@ -171,14 +174,14 @@ class HostRun:
     serving: bool = False  # a server answers on its port
     taken_out: bool = False  # before this run, we drained it and didn't put it back
     left_out: bool = False  # before this run, its server was down, or an interrupted run had drained it
-    standing: BalancerStatus | None = None
+    standing: BalancerStatus | None = None  # its latest status in its balancers
     states_before_drain: States | None = None  # in the balancer, before its drain
-    was_up: bool = False
+    was_up: bool = False  # the balancer showed it as up before the drain
     patched: bool = False
-    runs_last_good: bool = False  # the server that this run started, or tried to
+    runs_last_good: bool = False  # the server that this run started, or tried to start, is the last good release
     return_begun: bool = False
     last_work: str = ""  # the reported name of the last step that did something with its server
-    reached: Goal | None = None  # at which it is done
+    reached: Goal | None = None  # the release on which it has finished
     error: Error | None = None
     remedy: Remedy | None = None
     remedy_error: Error | None = None
@@ -207,7 +210,7 @@ class HostRun:
 
     @property
     def arrived(self) -> bool:
-        """Whether the run has left it on a release: the wanted one, or the last good one."""
+        """Whether the run has finished it with a gated release: the wanted one, or the last good one."""
         return self.phase is Phase.DONE and self.remedy is not Remedy.RETURN and not self.report.get("maintenance")
 
     @property
@@ -219,7 +222,7 @@ class HostRun:
     def should_be_up(self) -> bool:
         """Whether its balancer must show it as up at its return.
 
-        A rollback needn't mend what the balancer held against the node before.
+        After a failure, that is required only if the balancer showed it as up before the drain.
         """
         return self.serving and (not self.error or self.was_up)
 
@@ -230,17 +233,17 @@ class Schedule:
 
     hosts: tuple[str, ...] = ()
     waves: tuple[tuple[str, ...], ...] = ()
-    go: bool = False
-    rollout: str = ""  # the id of an earlier one whose work this run finishes
+    go: bool = False  # the run may proceed beyond the plan
+    rollout: str = ""  # the id of an earlier rollout whose work this run finishes
     caught_up: Mapping[str, Stamp] = field(default_factory=dict)  # by host, a rollout that it missed and now gets
     floors: tuple[Floor, ...] = ()
     seats: Mapping[str, Sequence[BackendSlot]] = field(default_factory=dict)
-    serving: frozenset[str] = frozenset()  # at the plan
+    serving: frozenset[str] = frozenset()  # the hosts that served at the time of the plan
     parked: frozenset[str] = frozenset()
     canary: int = 0  # the number of the first wave that gets traffic
     soak: float = 0
     confirm: bool = False
-    pods: Mapping[str, NodeReport] = field(default_factory=dict)  # which take the hosts' place in a Deployment's run
+    pods: Mapping[str, NodeReport] = field(default_factory=dict)  # in a Kubernetes run, pods replace the hosts
 
     def number(self, host: str) -> int | None:
         """Return the number of the host's wave, from 0."""
@@ -253,6 +256,6 @@ class Schedule:
     def is_canary(self, host: str) -> bool:
         """Return whether the host is in the first wave that gets traffic, or in one before it.
 
-        Without waves, as when the role is used alone, no node goes ahead of another.
+        Without waves, as when a role is used alone, every host counts as a canary.
         """
         return not self.waves or any(host in wave for wave in self.waves[: self.canary + 1])

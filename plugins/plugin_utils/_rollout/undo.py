@@ -1,4 +1,4 @@
-"""Which runs make one rollout, and which nodes `previous` takes back. Nothing here touches a disk."""
+"""Decide which runs belong to one rollout, and which nodes a rollback to `previous` changes. Touches no disk."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def changes_release(host: HostRun) -> bool:
 def continued(hosts: Sequence[HostRun]) -> str:
     """Return the id of the rollout whose work this run finishes, if there is one.
 
-    The same is wanted now of a node that it left, no node that it finished changes again, and no other came after it.
+    This run continues an earlier rollout if all three hold: a node that the rollout didn't finish is to get the same
+    release now, no node that it finished changes again, and no other rollout came after it.
     """
     pending = [host for host in hosts if changes_release(host) and not host.error]
     stamps = [host.past.last for host in hosts if host.past.last]
@@ -62,14 +63,14 @@ def caught_up(hosts: Sequence[HostRun], peers: Sequence[HostRun]) -> dict[str, S
 
 
 def _missed(host: HostRun, peers: Iterable[Past]) -> Stamp | None:
-    """Return the last rollout since the host's own that brought a peer to what both are now to run."""
+    """Return the latest rollout, newer than the host's own last, that brought a peer to the host's wanted files."""
     own_time = host.past.finished.time if host.past.finished else 0
     alike = (past.finished for past in peers if past.finished and past.current_generation == host.survey.generation)
     return max((stamp for stamp in alike if stamp.time > own_time), key=lambda stamp: stamp.time, default=None)
 
 
 def choose(pasts: Mapping[str, Past]) -> Undoing:
-    """Return the last rollout that changed one of these nodes. It is undone on those that it changed."""
+    """Return the last rollout that changed any of these nodes, with the nodes to skip because it didn't change them."""
     last = max((past.last for past in pasts.values() if past.last), key=lambda stamp: stamp.time, default=None)
     if last:
         changed = {name for name, past in pasts.items() if past.last and past.last.rollout == last.rollout}

@@ -18,11 +18,11 @@ class Member:
     """What the division into waves needs to know of a host."""
 
     name: str
-    pending: bool = False
+    pending: bool = False  # it needs a change
     serving: bool = False
     parked: bool = False  # it gets no traffic, and that stays so
     resumed: bool = False
-    shares: Sequence[str] = ()  # its installs
+    shares: Sequence[str] = ()  # the ids of its installs
     outside: bool = False  # --limit leaves it out
     leaves: bool = False  # it ends this run without a server
 
@@ -57,22 +57,22 @@ def divide(members: Sequence[Member], sizes: Sequence[str], floors: Sequence[Flo
     size_index = 0  # it moves on after each wave that had a node with traffic
     while groups:
         limit = limits[min(size_index, len(limits) - 1)]
-        spare = {floor: max(0, len(serving & floor.hosts) - floor.least) for floor in floors}
+        headroom = {floor: max(0, len(serving & floor.hosts) - floor.least) for floor in floors}
         wave: list[Member] = []
         later = []
         for group in groups:
             leaving = [member.name for member in group if member.serving]
             cost = {floor: len(floor.hosts.intersection(leaving)) for floor in floors}
-            keeps_floors = all(cost[floor] <= spare[floor] for floor in floors)
+            keeps_floors = all(cost[floor] <= headroom[floor] for floor in floors)
             fits = not wave or len(wave) + len(group) <= limit
             if keeps_floors and fits:
                 wave += group
-                spare = {floor: spare[floor] - cost[floor] for floor in floors}
+                headroom = {floor: headroom[floor] - cost[floor] for floor in floors}
             else:
                 later.append(group)
         if not wave:
             names = [member.name for member in groups[0]]
-            floor = next(floor for floor in floors if len(serving & floor.hosts & set(names)) > spare[floor])
+            floor = next(floor for floor in floors if len(serving & floor.hosts & set(names)) > headroom[floor])
             raise Refusal(
                 f"Taking out {' and '.join(names)} would leave fewer than {floor} nodes serving: "
                 f"{len(serving & floor.hosts)} of {len(floor.hosts)} would be seen to serve by then. "
@@ -101,7 +101,7 @@ def _limits(sizes: Sequence[str], fleet: int) -> list[int]:
 def _order(group: Sequence[Member]) -> tuple[bool, bool]:
     """Return the key that sorts resumed groups first, and parked ones last.
 
-    A resumed node may be out of service now. A parked one would be a canary without traffic.
+    A resumed node may be out of service now, so it is urgent. A parked node gets no traffic, so it is a useless canary.
     """
     resumed = any(member.resumed for member in group)
     parked = all(member.parked for member in group)
