@@ -40,7 +40,7 @@ def variable(name: str) -> str:
 
 
 def _decoded(text: str, kind: str) -> Any:
-    """Return the text as a value, which may turn out to be of another kind, or None if it can't be read."""
+    """Return the parsed text, or None if it can't be parsed. The caller must check that the value is of `kind`."""
     try:
         if kind == "bool":
             return _TRUTH[text.lower()]
@@ -73,7 +73,7 @@ def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
 def values() -> dict[str, Any]:
     """Return every setting: the baked ones, overridden by the environment.
 
-    An empty variable counts as unset, which is how Compose passes on one that is.
+    An empty variable counts as unset, because Compose passes an unset variable on as an empty one.
     """
     carried = _carried()
     texts = {name: os.environ.get(variable(name), "").strip() for name in carried["variables"]}
@@ -86,7 +86,8 @@ def _certificates(path: str) -> str:
     """Return the PEM certificates in a file, and refuse a file that has none."""
     try:
         with open(path, "rb") as file:
-            text = file.read(_MAX_PEM).decode("ascii", errors="ignore")  # a byte order mark or a comment may be more
+            # Other bytes than ASCII are dropped. They can only belong to a byte order mark or a comment.
+            text = file.read(_MAX_PEM).decode("ascii", errors="ignore")
         ssl.create_default_context(cadata=text or " ")
     except OSError as error:
         raise Refusal(f"BI100_TLS_CA names {path}, which is no readable file of PEM certificates: {error}.") from None
@@ -94,7 +95,11 @@ def _certificates(path: str) -> str:
 
 
 def worded(error: object, command: Sequence[str] = ()) -> str:
-    """Return a message without secrets, which names variables where the node's code names the inventory's settings."""
+    """Return an error's message for the container's user, without secrets.
+
+    Each setting `bi100_name` that a variable can set is rewritten as `BI100_NAME`. An error in writing to the runtime
+    folder gets advice on mounting one.
+    """
     text = str(error)
     settable = _carried()["variables"]
     if isinstance(error, OSError):

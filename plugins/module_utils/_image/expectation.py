@@ -17,7 +17,11 @@ _SETTINGS = ("accept", "same_answers")
 
 
 def read(stream: IO[bytes], source: str) -> dict[str, Any]:
-    """Read baselines from a stream, and return them by kind and name. The output of `bi100 answers` is one peer's."""
+    """Read other servers' answers from a stream, and return them as {"peers": {name: answers}, "canaries": {...}}.
+
+    The stream holds either that form or the plain output of `bi100 answers`, which counts as one peer's. `source` names
+    the stream in errors.
+    """
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise Refusal(f"{source} is over {MAX_BYTES >> 20} MiB, which is the most.")
@@ -37,7 +41,7 @@ def read(stream: IO[bytes], source: str) -> dict[str, Any]:
 def hand_over(store: Store, stream: IO[bytes]) -> None:
     """Store the baselines that the gate is to compare with.
 
-    Only the first that are handed over count, so that a caller may repeat this while it waits.
+    Once some are stored, later ones are ignored. So a caller may repeat `bi100 expect` while it waits for the gate.
     """
     fleet = read(stream, "Standard input")
     with store.locked():
@@ -46,13 +50,13 @@ def hand_over(store: Store, stream: IO[bytes]) -> None:
 
 
 def settings_of_the_rollout(fleet: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings that a rollout has handed over among the old server's answers."""
+    """Return the settings `accept` and `same_answers`, which a rollout sends inside the old server's answers."""
     peers = fleet.get("peers", {}).values()
     return {name: answers[name] for answers in peers for name in _SETTINGS if answers.get(name)}
 
 
 def otherwise() -> dict[str, Any]:
-    """Return the baselines in the file that the environment names, if any. They count if none were handed over."""
+    """Return the answers in the file that BI100_ANSWERS names, if any. They are used if `bi100 expect` gave none."""
     path = os.environ.get(VARIABLE)
     if not path:
         return {}

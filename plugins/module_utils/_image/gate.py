@@ -20,13 +20,16 @@ from .standing import FAILED, JUDGING, LOADING, PASSED, GateRecord
 
 
 def hold(store: Store, server: Process) -> None:
-    """Judge the server until its record is settled. Answers that are handed over meanwhile take another round."""
+    """Run the gate on the server and store the result, until that result is final or the server has gone.
+
+    If `bi100 expect` hands over answers during a gate that passes, the gate runs again to compare with them.
+    """
     record = GateRecord((server.pid, server.start))
     secrets = redact.secrets_in({**os.environ, **server.environment()}, server.command())
     while not record.settled(store) and instance.server() == server:
         try:
             record = _judge(store, server)
-        except Exception as error:  # nobody sees this process, so every way in which it ends must be recorded
+        except Exception as error:  # this process has no output, so every error must go into the record
             known = isinstance(error, (Failure, OSError))
             reason = configuration.worded(error if known else f"The gate broke down: {error!r}")
             record = replace(record, state=FAILED, reason=reason, result=getattr(error, "details", {}))
@@ -37,7 +40,10 @@ def hold(store: Store, server: Process) -> None:
 
 
 def _judge(store: Store, server: Process) -> GateRecord:
-    """Wait for the server to load, and return the record of its gate. A failed gate raises."""
+    """Wait for the server to load, run the gate, and return its record.
+
+    A failed gate raises. If the server ends while it loads, the record keeps the state LOADING.
+    """
     record = GateRecord((server.pid, server.start), LOADING)
     node = node_of(server)
     node.check_as_baked()
@@ -59,7 +65,10 @@ def _judge(store: Store, server: Process) -> GateRecord:
 
 
 def passed(result: Mapping[str, Any]) -> str:
-    """Return a sentence on a passed gate. One that could ask nothing has proved nothing, and fails here."""
+    """Return the message for a passed gate.
+
+    This raises if neither the completions nor the embeddings check has passed, since the gate has then proved nothing.
+    """
     checks = {check["name"]: check for check in result["gate"]}
     if not any(checks[name]["outcome"] == "passed" for name in checks.keys() & {"completions", "embeddings"}):
         raise Failure(f"The server can't be proved. {checks['completions']['reason']}", **result)

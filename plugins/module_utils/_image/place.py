@@ -1,4 +1,7 @@
-"""The container that we run in, as a place and as a node. Its platform starts and stops the server."""
+"""The container that this program runs in, as a `Place` and a `Node`.
+
+Its platform, such as Kubernetes or Docker, starts and stops the server.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,8 @@ class PlatformManager(Manager):
 class OwnService(Service):
     """The service of this container's own server.
 
-    On the host's network, what holds the port may be another container's.
+    If the container uses the host's network, the process on the port may belong to another container. So only `process`
+    and its descendants count as the port's owner.
     """
 
     process: Process | None = None
@@ -74,7 +78,7 @@ class SharedRuntime(Runtime):
 
 
 class ThisContainer(Host):
-    """The container that we run in, which to us is a host."""
+    """The container that this program runs in. From the inside, it is handled like a host."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, Path(STATE))
@@ -115,9 +119,10 @@ class OwnNode(Node):
 
     @property
     def releases(self) -> Releases:
-        """The first peer's answers, as the old release, whose failed checks don't block.
+        """Another server's answers, presented as the old release so that the gate compares with them.
 
-        Its times are left out, since they are another machine's.
+        They count as those of a server that we found running, so a check that it failed too doesn't block. Their
+        timings are left out, since they were measured on another machine.
         """
         baselines = [baseline for baseline in self.settings.read(Fleet).peers.values() if baseline]
         if not baselines:
@@ -136,7 +141,7 @@ class OwnNode(Node):
 
 
 def node_for(launch: Launch, process: Process | None = None, **more: Any) -> OwnNode:
-    """Return this container as a node with that launch. `more` joins its settings."""
+    """Return this container as a node with that launch. `more` adds to its settings, or overrides them."""
     call = {"name": "container", "run": "", "locked": False, "own_launch": launch, "own_process": process}
     return OwnNode(Settings({**configuration.values(), **call, **more}))
 

@@ -1,4 +1,4 @@
-"""What a platform asks of a container: its status, its answers, and when it may be stopped."""
+"""The commands `bi100 status`, `bi100 answers` and `bi100 idle`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .standing import FAILED, PASSED, GateRecord, standing
 
 
 def status() -> dict[str, Any]:
-    """Return the container's state as a node of the report, with the `state` that `ready` would give."""
+    """Return the container's state in the form of a node's report, plus the `state` that `bi100 ready` would give."""
     store = instance.store()
     server = instance.server()
     now = standing(store)
@@ -48,7 +48,8 @@ def status() -> dict[str, Any]:
         node = node_of(server) if server else node_for(Launch(command=["bi100"], env=os.environ, dir=os.getcwd()))
         shown.update({key: node.plan.summary()[key] for key in ("patches", "installs", "drift", "lost")})
         shown["generation"] = node.plan.current
-        if server and shown["prefill"]["path"] != "unknown":  # a kernel may have been given up since the gate
+        # Read the workers' records of their kernels again, since a worker may have abandoned a kernel after the gate.
+        if server and shown["prefill"]["path"] != "unknown":
             ranks = [*map(Evidence.load, node.runtime.evidence(procs.family([server])))]
             if ranks:
                 shown.update(prefill=evidence.summary(ranks).dump(), decode=evidence.decode(ranks).dump())
@@ -58,9 +59,10 @@ def status() -> dict[str, Any]:
 
 
 def answers() -> dict[str, Any]:
-    """Return a baseline, or the `reason` why there is none.
+    """Return the server's answers to the gate's prompts as a dumped `Baseline`, or the `reason` why there are none.
 
-    This writes nothing, so it also works in an image that isn't baked.
+    If the server has passed its gate, the recorded answers are used, and only missing ones are requested. This writes
+    nothing, so it also works in an image that isn't baked.
     """
     store = instance.store()
     server = instance.server()
@@ -73,14 +75,18 @@ def answers() -> dict[str, Any]:
         known = Baseline.load(record.result["baseline"], "this server")
         if _lacks_something(known):
             known = old_release.completed(known, _ask(server, known))
-        # The program of an earlier release may have written this record, without asking for that.
+        # Check `wants_key` now, since a record that an earlier release of this program wrote lacks it.
         return {**known.dump(), "wants_key": node_of(server).service.client.wants_key()}
     except (Failure, OSError) as error:
         return {"reason": configuration.worded(error, server.command())}
 
 
 def _lacks_something(record: Baseline) -> bool:
-    """Return whether a record has only a later wave's few rows, or not the decodes that `same_answers` needs."""
+    """Return whether recorded answers are incomplete.
+
+    They are if they hold only the few requests of the survey that later waves get, or lack the long decodes that
+    `same_answers` compares.
+    """
     few_rows = {row.name for row in rows.ALL if row.every_wave}
     is_short = all(recorded.row in few_rows for recorded in record.rows.values())
     lacks_decodes = configuration.values()["same_answers"] and not record.decodes
@@ -88,7 +94,7 @@ def _lacks_something(record: Baseline) -> bool:
 
 
 def _ask(server: Process, known: Baseline) -> Baseline:
-    """Ask the server while it serves. `known` is its record so far."""
+    """Send the gate's prompts to the server while it serves clients. `known` holds its answers so far."""
     node = node_of(server)
     running = node.running()
     if not (running.process and node.service.listener() and node.service.client.healthy()):
@@ -98,9 +104,10 @@ def _ask(server: Process, known: Baseline) -> Baseline:
 
 
 def idle(settle: float, hook: Sequence[str]) -> int:
-    """Run the hook, wait until no request is open, and return the hook's exit status.
+    """Prepare the server for a stop, and return the hook's exit status.
 
-    A hook that fails doesn't cut the requests short.
+    This asks the server to close its connections, runs the hook, sleeps for `settle` seconds, and waits until no
+    request is open. It waits for the requests even if the hook fails.
     """
     if server := instance.server():  # first, so that clients move to other servers while routing catches up
         connections.ask_to_end(server)

@@ -1,4 +1,7 @@
-"""Start the gate where it is due. It runs in a process of its own, which outlives a probe's timeout."""
+"""`bi100 ready`: start the gate when it is due, and report its result.
+
+The gate runs in a process of its own, so it goes on when the platform's readiness probe times out.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ def ready(store: Store, wait: bool = True) -> Readiness:
     With `wait`, the gate's result is waited for, unless the server is still loading.
     """
     with contextlib.suppress(OSError):
-        os.utime(store.folder)  # which keeps it from being pruned
+        os.utime(store.folder)  # so that `instance.prune` keeps the folder
     server = None if GateRecord.read(store).settled(store) else instance.server()
     if server:
         disk.make_folder(store.folder)
@@ -42,7 +45,9 @@ def _try_lock(store: Store) -> int | None:
 
 
 def _gate_is_running(store: Store) -> bool:
-    with store.locked():  # so that a look isn't taken for the gate by another that would start it
+    # Testing the gate's lock means holding it for a moment. The store's lock keeps `_start_gate` in another process
+    # from mistaking that for a running gate.
+    with store.locked():
         lock = _try_lock(store)
         if lock is not None:
             os.close(lock)
@@ -50,7 +55,7 @@ def _gate_is_running(store: Store) -> bool:
 
 
 def _start_gate(store: Store, server: Process) -> None:
-    """Fork a process that runs the gate and keeps its lock, unless one runs or the gate has a result."""
+    """Fork a process that runs the gate and holds its lock. Do nothing if the gate is running or has a result."""
     with store.locked():
         lock = _try_lock(store)
     if lock is None:
@@ -60,7 +65,8 @@ def _start_gate(store: Store, server: Process) -> None:
         if os.fork() == 0:
             try:
                 os.setsid()
-                for stream in range(3):  # an engine's `exec` waits for whoever holds them
+                # Release the standard streams, since the platform's `exec` waits until they are closed.
+                for stream in range(3):
                     os.dup2(os.open(os.devnull, os.O_RDWR), stream)
                 from . import gate
 

@@ -1,4 +1,4 @@
-"""Check the cards, probe, and become the server."""
+"""`bi100 serve`: check the cards, probe the kernels, and then exec the server's command."""
 
 from __future__ import annotations
 
@@ -39,18 +39,23 @@ def through_entrypoint(arguments: Sequence[str]) -> list[str]:
 
 
 def become(command: Sequence[str]) -> NoReturn:
-    """Check the cards and probe the kernels, and then replace this process with the server's command."""
+    """Check the cards and probe the kernels, and then replace this process with the server's command.
+
+    If that command is itself `bi100 serve`, the checks are left to it.
+    """
     if not command:
         raise Refusal("Give the server's command after --.")
     myself = procs.find(os.getpid()) or Process(0, 0)
-    env = myself.environment()  # as it was given: Python adds a locale to its own
+    env = myself.environment()  # read from /proc, since Python may add a locale to os.environ
     if not instance.is_serve(command):
-        for number in (signal.SIGTERM, signal.SIGINT):  # which the first process of a container would ignore
+        # A container's first process ignores these signals unless it has handlers for them.
+        for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda received, _: sys.exit(128 + received))
         env = _prepare(command, env)
         command = with_its_key(command, env, configuration.values()["python"])
         instance.store().save("serve", {"process": [myself.pid, myself.start]})
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
+    # Python ignores these signals, and the server would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], list(command), env)
@@ -59,7 +64,11 @@ def become(command: Sequence[str]) -> NoReturn:
 
 
 def with_its_key(command: Sequence[str], env: Mapping[str, str], python: str) -> Sequence[str]:
-    """Return the words to run. SGLang doesn't read the key's variable, so it is handed that unless it has a flag."""
+    """Return the command to execute.
+
+    SGLang doesn't read the API key's variable. So unless its command has --api-key, it is started through the launcher
+    `sglang_key`.
+    """
     if engine_of(command) != "sglang" or option(command, "--api-key"):
         return command
     return Launch(**with_key(command, env, python)).program()
@@ -72,7 +81,8 @@ def _say(text: str) -> None:
 def _prepare(command: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
     """Check the cards, probe the kernels, and return the environment to start the server with.
 
-    The container's own variables come before the image's defaults.
+    The variables in `given`, which are the container's own, override both the baked bi100_env and the patches'
+    variables.
     """
     settings = configuration.values()
     env = {**settings["env"], **given}
@@ -94,7 +104,7 @@ def _prepare(command: Sequence[str], given: Mapping[str, str]) -> dict[str, str]
 
 
 def _say_paths(checks: Mapping[str, Any]) -> None:
-    """Print which path each probed patch takes, and its kernels' verdicts."""
+    """Print for each probed patch which kind of kernel will serve (its path), and each kernel's verdict."""
     for name, check in checks.items():
         verdicts = ", ".join(f"{kernel['kernel']} {kernel['verdict']}" for kernel in check["kernels"])
         _say(f"{name}: the path is {check['path']}: {check['reason']} ({verdicts}).")
@@ -103,7 +113,8 @@ def _say_paths(checks: Mapping[str, Any]) -> None:
 def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
     """Return the launch of the server that a wrapper starts.
 
-    The wrapper runs only until its server shows, which is before that touches a card.
+    This runs the wrapper until the server's process appears, and then ends all of its processes. The server hasn't used
+    a card by then.
     """
     _say(f"Running {wrapper.command[0]} until it starts the server, to see its command.")
     folder = str(instance.store().folder)
@@ -115,7 +126,8 @@ def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
     def find_launch() -> Launch | None:
         """Return the launch of the server that the wrapper has started, or None if none shows yet."""
         for process in procs.oldest_first(procs.family(roots, marker)):
-            # A helper such as a download may have a --model too, but the wrapper doesn't become that.
+            # A program with a --model may be a server that embeds vLLM, or only a helper such as a download. It counts
+            # only if the wrapper has replaced itself with it by `exec`.
             if engine_of(process.command()) or (process in roots and of_process(process.command())):
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     return _examined_launch(process)
@@ -132,7 +144,8 @@ def _launch_behind_wrapper(wrapper: Launch, timeout: float) -> Launch:
         raise Failure(f"{wrapper.command[0]} ended with status {child.wait()} before it started vLLM or SGLang.")
     finally:
         procs.end(procs.family(roots, marker), 5)
-        with contextlib.suppress(ChildProcessError):  # orphans come to a container's first process
+        # Reap the wrapper's orphans, which become our children if we are the container's first process.
+        with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
 

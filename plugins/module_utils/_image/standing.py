@@ -1,4 +1,4 @@
-"""Whether the server has passed its gate. Reads only."""
+"""Tell whether the server has passed its gate, from the stored record. Nothing here starts the gate."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ class Readiness:
 
 @dataclass(frozen=True)
 class GateRecord:
-    """How far the gate of one process has come. `result` is as the report shows it."""
+    """How far the gate of one server process has come. `result` holds the gate's findings, as in a report."""
 
     server: Sequence[int] = (0, 0)  # its id and start time
     state: str = ""
     reason: str = ""
-    expecting: bool = False  # it had the answers that `expect` hands over
+    expecting: bool = False  # the gate compared with answers from `bi100 expect`
     address: str = ""
     port: int = 0
     result: Mapping[str, Any] = field(default_factory=dict)
@@ -55,7 +55,8 @@ class GateRecord:
     def settled(self, store: Store) -> bool:
         """Return whether the gate has a result that still holds.
 
-        A failure stays for the life of the process. A pass holds until there are answers to compare with.
+        A result holds only while its server process lives. A pass also stops holding when `bi100 expect` hands over
+        answers that the gate hasn't compared with.
         """
         passed = self.state == PASSED and self.expecting == ("expected" in store.names())
         return (passed or self.state == FAILED) and self.process.alive()
@@ -71,7 +72,10 @@ def _why_unhealthy(record: GateRecord) -> str:
 
 
 def standing(store: Store) -> Readiness:
-    """Return how the server stands with its gate, without starting that."""
+    """Return whether the server has passed its gate, has failed it or is waiting, and why.
+
+    A server that has passed, but doesn't answer /health now, counts as waiting.
+    """
     record = GateRecord.read(store)
     if record.settled(store):
         if record.state == PASSED and (problem := _why_unhealthy(record)):

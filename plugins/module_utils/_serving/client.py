@@ -1,7 +1,7 @@
 """An HTTP client for the node's own server.
 
-It ignores proxy settings. It closes connections with a reset, since one in TIME_WAIT would block a restart on the
-port.
+It ignores proxy settings. It closes connections with a reset, since a connection in TIME_WAIT would keep a restarted
+server from binding the port.
 """
 
 from __future__ import annotations

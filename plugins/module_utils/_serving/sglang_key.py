@@ -1,8 +1,8 @@
 """A launcher that starts an SGLang server with the API key from VLLM_API_KEY, without showing the key in `ps`.
 
-SGLang reads no variable for its key, and `ps` would show the flag --api-key. The only other way is --config, which
-takes one file. So this program writes the site's settings and the key to an unlinked file, which disappears with the
-server. Its source is given to the engine's interpreter by `-c`.
+SGLang reads no variable for its key, and `ps` would show a flag. The only other way is its one `--config` file. So this
+program writes the site's settings and the key to an unlinked file, which disappears with the server. Its source is sent
+to the engine's interpreter as text.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What the site had in the fields that we set. It is kept on the Deployment, so that ours can be taken out again."""
+"""The site's original values of the fields that we set. An annotation keeps them, so that we can restore them."""
 
 from __future__ import annotations
 
@@ -14,20 +14,22 @@ from .view import View
 
 ANNOTATION = "bi100.fleet/found"
 _KIND = "kubernetes-found"
-_PLAIN = ("image", "terminationGracePeriodSeconds", "progressDeadlineSeconds")  # nothing in these shows whose they are
-_KEPT = (*_PLAIN, *specs.HANDLERS, "volume")  # the command isn't, since the site's words are still in ours
+# Fields whose value alone doesn't show whether we or the site set it.
+_PLAIN = ("image", "terminationGracePeriodSeconds", "progressDeadlineSeconds")
+# The fields that are recorded. The command needs no record, since ours still contains the site's.
+_KEPT = (*_PLAIN, *specs.HANDLERS, "volume")
 
 
 @dataclass(frozen=True)
 class SiteFields:
-    """One container's fields as the site had them, and which values in them are ours."""
+    """The site's original values of one container's fields, and the values that we have put in their place."""
 
-    theirs: Json  # by field
+    theirs: Json  # the site's value of each field in `_KEPT`
     wrapped: bool  # the site's own command was `bi100 serve` already
-    ours: Json  # for each plain field, the values of ours that it may have
+    ours: Json  # for each field in `_PLAIN`, a list of the values that we have set
 
     def restored(self, spec: Json, name: str) -> Json:
-        """Return the spec without our fields. What someone has put in their place since then stays."""
+        """Return the spec with the site's values in place of ours. A value that someone else has set since stays."""
         present = specs.fields(spec, name)
         still_ours = [key for key in _PLAIN if present[key] in self.ours.get(key, ())]
         still_ours += specs.our_handlers(present)
@@ -39,7 +41,7 @@ class SiteFields:
         return specs.with_fields(spec, name, values)
 
     def after(self, old: Json, new: Json, name: str) -> SiteFields:
-        """Return the record for a rollout from `old` to `new`. It holds wherever of the two the rollout ends."""
+        """Return the record for a rollout from the spec `old` to `new`. It is also valid if that is rolled back."""
         site = _site_fields_of(self.restored(old, name), name)
         sides = specs.fields(old, name), specs.fields(new, name)
         ours = {key: [side[key] for side in sides if side[key] != site.theirs[key]] for key in _PLAIN}
@@ -68,7 +70,7 @@ def _records(deployment: Json) -> dict[str, SiteFields]:
 
 
 def _from_history(view: View, spec: Json, name: str) -> SiteFields | None:
-    """Return the record that the newest ReplicaSet without our fields gives, if the cluster still has one."""
+    """Return a record made from the newest ReplicaSet that lacks our fields, or None if the cluster has none."""
     for template in view.history:
         earlier = {**spec, "template": template}
         has_container = any(container["name"] == name for container in specs.containers(earlier))
@@ -77,7 +79,8 @@ def _from_history(view: View, spec: Json, name: str) -> SiteFields | None:
         site = _site_fields_of(earlier, name)
         present = specs.fields(spec, name)
         ours = {key: [present[key]] for key in _PLAIN}
-        # An image that never runs our command is the site's own, from a manifest that was applied again.
+        # If no pod with the present image is ready, that image can't run our command. It is then the site's own, which
+        # came back when the site applied its manifest again.
         if not any(pod.ready and pod.image == present["image"] for pod in view.pods):
             del ours["image"]
         return SiteFields(site.theirs, site.wrapped, ours)
@@ -85,7 +88,7 @@ def _from_history(view: View, spec: Json, name: str) -> SiteFields | None:
 
 
 def is_recorded(deployment: Json) -> bool:
-    """Return whether a release that keeps this record has changed the Deployment. 0.2.0 kept none."""
+    """Return whether the Deployment has this annotation. Release 0.2.0 changed Deployments without writing it."""
     return ANNOTATION in deployment["metadata"].get("annotations", {})
 
 

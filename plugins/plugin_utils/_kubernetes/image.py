@@ -1,4 +1,4 @@
-"""Whether an image is baked, found out before it replaces a pod."""
+"""Check that an image is baked, before any pod is replaced with it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from .kubectl import Kubectl
 from .settings import ClusterSettings
 from .view import pod_of
 
+# The fields of the Deployment's pods that the trial pod needs, to pull the image and to run on the same nodes.
 _PLACING = ("imagePullSecrets", "nodeSelector", "tolerations", "serviceAccountName", "securityContext")
 _SIZE = {"cpu": "250m", "memory": "256Mi"}
-# The reasons of a container whose command never ran. Which of them it gets depends on the runtime.
+# The reasons that Kubernetes gives for a container whose command never ran. They differ between runtimes.
 _FAILED_STARTS = ("StartError", "ContainerCannotRun", "CreateContainerError", "RunContainerError")
 _OR_ELSE = "To check it on this machine instead, name an engine that has it in bi100_container_engine."
 
@@ -28,7 +29,7 @@ _OR_ELSE = "To check it on this machine instead, name an engine that has it in b
 def checked_here(settings: ClusterSettings) -> bool:
     """Check the image's label with a container engine on this machine, and refuse an image that isn't baked.
 
-    Return False if the user has named no engine, or if that doesn't have the image.
+    Return whether the check was made. It isn't if the user has named no engine, or if the engine lacks the image.
     """
     engine = settings.container_engine
     image = str(settings.kubernetes_image)
@@ -79,7 +80,7 @@ def trial_pod(deployment: Json, settings: ClusterSettings) -> Json:
 
 
 def _state(item: Json, container: str) -> Json:
-    """Return what the container's runtime says of its end, or of why it hasn't started."""
+    """Return the container's `terminated` state, or else its `waiting` state, or {} if it has neither."""
     statuses = item["status"].get("containerStatuses", ())
     state: Json = next((status["state"] for status in statuses if status["name"] == container), {})
     return dict(state.get("terminated") or state.get("waiting") or {})

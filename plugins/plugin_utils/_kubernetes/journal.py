@@ -21,6 +21,8 @@ _LARGEST_ANSWERS = 100_000  # bytes. All of an object's annotations may have 256
 
 
 class Stage(StrEnum):
+    """How far a rollout has come."""
+
     FIRST = "first"  # the rollout is held at one new pod
     REST = "rest"  # that pod has passed, and the others follow
     BACK = "back"  # the old template is on its way back
@@ -29,22 +31,25 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True)
 class Journal:
+    """A rollout's progress, with all that another run needs to resume it or roll it back."""
+
     stage: Stage = Stage.DONE
-    holder: LockOwner | None = None
+    holder: LockOwner | None = None  # the run that is doing the rollout
     container: str = ""
     old: Json = field(default_factory=dict)  # the template and the pacing to go back to
-    pacing: Json = field(default_factory=dict)  # the wanted one, for when the hold is lifted
-    template: str = ""  # a fingerprint of the one that this stage has written
-    ready: int = 0  # pods, before the change
+    pacing: Json = field(default_factory=dict)  # the pacing to write once the first pod has passed
+    template: str = ""  # a hash of the template that this stage has written
+    ready: int = 0  # how many pods were ready before the change
     peers: Json = field(default_factory=dict)  # an old pod's name, and its answers
     first: str = ""  # the pod that went first, once it has passed
-    failed: str = ""  # the pod for which it goes back
+    failed: str = ""  # the pod whose failure caused the rollback
     reason: str = ""
 
     def describes(self, deployment: Json) -> bool:
         """Return whether the Deployment still has the template that this journal was written with.
 
-        It hasn't once someone else has changed the template. `kubectl rollout undo` also brings back an old journal.
+        This is False once someone else has changed the template. It is also False after `kubectl rollout undo`, which
+        can bring back an old journal.
         """
         return self.template == fingerprint(deployment["spec"]["template"])
 
@@ -83,7 +88,8 @@ def read(deployment: Json) -> Journal:
 def operations(deployment: Json, journal: Journal, changes: Json, annotations: Mapping[str, str]) -> list[Json]:
     """Return a JSON patch that writes the journal, these keys of the spec, and these other annotations.
 
-    A finished journal is overwritten and never removed: ReplicaSets copy annotations, and would keep the last one.
+    When a rollout ends, its journal is overwritten with a finished one, and never removed. ReplicaSets copy the
+    Deployment's annotations, so after a removal they would keep the last unfinished journal.
     """
     values: Json = {}  # by their JSON pointer
     if "annotations" not in deployment["metadata"]:

@@ -22,6 +22,8 @@ class Missing(Failure):
 
 
 class Kubectl:
+    """Runs kubectl with the run's kubeconfig, context and namespace."""
+
     def __init__(self, settings: ClusterSettings, run: holder.LockOwner) -> None:
         self._run = run
         options = {
@@ -34,7 +36,8 @@ class Kubectl:
 
     def attempt(self, *words: str, stdin: bytes = b"", seconds: float = _SECONDS) -> tuple[int, str, str]:
         """Run kubectl, and return its exit status, its output and its errors."""
-        if holder.has_ended(self._run):  # Ansible's worker has a session of its own, and outlives a killed playbook
+        # Ansible's worker process outlives a playbook that is killed. It must then stop working on the cluster.
+        if holder.has_ended(self._run):
             raise SystemExit(1)
         try:
             done = programs.run([*self._command, *words], stdin=stdin, timeout=seconds)
@@ -50,7 +53,8 @@ class Kubectl:
         """Run kubectl with `document` as its input, and return the JSON that it prints. Raise if it fails."""
         status, output, errors = self.attempt(*words, "--output=json", stdin=json.dumps(document).encode())
         if status:
-            lines = [line for line in errors.splitlines() if "Unhandled Error" not in line]  # its own retries
+            # Leave out the lines that kubectl logs about its own retries.
+            lines = [line for line in errors.splitlines() if "Unhandled Error" not in line]
             raise Failure(f"kubectl {words[0]} failed: {' '.join(lines)[-600:].rstrip('.')}.")
         return dict(json.loads(output or "{}"))
 
@@ -91,7 +95,11 @@ class Kubectl:
             raise Failure(" ".join(printed.split())[-400:]) from None
 
     def log(self, pod: str, container: str, may_have_served: bool) -> str:
-        """Return the end of the last run that has ended, or else of the present one, without any client's text."""
+        """Return the end of a container's log, without any client's text.
+
+        If the container has restarted, this is the log of its previous run. `may_have_served` is true if the pod may
+        have had requests.
+        """
         for more in (["--previous"], []):
             status, output, _ = self.attempt("logs", pod, f"--container={container}", f"--tail={_LINES_READ}", *more)
             if not status and output.strip() and not output.startswith("unable to retrieve"):

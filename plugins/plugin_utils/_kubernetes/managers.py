@@ -1,4 +1,4 @@
-"""Who else writes a Deployment, by the marks that they leave on it."""
+"""Detect tools such as Argo CD, Flux and Helm that also write a Deployment, by the marks that they leave on it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from .._rollout.state import Json
 
 _ARGO_ID = "argocd.argoproj.io/tracking-id"
 _ARGO_LABEL = "argocd.argoproj.io/instance"
-# Before 3.0 its only other mark is app.kubernetes.io/instance, a label that most charts set too.
+# Argo CD's names in managedFields. Before 3.0, its only other mark is the label app.kubernetes.io/instance, which
+# proves nothing since most charts set it too.
 _ARGO_WRITERS = ("argocd-controller", "argocd-application-controller")
 _KUSTOMIZATION = "kustomize.toolkit.fluxcd.io"
 _HELM_RELEASE = "helm.toolkit.fluxcd.io/name"
@@ -19,7 +20,8 @@ _FLUX_1 = "fluxcd.io/sync-checksum"
 def _argo_marks(metadata: Json) -> Iterator[str]:
     """Yield, in words, each sign that Argo CD manages the Deployment."""
     tracked = metadata.get("annotations", {}).get(_ARGO_ID, "")
-    if tracked.endswith(f":apps/Deployment:{metadata['namespace']}/{metadata['name']}"):  # it ignores a copied one
+    # Argo CD ignores an annotation that was copied from another object, so the id must name this Deployment.
+    if tracked.endswith(f":apps/Deployment:{metadata['namespace']}/{metadata['name']}"):
         yield f"the annotation {_ARGO_ID}"
     if _ARGO_LABEL in metadata.get("labels", {}):
         yield f"the label {_ARGO_LABEL}"
@@ -47,7 +49,7 @@ def _flux_marks(metadata: Json) -> Iterator[str]:
 
 
 def check_unmanaged(deployment: Json) -> None:
-    """Refuse a Deployment to which a controller applies its own copy again and again."""
+    """Refuse a Deployment that Argo CD, Flux or an operator manages, since that would undo our change."""
     metadata = deployment["metadata"]
     for manager, marks_of in (("Argo CD", _argo_marks), ("Flux", _flux_marks)):
         if marks := list(marks_of(metadata)):
@@ -65,7 +67,7 @@ def check_unmanaged(deployment: Json) -> None:
 
 
 def next_write(deployment: Json) -> str:
-    """Return, in words, what a person does that writes the site's own copy again."""
+    """Return the words for the action by which the user would next overwrite our change, for a warning."""
     release = deployment["metadata"].get("annotations", {}).get("meta.helm.sh/release-name")
     if release:
         return f"upgrade or roll back the Helm release {release}"

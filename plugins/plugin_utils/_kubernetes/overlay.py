@@ -1,7 +1,7 @@
 """The change as a patch for Kustomize.
 
-It is a JSON patch, which puts words in front of the site's command where a merge patch would copy the whole command.
-So it holds none of the site's secrets, and a later change to the base's flags still takes effect.
+It is a JSON patch, because that can insert words in front of the site's command. A merge patch would have to copy the
+whole command. So the patch holds none of the site's secrets, and a later change to the base's flags still takes effect.
 """
 
 from __future__ import annotations
@@ -34,6 +34,8 @@ _UNCHECKED = "It isn't checked that the image is baked. For that, name an engine
 
 @dataclass(frozen=True)
 class Overlay:
+    """The text of the patch file, and notes for the user."""
+
     text: str
     notes: tuple[str, ...]
 
@@ -81,7 +83,10 @@ def operations(old: Any, new: Any, path: str) -> Iterator[Json]:
 
 
 def _operations_on_named_items(old: list[Json], new: list[Json], path: str) -> Iterator[Json]:
-    """Yield the operations for a list such as `containers`. They fail if the base's order changes."""
+    """Yield the operations for a list such as `containers`.
+
+    Items are addressed by index. A `test` of each one's name makes the patch fail if the base's order changes.
+    """
     for index, (old_item, new_item) in enumerate(zip(old, new, strict=False)):
         if old_item is new_item or old_item == new_item:
             continue
@@ -106,7 +111,7 @@ def _operations_on_words(old: list[str], new: list[str], path: str) -> Iterator[
 
 
 def make(settings: ClusterSettings) -> Overlay:
-    """Return the patch for the manifest, or refuse as for the same Deployment in a cluster."""
+    """Return the patch for the manifest. Refuse a spec that would also be refused in a cluster."""
     manifest = Path(str(settings.kubernetes_manifest))
     try:
         old = _find_deployment(yaml_file.load_all(manifest, _MAX_DEPTH), settings)["spec"]

@@ -9,28 +9,29 @@ from .journal import Journal, Stage
 from .settings import ClusterSettings
 from .view import View
 
-_RECONSIDERED = 15  # seconds. The scheduler tries a pod again at most 10 s after room has come free
+_SCHEDULER_RETRY_SECONDS = 15  # the scheduler retries a pod at most 10 s after room has come free
 
 
 class Patience:
     """Decides when to stop waiting for pods.
 
-    It has two clocks: one since the last pod came through, and one that runs only while a pod's place is all that
-    lacks.
+    It has two clocks. One runs from the last time that one more pod passed or became ready. The other runs while
+    nothing is moving because a new pod can't be created or scheduled.
     """
 
     def __init__(self, settings: ClusterSettings, journal: Journal) -> None:
         self._settings = settings
         self._journal = journal
-        self._most_through = 0
+        self._most_done = 0
         self._advanced_at = time.monotonic()
-        self._blocked_since: float | None = None  # not the last look before it, which may be long ago
+        # The first reading that showed the block. The reading before it may be long ago, so that can't be used.
+        self._blocked_since: float | None = None
 
-    def exhausted(self, view: View, through: int) -> str:
-        """Return why to wait no longer, or nothing. `through` counts the pods that are as they should be."""
+    def exhausted(self, view: View, done: int) -> str:
+        """Return why to stop waiting, or "" to go on. `done` counts the pods that have reached the wanted state."""
         now = time.monotonic()
-        if through > self._most_through:
-            self._most_through = through
+        if done > self._most_done:
+            self._most_done = done
             self._advanced_at = now
         if not view.blocked:
             self._blocked_since = None
@@ -44,12 +45,13 @@ class Patience:
         return ""
 
     def _without_a_place(self, view: View, waited: float) -> str:
-        """Return why to give up on a pod that has had no place for `waited` seconds, or nothing."""
+        """Return why to give up on a pod that has gone unscheduled for `waited` seconds, or "" to go on."""
         need = strategy.need_of_room({**view.spec, "strategy": self._journal.old["strategy"]})
-        # Past the first pod a place is worth waiting for: there was one, and the way back would need it too.
+        # Give up early only on the first pod. After that, waiting is worthwhile: the cluster had room for one new pod,
+        # and a rollback would need the same room.
         hopeless = bool(need) and view.full and self._journal.stage is Stage.FIRST
         asked_to_wait = self._settings.kubernetes_schedule_timeout is not None
-        limit = _RECONSIDERED if hopeless and not asked_to_wait else self._settings.place_seconds
+        limit = _SCHEDULER_RETRY_SECONDS if hopeless and not asked_to_wait else self._settings.place_seconds
         if waited <= limit:
             return ""
         return f"A pod has had no place for {waited:.0f} s ({view.blocked.rstrip('.')}). {need}".strip()

@@ -15,7 +15,8 @@ from .kubectl import Kubectl
 from .settings import ClusterSettings
 from .view import View
 
-_NEEDS = {"exec": "create", "log": "get"}  # of pods. Reading and the dry run show the rest
+# The rights on pods' subresources that we check beforehand. Reading the Deployment and the dry run test the others.
+_NEEDS = {"exec": "create", "log": "get"}
 _UNINSTALL = "run this playbook with -e bi100_kubernetes_uninstall=true"
 _REPLACE = "give your own manifest to `kubectl replace`, which drops every field that it lacks"
 
@@ -28,7 +29,7 @@ class DeploymentPlan:
     old: Json
     new: Json  # as the API server would store it
     notes: tuple[str, ...] = ()
-    annotations: dict[str, str] = field(default_factory=dict)  # to write together with it
+    annotations: dict[str, str] = field(default_factory=dict)  # to be written together with the new spec
 
     @property
     def pending(self) -> bool:
@@ -67,7 +68,10 @@ def check_spec(spec: Json, settings: ClusterSettings) -> None:
 
 
 def check_cluster(view: View, planned: DeploymentPlan, settings: ClusterSettings) -> None:
-    """Refuse what only a cluster shows. Taking our fields out is the way out of both, so that may go on."""
+    """Refuse a Deployment that a controller manages, or that is in the middle of someone else's rollout.
+
+    An uninstall that has something to change is allowed in both cases, since it is the way to repair them.
+    """
     if settings.kubernetes_uninstall and planned.pending:
         return
     if planned.pending:
@@ -87,7 +91,7 @@ def changes(spec: Json) -> Json:
 
 
 def stored(kubectl: Kubectl, deployment: Json, spec: Json) -> Json:
-    """Return the spec as the API server would store it, with its defaults filled in and after admission."""
+    """Return the spec as the API server would store it, with defaults and admission applied, by a dry run."""
     if changes(spec) == changes(deployment["spec"]):
         return dict(deployment["spec"])
     operations = [{"op": "add", "path": f"/spec/{key}", "value": value} for key, value in changes(spec).items()]
@@ -134,7 +138,8 @@ def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> DeploymentPl
 def make(kubectl: Kubectl, view: View, old: Json, settings: ClusterSettings) -> DeploymentPlan:
     """Return this run's plan.
 
-    `old` is the spec to start from, which is not the present one in the middle of a rollout.
+    `old` is the spec to start from. When a run resumes a rollout, that is the spec from before the rollout, and not the
+    Deployment's present one.
     """
     name = specs.server(old, settings.kubernetes_container)["name"]
     if settings.kubernetes_uninstall:

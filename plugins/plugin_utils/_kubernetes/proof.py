@@ -1,4 +1,4 @@
-"""What the pods say of themselves, through `bi100`."""
+"""Ask pods for their gate's verdict, their status and their answers, by running `bi100` in them."""
 
 from __future__ import annotations
 
@@ -38,9 +38,10 @@ class Prover:
     verdicts: dict[str, PodVerdict] = field(default_factory=dict)
 
     def verdict(self, pod: Pod, expected: Json) -> PodVerdict:
-        """Return the pod's verdict, and hand it the answers to agree with while it has none.
+        """Return the verdict of the pod's gate. Until it has one, send it `expected`, the answers to compare with.
 
-        Being ready is no proof, since it may have passed without those answers.
+        A pod's being ready isn't enough, since it may have passed its gate before it got those answers. A pod that
+        isn't ready is asked at most every `_ASK_EVERY` seconds.
         """
         last = self.verdicts.get(pod.name, PodVerdict())
         if last.state != "waiting" or not pod.running:
@@ -62,7 +63,11 @@ class Prover:
             return {"message": f"It can't be asked: {failure}"}
 
     def answers(self, name: str, python: str = "", piped: bytes = b"") -> tuple[Json, str]:
-        """Return a baseline, or why there is none. A pod that isn't baked is sent the program, and keeps none of it."""
+        """Return the pod's answers to the gate's prompts and "", or else {} and the reason why it gave none.
+
+        `piped` is the program `bi100`, for a pod whose image lacks it. It is sent on standard input and run by
+        `python`, and nothing of it stays in the pod.
+        """
         command = [python, "-IS", "-c", program.PIPED, "answers"] if piped else [PROGRAM, "answers"]
         try:
             reply = self.kubectl.ask(name, self.container, command, piped, _ANSWER_SECONDS)
@@ -73,15 +78,19 @@ class Prover:
         return {}, reply.get("reason", "It answered no prompt.")
 
     def old_answers(self, serving: Sequence[Pod], python: str, piped: bytes, survived: Callable[[Pod], bool]) -> Json:
-        """Return the answers of the first of these pods that gives any, by its name. Refuse if none does."""
-        silent: dict[str, list[str]] = {}  # by their reason
+        """Return {pod's name: answers} for the first of these pods that gives any. Refuse if none does.
+
+        `survived` tells whether a pod still serves after it was asked.
+        """
+        silent: dict[str, list[str]] = {}  # the pods that gave no answers, by their reason
         for pod in serving:
             answers, why = self.answers(pod.name, python, piped)
             if answers:
                 return {pod.name: answers}
             is_new_reason = why not in silent
             silent.setdefault(why, []).append(pod.name)
-            # Questions that end one server would end them all.
+            # If our requests crashed this server, they would crash the others too. So for each new kind of failure,
+            # check that the pod survived before asking the next.
             if is_new_reason and pod != serving[-1] and not survived(pod):
                 raise Refusal(
                     f"The old pod {pod.name} stopped serving when it was asked for its answers, so no other was "

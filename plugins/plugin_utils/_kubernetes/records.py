@@ -1,4 +1,4 @@
-"""Pods as the nodes of a report."""
+"""Make the report's entry for each pod. In a report, pods take the place of nodes."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def waiting(plan: DeploymentPlan) -> NodeReport:
 
 
 def untouched() -> NodeReport:
-    """Return the report of a pod that has none of our fields, and so nothing to say of itself."""
+    """Return the report of a pod that doesn't run `bi100`, and so has no status to show."""
     return _from_status({}) | Outcome("unchanged").shown()
 
 
@@ -78,7 +78,7 @@ def failed(node: NodeReport, reason: str, rollback_error: str = "") -> NodeRepor
 
 
 def whole(message: str, refused: bool = False) -> NodeReport:
-    """Return the report of the Deployment itself, for a trouble that is no pod's."""
+    """Return a report for the Deployment itself, for a problem that belongs to no single pod."""
     if refused:
         return Outcome("refused", message, ErrorCode.REFUSED).shown()
     return Outcome("failed", message, ErrorCode.FAILED).shown()

@@ -1,4 +1,7 @@
-"""Follow Kubernetes through a rollout: hold it at one pod, let it go on, or send it back."""
+"""Steer a Deployment's rollout: hold it at one new pod, let it go on, or roll it back.
+
+A pod is "proved" once it has passed its gate, with its answers compared with the old pod's where there are any.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +25,14 @@ from .proof import Prover
 from .settings import ClusterSettings
 from .view import Pod, View, read_view
 
-_PAUSE = 2  # seconds between two looks
-_OUTAGE = 120  # seconds for which the API server may be away
+_PAUSE = 2  # seconds between two readings of the cluster
+_OUTAGE = 120  # seconds for which the API server may be unreachable
 _WRITE_ATTEMPTS = 5
 RESUME = "Run the same command to resume."
 
 
 class Unproved(Failure):
-    """The new template must go. `pod` is empty where none could be made."""
+    """A new pod has failed, so the rollout must be rolled back. `pod` is its name, or "" if no pod is to blame."""
 
     def __init__(self, pod: str, message: str) -> None:
         super().__init__(message)
@@ -38,7 +41,7 @@ class Unproved(Failure):
 
 @dataclass(frozen=True)
 class NewPod:
-    """A new pod, from when the run first saw it until its verdict."""
+    """When the run first saw a new pod, when the pod got its verdict, and its `bi100 status` at that time."""
 
     started: float
     finished: float = 0
@@ -46,9 +49,10 @@ class NewPod:
 
 
 def _disagreement(status: Json) -> str:
-    """Return a pod's failed checks, if it answers otherwise than the old one.
+    """Return the reasons of a pod's failed checks if its answers differ from the old pod's, and otherwise "".
 
-    Its verdict says the same, but advises a variable of the container where the checks name the playbook's setting.
+    The pod's verdict gives the same reasons, but its advice names a variable of the container. The checks name the
+    playbook's setting, which is what this user must change.
     """
     failed = {check["name"]: check["reason"] for check in status.get("gate", ()) if check["outcome"] == "failed"}
     if "baseline" not in failed:
@@ -83,6 +87,7 @@ class Rolling:
 
     def __post_init__(self) -> None:
         self._ended_before = {pod.name for pod in self.view.everyone if pod.ended}
+        # These pods' logs may hold clients' text, so they are filtered more strictly.
         self._may_have_served = {pod.name for pod in self.view.everyone}
 
     def refresh(self) -> View:
@@ -103,7 +108,8 @@ class Rolling:
     def write(self, journal: Journal, spec: Json, annotations: Mapping[str, str] | None = None) -> None:
         """Write the journal, these keys of the spec and these annotations, all or nothing.
 
-        It is tried again where only something else has changed, such as the number of replicas.
+        A failed write is tried again, unless someone else has changed the template, the pacing or the journal. So a
+        change to the number of replicas, for example, does no harm.
         """
         journal = replace(journal, holder=self.me)
         before = self.view.deployment
@@ -120,7 +126,7 @@ class Rolling:
                 is_written = journal_now.text() == journal.text()
                 was_written = journal_before.text() == journal.text()
                 if is_written and not was_written:
-                    break  # only the answer was lost
+                    break  # the write succeeded, and only the API server's answer was lost
                 if changes(patched["spec"]) != changes(before["spec"]) or journal_now != journal_before:
                     raise Failure("Someone else has just changed the Deployment. Run again.") from None
                 if not attempts_left:
@@ -145,7 +151,7 @@ class Rolling:
         self.write(journal, {"template": template, **strategy.held(plan.old)}, plan.annotations)
 
     def begin_removal(self, plan: DeploymentPlan) -> None:
-        """Send the Deployment back to the site's own fields. Those pods have no gate, so nothing is held."""
+        """Write the site's own fields again. The resulting pods have no gate, so the rollout isn't held at one pod."""
         journal = Journal(
             Stage.BACK,
             container=plan.container,
@@ -157,7 +163,7 @@ class Rolling:
         self.write(journal, changes(plan.new), plan.annotations)
 
     def abandon(self) -> None:
-        """End the rollout, and take out what is left of our hold. Someone else's template stays."""
+        """Mark the rollout as done, and restore the pacing fields that still hold it at one pod. The template stays."""
         present = self.view.spec
         old = self.journal.old
         restored = {}
@@ -167,7 +173,11 @@ class Rolling:
         self.write(Journal(), restored)
 
     def _watch(self, activity: str) -> Iterator[View]:
-        """Yield a fresh view again and again, and raise once the rollout is no longer this run's."""
+        """Yield a fresh view every few seconds, for ever. `activity` says in an error what the run was doing.
+
+        This raises if another run takes over, or if someone pauses the Deployment or changes its template. After a
+        change of template it first abandons our rollout, unless another run has begun its own.
+        """
         while True:
             view = self.refresh()
             stored_journal = journals.read(view.deployment)
@@ -188,7 +198,7 @@ class Rolling:
             time.sleep(_PAUSE)
 
     def _unproved(self, pod: Pod, reason: str) -> Unproved:
-        """Note that the pod has failed, and return the error, with the end of its log and without secrets."""
+        """Record when the pod failed, and return the error. It has the end of the pod's log, without secrets."""
         log = ""
         if pod.logged_by:
             log = self.kubectl.log(pod.name, pod.logged_by, pod.name in self._may_have_served)
@@ -214,12 +224,16 @@ class Rolling:
         return pod.blocked or verdict.reason
 
     def _new_pods(self, view: View) -> list[Pod]:
-        """Return the pods of the new template. The one that went first leads, since a resumed run sees several."""
+        """Return the pods of the new template. The pod that was replaced first comes first, also in a resumed run."""
         pods = [pod for pod in view.everyone if pod.current and not pod.leaving and pod.name not in self._ended_before]
         return sorted(pods, key=lambda pod: pod.name != self.journal.first)
 
     def _prove(self, expected: Json, enough: Callable[[View, int], bool]) -> list[str]:
-        """Wait until `enough` new pods have passed, and return their names."""
+        """Wait until `enough(view, number passed)` is true, and return the names of the pods that have passed.
+
+        `expected` holds the answers that each pod's gate compares with. This raises `Unproved` if a pod fails, or if
+        the time runs out.
+        """
         patience = Patience(self.settings, self.journal)
         for view in self._watch("it rolled"):
             waits = {pod.name: self._judge(pod, expected) for pod in self._new_pods(view)}
@@ -236,12 +250,12 @@ class Rolling:
         raise NotImplementedError  # `_watch` never ends
 
     def _prove_first_pod(self) -> None:
-        """Wait until one new pod has passed, and then lift the hold."""
+        """Wait until one new pod has passed, and then restore the pacing so that the other pods follow."""
         passed = self._prove({"peers": self.journal.peers}, lambda _, count: count > 0)
         self.write(replace(self.journal, stage=Stage.REST, first=passed[0]), self.journal.pacing)
 
     def _prove_other_pods(self) -> None:
-        """Wait until every pod has passed, compared with the first too, and then end the rollout."""
+        """Wait until every pod has passed, and then end the rollout. Their answers must also match the first pod's."""
         first = self.journal.first
         answers, why = self.prover.answers(first)
         if why:
@@ -257,7 +271,7 @@ class Rolling:
         self.write(Journal(), {})
 
     def turn_back(self, pod: str, reason: str) -> None:
-        """Write the old template and pacing again, and note for which pod and why."""
+        """Start the rollback: write the old template and pacing, and record which pod failed and why."""
         old = stored(self.kubectl, self.view.deployment, {**self.view.spec, **self.journal.old})
         back = replace(self.journal, stage=Stage.BACK, template=fingerprint(old["template"]), peers={})
         self.write(replace(back, failed=pod, reason=reason), changes(old))

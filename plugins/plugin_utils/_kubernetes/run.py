@@ -1,4 +1,4 @@
-"""One run against a cluster, from the first read_view to the nodes of its report."""
+"""One run against a cluster, from reading the Deployment to the entries of the report."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .settings import ClusterSettings
 from .view import Pod, View, read_view, settled_view
 
 _STATUS_LAG = 5  # seconds that a pod's status may take to show a dead server, after its probe has failed
-_LONGEST_PROBE = 120  # seconds for which we wait for that probe
+_LONGEST_PROBE = 120  # the most seconds that we wait for that readiness probe to fail
 _UNCHECKED = "Check mode starts no pod, so it hasn't checked that the image is baked."
 
 
@@ -47,9 +47,9 @@ class Run:
     settings: ClusterSettings
     me: LockOwner
     check_mode: bool
-    program: Callable[[], bytes]  # for an old pod that has none
+    program: Callable[[], bytes]  # builds the program `bi100`, to send to an old pod that lacks it
     say: Callable[[str], None]
-    announce: Callable[[Run], None]  # once the plan stands
+    announce: Callable[[Run], None]  # shows the plan, once it is made
     nodes: dict[str, NodeReport] = field(default_factory=dict)
     waves: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -125,11 +125,14 @@ class Run:
                 image.check_in_cluster(rolling.kubectl, view.deployment, self.settings, self.say)
         self.announce(self)
         if not self.check_mode:
-            rolling.begin(planned, self._peers(rolling, planned, view.pods))
+            rolling.begin(planned, self._old_pod_answers(rolling, planned, view.pods))
             self._roll(rolling, planned)
 
     def _open_again(self, rolling: Rolling) -> None:
-        """Read the Deployment again, and refuse if another run has taken it. Between two rollouts the lock is free."""
+        """Read the Deployment again after ending an earlier rollout, and refuse if another run has taken it.
+
+        The journal is also the lock, so the lock is free between the end of one rollout and the start of the next.
+        """
         rolling.view = settled_view(rolling.kubectl, str(self.settings.kubernetes_deployment), rolling.prover.container)
         plan.check_holder(journal.read(rolling.view.deployment), unlock=False)
 
@@ -161,7 +164,8 @@ class Run:
             return True
         if can_finish:
             old_pods = [pod for pod in view.pods if not pod.current]
-            peers = unfinished.peers or self._peers(rolling, planned, old_pods)  # large ones aren't in the journal
+            # Answers that were too large for the journal must be asked for again.
+            peers = unfinished.peers or self._old_pod_answers(rolling, planned, old_pods)
             rolling.write(replace(unfinished, peers=peers), {}, planned.annotations)
             self._roll(rolling, planned)
             return True
@@ -177,7 +181,7 @@ class Run:
         return False
 
     def _keep(self, rolling: Rolling, planned: DeploymentPlan) -> None:
-        """Carry out a plan that replaces no pod. Each pod must still stand by its proof."""
+        """Carry out a plan that replaces no pod. Write any new pacing, and report each pod's result in its gate."""
         if planned.pending and self.check_mode:
             self._report_planned_pods(rolling.view, planned)
             return
@@ -210,9 +214,13 @@ class Run:
         back = records.new(planned, None, records.ROLLED_BACK)
         self.nodes = {name: back if name in replaced else records.untouched() for name in names}
 
-    def _peers(self, rolling: Rolling, planned: DeploymentPlan, old_pods: list[Pod]) -> Json:
-        """Return an old pod's answers, by its name. There are none only where none serves, or none are wanted."""
-        # The oldest was the last rollout's first pod, which got the whole survey.
+    def _old_pod_answers(self, rolling: Rolling, planned: DeploymentPlan, old_pods: list[Pod]) -> Json:
+        """Return {old pod's name: its answers}, for the new pods' gates to compare with.
+
+        The settings `accept` and `same_answers` are added to the answers, which is how they reach the new pods. If no
+        old pod is ready, or bi100_accept_answers is set, this adds a note and returns {}.
+        """
+        # Ask the oldest pod first. It went first in the last rollout, so it has recorded answers to the whole survey.
         serving = sorted((pod for pod in old_pods if pod.ready), key=lambda pod: pod.created)
         if self.settings.accept_answers or not serving:
             why = "bi100_accept_answers is set" if self.settings.accept_answers else "none is ready"
@@ -224,16 +232,18 @@ class Run:
             """Return whether the pod still serves, once its status has had time to show otherwise."""
             probing = specs.allowance(server["readinessProbe"]) if "readinessProbe" in server else 0
             time.sleep(_STATUS_LAG + min(probing, _LONGEST_PROBE))
-            # The run's own view stays as the plan saw it, so that a change since then fails the write.
+            # Don't update `rolling.view`. It must stay as the plan saw it, so that our write fails if the Deployment
+            # has changed since.
             view = read_view(rolling.kubectl, str(self.settings.kubernetes_deployment), planned.container)
             return all(pod.ready and pod.restarts == asked.restarts for pod in view.pods if pod.name == asked.name)
 
         self.say("Asking an old pod for its answers.")
-        # A pod's own program has the settings of its image, and so may give no long decodes.
-        own_program_serves = specs.is_wrapped(server) and not self.settings.same_answers
-        piped = b"" if own_program_serves else self.program()
+        # `same_answers` compares long decodes. The program in the pod's image has the settings that were baked into it,
+        # and may not request those. So we then send a program with this run's settings.
+        own_program_suffices = specs.is_wrapped(server) and not self.settings.same_answers
+        piped = b"" if own_program_suffices else self.program()
         peers = rolling.prover.old_answers(serving, self.settings.python, piped, survived)
-        # These go among the answers, where the program of an earlier release ignores them.
+        # The settings go inside the answers, because an image from an earlier release ignores unknown keys there.
         settings = {"accept": list(self.settings.accept), "same_answers": self.settings.same_answers}
         given = {name: value for name, value in settings.items() if value}
         return {name: {**answers, **given} for name, answers in peers.items()}

@@ -22,6 +22,8 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class ClusterSettings:
+    """The `bi100_` settings of kubernetes.yml."""
+
     kubernetes_deployment: str | None
     kubernetes_image: str | None
     kubernetes_namespace: str | None

@@ -1,4 +1,4 @@
-"""The spec that a Deployment should have. Nothing here touches a cluster, or changes what it is given."""
+"""Work out the spec that a Deployment should have. Nothing here touches a cluster, or modifies its arguments."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from . import strategy
 from .settings import ClusterSettings
 
 VOLUME = "bi100-runtime"
-PACING = ("strategy", "minReadySeconds", "progressDeadlineSeconds")
-HANDLERS = {"startupProbe": "ready", "readinessProbe": "ready", "preStop": "idle"}  # and the command of ours in each
+PACING = ("strategy", "minReadySeconds", "progressDeadlineSeconds")  # the fields that set a rollout's pace
+# The probes and the hook that we set, each with the command of `bi100` that it runs.
+HANDLERS = {"startupProbe": "ready", "readinessProbe": "ready", "preStop": "idle"}
 _SERVE = [PROGRAM, "serve", "--"]
 _SERVE_ENTRYPOINT = [PROGRAM, "serve", "--entrypoint", "--"]
 _PERIOD = 5  # seconds between two start-up probes
@@ -78,13 +79,14 @@ def _wrapped(container: Json) -> Json:
         return {}
     if command:
         return {"command": [*_SERVE, *command]}
-    if args and _STARTS_A_COMMAND.fullmatch(str(args[0])):  # the image's entrypoint only prepares, and then runs these
+    # `args` is a whole command, so we assume that the image's entrypoint only prepares and then runs it.
+    if args and _STARTS_A_COMMAND.fullmatch(str(args[0])):
         return {"args": [*_SERVE, *args]}
     return {"command": [*_SERVE_ENTRYPOINT]}
 
 
 def unwrapped(container: Json) -> Json:
-    """Return the `command` or `args` that we have put `bi100 serve` in front of, without it."""
+    """Return the container's `command` or `args` without the `bi100 serve` that we have put in front of it."""
     if container.get("command") == _SERVE_ENTRYPOINT:
         return {"command": None}
     parts = {part: container.get(part) or [] for part in ("command", "args")}
@@ -133,10 +135,11 @@ def allowance(probe: Json) -> int:
     return int(probe.get("initialDelaySeconds", 0) + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3))
 
 
-def _runtime(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json]:
-    """Return the fields that the pod and the container need so that verdicts can be written.
+def _runtime_volume_fields(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json]:
+    """Return the fields to set in the pod and in the container, so that the runtime folder can be written.
 
-    Where the site names a `folder` on the node, they also outlast the pod.
+    That folder holds the probe's verdicts on kernels. If the site names a `folder` on the node, that is mounted, and
+    the verdicts outlast the pod. Otherwise a volume is added only for a read-only root.
     """
     volumes = pod.get("volumes") or []
     mounts = container.get("volumeMounts") or []
@@ -156,7 +159,7 @@ def _runtime(pod: Json, container: Json, folder: str | None) -> tuple[Json, Json
 
 
 def _start_failures(container: Json, settings: ClusterSettings) -> int:
-    """Return how often our start-up probe may fail."""
+    """Return our start-up probe's failureThreshold. It allows at least as much time as the site's own probe."""
     theirs = allowance(container["startupProbe"]) if container.get("startupProbe") else 0
     return max(1, math.ceil(max(settings.start_seconds, theirs) / _PERIOD))
 
@@ -177,7 +180,7 @@ def wanted(spec: Json, settings: ClusterSettings) -> Json:
     """Return the spec with our fields. A deadline that the site has made longer than ours stays."""
     pod = spec["template"]["spec"]
     old = server(spec, settings.kubernetes_container)
-    volumes, mounts = _runtime(pod, old, settings.kubernetes_runtime_dir)
+    volumes, mounts = _runtime_volume_fields(pod, old, settings.kubernetes_runtime_dir)
     new = {
         **old,
         "image": settings.kubernetes_image,
@@ -212,7 +215,7 @@ def fields(spec: Json, name: str) -> Json:
 
 
 def with_fields(spec: Json, name: str, values: Json) -> Json:
-    """Return the spec with these values for some of its `fields`."""
+    """Return a copy of the spec with these values. Their keys are those of `fields`, and None removes a field."""
     spec = copy.deepcopy(spec)
     pod = spec["template"]["spec"]
     container = server(spec, name)
@@ -239,7 +242,7 @@ def with_fields(spec: Json, name: str, values: Json) -> Json:
 
 
 def our_handlers(values: Json) -> list[str]:
-    """Return those of the `fields` that are a probe or a hook which runs our program."""
+    """Return the names of the probes and hooks in `values` that run `bi100`. `values` is a result of `fields`."""
     commands = {key: (values[key] or {}).get("exec", {}).get("command", []) for key in HANDLERS}
     return [key for key, verb in HANDLERS.items() if _runs(commands[key], verb)]
 
@@ -250,9 +253,10 @@ def runs_program(spec: Json, name: str) -> bool:
 
 
 def cautions(spec: Json, name: str, pods_are_known: bool) -> Iterator[str]:
-    """Yield what this rollout can't spare the clients.
+    """Yield warnings about how this rollout may affect clients.
 
-    `pods_are_known` is whether this release has rolled them. The hook of an earlier one's image ends no connection.
+    `pods_are_known` is true if the present pods were rolled out by a release whose preStop hook closes connections. The
+    hook in an image from an earlier release doesn't.
     """
     if not (pods_are_known and "preStop" in our_handlers(fields(spec, name))):
         yield (

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from ...module_utils._base.errors import Refusal
 from .._rollout.state import Json
 
-HOLD = 10**9  # seconds for which a new pod doesn't count as available, so that no second one follows it
+# A minReadySeconds so long that the first new pod never counts as available. So no second pod is replaced.
+HOLD = 10**9
 _DEFAULT = "25%"
 _ONE_BY_ONE = "RollingUpdate with maxSurge: 0 and maxUnavailable: 1"
 
@@ -32,12 +33,12 @@ def may_lose(spec: Json) -> int:
     surge = math.ceil(_pods(spec, "maxSurge"))
     unavailable = math.floor(_pods(spec, "maxUnavailable"))
     if not surge and not unavailable:
-        return 1  # as the controller does, which could otherwise never move
+        return 1  # Kubernetes does the same, since the rollout could otherwise never begin
     return unavailable
 
 
 def check(spec: Json) -> None:
-    """Refuse a strategy that ends every old pod before a new one has proved itself."""
+    """Refuse a strategy that could stop every old pod before a new one has passed its gate."""
     kind = (spec.get("strategy") or {}).get("type") or "RollingUpdate"
     if kind != "RollingUpdate":
         raise Refusal(f"The Deployment's strategy is {kind}, which doesn't end pods in turn. Make it {_ONE_BY_ONE}.")
@@ -47,14 +48,14 @@ def check(spec: Json) -> None:
 
 
 def held(spec: Json) -> Json:
-    """Return the pacing under which exactly one new pod starts, and the rollout then stands still."""
+    """Return the strategy and deadlines under which exactly one new pod starts, and the rollout then waits."""
     unavailable = min(may_lose(spec), 1)
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1 - unavailable, "maxUnavailable": unavailable}}
     return {"strategy": strategy, "minReadySeconds": HOLD, "progressDeadlineSeconds": HOLD + 1}
 
 
 def need_of_room(spec: Json) -> str:
-    """Return why the strategy can't go on in a full cluster, and which one can. Empty if this one can."""
+    """Return a warning if the strategy needs spare cards for one more pod, with the remedy. Otherwise return ""."""
     if may_lose(spec):
         return ""
     price = "nothing serves" if replicas(spec) == 1 else "one pod fewer serves"

@@ -13,6 +13,7 @@ from .kubectl import Kubectl
 
 _REVISION = "deployment.kubernetes.io/revision"
 _SETTLE_SECONDS = 60
+# The reasons for a container's waiting that more time won't fix.
 _HOPELESS = (
     *("CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"),
     *("CreateContainerConfigError", "CreateContainerError", "RunContainerError"),
@@ -24,24 +25,26 @@ _OPERATORS = {"In": "{key} in ({})", "NotIn": "{key} notin ({})", "Exists": "{ke
 
 @dataclass(frozen=True)
 class Pod:
+    """What a rollout needs to know of one pod."""
+
     name: str
     current: bool = True  # it has the Deployment's present template
     node: str = ""
-    running: bool = False  # its server's container
+    running: bool = False  # the server's container is running
     ready: bool = False
-    leaving: bool = False
-    ended: bool = False  # evicted, or turned away by its node. Its ReplicaSet makes another
-    trouble: str = ""  # waiting won't mend this
+    leaving: bool = False  # it is being deleted
+    ended: bool = False  # it was evicted, or rejected by its node; its ReplicaSet makes another
+    trouble: str = ""  # a problem that waiting won't fix
     logged_by: str = ""  # the container whose log says more about the trouble
     blocked: str = ""  # why it has no node
     preempting: bool = False  # the scheduler is making room for it
-    image: str = ""  # this and the next are its server's
-    restarts: int = 0
+    image: str = ""  # of the server's container
+    restarts: int = 0  # of the server's container
     created: str = ""  # in a form that sorts by time
 
     @property
     def starting(self) -> bool:
-        """Whether it has a place, or is about to, and may yet become ready."""
+        """Whether the pod has a node or is about to get one, and may yet become ready."""
         return bool(self.node or self.preempting) and not (self.ready or self.trouble)
 
 
@@ -57,13 +60,14 @@ def _reason_and_message(state: Json) -> str:
 
 
 def _trouble(status: Json, is_server: bool) -> str:
-    """Return what is wrong with a container that waiting won't mend, or nothing.
+    """Return a container's problem if waiting won't fix it, and otherwise "".
 
-    A container beside the server may restart once, as long as it doesn't loop.
+    Any exit or restart of the server is a problem. Another container may restart, as long as it isn't in a crash loop.
     """
     waiting = status["state"].get("waiting", {})
     ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
-    if ended and ended.get("reason") not in _NEVER_RAN:  # its message may be the end of its log
+    # The message of a container that ran may be the end of its log, so remove clients' text from it.
+    if ended and ended.get("reason") not in _NEVER_RAN:
         ended = {**ended, "message": logs.shareable(ended.get("message", ""))}
     if ended and (is_server or waiting.get("reason") in _HOPELESS):
         return f"The container {status['name']} ended with status {ended['exitCode']} ({_reason_and_message(ended)})"
@@ -113,15 +117,18 @@ def pod_of(item: Json, container: str, current: bool = True) -> Pod:
 
 @dataclass(frozen=True)
 class View:
+    """A Deployment and its pods, as they were read at one moment."""
+
     deployment: Json
-    everyone: tuple[Pod, ...] = ()
+    everyone: tuple[Pod, ...] = ()  # all of its pods, including those that are stopping or have ended
     history: tuple[Json, ...] = ()  # the templates of its ReplicaSets, the newest first
 
     @classmethod
     def of(cls, deployment: Json, items: Sequence[Json], container: str) -> View:
         """Return the view of a Deployment.
 
-        `items` are the ReplicaSets and pods that match its selector, which may also match another's.
+        `items` are the ReplicaSets and pods that match its selector. Those of another Deployment may match too, so they
+        are filtered by their owner.
         """
 
         def owner(item: Json) -> str:
@@ -143,7 +150,7 @@ class View:
 
     @property
     def observed(self) -> bool:
-        """Whether the controller has seen the last change. Until then, `current` means the template before it."""
+        """Whether the controller has seen the last change. Until it has, `Pod.current` refers to the old template."""
         return bool(self.count("observedGeneration") >= self.deployment["metadata"]["generation"])
 
     def count(self, name: str) -> int:
@@ -170,7 +177,7 @@ class View:
 
     @property
     def blocked(self) -> str:
-        """Why a new pod can't be made or placed, once nothing else is moving."""
+        """Why a new pod can't be created or scheduled. It is "" while `moving`, since room may yet come free."""
         if self.moving:
             return ""
         refused = _reason_and_message(_condition(self.deployment, "ReplicaFailure"))
