@@ -281,3 +281,11 @@ def test_random_changes_survive_diff_and_capture(compute, tmp_path):
         except Refusal as refusal:
             assert "can be those at" in str(refusal)
     assert applied > 90
+
+
+def test_a_patch_folder_says_that_a_change_of_mode_is_left_out_of_its_diff(tmp_path):
+    toy = Toy(tmp_path, {**OLD, "vllm/a.py": b"A = 1\n"})
+    head = "diff --git a/vllm/a.py b/vllm/a.py\nold mode 100644\nnew mode 100755\n"
+    diff = f"{head}--- a/vllm/a.py\n+++ b/vllm/a.py\n@@ -1 +1 @@\n-A = 1\n+A = 2\n"
+    write(toy.patches / "fix", {"a.diff": diff, "patch.yml": "package: vllm\ndiff: a.diff\n"})
+    assert toy.patcher.plan(toy.selection()).notes() == ["fix: Left out of the diff: the mode of vllm/a.py."]

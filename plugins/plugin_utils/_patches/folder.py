@@ -102,7 +102,7 @@ class PatchFolder:
     def _diff(self, value: Value, notes: list[object]) -> dict[str, Any]:
         """Return the `diffs` of the patch's diff file.
 
-        If files of the diff are left out, also `notes` with one on that.
+        If a file or a change of mode is left out, also `notes` with one on that.
         """
         folder = _name(self._fields["diff_directory"], diff.DIRECTORY) if "diff_directory" in self._fields else ""
         options = diff.PathOptions(directory=folder)
@@ -110,7 +110,7 @@ class PatchFolder:
         if patch_diff.package != self.package:
             changed = patch_diff.package or "no package"
             raise value.error(f"the diff changes {changed}, and the patch is for {self.package}. {IF_INSIDE}")
-        if patch_diff.left_out:
+        if patch_diff.notes():
             return {"diffs": patch_diff.diffs, "notes": [*notes, *patch_diff.notes()]}
         return {"diffs": patch_diff.diffs}
 
