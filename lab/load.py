@@ -50,7 +50,8 @@ def _ask(pool: openai.OpenAI, tokens: int, stream: bool, on_begin: Callable[[obj
     except (openai.APIConnectionError, httpx2.TransportError) as error:
         return outcome, repr(error.__cause__ or error)
     finished = re.search(r'"finish_reason": ?"length"', body)  # after an error in mid-stream, vLLM still sends [DONE]
-    if finished and (not stream or body.rstrip().endswith("data: [DONE]")):
+    lacks_its_end = stream and not body.rstrip().endswith("data: [DONE]")
+    if finished and not lacks_its_end:
         return "complete", ""
     return outcome, f"the answer ended with {body[-200:]!r}"
 
@@ -65,8 +66,9 @@ def load(
     stream: bool = True,
     key: str = "none",
 ) -> Iterator[Tally]:
-    """Each client asks for one completion after another, `limit` at most. On leaving, open requests finish.
+    """Send requests while the block runs, and yield their tally.
 
+    Each client asks for one completion after another, `limit` at most. On leaving, open requests finish.
     The prompt is shorter than a cache block, so an unpatched server survives it if chunked prefill is off.
     """
     tally = Tally()

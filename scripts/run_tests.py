@@ -44,7 +44,7 @@ LONG = (
 
 
 @dataclass(frozen=True)
-class Job:
+class SuiteJob:
     name: str
     command: list[str]
     why_not: str | None = None
@@ -57,31 +57,33 @@ class Result:
     cpu_seconds: float = 0
 
 
-def pytest(*paths: str, env: str = "") -> Job:
+def pytest(*paths: str, env: str = "") -> SuiteJob:
     python = f".cache/envs/{env}/bin/python" if env else sys.executable
-    return Job(" ".join(filter(None, (env, *paths))), [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths])
+    return SuiteJob(
+        " ".join(filter(None, (env, *paths))), [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths]
+    )
 
 
-def each_file(folder: str) -> list[Job]:
+def each_file(folder: str) -> list[SuiteJob]:
     return [pytest(str(path.relative_to(ROOT))) for path in sorted((ROOT / folder).glob("test_*.py"))]
 
 
-def scenario(name: str) -> Job:
+def scenario(name: str) -> SuiteJob:
     why_not = NEEDS[name]() if name in NEEDS else None
-    return Job(f"molecule {name}", ["molecule", "test", "--scenario-name", name], why_not)
+    return SuiteJob(f"molecule {name}", ["molecule", "test", "--scenario-name", name], why_not)
 
 
-def lint() -> list[Job]:
+def lint() -> list[SuiteJob]:
     return [
-        Job("ansible-lint", ["ansible-lint"]),
-        Job("mypy", ["mypy", "plugins", "files", "lab", "benchmarks", "scripts", "scripts/setup"]),
-        Job("ruff check", ["ruff", "check", ".", "scripts/setup"]),
-        Job("ruff format", ["ruff", "format", "--check", ".", "scripts/setup"]),
-        Job("reference", ["scripts/reference", "--check"]),
+        SuiteJob("ansible-lint", ["ansible-lint"]),
+        SuiteJob("mypy", ["mypy", "plugins", "files", "lab", "benchmarks", "scripts", "scripts/setup"]),
+        SuiteJob("ruff check", ["ruff", "check", ".", "scripts/setup"]),
+        SuiteJob("ruff format", ["ruff", "format", "--check", ".", "scripts/setup"]),
+        SuiteJob("reference", ["scripts/reference", "--check"]),
     ]
 
 
-def parts() -> dict[str, list[Job]]:
+def parts() -> dict[str, list[SuiteJob]]:
     """Return the jobs of each part, by the names that the command line takes."""
     scenarios = sorted(path.parent.name for path in ROOT.glob("molecule/*/molecule.yml"))
     named = {
@@ -108,7 +110,7 @@ def parts() -> dict[str, list[Job]]:
     }
 
 
-def environment(job: Job, packed: str) -> dict[str, str]:
+def environment(job: SuiteJob, packed: str) -> dict[str, str]:
     """Return a job's environment variables.
 
     `packed` is a folder in which playbooks share their packed modules. Those that test installing pack their own.
@@ -131,7 +133,7 @@ def outcome(case: ElementTree.Element) -> str:
     return "skipped" if "skipped" in tags else "passed"
 
 
-def run(job: Job, packed: str) -> Result:
+def run(job: SuiteJob, packed: str) -> Result:
     """Run a job, print its line, and return its counts. One without test cases counts as one test."""
     if job.why_not:
         return Result(Counter(skipped=1), Counter([f"{job.name}: {job.why_not}"]))
@@ -159,12 +161,12 @@ def run(job: Job, packed: str) -> Result:
     return result
 
 
-def rank(job: Job) -> int:
+def rank(job: SuiteJob) -> int:
     """Return a job's place in the order of starting, with the long ones first."""
     return next((index for index, word in enumerate(LONG) if word in job.name), len(LONG))
 
 
-def run_all(jobs: list[Job], at_a_time: int) -> list[Result]:
+def run_all(jobs: list[SuiteJob], at_a_time: int) -> list[Result]:
     jobs = sorted(jobs, key=rank)
     with tempfile.TemporaryDirectory(prefix="bi100-") as packed, ThreadPoolExecutor(at_a_time) as pool:
         return list(pool.map(lambda job: run(job, packed), jobs))
