@@ -10,17 +10,17 @@ from . import rows
 from .judging import CHECKS, FOLLOWS, UNSENT
 
 _FIELD = "field."  # any path may follow, since a server may send any field
-_OF_OTHER_CHECKS = ("generation", "workload")
+_NAMES_OUTSIDE_CHECKS = ("generation", "workload")  # a difference that `survey` reports, and a controller's check
 _LONGEST = 80  # characters of a name that are shown
 
 
 def known_names() -> set[str]:
-    """Return every name that a refusal or a failed gate may give, but for those of fields."""
+    """Return every name that `bi100_accept` takes, except those that start with `field.`."""
     checks = {entry.check.__name__ for entry in CHECKS}
     requests = {row.name for row in rows.ALL}
     may_kill = {row.name_on(route) for row in rows.ALL if row.may_kill for route in row.routes}
     left_out = {UNSENT + key for key in (*may_kill, *rows.KINDS_THAT_MAY_KILL)}
-    return {*checks, *requests, *left_out, *FOLLOWS, *_OF_OTHER_CHECKS}
+    return {*checks, *requests, *left_out, *FOLLOWS, *_NAMES_OUTSIDE_CHECKS}
 
 
 def check(names: Sequence[str]) -> None:

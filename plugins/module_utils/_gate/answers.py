@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence, Tuple
 
-_LIKELIEST = 4
+_LIKELIEST = 4  # how many of the top tokens are compared at each position
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Token:
 
     token: str
     logprob: float | None = None
-    top: Mapping[str, float] = field(default_factory=dict)  # the likeliest tokens
+    top: Mapping[str, float] = field(default_factory=dict)  # the log-probabilities of the likeliest tokens
 
     @property
     def readable(self) -> bool:
@@ -38,20 +38,24 @@ def dump(answer: Answer) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two answers, up to the token at which they part. Near a tie, rounding alone can change a greedy token."""
+    """How two answers compare, up to the first token at which they differ.
 
-    gaps: tuple[float, ...] = ()  # in log-probability, for each token that has one
-    agreed: int = 0  # tokens
-    blind: bool = False  # they part, and nothing says whether that was a tie
+    Where two tokens are almost equally likely, rounding alone can change which one a greedy decode chooses. So answers
+    are judged by their log-probabilities, and not by having equal tokens.
+    """
+
+    gaps: tuple[float, ...] = ()  # the difference in log-probability at each position that has one
+    agreed: int = 0  # how many leading tokens are the same
+    blind: bool = False  # they differ at a token, and no log-probabilities show whether that was a near-tie
 
     @property
     def distance(self) -> float:
-        """The mean gap. One token alone counts as half of its gap, and among many as a third."""
+        """The mean gap, or a third of the largest gap if that is more. A single gap counts half."""
         return max(sum(self.gaps) / max(len(self.gaps), 2), max(self.gaps, default=0) / 3)
 
 
 def compare(first: Answer, second: Answer) -> Comparison:
-    """Return how far apart two answers are, up to the token at which they part."""
+    """Compare two answers, up to the first token that differs or that can't be identified by its text."""
     gaps: list[float] = []
     for at, (one, two) in enumerate(zip(first, second)):
         readable = one.readable and two.readable
@@ -60,26 +64,27 @@ def compare(first: Answer, second: Answer) -> Comparison:
         if parted and not has_logprobs:
             return Comparison(tuple(gaps), at, blind=True)
         if parted:
-            gaps.append(max(_spread(one, two), _gap(one, two), _gap(two, one)))
+            gaps.append(max(_top_tokens_gap(one, two), _chosen_token_gap(one, two), _chosen_token_gap(two, one)))
         elif one.logprob is not None and two.logprob is not None:
-            gaps.append(max(_spread(one, two), abs(one.logprob - two.logprob)))
+            gaps.append(max(_top_tokens_gap(one, two), abs(one.logprob - two.logprob)))
         if parted or not readable:
             return Comparison(tuple(gaps), at)
     return Comparison(tuple(gaps), min(len(first), len(second)))
 
 
-def _gap(chosen: Token, other: Token) -> float:
-    """Return a lower bound on how differently the other answer scored this token."""
+def _chosen_token_gap(chosen: Token, other: Token) -> float:
+    """Return a lower bound on how differently the two answers scored the token `chosen`, or 0 if that is unknown."""
     if len(other.top) < 2:
         return 0
-    return _apart(chosen.token, max(other.top.values()) if chosen.logprob is None else chosen.logprob, other)
+    return _least_difference(chosen.token, max(other.top.values()) if chosen.logprob is None else chosen.logprob, other)
 
 
-def _apart(token: str, logprob: float, other: Token) -> float:
-    """Return how far `logprob` is, at least, from what `other` gave this token.
+def _least_difference(token: str, logprob: float, other: Token) -> float:
+    """Return a lower bound on the difference between `logprob` and the score that `token` has in `other.top`.
 
-    A token that isn't listed is less likely than those that are. The token that stands in the text tells nothing of
-    that: it is listed however unlikely it was, as in an echoed prompt.
+    If `token` is listed there, the difference is exact. If not, its score is at most the lowest listed one.
+    `other.token` is left out of that minimum, because a server lists it even when it isn't among the likeliest, as in
+    an echoed prompt.
     """
     if token in other.top:
         return abs(logprob - other.top[token])
@@ -87,10 +92,13 @@ def _apart(token: str, logprob: float, other: Token) -> float:
     return logprob - min([logprob, *likeliest])
 
 
-def _spread(one: Token, two: Token) -> float:
-    """Return the mean gap of the likeliest few tokens. Where a model is sure, only the runners-up show a fault."""
+def _top_tokens_gap(one: Token, two: Token) -> float:
+    """Return the mean difference in log-probability over the likeliest few tokens at one position.
+
+    Where a model is sure of its first choice, a faulty kernel shows only in the scores of the runners-up.
+    """
     gaps = [
-        _apart(token, logprob, other)
+        _least_difference(token, logprob, other)
         for step, other in ((one, two), (two, one))
         for token, logprob in sorted(step.top.items(), key=lambda item: -item[1])[:_LIKELIEST]
         if other.top and Token(token).readable
@@ -99,17 +107,23 @@ def _spread(one: Token, two: Token) -> float:
 
 
 def compare_text(answer: Answer, text: str) -> Comparison:
-    """Compare an answer with a text that has no tokens. They may part only at a token that was nearly as likely."""
+    """Compare an answer with a text that came without tokens.
+
+    Where the text differs, look among the answer's likeliest tokens for one that would have produced the text. The gap
+    is how much less likely the best such token was than the likeliest, and infinite if there is none.
+    """
     whole = "".join(step.token for step in answer)
     if text == whole:
         return Comparison((), len(answer))
-    shared = next((at for at, (one, two) in enumerate(zip(whole, text)) if one != two), min(len(whole), len(text)))
+    common_length = next(
+        (at for at, (one, two) in enumerate(zip(whole, text)) if one != two), min(len(whole), len(text))
+    )
     offset = 0
     gaps = [float("inf")]
     for at, step in enumerate(answer):
-        if offset > shared:
+        if offset > common_length:
             break
-        if offset + len(step.token) > shared and (len(step.top) < 2 or not step.readable):
+        if offset + len(step.token) > common_length and (len(step.top) < 2 or not step.readable):
             return Comparison((), at, blind=True)
         rivals = (token for token in step.top if token not in ("", step.token) and text.startswith(token, offset))
         gaps += [max(step.top.values()) - step.top[token] for token in rivals]

@@ -20,21 +20,21 @@ from .records import GateSettings, Recorded, Reply, is_refusal
 from .replies import CHAT, COMPLETIONS, Completion
 
 Prompt = Union[str, List[int], List[Dict[str, str]]]  # text, token ids, or a chat's messages
-_LOGPROBS = (10, 5, 2, 1, 0, None)  # --max-logprobs may allow fewer than the first
+_LOGPROBS = (10, 5, 2, 1, 0, None)  # counts to ask for, in turn, since --max-logprobs may refuse the higher ones
 # A greedy request, whatever the model's generation_config.json sets.
 NEUTRAL = {"temperature": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "ignore_eos": True}
 AT_ONCE = "together"  # the key of all requests that are sent at once
-_SPARED = "it killed or hung the old server, or may kill and hasn't been tried on one"
-_SHORT = 2000  # characters of a request that no server should be long about
+_WHY_WITHHELD = "it killed or hung the old server, or may kill and hasn't been tried on one"
+_SHORT_REQUEST = 2000  # characters. Any server should answer a shorter request quickly
 
 
 class Asker:
     """Sends the gate's requests to one server, and keeps the replies.
 
-    A request that fails is a reply like any other. Only a server that stops answering raises `Failure`.
+    A request that fails is returned as a reply with an `error`. Only a server that stops answering raises `Failure`. A
+    "question" is a `Reply` that hasn't been sent yet, and its `topic` is the name of the check that it is for.
 
     `cpu_time` reads how long the server's threads have so far run, and waited for a CPU.
-    Requests whose keys are in `spared` aren't sent.
     """
 
     def __init__(self, client: Client, settings: GateSettings, cpu_time: Callable[[], CpuTime] = CpuTime) -> None:
@@ -42,15 +42,15 @@ class Asker:
         self.settings = settings
         self.cpu_time = cpu_time
         self.replies: list[Reply] = []
-        self.unasked: dict[str, str] = {}
-        self.gaps: dict[str, Gap] = {}
-        self.records: dict[str, Recorded] = {}
-        self.spared: AbstractSet[str] = frozenset()
-        self.withheld: list[str] = []
-        self.generated = 0  # the most tokens that its requests can have cost
-        self.open: Sequence[Reply] = ()  # the requests that are open, or were last
-        self.open_since: float | None = None
-        # Called with each failed request that the server has outlived.
+        self.unasked: dict[str, str] = {}  # by topic, why it got no request
+        self.gaps: dict[str, Gap] = {}  # by topic, whether going without requests is usual
+        self.records: dict[str, Recorded] = {}  # the survey's results, by the request's name
+        self.spared: AbstractSet[str] = frozenset()  # the keys of the requests that must not be sent
+        self.withheld: list[str] = []  # those of `spared` that came up, and were left out
+        self.generated = 0  # an upper bound on the tokens that the server has generated for us
+        self.open: Sequence[Reply] = ()  # the requests in flight, or else the last ones that were
+        self.open_since: float | None = None  # None while no request is in flight
+        # Called with each failed request after which the server still answers.
         self.after_error: Callable[[Reply], object] = lambda reply: None
         self._given_up = False
         self._logprobs = list(_LOGPROBS)
@@ -68,11 +68,12 @@ class Asker:
 
     @property
     def open_keys(self) -> tuple[str, ...]:
+        """The keys of the requests to blame if the server dies now. Several at once share the key `AT_ONCE`."""
         return (AT_ONCE,) if len(self.open) > 1 else tuple(question.key for question in self.open)
 
     @property
     def open_are_short(self) -> bool:
-        return all(len(str(question.request)) < _SHORT for question in self.open)
+        return all(len(str(question.request)) < _SHORT_REQUEST for question in self.open)
 
     def give_up(self) -> str:
         """Send nothing more to a server that has died. Returns a sentence on the requests that were open."""
@@ -91,10 +92,11 @@ class Asker:
         return {"logprobs": True, "top_logprobs": top} if chat else {"logprobs": top}
 
     def on(self, topic: str) -> list[Reply]:
+        """Return the kept replies on this topic."""
         return [reply for reply in self.replies if reply.topic == topic]
 
     def skip(self, reason: str, *topics: str, gap: Gap = Gap.UNUSUAL) -> None:
-        """Note why these topics get no request."""
+        """Note why these topics get no request. Their checks then report that reason."""
         self.unasked.update(dict.fromkeys(topics, reason))
         self.gaps.update(dict.fromkeys(topics, gap))
 
@@ -118,7 +120,10 @@ class Asker:
         return Reply(topic, about, body, fixed=fixed, against=against)
 
     def ask(self, topic: str, about: str, prompt: Prompt, tokens: int, compiles: bool = False, **options: Any) -> Reply:
-        """Send a request, and keep its reply. `compiles` allows the time that a kernel's first launch may take."""
+        """Send a request, and keep its reply. `compiles` allows the time that a kernel's first launch may take.
+
+        If the server refuses the number of log-probabilities, retry with fewer, and keep to that number from then on.
+        """
         while True:
             reply = self.send(self.question(topic, about, prompt, tokens, **options), compiles)
             if not (reply.status == 400 and "logprobs" in reply.error and self._logprobs[1:]):
@@ -126,23 +131,27 @@ class Asker:
             del self._logprobs[0]
 
     def keep(self, reply: Reply) -> Reply:
+        """Store the reply for the checks, unless its request was withheld, and return it."""
         if reply.key not in self.withheld:
             self.replies.append(reply)
         return reply
 
     def withholds(self, question: Reply, key: str = "") -> bool:
-        """Return whether the server is spared this request, and note it if so."""
+        """Return whether this request must not be sent. If so, also note it in `withheld` and `unasked`."""
         key = key or question.key
         if key not in self.spared:
             return False
-        self.unasked.setdefault(question.topic, _SPARED)
+        self.unasked.setdefault(question.topic, _WHY_WITHHELD)
         if key not in self.withheld:
             self.withheld.append(key)
         return True
 
     @contextlib.contextmanager
     def opened(self, questions: Sequence[Reply]) -> Iterator[None]:
-        """Blame these requests for a death until the block ends, whatever else is sent in it."""
+        """Mark these requests as in flight during the block, so that they are blamed if the server dies.
+
+        A nested call changes nothing. If the block raises, the requests deliberately stay marked.
+        """
         if self.open_since is not None:
             yield
             return
@@ -152,44 +161,44 @@ class Asker:
         self.open_since = None
 
     def at_once(self, questions: Sequence[Reply]) -> bool:
-        """Send the requests at the same time, unless that killed the old server. Returns whether they were sent.
+        """Send the requests at the same time and keep their replies. Return False if such a burst is withheld.
 
-        Raises at the first sign of a dead server, which may leave the other requests open for ever.
+        Raises at the first sign of a dead server, without waiting for the other requests, which may never end.
         """
         if self.withholds(questions[0], AT_ONCE):
             return False
         with self.opened(questions):
-            answered = self._all(questions)
+            answered = self._send_in_threads(questions)
         for reply in answered:
             self.keep(reply)
         return True
 
-    def _all(self, questions: Sequence[Reply]) -> list[Reply]:
+    def _send_in_threads(self, questions: Sequence[Reply]) -> list[Reply]:
         """Send each request from a thread of its own, and return the replies in the same order."""
-        ends: list[Future[Reply]] = [Future() for _ in questions]
+        futures: list[Future[Reply]] = [Future() for _ in questions]
         start = threading.Barrier(len(questions))
 
         def send(number: int) -> None:
-            """Send a request unless the server is spared it, and return the reply. It isn't kept."""
+            """Wait until all threads are ready, send one request, and put its reply or exception in its future."""
             start.wait()
             try:
-                ends[number].set_result(self.send(questions[number], compiles=True))
+                futures[number].set_result(self.send(questions[number], compiles=True))
             except Exception as error:
-                ends[number].set_exception(error)
+                futures[number].set_exception(error)
 
         for number in range(len(questions)):
             # A pool's threads would keep the module from ending while a request hangs.
             threading.Thread(target=send, args=[number], daemon=True).start()
-        for end in as_completed(ends):
-            end.result()
-        return [end.result() for end in ends]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
 
     def send(self, question: Reply, compiles: bool = False) -> Reply:
-        """Send a request unless the server is spared it, and return the reply. It isn't kept."""
+        """Send a request and return its reply, without keeping it. A withheld request gives a reply with an error."""
         if self._given_up:
             raise Failure("The server has stopped answering.")
         if self.withholds(question):
-            return replace(question, error=f"Not sent: {_SPARED}.", status=0)
+            return replace(question, error=f"Not sent: {_WHY_WITHHELD}.", status=0)
         waiting.say(f"asking for {question.about}, to check `{question.topic}`")
         with self.opened([question]):
             reply = self._exchange(question, compiles)
@@ -234,14 +243,15 @@ class Asker:
 
     def tokenize(self, **request: object) -> list[int]:
         """Return the token ids, or none where the server lacks /tokenize, which isn't one of OpenAI's."""
-        return list(self._optional("/tokenize", request).get("tokens") or ())
+        return list(self._call_optional_route("/tokenize", request).get("tokens") or ())
 
     def detokenize(self, tokens: Sequence[int]) -> str:
-        answer = self._optional("/detokenize", {"tokens": tokens})
+        answer = self._call_optional_route("/detokenize", {"tokens": tokens})
         return str(answer.get("prompt") or answer.get("text") or "")  # vLLM's name, and SGLang's
 
-    def _optional(self, path: str, request: dict[str, object]) -> dict[str, Any]:
-        # A server that hangs here was killed by the request before, which keeps the blame.
+    def _call_optional_route(self, path: str, request: dict[str, object]) -> dict[str, Any]:
+        """Return the JSON from a route that a server may lack, or {} if the call fails."""
+        # If the server hangs here, the previous request has killed it, so that one stays marked as in flight.
         with self.opened(self.open), contextlib.suppress(Failure, TypeError, ValueError):
             return dict(self.client.json(path, {"model": self.model, **request}, self.settings.request_timeout))
         return {}

@@ -11,7 +11,7 @@ from .records import Baseline
 
 
 def ask(asker: Asker, last_good: Baseline, pauses: Sequence[float]) -> None:
-    """Send one round, and another after each pause for as long as none was fast enough."""
+    """Send a burst of concurrent requests. While every burst so far was too slow, pause and send another."""
     for pause in (0, *pauses):
         time.sleep(pause)
         # A prompt this short fills no cache block, so every round does the same work.

@@ -1,4 +1,8 @@
-"""The one comparison of two replies to the same request. A gain is no difference, and nor are an error's words."""
+"""Compare an old and a new server's replies to the same request of the survey.
+
+Only what gets worse counts as a difference. An improvement doesn't, and nor does the wording of an error. In a
+`Recorded`, `unmet == ""` means that the request had its expected effect, and `None` that this is unknown.
+"""
 
 from __future__ import annotations
 
@@ -11,21 +15,21 @@ from .answers import Token
 from .records import Difference, Recorded, is_servers_error
 from .replies import Completion
 
-# Whether these hold something depends on what the model wrote.
-_OF_THE_ANSWER = re.compile(r"\b(content|reasoning|thinking|text\b|tool_calls|output|delta\.(?!role)|part|item)")
-_OF_THE_END = re.compile(r"stop_|matched_stop|incomplete")
-_MARKER = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷")
+# Fields whose presence depends on what the model wrote, and on how its answer ended.
+_ANSWER_FIELDS = re.compile(r"\b(content|reasoning|thinking|text\b|tool_calls|output|delta\.(?!role)|part|item)")
+_ENDING_FIELDS = re.compile(r"stop_|matched_stop|incomplete")
+_REASONING_TAG = re.compile(r"</?[\w|:]*think[\w|]*>|\[/?THINK]|◁/?think▷")
 _SAME_NUMBER = 2e-4  # log-probabilities are kept to four places
 _NOT_OFFERED = (404, 405, 501)
 
 
 def differences(old: Recorded, new: Recorded, limit: float) -> list[Difference]:
-    """Return what `new` does worse than `old`, without what two askings of the old server showed to be noise."""
+    """Return what `new` does worse than `old`, except what also differed between the old server's own two replies."""
     return [difference for difference in _differences(old, new, limit) if difference.key not in old.noise]
 
 
 def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Difference]:
-    """Yield what `new` does worse than `old`. Another status or a lost effect hides what follows from it."""
+    """Yield what `new` does worse than `old`. It stops at a changed status or a lost effect, which explain the rest."""
 
     def difference(kind: str, words: str, of_answer: bool = False) -> Difference:
         return Difference(new.row, f"`{new.name}`: {words}", f"{new.name} {kind}", of_answer)
@@ -49,7 +53,8 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
         return
     if new.got.choices != old.got.choices and not (old.unmet or new.got.numbers):
         yield difference("choices", f"there were {old.got.choices} choices, and now there are {new.got.choices}.")
-    # A stream's count is held to its whole answer's. For several prompts, vLLM 0.6.3 tells that of any one.
+    # Streams are skipped here, since `row.miscount` compares their count with the whole answer's. Also, for several
+    # prompts in one request, a stream of vLLM 0.6.3 reports the count of an arbitrary one.
     if old.got.usage and new.got.usage and old.got.usage[0] != new.got.usage[0] and not new.name.endswith(".stream"):
         words = f"the prompt had {old.got.usage[0]} tokens, and now has {new.got.usage[0]}."
         yield difference("prompt", words, of_answer=True)
@@ -64,42 +69,44 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
 
 
 def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Difference]:
-    """Yield each field that no longer holds anything, unless another answer explains that."""
+    """Yield a difference for each field that is now missing or empty, unless a different answer explains that."""
     for path in sorted(old.got.fields - new.got.fields):
-        has_grown = any(other.startswith(f"{path}.") for other in new.got.fields)
-        went_with_the_answer = _OF_THE_ANSWER.search(path) and not same_answer
-        went_with_its_end = _OF_THE_END.search(path) and (old.got.finish != new.got.finish or not same_answer)
-        if not (has_grown or went_with_the_answer or went_with_its_end):
+        has_subfields = any(other.startswith(f"{path}.") for other in new.got.fields)
+        went_with_the_answer = _ANSWER_FIELDS.search(path) and not same_answer
+        went_with_its_end = _ENDING_FIELDS.search(path) and (old.got.finish != new.got.finish or not same_answer)
+        if not (has_subfields or went_with_the_answer or went_with_its_end):
             words = f"`{path}` is now missing or empty, as in the answer to `{new.name}`."
             yield Difference(f"field.{path}", words, f"{new.name} {path}")
 
 
 def _written(got: Completion) -> str:
+    """Return all that the model wrote: its text, followed by its tool calls."""
     return got.text + got.calls_in_words
 
 
-def _unmarked(got: Completion) -> str:
-    """Return what was written without the marks of reasoning, and without the white space that parsers trim."""
-    return "".join(_MARKER.sub("", _written(got)).split())
+def _without_tags(got: Completion) -> str:
+    """Return what the model wrote, without tags such as <think> and without white space, which parsers trim."""
+    return "".join(_REASONING_TAG.sub("", _written(got)).split())
 
 
 def _same_words(old: Completion, new: Completion) -> bool:
     """Return whether two answers have the same text.
 
-    A parser of reasoning that comes or goes moves the marks, which shows in the fields.
+    If only one server parses reasoning, only the other's text has the tags, so tags are ignored. That change is
+    reported through the lost fields instead.
     """
     if bool(old.reasoning) != bool(new.reasoning):
-        return _unmarked(old) == _unmarked(new)
+        return _without_tags(old) == _without_tags(new)
     return _written(old) == _written(new)
 
 
 def _same_in_a_stream(whole: Completion, stream: Completion) -> bool:
-    """Return whether a stream has the whole answer's text.
+    """Return whether a stream has the same text as the whole answer.
 
-    A parser may keep a mark in an answer that is cut short, and drop it from the stream.
+    Reasoning tags are ignored, since a parser may keep one in an answer that is cut short, and drop it from the stream.
     """
-    if any(got.reasoning or got.calls or _MARKER.search(got.text) for got in (whole, stream)):
-        return _unmarked(whole) == _unmarked(stream)
+    if any(got.reasoning or got.calls or _REASONING_TAG.search(got.text) for got in (whole, stream)):
+        return _without_tags(whole) == _without_tags(stream)
     texts = [got.text.rstrip("\ufffd") for got in (whole, stream)]  # the last token may end within a character
     if "choices.message.role" in whole.fields:
         return texts[0].strip() == texts[1].strip()
@@ -112,7 +119,7 @@ def tokens_agree(old: Completion, new: Completion) -> bool:
 
 
 def _same_token(one: Token, two: Token) -> bool:
-    """Return whether two tokens are the same. A token without a text of its own is known by its log-probability."""
+    """Return whether two tokens are the same. If either lacks a readable text, their log-probabilities decide."""
     if one.readable and two.readable:
         return one.token == two.token
     return one.logprob is not None and two.logprob is not None and abs(one.logprob - two.logprob) <= _SAME_NUMBER
@@ -127,11 +134,12 @@ def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float)
         return f"its numbers are {apart:.3g} from the old ones, and {limit:g} is allowed." if apart > limit else ""
     texts = f"the text was {_written(old_answer)[:80]!r}, and now is {_written(new_answer)[:80]!r}"
     is_same_length = len(old_answer.tokens) == len(new_answer.tokens)
-    is_mended = _written(new_answer).count("\ufffd") < _written(old_answer).count("\ufffd")
-    if (new.exact or (same_tokens and is_same_length)) and not (_same_words(old_answer, new_answer) or is_mended):
+    is_less_garbled = _written(new_answer).count("\ufffd") < _written(old_answer).count("\ufffd")
+    if (new.exact or (same_tokens and is_same_length)) and not (_same_words(old_answer, new_answer) or is_less_garbled):
         return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
     spelt = ["".join(step.token for step in got.tokens) for got in (old_answer, new_answer)]
-    spells_its_text = [bool(tokens) and old_answer.text.endswith(tokens) for tokens in spelt]  # an echo lacks its first
+    # The text need only end with the tokens, since an echoed prompt's first token isn't among them.
+    spells_its_text = [bool(tokens) and old_answer.text.endswith(tokens) for tokens in spelt]
     are_readable = all(step.readable for step in (*old_answer.tokens, *new_answer.tokens))
     if (
         old_answer.text == new_answer.text
@@ -153,7 +161,7 @@ def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float)
 
 
 def _is_another_choice(one: Token, two: Token) -> bool:
-    """Return whether two tokens were chosen from the very same numbers, which no rounding explains."""
+    """Return whether two servers chose different tokens from identical scores, which rounding can't explain."""
     if not (one.readable and two.readable) or one.token == two.token or one.logprob is None or two.logprob is None:
         return False
     shared = one.top.keys() & two.top.keys()
@@ -162,14 +170,14 @@ def _is_another_choice(one: Token, two: Token) -> bool:
 
 
 def _ends_otherwise(old: Completion, new: Completion, same_tokens: bool) -> bool:
-    """Return whether the finish reason has changed, other than by an end of text that is no longer ignored."""
+    """Return whether the finish reason has changed. Stopping at an end-of-text token that was ignored is fine."""
     is_shorter = bool(new.tokens) and len(new.tokens) < len(old.tokens)
-    heeds_its_end = new.finish == "stop" and is_shorter and not new.tokens[-1].token
-    return old.finish != new.finish and (same_tokens or old.usage == new.usage) and not heeds_its_end
+    now_stops_at_end_of_text = new.finish == "stop" and is_shorter and not new.tokens[-1].token
+    return old.finish != new.finish and (same_tokens or old.usage == new.usage) and not now_stops_at_end_of_text
 
 
 def stream_departs(whole: Completion, stream: Completion, limit: float) -> str | None:
-    """Say how a stream departs from the whole answer. That is empty if they agree, and None at a near-tie."""
+    """Say how a stream differs from the whole answer. Return "" if they agree, and None if a near-tie may be why."""
     texts = f"the stream has {_written(stream)[:80]!r}, and the whole answer {_written(whole)[:80]!r}"
     if not _same_in_a_stream(whole, stream):
         if tokens_agree(whole, stream):

@@ -10,18 +10,18 @@ from typing import Iterable, NamedTuple
 
 from .._base.procs import Process
 
-_IDLE_SHARE = 0.03  # of one CPU, which answering /health and waking timers stay below
-_STARVED_SHARE = 0.7
-_FULL_SHARE = 0.85  # of all its cores, beyond which no other program can have held a server up much
+_IDLE_SHARE = 0.03  # of one CPU. A server that only answers /health and wakes for timers uses less
+_STARVED_SHARE = 0.7  # of the time. A server that waits this much for a CPU has work, however little it runs
+_FULL_SHARE = 0.85  # of all its cores. If a server uses more, other programs can't have delayed it much
 
 
 class CpuTime(NamedTuple):
     """The seconds for which a server's threads have so far run, and waited for a CPU."""
 
-    time: float = 0  # of the reading
+    time: float = 0  # when the reading was taken, on the monotonic clock
     ran: float = 0
     waited: float = 0
-    cores: int = 1  # that it may use
+    cores: int = 1  # how many the server may use
 
     def is_idle_since(self, earlier: CpuTime) -> bool:
         """Return whether the server has had no work since that reading.
@@ -36,10 +36,10 @@ class CpuTime(NamedTuple):
         return ran < passed * _IDLE_SHARE and not is_starved
 
     def starved_since(self, earlier: CpuTime) -> float:
-        """Return the share of the time since that reading which other programs can have taken from the server.
+        """Return the share of the time since that reading that the server may have lost to other programs.
 
-        Every thread's waits count in full, since ranks that wait for each other multiply a delay. But a server that
-        fills the cores waits only for itself.
+        The waits of all threads are added up, since ranks wait for each other, and one delayed rank delays all. The
+        result is 0 if the server itself fills its cores, since its threads then wait only for each other.
         """
         passed = self.time - earlier.time
         waited = self.waited - earlier.waited

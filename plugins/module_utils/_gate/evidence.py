@@ -1,4 +1,8 @@
-"""Which kernels served, judged from the workers' records before and after a request."""
+"""Work out which attention kernels served, from the workers' records before and after a request.
+
+With the patch prefill_dispatch, each worker process keeps a record of the kernels that it has called. That record is
+called its evidence.
+"""
 
 from __future__ import annotations
 
@@ -7,23 +11,23 @@ from dataclasses import dataclass, field
 from typing import Any, Mapping, Sequence
 
 _SHOWN = ("rank", "pid", "generation", "path", "kernel", "reason", "calls", "cached_calls")
-_EXPLAINING = ("cause", "details")  # which the files of an earlier release don't record
+_SHOWN_IF_SET = ("cause", "details")  # workers that run an earlier release's files don't record these
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One worker's record of its prefills. `decode` has the same for its decodes past the limit."""
+    """One worker's record of its prefills. `decode` is a like record of its decodes past `bi100_decode_limit`."""
 
     rank: int
-    path: str
+    path: str  # "triton" or "fallback"
     kernel: str
     reason: str
     pid: int = 0
-    generation: str = ""
+    generation: str = ""  # the hash of the patched files that it runs
     world_size: int = 1
-    calls: Mapping[str, int] = field(default_factory=dict)
-    cached_calls: Mapping[str, int] = field(default_factory=dict)
-    fingerprints: Mapping[str, str] = field(default_factory=dict)  # by kernel, the verdict that it looked for
+    calls: Mapping[str, int] = field(default_factory=dict)  # by kernel
+    cached_calls: Mapping[str, int] = field(default_factory=dict)  # those calls that read the paged KV cache
+    fingerprints: Mapping[str, str] = field(default_factory=dict)  # by kernel, the key of the verdict that it looked up
     geometry: str = ""
     decode: Evidence | None = None
     cause: str = ""
@@ -36,16 +40,17 @@ class Evidence:
         return cls(**known, decode=cls.load({**worker, **record["decode"]}) if record.get("decode") else None)
 
     def dump(self) -> dict[str, Any]:
-        explained = [key for key in _EXPLAINING if getattr(self, key)]
+        explained = [key for key in _SHOWN_IF_SET if getattr(self, key)]
         return {key: getattr(self, key) for key in (*_SHOWN, *explained)}
 
     def sought(self) -> dict[str, str]:
+        """Return the fingerprint under which the worker looked up each kernel's verdict, for prefill and decode."""
         return {**self.fingerprints, **(self.decode.fingerprints if self.decode else {})}
 
 
 @dataclass(frozen=True)
 class Prefill:
-    """A node's path, over all its ranks. Its decodes are summed up in the same form."""
+    """Which path serves a node's prefills, summed up over all its ranks. It is also used for long decodes."""
 
     reason: str = "no server"
     ranks: tuple[Evidence, ...] = ()
@@ -61,6 +66,7 @@ class Prefill:
 
 
 def summary(records: Sequence[Evidence]) -> Prefill:
+    """Combine the ranks' records. The path is "mixed" if they differ."""
     paths = {record.path for record in records}
     reasons = {record.reason for record in records}
     by_rank = "; ".join(f"rank {record.rank}: {record.reason}" for record in records)
@@ -79,10 +85,15 @@ def decode(records: Sequence[Evidence]) -> Prefill:
 
 
 def prefill(before: Sequence[Evidence], after: Sequence[Evidence], ranks: int, generation: str) -> Prefill:
-    """Return the node's path, which is `unknown` unless every rank read cached context in between."""
+    """Return the node's prefill path, from the workers' records before and after the gate's requests.
+
+    It is "unknown" unless every rank has read the paged cache in between, and runs the files of `generation`.
+    """
     earlier = {record.rank: sum(record.cached_calls.values()) for record in before}
-    fresh = {record.rank for record in after if sum(record.cached_calls.values()) > earlier.get(record.rank, 0)}
-    silent = sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - fresh)
+    have_read_cache = {
+        record.rank for record in after if sum(record.cached_calls.values()) > earlier.get(record.rank, 0)
+    }
+    silent = sorted(set(range(max([ranks, *(record.world_size for record in after)]))) - have_read_cache)
     if silent:
         return Prefill(
             f"rank {', '.join(map(str, silent))} left no evidence of reading the paged cache: the server must use "
@@ -96,6 +107,7 @@ def prefill(before: Sequence[Evidence], after: Sequence[Evidence], ranks: int, g
 
 
 def timers(log: str) -> dict[str, dict[str, float]]:
+    """Return each attention timer's number of calls and total time, from the log's [BI100_PROFILE] lines."""
     totals: dict[str, dict[str, float]] = {}
     for name, milliseconds in re.findall(r"\[BI100_PROFILE\] (\S+) (\d+\.\d+) ms", log):
         timer = totals.setdefault(name, {"count": 0, "total_ms": 0})

@@ -1,4 +1,4 @@
-"""The long decodes that `bi100_same_answers` holds a release to."""
+"""Send the long decodes whose tokens must equal the old release's when `bi100_same_answers` is set."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PROMPT = (
 
 
 def ask(asker: Asker, room: int) -> None:
-    """Force the same decode twice, as far as `room` allows: from a cold cache, and from a warm one."""
+    """Send the same long decode twice, to a cold cache and to a warm one. `room` limits prompt plus answer."""
     prompt_tokens = len(asker.tokenize(prompt=_PROMPT)) or len(_PROMPT)
     tokens = min(_TOKENS, room - prompt_tokens)
     if tokens < 1:

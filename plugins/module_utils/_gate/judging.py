@@ -16,13 +16,16 @@ from .rows import KINDS_THAT_MAY_KILL
 from .weights import Weights
 
 Check = Callable[[Observed, Baseline, GateSettings], Outcome]
-UNSENT = "survival."  # before a request's key in bi100_accept, which leaves that request out
-# The plan refuses a lost parser by these names, so they also accept what follows from its loss.
+UNSENT = "survival."  # in bi100_accept, this prefix and a request's key keep that request from being sent
+# The plan refuses to drop a parser unless bi100_accept has one of these names. Such a name also accepts the gate's
+# differences that match its pattern, since they follow from losing the parser.
 FOLLOWS = {"tool_parser": r".*tool.*", "reasoning_parser": r".*(reasoning|thinking).*"}
 
 
 class When(enum.Flag):
-    SERVING = enum.auto()  # the light smoke of a node that has traffic
+    """The occasions on which a check is made."""
+
+    SERVING = enum.auto()  # the smoke test of a node that has traffic
     UPGRADE = enum.auto()
     ROLLBACK = enum.auto()
     ALWAYS = SERVING | UPGRADE | ROLLBACK
@@ -30,13 +33,13 @@ class When(enum.Flag):
 
 @dataclass(frozen=True)
 class Entry:
-    """A check goes by the name of its function. One that `asks` has requests with that name as their topic."""
+    """A check, and how it is applied. The check's name is that of its function."""
 
     check: Check
     when: When = When.UPGRADE
-    asks: bool = False
+    asks: bool = False  # it has requests of its own, whose topic is its name. It fails if one of them does
     excusable: bool = False  # a failure doesn't block where the old release failed the same request in the same way
-    compares: bool = False  # it holds the server to another one
+    compares: bool = False  # it compares the server with another one, such as the old release
 
 
 CHECKS = (
@@ -78,11 +81,13 @@ _PREFILL_DISPATCH_CHECKS = (paths.evidence, paths.verdicts, paths.expected_path)
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check."""
+
     name: str
     outcome: Outcome
-    excused: bool = False
-    faults: tuple[str, ...] = ()  # the keys of its failures that need no history
-    only_differs: bool = False  # from another server
+    excused: bool = False  # it failed only as the old release or the canary did, so it doesn't block
+    faults: tuple[str, ...] = ()  # the keys of the failures that are wrong on any server, whatever the old one did
+    only_differs: bool = False  # the server isn't faulty, and fails only by differing from another one
 
     @property
     def blocks(self) -> bool:
@@ -104,7 +109,7 @@ def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSet
     if not has_prefill_dispatch and settings.expect_path == "any":
         entries = [entry for entry in entries if entry.check not in _PREFILL_DISPATCH_CHECKS]
     if observed.died:
-        death = Failed(observed.died + _way_around(observed, last_good))
+        death = Failed(observed.died + _advice_to_leave_out(observed, last_good))
         unjudged = Inconclusive("The server stopped answering.")
         return [
             Finding(entry.check.__name__, death if entry.check is routes.survival else unjudged) for entry in entries
@@ -112,7 +117,7 @@ def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSet
     return [_finding(entry, when, observed, last_good, settings) for entry in entries]
 
 
-def _way_around(observed: Observed, last_good: Baseline) -> str:
+def _advice_to_leave_out(observed: Observed, last_good: Baseline) -> str:
     """Return advice on leaving out the request that killed the server, if the old release was never surveyed.
 
     Without that history, nothing shows whether the release or the engine itself is to blame.
@@ -125,7 +130,12 @@ def _way_around(observed: Observed, last_good: Baseline) -> str:
 
 
 def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
-    """Run one check, and sort its failures into those that are excused, are accepted, or block."""
+    """Run one check, and sort its failures into those that are excused, are accepted, or block.
+
+    A flaw is a failure that is wrong on any server, as opposed to a mere difference from another server. It is excused
+    if the last good release or a canary had the same flaw. Any other failure blocks, unless `bi100_accept` names it. A
+    check that is neither `excusable` nor `compares`, and has no flaw, keeps its outcome as it is.
+    """
     name = entry.check.__name__
     outcome = _outcome(entry, observed, last_good, settings)
     flaws = list(rows.flaws(observed, name))
@@ -138,7 +148,8 @@ def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, 
     faults = tuple(sorted({f"{name}: {flaw.key}" for flaw in flaws}))
     known = {fault for other in (last_good, *observed.canaries) for fault in other.faults}
     if when is not When.UPGRADE and name in last_good.failed and not last_good.faults:
-        known.update(faults)  # it is that very release, whose record from before the survey names only the check
+        # This is the last good release itself. Its record is of an older kind, which names only the failed checks.
+        known.update(faults)
     excused = [flaw for flaw in flaws if f"{name}: {flaw.key}" in known]
     new = [difference for difference in differences if difference not in excused]
     blocking = [difference for difference in new if not _is_accepted(difference, name, settings.accept)]
@@ -154,6 +165,7 @@ def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, 
 
 
 def _differences(outcome: Outcome) -> Sequence[Difference]:
+    """Return a failure's differences, or one made of its reason if it lists none. Other outcomes have none."""
     if not isinstance(outcome, Failed):
         return ()
     return outcome.differences or [Difference("", outcome.reason, of_answer=outcome.code is ErrorCode.OTHER_ANSWERS)]
@@ -185,16 +197,22 @@ def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: Ga
 
 
 def spared(before: Sequence[Baseline], settings: GateSettings) -> set[str]:
-    """Return the keys of the requests that a server isn't sent, given the records of those before it."""
+    """Return the keys of the requests that must not be sent to a server.
+
+    Those are the requests that `bi100_accept` leaves out, and those that killed an earlier server or were left untried
+    by its death. `before` has the records of those servers.
+    """
     left_out = {name[len(UNSENT) :] for name in settings.accept if name.startswith(UNSENT)}
     alike = [keys for kind, keys in KINDS_THAT_MAY_KILL.items() if kind in left_out]
     keys = left_out.union(*alike, *({*other.fatal, *other.unreached} for other in before))
-    return {key for key in keys if not key.startswith("cached: ")}  # without which no kernel leaves evidence
+    # The prompts of the check `cached` are always sent, since they make the workers record a read of the cache.
+    return {key for key in keys if not key.startswith("cached: ")}
 
 
 def _deaths(observed: Observed, before: Sequence[Baseline]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the keys of what is known to kill, and of what has never been tried because of that."""
-    # One request may kill for the same reason as another, so those that it keeps from being tried stay suspect.
+    """Return the keys of the requests that are known to kill a server, and of those left untried by a death."""
+    # If a risky request killed the server, the risky ones that were still to come may kill for the same reason, so they
+    # count as untried. Only the keys of the gate's ordinary requests contain ": " (see `Reply.key`).
     died_of_a_row = any(": " not in key for key in observed.fatal)
     untried = {*observed.withheld, *(observed.unreached if died_of_a_row else ())}
     fatal = {*observed.fatal, *(key for other in before for key in other.fatal if key in untried)}
@@ -204,7 +222,11 @@ def _deaths(observed: Observed, before: Sequence[Baseline]) -> tuple[tuple[str, 
 def baseline(
     observed: Observed, findings: Sequence[Finding], weights: Weights, before: Sequence[Baseline] = ()
 ) -> Baseline:
-    """Return what the next release is held against. `before` has the records that requests were withheld for."""
+    """Return the record with which the next release is compared.
+
+    `before` has the earlier records that caused requests to be withheld, whose fatal requests are carried over. Times
+    are left out if other clients used the server meanwhile.
+    """
     fatal, unreached = _deaths(observed, before)
     timed = () if observed.shared else observed.replies
     return Baseline(
@@ -227,13 +249,13 @@ def baseline(
 
 
 def code(findings: Sequence[Finding]) -> ErrorCode:
-    """Return the cause that all the checks which block have in common, if they have one."""
+    """Return the error code that all blocking checks share, or the general `FAILED` if they differ."""
     codes = {finding.outcome.code for finding in findings if finding.blocks and isinstance(finding.outcome, Failed)}
     return codes.pop() if len(codes) == 1 else ErrorCode.FAILED
 
 
 def only_differs(findings: Sequence[Finding]) -> bool:
-    """Return whether the server is sound, and blocked only for how it differs from another."""
+    """Return whether every blocking check failed only on a difference from another server, and not on a fault."""
     return all(finding.only_differs for finding in findings if finding.blocks)
 
 

@@ -25,18 +25,21 @@ _OF_EVERY_REQUEST = re.compile(r"\w+:(prompt_tokens|generation_tokens|request_su
 
 @dataclass(frozen=True)
 class Profile:
-    """Empty or None where the server doesn't tell, and for a release that was never asked."""
+    """What a server publishes about itself, and two of its times.
+
+    A field is empty or None if the server doesn't publish it, or if the release was never asked.
+    """
 
     options: Options | None = None
     models: Sequence[str] = ()
     length: int | None = None
     routes: Sequence[str] = ()
-    metrics: Sequence[str] = ()  # gauges, and whatever counted the gate's requests
-    idle_metrics: Sequence[str] = ()  # which may only be there since something rare has happened
+    metrics: Sequence[str] = ()  # the gauges, and the counters that the gate's requests moved
+    idle_metrics: Sequence[str] = ()  # counters that didn't move. They may exist only after a rare event
     kv_tokens: int | None = None
     hits_cache: bool | None = None
-    cached_s: Mapping[str, float] = field(default_factory=dict)  # to answer a prompt again, by its length
-    clients_s: float | None = None  # to answer several clients at once
+    cached_s: Mapping[str, float] = field(default_factory=dict)  # seconds for a repeated prompt, by its length
+    clients_s: float | None = None  # seconds to answer several clients at once
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Profile:
@@ -56,7 +59,10 @@ def metrics_page(client: Client) -> str:
 
 
 def read(client: Client, given: Options | None, metrics_before: str, timeout: float) -> Profile:
-    """Ask a server that has answered the gate's requests. `metrics_before` is its page from before those."""
+    """Return the profile of a server that has answered the gate's requests.
+
+    `given` are the options of its command, and `metrics_before` is the text of its /metrics before those requests.
+    """
     metrics_after = metrics_page(client)
     models = [model for model in _document(client, "/v1/models", timeout).get("data", ()) if "id" in model]
     paths = _document(client, "/openapi.json", timeout).get("paths", {})
@@ -64,7 +70,7 @@ def read(client: Client, given: Options | None, metrics_before: str, timeout: fl
     named = given.names if given else ()
     return Profile(
         options=given,
-        # An adapter that a client has loaded is lost at any restart.
+        # Adapters count only if the command names them, since any restart loses those that clients loaded.
         models=[model["id"] for model in models if not model.get("parent") or model["id"] in named],
         length=models[0].get("max_model_len") if models else None,
         routes=sorted(f"{method.upper()} {path}" for path, methods in paths.items() for method in methods),
@@ -83,7 +89,11 @@ def _document(client: Client, path: str, timeout: float) -> Mapping[str, Any]:
 
 
 def metric_names(before: str, after: str) -> tuple[list[str], list[str]]:
-    """Return the engine's metrics that are in use, and the idle ones. One that is stuck is in neither list."""
+    """Return the names of the engine's metrics that are in use, and of those that are idle.
+
+    `before` and `after` are the text of /metrics around the gate's requests. A counter that every request should move,
+    and that hasn't moved, is broken. It is in neither list.
+    """
     counted_before = _counts(before)
     counted = _counts(after)
     gauges = {name for name in _GAUGE.findall(after) if not _SET_NOW_AND_THEN.match(name)}

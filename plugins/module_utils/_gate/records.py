@@ -20,11 +20,13 @@ from .site import SitePrompt
 from .weights import Weights
 
 FORMAT = 1
-_TOLD = 4
+_DIFFERENCES_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class GateSettings:
+    """The gate's settings. Each field is the inventory's variable of that name, without the prefix `bi100_`."""
+
     expect_path: str
     request_timeout: float
     compile_timeout: float
@@ -41,29 +43,29 @@ class GateSettings:
 
 @dataclass(frozen=True)
 class Recorded:
-    """What a server made of one request of the survey."""
+    """A server's reply to one request of the survey, in the form in which it is stored and compared."""
 
     name: str
-    asked: str = ""  # a fingerprint of the row, since another release of the collection may ask otherwise
+    asked: str = ""  # a fingerprint of the request, which another release of the collection may have changed
     status: int = 200
     error: str = ""
     got: Completion = field(default_factory=Completion)
-    unmet: str | None = None  # what it fails to show: empty for nothing, and None where that can't be told
-    miscount: str | None = None  # the same for its usage
-    noise: tuple[str, ...] = ()  # the keys of the differences between two askings
-    required: str = ""  # the check that a flaw fails even without history
-    exact: bool = False  # no kernel has a part in its text
-    steered: bool = False  # the request biases the model
-    dated: bool = False  # its prompt has today's date
+    unmet: str | None = None  # how the expected effect is missing. "" if it is there, and None if that is unknown
+    miscount: str | None = None  # what is wrong with its `usage`. "" if nothing, and None if that is unknown
+    noise: tuple[str, ...] = ()  # the keys of the differences between two replies of this same server
+    required: str = ""  # the check that fails if this reply is wrong, even with no old reply to compare
+    exact: bool = False  # its text doesn't depend on any kernel, as with /tokenize, so it must not change at all
+    steered: bool = False  # the request has a `logit_bias`
+    dated: bool = False  # the chat template puts today's date into its prompt, so its answer isn't compared
 
     @property
     def row(self) -> str:
-        """Return the name that a row has on both routes, whole and streamed."""
+        """The name of its row in the survey, which lacks the prefix `chat.` and the suffix `.stream`."""
         return re.sub(r"^chat\.|\.stream$", "", self.name)
 
     @property
     def fault(self) -> str:
-        """Return the key of its flaw."""
+        """A key for the way in which this reply is wrong, by which the same fault is recognized in another release."""
         return f"{self.name} status {self.status}" if self.error else f"{self.name} effect"
 
     @classmethod
@@ -85,7 +87,8 @@ class Recorded:
     def dump(self) -> dict[str, Any]:
         got = {**vars(self.got), "tokens": answers.dump(self.got.tokens), "fields": " ".join(sorted(self.got.fields))}
         stored = {**vars(self), "name": "", "got": {key: value for key, value in got.items() if value}}
-        if self.error:  # its words aren't compared, and those of a dying engine may quote another client's request
+        # An error's text isn't compared, and that of a dying engine may quote another client's request.
+        if self.error:
             stored["error"] = f"Status {self.status}."
         usual = vars(Recorded(""))
         return {key: value for key, value in stored.items() if value != usual[key]}
@@ -93,7 +96,7 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Baseline:
-    """What a release showed at its gate, for the next one to be held against."""
+    """The record of what a release did at its gate. The next release is compared with it."""
 
     source: str = ""  # in words, such as "the last good record"
     model: str = ""  # a fingerprint of its files and quantization
@@ -101,19 +104,20 @@ class Baseline:
     precision: str = ""
     answers: Mapping[str, Answer] = field(default_factory=dict)  # by the name of a fixed prompt
     first_token_s: Mapping[int, float] = field(default_factory=dict)  # by the prompt's length
-    token_s: Mapping[str, float] = field(default_factory=dict)  # by the name of a fixed prompt
-    failed: tuple[str, ...] = ()  # checks
-    wants_key: bool | None = None  # unknown of a release that was never asked
+    token_s: Mapping[str, float] = field(default_factory=dict)  # seconds per token, by the name of a fixed prompt
+    failed: tuple[str, ...] = ()  # the names of the checks that have `faults`
+    wants_key: bool | None = None  # whether it demanded an API key. None if it was never asked
     profile: Profile = field(default_factory=Profile)
     decodes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the tokens, for bi100_same_answers
-    faults: tuple[str, ...] = ()  # how each request failed a check that needs no history
+    faults: tuple[str, ...] = ()  # the keys of its failures that are wrong on any server. They excuse the same again
     rows: Mapping[str, Recorded] = field(default_factory=dict)
-    surveyed: bool = False  # this very release got the whole survey, or died of it
+    surveyed: bool = False  # this release itself was sent the whole survey, even if it died on the way
     fatal: tuple[str, ...] = ()  # the keys of requests that killed or hung it, or a release before it
-    unreached: tuple[str, ...] = ()  # those that may kill, and that its death left untried
+    unreached: tuple[str, ...] = ()  # the keys of requests that may kill, and that its death left untried
 
     @property
     def has_answered(self) -> bool:
+        """Whether the record has any answers, be they texts, embeddings or scores."""
         return bool(self.answers or any(record.got.numbers for record in self.rows.values()))
 
     @classmethod
@@ -167,37 +171,37 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Reply:
-    """One request, and how it ended."""
+    """One request, and how it ended. Before it is sent, it has only the request's fields, and is called a question."""
 
     topic: str  # the check that it was sent for, which fails if the request does
-    about: str  # the prompt, in words
+    about: str  # a description of the prompt, for messages
     request: Mapping[str, Any] = field(default_factory=dict)  # the JSON body
     got: Completion = field(default_factory=Completion)
     error: str = ""
     status: int = 200
     seconds: float = 0
     starved: float = 0  # the share of that time in which the server waited for a CPU
-    fixed: bool = False  # every release is asked it, so the baseline keeps it under `about`
-    against: Completion | None = None  # what it should agree with
+    fixed: bool = False  # every release gets this same prompt, so the baseline stores the answer under `about`
+    against: Completion | None = None  # an earlier answer that this one should agree with
     route: str = ""  # empty for the one that the request's `prompt` or `messages` calls for
     row: str = ""  # its name in the survey
-    raw: str = ""  # sent in place of the request
-    hangs_up: bool = False  # at the first token
+    raw: str = ""  # a body that is sent as it is, in place of `request`
+    hangs_up: bool = False  # the client closes the connection at the first token
 
     @property
     def key(self) -> str:
-        """Return what tells this request from all others, on any server."""
+        """The name that identifies this request on any server."""
         return self.row or f"{self.topic}: {self.about}"
 
     @property
     def timed(self) -> bool:
-        """Whether its time is that of a prefill which no cache has helped."""
+        """Whether its time measures an uncached prefill: it asks for one token, and repeats no earlier prompt."""
         topics = ("completions", "cached", "first_token")
         return self.topic in topics and self.request["max_tokens"] == 1 and not self.against
 
 
 def is_refusal(status: int) -> bool:
-    """Return whether the server blames the request."""
+    """Return whether the status is a 4xx, by which the server rejects the request."""
     return 400 <= status < 500
 
 
@@ -220,41 +224,44 @@ def fastest_uncached(replies: Sequence[Reply]) -> dict[int, Reply]:
 
 @dataclass(frozen=True)
 class Observed:
+    """All that was seen of a server during one round of requests. The checks judge this."""
+
     replies: tuple[Reply, ...] = ()
-    unasked: Mapping[str, str] = field(default_factory=dict)  # why not, by topic
+    unasked: Mapping[str, str] = field(default_factory=dict)  # by topic, why it got no request
     died: str = ""  # how the server stopped answering
     served: str = ""  # the model's name
-    model: str = ""
+    model: str = ""  # a fingerprint of the model's files and quantization
     precision: str = ""
-    shared: bool = False  # others sent requests meanwhile
+    shared: bool = False  # other clients sent requests meanwhile
     prefill: Prefill = field(default_factory=Prefill)
-    dispatches: bool = False  # so the workers must leave evidence
+    dispatches: bool = False  # it runs prefill_dispatch, so its workers must record which kernels they call
     probed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by kernel, the fingerprints that passed
     site_prompts: tuple[SitePrompt, ...] = ()
-    peers: tuple[Baseline, ...] = ()
-    canaries: tuple[Baseline, ...] = ()
-    wants_key: bool = False  # it turned away a request without one
+    peers: tuple[Baseline, ...] = ()  # the last good records of the run's other nodes
+    canaries: tuple[Baseline, ...] = ()  # the records that the canaries gave at their gate in this run
+    wants_key: bool = False  # it rejected a request without an API key
     key_is_set: bool = False  # in the inventory, or for this server
-    wanted_key: bool = False  # the server before it did
+    wanted_key: bool = False  # the server that it replaces demanded a key
     profile: Profile = field(default_factory=Profile)
-    generates: bool = True  # or it only embeds, scores or classifies
+    generates: bool = True  # False if it only embeds, scores or classifies
     rows: Mapping[str, Recorded] = field(default_factory=dict)
-    surveyed: bool = False  # it was to get the whole survey
+    surveyed: bool = False  # it was meant to get the whole survey
     fatal: tuple[str, ...] = ()  # the keys of the requests that were open when it died
-    unreached: tuple[str, ...] = ()  # of those that may kill, and were still to come
-    withheld: tuple[str, ...] = ()  # and of those that it was spared, because of an earlier server's death
-    gaps: Mapping[str, Gap] = field(default_factory=dict)  # what it means, for topics that are `unasked`
+    unreached: tuple[str, ...] = ()  # the keys of the requests that may kill, and were still to come when it died
+    withheld: tuple[str, ...] = ()  # the keys of the requests that weren't sent, since they might kill it
+    gaps: Mapping[str, Gap] = field(default_factory=dict)  # for each topic in `unasked`, whether that is usual
 
     def on(self, topic: str) -> list[Reply]:
         return [reply for reply in self.replies if reply.topic == topic]
 
     def not_asked(self, topic: str, otherwise: str, gap: Gap = Gap.UNUSUAL) -> Inconclusive:
-        """Return the outcome of a check without requests. `otherwise` and `gap` hold where no reason was noted."""
+        """Return the outcome of a check that got no requests. `otherwise` and `gap` are used if no reason was noted."""
         if topic not in self.unasked:
             return Inconclusive(f"Not asked: {otherwise}.", gap)
         return Inconclusive(f"Not asked: {self.unasked[topic]}.", self.gaps.get(topic, Gap.UNUSUAL))
 
     def fixed(self) -> dict[str, Reply]:
+        """Return the successful replies to the fixed prompts, which every release gets, by the prompt's name."""
         return {reply.about: reply for reply in self.replies if reply.fixed and not reply.error}
 
     def timed(self) -> dict[int, Reply]:
@@ -263,12 +270,12 @@ class Observed:
 
 @dataclass(frozen=True)
 class SmokeRecord:
-    """What the report shows of a smoke. Records of format 1 had no more than this."""
+    """What the report shows of a gate or smoke test. Stored records of format 1 have only this, and no baseline."""
 
     model: str = ""
     prompt_tokens: int = 0
     first_token_s: float = 0
-    basis: str = ""  # records with the same one have the same model and prompt
+    basis: str = ""  # a fingerprint of the model, its precision and the prompt
     answer: Answer = ()
 
     @classmethod
@@ -291,6 +298,8 @@ class SmokeRecord:
 
 @dataclass(frozen=True)
 class Passed:
+    """The outcome of a check that passed."""
+
     reason: str
 
 
@@ -299,31 +308,35 @@ class Difference:
     """One thing that a check objects to."""
 
     name: str  # what `bi100_accept` takes. Empty for the check's own name
-    words: str
+    words: str  # the sentence that describes it
     key: str = ""  # the same only for the same failure of the same request
-    of_answer: bool = False  # the model's answer is another, which `bi100_accept_answers` accepts
+    of_answer: bool = False  # it is a change in the model's answer, which `bi100_accept_answers` accepts
     is_error: bool = False  # the request failed
 
 
 @dataclass(frozen=True)
 class Failed:
+    """The outcome of a check that failed."""
+
     reason: str
     code: ErrorCode = ErrorCode.FAILED
     differences: tuple[Difference, ...] = ()
-    preamble: str = ""  # of the reason
+    preamble: str = ""  # the start of `reason`, before the differences
 
 
 def failed(differences: Sequence[Difference], preamble: str = "") -> Failed:
-    """Return the failure that tells the first few differences."""
+    """Return a failure whose reason describes the first few differences, one for each name."""
     first_of_each = {difference.name: difference.words for difference in reversed(differences)}
     words = [first_of_each[name] for name in dict.fromkeys(difference.name for difference in differences)]
-    told = first_few(words, _TOLD, separator=" ", conjunction=" And ", more="more.")
+    told = first_few(words, _DIFFERENCES_SHOWN, separator=" ", conjunction=" And ", more="more.")
     code = ErrorCode.OTHER_ANSWERS if all(difference.of_answer for difference in differences) else ErrorCode.FAILED
     return Failed(preamble + told, code, tuple(differences), preamble)
 
 
 @dataclass(frozen=True)
 class Inconclusive:
+    """The outcome of a check that couldn't be judged. It doesn't block, and is reported as `not_judged`."""
+
     reason: str
     gap: Gap = Gap.UNUSUAL
 

@@ -1,4 +1,4 @@
-"""Read what a server sends, whole or streamed. An answer that can't be right raises `Failure`."""
+"""Parse a server's answer, whole or streamed. A malformed answer, or one with impossible numbers, raises `Failure`."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ from .answers import Answer, Token
 
 COMPLETIONS = "/v1/completions"
 CHAT = "/v1/chat/completions"
+# The names of the fields that hold vectors, texts, token counts and prompt sizes, on routes other than those two.
 _NUMBERS = ("embedding", "data", "probs", "score", "relevance_score")
 _TEXTS = ("text", "content", "thinking", "prompt")
 _COUNTS = ("tokens", "count", "input_tokens")
 _PROMPT_SIZES = ("prompt_tokens", "prompt_eval_count")
-_CONSTANTS = ("object", "role")  # whose values count as much as their names
-_FOLDED = 64
+_CONSTANTS = ("object", "role")  # fields whose value is recorded with their name, so that a changed value shows
+_FOLDED_LENGTH = 64
 _DEEPEST = 8
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError, struct.error)
 
 
 @dataclass(frozen=True)
 class Completion:
-    """All but `texts`, `fields` and `numbers` is of the first choice."""
+    """A parsed answer. Its text, tokens, finish reason, calls and times are those of the first choice."""
 
     text: str = ""  # the reasoning, and then the content
     tokens: Answer = ()  # empty without log-probabilities
@@ -39,7 +40,7 @@ class Completion:
     reasoning: str = ""
     calls: tuple[tuple[str, str], ...] = ()  # each tool's name and arguments
     texts: tuple[str, ...] = ()  # of each choice
-    fields: frozenset[str] = frozenset()  # those that hold something, as in `choices.message.content`
+    fields: frozenset[str] = frozenset()  # the paths of the fields that aren't empty, such as `choices.message.content`
     numbers: tuple[tuple[float, ...], ...] = ()  # each embedding or score
     span_s: float = 0  # from the first streamed token to the last
 
@@ -63,7 +64,7 @@ class Completion:
 
 @dataclass
 class _Choice:
-    """One choice, as far as its pieces have come."""
+    """One choice of an answer, built up from the pieces of a stream."""
 
     reasoning: str = ""
     content: str = ""
@@ -72,11 +73,11 @@ class _Choice:
     calls: dict[int, tuple[str, str]] = field(default_factory=dict)
 
     def add(self, piece: Mapping[str, Any]) -> int:
-        """Return how many tokens the piece brings."""
+        """Add one piece of the choice, and return its number of tokens. Text without logprobs counts as one."""
         message = piece.get("message") or piece.get("delta") or {}
         thought = message.get("reasoning_content") or message.get("reasoning") or ""
         content = piece.get("text") or message.get("content") or ""
-        steps = list(_steps(piece.get("logprobs") or {}))
+        steps = list(_parse_tokens(piece.get("logprobs") or {}))
         self.reasoning += thought
         self.content += content
         self.tokens += steps
@@ -102,7 +103,7 @@ def read(route: str, lines: Sequence[tuple[float, bytes]], stream: bool) -> Comp
 
 
 def fields_only(data: bytes) -> Completion:
-    """Read an error, or an answer that can't be right."""
+    """Return only the names of a reply's fields. This is for an error, or an answer that `read` has rejected."""
     try:
         return Completion(fields=frozenset(_fields(json.loads(data))))
     except _MALFORMED:
@@ -110,6 +111,7 @@ def fields_only(data: bytes) -> Completion:
 
 
 def whole(data: bytes) -> Completion:
+    """Parse an answer that wasn't streamed."""
     return _joined([(0, data)])
 
 
@@ -168,7 +170,10 @@ def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
 
 
 def _in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
-    """Return what clients read from each chunk without looking whether it is there, as names of fields."""
+    """Return a name such as `every_chunk.id` for each standard field that all chunks of a stream have.
+
+    Clients read these fields from each chunk without checking that they are there.
+    """
     pieces = [piece for chunk in chunks for piece in chunk["choices"]]
     names = {f"choices.{key}" for key in ("index", "finish_reason") if all(key in piece for piece in pieces)}
     for key in ("id", "object", "model"):
@@ -178,11 +183,11 @@ def _in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
 
 
 def _of_another_route(events: Sequence[Any]) -> Completion:
-    """Gather the fields, and whatever texts, token ids and vectors they hold."""
+    """Parse the reply of any route but completions and chat, by collecting its texts, token ids and vectors."""
     leaves = [leaf for event in events for leaf in _leaves(event)]
     texts = [value for name, value in leaves if name in _TEXTS and isinstance(value, str)]
     counts = [f"{name} {value}" for name, value in leaves if name in _COUNTS]
-    numbers = tuple(_folded(value) for name, value in leaves if name in _NUMBERS)
+    numbers = tuple(_folded_vector(value) for name, value in leaves if name in _NUMBERS)
     got = Completion(numbers=numbers, fields=frozenset(name for event in events for name in _fields(event)))
     if not got.fields:
         raise ValueError
@@ -203,23 +208,27 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _folded(value: Any) -> tuple[float, ...]:
-    """Shorten a vector for the record. Sums with changing signs keep distances about as they were."""
+def _folded_vector(value: Any) -> tuple[float, ...]:
+    """Return an embedding or score as at most 64 numbers, to keep the stored record small.
+
+    Each is the sum of every 64th element, with alternating signs, which roughly preserves distances between vectors.
+    Raises `Failure` for a number that isn't finite, or a vector of zeros.
+    """
     if isinstance(value, str):
         data = base64.b64decode(value, validate=True)
         value = struct.unpack(f"<{len(data) // 4}f", data)
     vector = value if isinstance(value, (list, tuple)) else [value]
     if not all(math.isfinite(number) for number in vector) or (len(vector) > 1 and not any(vector)):
         raise Failure(f"The server answered with numbers that can't be right: {list(vector[:8])}.")
-    parts = (vector[start::_FOLDED] for start in range(min(len(vector), _FOLDED)))
+    parts = (vector[start::_FOLDED_LENGTH] for start in range(min(len(vector), _FOLDED_LENGTH)))
     return tuple(round(sum(part[::2]) - sum(part[1::2]), 4) for part in parts)
 
 
 def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
     """Yield the dotted path of each field that holds something."""
-    if path[-1:] == ("top_logprobs",):  # which --max-logprobs may empty. A row of their own asks for them
+    if path[-1:] == ("top_logprobs",):  # --max-logprobs may leave these empty, and a separate row checks them
         return
-    goes_deeper = len(path) < _DEEPEST and path[-1:] != ("prompt_logprobs",)  # whose keys are tokens
+    goes_deeper = len(path) < _DEEPEST and path[-1:] != ("prompt_logprobs",)  # the keys in there are tokens
     if isinstance(value, dict) and goes_deeper:
         for name, inner in value.items():
             yield from _fields(inner, (*path, name))
@@ -232,19 +241,21 @@ def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
             yield ".".join((*path, *str(value).split()[:1]))
 
 
-def _steps(scores: Mapping[str, Any]) -> Iterator[Token]:
+def _parse_tokens(scores: Mapping[str, Any]) -> Iterator[Token]:
     """Yield the tokens in a choice's `logprobs`, in the form of either route."""
     for entry in scores.get("content") or ():  # as chat has them
-        yield _step(entry["token"], entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]})
+        yield _parse_token(
+            entry["token"], entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]}
+        )
     tokens = scores.get("tokens") or ()
     steps = zip(tokens, scores.get("token_logprobs", ()), scores.get("top_logprobs") or tokens)
     for at, (token, logprob, top) in enumerate(steps):
         begins_an_echo = at == 0 and logprob is None and not isinstance(top, dict) and len(tokens) > 1
         if not begins_an_echo:
-            yield _step(token, logprob, top if isinstance(top, dict) else {})
+            yield _parse_token(token, logprob, top if isinstance(top, dict) else {})
 
 
-def _step(token: str, logprob: float, top: Mapping[str, float]) -> Token:
+def _parse_token(token: str, logprob: float, top: Mapping[str, float]) -> Token:
     """Return one token with its rounded log-probabilities, and fail for numbers that can't be right."""
     # vLLM sends -9999 in place of minus infinity, which a chosen token can't have.
     numbers = [logprob, *top.values()]

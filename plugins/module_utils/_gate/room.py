@@ -1,4 +1,7 @@
-"""How much of a loss the operator's new flags explain. A flag excuses what it can cause, and no more."""
+"""Work out how much KV cache or throughput a server may lose because the operator has changed its flags.
+
+Each changed flag excuses only the loss that it can cause.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,16 @@ from .._serving.options import Change, Options
 
 _FRACTIONS = ("gpu_memory_utilization", "mem_fraction_static")
 _LENGTHS = ("max_model_len", "context_length")
-# These change the memory that the weights take on a card, which may leave the cache any size.
+# These flags change how much of a card the weights take, so they excuse a cache of any size.
 _MOVE_THE_WEIGHTS = (
     *("tensor_parallel_size", "tp_size", "tp", "pipeline_parallel_size", "cpu_offload_gb"),
     *("speculative_model", "speculative_config", "speculative_algorithm"),
 )
 _FULL_PRECISION = ("float32", "float")
-_USUAL_FRACTION = 0.9  # of a card, which vLLM takes by default, and SGLang about
-_SMALLEST_CACHE = 0.05  # the least share of a card that a working server is taken to give its cache
+_USUAL_FRACTION = 0.9  # of a card's memory. It is vLLM's default, and close to SGLang's
+_SMALLEST_CACHE = 0.05  # we assume that a working server's cache takes at least this share of a card
 _USUAL_BLOCK = 16  # tokens
-_SIDE_EFFECT = 0.5  # of the cache, which is left by a flag that only takes working memory or widens a token
+_SIDE_EFFECT = 0.5  # the share of the cache that must remain after a flag that only affects it indirectly
 
 
 def least_cache(old_tokens: int, changes: Sequence[Change], options: Options | None) -> float:

@@ -1,4 +1,4 @@
-"""One request of the survey, and what its answer should show. The rows themselves are in `rows`."""
+"""A row, which is one request of the survey, and what its answer should show. The table of rows is in `rows`."""
 
 from __future__ import annotations
 
@@ -11,53 +11,57 @@ from . import agreement
 from .records import Reply, is_refusal
 from .replies import CHAT, COMPLETIONS, Completion
 
-# Shares of a stream's time, from its first token to its last.
+# The time from a stream's first token to its last, as a share of the request's time. Below the first limit, the tokens
+# were held back until the end. Above the second, they came gradually.
 _AT_ONCE = 0.15
 _GRADUAL = 0.3
 
 
 class Need(enum.Enum):
+    """What a server must be able to do for a row to be sent."""
+
     FORKS = "several sequences for one request"
     LOGPROBS = "five log-probabilities a token"
 
 
 @dataclass(frozen=True)
 class Shows:
-    """The effect that a request's fields have on any model. What is left at its default isn't looked at."""
+    """The effect that a request's fields should have on any model. A field left at its default isn't checked."""
 
-    refusal: bool = False
+    refusal: bool = False  # the status is a 4xx
     text: str | None = None  # a pattern for all of the reasoning and the answer
-    only_if: str | None = None  # a pattern for the text, without which the rest says nothing
+    only_if: str | None = None  # a pattern for the text. If it doesn't match, the effect counts as unknown
     finish: str = ""
     call: str = ""  # a pattern for the tool calls, as in `name({"a":1})`
-    choices: int = 0  # and no two are alike
+    choices: int = 0  # how many different choices there are
     prompt_tokens: int = 0
     likeliest: int = 0  # how many alternatives each token comes with
-    plain: bool = False  # the answer to the route's first row, up to a near-tie
-    cut: bool = False  # that answer, up to the stop string
+    plain: bool = False  # it equals the "plain" answer, that to the route's first row, except at a near-tie
+    cut: bool = False  # it is the plain answer, cut off at the stop string
     gradual: bool = False  # the stream's tokens come as they are made
-    abort: bool = False  # the server stops working on it
+    abort: bool = False  # the server stops generating when the client hangs up
 
 
 @dataclass(frozen=True)
 class Row:
-    """On the routes that generate, `body` is laid over a greedy request for four tokens after a short prompt.
+    """One request of the survey.
 
-    A field that is None isn't sent. A string such as "$end" stands for a value that `survey.Values` finds.
+    On the routes that generate text, `body` overrides the fields of a greedy request for four tokens after a short
+    prompt. A field that is None isn't sent. A string such as "$end" stands for a value that `survey.Values` finds.
     """
 
     name: str
     body: Mapping[str, Any] = field(default_factory=dict)
-    shows: Shows | None = None  # without, the answer's tokens are asked for and compared
+    shows: Shows | None = None  # if None, log-probabilities are asked for, and tokens compared with the old ones
     routes: tuple[str, ...] = (COMPLETIONS, CHAT)
     streams: bool = False  # it is also sent for a stream, which should agree with the whole answer
     says: str = ""  # the model is made to write this, by whichever field the server has for that
     thinks: bool = True  # False tells a chat's template to leave the reasoning out
     raw: str = ""  # sent in place of the body
-    required: str = ""  # the check that a flaw fails even on a node without history
+    required: str = ""  # the check that fails if the reply is wrong, even with no old reply to compare
     tries: int = 1  # for an effect that may show by chance, and so counts only if it shows every time
-    every_wave: bool = False
-    may_kill: bool = False
+    every_wave: bool = False  # nodes after the canary get it too
+    may_kill: bool = False  # it may kill a server, so it is sent after all safe rows
     needs: tuple[Need, ...] = ()
 
     def essence(self) -> list[object]:
@@ -70,7 +74,10 @@ class Row:
 
 
 def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) -> str | None:
-    """Say what the reply fails to show. That is empty if it shows all, and None where it can't be told."""
+    """Say how the reply lacks the expected effect. Return "" if it has it, and None if that is unknown.
+
+    `plain` is the answer to the route's first row, and `limit` is the tolerance for log-probabilities.
+    """
     got = reply.got
     if shows.refusal:
         return "" if is_refusal(reply.status) else f"it isn't refused, but gets status {reply.status}"
@@ -99,7 +106,10 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
 
 
 def miscount(reply: Reply, whole: Completion | None) -> str | None:
-    """Say what is wrong with a reply's usage, in the manner of `unmet`. A stream comes with its `whole` answer."""
+    """Say what is wrong with a reply's `usage`. Return "" if it is right, and None if that is unknown.
+
+    For a stream, `whole` is the answer to the same request without streaming.
+    """
     got = reply.got
     if not got.usage or reply.route not in (COMPLETIONS, CHAT):
         return None
@@ -116,6 +126,7 @@ def miscount(reply: Reply, whole: Completion | None) -> str | None:
 
 
 def _held_back(reply: Reply) -> str | None:
+    """Say so if a stream's tokens all came at its end. Return "" if they came gradually, and None if in between."""
     share = reply.got.span_s / reply.seconds
     if share < _AT_ONCE:
         return "the stream's tokens all come at its end"
@@ -123,11 +134,11 @@ def _held_back(reply: Reply) -> str | None:
 
 
 def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
-    """Say how the answer departs from the plain one cut at the stop string, in the manner of `unmet`."""
+    """Say how the answer differs from the plain one cut at the stop string: "" if not at all, None if unknown."""
     stop = reply.request["stop"][-1]
     got = reply.got
     if not plain or (stop not in got.text and not plain.text.startswith(got.text)):
-        return None  # it took another course before it came to the stop string
+        return None  # the answer diverged from the plain one before it reached the stop string
     expected = plain.text.partition(stop)[0]
     if (got.text, got.finish) == (expected, "stop"):
         return ""
@@ -135,7 +146,7 @@ def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
 
 
 def _not_plain(reply: Reply, plain: Completion | None, limit: float) -> str | None:
-    """Say how the answer departs from the plain one, in the manner of `unmet`."""
+    """Say how the answer differs from the plain one: "" if not at all, and None if that is unknown."""
     if not plain:
         return None
     if plain.numbers:

@@ -1,8 +1,11 @@
-"""The survey: what clients send, and what they get wrong. Rows are sent in this order, those that may kill last.
+"""The survey's table: requests that clients send, and mistakes that they make. Each request is called a row.
 
-A row makes its fields matter on any model, mostly with a bias that leaves the model no choice. "$x", "$y" and "$z" are
-the tokens of those letters. A server refuses or ignores the fields of other engines, and that is recorded like any
-other reply. A prompt for the completions route has under eight tokens, so it fills no cache block.
+Rows are sent in this order, except that those which may kill a server go last.
+
+A row is built so that its fields have a visible effect on any model, mostly with a bias that leaves the model no
+choice. "$x", "$y" and "$z" are the tokens of those letters. A server refuses or ignores the fields of other engines,
+and that is recorded like any other reply. A prompt for the completions route has under eight tokens, so it fills no
+cache block.
 """
 
 from __future__ import annotations
@@ -170,7 +173,7 @@ _ANSWERS = (
     ),
     Row("gradual_stream", {**_ONLY_X, "stream": True, "max_tokens": 12}, Shows(gradual=True), tries=3),
     Row("stream_interval", {**_ONLY_X, "stream": True, "stream_interval": 3}, Shows(text="( ?x){4}")),
-    # Any other text stops at once, in case the bias is ignored.
+    # "e" and "a" end the answer soon if the server ignores the bias, since nothing else limits its length.
     Row(
         "no_max_tokens",
         {**_ONLY_X, "max_tokens": None, "ignore_eos": None, "stop": ["x" * 18, " x" * 18, "e", "a"]},
@@ -283,7 +286,7 @@ _CONVERSATIONS = (
     Row("detokenize", {"tokens": ["$x", "$byte1", "$byte2", "$byte3"]}, routes=("/detokenize",)),
 )
 
-# For each field that no other mistake has, a value that is just outside its type or its range.
+# For each field that no other row gets wrong, a value that is just outside its type or its range.
 _WRONG_VALUES = {
     "top_k": 0.01,
     "n": 0,
@@ -307,7 +310,8 @@ _MISTAKES = (
     _mistake("no_prompt", {"prompt": None}),
     _mistake("no_messages", {"messages": None}, _CHAT),
     _mistake("unknown_tool", {"tools": _TOOLS, "tool_choice": {"type": "function", "function": {"name": "g"}}}, _CHAT),
-    # Refusing a mistake is a gain, but clients come to rely on a server that lets these two through.
+    # Newly refusing a mistake normally counts as an improvement. These two are ordinary rows instead, because clients
+    # come to rely on a server that accepts them.
     Row("any_model_name", {"model": "no such model", "max_tokens": 1}, routes=_CHAT),
     Row("idle_stream_options", {"stream_options": {"include_usage": True}, "max_tokens": 1}, routes=_CHAT),
     Row("broken_json", shows=_REFUSED, routes=_CHAT, raw='{"messages": ['),
@@ -322,7 +326,7 @@ _MISTAKES = (
     _mistake("broken_image", _image("data:image/png;base64,AAAA"), _CHAT, may_kill=True),
 )
 
-# By the name of the row that shows whether the server has it: the field that makes a model write "$says".
+# The fields that force a model to write "$says", by the name of the row that tests whether they work.
 DICTATION: dict[str, dict[str, Any]] = {
     "chat.guided_choice": {"guided_choice": ["$says"]},
     "chat.structured_choice": {"structured_outputs": {"choice": ["$says"]}},
@@ -380,7 +384,7 @@ _RISKS = (
         Shows(text=" ?x ?z"),
         may_kill=True,
     ),
-    # Each byte is chosen once, and then gives way to the next.
+    # The penalty halves a byte's score once it has been chosen, so the three bytes come in order.
     Row(
         "character_of_several_tokens",
         {"logit_bias": {"$byte3": 60, "$byte2": 80, "$byte1": 100}, "repetition_penalty": 2, "max_tokens": 3},
@@ -431,7 +435,7 @@ GENERATING = (*_ANSWERS, *_CONVERSATIONS, *_MISTAKES, *_RISKS)
 
 
 def _pooling(name: str, route: str, body: dict[str, Any], shows: Shows | None = None, required: bool = False) -> Row:
-    """Return a row for a server that doesn't generate. A flaw in a `required` one fails even without history."""
+    """Return a row for a server that doesn't generate text. A `required` one must be right on any such server."""
     check = "embeddings" if required else ""
     return Row(name, body, shows, (route,), required=check, every_wave=True)
 

@@ -1,4 +1,4 @@
-"""What a server can be asked without harm. vLLM 0.6.3 has faults that an ordinary request sets off."""
+"""Decide which requests are safe to send. vLLM 0.6.3 has faults by which an ordinary request kills or hangs it."""
 
 from __future__ import annotations
 
@@ -8,33 +8,35 @@ from typing import AbstractSet
 
 @dataclass(frozen=True)
 class Build:
-    """The engine as it is installed and started. `mended` names our patches whose faults its files don't have."""
+    """The engine as it is installed and started."""
 
     version: str = ""  # of vLLM, as its metadata has it; empty for another engine
-    mended: AbstractSet[str] = frozenset()
+    mended: AbstractSet[str] = frozenset()  # our patches whose faults it is free of, by the patch or otherwise
     chunked: bool = True
     prefix_caching: bool = True
     several_ranks: bool = False
 
     def lacks(self, patch: str) -> bool:
+        """Return whether this is vLLM 0.6.3, and still has the fault that the patch fixes."""
         return self.version.partition("+")[0].partition(".post")[0] == "0.6.3" and patch not in self.mended
 
 
 @dataclass(frozen=True)
 class Bars:
-    """Why a kind of request must not be sent. Empty where it may."""
+    """For each kind of request, the reason why it is barred, meaning that it must not be sent. "" if it is allowed."""
 
     any_prompt: str = ""
-    long_prompt: str = ""  # of a cache block or more
-    long_decode: str = ""
-    long_stream: str = ""  # whose prompt may take several chunks
-    block_copies: str = ""  # as for several sequences of one prompt
+    long_prompt: str = ""  # a prompt that fills at least one cache block
+    long_decode: str = ""  # a decode past bi100_decode_limit
+    long_stream: str = ""  # a stream whose prompt may take several chunks
+    block_copies: str = ""  # a request that copies cache blocks, such as for several sequences of one prompt
 
 
 def bars(build: Build, has_answered: bool = False) -> Bars:
     """Return which kinds of request this build must not be sent, each with its reason.
 
-    A build that chunks its prefills and `has_answered` has a `forward_prefix` that works, whatever its files say.
+    `has_answered` says that the server is known to have answered requests. With chunked prefill, that proves that its
+    `forward_prefix` works, even if its files seem to have the fault.
     """
     vendor = "corex" in build.version
     any_prompt = ""

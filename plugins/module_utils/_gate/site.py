@@ -1,4 +1,4 @@
-"""The site's own prompts, from `bi100_gate_prompts`, and what each demands of its reply."""
+"""The operator's own prompts, from `bi100_gate_prompts`, and what each demands of its reply."""
 
 from __future__ import annotations
 
@@ -39,9 +39,11 @@ class Text:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """The tool call that an answer must have."""
+
     name: str = ""
-    arguments: Mapping[str, Any] = field(default_factory=dict)  # a call may have more
-    text: Text = Text()  # of the arguments, as the server sent them
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # the real call may have further arguments
+    text: Text = Text()  # what the arguments' raw text must have
 
     def unmet(self, name: str, arguments: str) -> str:
         """Say how a call differs from this one, if it does."""
@@ -66,9 +68,11 @@ def _same(given: object, wanted: object) -> bool:
 
 @dataclass(frozen=True)
 class SitePrompt:
+    """One entry of `bi100_gate_prompts`: a request, and the demands on its reply."""
+
     name: str
     request: Mapping[str, Any]  # the JSON body
-    answer: Text = Text()  # or the error, where the status is one
+    answer: Text = Text()  # applies to the error's text if `status` isn't 200
     reasoning: Text = Text()
     tool_call: ToolCall | None = None
     finish_reason: str = ""
@@ -98,8 +102,8 @@ class SitePrompt:
             return ""
         if not got.calls:
             return f"no tool is called, and the answer is {got.content[:_SHOWN]!r}"
-        namesakes = [call for call in got.calls if call[0] == self.tool_call.name] or got.calls
-        flaws = [self.tool_call.unmet(name, arguments) for name, arguments in namesakes]
+        candidates = [call for call in got.calls if call[0] == self.tool_call.name] or got.calls
+        flaws = [self.tool_call.unmet(name, arguments) for name, arguments in candidates]
         return flaws[0] if all(flaws) else ""
 
     def _unmet_by_finish(self, got: Completion) -> str:

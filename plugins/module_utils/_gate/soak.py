@@ -12,15 +12,17 @@ from .judging import Finding
 from .records import Failed, Inconclusive, Outcome, Passed
 from .timing import FIRST_TOKEN_SLACK, TOKEN_SLACK
 
-FEWEST = 20  # requests on each side, below which an absence of trouble shows nothing
-# The traffic is looked at again and again, so a look before the last must be much surer.
+FEWEST = 20  # requests on each side. With fewer, having no errors proves nothing
+# Significance levels. The traffic is tested many times during a soak, so the early tests are much stricter.
 _CHANCE_EARLY = 1e-5
 _CHANCE_AT_END = 1e-3
-_ERRORS_RATIO = 1.5  # with much traffic, even a trifle is beyond chance
+_ERRORS_RATIO = 1.5  # the error rate must also be this many times the old one, since tiny rises can be significant
 
 
 @dataclass(frozen=True)
 class SoakSettings:
+    """The soak's settings. Each field is the inventory's variable of that name, without the prefix `bi100_`."""
+
     soak_min_requests: int
     first_token_ratio: float
     token_time_ratio: float
@@ -28,7 +30,7 @@ class SoakSettings:
 
 @dataclass(frozen=True)
 class Traffic:
-    """What one server, or several, did with live requests. Each time is the mean of a few that ended together."""
+    """How one server, or several, handled live requests. Each time is the mean of a few that ended together."""
 
     requests: int = 0
     errors: int = 0  # status 5xx, no connection, or a response that broke off
@@ -47,6 +49,7 @@ class Traffic:
 
 
 def check(percents: Sequence[int], min_requests: int, watched: bool) -> None:
+    """Refuse wrong `bi100_canary_weights`, and settings that need a soak which HAProxy reports on (`watched`)."""
     if not all(1 <= percent <= 100 for percent in percents) or list(percents) != sorted(percents):
         raise Refusal(f"bi100_canary_weights must be rising percentages from 1 to 100, and is {list(percents)}.")
     if (percents or min_requests) and not watched:
@@ -72,6 +75,8 @@ def judge(
 
 
 def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float) -> Outcome:
+    """Fail if the canary's share of errors, or of 4xx replies, is both much and significantly above the old one."""
+
     def words(what: str, canary_bad: int, old_bad: int) -> str:
         of_canary = f"The canary {what} {canary_bad} of {canary.requests} requests"
         return f"{of_canary}, and the old release {old_bad} of {old.requests}"
@@ -81,7 +86,7 @@ def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float
         ("rejected", canary.rejections, old.rejections),
     ):
         worse = canary_bad * old.requests > _ERRORS_RATIO * old_bad * canary.requests
-        if worse and _by_chance(canary_bad, canary.requests, old_bad, old.requests) < chance:
+        if worse and _p_value(canary_bad, canary.requests, old_bad, old.requests) < chance:
             return Failed(f"{words(what, canary_bad, old_bad)}, which is beyond chance.")
     counts = words("failed", canary.errors, old.errors)
     least = settings.soak_min_requests or FEWEST
@@ -104,18 +109,19 @@ def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack:
         return Passed(f"{words}.")
     slow_on_canary = [time for time in canary if time > limit]
     slow_on_old = [time for time in old if time > limit]
-    if _by_chance(len(slow_on_canary), len(canary), len(slow_on_old), len(old)) < chance:
+    if _p_value(len(slow_on_canary), len(canary), len(slow_on_old), len(old)) < chance:
         return Failed(f"{words}, which is over {ratio:g} times as long, and beyond chance.")
     return Inconclusive(f"{words}, but so few requests could differ so by chance.")
 
 
-def _by_chance(canary_bad: int, canary_total: int, old_bad: int, old_total: int) -> float:
-    """Return the chance that the canary has so many of the bad cases if both are alike (Fisher's exact test)."""
+def _p_value(canary_bad: int, canary_total: int, old_bad: int, old_total: int) -> float:
+    """Return the probability of at least this many bad cases on the canary if both are alike (Fisher's exact test)."""
     canary_bad = min(canary_bad, canary_total)
     old_bad = min(old_bad, old_total)
     bad = canary_bad + old_bad
 
     def ways(total: int, chosen: int) -> float:
+        """Return the logarithm of the binomial coefficient."""
         return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
     everything = ways(canary_total + old_total, bad)
@@ -124,9 +130,10 @@ def _by_chance(canary_bad: int, canary_total: int, old_bad: int, old_total: int)
 
 
 def shares(weights: Mapping[str, int], canaries: Sequence[str], percent: int) -> dict[str, int]:
-    """Return weights that give the canaries that much of their usual weight against the others'.
+    """Return the balancer's weights with each canary at `percent` of its usual weight, relative to the others.
 
-    A weight is a whole number up to 256, and by default 1. So all are raised, to leave room below.
+    A weight is a whole number up to 256, and by default 1. So all weights are scaled up first, to make a fraction of
+    one possible.
     """
     if percent >= 100:
         return dict(weights)
@@ -138,5 +145,5 @@ def shares(weights: Mapping[str, int], canaries: Sequence[str], percent: int) ->
 
 
 def possible_weights(weights: Mapping[str, int], server: str, percents: Sequence[int]) -> set[int]:
-    """Return each weight that a soak with these shares may have given a server, as a canary or not."""
+    """Return each weight that a soak with these percentages may have given a server, as a canary or not."""
     return {shares(weights, canaries, percent)[server] for percent in percents for canaries in ([server], [])}

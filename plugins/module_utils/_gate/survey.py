@@ -1,4 +1,7 @@
-"""Send the survey's rows, and record what the server makes of each."""
+"""Send the survey's rows, and record the server's reply to each.
+
+The survey is a table of requests of the kinds that clients send, and a row is one of them.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +27,12 @@ _WITHOUT_A_TEMPLATE = (COMPLETIONS, "/detokenize", "/generate")
 _SAME_ON_EVERY_CARD = ("/tokenize", "/detokenize", "/v1/messages/count_tokens")
 _LIKELIEST = 5
 _STOP_STRING = slice(6, 11)  # the characters of the plain answer that serve as a stop string
-_MANY = 80  # tokens that a client asks for before it hangs up
-_FOLLOWING = 8  # tokens of each request after that
+_HANG_UP_TOKENS = 80  # tokens that a client asks for before it hangs up
+_FOLLOW_UP_TOKENS = 8  # tokens of each request after that
 
 
 class UnknownValue(Exception):
-    """This server doesn't tell a value that a row needs."""
+    """A row needs a `$` value that can't be found out for this server, so the row isn't sent."""
 
 
 class Values:
@@ -37,7 +40,7 @@ class Values:
 
     def __init__(self, asker: Asker, end_tokens: Sequence[int]) -> None:
         self.asker = asker
-        self.known: dict[str, Any] = {"$many": min(_MANY, asker.length - 16)}
+        self.known: dict[str, Any] = {"$many": min(_HANG_UP_TOKENS, asker.length - 16)}
         if end_tokens:
             self.known["$end"] = end_tokens[0]
         if len(end_tokens) > 1:
@@ -45,7 +48,7 @@ class Values:
 
     @cached_property
     def tokens(self) -> dict[str, Any]:
-        """The values that take the server's tokenizer. They are looked up when a row first needs one."""
+        """The values that need the server's tokenizer. They are looked up when a row first needs one."""
         tokens: dict[str, Any] = {f"${letter}": token for letter, token in self._last_tokens("xyz").items()}
         if pieces := self._tokenized("龘")[-3:]:  # in most vocabularies, a token for each of its three bytes
             padded = [*pieces, pieces[0], pieces[0]]
@@ -81,24 +84,29 @@ class Values:
 
 @dataclass
 class Survey:
-    """Sends rows to one server, and keeps a record of each reply with the asker.
+    """Sends rows to one server, and stores a record of each reply in `asker.records`.
 
-    A row that differs from `earlier` is asked again, so that a difference counts only if it stays. With `twice`, every
-    row is, since this server will be gone when the next one is held to its record.
+    A row whose reply differs from the one in `earlier` is sent again, so that only a repeatable difference counts. With
+    `twice`, every row is sent twice. That is for the old server, which can't be asked again once the new one is
+    compared with it.
     """
 
     asker: Asker
-    bars: Bars
+    bars: Bars  # for each kind of request, why it must not be sent, or "" if it may
     values: Values
-    limit: float  # for log-probabilities
+    limit: float  # the tolerance for log-probabilities
     earlier: Mapping[str, Recorded] = field(default_factory=dict)
     twice: bool = False
-    chats: bool = True  # a prompt that is made by the model's template may be sent
-    dated: bool = False  # that template tells the date
+    chats: bool = True  # whether rows that go through the model's chat template may be sent
+    dated: bool = False  # that template puts today's date into the prompt
     _plain: dict[str, Completion] = field(default_factory=dict, init=False)  # by route, the answer to its first row
 
     def embeds(self) -> bool:
-        """Ask for an embedding, which a server that generates refuses. A completion may kill one that doesn't."""
+        """Ask for an embedding, and return whether the server gives one, even a faulty one.
+
+        This comes before any completion. A server that generates text merely refuses an embedding, but a completion may
+        kill one that doesn't generate.
+        """
         self.ask([rows.EMBEDDING])
         record = self.asker.records.get(rows.EMBEDDING.name)
         if not record:
@@ -107,9 +115,11 @@ class Survey:
         return bool(record.got.numbers) or has_faulty_embedding
 
     def has_numbers(self) -> bool:
+        """Return whether any reply so far had embeddings or scores."""
         return any(record.got.numbers for record in self.asker.records.values())
 
     def ask(self, chosen: Iterable[Row]) -> None:
+        """Send each row on each of its routes, unless it was sent before or the server can't take it."""
         for row in chosen:
             for route in row.routes:
                 if self._may_ask(row, route):
@@ -126,22 +136,25 @@ class Survey:
         return Need.LOGPROBS not in row.needs or (self.asker.logprobs or 0) >= _LIKELIEST
 
     def _ask_row(self, row: Row, route: str) -> None:
-        """Ask for the whole answer, and then for a stream if the row has one and the answer was right."""
+        """Ask for the whole answer, and then for a stream if the row has one and the answer was right.
+
+        The first answer on a route to a row without `shows` is kept as that route's plain answer.
+        """
         try:
             question = self._question(row, route)
         except UnknownValue:
             return
-        whole = self._record(row, question, None)
+        whole = self._ask_and_record(row, question, None)
         if not whole or whole.error:
             return
         if not row.shows and route not in self._plain:
             self._plain[route] = whole.got
             self._note_a_stop_string(route, whole.got.text)
         if row.streams and not whole.unmet:
-            self._record(row, self._streamed(question), whole)
+            self._ask_and_record(row, self._streamed(question), whole)
 
     def _streamed(self, question: Reply) -> Reply:
-        """Return the same request for a stream, which asks for its usage where the server counts that rightly."""
+        """Return the streamed form of the request. It asks for `usage`, unless the server is known to miscount that."""
         request = {**question.request, "stream": True}
         if question.route == COMPLETIONS or (question.route == CHAT and not self.bars.long_stream):
             request["stream_options"] = {"include_usage": True}
@@ -166,28 +179,32 @@ class Survey:
             body["chat_template_kwargs"] = {"enable_thinking": False, "thinking": False}
         if row.says:
             self.values.known.update({"$says": row.says, "$says_pattern": re.escape(row.says)})
-            body.update(self._dictation())
+            body.update(self._dictation_fields())
         request = {name: self.values.filled(value) for name, value in body.items() if value is not None}
         name = row.name_on(route)
         hangs_up = bool(row.shows and row.shows.abort)
         return Reply("survey", f"`{name}`", request, route=route, row=name, raw=row.raw, hangs_up=hangs_up)
 
-    def _dictation(self) -> dict[str, Any]:
-        """Return the fields with which this server makes its model write "$says"."""
+    def _dictation_fields(self) -> dict[str, Any]:
+        """Return the fields that force the model to write "$says", using a feature that has worked on this server."""
         for name, fields in rows.DICTATION.items():
             if name in self.asker.records and self.asker.records[name].unmet == "":
                 return fields
         raise UnknownValue("$says")
 
-    def _record(self, row: Row, question: Reply, whole: Recorded | None) -> Recorded | None:
-        """Ask once or twice, and keep the record. Returns None for a request that is withheld."""
+    def _ask_and_record(self, row: Row, question: Reply, whole: Recorded | None) -> Recorded | None:
+        """Send the request, and store and return its record. Return None if the request is withheld.
+
+        It is sent a second time if `twice` is set, if it differs from the earlier record or that was noisy, or if a
+        required effect is missing. What differs between the two replies is recorded as `noise`.
+        """
         if self.asker.withholds(question):
             return None
         record = self._ask_once(row, question, whole)
         earlier = self.earlier.get(record.name)
         differs = bool(earlier and (earlier.noise or comparison.differences(earlier, record, self.limit)))
         is_flawed = bool(row.required and record.unmet)
-        # An error stands, since a fault that strikes only some requests is a fault.
+        # A failed request isn't retried, since an error that hits only some requests is still a fault.
         if (self.twice or differs or is_flawed) and not record.error:
             again = self._ask_once(row, question, whole)
             noise = [
@@ -199,7 +216,11 @@ class Survey:
         return record
 
     def _ask_once(self, row: Row, question: Reply, whole: Recorded | None) -> Recorded:
-        """Return the record of one asking. `whole` is the record of a stream's whole answer."""
+        """Return a record of the request's reply. For a stream, `whole` is the record of the unstreamed answer.
+
+        A row with several `tries` is repeated if its effect shows, or has been lost since the earlier record. If the
+        tries disagree, the effect is recorded as unknown.
+        """
         reply, flaw = self._send(row, question, whole)
         earlier = self.earlier.get(question.row)
         shows_its_effect = flaw == ""
@@ -210,7 +231,7 @@ class Survey:
                 flaw = None
         is_offered = reply.route in self._plain or reply.status == 200
         templated = self.dated and reply.route not in _WITHOUT_A_TEMPLATE
-        tokens = () if whole else reply.got.tokens  # a stream's are held to its whole answer's
+        tokens = () if whole else reply.got.tokens  # a stream's tokens have just been compared with `whole`
         return Recorded(
             name=question.row,
             asked=fingerprint([row.essence(), "stream_options" in question.request]),
@@ -226,14 +247,14 @@ class Survey:
         )
 
     def _send(self, row: Row, question: Reply, whole: Recorded | None) -> tuple[Reply, str | None]:
-        """Send the request once. Returns the reply, and what it fails to show."""
+        """Send the request. Return the reply, and how it lacks the expected effect, as `_unmet` says it."""
         if question.hangs_up:
             return self._hang_up(question)
         reply = self.asker.send(question, compiles=True)
         return reply, self._unmet(row, reply, whole)
 
     def _unmet(self, row: Row, reply: Reply, whole: Recorded | None) -> str | None:
-        """Say what a reply fails to show. That is empty if it shows all, and None where it can't be told."""
+        """Say how a reply lacks the expected effect. Return "" if it has it, and None if that is unknown."""
         if row.shows:
             return unmet(row.shows, reply, self._plain.get(reply.route), self.limit)
         if whole and not reply.error and reply.route in _PROMPTS:
@@ -241,7 +262,11 @@ class Survey:
         return None
 
     def _hang_up(self, question: Reply) -> tuple[Reply, str | None]:
-        """Hang up at the first token. The requests that follow find an engine that this has killed."""
+        """Hang up at the first token. Return the reply, and a complaint if the server goes on generating.
+
+        The complaint is "" if it stops, and None if that is unknown. The request stays marked as in flight during the
+        requests that follow, so that it is blamed if they find the engine dead.
+        """
         before = self.asker.client.metric(GENERATED)
         with self.asker.opened([question]):
             reply = self.asker.send(question)
@@ -254,22 +279,24 @@ class Survey:
         return reply, "the server goes on generating for a client that has hung up"
 
     def _generated_for_others(self, before: float | None) -> float | None:
-        """Send requests until one runs alone, and return how many tokens since `before` weren't theirs.
+        """Return how many tokens the server has generated since the count `before`, apart from the requests sent here.
 
-        That takes no clock, and no gauge, which may be seconds old. Returns None where the server's count doesn't tell.
+        This sends short requests until the server's token counter grows by only that request's tokens, which shows that
+        the abandoned request has ended. So it needs neither a clock nor a gauge, which may be seconds old. Returns None
+        if the counter is missing, a request fails, or none runs alone.
         """
         asker = self.asker
         client = asker.client
         ours = 0
-        question = asker.question("survey", "a request after a client hung up", "Hi", _FOLLOWING, scored=False)
-        for _ in range(2 * _MANY // _FOLLOWING):
+        question = asker.question("survey", "a request after a client hung up", "Hi", _FOLLOW_UP_TOKENS, scored=False)
+        for _ in range(2 * _HANG_UP_TOKENS // _FOLLOW_UP_TOKENS):
             start = client.metric(GENERATED)
             reply = asker.send(question)
             end = client.metric(GENERATED)
             if before is None or start is None or end is None or reply.error:
                 return None
-            ours += _FOLLOWING
-            ran_alone = end - start <= _FOLLOWING + 1
+            ours += _FOLLOW_UP_TOKENS
+            ran_alone = end - start <= _FOLLOW_UP_TOKENS + 1
             if ran_alone:
                 return end - before - ours
         return None

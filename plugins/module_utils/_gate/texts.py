@@ -1,4 +1,4 @@
-"""The long prompts. Each is the same on every server of one model, whatever its flags."""
+"""Make the long prompts. Each is the same on every server of one model, whatever its flags."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _LENGTHS = (200, 600, 1500, 5400, 17000)  # the last is a little over two chunks
 
 
 def lengths(chunk: int, room: int) -> tuple[list[int], list[int]]:
-    """Return the prompt lengths that reach a third chunk, as far as `room` allows, and the longer ones that fit."""
+    """Return the prompt lengths that are needed, and the optional longer ones. None is longer than `room`.
+
+    The needed ones go up to a prompt that reaches into a third chunk of the prefill.
+    """
     needed = 2 * chunk + 32
     fitting = [length for length in _LENGTHS if length <= room]
     for at, length in enumerate(fitting, 1):
@@ -41,6 +44,7 @@ class Texts:
         self.token_ids = asker.tokenize(prompt=_TEXT)
 
     def cycle(self, length: int) -> Text:
+        """Return a prompt of that length which repeats one text."""
         if not self.token_ids:
             return (_TEXT * (length // len(_TEXT) + 1))[:length]
         return list(itertools.islice(itertools.cycle(self.token_ids), length))
@@ -48,17 +52,23 @@ class Texts:
     def jumble(self, length: int, seed: int | None = 0) -> Text:
         """Return a prompt of words in random order.
 
-        A model foresees repeated text so surely that a wrong kernel would hardly move its answer.
-        With one seed, a shorter one begins a longer. Without, no cache has seen even its first block.
+        A model predicts repeated text with such certainty that a wrong kernel would hardly change its answer.
+
+        With the same seed, a shorter prompt is a prefix of a longer one. With the seed None, the prompt is new, so not
+        even its first block is in a cache.
         """
-        chance = random.Random(seed)
+        generator = random.Random(seed)
         if not self.token_ids:
-            return " ".join(chance.choices(_TEXT.split(), k=length))[:length]
-        return [self.token_ids[0], *chance.choices(self.token_ids[1:-1], k=length - 1)]
+            return " ".join(generator.choices(_TEXT.split(), k=length))[:length]
+        return [self.token_ids[0], *generator.choices(self.token_ids[1:-1], k=length - 1)]
 
     @cached_property
     def ids(self) -> dict[str, int]:
-        """Return some token ids by their text. Answers name tokens by text, which may tokenize otherwise."""
+        """The ids of some tokens, by their text.
+
+        An answer names its tokens by text, and tokenizing that text again may give other tokens. Each token is decoded
+        behind another one, so that it has the text that it would have in the middle of an answer.
+        """
         candidates = list(dict.fromkeys(self.token_ids[1:-1]))[:24]
         prefix = self.asker.detokenize(candidates[:1]) if candidates else ""
         if not prefix:
@@ -72,7 +82,7 @@ class Texts:
         return {name: token for name, token in spellings if name and names.count(name) == 1}
 
     def continued(self, prompt: Text, got: Completion, count: int) -> Text | None:
-        """Return the prompt with the first `count` tokens of its answer, if they can be told."""
+        """Return the prompt followed by the first `count` tokens of its answer, or None if one's id is unknown."""
         names = [step.token for step in got.tokens[:count]]
         if isinstance(prompt, str):
             return prompt + "".join(names)

@@ -1,4 +1,7 @@
-"""The server's times beside its earlier ones. Other work on a card only ever adds time, so the fastest try counts."""
+"""Compare the server's times with the last good release's.
+
+Other work on a card can only add time, so the fastest of several tries counts.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from typing import NamedTuple, Sequence
 from .profile import Profile
 from .records import Baseline, GateSettings, Reply, fastest_uncached
 
-FIRST_TOKEN_SLACK = 0.5  # seconds more that always pass
-TOKEN_SLACK = 0.02  # the same for each token
+FIRST_TOKEN_SLACK = 0.5  # a first token may always be this many seconds later, whatever the ratio
+TOKEN_SLACK = 0.02  # likewise, for the time per token
 CLIENTS = 8
 CLIENT_TOKENS = 16
 
@@ -25,7 +28,7 @@ class Time(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """Return the time, less waits for a CPU, over what is allowed. Above 1 is too slow."""
+        """The time, less waits for a CPU, divided by the allowed time. Above 1 is too slow."""
         return self.now * (1 - self.reply.starved) / self.allowed
 
 
@@ -44,7 +47,7 @@ def repeats(replies: Sequence[Reply]) -> dict[str, Reply]:
 
 
 def last_client(replies: Sequence[Reply]) -> Reply | None:
-    """Return the reply that ended the fastest round of several clients. A round with an error doesn't count."""
+    """Return the slowest reply of the fastest burst of concurrent requests. A burst with an error doesn't count."""
     asked = [reply for reply in replies if reply.topic == "throughput"]
     rounds = [asked[at : at + CLIENTS] for at in range(0, len(asked), CLIENTS)]
     whole = [round_ for round_ in rounds if not any(reply.error for reply in round_)]
@@ -53,7 +56,7 @@ def last_client(replies: Sequence[Reply]) -> Reply | None:
 
 
 def with_times(profile: Profile, replies: Sequence[Reply]) -> Profile:
-    """Return the profile with the times that the next release is held to."""
+    """Return the profile with the times of repeated prompts and of concurrent clients filled in."""
     last = last_client(replies)
     cached_s = {size: round(reply.seconds, 4) for size, reply in repeats(replies).items()}
     return replace(profile, cached_s=cached_s, clients_s=round(last.seconds, 4) if last else None)

@@ -1,4 +1,4 @@
-"""Watch a server's workers while it is asked. With several ranks, one that fails leaves the request hanging."""
+"""Watch a server's workers during the gate's requests. With several ranks, one that fails leaves a request hanging."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from . import cpu
 from .asker import Asker
 
 _POLL_S = 2
-_PATIENCE_S = 6  # before /health is asked
-_STILL_S = 18  # without work, after which the engine hangs
+_PATIENCE_S = 6  # how long a request is open before /health is checked
+_STILL_S = 18  # an engine that has a request and uses no CPU for this long counts as hung
 _WORKER = re.compile(r"multiprocessing\.spawn|^VLLM::|^sglang::|^ray::RayWorker")
 _RAISED = re.compile(logs.WORKER_FAILED)
 _WENT_WELL = re.compile(r'"POST \S+ HTTP/[\d.]+" 2\d\d')
@@ -33,9 +33,10 @@ def watching(
     log: Callable[[], str],
     look: Callable[[], object] = lambda: None,
 ) -> None:
-    """Do the work, but raise `Failure` as soon as a worker dies or raises. `log` gives what was logged since.
+    """Run `work` in a thread, and raise `Failure` as soon as one of the server's workers dies or logs an exception.
 
-    `look` is called every few seconds meanwhile, and may raise too.
+    `log` returns what the server has logged since the work began. `look` is called every few seconds meanwhile, and may
+    raise too.
     """
     workers = [process for process in processes if _WORKER.search(" ".join(process.command()))]
     raised: list[BaseException] = []
@@ -51,7 +52,7 @@ def watching(
     working = True
     while working:
         thread.join(_POLL_S)
-        working = thread.is_alive()  # so that the last look comes after the work, however soon that ends
+        working = thread.is_alive()  # read first, so that the checks below run once more after the work has ended
         if _RAISED.search(log()):
             raise Failure("A worker failed while the server was asked.")
         if dead := [worker for worker in workers if not worker.alive()]:
@@ -63,7 +64,7 @@ def watching(
 
 
 class Stall:
-    """Tells a request that will never end from one that is slow. `processes` gives the server's, as they are now."""
+    """Tells a hung request from a slow one. `processes` returns the server's current processes."""
 
     def __init__(self, asker: Asker, processes: Callable[[], Iterable[Process]]) -> None:
         self.asker = asker
@@ -86,7 +87,10 @@ class Stall:
             raise Failure(f"The engine hangs: it has done no work for {_STILL_S} s, although it has a request.")
 
     def _may_have_long_work(self) -> bool:
-        """Return whether a long prompt, ours or another client's, may keep only the cards or other machines busy."""
+        """Return whether a long prompt, ours or another client's, may explain why the server's CPUs are idle.
+
+        Such a prompt can keep only the cards, or other machines, busy for a long time.
+        """
         if not self.asker.open_are_short:
             return True
         with contextlib.suppress(Failure):
@@ -115,7 +119,7 @@ def own_output(server: Process) -> Callable[[], str]:
 
 
 def traceback_in(log: str) -> str:
-    """Return the first traceback, which is the cause of those that follow. A worker's comes before any other."""
+    """Return the log's first traceback, which causes any later ones, or "". A worker's traceback is preferred."""
     match = _RAISED.search(log) or re.search(logs.TRACEBACK, log)
     if not match:
         return ""
@@ -137,5 +141,5 @@ def lines_of_last_request(log: str) -> str:
 
 
 def waited(processes: Iterable[Process]) -> float:
-    """Return the seconds for which their threads were ready to run, and had no CPU."""
+    """Return the seconds for which the processes' threads were ready to run, and had no CPU."""
     return cpu.read(processes).waited

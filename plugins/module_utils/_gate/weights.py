@@ -21,11 +21,11 @@ _SAMPLE_BYTES = 4096
 
 @dataclass(frozen=True)
 class Weights:
-    """All empty where the files can't be read."""
+    """The identity of a model's files. All fields are empty if the files can't be read."""
 
     folder: str = ""
-    content: str = ""
-    stamp: str = ""  # of sizes and times. While it stays, so does the content
+    content: str = ""  # a hash of the files' names and contents
+    stamp: str = ""  # a hash of their sizes, inodes and times. While it is the same, `content` isn't computed again
     written: float = 0  # when a file last changed on this node
 
 
@@ -36,7 +36,7 @@ def read(server: Process, folder: str, known: Weights) -> Weights:
     path = _as_seen_by(server, folder)
     try:
         entries = path.iterdir() if path.is_dir() else [path]
-        files = sorted(entry for entry in entries if _counts(entry))
+        files = sorted(entry for entry in entries if _is_model_file(entry))
         stats = [(file.name, file.stat()) for file in files]
         stamp = fingerprint([(name, stat.st_size, stat.st_ino, stat.st_ctime_ns) for name, stat in stats])
         content = known.content if stamp == known.stamp else fingerprint([(f.name, _digest(f)) for f in files])
@@ -61,14 +61,16 @@ def end_tokens(server: Process, folder: str) -> list[int]:
 
 
 def _as_seen_by(server: Process, folder: str) -> Path:
+    """Return a path to the folder through /proc, which also works for a server in a container."""
     return Path(f"/proc/{server.pid}/{'root' if os.path.isabs(folder) else 'cwd'}/{folder}")
 
 
-def _counts(path: Path) -> bool:
+def _is_model_file(path: Path) -> bool:
     return not path.name.startswith(".") and (path.suffix in _ENDINGS or path.name == "merges.txt") and path.is_file()
 
 
 def _digest(path: Path) -> str:
+    """Return a hash of the file's size and content. Of a large file, only evenly spaced samples are read."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb", buffering=0) as file:
@@ -81,7 +83,10 @@ def _digest(path: Path) -> str:
 
 
 def changed(now: Weights, recorded: Weights, loaded_at: float) -> bool:
-    """Return whether the files differ from the release's. Without a record, their times must tell."""
+    """Return whether the model's files differ from the recorded ones.
+
+    If either hash is missing, return whether a file was written after the server loaded them, at `loaded_at`.
+    """
     if now.content and recorded.content:
         return now.content != recorded.content
     return now.written > loaded_at

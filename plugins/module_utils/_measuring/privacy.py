@@ -1,4 +1,4 @@
-"""Keep a site's workload out of its server's log."""
+"""Keep the prompts of the operator's workload out of the server's log."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from .._serving import command
 
 _QUIET_SINCE = (0, 10, 1)  # the first vLLM that logs no prompts unless it is asked to
 _LOGGING_FLAGS = ("--enable-log-requests", "--log-requests")
-_KEPT_BYTES = 1 << 20
+_KEPT_BYTES = 1 << 20  # how much of the end of the new log is redacted and kept. The rest is dropped
 
 
 def how_to_silence(words: Sequence[str], vllm_version: str) -> str:
-    """Return the change that keeps a server with this command from logging prompts, or nothing if it logs none.
+    """Return advice on the flag that stops this command from logging prompts, or "" if it logs none.
 
     `--max-log-len 0` isn't enough, since vLLM still logs a request's schema.
     """
@@ -37,9 +37,9 @@ def _outputs(server: Process) -> list[Path]:
 
 
 def can_erase(server: Process) -> bool:
-    """Return whether the server's output goes only to files or to nowhere.
+    """Return whether the server's stdout and stderr each go to a writable file or to /dev/null.
 
-    The journal and a container's log are fed by a pipe, a socket or a terminal.
+    Output to a pipe, a socket or a terminal can't be erased. The journal and a container's log are fed by those.
     """
     try:
         return all(_is_null(path) or (path.is_file() and os.access(path, os.W_OK)) for path in _outputs(server))
@@ -48,35 +48,35 @@ def can_erase(server: Process) -> bool:
 
 
 def _is_null(path: Path) -> bool:
-    """Return whether the path is the null device, of which each container has its own file."""
+    """Return whether the path is the null device. Device numbers are compared, as a container has its own file."""
     return path.is_char_device() and path.stat().st_rdev == os.stat(os.devnull).st_rdev
 
 
 @contextlib.contextmanager
 def erasing(server: Process) -> Iterator[None]:
-    """Cut down whatever the server logs meanwhile to what holds nothing of a client's.
+    """When the block ends, remove all clients' text from what the server has logged to files during it.
 
-    That also happens if the server dies, or if this process is killed.
+    That also happens if the server dies. A forked child stands by to do it in case this process is killed.
     """
     positions = _open_logs(server)
     if not positions:
         yield
         return
     reader, writer = os.pipe()
-    deputy = os.fork()
-    if not deputy:
+    watchdog = os.fork()
+    if not watchdog:
         os.close(writer)
         _erase_if_orphaned(reader, positions)
     try:
         yield
     finally:
         try:
-            _cut_down(positions)
+            _redact(positions)
             os.write(writer, b"done")
         finally:
             for descriptor in (reader, writer, *positions):
                 os.close(descriptor)
-            os.waitpid(deputy, 0)
+            os.waitpid(watchdog, 0)
 
 
 def _open_logs(server: Process) -> dict[int, int]:
@@ -92,20 +92,20 @@ def _open_logs(server: Process) -> dict[int, int]:
 
 
 def _erase_if_orphaned(reader: int, positions: Mapping[int, int]) -> NoReturn:
-    """Wait in a forked child, and cut the logs down if the parent ends without saying that it has."""
+    """In the forked child, wait on the pipe, and redact the logs if the parent exits without writing to it."""
     try:
         os.setsid()  # so that a signal to the parent's group or terminal misses it
         if not os.read(reader, 1):
-            _cut_down(positions)
+            _redact(positions)
     finally:
         os._exit(0)
 
 
-def _cut_down(positions: Mapping[int, int]) -> None:
-    """Replace the part of each log after its position by what may be shared of that part's end."""
+def _redact(positions: Mapping[int, int]) -> None:
+    """Rewrite each log from its position on, keeping only a redacted copy of the end of that part."""
     for descriptor, position in positions.items():
         size = os.fstat(descriptor).st_size
-        start = position if position <= size else 0  # a shorter file was begun anew
+        start = position if position <= size else 0  # a file that has shrunk was truncated meanwhile
         end = os.pread(descriptor, _KEPT_BYTES, max(start, size - _KEPT_BYTES))
         os.ftruncate(descriptor, start)
         os.write(descriptor, logs.shareable(end.decode(errors="replace")).encode())

@@ -9,27 +9,31 @@ from typing import Any, Iterator, Mapping, Sequence, Tuple
 
 from .._base.errors import Failure
 
-Token = Tuple[str, Mapping[str, float]]  # the one that was chosen, and the log-probabilities of the likeliest
+Token = Tuple[str, Mapping[str, float]]  # the chosen token, and the likeliest tokens' log-probabilities
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The measurements of one request, or of one burst of requests."""
+
     name: str
     error: str = ""  # in our words, since a server's may quote the prompt
     status: int = 200
     prompt_tokens: int = 0
-    asked: int = 0  # tokens
-    tokens: int = 0
+    asked: int = 0  # how many tokens were asked for
+    tokens: int = 0  # how many came
     seconds: float = 0
     first_token_s: float | None = None
     token_s: float | None = None  # the mean time from one token to the next
     starved: float = 0  # the share of its time for which the server's threads waited for a CPU
     text_hash: str = ""
-    answer: Sequence[Token] = ()  # empty without log-probabilities
+    answer: Sequence[Token] = ()  # with each token hashed. Empty without log-probabilities
 
 
 @dataclass
 class _Stream:
+    """What has been read of a streamed answer so far."""
+
     texts: dict[str, str] = field(default_factory=dict)  # by the field that holds them
     answer: list[Token] = field(default_factory=list)
     arrivals: list[tuple[float, int]] = field(default_factory=list)  # the time of each event, and its tokens
@@ -51,9 +55,12 @@ class _Stream:
 
 
 def of_stream(name: str, lines: Sequence[tuple[float, bytes]], started: float, asked: int, key: str) -> Sample:
-    """Read a streamed answer. Its tokens are hashed with `key`, since a plain hash would give them away."""
+    """Return the sample for a streamed answer.
+
+    Its tokens are hashed with the secret `key`, since anyone could reverse a plain hash by trying the whole vocabulary.
+    """
     stream = _read(lines)
-    # vLLM 0.6.3 counts a prefill's chunks among a stream's completion tokens.
+    # `usage` isn't used for this, since vLLM 0.6.3 counts a prefill's chunks among a stream's completion tokens.
     tokens_seen = len(stream.answer) or len(stream.arrivals)
     tokens = asked if stream.finish == "length" else tokens_seen
     first_time, tokens_in_first_event = stream.arrivals[0] if stream.arrivals else (lines[-1][0], 0)
@@ -108,7 +115,7 @@ def _pieces(choice: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
 def _tokens(logprobs: Mapping[str, Any]) -> Iterator[Token]:
     """Yield the tokens in an event's `logprobs`, whether of a chat or of a completion."""
     for step in logprobs.get("content") or ():  # as a chat has them
-        # Of two tokens with one text, the likelier comes last, and so counts.
+        # Two tokens may have the same text. In this order, the likelier one overwrites the other.
         least_likely_first = reversed(step.get("top_logprobs") or [])
         yield step["token"], {other["token"]: round(other["logprob"], 4) for other in least_likely_first}
     tokens = logprobs.get("tokens") or []

@@ -32,15 +32,15 @@ class OutOfTime(Failure):
 
 @dataclass(frozen=True)
 class Turn:
-    """One server's answers to the work."""
+    """The samples from one turn. In a comparison, the releases take turns at answering the same requests."""
 
     samples: Sequence[Sample]
     seconds: float
-    shared: bool  # others sent the server requests meanwhile
+    shared: bool  # other clients sent the server requests meanwhile
 
 
 def is_constrained(body: Mapping[str, Any]) -> bool:
-    """Return whether a grammar ends the answer. Engines can't decode past its end."""
+    """Return whether the request forces a grammar on its answer. Engines can't decode past a grammar's end."""
     has_format = (body.get("response_format") or {}).get("type", "text") != "text"
     must_call = body.get("tool_choice") not in (None, "none", "auto")
     return has_format or must_call or any(body.get(name) for name in _CONSTRAINTS)
@@ -53,6 +53,8 @@ class Sender:
 
     `waited` gives the seconds for which the server has so far waited for a CPU. `decode_limit` is the context past
     which a decode may hang its card.
+
+    `key` is the secret with which the answers' tokens are hashed.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class Sender:
         self.decode_limit = decode_limit
         self.asks_for_logprobs = True
         self._tokens_asked: list[int] = []  # the max_tokens of each request so far
-        self._answered: list[TimedRequest] = []  # the site's own requests, which a burst may send again
+        self._answered: list[TimedRequest] = []  # the workload's answered requests, which a burst may send again
         try:
             models = client.json("/v1/models", timeout=timeout)["data"]
             self.models = [model["id"] for model in models]
@@ -81,7 +83,10 @@ class Sender:
         self.token_ids = text_ids or list(_FALLBACK_TOKEN_IDS)  # from which prompts are drawn
 
     def warm_up(self) -> Pace:
-        """Have the kernels compiled, for a cold prompt and a cached one, and return a first guess at the pace."""
+        """Send a cold and a cached prompt so that kernels get compiled, and return a first estimate of the speed.
+
+        If the first request fails, later ones no longer ask for log-probabilities.
+        """
         request = replace(_WARM_UP, length=min(_WARM_UP.length, self.limit // 2))
         if self.send(request, self.timeout).error:
             self.asks_for_logprobs = False  # as with --max-logprobs 0
@@ -97,7 +102,10 @@ class Sender:
             self.send(TimedRequest("a made-up prompt", "", work.COLD, len(text), 1, body), self.timeout)
 
     def measure(self, requests: Sequence[TimedRequest], seconds: float, chooses: bool) -> Turn:
-        """Send the requests in order, within that time. With `chooses`, skip those that would take too long."""
+        """Warm the server up, and then send the requests in order until `seconds` have passed.
+
+        With `chooses`, skip each request that is expected to take more than its share of the remaining time.
+        """
         self._tokens_asked.clear()
         generated_before = self.client.metric(GENERATED) or 0
         pace = self.warm_up()
@@ -117,7 +125,7 @@ class Sender:
             try:
                 sample = self.send(request, seconds_left)
             except OutOfTime:
-                self.send(replace(_WARM_UP, name=request.name, length=4), self.timeout)  # to tell slow from hung
+                self.send(replace(_WARM_UP, name=request.name, length=4), self.timeout)  # raises if it has hung
                 break
             samples_by_name[request.name] = sample
             if request.body and not sample.error:
@@ -189,7 +197,7 @@ class Sender:
             return Sample(name, error=str(failure).rstrip("."), status=status)
 
     def _bodies(self, request: TimedRequest) -> list[dict[str, Any]]:
-        """Return a body for each of the request's clients."""
+        """Return a body for each of the request's clients. A burst that `resends` reuses the latest answered ones."""
         if not request.resends:
             return [self._body(request, client) for client in range(request.clients)]
         latest = itertools.islice(itertools.cycle(reversed(self._answered)), request.clients)
@@ -216,7 +224,10 @@ class Sender:
         return random.Random(f"{request.seed} {client}").choices(self.token_ids, k=request.length)
 
     def _safe_tokens(self, request: TimedRequest, body: Mapping[str, Any]) -> int:
-        """Return the tokens to ask for. The first one needs no decode, so it is always safe."""
+        """Return how many tokens to ask for: the request's own number, or 1 if that would pass `decode_limit`.
+
+        The first token comes from the prefill, so it is always safe.
+        """
         if self.decode_limit is None:
             return request.tokens
         prompt = body.get("prompt")

@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Mapping, Sequence
 
-COLD = "cold"
-WARM = "warm"
+# The kinds of request.
+COLD = "cold"  # its prompt isn't in the cache
+WARM = "warm"  # its prompt is in the cache, wholly or mostly
 CROWD = "crowd"  # a burst of requests at once
-FORCED_DECODE = 1000
-_CROWDS = 6
-_SHORT = 128  # tokens of a prompt whose length isn't the point
-_DECODED = 48
-_STEEPNESS = 1.15  # fits a BI-V100's first tokens from 8,000 to 262,000
-# In each pass, a request may take this share of the time that is left. So the cheap ones are first sent often enough
-# for an interval, and then the dear ones get their chance.
+FORCED_DECODE = 1000  # tokens of the one long answer
+_BURSTS = 6
+_SHORT_PROMPT = 128  # tokens, for requests in which the prompt's length doesn't matter
+_ANSWER_TOKENS = 48
+_PREFILL_EXPONENT = 1.15  # prefill time grows as length to this power. It fits a BI-V100 from 8,000 to 262,000 tokens
+# For each pass over the lengths, the share of the remaining time that one request may take. The small shares
+# come first, so that quick requests are repeated often enough for a confidence interval before slow ones start.
 _SHARES = (0.04, 0.04, 0.04, 0.04, 0.7, 0.3, 0.3, 0.3, 0.3)
 _CROWD_SHARE = 0.1
 _FORCED_SHARE = 0.5
@@ -24,17 +25,17 @@ _FORCED_SHARE = 0.5
 class TimedRequest:
     """One timed request, or several at once. Without a `body`, its prompt is drawn from `seed`."""
 
-    name: str  # unique in the work, and never a part of its text
-    group: str  # under which it is counted where it is left out
-    kind: str
+    name: str  # unique among the requests, and never contains any of the prompt
+    group: str  # the name under which the result counts it if it is left out
+    kind: str  # COLD, WARM or CROWD
     length: int  # of the prompt in tokens, which for a text is a guess
     tokens: int  # to decode
     body: Mapping[str, Any] | None = None
     seed: int = 0
     clients: int = 1
-    share: float = 1
+    share: float = 1  # it is skipped if expected to take more than this share of the remaining time
     after: str = ""  # the request that puts its prompt into the cache, and without which it is left out
-    resends: bool = False  # a burst of the site's requests that were answered last, in place of drawn prompts
+    resends: bool = False  # a burst that repeats the workload's latest answered requests, in place of random prompts
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,13 @@ class Pace:
     def seconds(self, request: TimedRequest) -> float:
         """Return the time that the request is expected to take."""
         scale = request.length / self.prompt_tokens
-        prefill = self.first_token_s * max(scale, scale**_STEEPNESS)
+        prefill = self.first_token_s * max(scale, scale**_PREFILL_EXPONENT)
         if request.kind == WARM:
             prefill = 0
         return request.clients * prefill + request.tokens * self.token_s
 
     def learned(self, prompt_tokens: int, first_token_s: float, token_s: float | None) -> Pace:
-        """Return the pace after a cold request. The longest prompt says most about the next."""
+        """Return the pace, updated with a cold request's times. The prefill time is that of the longest prompt yet."""
         pace = replace(self, token_s=token_s or self.token_s)
         if prompt_tokens < self.prompt_tokens:
             return pace
@@ -63,35 +64,39 @@ class Pace:
 
 def ladder(limit: int) -> list[int]:
     """Return prompt lengths that grow fourfold, and end at the longest that the server takes."""
-    longest = limit - _DECODED - 8
-    steps = (_SHORT * 4**power for power in range(12))
+    longest = limit - _ANSWER_TOKENS - 8
+    steps = (_SHORT_PROMPT * 4**power for power in range(12))
     return [*(length for length in steps if length * 1.5 < longest), longest]
 
 
 def crowds(limit: int, clients: int) -> list[TimedRequest]:
     """Return the bursts of short requests by which throughput is measured."""
     group = f"{clients} clients at once" if clients > 1 else "the throughput of one client"
-    length = min(_SHORT, ladder(limit)[-1])
-    burst = TimedRequest("", group, CROWD, length, _DECODED, clients=clients, share=_CROWD_SHARE)
-    return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _CROWDS + 1)]
+    length = min(_SHORT_PROMPT, ladder(limit)[-1])
+    burst = TimedRequest("", group, CROWD, length, _ANSWER_TOKENS, clients=clients, share=_CROWD_SHARE)
+    return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _BURSTS + 1)]
 
 
 def with_crowds(own: Sequence[TimedRequest], expected: int, limit: int, clients: int) -> list[TimedRequest]:
-    """Return a site's requests, with bursts of them spread among the first ones, which are `expected` to fit.
+    """Return the workload's requests (`own`), with bursts inserted evenly among the first `expected` of them.
 
-    A burst only repeats requests, so that it turns no cold one into a warm one.
+    `expected` is how many should fit into the time. A burst only repeats requests that were already sent, so it never
+    warms the cache for a later cold one.
     """
     work = []
     start = 0
     for number, burst in enumerate(crowds(limit, clients), 1):
-        end = max(1, expected * number // _CROWDS)
+        end = max(1, expected * number // _BURSTS)
         work += [*own[start:end], replace(burst, resends=True)]
         start = end
     return [*work, *own[start:]]
 
 
 def built_in(limit: int, clients: int) -> list[TimedRequest]:
-    """Return the work for a site that gives none. Each pass has every length, so that drift meets them all alike."""
+    """Return the requests that are used without `bi100_workload`.
+
+    They come in passes that each have every prompt length, so that a drift in speed affects all lengths alike.
+    """
     work = []
     bursts = crowds(limit, clients)
     for number, share in enumerate(_SHARES, 1):
@@ -101,7 +106,7 @@ def built_in(limit: int, clients: int) -> list[TimedRequest]:
             group = f"the prompt of {length:,} tokens"
             name = f"{group}, try {number}"
             seed = length * 100 + number
-            cold = TimedRequest(f"{name}, cold", group, COLD, length, _DECODED, seed=seed, share=share)
+            cold = TimedRequest(f"{name}, cold", group, COLD, length, _ANSWER_TOKENS, seed=seed, share=share)
             work += [cold, replace(cold, name=f"{name}, warm", kind=WARM, share=1, after=cold.name)]
         work += bursts[number - 1 : number]
     return work
@@ -115,6 +120,7 @@ def _forced_decode(limit: int) -> TimedRequest:
 
 
 def fits(request: TimedRequest, pace: Pace, seconds_left: float) -> bool:
+    """Return whether the request is expected to take no more than its share of the remaining time."""
     return pace.seconds(request) <= request.share * seconds_left
 
 

@@ -1,4 +1,4 @@
-"""Where the candidate's answers part from the running release's. Tokens are known only by their hashes."""
+"""Find where the candidate's answers differ from the running release's. Tokens are known only by their hashes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from .figures import Samples
 
 
 def compare(work: Sequence[TimedRequest], turns: Sequence[Samples], tolerance: float) -> Json:
-    """Return how many answers both releases gave, and those that differ. A gap within `tolerance` is a near-tie."""
+    """Return how many answers both releases gave, and the details of those that differ.
+
+    The running release has the even `turns`, from 0, and the candidate the odd ones. Two tokens whose log-probabilities
+    are within `tolerance` are a near-tie, which rounding alone can decide.
+    """
     compared = 0
     differing = []
     for request in work:
@@ -29,7 +33,7 @@ def compare(work: Sequence[TimedRequest], turns: Sequence[Samples], tolerance: f
                     "prompt_tokens": old[0].prompt_tokens,
                     "tokens": old[0].tokens,
                     "hashes": {"running": old[0].text_hash, "candidate": other.text_hash},
-                    **_parting(old[0], other, tolerance),
+                    **_divergence(old[0], other, tolerance),
                     "running_differs_from_itself": any(_differs(old[0], again) for again in old[1:]),
                 }
             )
@@ -37,7 +41,7 @@ def compare(work: Sequence[TimedRequest], turns: Sequence[Samples], tolerance: f
 
 
 def _was_cut_short(samples: Sequence[Sample]) -> bool:
-    """Return whether one release was asked for a single token, since a decode of that length isn't safe on it."""
+    """Return whether one release was asked for fewer tokens, because a decode at that length isn't safe on it."""
     return len({sample.asked for sample in samples}) > 1
 
 
@@ -50,8 +54,11 @@ def _first_other_token(old: Sample, new: Sample) -> int | None:
     return next((at for at, (one, other) in pairs if one[0] != other[0]), None)
 
 
-def _parting(old: Sample, new: Sample, tolerance: float) -> Json:
-    """Return the number of the first token that differs, and the larger of the gaps that the two saw between them."""
+def _divergence(old: Sample, new: Sample, tolerance: float) -> Json:
+    """Return the position of the first token that differs, the gap there, and whether that is a near-tie.
+
+    Each release gives a gap in log-probability between its own token and the other's. The larger one counts.
+    """
     at = _first_other_token(old, new)
     if at is None:  # there were no log-probabilities, or the same tokens became another text
         return {"token": None, "gap": None, "near_tie": False}
@@ -62,7 +69,7 @@ def _parting(old: Sample, new: Sample, tolerance: float) -> Json:
 
 
 def _gap(own: Token, rival: Token) -> float | None:
-    """Return how much less likely the rival's token was here, or None if it wasn't among the likeliest."""
+    """Return how much less likely `own` found the rival's token than its best, or None if it didn't list it."""
     _, logprobs = own
     rival_token, _ = rival
     if rival_token not in logprobs:

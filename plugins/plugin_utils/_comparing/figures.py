@@ -18,6 +18,8 @@ Samples = Mapping[str, Sample]  # of one turn, by name
 
 
 class Measure(StrEnum):
+    """What a figure measures."""
+
     COLD = "first_token_cold"
     WARM = "first_token_warm"
     DECODE = "decode"
@@ -34,13 +36,15 @@ _KINDS = {Measure.COLD: [COLD], Measure.WARM: [WARM], Measure.DECODE: [COLD, WAR
 
 @dataclass(frozen=True)
 class Figure:
+    """One measure compared between the releases, for all requests or for those of about one length."""
+
     measure: Measure
     length: int | None  # the median of its prompts' tokens, or None for all requests
     requests: Sequence[Timed]
     interval: Interval
 
     def dump(self) -> Json:
-        """Return the figure as it is reported, where the ratios are of the values that are shown."""
+        """Return the figure as it is reported. For a speed, the ratio and bounds of the times are inverted."""
         ratio = self.interval.ratio
         bounds = [self.interval.low, self.interval.high] if math.isfinite(self.interval.width) else []
         if self.measure.is_a_speed:
@@ -58,7 +62,7 @@ class Figure:
         }
 
     def _values(self, first_turn: int) -> dict[str, float]:
-        """Return one release's median, and the value that a tenth of its requests are slower than."""
+        """Return a release's median and its slowest decile. `first_turn` is 0 for running, and 1 for candidate."""
         times = [seconds for request in self.requests for seconds in request.seconds[first_turn::2]]
         slow = statistics.quantiles(times, n=10, method="inclusive")[-1] if len(times) > 1 else times[0]
         if self.measure.is_a_speed:
@@ -89,23 +93,26 @@ def _of_measure(
     if measure is Measure.THROUGHPUT:
         return
     spread = None
-    for _, alike in sorted(grouped(paired, lambda pair: _band(pair[0], pair[1])).items()):
-        requests = [timed for _, _, timed in alike]
-        length = statistics.median_low(tokens for _, tokens, _ in alike)
+    for _, in_bucket in sorted(grouped(paired, lambda pair: _length_bucket(pair[0], pair[1])).items()):
+        requests = [timed for _, _, timed in in_bucket]
+        length = statistics.median_low(tokens for _, tokens, _ in in_bucket)
         figure = Figure(measure, length, requests, interval(requests, wander, spread))
         spread = figure.interval.spread
         yield figure
 
 
-def _band(request: TimedRequest, prompt_tokens: int) -> int:
-    """Return what requests of about one length share. A site's are gathered up to 256 tokens, 1,024, and so on."""
+def _length_bucket(request: TimedRequest, prompt_tokens: int) -> int:
+    """Return the key by which requests of about one length are grouped.
+
+    For a built-in request that is its exact length. A workload's are rounded up to 256 tokens, 1,024, 4,096 and so on.
+    """
     if not request.body:
         return request.length
     return next(4**power for power in range(4, 32) if prompt_tokens <= 4**power)
 
 
 def _timed(measure: Measure, request: TimedRequest, turns: Sequence[Samples]) -> Timed | None:
-    """Return the request's time in each turn, if it did the same work in all."""
+    """Return the request's time in each turn, or None unless it succeeded and did the same work in all."""
     if request.kind not in _KINDS[measure]:
         return None
     samples = [turn[request.name] for turn in turns if request.name in turn and not turn[request.name].error]
@@ -118,6 +125,7 @@ def _timed(measure: Measure, request: TimedRequest, turns: Sequence[Samples]) ->
 
 
 def _seconds(measure: Measure, sample: Sample) -> float | None:
+    """Return the sample's time for this measure: to the first token, or per token for decode and throughput."""
     if measure is Measure.THROUGHPUT:
         return sample.seconds / sample.tokens if sample.tokens else None
     return sample.token_s if measure is Measure.DECODE else sample.first_token_s

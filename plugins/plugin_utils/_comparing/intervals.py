@@ -1,7 +1,11 @@
-"""How much longer the candidate takes than the running release, and how sure that is.
+"""Estimate how much longer the candidate takes than the running release, with a confidence interval.
 
-The releases take turns, with the running one first and last. Each time of the candidate's is set against the same
-request's times in the turns before and after it, so a steady drift cancels. All sums are over logarithms.
+The releases take turns, with the running one first and last. Each of the candidate's times is compared with the same
+request's times in the turns before and after it, so a steady drift in the machine's speed cancels. All sums are over
+logarithms.
+
+Besides the noise of single requests, the interval allows for three things. Drift is how much a release's times change
+between its own turns. Wander is how much the drift varies within a turn. Starvation is time spent waiting for a CPU.
 """
 
 from __future__ import annotations
@@ -14,18 +18,20 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 CONFIDENCE = 0.99
-SMALLEST_CHANGE = 0.01
-WIDEST_MARGIN = 0.05  # within which a figure may be called unchanged
-_FEWEST = 4  # requests from which their own spread is known
-_TRIMMED = 0.2  # of the requests at each end, so that one stall moves nothing
-_PARTS = 8
-_SLIGHT_WAIT = 0.1
+SMALLEST_CHANGE = 0.01  # a smaller change is never called faster or slower
+WIDEST_MARGIN = 0.05  # a figure is called unchanged only if its whole interval is within this
+_FEWEST = 4  # requests that are needed to estimate their own spread
+_TRIMMED = 0.2  # the share of requests dropped at each end, so that one stall doesn't move the mean
+_PARTS = 8  # the most parts into which a turn is cut to measure the wander
+_SLIGHT_WAIT = 0.1  # differences in waiting below this say little about what a wait costs
 # Chosen so that fewer than one in twenty comparisons of a release with itself claims a change, in simulated drifts.
 _DRIFT_WEIGHT = 1
 _WANDER_WEIGHT = 5
 
 
 class Conclusion(StrEnum):
+    """What an interval shows about the candidate."""
+
     FASTER = "faster"
     SLOWER = "slower"
     UNCHANGED = "unchanged"
@@ -34,7 +40,7 @@ class Conclusion(StrEnum):
 
 @dataclass(frozen=True)
 class Timed:
-    """One request in every turn."""
+    """One request's times, one for each turn."""
 
     seconds: Sequence[float]
     starved: Sequence[float]  # the share of each time for which the server waited for a CPU
@@ -42,7 +48,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Spread:
-    """How far one request's ratio strays."""
+    """The standard deviation of one request's log ratio, and the degrees of freedom of that estimate."""
 
     deviation: float
     freedom: int
@@ -50,7 +56,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Interval:
-    """The candidate's time over the running release's. Without a `spread`, nothing bounds it."""
+    """The candidate's time divided by the running release's, and its bounds. Without a `spread`, it has none."""
 
     ratio: float
     width: float = math.inf  # to each side, as a logarithm
@@ -76,8 +82,12 @@ class Interval:
 
 
 def interval(requests: Sequence[Timed], wander: float, of_shorter: Spread | None = None) -> Interval:
-    """Return the requests' interval. A few long ones borrow the spread `of_shorter` ones, which stray more."""
-    changes = [_change([math.log(seconds) for seconds in request.seconds]) for request in requests]
+    """Return the interval for these requests.
+
+    With too few requests to estimate their spread, `of_shorter` is used, the spread of the next shorter prompts. That
+    errs on the safe side, since short requests vary more.
+    """
+    changes = [_candidate_excess([math.log(seconds) for seconds in request.seconds]) for request in requests]
     ratio = math.exp(_trimmed_mean(changes))
     spread = _spread(changes, of_shorter)
     if not spread:
@@ -89,53 +99,54 @@ def interval(requests: Sequence[Timed], wander: float, of_shorter: Spread | None
 
 
 def _starvation(requests: Sequence[Timed]) -> float:
-    """Return how much of the change may be time that only one release lost, in waiting for a CPU.
+    """Return how much of the change may be due to one release having waited more for a CPU.
 
-    A card works on while its server waits, so a release's own turns tell how much of a wait shows in its times.
+    A card keeps working while its server waits, so only part of a wait adds to the time. That part is estimated by
+    regressing the change in time on the change in waiting, between turns of the same release.
     """
     waits = [[-math.log1p(-min(share, 0.9)) for share in request.starved] for request in requests]
     squares = _SLIGHT_WAIT**2
-    products = squares  # so that all of it counts where those turns waited alike
+    products = squares  # start at a slope of 1, which stays if those turns waited equally
     for request, waited in zip(requests, waits, strict=True):
         for at in range(2, len(waited)):
-            more = waited[at] - waited[at - 2]
-            products += more * math.log(request.seconds[at] / request.seconds[at - 2])
-            squares += more**2
-    shows = min(max(products / squares, 0), 1)
-    return shows * abs(_trimmed_mean([_change(waited) for waited in waits]))
+            extra_wait = waited[at] - waited[at - 2]
+            products += extra_wait * math.log(request.seconds[at] / request.seconds[at - 2])
+            squares += extra_wait**2
+    slope = min(max(products / squares, 0), 1)
+    return slope * abs(_trimmed_mean([_candidate_excess(waited) for waited in waits]))
 
 
-def _change(turns: Sequence[float]) -> float:
-    """Return by how much the candidate's turns lie above their neighbours."""
+def _candidate_excess(turns: Sequence[float]) -> float:
+    """Return the mean amount by which each of the candidate's turns exceeds the average of its two neighbours."""
     return statistics.fmean(turns[at] - (turns[at - 1] + turns[at + 1]) / 2 for at in range(1, len(turns), 2))
 
 
-def _moves(requests: Sequence[Timed]) -> list[list[float]]:
-    """Return, for each turn from the third, how each time has changed since the same release's last turn."""
+def _changes_between_turns(requests: Sequence[Timed]) -> list[list[float]]:
+    """For each turn from the third, return each request's log ratio to its time in that release's previous turn."""
     turns = range(2, len(requests[0].seconds))
     return [[math.log(request.seconds[at] / request.seconds[at - 2]) for request in requests] for at in turns]
 
 
 def _drift(requests: Sequence[Timed]) -> float:
-    """Return how far a release's times move as a whole, from one of its turns to its next."""
-    return math.sqrt(statistics.fmean(_trimmed_mean(moves) ** 2 for moves in _moves(requests)))
+    """Return the root mean square of the shift that all times share, from one turn of a release to its next."""
+    return math.sqrt(statistics.fmean(_trimmed_mean(changes) ** 2 for changes in _changes_between_turns(requests)))
 
 
 def wandering(requests: Sequence[Timed]) -> float:
-    """Return how much the drift varies between the parts of a turn, given all times in the order of their requests.
+    """Return how much the drift varies between the parts of a turn. `requests` must be in the order of sending.
 
-    A machine whose speed wanders may be back where it was by the last turn, and so show no drift at all.
+    A machine whose speed goes up and down may be back where it was by the last turn, and so show no drift at all.
     """
     if len(requests) < 2:
         return 0
-    return math.sqrt(max(statistics.fmean(map(_variance_over_time, _moves(requests))), 0))
+    return math.sqrt(max(statistics.fmean(map(_variance_over_time, _changes_between_turns(requests))), 0))
 
 
-def _variance_over_time(moves: Sequence[float]) -> float:
-    """Return the variance between the parts, less what the noise of single requests accounts for."""
-    count = min(_PARTS, len(moves) // _FEWEST) if len(moves) >= 2 * _FEWEST else len(moves)
-    ends = [len(moves) * part // count for part in range(count + 1)]
-    parts = [moves[start:end] for start, end in itertools.pairwise(ends)]
+def _variance_over_time(changes: Sequence[float]) -> float:
+    """Cut the changes into consecutive parts, and return the variance of their means beyond what noise explains."""
+    count = min(_PARTS, len(changes) // _FEWEST) if len(changes) >= 2 * _FEWEST else len(changes)
+    ends = [len(changes) * part // count for part in range(count + 1)]
+    parts = [changes[start:end] for start, end in itertools.pairwise(ends)]
     noise = [spread.deviation**2 / len(part) if (spread := _spread(part, None)) else 0 for part in parts]
     return statistics.variance(map(_trimmed_mean, parts)) - statistics.fmean(noise)
 
@@ -146,7 +157,10 @@ def _trimmed_mean(values: Sequence[float]) -> float:
 
 
 def _spread(changes: Sequence[float], of_shorter: Spread | None) -> Spread | None:
-    """Return the spread that fits a trimmed mean, for which the trimmed values count as the nearest kept ones."""
+    """Return the spread that goes with a trimmed mean, from the winsorized standard deviation.
+
+    With fewer than `_FEWEST` changes, return at least the spread `of_shorter`, or None if there is none.
+    """
     if len(changes) < _FEWEST:
         own = statistics.stdev(changes) if len(changes) > 1 else 0
         if of_shorter is None:

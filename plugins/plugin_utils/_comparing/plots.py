@@ -1,4 +1,4 @@
-"""Where the marks of a plot over length go. The page's template draws them."""
+"""Compute the coordinates for a plot of one measure against prompt length. The page's template draws it."""
 
 from __future__ import annotations
 
@@ -21,13 +21,15 @@ _LABEL_WIDTH = 44
 
 @dataclass(frozen=True)
 class Plot:
+    """The points and axis labels of a plot, in the SVG's coordinates."""
+
     lines: dict[str, list[tuple[float, float]]]  # by release
-    lengths: list[tuple[float, str]]  # the labels under it
-    levels: list[tuple[float, str]]  # and those beside it
+    lengths: list[tuple[float, str]]  # the x and the text of each label on the horizontal axis
+    levels: list[tuple[float, str]]  # the y and the text of each label on the vertical axis
 
 
 def plot(measure: Measure, figures: Sequence[Json]) -> Plot:
-    """Return the medians of two or more lengths. Both axes are logarithmic, so equal ratios look equal."""
+    """Return the plot of the medians at two or more lengths. Both axes are logarithmic."""
     releases = ("running", "candidate")
     medians = [figure[release]["median"] for figure in figures for release in releases]
     lowest = min(medians) / 1.1
@@ -36,10 +38,10 @@ def plot(measure: Measure, figures: Sequence[Json]) -> Plot:
     longest = figures[-1]["length"]
 
     def across(length: int) -> float:
-        return round(LEFT + 10 + (_RIGHT - LEFT - 10) * _share(length, shortest, longest), 1)
+        return round(LEFT + 10 + (_RIGHT - LEFT - 10) * _log_position(length, shortest, longest), 1)
 
     def down(value: float) -> float:
-        return round(BOTTOM - (BOTTOM - _TOP) * _share(value, lowest, highest), 1)
+        return round(BOTTOM - (BOTTOM - _TOP) * _log_position(value, lowest, highest), 1)
 
     lengths: list[tuple[float, str]] = []
     for figure in reversed(figures):
@@ -53,5 +55,6 @@ def plot(measure: Measure, figures: Sequence[Json]) -> Plot:
     )
 
 
-def _share(value: float, low: float, high: float) -> float:
+def _log_position(value: float, low: float, high: float) -> float:
+    """Return where the value lies on a logarithmic axis, from 0 at `low` to 1 at `high`."""
     return math.log(value / low) / math.log(high / low) if high > low else 0.5

@@ -1,4 +1,4 @@
-"""The gate's check `workload`: the canary answers a sample of the site's requests as the old server did."""
+"""The gate's check `workload`: the canary must answer a sample of `bi100_workload` as the old server did."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from . import answers
 from .figures import Samples
 
 NAME = "workload"
-SECONDS = 30
+SECONDS = 30  # the time that each server gets
 _REQUESTS = 8
 _TOKENS = 16
 _LONGEST = 8192  # tokens of a prompt
@@ -22,6 +22,8 @@ _LONGEST = 8192  # tokens of a prompt
 
 @dataclass(frozen=True)
 class ReplayFinding:
+    """The result of the check."""
+
     outcome: str
     reason: str
     code: ErrorCode = ErrorCode.FAILED
@@ -40,7 +42,11 @@ def sample(requests: Sequence[TimedRequest]) -> list[TimedRequest]:
 
 
 def judge(requests: Sequence[TimedRequest], old: Samples, new: Samples, widest_gap: float | None) -> ReplayFinding:
-    """Judge the canary's samples. Answers may part by `widest_gap` in log-probability, or anyhow if it is None."""
+    """Judge the canary's samples (`new`) against the old server's.
+
+    Answers may diverge at tokens that are within `widest_gap` in log-probability. If that is None, answers aren't
+    compared.
+    """
     for sample in new.values():
         if _is_a_new_failure(sample, old.get(sample.name)):
             return ReplayFinding("failed", f"The request at {sample.name} of bi100_workload failed: {sample.error}.")

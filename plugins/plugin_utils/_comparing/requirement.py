@@ -1,4 +1,4 @@
-"""`bi100_compare_require`: what a candidate must be shown to meet."""
+"""Read `bi100_compare_require`, and find which of its demands a comparison doesn't show to be met."""
 
 from __future__ import annotations
 
@@ -28,12 +28,14 @@ _EXAMPLE = "{first_token: 1.05, decode: 1.05, answers: same}"
 
 @dataclass(frozen=True)
 class Requirement:
-    factors: dict[str, float] = field(default_factory=dict)  # by which each may be worse
-    answers: str = ""
+    """The demands on a candidate."""
+
+    factors: dict[str, float] = field(default_factory=dict)  # by key, how many times worse the candidate may be
+    answers: str = ""  # "same", "near_ties", or "" for no demand
 
 
 def read(given: object) -> Requirement | None:
-    """Return the setting's value, which `-e name=value` gives as text."""
+    """Parse the setting, or refuse it. A string is read as YAML, since `-e name=value` gives one."""
     if given is None:
         return None
     try:
@@ -69,10 +71,16 @@ def unmet(required: Requirement, comparison: Json) -> list[str]:
     """Return a sentence on each demand that the comparison doesn't show to be met."""
     reasons = []
     for key, factor in required.factors.items():
-        misses = _cache(comparison, factor) if key == "kv_cache" else _speed(comparison, _MEASURES[key], factor)
+        misses = (
+            _cache_misses(comparison, factor)
+            if key == "kv_cache"
+            else _speed_misses(comparison, _MEASURES[key], factor)
+        )
         reasons += [f"{key} allows {factor:g}: {miss}." for miss in misses]
     if required.answers:
-        reasons += [f"answers must be {required.answers}: {miss}." for miss in _answers(comparison, required.answers)]
+        reasons += [
+            f"answers must be {required.answers}: {miss}." for miss in _answer_misses(comparison, required.answers)
+        ]
     if newly_failed := sentence.newly_failed(comparison):
         reasons.append(f"{wording.count(newly_failed, 'request')} failed on the candidate alone.")
     if comparison["candidate_ran_out_of_time"]:
@@ -80,10 +88,10 @@ def unmet(required: Requirement, comparison: Json) -> list[str]:
     return reasons
 
 
-def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> Iterator[str]:
+def _speed_misses(comparison: Json, measures: tuple[Measure, ...], factor: float) -> Iterator[str]:
     """Yield the reasons why a demand on speed isn't met.
 
-    All requests together must be within the factor for sure, and no length may be slower by more.
+    The whole interval for all requests must be within the factor, and no single prompt length may be slower by more.
     """
     figures = [figure for figure in comparison["figures"] if figure["measure"] in measures]
     if not figures:
@@ -95,14 +103,15 @@ def _speed(comparison: Json, measures: tuple[Measure, ...], factor: float) -> It
         yield sentence.of_figure(max(slower, key=_slowness))
         return
     for figure in figures:
-        if _leaves_doubt(figure, factor):
+        if _may_miss(figure, factor):
             yield f"{sentence.of_figure(figure)}, which doesn't show that"
 
 
-def _leaves_doubt(figure: Json, factor: float) -> bool:
-    """Return whether a figure that isn't called slower may still miss the factor.
+def _may_miss(figure: Json, factor: float) -> bool:
+    """Return whether a figure that wasn't found slower than the factor may still miss it.
 
-    The figure for all requests leaves out the extremes, and so can hide one length that is far slower.
+    The figure for all requests is judged by its interval. It is a trimmed mean, and so can hide one length that is far
+    slower. So the figure for each length is judged too, by its ratio alone.
     """
     if figure["length"]:
         return _slowness(figure) > max(factor, 1 + WIDEST_MARGIN)
@@ -115,7 +124,7 @@ def _slowness(figure: Json) -> float:
     return float(1 / figure["ratio"] if Measure(figure["measure"]).is_a_speed else figure["ratio"])
 
 
-def _cache(comparison: Json, factor: float) -> Iterator[str]:
+def _cache_misses(comparison: Json, factor: float) -> Iterator[str]:
     """Yield the reason why the demand on the KV cache isn't met, if it isn't."""
     old = comparison["running"]["kv_tokens"]
     new = comparison["candidate"]["kv_tokens"]
@@ -125,7 +134,7 @@ def _cache(comparison: Json, factor: float) -> Iterator[str]:
         yield sentence.of_cache(comparison)
 
 
-def _answers(comparison: Json, demand: str) -> Iterator[str]:
+def _answer_misses(comparison: Json, demand: str) -> Iterator[str]:
     """Yield the reason why the demand on answers isn't met, if it isn't."""
     answers = comparison["answers"]
     wrong = [answer for answer in answers["differing"] if demand == "same" or not answer["near_tie"]]

@@ -1,4 +1,4 @@
-"""A comparison as it is reported, from the work and from what each turn gave."""
+"""Build a comparison's JSON from its requests (`work`) and from the samples of each turn."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ def build(
         "candidate_ran_out_of_time": any(len(samples[at]) < len(samples[at - 1]) for at in range(1, len(turns), 2)),
         "rounds": len(turns) // 2,
         "clients": max((request.clients for request in work if request.kind == CROWD), default=0),
-        "left_out": [*_for_time(work, samples), *_for_safety(work, samples), *_on_logprobs(samples)],
+        "left_out": [
+            *_left_out_for_time(work, samples),
+            *_left_out_for_safety(work, samples),
+            *_logprobs_caveat(samples),
+        ],
     }
     unmet = requirement.unmet(required, comparison) if required else []
     return {"schema": SCHEMA, "summary": sentence.summary(comparison), "unmet": unmet, **comparison}
@@ -49,8 +53,8 @@ def _release(turns: Sequence[Json]) -> Json:
     }
 
 
-def _for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
-    """Yield a sentence on each group of requests that the budget cut."""
+def _left_out_for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
+    """Yield a sentence on each group of requests that didn't wholly fit into bi100_compare_budget."""
     for group, requests in grouped(work, lambda request: request.group).items():
         missed = [request for request in requests if not all(request.name in turn for turn in turns)]
         if len(missed) == len(requests):
@@ -60,8 +64,8 @@ def _for_time(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterato
             yield f"bi100_compare_budget left out {len(missed):,} of {len(requests):,} requests for {group}{first}."
 
 
-def _for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
-    """Yield a sentence on each group of requests whose decode could have hung the card."""
+def _left_out_for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Iterator[str]:
+    """Yield a sentence on each group of requests that got only one token, since a decode could have hung the card."""
 
     def was_cut_short(request: TimedRequest) -> bool:
         asked = [turn[request.name].asked for turn in turns if request.name in turn]
@@ -71,7 +75,7 @@ def _for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> Itera
         yield f"Past bi100_decode_limit, {group} got no decode, since a release lacks the patch long_decode."
 
 
-def _on_logprobs(turns: Sequence[Samples]) -> Iterator[str]:
+def _logprobs_caveat(turns: Sequence[Samples]) -> Iterator[str]:
     """Yield a sentence if only one release gave log-probabilities, and so had more work."""
     old_has_them = any(sample.answer for sample in turns[0].values())
     new_has_them = any(sample.answer for sample in turns[1].values())

@@ -1,4 +1,4 @@
-"""A comparison in words. Everything here reads the comparison as it is reported."""
+"""Describe a comparison in words. Everything here reads the JSON that `result.build` makes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TITLES = {
     Measure.THROUGHPUT: "throughput",
 }
 OUT_OF_TIME = "the candidate ran out of time for work that the running release had done"
-_CLAIMS = (Conclusion.SLOWER, Conclusion.FASTER)
+_CHANGED = (Conclusion.SLOWER, Conclusion.FASTER)
 _ALWAYS_NAMED = (Measure.COLD, Measure.DECODE)
 _MANY_TIMES = 2  # from this ratio up, percentages are hard to read
 
@@ -43,29 +43,34 @@ def had_other_clients(comparison: Json) -> bool:
 
 
 def newly_failed(comparison: Json) -> int:
+    """Return how many requests failed on the candidate but not on the running release."""
     return len(comparison["candidate"]["failed"].keys() - comparison["running"]["failed"].keys())
 
 
 def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
-    """Yield the figure for all requests where it speaks for every length, and else the lengths that stand out."""
+    """Yield the summary's clauses on one measure.
+
+    If the lengths disagree with the figure for all requests, name the lengths that slowed down and sped up the most.
+    Otherwise give the figure for all requests, if it has changed or the measure is always named.
+    """
     own = [figure for figure in figures if figure["measure"] == measure]
     if not own:
         if measure in _ALWAYS_NAMED:
             yield f"{TITLES[measure]} not measured"
         return
     overall, *by_length = own
-    changed = [figure for figure in by_length if figure["verdict"] in _CLAIMS]
+    changed = [figure for figure in by_length if figure["verdict"] in _CHANGED]
     if changed and not all(_agrees(figure, overall) for figure in by_length):
-        for verdict in _CLAIMS:
+        for verdict in _CHANGED:
             if alike := [figure for figure in changed if figure["verdict"] == verdict]:
                 yield of_figure(max(alike, key=lambda figure: abs(math.log(figure["ratio"]))))
-    elif overall["verdict"] in _CLAIMS or measure in _ALWAYS_NAMED:
+    elif overall["verdict"] in _CHANGED or measure in _ALWAYS_NAMED:
         yield of_figure(overall)
 
 
 def _agrees(figure: Json, overall: Json) -> bool:
-    """Return whether the change that is claimed for all requests also fits this length."""
-    if overall["verdict"] not in _CLAIMS:
+    """Return whether the figure for all requests shows a change, and this length's figure is consistent with it."""
+    if overall["verdict"] not in _CHANGED:
         return False
     low, high = figure["interval"] or (0, math.inf)
     contradicts = figure["verdict"] not in (overall["verdict"], Conclusion.TOO_NOISY)
@@ -73,6 +78,7 @@ def _agrees(figure: Json, overall: Json) -> bool:
 
 
 def of_figure(figure: Json) -> str:
+    """Return a clause with the figure's measure, its change and its prompt length."""
     length = f" at {figure['length']:,} tokens" if figure["length"] else ""
     return f"{TITLES[figure['measure']]} {change(figure)}{length}"
 
@@ -107,11 +113,11 @@ def of_answers(answers: Json) -> str:
     if not differing:
         return f"all {compared:,} answers are the same" if compared > 1 else "the one answer is the same"
     ties = len([answer for answer in differing if answer["near_tie"]])
-    unsteady = len([answer for answer in differing if answer["running_differs_from_itself"]])
+    not_repeatable = len([answer for answer in differing if answer["running_differs_from_itself"]])
     how_many = {0: "none", len(differing): "all"}.get(ties, str(ties))
     text = f"{len(differing):,} of {count(compared, 'answer')} {'differs' if len(differing) == 1 else 'differ'}"
     text += f", {how_many} at near-ties"
-    return f"{text}, {unsteady:,} also between two runs of the running release" if unsteady else text
+    return f"{text}, {not_repeatable:,} also between two runs of the running release" if not_repeatable else text
 
 
 def of_cache(comparison: Json) -> str:
@@ -126,7 +132,7 @@ def of_cache(comparison: Json) -> str:
 
 
 def of_difference(answer: Json) -> str:
-    """Return where and how one answer parts."""
+    """Describe where and how one answer differs between the releases."""
     if answer["token"] is None:
         text = "has another text, from no known token"
     elif answer["gap"] is None:

@@ -20,6 +20,7 @@ HEADINGS = {
 
 
 def amount(measure: Measure, value: float) -> str:
+    """Return a measure's value as text: a duration, or tokens a second."""
     if not measure.is_a_speed:
         return wording.duration(value)
     return f"{value:,.0f}/s" if value >= 99.95 else f"{value:.3g}/s"
@@ -33,6 +34,7 @@ def values(figure: Json, release: str) -> tuple[str, str]:
 
 
 def length(comparison: Json, figure: Json) -> str:
+    """Return the cell that says which requests a figure covers: a prompt length, "all", or a number of clients."""
     if figure["measure"] == Measure.THROUGHPUT:
         return wording.count(comparison["clients"], "client")
     return f"{figure['length']:,}" if figure["length"] else "all"

@@ -1,4 +1,4 @@
-"""Read a site's own requests. A complaint names its line, and never quotes it."""
+"""Read the operator's own requests from the file `bi100_workload`. An error names the line, and never quotes it."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from ...module_utils._measuring.work import COLD, WARM, TimedRequest
 MAX_BYTES = 64 << 20
 MAX_DEPTH = 64
 MAX_REQUESTS = 2000  # later ones are checked, and not sent
-MAX_TOKENS = 256  # decoded for one request. Its own max_tokens is mostly a cap that no answer comes near
+MAX_TOKENS = 256  # the most to decode for a request, whose own max_tokens is often far above any real answer
 GROUP = "the workload's requests"
 _USUAL_TOKENS = 128
 _CHARACTERS_A_TOKEN = 4
-_BLOCK = 32  # characters, by which prompts are matched with earlier ones
-_GAP = re.compile(r"[\s,\ufeff]*")  # a byte order mark stands within files that were joined
+_BLOCK = 32  # characters. Prompts are matched with earlier ones in blocks of this size
+_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")  # files that were concatenated may have a byte order mark inside
 _ROUTES = ("/v1/chat/completions", "/v1/completions", "/chat/completions", "/completions")
 # These would change how much is decoded, or how it is reported. `echo` and `prompt_logprobs` can kill vLLM 0.6.3.
 _SET_BY_US = frozenset(
@@ -48,8 +48,10 @@ class _Mistake(Exception):
 
 @dataclass(frozen=True)
 class Workload:
+    """The requests of a workload's file."""
+
     requests: list[TimedRequest]
-    beyond_the_limit: int = 0  # requests
+    beyond_the_limit: int = 0  # how many more it has, past MAX_REQUESTS or MAX_BYTES
 
 
 def read(path: Path) -> Workload:
@@ -57,13 +59,13 @@ def read(path: Path) -> Workload:
     requests: list[TimedRequest] = []
     seen: set[int] = set()
     beyond = 0
-    room = MAX_BYTES
+    bytes_left = MAX_BYTES
     for name, body in _bodies(path):
-        if len(requests) == MAX_REQUESTS or room <= 0:
+        if len(requests) == MAX_REQUESTS or bytes_left <= 0:
             beyond += 1
             continue
         text = _prompt_text(body)
-        room -= len(json.dumps(body, ensure_ascii=False))
+        bytes_left -= len(json.dumps(body, ensure_ascii=False))
         blocks = _blocks(text)
         cached_characters = len(seen.intersection(blocks)) * _BLOCK
         kind = WARM if cached_characters >= len(text) / 2 else COLD
@@ -77,7 +79,10 @@ def read(path: Path) -> Workload:
 
 
 def _prompt_text(body: dict[str, Any]) -> str:
-    """Return the prompt in the order in which a server reads it."""
+    """Return a text that stands for the prompt, to estimate its length and match its prefix with earlier ones.
+
+    Tools come before messages, as a server reads them. A token id becomes as many characters as an average token has.
+    """
     if "messages" in body:
         parts = [body["tools"]] if body.get("tools") else []
         text = "".join(json.dumps(part, ensure_ascii=False, sort_keys=True) for part in (*parts, *body["messages"]))
@@ -88,7 +93,7 @@ def _prompt_text(body: dict[str, Any]) -> str:
 
 
 def _in_place_of_a_file(encoded: re.Match[str]) -> str:
-    """Return a text that tells an inline file from others, and is about as many tokens long as an image."""
+    """Return a stand-in for a base64 file: its hash, padded to about as many tokens as an image takes."""
     return short_hash(encoded[0]).ljust(min(len(encoded[0]), _INLINE_FILE_TOKENS * _CHARACTERS_A_TOKEN))
 
 
@@ -136,7 +141,7 @@ def _records(path: Path, text: str) -> Iterator[tuple[int, object]]:
     position = 0
     line = 1
     in_a_list = False
-    while (start := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    while (start := _BETWEEN_RECORDS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         if text[start] == ("]" if in_a_list else "["):
             position = start + 1
@@ -167,7 +172,7 @@ def _check_depth(value: object, room: int) -> None:
 
 
 def _of_record(record: object) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the record's requests, each with what tells it from the record's others."""
+    """Yield the record's requests, each with a suffix for its name, such as ", turn 2"."""
     if not isinstance(record, dict):
         raise _Mistake('expected an object, such as {"messages": [...]} or {"prompt": "..."}.')
     if "conversations" in record:
@@ -222,7 +227,7 @@ def _is_list_of(value: object, kind: type) -> bool:
 
 
 def _of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield a request for each thing that the user says. It decodes about as much as the recorded answer has."""
+    """Yield a request for each of the user's turns, with a `max_tokens` of about the recorded answer's length."""
     if not isinstance(record["conversations"], list):
         raise _Mistake("`conversations` must be a list.")
     messages = [_message(turn) for turn in record["conversations"]]
@@ -230,7 +235,7 @@ def _of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, An
     asked = 0
     for message, following in itertools.zip_longest(messages, messages[1:]):
         if message["role"] == "assistant" and not asked:
-            continue  # the published files cut long conversations at any turn
+            continue  # published ShareGPT files split long conversations, so one may begin with an answer
         history.append(message)
         if message["role"] == "user":
             asked += 1

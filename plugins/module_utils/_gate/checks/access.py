@@ -1,4 +1,4 @@
-"""A server that is meant to want an API key turns away a request without one."""
+"""Check that a server which should demand an API key rejects a request without one."""
 
 from __future__ import annotations
 

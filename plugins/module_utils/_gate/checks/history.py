@@ -1,4 +1,4 @@
-"""The fixed prompts are answered as the same model answered them before, or elsewhere."""
+"""Check that the fixed prompts get the answers that the same model gave before, or on another node."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ..records import Baseline, Difference, GateSettings, Inconclusive, Observed
 from . import rows
 
 _ACCEPT = " If the new answers are meant, run once with -e bi100_accept_answers=true."
-_SHORT = 16  # tokens
+_SHORT_PROMPT = 16  # tokens
 _ACCEPTED = Inconclusive("bi100_accept_answers is set, so these answers become the baseline.")
 
 
@@ -18,7 +18,7 @@ def baseline(observed: Observed, last_good: Baseline, settings: GateSettings) ->
         return _ACCEPTED
     for other in (last_good, *observed.peers):
         if other.model == observed.model and _shares_requests(observed, other):
-            return _against(observed, other, settings, _ACCEPT)
+            return _compare_with(observed, other, settings, _ACCEPT)
     if last_good.has_answered and last_good.model != observed.model:
         return Inconclusive("No comparison was made: the model is another than before, and no peer has answers of it.")
     return Inconclusive("No comparison was made: no record, old server or peer gave answers of this model.")
@@ -28,31 +28,35 @@ def canary(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
     """Compare the fixed prompts' answers with the canary's."""
     for other in observed.canaries:
         if other.model == observed.model and _shares_requests(observed, other):
-            return _against(observed, other, settings, "")
+            return _compare_with(observed, other, settings, "")
     if observed.canaries:
         return Inconclusive("The canary has no answers of this model.")
     return Inconclusive("No node has passed its gate before this one in this run.", Gap.USUAL)
 
 
 def as_before(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """Check that a rolled-back server answers as it used to. Other weights are no excuse here."""
+    """Check that a rolled-back server answers as it used to. Changed model files don't excuse a difference."""
     if settings.accept_answers:
         return _ACCEPTED
     if not _shares_requests(observed, last_good):
         return Inconclusive("No comparison was made: the release that is back has no recorded answers.")
     other_files = observed.model != last_good.model
     advice = " Its model's files have changed, and a rollback can't bring them back." if other_files else ""
-    return _against(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}")
+    return _compare_with(observed, last_good, settings, f" The node doesn't answer as it did.{advice}{_ACCEPT}")
 
 
 def _shares_requests(observed: Observed, other: Baseline) -> bool:
+    """Return whether the record has an answer to any request that this server has answered too."""
     if observed.generates:
         return bool(other.answers.keys() & observed.fixed().keys())
     return any(old.got.numbers and new.got.numbers for old, new in rows.pairs(observed, other))
 
 
-def _against(observed: Observed, other: Baseline, settings: GateSettings, advice: str) -> Outcome:
-    """Compare the answers with those of `other`. `advice` names `bi100_accept_answers` where that would help."""
+def _compare_with(observed: Observed, other: Baseline, settings: GateSettings, advice: str) -> Outcome:
+    """Compare the answers with those of the record `other`.
+
+    `advice` is appended to a failure. It is non-empty only where `bi100_accept_answers` would accept that failure.
+    """
     if not observed.generates:
         differences = rows.differences(observed, other, settings)
         in_answers = [difference for difference in differences if difference.of_answer]
@@ -66,7 +70,7 @@ def _against(observed: Observed, other: Baseline, settings: GateSettings, advice
     pairs = [(name, answers.compare(then, now[name].got.answer)) for name, then in other.answers.items() if name in now]
     limit = agreement.tolerance(settings, observed.precision, other.precision)
     outcome = agreement.judge(pairs, limit, f"here and from {other.source}", advice, of_answer=bool(advice))
-    long_ones = {name for name, reply in now.items() if len(reply.request.get("prompt", "")) > _SHORT}
+    long_ones = {name for name, reply in now.items() if len(reply.request.get("prompt", "")) > _SHORT_PROMPT}
     if isinstance(outcome, Passed) and long_ones and not long_ones & other.answers.keys():
         return Passed(f"{outcome.reason} No long prompt was compared, since that server was sent none.")
     return outcome

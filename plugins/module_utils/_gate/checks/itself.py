@@ -1,4 +1,4 @@
-"""The server agrees with itself, which takes no history: two ways to one answer must meet."""
+"""Checks that need no earlier record: the server must give the same answer when it is asked in two different ways."""
 
 from __future__ import annotations
 
@@ -10,22 +10,27 @@ from ..records import Baseline, GateSettings, Inconclusive, Observed, Outcome
 
 
 def streaming(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that streamed answers agree with the whole answers."""
     return _agree(observed, settings, "streaming", "streamed and whole")
 
 
 def together(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that answers to requests sent at once agree with those to requests sent alone."""
     return _agree(observed, settings, "together", "among others and alone")
 
 
 def cached(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a new prompt gets the same answer when it is repeated, and so may hit the prefix cache."""
     return _agree(observed, settings, "cached", "cached and fresh")
 
 
 def decode(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that a decoded token agrees with the one that a prefill of the text before it gives."""
     return _agree(observed, settings, "decode", "decoded and prefilled")
 
 
 def long_decode(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Make the check `decode` for a context longer than `bi100_decode_limit`."""
     return _agree(observed, settings, "long_decode", "decoded past bi100_decode_limit and prefilled")
 
 
@@ -40,5 +45,6 @@ def _agree(observed: Observed, settings: GateSettings, topic: str, what: str) ->
 
 
 def _joined(tokens: Iterable[Comparison]) -> Comparison:
+    """Combine the comparisons of single tokens into one for the whole decode."""
     gaps, agreed, blind = zip(*((token.gaps, token.agreed, token.blind) for token in tokens))
     return Comparison(sum(gaps, ()), sum(agreed), any(blind))

@@ -1,4 +1,4 @@
-"""The workers' evidence shows which kernels serve."""
+"""Checks on which attention kernels serve, from the record (the evidence) that each worker keeps of its calls."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ def evidence(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """Check that the probe's verdicts are for the shapes that the server uses.
+    """Check that the server has found the probe's verdicts, which it looks up by a fingerprint of its shapes.
 
-    A probe of other shapes than the server's would pass, and its kernels would never serve.
+    If the probe had tried other shapes than the server's, its kernels would pass and yet never be used.
     """
     sought = [
         (rank, name, fingerprint)
@@ -41,6 +41,7 @@ def verdicts(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def expected_path(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that the prefill path is the one that `bi100_expect_path` demands."""
     expected = settings.expect_path
     prefill = observed.prefill
     if expected not in ("any", prefill.path):

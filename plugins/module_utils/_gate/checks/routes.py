@@ -1,4 +1,7 @@
-"""Each kind of request does what it says. A request that fails has failed its check before these run."""
+"""Check that each kind of request does what it should.
+
+Where a check has requests of its own and one fails, `judging` fails the check without calling it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from . import rows
 
 
 def survival(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
-    """Say how many requests the server has outlived, and which it was spared. A death is judged before any check."""
+    """Report how many requests the server has survived, and which were withheld. `judging.judge` handles a death."""
     count = len(observed.replies) + len(observed.rows)
     if not count:
         return Inconclusive("The server is healthy, and was sent no request.")
@@ -23,6 +26,7 @@ def survival(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 
 def _fault(kind: str, words: str) -> Failed:
+    """Return a failure with one difference. It is excused if the old release had a fault of the same `kind`."""
     return failed([Difference("", words, kind)])
 
 
@@ -57,8 +61,9 @@ def sampling(observed: Observed, last_good: Baseline, settings: GateSettings) ->
     first, again = seeded[-2:]
     if first.got.text != again.got.text:
         return _fault("seed", f"One seed gave {first.got.text!r} and then {again.got.text!r}.")
-    chance = sum(step.logprob or 0 for step in first.got.tokens)
-    if other.got.text == first.got.text and chance < math.log(1e-6):
+    answer_logprob = sum(step.logprob or 0 for step in first.got.tokens)
+    # Two seeds may well agree on a very likely text, so only agreement on an unlikely one is a fault.
+    if other.got.text == first.got.text and answer_logprob < math.log(1e-6):
         return _fault("greedy", f"Two seeds both gave {first.got.text!r}, so the server doesn't sample.")
     if first.against and first.against.tokens and first.got.tokens:
         greedy = first.against.tokens[0]
@@ -80,15 +85,16 @@ def usage(observed: Observed, last_good: Baseline, settings: GateSettings) -> Ou
     mistakes = [mistake for reply in ours for mistake in _miscounts(reply)] + rows.miscounts(observed)
     if mistakes:
         return failed(mistakes)
-    bar = observed.unasked.get("long_stream")
-    left_out = f" No long stream was counted: {bar}." if bar else ""
+    why_skipped = observed.unasked.get("long_stream")
+    left_out = f" No long stream was counted: {why_skipped}." if why_skipped else ""
     return Passed(f"In {len(ours)} answers, the counts are those of the tokens sent and received.{left_out}")
 
 
 def _miscounts(reply: Reply) -> Iterator[Difference]:
     """Yield what is wrong with the reply's token counts.
 
-    Prompts differ with the flags, so for an excuse, requests are the same if they take the same route and form.
+    A mistake's key names the route and whether it was streamed, but not the prompt. Prompts change with the server's
+    flags, and the old release's same mistake must still excuse this one.
     """
     request = reply.request
     got = reply.got

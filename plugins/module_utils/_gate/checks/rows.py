@@ -1,4 +1,4 @@
-"""The survey's rows are right in themselves, and are answered as the old release answered them."""
+"""Check that the replies to the survey's rows are right in themselves, and match the old release's."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..records import (
 
 
 def flaws(observed: Observed, check: str) -> list[Difference]:
-    """Return the flaws of the rows that every server must get right. One that it refuses is not on offer."""
+    """Return what is wrong with the rows that are `required` for this check. A 4xx means an unsupported feature."""
     problems = []
     for record in observed.rows.values():
         if record.required != check or is_refusal(record.status):
@@ -38,7 +38,7 @@ def miscounts(observed: Observed) -> list[Difference]:
 
 
 def record_for(observed_model: str, last_good: Baseline, peers: tuple[Baseline, ...]) -> Baseline:
-    """Return the record that the rows are held to: the node's own, or else that of a peer with the same model."""
+    """Return the record to compare the rows with: the node's own, or else the fullest of a peer with this model."""
     if last_good.rows:
         return last_good
     alike = [peer for peer in peers if peer.model == observed_model]
@@ -52,7 +52,7 @@ def pairs(observed: Observed, other: Baseline) -> list[tuple[Recorded, Recorded]
 
 
 def differences(observed: Observed, other: Baseline, settings: GateSettings) -> list[Difference]:
-    """Return what the server does worse than the one of that record, over all rows."""
+    """Return what the server does worse than the record `other`, over all rows."""
     limit = agreement.tolerance(settings, observed.precision, other.precision)
     return [
         difference
@@ -79,7 +79,7 @@ def survey(observed: Observed, last_good: Baseline, settings: GateSettings) -> O
     if not observed.rows:
         return observed.not_asked("survey", "it builds on a request that failed")
     compared = len(pairs(observed, other))
-    if compared < 2:  # a server that generates is only asked whether it embeds
+    if compared < 2:  # a single pair is only the request that tests whether the server embeds
         return Inconclusive(
             f"No comparison was made: no record, old server or peer has replies to these {len(observed.rows)} "
             "requests. Taken alone, the new replies show no fault."
@@ -99,5 +99,6 @@ def stop_string(observed: Observed, last_good: Baseline, settings: GateSettings)
 
 
 def embeddings(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Report how many embeddings or scores the server gave. A faulty one fails this check through `flaws`."""
     count = sum(len(record.got.numbers) for record in observed.rows.values())
     return Passed(f"The server doesn't generate text. Its {count} embeddings or scores are sound numbers.")

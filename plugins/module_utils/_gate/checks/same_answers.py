@@ -1,4 +1,4 @@
-"""With `bi100_same_answers`, the server gives the old release's very tokens. No near-tie is an excuse."""
+"""With `bi100_same_answers`, check that the server gives exactly the old release's tokens, even at a near-tie."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def same_answers(observed: Observed, last_good: Baseline, settings: GateSettings
     now = {**fixed, **exact.decodes(observed.replies)}
     shared = [name for name in then if name in now]
     for name in shared:
-        if (at := _parting(then[name], now[name])) is not None:
+        if (at := _first_difference(then[name], now[name])) is not None:
             return Failed(
                 f"Token {at + 1:,} of {name} is {now[name][at]!r}, and was {then[name][at]!r} for {other.source}. "
                 "bi100_same_answers allows no other token."
@@ -35,8 +35,8 @@ def same_answers(observed: Observed, last_good: Baseline, settings: GateSettings
     )
 
 
-def _parting(then: Sequence[str], now: Sequence[str]) -> int | None:
-    """Return the place of the first other token. One answer may have been given less room than the other."""
-    if "".join(then) == "".join(now):  # a server that names no tokens has its text cut into pieces
+def _first_difference(then: Sequence[str], now: Sequence[str]) -> int | None:
+    """Return the index of the first token that differs, or None. A difference only in length doesn't count."""
+    if "".join(then) == "".join(now):  # without log-probabilities, the "tokens" are arbitrary pieces of the text
         return None
     return next((at for at, (old, new) in enumerate(zip(then, now)) if old != new), None)

@@ -1,4 +1,4 @@
-"""The server still publishes what the old release did, and has as much room, unless its flags ask for less."""
+"""Check that the server keeps the old release's models, routes, metrics and capacity, unless its flags ask for less."""
 
 from __future__ import annotations
 
@@ -16,16 +16,19 @@ _SHOWN = 8
 
 
 def model_names(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that /v1/models still lists every model and adapter."""
     return _keeps("model names", last_good.profile.models, observed.profile.models, last_good)
 
 
 def routes(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that /openapi.json still has every route."""
     if not observed.profile.routes:
         return Inconclusive("The server has no /openapi.json.", _gap(last_good.profile.routes, observed.profile.routes))
     return _keeps("routes", last_good.profile.routes, observed.profile.routes, last_good)
 
 
 def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check that /metrics still has every metric that was in use. Only the canary is judged."""
     if observed.canaries:  # an engine may list a metric only once a request has touched it
         return Inconclusive("Only the canary gets all the requests that the old release's metrics counted.", Gap.USUAL)
     now = observed.profile
@@ -33,7 +36,7 @@ def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> 
 
 
 def _gap(old: object, new: object) -> Gap:
-    """Return what it means that a figure isn't known of both releases. Only one that has gone is unusual."""
+    """Return how notable it is that a figure is missing for a release. It is unusual only if the old one had it."""
     if old:
         return Gap.UNUSUAL
     return Gap.USUAL if new else Gap.NOT_CONFIGURED
@@ -88,7 +91,7 @@ def kv_capacity(observed: Observed, last_good: Baseline, settings: GateSettings)
 
 
 def asked_for_less(room: Room, observed: Observed, last_good: Baseline) -> list[Change]:
-    """Return the changes of flags that may leave less of that room."""
+    """Return the changes of flags that may reduce this kind of capacity, such as the length or the KV cache."""
     return list(options.less_room(room, last_good.profile.options, observed.profile.options))
 
 

@@ -1,4 +1,4 @@
-"""The replies to the site's own prompts have what the site demands."""
+"""Check the replies to the operator's own prompts, those in `bi100_gate_prompts`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The server isn't much slower than this node was. A peer's times would say little, since its cards may differ."""
+"""Check that the server isn't much slower than this node was. Other nodes' times aren't used, as cards may differ."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from .server import asked_for_less, in_words
 
 
 def first_token(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check the time to the first token of an uncached prompt."""
     times = timing.first_token(observed.replies, last_good, settings)
     return _judge(times, observed, last_good, f"bi100_first_token_ratio ({settings.first_token_ratio:g})")
 
 
 def token_time(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+    """Check the time per token of a stream."""
     times = timing.token_time(observed.replies, last_good, settings)
     return _judge(times, observed, last_good, f"bi100_token_time_ratio ({settings.token_time_ratio:g})")
 
@@ -56,7 +58,10 @@ def _words(time: Time, last_good: Baseline) -> str:
 
 
 def _judge(times: Sequence[Time], observed: Observed, last_good: Baseline, limit: str) -> Outcome:
-    """Fail for the worst time that is too slow. `limit` names the setting that it is over."""
+    """Judge the times, and fail for the worst if it is too slow. `limit` names the setting, for the message.
+
+    A time that is too slow only because the server waited for a CPU is not judged.
+    """
     if not observed.generates:
         return Inconclusive("The server doesn't generate text.", Gap.NOT_CONFIGURED)
     if last_good.model != observed.model:
