@@ -289,6 +289,9 @@ bugfixes:
     Reports - The next step goes by the failure's code, and no longer by words in its message. A suggested command that
     lacks a secret variable of its run stops and names a file for it, where it used to run without the variable.
   - >-
+    Reports - A node that is rolled back to having no server is no longer said to serve, or shown with the failed
+    release's decode path.
+  - >-
     Reports - A damaged one in ``bi100_report_dir`` no longer stops a rollback or a bundle.
   - >-
     Rollouts - A node that fails on its last good release stays out, and isn't let in again through the lighter gate of

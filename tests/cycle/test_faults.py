@@ -130,8 +130,9 @@ def test_a_node_that_ends_without_a_server_has_left(simulate, job):
     fleet = rolled(simulate(serving=False), "2")
     run = fleet.play(job, bi100_min_serving=1)
     assert (run.passed, run.report["halted_code"], fleet.serves()) == (False, "below_floor", on_all("2"))
-    assert fleet.play(job, "ab", bi100_min_serving=1).passed
-    assert fleet.serves() == {"a": None, "b": None, "c": "2"}
+    run = fleet.play(job, "ab", bi100_min_serving=1)
+    assert run.passed and fleet.serves() == {"a": None, "b": None, "c": "2"}
+    assert [run.report["nodes"]["a"][path]["reason"] for path in ("prefill", "decode")] == ["no server"] * 2
 
 
 @pytest.mark.parametrize("balancer", ["hooks", "haproxy"])

@@ -46,7 +46,8 @@ def verify(node: Node, drained: bool) -> dict[str, Any]:
         paths = ", ".join(path for tree in node.plan.trees for path in (*tree.edited, *tree.lost))
         raise Failure(f"The files are not those of generation {node.plan.current}: {paths}. Run plan.yml.")
     result = {key: node.plan.summary()[key] for key in ("generation", "patches", "installs")}
-    result.update(checks=ProbeRecord.read(node.store).checks, prefill=evidence.Prefill().dump(), smoke={})
+    no_path = evidence.Prefill().dump()  # replaces in the report what a failed release's gate left there
+    result.update(checks=ProbeRecord.read(node.store).checks, prefill=no_path, decode=no_path, smoke={})
     try:
         process = _process(node)
         result["serving"] = bool(process)

@@ -71,7 +71,7 @@ _RECIPES = {
     "stranded": Recipe("out of service", "Fix the cause. The next run tries again to bring it back.", _LOGS | _AGAIN),
     "failed": Recipe("failed", "Fix the cause, and run again.", _LOGS | _AGAIN),
     "rolled_back": Recipe(
-        "rolled back", "The last good release serves again. Fix the cause, and run again.", _LOGS | _AGAIN
+        "rolled back", "The node is back on its last good release. Fix the cause, and run again.", _LOGS | _AGAIN
     ),
     "answers": Recipe(
         "other answers",
