@@ -11,7 +11,6 @@ from pathlib import Path
 from lab.cache import CACHE, cached
 
 VOCABULARY = 2048
-LAYERS = 2
 SPECIAL_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 
 
@@ -20,6 +19,7 @@ class Shape:
     heads: int
     kv_heads: int
     head_size: int
+    layers: int = 2
 
 
 def tiny(shape: Shape) -> Path:
@@ -31,7 +31,8 @@ def tiny(shape: Shape) -> Path:
         _write_tokenizer(folder)
 
     recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
-    return cached(CACHE / "models" / f"llama-{shape.heads}-{shape.kv_heads}-{shape.head_size}-{recipe}", build)
+    name = f"llama-{shape.heads}-{shape.kv_heads}-{shape.head_size}-{shape.layers}-{recipe}"
+    return cached(CACHE / "models" / name, build)
 
 
 def embedding(shape: Shape) -> Path:
@@ -83,7 +84,7 @@ def _write_config(folder: Path, shape: Shape) -> None:
         "intermediate_size": shape.heads * shape.head_size,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
-        "num_hidden_layers": LAYERS,
+        "num_hidden_layers": shape.layers,
         "max_position_embeddings": 131072,
         "vocab_size": VOCABULARY,
         "bos_token_id": 1,
@@ -116,7 +117,7 @@ def _write_weights(folder: Path, shape: Shape) -> None:
         "model.norm.weight": ones,
         "lm_head.weight": head,
     }
-    for layer in range(LAYERS):
+    for layer in range(shape.layers):
         parts = {
             "input_layernorm": ones,
             "post_attention_layernorm": ones,
