@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._base import procs
@@ -14,6 +15,9 @@ from ansible_collections.bi100.fleet.plugins.module_utils._base.errors import Fa
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring import privacy, work
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.sender import Sender
 from ansible_collections.bi100.fleet.plugins.module_utils._measuring.work import TimedRequest
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.launch import Launch
+from ansible_collections.bi100.fleet.plugins.module_utils._serving.managers.manager import Unmanaged
+from ansible_collections.bi100.fleet.plugins.module_utils._steps import measuring
 
 PRIVATE = "the merger is secret"
 
@@ -128,6 +132,20 @@ def test_no_decode_goes_past_a_limit_that_may_hang_the_card(server):
 )
 def test_which_servers_log_their_prompts(flags, version, logs):
     assert bool(privacy.how_to_silence(flags.split(), version)) == logs
+
+
+def test_a_made_up_prompt_shows_logging_that_the_command_does_not(server, monkeypatch, tmp_path):
+    monkeypatch.setattr(privacy, "can_erase", lambda process: False)
+    monkeypatch.setattr(measuring, "how_to_silence", lambda node, process: "")
+    manager = Unmanaged(None, Launch(), tmp_path)
+    node = SimpleNamespace(service=SimpleNamespace(manager=manager))
+    monkeypatch.setattr(time, "sleep", lambda _: manager.log_path.write_text("POST /v1/completions 200"))
+    measuring._check_privacy(node, None, Sender(server, "key", 60))
+
+    manager.log_path.unlink()
+    monkeypatch.setattr(time, "sleep", lambda _: manager.log_path.write_text(str(server.bodies[-1]["messages"])))
+    with pytest.raises(Failure, match="would stay on the node"):
+        measuring._check_privacy(node, None, Sender(server, "key", 60))
 
 
 def test_what_a_server_logs_of_the_workload_is_erased_also_if_it_dies(tmp_path):

@@ -10,6 +10,9 @@ def test_an_embedding_server_is_upgraded_and_judged_by_its_embeddings(tmp_path):
     model = models.embedding(SHAPES["cpu"])
     with Lab(tmp_path).up(nodes=1, model=str(model), cache_flags=()) as lab:
         configure(lab, **UNPROBED)
+        as_found = lab["node1"].pids()
+        assert "generates no text" in play("compare", lab.inventory).failed().output
+        assert lab["node1"].pids() == as_found
         run = play("site", lab.inventory).passed()
         play("smoke", lab.inventory).passed()
     outcomes = {check["name"]: check["outcome"] for check in run.nodes["node1"]["gate"]}

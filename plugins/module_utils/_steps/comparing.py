@@ -70,9 +70,11 @@ def _check_takes_long_prompts(old: Node, server: Process) -> None:
 
 def _check_logs_keep_no_prompts(old: Node, candidate: Node, server: Process) -> None:
     """Refuse if either release would write the workload's prompts to a log that can't be erased."""
-    for name, node in (("the running release", old), ("the candidate", candidate)):
-        if remedy := measuring.how_to_silence(node, server):
-            raise Refusal(measuring.keeps_prompts(name, remedy))
+    if remedy := measuring.how_to_silence(old, server):
+        remedy += ", and roll out that change alone first, with site.yml"
+        raise Refusal(measuring.keeps_prompts("the running release", remedy))
+    if remedy := measuring.how_to_silence(candidate, server):
+        raise Refusal(measuring.keeps_prompts("the candidate", remedy))
 
 
 def _max_request_tokens(node: Node) -> int:

@@ -84,8 +84,8 @@ def keeps_prompts(server_name: str, remedy: str) -> str:
     """Return the message for a server whose log would keep the workload."""
     return (
         f"bi100_workload would stay on the node: {server_name} logs its prompts to the journal, a container's log or "
-        f"a terminal, where they can't be erased. {remedy}, and roll out that change first, with site.yml. To do "
-        "without your own requests, add -e '{bi100_workload: null}'."
+        f"a terminal, where they can't be erased. {remedy}. To do without your own requests, "
+        "add -e '{bi100_workload: null}'."
     )
 
 
