@@ -121,6 +121,9 @@ security_fixes:
     log that leaves its node keeps its start-up, its tracebacks and each request's id. Bundles and reports that you
     already have may hold prompts.
   - >-
+    Logs - The body of a server's own error, such as one with status 500, is cut down like a line of its log before the
+    gate or the smoke test quotes it. An engine may send the exception of one client's request to all others.
+  - >-
     Secrets - A secret in a mapping that was given as ``-e name=value`` no longer shows in reports and suggested
     commands. If you gave one so, delete those reports and replace the secret.
   - >-
@@ -275,6 +278,8 @@ bugfixes:
   - >-
     Notifications - The bots of Feishu, DingTalk and WeCom get the body that they want from ``bi100_notify_url``, and a
     post that they reject is a warning. The limit of ten seconds holds for the whole post.
+  - >-
+    Patches - On a node without vLLM, the refusal says that vLLM's patches are the default, and to set ``bi100_patches``.
   - >-
     Reports - The search of the HTML report finds what the report counts, says where it found a word, and still applies
     its filters after Back.
