@@ -1,6 +1,6 @@
 """Check that each card which the server will use still works, by one small matrix product.
 
-The node runs this in the engine's interpreter, and reads its events as docs/engine-protocol.md describes.
+The node runs this in the engine's interpreter, and reads its events as docs/writing-patches.md describes.
 """
 
 import json

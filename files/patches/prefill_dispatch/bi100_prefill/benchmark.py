@@ -1,4 +1,4 @@
-"""Measure every allowed kernel, the site's too, at this server's shapes. It prints docs/engine-protocol.md's events."""
+"""Measure every allowed kernel, the site's too, at this server's shapes. docs/writing-patches.md has its events."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Test and time each prefill kernel on a stopped server's card, and choose those that will serve.
 
-The node runs this as the check of the patch prefill_dispatch. docs/engine-protocol.md describes the request on standard
+The node runs this as the check of the patch prefill_dispatch. docs/writing-patches.md describes the request on standard
 input, and the events that are printed.
 """
 

@@ -1,4 +1,4 @@
-"""The folder in which the node and the engine exchange files, as docs/engine-protocol.md describes it.
+"""The folder in which the node and the engine exchange files, as docs/writing-patches.md describes it.
 
 It holds the verdicts, each worker's evidence, and marks: empty files that exist during a kernel's first launch. If any
 of it is missing or can't be written, the server goes on serving.
