@@ -208,6 +208,7 @@ minor_changes:
     refuses unknown flags, and finds a port that is given in a ``--config`` file.
 
 bugfixes:
+  - A Kubernetes rollback that times out because pods of the new template stay now names those pods. It said that too few old pods were ready.
   - >-
     API keys - A server that has both ``--api-key`` and ``VLLM_API_KEY`` keeps the key that it really wants through a
     rollback. Newer vLLM prefers the flag, so the plan refuses a ``bi100_api_key`` that a ``--config`` file or a list of

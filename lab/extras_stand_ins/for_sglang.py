@@ -14,7 +14,7 @@ def route_radix(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the weights and ids of each row's best experts.
 
-    Like the CUDA router, and unlike the Triton one, it lists them by id.
+    Like the CUDA router, and unlike the Triton one, it lists them by id. `sorted` is only there to match its signature.
     """
     activated = scores.float().sigmoid()
     ids = (activated + bias).topk(topk).indices.sort().values

@@ -16,7 +16,7 @@ from ..plugin_utils._rollout.cycle import Call
 from ..plugin_utils._rollout.state import HostRun, Json
 
 
-def _skipped(why: str) -> Result:
+def _skipped_result(why: str) -> Result:
     return {"skipped": True, "msg": why}
 
 
@@ -29,13 +29,13 @@ class ActionModule(SelectingAction, ProbingAction):
         self.kind = Call(self.validate_argument_spec(spec)[1]["call"])
         self.steps = cycle.steps_of(self.kind, self.record, halted=bool(self.ledger.halted()))
         if not self.steps:
-            return _skipped("This run has nothing to do here.")
+            return _skipped_result("This run has nothing to do here.")
         self.step = self.steps[0]
         self.changed = False
         result = super().act()
-        return {**result, **self._for_the_task_files(result), "changed": self.changed}
+        return {**result, **self._keys_for_task_files(result), "changed": self.changed}
 
-    def _for_the_task_files(self, result: Result) -> Json:
+    def _keys_for_task_files(self, result: Result) -> Json:
         """Return the keys by which the task files choose their next tasks."""
         host = self.record
         return {
@@ -94,11 +94,11 @@ class ActionModule(SelectingAction, ProbingAction):
             self.changed = True
         match self.step:
             case Step.PROBE:
-                return self.after_probe(result)
+                return self.collect_probe_findings(result)
             case Step.GATE:
-                return gating.after_gate(self, result)
+                return gating.process_gate_result(self, result)
             case Step.SMOKE:
-                return gating.after_smoke(self, result)
+                return gating.process_smoke_result(self, result)
         return result
 
     def _lock(self) -> Result:
@@ -110,7 +110,7 @@ class ActionModule(SelectingAction, ProbingAction):
         if self.settings["bi100_plan"] and not self.ledger.schedule().hosts:
             raise Refusal("bi100_plan needs site.yml, which plans the whole fleet first.")
         if host.error or host.in_maintenance:
-            return _skipped("The plan left this node out.")
+            return _skipped_result("The plan left this node out.")
         lock = host.survey.lock
         may_take_over = lock and (self.settings["bi100_unlock"] or holder.has_ended(lock))
         result = self._run_steps(
@@ -171,22 +171,22 @@ class ActionModule(SelectingAction, ProbingAction):
         call, so that they needn't wait for the model to load.
         """
         if Step.PROBE in self.steps and self.record.survey.needs_probe:
-            probed = self.as_the_first(lambda: self._up_to(Step.PROBE))
+            probed = self.probe_if_first(lambda: self._perform_steps_up_to(Step.PROBE))
             if probed and probed.get("failed"):
                 return probed
             if probed:
                 self.enter(probed, time.time())
                 return self._run_steps([Step.START])
-        return self._up_to(self.steps[-1])
+        return self._perform_steps_up_to(self.steps[-1])
 
-    def _up_to(self, last: Step) -> Result:
+    def _perform_steps_up_to(self, last: Step) -> Result:
         """Make the call's steps as far as `last`, with the patches if one of them needs those."""
 
         def go_on(**more: object) -> Result:
             """Run the steps from the present one. After an upload of large files, that repeats the patch step."""
             steps = self.steps[self.steps.index(self.step) : self.steps.index(last) + 1]
-            for_probe = self.for_probe() if Step.PROBE in steps else {}
-            return self._run_steps(steps, **more, **for_probe)
+            probe_arguments = self.probe_arguments() if Step.PROBE in steps else {}
+            return self._run_steps(steps, **more, **probe_arguments)
 
         selects = Step.PATCH in self.steps and self.record.goal is Goal.INVENTORY
         return self.with_patches(go_on) if selects else go_on()
@@ -204,7 +204,7 @@ class ActionModule(SelectingAction, ProbingAction):
         """Have the node store the balancers' usual weights, unless it has these already."""
         weights = self.ledger.kept(self.host, "weights")
         if not self.record.locked or weights == self.ledger.kept(self.host, "weights on the node"):
-            return _skipped("The node has noted what it should.")
+            return _skipped_result("The node has noted what it should.")
         self.ledger.keep(self.host, "weights on the node", weights)
         return self._run_steps(self.steps, weights=weights)
 
@@ -231,8 +231,8 @@ class ActionModule(SelectingAction, ProbingAction):
         """Run the last steps, then fail if the node's balancer state is wrong. Such a node isn't uninstalled."""
         balancer_problem = policy.astray_in_the_balancer(self.record)
         steps = [step for step in self.steps if not (balancer_problem and step is Step.UNINSTALL)]
-        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), forget=False)
-        fleet_contests = contests.gather(self.report_dir(), self.ledger.run, (), forget=False)
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, of_node=(), forget=False)
+        fleet_contests = contests.gather(self.report_dir(), self.ledger.run, of_node=(), forget=False)
         result = self._run_steps(steps, hung=hung, contests=fleet_contests)
         if balancer_problem and not result.get("failed"):
             self.enter(result, time.time())

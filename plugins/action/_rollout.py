@@ -117,7 +117,7 @@ class ActionModule(Action):
         Display().display(tables.plan(self.report(), is_brief()))
         if go and schedule.waves:
             live.watch(self)
-            notify.once(self, notify.STARTED)
+            notify.post_once(self, notify.STARTED)
         return {"go": go}
 
     def _schedule(self, hosts: list[HostRun]) -> Schedule:
@@ -154,7 +154,7 @@ class ActionModule(Action):
         go = not self.ledger.halted()
         follows_the_canary = go and number == schedule.canary + 1
         if follows_the_canary and not self.record.traits.ends_stopped:
-            notify.once(self, notify.CANARY)
+            notify.post_once(self, notify.CANARY)
         soak = schedule.soak if number == schedule.canary else 0
         return {"go": go, "confirm": follows_the_canary and schedule.confirm, "soak": soak}
 

@@ -27,7 +27,12 @@ class ActionModule(BalancerAction):
 
     def perform(self) -> Result:
         """Do the part of the soak that the task's `state` names, or skip it if this balancer has no part in that."""
-        handlers = {"read": self._read, "lowered": self._lower, "watched": self._watch, "restored": self._restore}
+        handlers = {
+            "read": self._read,
+            "lowered": self._lower_weights,
+            "watched": self._watch_stage,
+            "restored": self._restore_weights,
+        }
         numbers = {"instance": {"type": "int"}, "stage": {"type": "int"}}
         self.given = self.validate_argument_spec({"state": {"choices": list(handlers), "required": True}, **numbers})[1]
         self.percents = self.settings["bi100_canary_weights"] or [100]
@@ -47,11 +52,11 @@ class ActionModule(BalancerAction):
         busiest_first = sorted(self.proxies, key=lambda proxy: -by_instance.get(str(proxy), {}).get("requests", 0))
         return not self.instances or self.instance == (busiest_first or self.instances)[0]
 
-    def _noted(self) -> Json:
+    def _saved_weights(self) -> Json:
         """Return this balancer's stored `usual` weights and the soak's `percents`, or nothing if none are stored."""
         return dict(self.ledger.kept(self.host, "weights").get(weights.key(self.settings, self.instance), {}))
 
-    def _note(self, noted: Json | None) -> None:
+    def _save_weights(self, noted: Json | None) -> None:
         """Keep this balancer's usual weights in the ledger, or with None forget them."""
         by_balancer = {**self.ledger.kept(self.host, "weights"), weights.key(self.settings, self.instance): noted}
         self.ledger.keep(self.host, "weights", {key: entry for key, entry in by_balancer.items() if entry})
@@ -66,7 +71,7 @@ class ActionModule(BalancerAction):
             {"state": self.given["state"]},
             canaries=[server for server, host in servers if host.begun and not host.error and not host.reached],
             upgraded=[server for server, host in servers if host.reached or not (host.survey.pending or host.error)],
-            **self._noted(),
+            **self._saved_weights(),
             **more,
         )
 
@@ -74,27 +79,27 @@ class ActionModule(BalancerAction):
         """Read the balancer's usual weights, and store them in the ledger."""
         result = self._call()
         if "weights" in result:
-            self._note({"usual": result["weights"], "percents": self.percents})
+            self._save_weights({"usual": result["weights"], "percents": self.percents})
         return result
 
-    def _lower(self) -> Result:
+    def _lower_weights(self) -> Result:
         """Give the canaries the first stage's share of the traffic."""
         return self._call(percent=self.percents[0])
 
-    def _restore(self) -> Result:
+    def _restore_weights(self) -> Result:
         """Give the servers their usual weights back, if this run has changed them. If that fails, halt the run."""
         error = self.record.error
-        if not self._noted() or (error and error.code in (ErrorCode.LOCK_LOST, ErrorCode.LOCKED)):
+        if not self._saved_weights() or (error and error.code in (ErrorCode.LOCK_LOST, ErrorCode.LOCKED)):
             return {"skipped": True, "msg": "This run has no weight to restore."}
         result = self._call()
         if result.get("failed"):
             self.ledger.halt(f"The usual weights around {self.host} couldn't be restored.")
         else:
-            self._note(None)
+            self._save_weights(noted=None)
             weights.forget_in_reports(self, self.instance)
         return result
 
-    def _watch(self) -> Result:
+    def _watch_stage(self) -> Result:
         """Watch one stage of the soak, and return the gate's findings with those of the soak.
 
         Without HAProxy, it only waits. The run is halted if the stage fails, or if the whole soak saw too few requests.

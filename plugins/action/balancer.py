@@ -115,7 +115,7 @@ class ActionModule(BalancerAction):
         """
         host = self.record
         status = BalancerStatus(**result["balancer"])
-        result["balancer"] = asdict(self._merged(status, result.pop("requests", 0)))
+        result["balancer"] = asdict(self._merged_status(status, result.pop("requests", 0)))
         if self.step is Step.READ_BALANCER or result.get("stale"):
             try:
                 seat = self._seat()
@@ -134,7 +134,7 @@ class ActionModule(BalancerAction):
         names = {str(name) for name in self.variables["groups"].get("inference", ())} - seats.keys()
         return sorted(names | {seat.server for host_seats in seats.values() for seat in host_seats})
 
-    def _merged(self, status: BalancerStatus, requests: int) -> BalancerStatus:
+    def _merged_status(self, status: BalancerStatus, requests: int) -> BalancerStatus:
         """Return this instance's status, merged with what the other instances showed last.
 
         It also stores how many requests each balancer has had since its first reading. The soak watches the busiest.

@@ -14,7 +14,7 @@ class ActionModule(ProbingAction):
 
     def perform(self) -> Result:
         """Run the kernels' benchmark on the node, write its files to the report folder, and show its table."""
-        result = self.after_cards(self.call(**self.for_cards()))
+        result = self.collect_hangs(self.call(**self.card_arguments()))
         if "benchmark" in result:
             document = {"schema": 1, "run": self.ledger.run, "node": self.host, **result["benchmark"]}
             result["paths"] = [str(path) for path in benchmark.write(document, self.report_dir())]

@@ -24,10 +24,10 @@ class ActionModule(SelectingAction):
     def perform(self) -> Result:
         script = self.settings["bi100_capture_script"]
         if script is None:
-            return self._hand_edits()
-        return self._script(Path(script))
+            return self._capture_hand_edits()
+        return self._capture_script(Path(script))
 
-    def _script(self, path: Path) -> Result:
+    def _capture_script(self, path: Path) -> Result:
         """Run a script on a throwaway copy of the node, and write what it changed as patches."""
         folder = self._folder(re.sub(r"\W", "_", path.stem) or "script")
         output = Output(folder.parent, folder.name)
@@ -60,7 +60,7 @@ class ActionModule(SelectingAction):
         listed = [f"{name}: {state}" for name, state in states.items()]
         return {"changed": changed, "captured": listed, "outside": outside, "path": str(output.folder), "msg": message}
 
-    def _hand_edits(self) -> Result:
+    def _capture_hand_edits(self) -> Result:
         """Make a patch of the node's hand edits in one package, and name the other packages that have some."""
         folder = self._folder(f"captured_{self.ledger.run.partition('-')[0]}")
         package = self.settings["bi100_capture_package"]

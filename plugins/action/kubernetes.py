@@ -51,7 +51,7 @@ class ActionModule(Action):
         run = Run(settings, this_run, check_mode, lambda: program.build(given), self._say, self._show_plan)
         self._run = run
         run.perform()
-        self._enter(run)
+        self._enter_in_ledger(run)
         return self._result(run)
 
     def _write_patch(self, settings: ClusterSettings) -> Result:
@@ -74,16 +74,16 @@ class ActionModule(Action):
             line = " ".join(redact.text(text, self._run.secrets).split())
             Display().display(f"[{wording.duration(round(now - self._started_at))}] {line}")
             if self._watched:
-                self._enter(self._run)
+                self._enter_in_ledger(self._run)
 
-    def _enter(self, run: Run) -> None:
+    def _enter_in_ledger(self, run: Run) -> None:
         """Enter the pods and their waves in the ledger, from which the report is made."""
         schedule = Schedule(tuple(run.nodes), tuple(map(tuple, run.waves)), pods=run.nodes)
         self.ledger.begin(schedule, Error(ErrorCode.FAILED, run.halted) if run.halted else None)
 
     def _show_plan(self, run: Run) -> None:
         """Show the plan, begin the live report, and announce the rollout."""
-        self._enter(run)
+        self._enter_in_ledger(run)
         report = self.report()
         groups = []
         for names, lines in review.groups(report):
@@ -96,7 +96,7 @@ class ActionModule(Action):
             except OSError as error:
                 raise Refusal(f"Can't write the report: {error}. Check bi100_report_dir.") from None
             self._watched = True
-        notify.once(self, notify.STARTED, report)
+        notify.post_once(self, notify.STARTED, report)
 
     def _result(self, run: Run) -> Result:
         """Return the task's result for a finished run, with a masked diff of the Deployment under --diff."""

@@ -142,7 +142,7 @@ class ActionModule(SelectingAction):
         """
         plan = result["plan"]
         known = {**plan["basis"], "wanted": result.get("wanted")}
-        launches = {name: basis.sealed(known.get(name), self.host) for name in ("running", "wanted")}
+        launches = {name: basis.salted_hash(known.get(name), self.host) for name in ("running", "wanted")}
         plan["basis"] |= {**launches, "inputs": basis.inputs(self.settings, self.host)}
         if self.record.spared and not result["resumed"]:
             plan.update(pending=False, restart=False, reasons=[])

@@ -10,7 +10,7 @@ class ActionModule(ProbingAction):
 
     def perform(self) -> Result:
         """Probe under the fleet's lock, or without it once a node with the same setup has probed successfully."""
-        return self.as_the_first(self._probe) or self._probe()
+        return self.probe_if_first(self._probe) or self._probe()
 
     def _probe(self) -> Result:
-        return self.after_probe(self.call(**self.for_probe()))
+        return self.collect_probe_findings(self.call(**self.probe_arguments()))

@@ -27,7 +27,7 @@ class ActionModule(Action):
             report["file"] = origin.short(str(self.report_dir() / f"{'audit' if is_audit else report['run']}.json"))
         as_text = tables.audit if is_audit else tables.outcomes
         if not is_audit:
-            notify.ended(self, report)
+            notify.post_ending(self, report)
         try:
             path = folder.write(report, self.report_dir())
         except (OSError, Refusal) as error:

@@ -19,5 +19,5 @@ class ActionModule(NodeAction):
             return self.call(is_canary=gating.is_canary(self))
         if given["gate"]:
             self.step = Step.GATE
-            return gating.after_gate(self, self.call(**gating.fleet(self)))
-        return gating.after_smoke(self, self.call())
+            return gating.process_gate_result(self, self.call(**gating.fleet(self)))
+        return gating.process_smoke_result(self, self.call())

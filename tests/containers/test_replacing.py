@@ -49,8 +49,8 @@ def roll(host, target="inventory", **more):
     Progress(host.node(target, **more)).lock(Locking({**UNREADABLE, "run": "run"}, "", True, stamp))
     host.stop(**more)
     host.patch(target=target, **more)
-    if (node := host.node(target, **more)).release:
-        probe.restore(node, node.release)
+    if (node := host.node(target, **more)).release_to_restore:
+        probe.restore(node, node.release_to_restore)
     host.start(target=target, **more)
     Progress(host.node(target, **more)).note("smoke", passed={})
     Progress(host.node(target, **more)).finish()

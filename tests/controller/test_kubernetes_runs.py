@@ -338,6 +338,14 @@ def test_it_fails_if_the_sites_own_pods_dont_come_up(site_of):
     assert "only 0 of 2 old pods are ready" in site.uninstall().errors
 
 
+def test_it_names_the_new_pods_that_stay_although_enough_old_ones_are_ready(site_of):
+    site = site_of(spare=2, step=100)
+    site.run()
+    site.cluster._roll = lambda newest: setattr(newest, "replicas", 2)  # the controller adds pods, and removes none
+    errors = site.uninstall().errors
+    assert f"pods of the new template are left: {site.cluster.pods[0].name}" in errors and "only" not in errors
+
+
 def test_a_second_try_waits_for_the_pods_that_the_first_left_starting(site_of):
     site = site_of(deployment(replicas=1), start=600)
     site.run()

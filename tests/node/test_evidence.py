@@ -71,7 +71,7 @@ def test_a_worker_that_raises_ends_the_wait_and_its_traceback_is_found(monkeypat
     monkeypatch.setattr(watch, "_POLL_S", 0.01)
     released = threading.Event()
     with pytest.raises(Failure, match="A worker failed"):
-        watch.watching(released.wait, [], lambda: LOG)
+        watch.run_watched(released.wait, [], lambda: LOG)
     released.set()
     assert watch.traceback_in(LOG).splitlines() == [PREFIX + WORKER[0], *WORKER[1:3]]
 
@@ -83,16 +83,16 @@ def test_only_a_workers_death_ends_the_wait(word, fails):
         arguments = (lambda: child.communicate(b"\n"), [procs.find(child.pid)], str)
         if fails:
             with pytest.raises(Failure, match=f"{child.pid} died"):
-                watch.watching(*arguments)
+                watch.run_watched(*arguments)
         else:
-            watch.watching(*arguments)
+            watch.run_watched(*arguments)
 
 
 def test_a_failure_is_seen_even_if_the_work_ends_before_the_first_look(monkeypatch):
     start = threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), thread.join()))
     with pytest.raises(Failure, match="A worker failed"):
-        watch.watching(lambda: None, [], lambda: LOG)
+        watch.run_watched(lambda: None, [], lambda: LOG)
 
 
 def test_a_failure_is_seen_even_if_the_work_ends_during_a_look(monkeypatch):
@@ -107,7 +107,7 @@ def test_a_failure_is_seen_even_if_the_work_ends_during_a_look(monkeypatch):
         return ""
 
     with pytest.raises(Failure, match="A worker failed"):
-        watch.watching(lambda: (threads.put(threading.current_thread()), released.wait()), [], log)
+        watch.run_watched(lambda: (threads.put(threading.current_thread()), released.wait()), [], log)
 
 
 def test_the_output_of_a_server_started_by_hand_is_found(tmp_path):

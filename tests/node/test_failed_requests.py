@@ -36,7 +36,7 @@ def failure_of_a_chat(monkeypatch, logs_access=True, raises=""):
         service.launch = SimpleNamespace(env={}, server_command=[])
         service.manager = SimpleNamespace(log_position=log.__len__, shareable_log=lambda at: "\n".join(log[at:]) or " ")
         exam = gate_session.GateSession(node, service, process, SETTINGS, Baseline().weights)
-        observed = exam.run(lambda questions: questions.full(Baseline(), (), Scope.WHOLE))
+        observed = exam.run(lambda questions: questions.ask_full_gate(Baseline(), (), Scope.WHOLE))
     findings = judging.judge(When.UPGRADE, observed, Baseline(), SETTINGS)
     return str(exam.with_log_of(smoke.requests_to_blame(observed, findings, Baseline()), Failure("It failed.")))
 

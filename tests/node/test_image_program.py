@@ -93,7 +93,9 @@ def test_a_pass_belongs_to_one_process_and_ends_with_the_first_answers(tmp_path)
 
 def test_a_gate_that_could_ask_nothing_has_not_passed():
     with pytest.raises(Failure, match=r"can't be proved\. Not asked"):
-        gate.passed({"gate": [{"name": "completions", "outcome": "not_judged", "reason": "Not asked: unpatched."}]})
+        gate.pass_message(
+            {"gate": [{"name": "completions", "outcome": "not_judged", "reason": "Not asked: unpatched."}]}
+        )
 
 
 @pytest.mark.parametrize(

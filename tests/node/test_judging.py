@@ -303,7 +303,8 @@ VENDOR, ALL = "0.6.3+corex.3.2.3", {"prefill_dispatch", "prefix_cache_fix", "lon
     ],
 )
 def test_no_request_is_sent_that_could_kill_the_build(build, has_answered, barred):
-    assert [name for name, why in vars(safety.bars(build, has_answered)).items() if why] == barred.split()
+    why_unsafe = safety.find_unsafe_requests(build, has_answered)
+    assert [name for name, why in vars(why_unsafe).items() if why] == barred.split()
 
 
 @pytest.mark.parametrize(

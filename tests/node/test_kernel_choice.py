@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.bi100.fleet.plugins.module_utils._probing.records import ProbeRecord
-from ansible_collections.bi100.fleet.plugins.module_utils._steps.kernel_changes import why_anew
+from ansible_collections.bi100.fleet.plugins.module_utils._steps.kernel_changes import why_kernels_may_change
 
 GROUNDS = dict.fromkeys(("code", "engine", "shapes", "consent", "site"), "before")
 
@@ -26,5 +26,5 @@ def probed(grounds=GROUNDS, **fields):
     ],
 )
 def test_only_what_can_cause_a_new_contest_is_named(last, changed, words):
-    causes = why_anew(last, {**GROUNDS, changed: "after"})
+    causes = why_kernels_may_change(last, {**GROUNDS, changed: "after"})
     assert [words in cause for cause in causes] == ([True] if words else [])

@@ -108,7 +108,7 @@ def test_fixed_words_are_told_from_a_format_that_we_dont_know():
 def test_the_gate_reads_its_timers_and_a_workers_traceback_but_not_a_prompt():
     raised = f"Exception in worker W while processing method step: hush\n{FRAME}\n    run()\nTypeError: hush"
     prompt = written(OLD, next(records("Worker failed"))) + written(OLD, "[BI100_PROFILE] decode 1.500 ms")
-    watch.watching(lambda: None, [], lambda: logs.shareable(prompt))
+    watch.run_watched(lambda: None, [], lambda: logs.shareable(prompt))
     assert evidence.timers(logs.shareable(prompt)) == {"decode": {"count": 1, "total_ms": 1.5}}
     found = watch.traceback_in(logs.shareable(prompt + written(OLD, raised)))
     assert found.splitlines()[1:] == [FRAME, "    run()", "TypeError: [4 characters left out]"]

@@ -86,4 +86,4 @@ def test_the_server_that_runs_says_which_names_it_really_has(old, listed, lost):
 def test_only_a_flag_that_may_leave_less_room_asks_for_less(old, new, less):
     old, new = read(f"{VLLM} {old}"), read(f"{VLLM} {new}")
     assert {room.name for room in options.Room if list(options.less_room(room, old, new))} == less
-    assert len(list(foretelling.smaller(old, new))) == len(less)
+    assert len(list(foretelling.capacity_notes(old, new))) == len(less)

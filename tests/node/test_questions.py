@@ -13,7 +13,7 @@ from ansible_collections.bi100.fleet.plugins.module_utils._gate.asker import Ask
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.records import Baseline
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.replies import Completion
 from ansible_collections.bi100.fleet.plugins.module_utils._gate.requests import Questions
-from ansible_collections.bi100.fleet.plugins.module_utils._gate.safety import Bars
+from ansible_collections.bi100.fleet.plugins.module_utils._gate.safety import UnsafeRequests
 
 SETTINGS = SimpleNamespace(
     request_timeout=1, compile_timeout=1, decode_limit=32768, first_token_ratio=2, token_time_ratio=2
@@ -39,7 +39,7 @@ class Client:
 @pytest.mark.parametrize("bar", ["", "it may hang the card"])
 def test_the_light_smoke_decodes_past_the_limit_only_where_that_is_safe(chunk, bar):
     asker = Asker(Client(), SETTINGS)
-    Questions(asker, Bars(long_decode=bar), 16, chunk).light(reads_cache=True)
+    Questions(asker, UnsafeRequests(long_decode=bar), 16, chunk).ask_smoke_test(reads_cache=True)
     decoded = [reply.request for reply in asker.replies if reply.request["max_tokens"] > 1]
     longest = max(len(request["prompt"]) + request["max_tokens"] for request in decoded)
     assert (longest > SETTINGS.decode_limit) == (not bar)
@@ -70,7 +70,9 @@ def test_a_dead_engine_ends_requests_at_once_though_the_server_keeps_the_others_
     client.lines, client.healthy = lines, lambda: False
     asker = Asker(client, SETTINGS)
     with pytest.raises(Failure, match="stopped answering"):
-        asker.at_once([asker.question("together", prompt, prompt, 1) for prompt in ("hangs", "fails", "hangs too")])
+        asker.send_at_once(
+            [asker.question("together", prompt, prompt, 1) for prompt in ("hangs", "fails", "hangs too")]
+        )
     released.set()
     assert (timed_out, asker.give_up()) == ([], " These 3 requests were open at once: hangs, fails, hangs too.")
 
@@ -86,7 +88,7 @@ def test_requests_at_once_are_kept_in_the_order_in_which_they_were_given():
         return question
 
     asker.send = send
-    asker.at_once([asker.question("together", prompt, prompt, 1) for prompt in "ab"])
+    asker.send_at_once([asker.question("together", prompt, prompt, 1) for prompt in "ab"])
     assert [reply.about for reply in asker.replies] == ["a", "b"]
 
 
@@ -101,7 +103,8 @@ def test_only_what_is_slow_three_times_is_slow(measure, times, slow, monkeypatch
         return replace(question, seconds=took) if first else replace(question, got=Completion(token_s=took))
 
     asker.send = send
-    questions, last_good = Questions(asker, Bars(), 16, 512), Baseline(first_token_s={600: 1}, token_s={"p": 1})
+    questions = Questions(asker, UnsafeRequests(), 16, 512)
+    last_good = Baseline(first_token_s={600: 1}, token_s={"p": 1})
     asker.ask("cached" if first else "decode", "p", questions.texts.jumble(600), 1 if first else 6)
     questions.time_again(last_good)
     (time,) = measure(asker.replies, last_good, SETTINGS)

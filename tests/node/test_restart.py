@@ -25,8 +25,8 @@ DOWN = {"listening": False, "healthy": False, "as_wanted": False, "same_files": 
         ({"as_wanted": False, "same_files": False}, ["it runs other files"]),
         ({"needs_probe": True}, ["its kernels must be probed"]),
         ({**DOWN, "managed": False}, []),
-        ({"managed": False, "unwanted": True}, ["nothing served before"]),
-        ({"unwanted": True}, []),
+        ({"managed": False, "restores_over_our_server": True}, ["nothing served before"]),
+        ({"restores_over_our_server": True}, []),
     ],
 )
 def test_the_reasons_for_a_restart(seen, expected):

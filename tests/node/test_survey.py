@@ -75,8 +75,10 @@ def gate(last_good, *faults, task="generate", scope=Scope.WHOLE, sizes=(), **giv
     settings = replace(SETTINGS, **given)
     with serving(*faults, task=task) as server:
         exam = GateSession(*surroundings(server, settings, sizes), settings, last_good.weights)
-        spared = judging.spared([last_good], settings)
-        observed = exam.run(lambda questions: questions.full(last_good, (), scope), False, last_good, spared)
+        skipped_keys = judging.keys_to_skip([last_good], settings)
+        observed = exam.run(
+            lambda questions: questions.ask_full_gate(last_good, (), scope), False, last_good, skipped_keys
+        )
     observed = replace(observed, surveyed=scope is Scope.WHOLE, profile=last_good.profile)
     findings = judging.judge(When.UPGRADE, observed, last_good, settings)
     return SimpleNamespace(

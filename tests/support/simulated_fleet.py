@@ -298,7 +298,7 @@ class SimulatedFleet:
         patch(smoke, "_examine", self._examine)
         patch(measuring, "measure", self._measure)
         patch(list_servers, "engine_of", lambda command: "vllm")
-        patch(imports, "_as_it_sees", lambda process, path: Path(path))
+        patch(imports, "_path_through_proc", lambda process, path: Path(path))
         patch(idle, "announce", lambda node: None)
         patch(idle, "wait", self._wait_until_idle)
         patch(old_release, "ask_its_server", lambda node: "The old server is a stand-in.")

@@ -59,7 +59,7 @@ class SimulatedMachine:
     def at(self, port):
         return next((server for server in self.servers.values() if server.port == port), None)
 
-    def _end(self, processes, *_):
+    def _end(self, processes, *_, **__):
         for process in processes:
             self.before_change()
             self.servers.pop(process.pid, None)

@@ -1,6 +1,7 @@
 """Check on the node that the patched `moe_fused_gate` gives the same bits as routing all rows and then copying.
 
-The copy gives each dead row its request's first row's routing; see router_live_rows.py.
+A dead row is that of a draft token which won't be verified. It gets a copy of the routing of the first row of the same
+request; see router_live_rows.py.
 """
 
 import importlib

@@ -136,7 +136,7 @@ class HAProxy(Balancer):
         """Return the statistics of every server in every backend."""
         return list(csv.DictReader(self._ask("show stat -1 4 -1").lstrip("# ").splitlines()))
 
-    def _own_stats(self) -> list[Row]:
+    def _node_stats(self) -> list[Row]:
         """Return the statistics of the entries that the settings name, one row for each backend."""
         return [row for row in self.stats() if row["svname"] == self.server]
 
@@ -172,12 +172,12 @@ class HAProxy(Balancer):
 
     def read(self) -> BalancerStatus:
         states = self.admin_states()
-        rows = self._own_stats()
+        rows = self._node_stats()
         in_rotation = any(states.get(row["pxname"]) == READY and _is_in_rotation(row) for row in rows)
         return BalancerStatus(self.server, states, up=any(map(_serves, rows)), parked=not in_rotation)
 
     def notes(self) -> list[str]:
-        unchecked = sorted({row["pxname"] for row in self._own_stats() if row["status"] == "no check"})
+        unchecked = sorted({row["pxname"] for row in self._node_stats() if row["status"] == "no check"})
         notes = [f"HAProxy has no `check` in {name}, so nothing shows that it reaches a server." for name in unchecked]
         if more := sorted({entry.backend for key, entry in self._entries().items() if key != entry.backend}):
             notes.append(f"HAProxy has more entries for a node in the backend {', '.join(more)}. They are drained too.")
@@ -304,13 +304,13 @@ class HAProxy(Balancer):
         where it is checked but gets no new clients.
         """
         now = self.admin_states()
-        ready = [row["pxname"] for row in self._own_stats() if states.get(row["pxname"]) == READY]
+        ready = [row["pxname"] for row in self._node_stats() if states.get(row["pxname"]) == READY]
         if should_be_up and ready:
             waking = [backend for backend in ready if now.get(backend) == MAINT]
             self.set(dict.fromkeys(waking, DRAIN))
             # With `fall 1`, a server has full health as soon as it leaves `maint`, so a passed check wouldn't show.
             # Force it down, so that only a check can bring it up.
-            for row in self._own_stats():
+            for row in self._node_stats():
                 if row["pxname"] in waking and row["check_fall"] == "1":
                     self._set_server(f"{row['pxname']}/{self.server}", "health down")
             self._await_check(ready)
@@ -320,7 +320,7 @@ class HAProxy(Balancer):
         """Wait until HAProxy's own check has passed the server in each of these backends."""
         timeout = self.given.haproxy_check_timeout
         deadline = time.monotonic() + timeout
-        while failing := [row for row in self._own_stats() if row["pxname"] in backends and not _passed_check(row)]:
+        while failing := [row for row in self._node_stats() if row["pxname"] in backends and not _passed_check(row)]:
             row = failing[0]
             cause = row["check_desc"] or row["status"]
             if time.monotonic() > deadline:

@@ -45,11 +45,11 @@ def named(setting: Callable[[str], Any]) -> list[Instance]:
     instances = []
     for kind in KINDS:
         if setting(kind.switch):
-            instances += _of_kind(kind, setting)
+            instances += _instances_of_kind(kind, setting)
     return list(dict.fromkeys(instances))
 
 
-def _of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instance]:
+def _instances_of_kind(kind: type[Balancer], setting: Callable[[str], Any]) -> list[Instance]:
     """Return the instances of one kind of balancer, from its settings for hosts and for addresses.
 
     A single host is combined with every address, and a single address with every host. Two lists are paired in order.

@@ -69,7 +69,7 @@ class Nginx(Balancer):
         )
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[Configuration]:
+    def _locked_config(self) -> Iterator[Configuration]:
         """Yield the configuration, under locks that keep other nodes' tasks from editing it.
 
         We lock folders, because an edit replaces the file and a lock on the old file would protect nothing.
@@ -87,7 +87,7 @@ class Nginx(Balancer):
     def _config_and_lines(self) -> tuple[Configuration, NodeLines]:
         """Return the configuration and the node's lines, as they were at the last `read` or change."""
         if self._last_read is None:
-            with self._locked() as config:
+            with self._locked_config() as config:
                 self._last_read = config, nginx_lines.find(config, self._node)
         return self._last_read
 
@@ -176,7 +176,7 @@ class Nginx(Balancer):
     def _set(self, states: States, companions: Sequence[Companion]) -> None:
         """Give the node's lines these states, and the companions' lines theirs, with one reload."""
         self._last_read = None
-        with self._locked() as config:
+        with self._locked_config() as config:
             own = nginx_lines.find(config, self._node).all
             marks = {own[key]: state for key, state in states.items() if key in own}
             carried = {}
@@ -216,7 +216,7 @@ class Nginx(Balancer):
 
         started = time.monotonic()
         last_busy = started
-        while (count := self._old_connections(peers)) is not None:
+        while (count := self._count_old_connections(peers)) is not None:
             now = time.monotonic()
             if count:
                 last_busy = now
@@ -232,7 +232,7 @@ class Nginx(Balancer):
                 waiting.say("nginx's old workers still have clients")
             time.sleep(0.2)
 
-    def _old_connections(self, peers: set[tuple[str, int]]) -> int | None:
+    def _count_old_connections(self, peers: set[tuple[str, int]]) -> int | None:
         """Count the connections that old workers have to these servers, or return None once those workers have gone."""
         old_workers = self.master.workers(retiring=True)
         if not old_workers:
@@ -240,10 +240,10 @@ class Nginx(Balancer):
         net = f"/proc/{self.master.process.pid}/net"
         ports = {port for _, port in peers}
         outgoing = (socket for port in ports for socket in tcp.sockets(port, net, outgoing=True))
-        inodes = {socket.inode for socket in outgoing if _normalized(socket.peer) in peers}
+        inodes = {socket.inode for socket in outgoing if _normalized_peer(socket.peer) in peers}
         inodes.discard("0")  # a closed socket, which no process holds
         with contextlib.suppress(PermissionError):  # if we can't see the workers' sockets, count all connections
-            inodes &= {inode for worker in old_workers for inode in tcp.held_by(worker.pid)}
+            inodes &= {inode for worker in old_workers for inode in tcp.socket_inodes(worker.pid)}
         return len(inodes)
 
     def sees_all(self) -> bool:
@@ -311,7 +311,7 @@ def _peers(servers: Sequence[ServerLine]) -> set[tuple[str, int]]:
     return {(str(address), port) for host, port in endpoints for address in resolved(host)}
 
 
-def _normalized(peer: tuple[str, int]) -> tuple[str, int]:
+def _normalized_peer(peer: tuple[str, int]) -> tuple[str, int]:
     """Return a socket's peer as `resolved` would spell it."""
     host, port = peer
     (address,) = resolved(host)

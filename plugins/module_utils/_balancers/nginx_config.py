@@ -56,10 +56,10 @@ class Configuration:
             if directive.name != "include":
                 yield directive
             elif not directive.is_in("geo"):  # files included in `geo` are long, and list only clients
-                for included in self._included(directive.value):
+                for included in self._included_files(directive.value):
                     yield from self._read(included.resolve(), directive.block, depth + 1)
 
-    def _included(self, pattern: str) -> list[Path]:
+    def _included_files(self, pattern: str) -> list[Path]:
         """Return the files of an `include`, which nginx finds with glob(3) from the folder of its main file."""
         absolute = Path(glob.escape(str(self._folder)), pattern.replace("[^", "[!"))
         return [Path(name) for name in sorted(glob.glob(str(absolute)))]
@@ -91,7 +91,7 @@ class Configuration:
         routes = []
         for directive in self.directives:
             if re.fullmatch(r"(proxy|grpc|fastcgi|uwsgi|scgi)_pass", directive.name):
-                urls = _expanded(_without_path(directive.value), variables)
+                urls = _expansions(_without_path(directive.value), variables)
                 routes += [_route(directive, url, pools) for url in itertools.islice(urls, _MOST_TARGETS)]
         return routes
 
@@ -122,7 +122,7 @@ def _without_path(url: str) -> str:
     return re.split(r"(?<![:/])/", url)[0]
 
 
-def _expanded(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str]:
+def _expansions(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """Yield each text that can result from substituting the variables' possible values.
 
     A variable that the configuration doesn't define gets its value from the request, so the text is cut off there.
@@ -139,4 +139,4 @@ def _expanded(text: str, variables: Mapping[str, Sequence[str]]) -> Iterator[str
         return
     others = {other: values for other, values in variables.items() if other != name}
     for filled in dict.fromkeys(_without_path(before + value + after) for value in variables[name]):
-        yield from _expanded(filled, others)
+        yield from _expansions(filled, others)

@@ -70,7 +70,7 @@ def listed(config: Configuration, node: NodeIdentity) -> list[tuple[str, ServerL
 
 def find(config: Configuration, node: NodeIdentity) -> NodeLines:
     """Return the lines that the node's settings name, and all else that leads to the same address and port."""
-    named = _named(config, node)
+    named = _first_matching_lines(config, node)
     endpoint = next(iter(named.values())).endpoint
     on_port = [server for server in config.servers if server.endpoint.port == endpoint.port]
     routes = [(route, route.endpoint) for route in config.routes if route.endpoint]
@@ -92,10 +92,10 @@ def find(config: Configuration, node: NodeIdentity) -> NodeLines:
         elif _driven_from(server, config, node) == node.file:
             more.append(server)
     direct = [route for route, target in routes_on_port if leads_here(target)]
-    return NodeLines(named, _keyed(more), addresses, shared, direct)
+    return NodeLines(named, _lines_by_key(more), addresses, shared, direct)
 
 
-def _named(config: Configuration, node: NodeIdentity) -> dict[str, ServerLine]:
+def _first_matching_lines(config: Configuration, node: NodeIdentity) -> dict[str, ServerLine]:
     """Return, by pool, the first line that matches the node's settings.
 
     Refuse if nginx doesn't load the file, if no line matches, or if the matching lines have different addresses.
@@ -150,7 +150,7 @@ def _driven_from(server: ServerLine, config: Configuration, node: NodeIdentity) 
     return next((file for file in node.files if file in config.files), node.file)
 
 
-def _keyed(servers: Iterable[ServerLine]) -> dict[str, ServerLine]:
+def _lines_by_key(servers: Iterable[ServerLine]) -> dict[str, ServerLine]:
     """Return the lines by `upstream/address`, a key that survives edits of other lines.
 
     A duplicate gets a `+` added.

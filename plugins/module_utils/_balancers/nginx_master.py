@@ -36,7 +36,7 @@ class Master:
         except ValueError as error:
             raise Refusal(f"bi100_nginx_command is not a command line: {error}.") from None
 
-    def _run(self, *options: str) -> subprocess.CompletedProcess[bytes]:
+    def _run_nginx(self, *options: str) -> subprocess.CompletedProcess[bytes]:
         """Run the site's nginx command with more options. It must succeed."""
         env = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"}
         try:
@@ -52,12 +52,12 @@ class Master:
     @cached_property
     def _dump(self) -> bytes:
         """Return all of the configuration, as nginx reads it."""
-        return self._run("-T").stdout
+        return self._run_nginx("-T").stdout
 
     @cached_property
     def _build(self) -> str:
         """Return nginx's version, and the options with which it was built."""
-        return self._run("-V").stderr.decode(errors="replace")
+        return self._run_nginx("-V").stderr.decode(errors="replace")
 
     @property
     def main_file(self) -> Path:
@@ -118,11 +118,11 @@ class Master:
 
         `-s reload` only sends a signal, and succeeds even if the master then rejects the configuration.
         """
-        self._run("-t")
+        self._run_nginx("-t")
         time.sleep(_RELOAD_DELAY)
         old = self.workers()
         deadline = time.monotonic() + self.timeout
-        self._run("-s", "reload")
+        self._run_nginx("-s", "reload")
         while True:
             current = self.workers()
             if current and current.isdisjoint(old):

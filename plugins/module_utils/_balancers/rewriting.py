@@ -50,12 +50,12 @@ def _overwrite(path: Path, content: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY)
     try:
         _write_at(descriptor, b"\n" * (size - len(old)), len(old))
-        _write_at(descriptor, content.ljust(size, b"\n"), 0)
+        _write_at(descriptor, content.ljust(size, b"\n"), offset=0)
         os.ftruncate(descriptor, len(content))
     except OSError as error:
         os.ftruncate(descriptor, len(old))
         if path.read_bytes() != old:  # a file system that copies on write may fill up half way
-            _write_at(descriptor, old, 0)
+            _write_at(descriptor, old, offset=0)
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)

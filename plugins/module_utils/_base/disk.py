@@ -91,7 +91,7 @@ def blob(path: str | Path) -> Blob:
     """Hash a file, and return a blob that reads it again when it is needed."""
     size = os.path.getsize(path)
     hasher = hashlib.sha256()
-    for chunk in stream(path, 0, size):
+    for chunk in stream(path, offset=0, size=size):
         hasher.update(chunk)
     return Blob(hasher.hexdigest(), size, functools.partial(stream, path, 0, size))
 
@@ -112,14 +112,14 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _staged(path: Path) -> Path:
+def _staging_path(path: Path) -> Path:
     """Return the temporary path that `write` uses for a file. It is fixed, so that `tidy` finds it after a crash."""
     return path.with_name(f".{path.name}{UNFINISHED}")
 
 
 def _stage(path: Path, data: Data, mode: int) -> Path:
     """Write the new contents of `path` to a temporary file beside it, and return that file's path."""
-    staged = _staged(path)
+    staged = _staging_path(path)
     staged.unlink(missing_ok=True)
     descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     _fill(descriptor, staged, data, mode, path)
@@ -238,7 +238,7 @@ def write(changes: Mapping[str, File | None]) -> None:
             os.utime(staged, (now, now))
     for path in new:
         _forget_bytecode(path)
-        os.replace(_staged(path), path)
+        os.replace(_staging_path(path), path)
     gone = [Path(path) for path, file in changes.items() if not file]
     for path in gone:
         _forget_bytecode(path)
@@ -253,8 +253,8 @@ def tidy(paths: Iterable[str]) -> None:
     """Remove the temporary files that `write` left for these paths, and any parent folders that are now empty."""
     for name in paths:
         path = Path(name).resolve()
-        if _staged(path).exists():
-            _staged(path).unlink()
+        if _staging_path(path).exists():
+            _staging_path(path).unlink()
         for folder in path.parents:
             with contextlib.suppress(OSError):
                 if os.listdir(folder) == ["__pycache__"]:

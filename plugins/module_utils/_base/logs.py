@@ -127,7 +127,7 @@ def without_polls(log: str) -> str:
 
 def without_header(line: str) -> str:
     """Return a line without the process, level, time and source that an engine puts before it."""
-    return line[len(_beginning(_HEADER, line)) :]
+    return line[len(_matching_start(_HEADER, line)) :]
 
 
 def _gap(count: int, after: str) -> str:
@@ -145,20 +145,22 @@ def _cut_lines(log: str, starting: bool) -> Iterator[_CutLine]:
     frame_code: dict[str, str] = {}
     for line in redact.without_colours(log).split("\n"):
         line = line.rstrip("\r")
-        header = _beginning(_HEADER, line)
+        header = _matching_start(_HEADER, line)
         text = line[len(header) :]
         if header and _STARTS.match(text):
             starting = True
         elif starting and (_SERVES.search(text) or _REQUEST.search(text)):
             starting = False
         if starting:
-            yield _CutLine(header, text, 0)
+            yield _CutLine(header, text, left_out=0)
         elif access := _ACCESS.match(text):
             before, route, rest_of_url, after = access.groups("")
             ellipsis = "…" if rest_of_url else ""
-            yield _CutLine(header, f"{before}{route}{ellipsis}{after}", 0)
+            yield _CutLine(header, f"{before}{route}{ellipsis}{after}", left_out=0)
         else:
-            kept = _kept_of_traceback(text, header, frame_code) or _beginning(_RECORD, text) or _failure_phrases(text)
+            kept = (
+                _kept_of_traceback(text, header, frame_code) or _matching_start(_RECORD, text) or _failure_phrases(text)
+            )
             yield _CutLine(header, kept, _left_out(text, kept))
 
 
@@ -173,7 +175,7 @@ def _left_out(text: str, kept: str) -> int:
     return max(0, len(text.rstrip()) - len(kept))
 
 
-def _beginning(form: re.Pattern[str], text: str) -> str:
+def _matching_start(form: re.Pattern[str], text: str) -> str:
     """Return the start of the text that matches the pattern, or an empty text."""
     match = form.match(text[:_LONGEST])
     return match[0] if match else ""
@@ -205,13 +207,13 @@ def _kept_of_exception(text: str, code: str) -> str:
 
     The whole message is kept only if it is a string literal in `code`, the source of the frame that raised it.
     """
-    name = _beginning(_EXCEPTION, text)
+    name = _matching_start(_EXCEPTION, text)
     if not name:
         return ""
     message = text[len(name) :]
     if f'"{message}"' in code or f"'{message}'" in code:
         return text
-    return name + (_beginning(_MESSAGE, message) or _failure_phrases(message))
+    return name + (_matching_start(_MESSAGE, message) or _failure_phrases(message))
 
 
 def _failure_phrases(text: str) -> str:

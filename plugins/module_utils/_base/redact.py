@@ -73,7 +73,7 @@ def _without_switches(texts: Iterable[str]) -> list[str]:
     return [candidate for candidate in texts if not _SWITCH.fullmatch(candidate)]
 
 
-def _by_shape(value: str) -> list[str]:
+def _secrets_by_shape(value: str) -> list[str]:
     """Return the parts of a value that their form or surroundings show to be secrets."""
     matches = (match for pattern in _IN_A_VALUE for match in pattern.finditer(value))
     return _without_switches(match[2].strip("'\"\n") for match in matches)
@@ -89,37 +89,37 @@ def _random_looking(value: str) -> list[str]:
     return secrets
 
 
-def held_by(name: str, value: str) -> list[str]:
+def secrets_in_value(name: str, value: str) -> list[str]:
     """Return the secrets, however short, in the value of the variable or flag `name`."""
     secrets = []
     counts_tokens = "_TOKEN_" in name and re.fullmatch(r"[\d.]{1,8}", value)
     if is_secret(name) and not counts_tokens:
         secrets.append(value.strip())
-    secrets += _by_shape(value)
+    secrets += _secrets_by_shape(value)
     if not _NAMES_A_HASH.search(name):
         secrets += _random_looking(value)
     return _without_switches(secrets)
 
 
-def held_by_words(command: Sequence[str]) -> Iterator[list[str]]:
+def secrets_by_word(command: Sequence[str]) -> Iterator[list[str]]:
     """Yield, for each word of a command, the list of the secrets in it, however short."""
     for previous, word, follows_secret_flag in zip(["", *command], command, _follow_secret_flags(command)):
         if follows_secret_flag:
             yield [word]
         elif re.match(r"[\w-]+=", word):
             name, value = word.split("=", 1)
-            yield [*held_by(name, value), *_by_shape(word)]
+            yield [*secrets_in_value(name, value), *_secrets_by_shape(word)]
         elif is_flag(previous) and not is_flag(word):
-            yield held_by(previous, word)
+            yield secrets_in_value(previous, word)
         else:
-            yield held_by("", word)
+            yield secrets_in_value("", word)
 
 
 def is_flag(word: str) -> bool:
     return bool(re.fullmatch(r"--[\w.-]+", word))
 
 
-def worth_seeking(secrets: Iterable[str]) -> list[str]:
+def maskable(secrets: Iterable[str]) -> list[str]:
     """Return the texts to search for when masking: each secret, and its URL-decoded form.
 
     Texts of up to three characters and on/off values are dropped, since they would match everywhere.
@@ -130,9 +130,9 @@ def worth_seeking(secrets: Iterable[str]) -> list[str]:
 
 def secrets_in(env: Mapping[str, Any], command: Sequence[str] = ()) -> list[str]:
     """Return the values to mask wherever they turn up, as when a server prints one without its name."""
-    of_variables = [secret for name, value in env.items() for secret in held_by(name, str(value))]
-    of_command = [secret for in_word in held_by_words(command) for secret in in_word]
-    return worth_seeking(of_variables + of_command)
+    of_variables = [secret for name, value in env.items() for secret in secrets_in_value(name, str(value))]
+    of_command = [secret for in_word in secrets_by_word(command) for secret in in_word]
+    return maskable(of_variables + of_command)
 
 
 def without_colours(log: str) -> str:

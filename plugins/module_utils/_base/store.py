@@ -59,26 +59,26 @@ class Store:
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.json"))
 
-    def _own(self, key: str) -> Data | None:
-        """Return the contents with this hash in the folder itself, or None if they are missing or damaged."""
+    def _read_from_folder(self, key: str) -> Data | None:
+        """Return the contents with this hash from this store's `objects/`, or None if they are missing or damaged."""
         path = self.folder / "objects" / key
         if not path.exists():
             return None
         info = path.stat()
         file_identity = key, info.st_ino, info.st_size, info.st_ctime_ns
         data = self._blobs.get(file_identity) or disk.contents(path)
-        if isinstance(data, Blob):
+        if isinstance(data, Blob):  # a large file, which is slow to hash
             self._blobs[file_identity] = data
         return data if digest(data) == key else None
 
     def find(self, key: str) -> Data | None:
         """Return the contents with this hash, or None. A subclass may look in more places."""
-        return self._own(key)
+        return self._read_from_folder(key)
 
     def put(self, data: Data) -> str:
         """Keep contents, and return their hash. A damaged copy is replaced."""
         key = str(digest(data))
-        if self._own(key) is None:
+        if self._read_from_folder(key) is None:
             disk.save(self.folder / "objects" / key, data)
         return key
 
@@ -86,10 +86,10 @@ class Store:
         """Return the contents with this hash, or refuse."""
         data = self.find(key)
         if data is None:
-            raise self.lacks(key)
+            raise self.missing_error(key)
         return data
 
-    def lacks(self, key: str) -> Refusal:
+    def missing_error(self, key: str) -> Refusal:
         """Return the refusal for contents that aren't there."""
         return Refusal(
             f"The saved copy {self.folder / 'objects' / key} is missing or damaged. Restore it from a backup, or "

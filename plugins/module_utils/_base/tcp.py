@@ -42,7 +42,7 @@ def sockets(port: int, net: str = "/proc/net", outgoing: bool = False) -> Iterat
                 yield Socket(_endpoint(local), _endpoint(peer), state, uid=columns[7], inode=columns[9])
 
 
-def held_by(pid: int) -> set[str]:
+def socket_inodes(pid: int) -> set[str]:
     """Return the inodes of a process's sockets, or none if it has ended.
 
     Raises PermissionError for another user's process.

@@ -50,7 +50,7 @@ def with_reference(got: Completion, reference: Completion, count: int) -> Compar
     if tokens_spell_the_text:
         return answers.compare_text(tokens, got.text)
     if reference.text.startswith(got.text):
-        return Comparison((), len(got.answer))
+        return Comparison(gaps=(), agreed=len(got.answer))
     # Keep only the texts, so that `answer` cuts both into pieces in the same way.
     return answers.compare(*(type(got)(completion.text).answer for completion in (reference, got)))
 
@@ -80,7 +80,9 @@ def judge(
             f"{_capital(about)} gave two answers, {what}, {apart}. bi100_logprob_tolerance allows {limit:g}.{advice}"
         )
         over_the_limit = [name for name, comparison in pairs if comparison.distance > limit]
-        return failed([Difference("", words, f"{name} differs", of_answer) for name in over_the_limit])
+        return failed(
+            [Difference(name="", words=words, key=f"{name} differs", of_answer=of_answer) for name in over_the_limit]
+        )
     agreed = sum(comparison.agreed for _, comparison in pairs)
     parted = sum(comparison.blind for _, comparison in pairs)
     if _chance_of_ties(parted, parted + agreed) < _SIGNIFICANCE:
@@ -89,7 +91,11 @@ def judge(
             f"which near-ties don't explain.{advice}"
         )
         return failed(
-            [Difference("", words, f"{name} differs", of_answer) for name, comparison in pairs if comparison.blind]
+            [
+                Difference(name="", words=words, key=f"{name} differs", of_answer=of_answer)
+                for name, comparison in pairs
+                if comparison.blind
+            ]
         )
     if not agreed and not any(comparison.gaps for _, comparison in pairs):
         return Inconclusive(f"{_capital(what)}, the answers have no token that could be compared.")

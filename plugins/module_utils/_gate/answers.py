@@ -114,7 +114,7 @@ def compare_text(answer: Answer, text: str) -> Comparison:
     """
     whole = "".join(step.token for step in answer)
     if text == whole:
-        return Comparison((), len(answer))
+        return Comparison(gaps=(), agreed=len(answer))
     common_length = next(
         (at for at, (one, two) in enumerate(zip(whole, text)) if one != two), min(len(whole), len(text))
     )
@@ -124,7 +124,7 @@ def compare_text(answer: Answer, text: str) -> Comparison:
         if offset > common_length:
             break
         if offset + len(step.token) > common_length and (len(step.top) < 2 or not step.readable):
-            return Comparison((), at, blind=True)
+            return Comparison(gaps=(), agreed=at, blind=True)
         rivals = (token for token in step.top if token not in ("", step.token) and text.startswith(token, offset))
         gaps += [max(step.top.values()) - step.top[token] for token in rivals]
         offset += len(step.token)

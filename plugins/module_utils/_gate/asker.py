@@ -45,8 +45,8 @@ class Asker:
         self.unasked: dict[str, str] = {}  # by topic, why it got no request
         self.gaps: dict[str, Gap] = {}  # by topic, whether going without requests is usual
         self.records: dict[str, Recorded] = {}  # the survey's results, by the request's name
-        self.spared: AbstractSet[str] = frozenset()  # the keys of the requests that must not be sent
-        self.withheld: list[str] = []  # those of `spared` that came up, and were left out
+        self.skipped_keys: AbstractSet[str] = frozenset()  # the keys of the requests that must not be sent
+        self.withheld: list[str] = []  # those of `skipped_keys` that came up, and were left out
         self.generated = 0  # an upper bound on the tokens that the server has generated for us
         self.open: Sequence[Reply] = ()  # the requests in flight, or else the last ones that were
         self.open_since: float | None = None  # None while no request is in flight
@@ -139,7 +139,7 @@ class Asker:
     def withholds(self, question: Reply, key: str = "") -> bool:
         """Return whether this request must not be sent. If so, also note it in `withheld` and `unasked`."""
         key = key or question.key
-        if key not in self.spared:
+        if key not in self.skipped_keys:
             return False
         self.unasked.setdefault(question.topic, _WHY_WITHHELD)
         if key not in self.withheld:
@@ -147,7 +147,7 @@ class Asker:
         return True
 
     @contextlib.contextmanager
-    def opened(self, questions: Sequence[Reply]) -> Iterator[None]:
+    def in_flight(self, questions: Sequence[Reply]) -> Iterator[None]:
         """Mark these requests as in flight during the block, so that they are blamed if the server dies.
 
         A nested call changes nothing. If the block raises, the requests deliberately stay marked.
@@ -160,14 +160,14 @@ class Asker:
         yield
         self.open_since = None
 
-    def at_once(self, questions: Sequence[Reply]) -> bool:
+    def send_at_once(self, questions: Sequence[Reply]) -> bool:
         """Send the requests at the same time and keep their replies. Return False if such a burst is withheld.
 
         Raises at the first sign of a dead server, without waiting for the other requests, which may never end.
         """
         if self.withholds(questions[0], AT_ONCE):
             return False
-        with self.opened(questions):
+        with self.in_flight(questions):
             answered = self._send_in_threads(questions)
         for reply in answered:
             self.keep(reply)
@@ -200,7 +200,7 @@ class Asker:
         if self.withholds(question):
             return replace(question, error=f"Not sent: {_WHY_WITHHELD}.", status=0)
         waiting.say(f"asking for {question.about}, to check `{question.topic}`")
-        with self.opened([question]):
+        with self.in_flight([question]):
             reply = self._exchange(question, compiles)
         if reply.got.usage:
             self.generated += reply.got.usage[1]
@@ -252,6 +252,6 @@ class Asker:
     def _call_optional_route(self, path: str, request: dict[str, object]) -> dict[str, Any]:
         """Return the JSON from a route that a server may lack, or {} if the call fails."""
         # If the server hangs here, the previous request has killed it, so that one stays marked as in flight.
-        with self.opened(self.open), contextlib.suppress(Failure, TypeError, ValueError):
+        with self.in_flight(self.open), contextlib.suppress(Failure, TypeError, ValueError):
             return dict(self.client.json(path, {"model": self.model, **request}, self.settings.request_timeout))
         return {}

@@ -16,7 +16,7 @@ def ask(asker: Asker, last_good: Baseline, pauses: Sequence[float]) -> None:
         time.sleep(pause)
         # A prompt this short fills no cache block, so every round does the same work.
         prompts = [f"{number}." for number in range(1, timing.CLIENTS + 1)]
-        asker.at_once(
+        asker.send_at_once(
             [
                 asker.question("throughput", f"the prompt {prompt!r}", prompt, timing.CLIENT_TOKENS, scored=False)
                 for prompt in prompts

@@ -62,7 +62,7 @@ def _differences(old: Recorded, new: Recorded, limit: float) -> Iterator[Differe
     same_tokens = tokens_agree(old.got, new.got)
     same_answer = same_tokens or _same_words(old.got, new.got)
     yield from _lost_fields(old, new, same_answer or shows_its_effect)
-    if words := _other_answer(old, new, same_tokens, limit):
+    if words := _answer_difference(old, new, same_tokens, limit):
         yield difference("answer", words, of_answer=True)
     if same_answer and _ends_otherwise(old.got, new.got, same_tokens):
         yield difference("ending", f"the finish_reason was `{old.got.finish}`, and now is `{new.got.finish}`.")
@@ -79,14 +79,14 @@ def _lost_fields(old: Recorded, new: Recorded, same_answer: bool) -> Iterator[Di
             yield Difference(f"field.{path}", words, f"{new.name} {path}")
 
 
-def _written(got: Completion) -> str:
+def _full_text(got: Completion) -> str:
     """Return all that the model wrote: its text, followed by its tool calls."""
     return got.text + got.calls_in_words
 
 
 def _without_tags(got: Completion) -> str:
     """Return what the model wrote, without tags such as <think> and without white space, which parsers trim."""
-    return "".join(_REASONING_TAG.sub("", _written(got)).split())
+    return "".join(_REASONING_TAG.sub("", _full_text(got)).split())
 
 
 def _same_words(old: Completion, new: Completion) -> bool:
@@ -97,7 +97,7 @@ def _same_words(old: Completion, new: Completion) -> bool:
     """
     if bool(old.reasoning) != bool(new.reasoning):
         return _without_tags(old) == _without_tags(new)
-    return _written(old) == _written(new)
+    return _full_text(old) == _full_text(new)
 
 
 def _same_in_a_stream(whole: Completion, stream: Completion) -> bool:
@@ -125,16 +125,16 @@ def _same_token(one: Token, two: Token) -> bool:
     return one.logprob is not None and two.logprob is not None and abs(one.logprob - two.logprob) <= _SAME_NUMBER
 
 
-def _other_answer(old: Recorded, new: Recorded, same_tokens: bool, limit: float) -> str:
+def _answer_difference(old: Recorded, new: Recorded, same_tokens: bool, limit: float) -> str:
     """Say how the model's answer differs by more than a near-tie, or return an empty text."""
     old_answer = old.got
     new_answer = new.got
     if old_answer.numbers:
         apart = agreement.vectors_apart(old_answer.numbers, new_answer.numbers)
         return f"its numbers are {apart:.3g} from the old ones, and {limit:g} is allowed." if apart > limit else ""
-    texts = f"the text was {_written(old_answer)[:80]!r}, and now is {_written(new_answer)[:80]!r}"
+    texts = f"the text was {_full_text(old_answer)[:80]!r}, and now is {_full_text(new_answer)[:80]!r}"
     is_same_length = len(old_answer.tokens) == len(new_answer.tokens)
-    is_less_garbled = _written(new_answer).count("\ufffd") < _written(old_answer).count("\ufffd")
+    is_less_garbled = _full_text(new_answer).count("\ufffd") < _full_text(old_answer).count("\ufffd")
     if (new.exact or (same_tokens and is_same_length)) and not (_same_words(old_answer, new_answer) or is_less_garbled):
         return f"{texts}{'' if new.exact else ', although the tokens are the same'}."
     spelt = ["".join(step.token for step in got.tokens) for got in (old_answer, new_answer)]
@@ -178,7 +178,7 @@ def _ends_otherwise(old: Completion, new: Completion, same_tokens: bool) -> bool
 
 def stream_departs(whole: Completion, stream: Completion, limit: float) -> str | None:
     """Say how a stream differs from the whole answer. Return "" if they agree, and None if a near-tie may be why."""
-    texts = f"the stream has {_written(stream)[:80]!r}, and the whole answer {_written(whole)[:80]!r}"
+    texts = f"the stream has {_full_text(stream)[:80]!r}, and the whole answer {_full_text(whole)[:80]!r}"
     if not _same_in_a_stream(whole, stream):
         if tokens_agree(whole, stream):
             return texts

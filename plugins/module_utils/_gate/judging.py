@@ -11,7 +11,7 @@ from .._base.vocabulary import ErrorCode
 from . import exact, timing
 from .checks import access, history, itself, paths, routes, rows, same_answers, server, site_prompts, speed
 from .records import Baseline, Difference, Failed, GateSettings, Inconclusive, Observed, Outcome, Passed, failed
-from .requests import CYCLE
+from .requests import REPEATED_TEXT
 from .rows import KINDS_THAT_MAY_KILL
 from .weights import Weights
 
@@ -114,7 +114,7 @@ def judge(when: When, observed: Observed, last_good: Baseline, settings: GateSet
         return [
             Finding(entry.check.__name__, death if entry.check is routes.survival else unjudged) for entry in entries
         ]
-    return [_finding(entry, when, observed, last_good, settings) for entry in entries]
+    return [_judge_check(entry, when, observed, last_good, settings) for entry in entries]
 
 
 def _advice_to_leave_out(observed: Observed, last_good: Baseline) -> str:
@@ -129,7 +129,7 @@ def _advice_to_leave_out(observed: Observed, last_good: Baseline) -> str:
     return f" If no client of yours sends that, leave it out with -e bi100_accept={UNSENT}{name}."
 
 
-def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
+def _judge_check(entry: Entry, when: When, observed: Observed, last_good: Baseline, settings: GateSettings) -> Finding:
     """Run one check, and sort its failures into those that are excused, are accepted, or block.
 
     A flaw is a failure that is wrong on any server, as opposed to a mere difference from another server. It is excused
@@ -137,7 +137,7 @@ def _finding(entry: Entry, when: When, observed: Observed, last_good: Baseline, 
     check that is neither `excusable` nor `compares`, and has no flaw, keeps its outcome as it is.
     """
     name = entry.check.__name__
-    outcome = _outcome(entry, observed, last_good, settings)
+    outcome = _run_check(entry, observed, last_good, settings)
     flaws = list(rows.flaws(observed, name))
     differences = [*_differences(outcome), *flaws]
     if entry.excusable:
@@ -168,7 +168,9 @@ def _differences(outcome: Outcome) -> Sequence[Difference]:
     """Return a failure's differences, or one made of its reason if it lists none. Other outcomes have none."""
     if not isinstance(outcome, Failed):
         return ()
-    return outcome.differences or [Difference("", outcome.reason, of_answer=outcome.code is ErrorCode.OTHER_ANSWERS)]
+    return outcome.differences or [
+        Difference(name="", words=outcome.reason, of_answer=outcome.code is ErrorCode.OTHER_ANSWERS)
+    ]
 
 
 def _is_accepted(difference: Difference, check: str, accept: Sequence[str]) -> bool:
@@ -176,7 +178,7 @@ def _is_accepted(difference: Difference, check: str, accept: Sequence[str]) -> b
     return check in accept or difference.name in accept or follows
 
 
-def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
+def _run_check(entry: Entry, observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     """Run one check, unless its own requests have failed or were never sent."""
     name = entry.check.__name__
     replies = observed.on(name)
@@ -185,7 +187,10 @@ def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: Ga
         return failed(
             [
                 Difference(
-                    "", f"For {reply.about}: {reply.error}", f"{reply.about} status {reply.status}", is_error=True
+                    name="",
+                    words=f"For {reply.about}: {reply.error}",
+                    key=f"{reply.about} status {reply.status}",
+                    is_error=True,
                 )
                 for reply in errors
             ],
@@ -196,7 +201,7 @@ def _outcome(entry: Entry, observed: Observed, last_good: Baseline, settings: Ga
     return entry.check(observed, last_good, settings)
 
 
-def spared(before: Sequence[Baseline], settings: GateSettings) -> set[str]:
+def keys_to_skip(before: Sequence[Baseline], settings: GateSettings) -> set[str]:
     """Return the keys of the requests that must not be sent to a server.
 
     Those are the requests that `bi100_accept` leaves out, and those that killed an earlier server or were left untried
@@ -233,12 +238,16 @@ def baseline(
         model=observed.model,
         weights=weights,
         precision=observed.precision,
-        answers={name: reply.got.answer for name, reply in observed.fixed().items() if not name.startswith(CYCLE)},
+        answers={
+            name: reply.got.answer
+            for name, reply in observed.fixed_replies().items()
+            if not name.startswith(REPEATED_TEXT)
+        },
         first_token_s={size: round(reply.seconds, 4) for size, reply in list(observed.timed().items())[:1] if timed},
         token_s={about: round(seconds, 5) for about, (seconds, _) in timing.streams(timed).items()},
         failed=tuple(finding.name for finding in findings if finding.faults),
         faults=tuple(fault for finding in findings for fault in finding.faults),
-        rows=observed.rows if observed.fixed() or not observed.generates else {},
+        rows=observed.rows if observed.fixed_replies() or not observed.generates else {},
         surveyed=observed.surveyed and not observed.withheld,
         fatal=fatal,
         unreached=unreached,

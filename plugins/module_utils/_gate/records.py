@@ -90,7 +90,7 @@ class Recorded:
         # An error's text isn't compared, and that of a dying engine may quote another client's request.
         if self.error:
             stored["error"] = f"Status {self.status}."
-        usual = vars(Recorded(""))
+        usual = vars(Recorded(name=""))
         return {key: value for key, value in stored.items() if value != usual[key]}
 
 
@@ -260,7 +260,7 @@ class Observed:
             return Inconclusive(f"Not asked: {otherwise}.", gap)
         return Inconclusive(f"Not asked: {self.unasked[topic]}.", self.gaps.get(topic, Gap.UNUSUAL))
 
-    def fixed(self) -> dict[str, Reply]:
+    def fixed_replies(self) -> dict[str, Reply]:
         """Return the successful replies to the fixed prompts, which every release gets, by the prompt's name."""
         return {reply.about: reply for reply in self.replies if reply.fixed and not reply.error}
 
@@ -282,7 +282,7 @@ class SmokeRecord:
     def of(cls, observed: Observed) -> SmokeRecord:
         timed = [*observed.timed().values(), *(reply for reply in observed.replies if reply.timed and not reply.error)]
         record = cls(observed.served, 0, round(timed[0].seconds, 4)) if timed else cls()
-        for name, reply in list(observed.fixed().items())[:1]:
+        for name, reply in list(observed.fixed_replies().items())[:1]:
             basis = fingerprint([observed.model, observed.precision, name])
             size = next(iter(observed.timed()), 0)
             record = replace(record, prompt_tokens=size, basis=basis, answer=reply.got.answer[:4])

@@ -97,7 +97,7 @@ def read(route: str, lines: Sequence[tuple[float, bytes]], stream: bool) -> Comp
         return streamed(lines) if stream else whole(data)
     events = [event for _, event in _events(lines) if event != b"[DONE]"] if stream else [data]
     try:
-        return _of_another_route([json.loads(event) for event in events])
+        return _parse_other_route([json.loads(event) for event in events])
     except _MALFORMED:
         raise Failure(f"The answer can't be read: {shareable_error(data)}") from None
 
@@ -112,7 +112,7 @@ def fields_only(data: bytes) -> Completion:
 
 def whole(data: bytes) -> Completion:
     """Parse an answer that wasn't streamed."""
-    return _joined([(0, data)])
+    return _join_events([(0, data)])
 
 
 def streamed(lines: Sequence[tuple[float, bytes]]) -> Completion:
@@ -120,7 +120,7 @@ def streamed(lines: Sequence[tuple[float, bytes]]) -> Completion:
     events = _events(lines)
     if not events or events[-1][1] != b"[DONE]":
         raise Failure(f"The stream broke off after {len(events)} events, without [DONE].")
-    completion = _joined(events[:-1])
+    completion = _join_events(events[:-1])
     if not completion.finish:
         raise Failure("The stream ended without a finish_reason.")
     return completion
@@ -130,7 +130,7 @@ def _events(lines: Sequence[tuple[float, bytes]]) -> list[tuple[float, bytes]]:
     return [(time, line[5:].strip()) for time, line in lines if line.startswith(b"data:")]
 
 
-def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
+def _join_events(events: Sequence[tuple[float, bytes]]) -> Completion:
     """Join a stream's events, or the one event of a whole answer, into a completion."""
     choices: dict[int, _Choice] = {}
     fields: set[str] = set()
@@ -164,12 +164,12 @@ def _joined(events: Sequence[tuple[float, bytes]]) -> Completion:
         first.reasoning,
         tuple(first.calls.values()),
         tuple(choice.reasoning + choice.content for _, choice in sorted(choices.items())),
-        frozenset(fields | _in_every_chunk(chunks)),
+        frozenset(fields | _fields_in_every_chunk(chunks)),
         span_s=arrivals[-1][0] - arrivals[0][0] if arrivals else 0,
     )
 
 
-def _in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
+def _fields_in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
     """Return a name such as `every_chunk.id` for each standard field that all chunks of a stream have.
 
     Clients read these fields from each chunk without checking that they are there.
@@ -182,7 +182,7 @@ def _in_every_chunk(chunks: Sequence[Mapping[str, Any]]) -> set[str]:
     return {f"every_chunk.{name}" for name in names} if len(chunks) > 1 else set()
 
 
-def _of_another_route(events: Sequence[Any]) -> Completion:
+def _parse_other_route(events: Sequence[Any]) -> Completion:
     """Parse the reply of any route but completions and chat, by collecting its texts, token ids and vectors."""
     leaves = [leaf for event in events for leaf in _leaves(event)]
     texts = [value for name, value in leaves if name in _TEXTS and isinstance(value, str)]

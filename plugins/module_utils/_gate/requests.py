@@ -18,7 +18,7 @@ from .asker import AT_ONCE, Asker
 from .records import Baseline, Reply, is_refusal
 from .replies import Completion
 from .row import Row
-from .safety import Bars
+from .safety import UnsafeRequests
 from .site import SitePrompt
 from .survey import Survey, Values
 from .texts import Text, Texts, lengths, timed_length
@@ -26,7 +26,7 @@ from .texts import Text, Texts, lengths, timed_length
 # Each is under eight tokens even at one for each character, so it fills no cache block and can't hit the cache.
 SHORT = "Once"
 OTHERS = ("1, 2,", "def")
-CYCLE = "the repeated text"  # the name of the smoke test's fixed prompt, whose length depends on the flags
+REPEATED_TEXT = "the repeated text"  # the name of the smoke test's fixed prompt, whose length depends on the flags
 _CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a river."}]
 _STREAM_WITH_USAGE: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}}
 _CHEAP_S = 1.5  # seconds. Prompts longer than the chunk size requires are sent only if expected to take less
@@ -45,19 +45,19 @@ class Scope(enum.Enum):
     WHOLE = enum.auto()
 
 
-def cycle_name(length: int) -> str:
-    return f"{CYCLE} of {length:,} tokens"
+def repeated_text_name(length: int) -> str:
+    return f"{REPEATED_TEXT} of {length:,} tokens"
 
 
 @dataclass
 class Questions:
-    """Sends one server the requests of a smoke test (`light`), a rollback's gate (`fixed`) or a full gate (`full`).
+    """Sends one server the requests of a smoke test, of a rollback's gate (the fixed prompts) or of a full gate.
 
     The replies are kept in `asker`. A pooling server is one that embeds, scores or classifies, and generates no text.
     """
 
     asker: Asker
-    bars: Bars  # for each kind of request, why it must not be sent, or "" if it may
+    why_unsafe: UnsafeRequests  # for each kind of request, why it must not be sent, or "" if it may
     block: int  # tokens in a block of the KV cache
     chunk: int  # tokens in a chunk of a prefill
     known_engine: bool = True
@@ -65,7 +65,7 @@ class Questions:
     limit: float = 0  # the tolerance for log-probabilities
     earlier: Baseline = field(default_factory=Baseline)  # the record with which the survey's replies are compared
     generates: bool = field(default=True, init=False)
-    to_come: list[str] = field(default_factory=list, init=False)  # keys of the requests that may kill, until tried
+    untried_risks: list[str] = field(default_factory=list, init=False)  # keys of requests that may kill
 
     @cached_property
     def texts(self) -> Texts:
@@ -73,7 +73,7 @@ class Questions:
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.asker, self.bars, Values(self.asker, self.end_tokens), self.limit, self.earlier.rows)
+        return Survey(self.asker, self.why_unsafe, Values(self.asker, self.end_tokens), self.limit, self.earlier.rows)
 
     @property
     def room(self) -> int:
@@ -83,9 +83,9 @@ class Questions:
     @property
     def safe_room(self) -> int:
         """The longest prompt from which a few tokens can safely be decoded."""
-        return min(self.room, self.asker.settings.decode_limit - 8) if self.bars.long_decode else self.room
+        return min(self.room, self.asker.settings.decode_limit - 8) if self.why_unsafe.long_decode else self.room
 
-    def light(self, reads_cache: bool, has_generated: bool = False) -> None:
+    def ask_smoke_test(self, reads_cache: bool, has_generated: bool = False) -> None:
         """Send the smoke test's requests, which are safe for a node that has traffic.
 
         `reads_cache` says that the server runs prefill_dispatch, whose workers record each read of the KV cache. It
@@ -95,7 +95,7 @@ class Questions:
         Unless the release is known to generate text (`has_generated`), it is first asked for an embedding. A server
         that gives one gets no completion.
         """
-        if self._skip_barred_topics() or (not has_generated and self._mark_as_pooling_if(self.survey.embeds())):
+        if self._skip_unsafe_topics() or (not has_generated and self._mark_as_pooling_if(self.survey.embeds())):
             return
         if not reads_cache:
             self.asker.skip(
@@ -106,20 +106,20 @@ class Questions:
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
         # First, so that compiling a kernel isn't timed.
         if self._detect_pooling_server(
-            self._ask_repeated_text(min(size, self.safe_room) if self.bars.long_decode else size)
+            self._ask_repeated_text(min(size, self.safe_room) if self.why_unsafe.long_decode else size)
         ):
             return
         fresh = self._ask_new_prompt(size, again=True)
-        longer = (fresh + self.texts.cycle(2 * self.chunk + self.block + 3))[: self.safe_room]  # type: ignore[operator]
+        longer = (fresh + self.texts.repeated(2 * self.chunk + self.block + 3))[: self.safe_room]  # type: ignore[operator]
         self.asker.ask("completions", "a prompt of several chunks", longer, 2)
 
-    def fixed(self, last_good: Baseline) -> list[Reply]:
+    def ask_fixed_prompts(self, last_good: Baseline) -> list[Reply]:
         """Send the fixed prompts, which every release gets, and the timed ones.
 
         Return the replies to the three short prompts and then to the long ones, with which later answers are compared.
         Return [] for a server that can't be asked for text. A pooling server gets its own rows here.
         """
-        if self._skip_barred_topics():
+        if self._skip_unsafe_topics():
             return []
         if self._mark_as_pooling_if(self.survey.embeds()):
             self.survey.ask(rows.POOLING)
@@ -138,7 +138,8 @@ class Questions:
         if self._detect_pooling_server(first):
             return []
         short = [first, *(ask("completions", f"the prompt {prompt!r}", prompt, 8, fixed=True) for prompt in OTHERS)]
-        if self.bars.long_prompt:
+        if self.why_unsafe.long_prompt:
+            # No long prompt can be timed, so this one-token answer gives the report its time to the first token.
             ask("completions", "a short prompt", "Hi", 1)
             return short
         self._ask_chats()
@@ -148,18 +149,29 @@ class Questions:
             if long[-1].error or long[-1].seconds * length / len(long[-1].request["prompt"]) > _CHEAP_S:
                 break
             long.append(self._ask_long_prompt(length))
+        self._ask_timed_prompts(last_good)
+        return short + long
+
+    def _ask_timed_prompts(self, last_good: Baseline) -> None:
+        """Send the prompt that is timed, and any others that are needed for a comparison with `last_good`.
+
+        The timed prompt's length follows from the chunk size. If the last good release was timed at another length, a
+        prompt of that length is sent too. A record of format 1 has only one answer, to the smoke test's repeated text,
+        so that text is sent if `last_good` has an answer to it.
+        """
         size = timed_length(self.chunk, self.block, self.asker.length - 8)
         self._ask_new_prompt(size, again=True)
         earlier_size = next(iter(last_good.first_token_s), size)
         if size not in last_good.first_token_s and earlier_size != size and earlier_size <= self.room:
-            self._ask_new_prompt(earlier_size, again=False)  # the chunk size has changed
-            if cycle_name(earlier_size) in last_good.answers:
+            self._ask_new_prompt(earlier_size, again=False)
+            if repeated_text_name(earlier_size) in last_good.answers:
                 self._ask_repeated_text(earlier_size)
-        if cycle_name(size) in last_good.answers:  # all that a record of format 1 has
+        if repeated_text_name(size) in last_good.answers:
             self._ask_repeated_text(size)
-        return short + long
 
-    def full(self, last_good: Baseline, site: Sequence[SitePrompt], scope: Scope, is_old: bool = False) -> None:
+    def ask_full_gate(
+        self, last_good: Baseline, site: Sequence[SitePrompt], scope: Scope, is_old: bool = False
+    ) -> None:
         """Send the requests of the full gate. `site` has the prompts of `bi100_gate_prompts`.
 
         `is_old` says that this is the server about to be replaced, whose replies become the baseline for the next one.
@@ -167,18 +179,18 @@ class Questions:
         asker = self.asker
         self._note_what_is_left_out(bool(site), scope)
         self.survey.twice = is_old and scope is Scope.WHOLE
-        fixed_replies = self.fixed(last_good)
+        fixed_replies = self.ask_fixed_prompts(last_good)
         if not self.generates:
             return
         short_prompts_answered = bool(fixed_replies) and not any(reply.error for reply in fixed_replies[:3])
         if short_prompts_answered:
             self._ask_in_other_ways(fixed_replies, scope is Scope.WHOLE and not is_old)
             self.time_again(last_good)
-        if not self.bars.long_prompt:
+        if not self.why_unsafe.long_prompt:
             for prompt in site:
                 request = {"temperature": 0, "max_tokens": 64, **prompt.request}
                 asker.keep(asker.send(Reply("site_prompts", f"your prompt `{prompt.name}`", request)))
-        if fixed_replies and asker.settings.same_answers and not self.bars.long_prompt:
+        if fixed_replies and asker.settings.same_answers and not self.why_unsafe.long_prompt:
             exact.ask(asker, self.safe_room)
         if short_prompts_answered:
             self._send_survey(fixed_replies, last_good, scope)
@@ -186,14 +198,14 @@ class Questions:
     def _note_what_is_left_out(self, has_site_prompts: bool, scope: Scope) -> None:
         """Note the reason for each check that this gate sends no requests for, so that the report can give it."""
         skip = self.asker.skip
-        if self.bars.long_prompt:
-            skip(self.bars.long_prompt, "site_prompts", exact.TOPIC)
+        if self.why_unsafe.long_prompt:
+            skip(self.why_unsafe.long_prompt, "site_prompts", exact.TOPIC)
         if not has_site_prompts:
             skip("bi100_gate_prompts is empty", "site_prompts", gap=Gap.NOT_CONFIGURED)
         if not self.asker.settings.same_answers:
             skip("bi100_same_answers is off", exact.TOPIC, gap=Gap.NOT_CONFIGURED)
-        if self.bars.any_prompt:
-            skip(self.bars.any_prompt, "throughput")
+        if self.why_unsafe.any_prompt:
+            skip(self.why_unsafe.any_prompt, "throughput")
         elif scope is not Scope.WHOLE:
             skip("only the canary is timed with several clients", "throughput", gap=Gap.USUAL)
 
@@ -210,13 +222,13 @@ class Questions:
             risks[AT_ONCE] = partial(self._ask_together, fixed_replies, last_good, scope)
         if scope is Scope.WHOLE:
             risks = {**self._risky_senders(rows.GENERATING), **risks, **self._risky_senders(rows.BATCHES)}
-        self.to_come = list(risks)
+        self.untried_risks = list(risks)
         self.survey.ask(row for row in offered if not row.may_kill)
         fatal = {*last_good.fatal, *(key.rpartition(".stream")[0] for key in last_good.fatal)}
         for key in sorted(risks, key=lambda key: (key in fatal, key in last_good.unreached)):
             risks[key]()
             if key == AT_ONCE or key in self.asker.records:
-                self.to_come.remove(key)
+                self.untried_risks.remove(key)
 
     def _risky_senders(self, candidates: Sequence[Row]) -> dict[str, Callable[[], object]]:
         """Return a function for each row and route that may kill a server, which sends it. The key is the request's."""
@@ -260,20 +272,20 @@ class Questions:
         is_slow = self._prefills_slowly
         self.asker.ask("streaming", first.about, SHORT, 32, against=first.got, **_STREAM_WITH_USAGE)
         self._ask_sampled(first)
-        if self.bars.long_prompt:
+        if self.why_unsafe.long_prompt:
             return
         self._ask_decode_and_prefill("decode", self.texts.jumble(20), 32, checked=(14, 32))
         for reply in long[-1:]:
             self._ask_decode_and_prefill("decode", reply.request["prompt"], 3, checked=[3] if is_slow else [2, 3])
         self._decode_past_the_limit(canary, is_slow)
 
-    def _skip_barred_topics(self) -> bool:
+    def _skip_unsafe_topics(self) -> bool:
         """Note the topics whose requests are unsafe for this server, and return whether every request is."""
-        if self.bars.long_prompt:
-            self.asker.skip(self.bars.long_prompt, *_LONG_PROMPT_TOPICS)
-        if self.bars.any_prompt:
-            self.asker.skip(self.bars.any_prompt, *_ALL_TOPICS)
-        return bool(self.bars.any_prompt)
+        if self.why_unsafe.long_prompt:
+            self.asker.skip(self.why_unsafe.long_prompt, *_LONG_PROMPT_TOPICS)
+        if self.why_unsafe.any_prompt:
+            self.asker.skip(self.why_unsafe.any_prompt, *_ALL_TOPICS)
+        return bool(self.why_unsafe.any_prompt)
 
     def _mark_as_pooling_if(self, has_numbers: bool) -> bool:
         """Return `has_numbers`, which says that the server gave embeddings or scores, and so generates no text.
@@ -299,7 +311,9 @@ class Questions:
         return self._mark_as_pooling_if(self.survey.has_numbers())
 
     def _ask_repeated_text(self, length: int) -> Reply:
-        return self.asker.ask("completions", cycle_name(length), self.texts.cycle(length), 4, compiles=True, fixed=True)
+        return self.asker.ask(
+            "completions", repeated_text_name(length), self.texts.repeated(length), 4, compiles=True, fixed=True
+        )
 
     def _ask_long_prompt(self, length: int) -> Reply:
         about = f"the prompt of {length:,} tokens"
@@ -307,10 +321,10 @@ class Questions:
         return self.asker.ask("completions", about, prompt, 6, compiles=True, fixed=True, **self._streamed_if_safe())
 
     def _streamed_if_safe(self) -> dict[str, Any]:
-        """Return the fields that stream a long prompt's answer. If that is barred, note why and return {}."""
-        if self.bars.long_stream:
-            self.asker.skip(self.bars.long_stream, "long_stream")
-        return {} if self.bars.long_stream else _STREAM_WITH_USAGE
+        """Return the fields that stream a long prompt's answer. If that is unsafe, note why and return {}."""
+        if self.why_unsafe.long_stream:
+            self.asker.skip(self.why_unsafe.long_stream, "long_stream")
+        return {} if self.why_unsafe.long_stream else _STREAM_WITH_USAGE
 
     def _ask_new_prompt(self, length: int, again: bool) -> Text:
         """Send a random prompt that no cache has, and return it. With `again`, repeat it to hit the cache."""
@@ -376,7 +390,7 @@ class Questions:
         if penalized and not penalized.error:  # add a request whose extreme settings must not leak into the others
             settings = {"temperature": 2, "frequency_penalty": -2, "logit_bias": self.survey.values.filled({"$x": 20})}
             questions.append(self.asker.question("together", "a sampled answer", SHORT, 8, scored=False, **settings))
-        if not self.asker.at_once(questions):
+        if not self.asker.send_at_once(questions):
             self.asker.skip(self.asker.unasked["together"], "throughput")
         elif scope is Scope.WHOLE:
             clients.ask(self.asker, last_good, _PAUSES)
@@ -390,7 +404,7 @@ class Questions:
         asker = self.asker
         allowed: dict[str, Any] = {"allowed_token_ids": ids}
         got = asker.send(asker.question("decode", "an answer of known tokens", SHORT, 3, **allowed)).got
-        if got.tokens and self.texts.continued([], got, 3) is None:
+        if got.tokens and self.texts.continued(prompt=[], got=got, count=3) is None:
             # The field was ignored, as it is by SGLang, so use a bias. That isn't the first choice, because vLLM 0.6.3
             # adds a bias in half precision, which rounds the logits.
             return {"logit_bias": {str(token): 100 for token in ids}}
@@ -410,11 +424,8 @@ class Questions:
             if longer := self.texts.continued(prompt, got, number - 1):
                 reply = asker.send(asker.question(topic, about, longer, 1, **known))
                 has_expected_length = reply.got.usage and got.usage and reply.got.usage[0] == got.usage[0] + number - 1
-                asker.keep(
-                    replace(
-                        reply, against=Completion("", got.tokens[number - 1 : number]) if has_expected_length else None
-                    )
-                )
+                decoded = Completion(text="", tokens=got.tokens[number - 1 : number])
+                asker.keep(replace(reply, against=decoded if has_expected_length else None))
 
     def _decode_past_the_limit(self, canary: bool, is_slow: bool) -> None:
         """Decode past bi100_decode_limit, or note why not."""
@@ -426,7 +437,9 @@ class Questions:
             self.asker.skip(reason, "long_decode", gap=Gap.NOT_CONFIGURED)
         elif is_slow:
             self.asker.skip(f"the server prefills fewer than {_SLOW_PREFILL} tokens a second", "long_decode")
-        elif self.bars.long_decode or not self.texts.token_ids:
-            self.asker.skip(self.bars.long_decode or "without /tokenize, a prompt's length is unknown", "long_decode")
+        elif self.why_unsafe.long_decode or not self.texts.token_ids:
+            self.asker.skip(
+                self.why_unsafe.long_decode or "without /tokenize, a prompt's length is unknown", "long_decode"
+            )
         else:
             self._ask_decode_and_prefill("long_decode", self.texts.jumble(length), 6, checked=(2, 6))

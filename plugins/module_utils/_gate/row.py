@@ -84,9 +84,9 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
     if reply.error or (shows.only_if is not None and not re.fullmatch(shows.only_if, got.text, re.S)):
         return None
     if shows.gradual:
-        return _held_back(reply)
+        return _buffering_fault(reply)
     if shows.cut:
-        return _not_cut(reply, plain)
+        return _stop_string_fault(reply, plain)
     if shows.text is not None and not re.fullmatch(shows.text, got.text, re.S):
         return f"the text is {got.text[:80]!r}, which doesn't match {shows.text!r}"
     if shows.call and not re.fullmatch(shows.call, got.calls_in_words):
@@ -102,7 +102,7 @@ def unmet(shows: Shows, reply: Reply, plain: Completion | None, limit: float) ->
     alternatives = max((len(step.top) for step in got.tokens), default=0)
     if shows.likeliest and not 2 <= alternatives <= shows.likeliest + 1:
         return f"the tokens don't come with their {shows.likeliest} likeliest alternatives"
-    return _not_plain(reply, plain, limit) if shows.plain else ""
+    return _difference_from_plain(reply, plain, limit) if shows.plain else ""
 
 
 def miscount(reply: Reply, whole: Completion | None) -> str | None:
@@ -125,7 +125,7 @@ def miscount(reply: Reply, whole: Completion | None) -> str | None:
     return "" if completion == written else f"the usage says {completion} completion tokens, and there were {written}"
 
 
-def _held_back(reply: Reply) -> str | None:
+def _buffering_fault(reply: Reply) -> str | None:
     """Say so if a stream's tokens all came at its end. Return "" if they came gradually, and None if in between."""
     share = reply.got.span_s / reply.seconds
     if share < _AT_ONCE:
@@ -133,7 +133,7 @@ def _held_back(reply: Reply) -> str | None:
     return "" if share > _GRADUAL else None
 
 
-def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
+def _stop_string_fault(reply: Reply, plain: Completion | None) -> str | None:
     """Say how the answer differs from the plain one cut at the stop string: "" if not at all, None if unknown."""
     stop = reply.request["stop"][-1]
     got = reply.got
@@ -145,7 +145,7 @@ def _not_cut(reply: Reply, plain: Completion | None) -> str | None:
     return f"the stop string {stop!r} gave {got.text!r} and `{got.finish}`, in place of {expected!r} and `stop`"
 
 
-def _not_plain(reply: Reply, plain: Completion | None, limit: float) -> str | None:
+def _difference_from_plain(reply: Reply, plain: Completion | None, limit: float) -> str | None:
     """Say how the answer differs from the plain one: "" if not at all, and None if that is unknown."""
     if not plain:
         return None

@@ -68,7 +68,7 @@ def _image(url: str) -> dict[str, Any]:
     return _conversation([{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Hue?"}])
 
 
-def _structured(name: str, body: dict[str, Any], shows: Shows, routes: tuple[str, ...] = _CHAT) -> Row:
+def _structured_row(name: str, body: dict[str, Any], shows: Shows, routes: tuple[str, ...] = _CHAT) -> Row:
     """Return a row whose fields force a form on the answer. Setting up its grammar may kill a server."""
     return Row(name, {**_TO_ITS_END, **body}, shows, routes, thinks=False, may_kill=True)
 
@@ -334,17 +334,17 @@ DICTATION: dict[str, dict[str, Any]] = {
 }
 
 _STRUCTURED = (
-    _structured("guided_choice", {"guided_choice": ["yes"]}, _YES, _BOTH),
-    _structured("guided_regex", {"guided_regex": "ye[s]"}, _YES, _BOTH),
-    _structured("guided_json", {"guided_json": _SCHEMA, "guided_whitespace_pattern": ""}, _IN_SCHEMA, _BOTH),
-    _structured("structured_choice", {"structured_outputs": {"choice": ["yes"]}}, _YES, _BOTH),
-    _structured("ebnf", {"ebnf": 'root ::= "yes"'}, _YES, _BOTH),
-    _structured("sglang_schema", {"json_schema": json.dumps(_SCHEMA)}, _IN_SCHEMA, _TEXT),
-    _structured("regex", {"regex": "ye[s]"}, _YES, _BOTH),
-    _structured(
+    _structured_row("guided_choice", {"guided_choice": ["yes"]}, _YES, _BOTH),
+    _structured_row("guided_regex", {"guided_regex": "ye[s]"}, _YES, _BOTH),
+    _structured_row("guided_json", {"guided_json": _SCHEMA, "guided_whitespace_pattern": ""}, _IN_SCHEMA, _BOTH),
+    _structured_row("structured_choice", {"structured_outputs": {"choice": ["yes"]}}, _YES, _BOTH),
+    _structured_row("ebnf", {"ebnf": 'root ::= "yes"'}, _YES, _BOTH),
+    _structured_row("sglang_schema", {"json_schema": json.dumps(_SCHEMA)}, _IN_SCHEMA, _TEXT),
+    _structured_row("regex", {"regex": "ye[s]"}, _YES, _BOTH),
+    _structured_row(
         "json_object", {**_ONLY_X, "response_format": {"type": "json_object"}, "max_tokens": 1}, Shows(text="[^x]*")
     ),
-    _structured(
+    _structured_row(
         "json_schema",
         {"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": _SCHEMA}}},
         _IN_SCHEMA,
@@ -359,7 +359,9 @@ _STRUCTURED = (
         thinks=False,
         may_kill=True,
     ),
-    _structured("required_tool", {"tools": _TOOLS, "tool_choice": "required", "max_tokens": 40}, Shows(call=r"f\(.*")),
+    _structured_row(
+        "required_tool", {"tools": _TOOLS, "tool_choice": "required", "max_tokens": 40}, Shows(call=r"f\(.*")
+    ),
     Row(
         "named_tool_cut_short",
         {**_TO_ITS_END, **_F_IS_FORCED, "max_tokens": 3},
@@ -434,46 +436,48 @@ BATCHES = (
 GENERATING = (*_ANSWERS, *_CONVERSATIONS, *_MISTAKES, *_RISKS)
 
 
-def _pooling(name: str, route: str, body: dict[str, Any], shows: Shows | None = None, required: bool = False) -> Row:
+def _pooling_row(
+    name: str, route: str, body: dict[str, Any], shows: Shows | None = None, required: bool = False
+) -> Row:
     """Return a row for a server that doesn't generate text. A `required` one must be right on any such server."""
     check = "embeddings" if required else ""
     return Row(name, body, shows, (route,), required=check, every_wave=True)
 
 
 _EMBEDDINGS = "/v1/embeddings"
-EMBEDDING = _pooling("embedding", _EMBEDDINGS, {"input": _TWO_TEXTS[0]}, required=True)
+EMBEDDING = _pooling_row("embedding", _EMBEDDINGS, {"input": _TWO_TEXTS[0]}, required=True)
 POOLING = (
     EMBEDDING,
-    _pooling(
+    _pooling_row(
         "embeddings", _EMBEDDINGS, {"input": _TWO_TEXTS, "user": "gate"}, Shows(choices=2, plain=True), required=True
     ),
-    _pooling(
+    _pooling_row(
         "embedding_base64", _EMBEDDINGS, {"input": _TWO_TEXTS[0], "encoding_format": "base64"}, _AS_PLAIN, required=True
     ),
-    _pooling("embedding_chinese", _EMBEDDINGS, {"input": "你好🙂", "add_special_tokens": False}),
-    _pooling("embedding_long", _EMBEDDINGS, {"input": " ".join(_TWO_TEXTS * 4), "priority": 0}),
-    _pooling("embedding_tokens", _EMBEDDINGS, {"input": ["$x", "$y"]}),
-    _pooling("embedding_chat", _EMBEDDINGS, _conversation("Hi")),
-    _pooling("embedding_dimensions", _EMBEDDINGS, {"input": _TWO_TEXTS[0], "dimensions": 32}),
-    _pooling(
+    _pooling_row("embedding_chinese", _EMBEDDINGS, {"input": "你好🙂", "add_special_tokens": False}),
+    _pooling_row("embedding_long", _EMBEDDINGS, {"input": " ".join(_TWO_TEXTS * 4), "priority": 0}),
+    _pooling_row("embedding_tokens", _EMBEDDINGS, {"input": ["$x", "$y"]}),
+    _pooling_row("embedding_chat", _EMBEDDINGS, _conversation("Hi")),
+    _pooling_row("embedding_dimensions", _EMBEDDINGS, {"input": _TWO_TEXTS[0], "dimensions": 32}),
+    _pooling_row(
         "embedding_truncated",
         _EMBEDDINGS,
         {"input": _TWO_TEXTS[1], "truncate_prompt_tokens": 2},
         Shows(prompt_tokens=2),
     ),
-    _pooling("embedding_no_input", _EMBEDDINGS, {"user": "gate"}, _REFUSED),
-    _pooling("embedding_unknown_model", _EMBEDDINGS, {"input": "Hi", "model": "no such model"}, _REFUSED),
-    _pooling("rerank", "/v1/rerank", {"query": "Water?", "documents": _TWO_TEXTS}, required=True),
-    _pooling(
+    _pooling_row("embedding_no_input", _EMBEDDINGS, {"user": "gate"}, _REFUSED),
+    _pooling_row("embedding_unknown_model", _EMBEDDINGS, {"input": "Hi", "model": "no such model"}, _REFUSED),
+    _pooling_row("rerank", "/v1/rerank", {"query": "Water?", "documents": _TWO_TEXTS}, required=True),
+    _pooling_row(
         "rerank_top",
         "/v1/rerank",
         {"query": "Water?", "documents": _TWO_TEXTS, "top_n": 1, "return_documents": False},
         Shows(choices=1),
     ),
-    _pooling("score", "/v1/score", {"text_1": "Water?", "text_2": _TWO_TEXTS}, required=True),
-    _pooling("classify", "/classify", {"input": _TWO_TEXTS}, required=True),
-    _pooling("classify_v1", "/v1/classify", {"input": _TWO_TEXTS}, required=True),
-    _pooling("pooling", "/pooling", {"input": "Hi"}, required=True),
+    _pooling_row("score", "/v1/score", {"text_1": "Water?", "text_2": _TWO_TEXTS}, required=True),
+    _pooling_row("classify", "/classify", {"input": _TWO_TEXTS}, required=True),
+    _pooling_row("classify_v1", "/v1/classify", {"input": _TWO_TEXTS}, required=True),
+    _pooling_row("pooling", "/pooling", {"input": "Hi"}, required=True),
 )
 
 # By the name that follows `survival.` in bi100_accept: the requests that it leaves out.

@@ -22,8 +22,8 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Bars:
-    """For each kind of request, the reason why it is barred, meaning that it must not be sent. "" if it is allowed."""
+class UnsafeRequests:
+    """For each kind of request, the reason why it must not be sent, or "" if it is safe."""
 
     any_prompt: str = ""
     long_prompt: str = ""  # a prompt that fills at least one cache block
@@ -32,7 +32,7 @@ class Bars:
     block_copies: str = ""  # a request that copies cache blocks, such as for several sequences of one prompt
 
 
-def bars(build: Build, has_answered: bool = False) -> Bars:
+def find_unsafe_requests(build: Build, has_answered: bool = False) -> UnsafeRequests:
     """Return which kinds of request this build must not be sent, each with its reason.
 
     `has_answered` says that the server is known to have answered requests. With chunked prefill, that proves that its
@@ -58,4 +58,4 @@ def bars(build: Build, has_answered: bool = False) -> Bars:
         long_stream = "without the patch stream_usage, a stream whose prompt takes several chunks counts wrongly"
     if vendor and build.lacks("block_ops"):
         block_copies = "without the patch block_ops, a request for several sequences can kill this build"
-    return Bars(any_prompt, long_prompt, long_decode, long_stream, block_copies)
+    return UnsafeRequests(any_prompt, long_prompt, long_decode, long_stream, block_copies)

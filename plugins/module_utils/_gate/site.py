@@ -11,9 +11,9 @@ from .._base.errors import Refusal
 from .replies import Completion
 
 MOST = 100
-_OF_TEXT = ("contains", "matches")
-_OF_AN_ANSWER = ("reasoning", "tool_call", "finish_reason")
-_DEMANDS = (*_OF_TEXT, *_OF_AN_ANSWER, "status")
+_TEXT_KEYS = ("contains", "matches")
+_ANSWER_KEYS = ("reasoning", "tool_call", "finish_reason")
+_EXPECTATION_KEYS = (*_TEXT_KEYS, *_ANSWER_KEYS, "status")
 _SHOWN = 300
 
 
@@ -56,12 +56,12 @@ class ToolCall:
         if not isinstance(given, dict):
             return f"the arguments of {name} are no JSON object: {arguments[:_SHOWN]!r}"
         for key, value in self.arguments.items():
-            if key not in given or not _same(given[key], value):
+            if key not in given or not _same_json(given[key], value):
                 return f"the argument `{key}` of {name} is not {json.dumps(value)}: {arguments[:_SHOWN]!r}"
         return self.text.unmet(f"the call of {name}", arguments)
 
 
-def _same(given: object, wanted: object) -> bool:
+def _same_json(given: object, wanted: object) -> bool:
     """Compare as JSON does, in which true is not 1."""
     return given == wanted and isinstance(given, bool) == isinstance(wanted, bool)
 
@@ -139,14 +139,16 @@ def _mistake(entry: Any) -> str:
     """Say what is wrong with an entry, or return an empty text."""
     if not isinstance(entry, dict):
         return "it must be a mapping with `request`, and a demand such as `contains`"
-    if mistake := _mistake_in_keys(entry, ("name", "request", *_DEMANDS), texts=(*_OF_TEXT, "finish_reason")):
+    if mistake := _mistake_in_keys(
+        entry, ("name", "request", *_EXPECTATION_KEYS), texts=(*_TEXT_KEYS, "finish_reason")
+    ):
         return mistake
-    if not entry.keys() & _DEMANDS:
-        return f"it needs at least one of: {', '.join(_DEMANDS)}"
+    if not entry.keys() & _EXPECTATION_KEYS:
+        return f"it needs at least one of: {', '.join(_EXPECTATION_KEYS)}"
     return (
         _mistake_in_request(entry.get("request"))
-        or _mistake_in_part(entry, "reasoning", _OF_TEXT)
-        or _mistake_in_part(entry, "tool_call", ("name", "arguments", *_OF_TEXT))
+        or _mistake_in_part(entry, "reasoning", _TEXT_KEYS)
+        or _mistake_in_part(entry, "tool_call", ("name", "arguments", *_TEXT_KEYS))
         or _mistake_in_status(entry)
     )
 
@@ -173,7 +175,7 @@ def _mistake_in_part(entry: Mapping[str, Any], name: str, keys: Sequence[str]) -
         return f"`{name}` must be a mapping with some of: {', '.join(keys)}"
     if "messages" not in entry["request"]:
         return f"only a chat has `{name}`, so `request` needs `messages`"
-    if mistake := _mistake_in_keys(part, keys, texts=("name", *_OF_TEXT)):
+    if mistake := _mistake_in_keys(part, keys, texts=("name", *_TEXT_KEYS)):
         return f"in `{name}`, {mistake}"
     if not isinstance(part.get("arguments", {}), dict):
         return "`arguments` must be a mapping. To search their text, give `tool_call` a `contains` or `matches`"
@@ -185,11 +187,11 @@ def _mistake_in_status(entry: Mapping[str, Any]) -> str:
     if not re.fullmatch(r"200|[45][0-9][0-9]", status):
         return f"`status` must be 200, or an error from 400 to 599, and is {status}"
     if status in ("401", "403"):
-        return "a prompt is sent with the API key, so it can't demand to be turned away. The check `api_key` does"
-    of_an_answer = [key for key in _OF_AN_ANSWER if key in entry]
-    if status != "200" and of_an_answer:
-        return f"a reply with status {status} has no `{of_an_answer[0]}`"
-    if int(status) >= 500 and entry.keys() & _OF_TEXT:
+        return f"`status` can't be {status}, since prompts carry the API key. The check `api_key` tests that refusal"
+    answer_keys = [key for key in _ANSWER_KEYS if key in entry]
+    if status != "200" and answer_keys:
+        return f"a reply with status {status} has no `{answer_keys[0]}`"
+    if int(status) >= 500 and entry.keys() & _TEXT_KEYS:
         return f"the text of an error with status {status} isn't read, since it may quote another client's request"
     return ""
 

@@ -66,15 +66,17 @@ def judge(
     token_limits = (settings.token_time_ratio, TOKEN_SLACK)
     return {
         name: [
-            Finding("soak_errors", _errors(canary, old, settings, chance)),
-            Finding("soak_first_token", _latency(canary.first_token_s, old.first_token_s, *first_token_limits, chance)),
-            Finding("soak_token_time", _latency(canary.token_s, old.token_s, *token_limits, chance)),
+            Finding("soak_errors", _judge_errors(canary, old, settings, chance)),
+            Finding(
+                "soak_first_token", _judge_latency(canary.first_token_s, old.first_token_s, *first_token_limits, chance)
+            ),
+            Finding("soak_token_time", _judge_latency(canary.token_s, old.token_s, *token_limits, chance)),
         ]
         for name, canary in canaries.items()
     }
 
 
-def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float) -> Outcome:
+def _judge_errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float) -> Outcome:
     """Fail if the canary's share of errors, or of 4xx replies, is both much and significantly above the old one."""
 
     def words(what: str, canary_bad: int, old_bad: int) -> str:
@@ -95,7 +97,7 @@ def _errors(canary: Traffic, old: Traffic, settings: SoakSettings, chance: float
     return Passed(f"{counts}.")
 
 
-def _latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack: float, chance: float) -> Outcome:
+def _judge_latency(canary: Sequence[float], old: Sequence[float], ratio: float, slack: float, chance: float) -> Outcome:
     """Compare the canary's times with the old release's by medians, since one long request is slow on any node."""
     if min(len(canary), len(old)) < 5:
         return Inconclusive(f"/metrics gave {len(canary)} times of the canary and {len(old)} of the old release.")

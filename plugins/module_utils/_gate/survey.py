@@ -17,7 +17,7 @@ from .asker import NEUTRAL, Asker
 from .records import Recorded, Reply
 from .replies import CHAT, COMPLETIONS, Completion
 from .row import Need, Row, miscount, unmet
-from .safety import Bars
+from .safety import UnsafeRequests
 
 _PROMPTS: dict[str, dict[str, Any]] = {
     COMPLETIONS: {"prompt": "Once"},
@@ -92,7 +92,7 @@ class Survey:
     """
 
     asker: Asker
-    bars: Bars  # for each kind of request, why it must not be sent, or "" if it may
+    why_unsafe: UnsafeRequests  # for each kind of request, why it must not be sent, or "" if it may
     values: Values
     limit: float  # the tolerance for log-probabilities
     earlier: Mapping[str, Recorded] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class Survey:
             return False
         if not (self.chats or route in _WITHOUT_A_TEMPLATE):
             return False
-        if Need.FORKS in row.needs and self.bars.block_copies:
+        if Need.FORKS in row.needs and self.why_unsafe.block_copies:
             return False
         return Need.LOGPROBS not in row.needs or (self.asker.logprobs or 0) >= _LIKELIEST
 
@@ -144,19 +144,19 @@ class Survey:
             question = self._question(row, route)
         except UnknownValue:
             return
-        whole = self._ask_and_record(row, question, None)
+        whole = self._ask_and_record(row, question, whole=None)
         if not whole or whole.error:
             return
         if not row.shows and route not in self._plain:
             self._plain[route] = whole.got
             self._note_a_stop_string(route, whole.got.text)
         if row.streams and not whole.unmet:
-            self._ask_and_record(row, self._streamed(question), whole)
+            self._ask_and_record(row, self._streamed_request(question), whole)
 
-    def _streamed(self, question: Reply) -> Reply:
+    def _streamed_request(self, question: Reply) -> Reply:
         """Return the streamed form of the request. It asks for `usage`, unless the server is known to miscount that."""
         request = {**question.request, "stream": True}
-        if question.route == COMPLETIONS or (question.route == CHAT and not self.bars.long_stream):
+        if question.route == COMPLETIONS or (question.route == CHAT and not self.why_unsafe.long_stream):
             request["stream_options"] = {"include_usage": True}
         name = f"{question.row}.stream"
         return replace(question, row=name, about=f"`{name}`", request=request)
@@ -247,13 +247,13 @@ class Survey:
         )
 
     def _send(self, row: Row, question: Reply, whole: Recorded | None) -> tuple[Reply, str | None]:
-        """Send the request. Return the reply, and how it lacks the expected effect, as `_unmet` says it."""
+        """Send the request. Return the reply, and how it lacks the expected effect, as `_missing_effect` says it."""
         if question.hangs_up:
             return self._hang_up(question)
         reply = self.asker.send(question, compiles=True)
-        return reply, self._unmet(row, reply, whole)
+        return reply, self._missing_effect(row, reply, whole)
 
-    def _unmet(self, row: Row, reply: Reply, whole: Recorded | None) -> str | None:
+    def _missing_effect(self, row: Row, reply: Reply, whole: Recorded | None) -> str | None:
         """Say how a reply lacks the expected effect. Return "" if it has it, and None if that is unknown."""
         if row.shows:
             return unmet(row.shows, reply, self._plain.get(reply.route), self.limit)
@@ -268,7 +268,7 @@ class Survey:
         requests that follow, so that it is blamed if they find the engine dead.
         """
         before = self.asker.client.metric(GENERATED)
-        with self.asker.opened([question]):
+        with self.asker.in_flight([question]):
             reply = self.asker.send(question)
             spent = self._generated_for_others(before)
         most = question.request["max_tokens"]

@@ -43,7 +43,7 @@ class Texts:
         self.asker = asker
         self.token_ids = asker.tokenize(prompt=_TEXT)
 
-    def cycle(self, length: int) -> Text:
+    def repeated(self, length: int) -> Text:
         """Return a prompt of that length which repeats one text."""
         if not self.token_ids:
             return (_TEXT * (length // len(_TEXT) + 1))[:length]

@@ -27,7 +27,7 @@ _REQUEST_LINES = 10
 _OUTPUT_BYTES = 4 << 20
 
 
-def watching(
+def run_watched(
     work: Callable[[], object],
     processes: Iterable[Process],
     log: Callable[[], str],

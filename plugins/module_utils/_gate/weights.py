@@ -33,7 +33,7 @@ def read(server: Process, folder: str, known: Weights) -> Weights:
     """Identify the model's files as the server sees them. They are opened only if `known` is out of date."""
     if not folder:
         return Weights()
-    path = _as_seen_by(server, folder)
+    path = _path_through_proc(server, folder)
     try:
         entries = path.iterdir() if path.is_dir() else [path]
         files = sorted(entry for entry in entries if _is_model_file(entry))
@@ -49,7 +49,7 @@ def config(server: Process, folder: str, name: str) -> dict[str, Any]:
     """Return one of the model's JSON files, which is empty where it can't be read."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         if folder:
-            return dict(json.loads((_as_seen_by(server, folder) / name).read_bytes()))
+            return dict(json.loads((_path_through_proc(server, folder) / name).read_bytes()))
     return {}
 
 
@@ -60,7 +60,7 @@ def end_tokens(server: Process, folder: str) -> list[int]:
     return [token for token in (given if isinstance(given, list) else [given]) if isinstance(token, int)]
 
 
-def _as_seen_by(server: Process, folder: str) -> Path:
+def _path_through_proc(server: Process, folder: str) -> Path:
     """Return a path to the folder through /proc, which also works for a server in a container."""
     return Path(f"/proc/{server.pid}/{'root' if os.path.isabs(folder) else 'cwd'}/{folder}")
 

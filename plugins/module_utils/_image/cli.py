@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
+def _run_command(options: argparse.Namespace, command: Sequence[str]) -> int:
     """Carry out one command, and return its exit status. `command` is the words after `--`."""
     if options.name == "ready":
         verdict = readiness.ready(instance.store())
@@ -51,7 +51,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     if options.name == "serve":
         from . import serve
 
-        serve.become(serve.through_entrypoint(command) if options.entrypoint else command)
+        serve.become(serve.entrypoint_command(command) if options.entrypoint else command)
     from . import questions
 
     if options.name == "idle":
@@ -73,6 +73,6 @@ def main() -> None:
         unexpected = unknown or command
         parser.error(f"`{options.name}` doesn't take {redact.text(unexpected[0])}.{advice}")
     try:
-        sys.exit(_run(options, command))
+        sys.exit(_run_command(options, command))
     except (Failure, OSError) as error:
-        sys.exit(f"bi100 {options.name}: {configuration.worded(error, command)}")
+        sys.exit(f"bi100 {options.name}: {configuration.message_for_user(error, command)}")

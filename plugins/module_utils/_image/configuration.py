@@ -39,7 +39,7 @@ def variable(name: str) -> str:
     return f"BI100_{name.upper()}"
 
 
-def _decoded(text: str, kind: str) -> Any:
+def _parse_or_none(text: str, kind: str) -> Any:
     """Return the parsed text, or None if it can't be parsed. The caller must check that the value is of `kind`."""
     try:
         if kind == "bool":
@@ -61,7 +61,7 @@ def parse(name: str, text: str, spec: Mapping[str, Any]) -> Any:
         return text.lower() if choices else text
     if spec.get("elements") == "str" and not text.startswith("["):
         return [name.strip() for name in text.split(",")]
-    value = _decoded(text, kind)
+    value = _parse_or_none(text, kind)
     is_valid = type(value).__name__ == kind
     if is_valid and kind in ("int", "float"):
         is_valid = 0 <= value < 1e9
@@ -94,7 +94,7 @@ def _certificates(path: str) -> str:
     return text
 
 
-def worded(error: object, command: Sequence[str] = ()) -> str:
+def message_for_user(error: object, command: Sequence[str] = ()) -> str:
     """Return an error's message for the container's user, without secrets.
 
     Each setting `bi100_name` that a variable can set is rewritten as `BI100_NAME`. An error in writing to the runtime

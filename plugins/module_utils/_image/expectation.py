@@ -55,7 +55,7 @@ def settings_of_the_rollout(fleet: Mapping[str, Any]) -> dict[str, Any]:
     return {name: answers[name] for answers in peers for name in _SETTINGS if answers.get(name)}
 
 
-def otherwise() -> dict[str, Any]:
+def read_answers_file() -> dict[str, Any]:
     """Return the answers in the file that BI100_ANSWERS names, if any. They are used if `bi100 expect` gave none."""
     path = os.environ.get(VARIABLE)
     if not path:

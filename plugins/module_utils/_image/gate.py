@@ -31,7 +31,7 @@ def hold(store: Store, server: Process) -> None:
             record = _judge(store, server)
         except Exception as error:  # this process has no output, so every error must go into the record
             known = isinstance(error, (Failure, OSError))
-            reason = configuration.worded(error if known else f"The gate broke down: {error!r}")
+            reason = configuration.message_for_user(error if known else f"The gate broke down: {error!r}")
             record = replace(record, state=FAILED, reason=reason, result=getattr(error, "details", {}))
         record = GateRecord(**redact.result(vars(record), secrets))
         record.write(store)
@@ -58,13 +58,15 @@ def _judge(store: Store, server: Process) -> GateRecord:
             return record
     replace(record, state=JUDGING).write(store)
     handed = store.load("expected")
-    fleet = handed or expectation.otherwise()
+    fleet = handed or expectation.read_answers_file()
     judged = node_of(server, is_canary=not fleet.get("canaries"), **fleet, **expectation.settings_of_the_rollout(fleet))
     result = smoke.verify(judged, drained=True)
-    return GateRecord(record.server, PASSED, passed(result), bool(handed), service.address, service.launch.port, result)
+    return GateRecord(
+        record.server, PASSED, pass_message(result), bool(handed), service.address, service.launch.port, result
+    )
 
 
-def passed(result: Mapping[str, Any]) -> str:
+def pass_message(result: Mapping[str, Any]) -> str:
     """Return the message for a passed gate.
 
     This raises if neither the completions nor the embeddings check has passed, since the gate has then proved nothing.

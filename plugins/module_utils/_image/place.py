@@ -131,7 +131,7 @@ class OwnNode(Node):
         profile: dict[str, Any] = {**baseline.get("profile", {}), "cached_s": {}, "clients_s": None}
         untimed = {**baseline, "first_token_s": {}, "token_s": {}, "profile": profile}
         smoke = {"baseline": untimed, "as_found": True}
-        return Releases(good=[Release("", None, smoke=smoke)])
+        return Releases(good=[Release(generation="", launch=None, smoke=smoke)])
 
     def check_as_baked(self) -> None:
         """Refuse a container whose patched files are no longer those of its image."""

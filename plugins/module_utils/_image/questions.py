@@ -54,7 +54,7 @@ def status() -> dict[str, Any]:
             if ranks:
                 shown.update(prefill=evidence.summary(ranks).dump(), decode=evidence.decode(ranks).dump())
     except Failure as failure:
-        shown["notes"] = [configuration.worded(failure)]
+        shown["notes"] = [configuration.message_for_user(failure)]
     return dict(redact.result(shown, redact.secrets_in(os.environ)))
 
 
@@ -74,11 +74,11 @@ def answers() -> dict[str, Any]:
             return _ask(server, Baseline()).dump()
         known = Baseline.load(record.result["baseline"], "this server")
         if _lacks_something(known):
-            known = old_release.completed(known, _ask(server, known))
+            known = old_release.merge_baselines(known, _ask(server, known))
         # Check `wants_key` now, since a record that an earlier release of this program wrote lacks it.
         return {**known.dump(), "wants_key": node_of(server).service.client.wants_key()}
     except (Failure, OSError) as error:
-        return {"reason": configuration.worded(error, server.command())}
+        return {"reason": configuration.message_for_user(error, server.command())}
 
 
 def _lacks_something(record: Baseline) -> bool:
@@ -120,6 +120,6 @@ def idle(settle: float, hook: Sequence[str]) -> int:
     server = instance.server()
     if not server and instance.unseen():
         raise Failure(standing(instance.store()).reason)
-    left = draining.wait(node_of(server), 0, by_connections=True) if server else 0
+    left = draining.wait(node_of(server), spent=0, by_connections=True) if server else 0
     print(f"{left} requests are still open." if left else "No request is open.")
     return status

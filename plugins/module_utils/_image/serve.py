@@ -27,7 +27,7 @@ from .place import launch_of, node_for
 CARDS = "cards.txt"  # the card check's source, beside this file in the program's zip
 
 
-def through_entrypoint(arguments: Sequence[str]) -> list[str]:
+def entrypoint_command(arguments: Sequence[str]) -> list[str]:
     """Return the command that the base image would run with these arguments."""
     base = Store(STATE).load("base")
     if not base:
@@ -45,7 +45,7 @@ def become(command: Sequence[str]) -> NoReturn:
     """
     if not command:
         raise Refusal("Give the server's command after --.")
-    myself = procs.find(os.getpid()) or Process(0, 0)
+    myself = procs.find(os.getpid()) or Process(pid=0, start=0)
     env = myself.environment()  # read from /proc, since Python may add a locale to os.environ
     if not instance.is_serve(command):
         # A container's first process ignores these signals unless it has handlers for them.
@@ -75,7 +75,7 @@ def with_its_key(command: Sequence[str], env: Mapping[str, str], python: str) ->
 
 
 def _say(text: str) -> None:
-    print("bi100:", configuration.worded(text), file=sys.stderr, flush=True)
+    print("bi100:", configuration.message_for_user(text), file=sys.stderr, flush=True)
 
 
 def _prepare(command: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:

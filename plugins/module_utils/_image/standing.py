@@ -68,7 +68,7 @@ def _why_unhealthy(record: GateRecord) -> str:
         client = Client(record.address, record.port, trust=fill(Trust, configuration.values()))
         return "" if client.healthy() else "It doesn't answer /health now."
     except Refusal as refusal:  # such as a certificate that has expired since
-        return configuration.worded(refusal)
+        return configuration.message_for_user(refusal)
 
 
 def standing(store: Store) -> Readiness:

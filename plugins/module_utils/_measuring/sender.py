@@ -22,7 +22,7 @@ _TEXT = (
 )
 _FALLBACK_TOKEN_IDS = range(100, 160)  # for a server without /tokenize
 _TOP = 5  # log-probabilities for each token, which tell how close two answers were where they part
-_WARM_UP = TimedRequest("the warm-up", "", work.COLD, 300, 8, seed=1)
+_WARM_UP = TimedRequest("the warm-up", group="", kind=work.COLD, length=300, tokens=8, seed=1)
 _CONSTRAINTS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs")
 
 
@@ -99,7 +99,10 @@ class Sender:
     def send_decoy(self, text: str) -> None:
         """Send a made-up prompt as a completion and as a chat, to see whether the server logs it."""
         for body in ({"prompt": text}, {"messages": [{"role": "user", "content": text}]}):
-            self.send(TimedRequest("a made-up prompt", "", work.COLD, len(text), 1, body), self.timeout)
+            self.send(
+                TimedRequest("a made-up prompt", group="", kind=work.COLD, length=len(text), tokens=1, body=body),
+                self.timeout,
+            )
 
     def measure(self, requests: Sequence[TimedRequest], seconds: float, chooses: bool) -> Turn:
         """Warm the server up, and then send the requests in order until `seconds` have passed.
@@ -141,21 +144,21 @@ class Sender:
         bodies = self._bodies(request)
         waited_before = self.waited()
         if request.kind == work.CROWD:
-            sample = self._at_once(request.name, bodies, timeout)
+            sample = self._send_at_once(request.name, bodies, timeout)
         else:
-            sample = self._stream(request.name, bodies[0], timeout)
+            sample = self._send_streamed(request.name, bodies[0], timeout)
         if sample.error:
             return sample
         waited_seconds = max(self.waited() - waited_before, 0)
         return replace(sample, starved=min(waited_seconds / sample.seconds, 1))
 
-    def _at_once(self, name: str, bodies: Sequence[Mapping[str, Any]], timeout: float) -> Sample:
+    def _send_at_once(self, name: str, bodies: Sequence[Mapping[str, Any]], timeout: float) -> Sample:
         """Send the bodies at once, and return one sample for all of them."""
         results: list[Sample | Failure] = []
 
         def send(body: Mapping[str, Any]) -> None:
             try:
-                results.append(self._stream(name, body, timeout))
+                results.append(self._send_streamed(name, body, timeout))
             except Failure as failure:
                 results.append(failure)
 
@@ -176,7 +179,7 @@ class Sender:
             tokens += result.tokens
         return Sample(name, tokens=tokens, seconds=seconds)
 
-    def _stream(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
+    def _send_streamed(self, name: str, body: Mapping[str, Any], timeout: float) -> Sample:
         """Send one body and read its stream. Raise `Failure` only if the server no longer answers."""
         path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
         self._tokens_asked.append(body["max_tokens"])

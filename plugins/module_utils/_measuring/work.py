@@ -73,7 +73,9 @@ def crowds(limit: int, clients: int) -> list[TimedRequest]:
     """Return the bursts of short requests by which throughput is measured."""
     group = f"{clients} clients at once" if clients > 1 else "the throughput of one client"
     length = min(_SHORT_PROMPT, ladder(limit)[-1])
-    burst = TimedRequest("", group, CROWD, length, _ANSWER_TOKENS, clients=clients, share=_CROWD_SHARE)
+    burst = TimedRequest(
+        name="", group=group, kind=CROWD, length=length, tokens=_ANSWER_TOKENS, clients=clients, share=_CROWD_SHARE
+    )
     return [replace(burst, name=f"{group}, try {number}", seed=-number) for number in range(1, _BURSTS + 1)]
 
 

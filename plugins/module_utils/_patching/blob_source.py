@@ -66,7 +66,7 @@ class BlobSource:
         patch_names = {patch.wheel: patch.name for patch in self._offered if patch.wheel}
         patch_names.update({blob.key: patch.name for patch in self._offered for blob in patch.blobs()})
         if key not in patch_names:
-            raise self._store.lacks(key)
+            raise self._store.missing_error(key)
         if self._writing:
             needed = set(patch_names)
         else:

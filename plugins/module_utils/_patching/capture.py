@@ -189,7 +189,9 @@ def unified(path: str, old: bytes, new: bytes) -> Iterator[bytes]:
         body = list(lines)[2:]
         starts = [index for index, line in enumerate(body) if line.startswith(b"@@")]
         spans = zip(starts, [*starts[1:], len(body)])
-        unplaced = [Hunk(0, [line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans]
+        unplaced = [
+            Hunk(line=0, lines=[line.decode("latin-1") for line in body[start + 1 : stop]]) for start, stop in spans
+        ]
         placed = [
             hunk._replace(start=int(re.findall(rb"\d+", body[index])[0])) for hunk, index in zip(unplaced, starts)
         ]

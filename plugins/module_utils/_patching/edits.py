@@ -147,7 +147,7 @@ def _replace_statement(source: bytes, statement: Any, code: str) -> bytes:
 def _insert_first_inside(source: bytes, statement: Any, edit: Edit, rules: Rules) -> bytes:
     if not hasattr(statement, "body"):
         raise Misfit(f"{edit.place} opens no block")
-    if rules.has(statement.body, edit.code, 0):
+    if rules.has(statement.body, edit.code, index=0):
         return source
     return splicing.insert_before(source, statement.body, statement.body[0], edit.code)
 
@@ -205,7 +205,7 @@ def _append(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
 
 def _prepend(source: bytes, scope: Any, edit: Edit, rules: Rules) -> bytes:
     """Put code at the start of a scope, after its docstring and its imports from `__future__`."""
-    if rules.has(scope.body, edit.code, 0):
+    if rules.has(scope.body, edit.code, index=0):
         return source
     has_docstring = ast.get_docstring(scope) is not None
     body = scope.body[1:] if has_docstring else scope.body

@@ -84,7 +84,7 @@ def _apply_hunks(source: bytes, hunks: Sequence[Hunk]) -> bytes:
         else:
             match = _nearest_match(lines, hunk, expected=hunk.start - 1 + shift)
         if not match.done:
-            source = _replaced(lines, hunk, match, newline(source))
+            source = _apply_at_match(lines, hunk, match, newline(source))
         growth = len(_new_lines(hunk)) - len(_old_lines(hunk))
         shift = match.start + 1 - (hunk.start or 0) + growth
     return source
@@ -121,7 +121,7 @@ def _find(lines: Lines, wanted: Lines, exact: bool) -> list[int]:
     return [start for start in candidates if lines[start : start + len(wanted)] == wanted]
 
 
-def _described(hunk: Hunk) -> str:
+def _describe_hunk(hunk: Hunk) -> str:
     return f"the lines of the hunk at line {hunk.line} of the diff"
 
 
@@ -145,7 +145,7 @@ def _only_match(lines: Lines, hunk: Hunk) -> Match:
             break
     if len(new_starts) == 1 and not old_starts:
         return Match(new_starts[0], new_starts[0] + len(new), done=True, exact=exact)
-    start = only(old_starts, [index + 1 for index in old_starts], _described(hunk))
+    start = only(old_starts, [index + 1 for index in old_starts], _describe_hunk(hunk))
     return Match(start, start + len(old), done=False, exact=exact)
 
 
@@ -180,7 +180,9 @@ def _nearest_match(lines: Lines, hunk: Hunk, expected: int) -> Match:
     """
     matches = _all_matches(lines, hunk)
     if not matches:
-        raise Misfit(f"looked for {_described(hunk)}, and found none{_near_miss(lines, _old_lines(hunk), expected)}")
+        raise Misfit(
+            f"looked for {_describe_hunk(hunk)}, and found none{_near_miss(lines, _old_lines(hunk), expected)}"
+        )
     matches, at_bottom = _narrowed_to_file_ends(matches, hunk, len(lines))
 
     def distance(match: Match) -> int:
@@ -195,12 +197,12 @@ def _nearest_match(lines: Lines, hunk: Hunk, expected: int) -> Match:
     rivals = [match for match in others if distance(match) <= _AMBIGUITY_RATIO * distance(best)]
     if not all(map(loses_tie_at_file_end, rivals)):
         candidates = " or ".join(map(_line_of, sorted([best, *rivals[:9]])))
-        raise Misfit(f"{_described(hunk)} should be at line {expected + 1}, and can be those at {candidates}")
+        raise Misfit(f"{_describe_hunk(hunk)} should be at line {expected + 1}, and can be those at {candidates}")
     only_deletes = {line[0] for line in hunk.lines} == {"-"}
     is_whole_file = best.stop - best.start >= len(lines)
     if best.start != expected and only_deletes and not is_whole_file:
         raise Misfit(
-            f"{_described(hunk)} aren't at line {expected + 1}, and it has no context to tell whether they went"
+            f"{_describe_hunk(hunk)} aren't at line {expected + 1}, and it has no context to tell whether they went"
         )
     return best
 
@@ -275,7 +277,7 @@ def _likeliest_start(lines: Lines, wanted: Lines, expected: int) -> int | None:
     return min(votes, key=lambda start: (-votes[start], abs(start - expected)))
 
 
-def _replaced(lines: Lines, hunk: Hunk, match: Match, line_end: bytes) -> bytes:
+def _apply_at_match(lines: Lines, hunk: Hunk, match: Match, line_end: bytes) -> bytes:
     """Return the file with the hunk applied at the match.
 
     Added lines keep the diff's line endings if the match was exact, and otherwise get `line_end`.

@@ -90,7 +90,9 @@ class Install:
     def beside(self, package: str) -> Install:
         """Return an `Install` for a package that isn't installed yet, located in the same folder as this one."""
         root = f"{self.site}/{package}"
-        return Install(package, self.site, root, f"{root}.dist-info", "", f"{self.inode}/{package}", self.owner)
+        return Install(
+            package, self.site, root, f"{root}.dist-info", version="", inode=f"{self.inode}/{package}", owner=self.owner
+        )
 
 
 def locate(

@@ -103,7 +103,7 @@ class Plan:
         return {
             "generation": self.generation,
             "previous_generation": self.current,
-            "patches": _reported(self.statuses),
+            "patches": _statuses_for_report(self.statuses),
             "installs": {
                 tree.install.package: {"path": tree.install.root, "version": tree.version, "was": tree.install.version}
                 for tree in self.trees
@@ -144,7 +144,7 @@ class Patcher:
                     blobs.get(blob.key)
         if selection is not KEEP:  # KEEP only reads the state, and needs no write access
             self._check_writable([f"{tree.install.site}/{path}" for tree in plan.trees for path in tree.changes()])
-        return replace(plan, unmended=self._unmended(plan, selection.faults))
+        return replace(plan, unmended=self._remaining_faults(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
         """Apply the selection, after undoing any interrupted transaction.
@@ -162,7 +162,9 @@ class Patcher:
     def unpatched(self) -> Plan:
         """Return the plan that removes all patches except the engine's wheel. Nothing is written."""
         with self.store.locked(write=False):
-            plan = self._plan(Selection(), force=True, blobs=BlobSource(self.store, (), {}, writing=False))
+            plan = self._plan(
+                Selection(), force=True, blobs=BlobSource(self.store, offered=(), uploads={}, writing=False)
+            )
         if plan.interrupted:
             raise Refusal("The node's patches were interrupted. Run patch.yml first.")
         return plan
@@ -213,7 +215,7 @@ class Patcher:
         except OSError as error:
             raise transaction.cannot_write(error) from None
 
-    def _unmended(self, plan: Plan, faults: Sequence[Fault]) -> list[Fault]:
+    def _remaining_faults(self, plan: Plan, faults: Sequence[Fault]) -> list[Fault]:
         """Return the known bugs that the planned files still have. A bug whose patch is active isn't looked for."""
         active = {patch.name for patch in plan.active()}
         unmended = []
@@ -268,7 +270,7 @@ class Patcher:
         undone = transaction.files_before(self.machine, self.store, journal)
         # A wheel's installation was interrupted, so its metadata can't be trusted.
         if any(".dist-info/" in path for path in undone):
-            located = {package: _as_before(install, journal) for package, install in located.items()}
+            located = {package: _install_before_journal(install, journal) for package, install in located.items()}
         entries = {package: by_root.get(install.root, ManifestEntry()) for package, install in located.items()}
 
         stored = [patch for entry in entries.values() for patch in self._committed_patches(entry, selection)]
@@ -280,7 +282,9 @@ class Patcher:
         statuses.update({patch.name: Status("absent") for patch in stored})
         for patch in patches:
             if patch.package not in located:
-                statuses[patch.name] = series.not_applicable(patch, f"{patch.distribution} is not installed", None)
+                statuses[patch.name] = series.not_applicable(
+                    patch, f"{patch.distribution} is not installed", version=None
+                )
         trees = [
             plan_tree(
                 install,
@@ -296,7 +300,7 @@ class Patcher:
             refusals.check_stamps(tree, entries[tree.install.package], self.store)
             statuses.update(tree.statuses)
 
-        generation = _combined(tree.generation() for tree in trees)
+        generation = _combined_generation(tree.generation() for tree in trees)
         stamp = json.dumps({"generation": generation, "runtime_dir": self.runtime_dir}).encode() + b"\n"
         for tree in trees:
             for patch in tree.patches:
@@ -310,9 +314,9 @@ class Patcher:
             trees=trees,
             statuses=statuses,
             generation=generation,
-            current=_combined(entries[package].generation for package in sorted(entries)),
+            current=_combined_generation(entries[package].generation for package in sorted(entries)),
             committed=max((entry.committed for entry in entries.values()), default=0),
-            committed_statuses=_reported(committed_statuses),
+            committed_statuses=_statuses_for_report(committed_statuses),
             interrupted=bool(journal.transaction),
             stored=stored,
         )
@@ -406,7 +410,7 @@ def _packages_to_locate(selection: Selection, entries: Mapping[str, ManifestEntr
     return packages
 
 
-def _as_before(install: Install, journal: TransactionJournal) -> Install:
+def _install_before_journal(install: Install, journal: TransactionJournal) -> Install:
     """Return the install with the release that it had before the journal's transaction."""
     return Install(**{**vars(install), **journal.releases.get(install.root, {})})
 
@@ -421,11 +425,11 @@ def _used_blobs(trees: Iterable[Tree]) -> list[disk.Blob]:
     return blobs
 
 
-def _reported(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:
+def _statuses_for_report(statuses: Mapping[str, Status]) -> dict[str, dict[str, str]]:
     return {name: {"state": status.state, "reason": status.reason} for name, status in sorted(statuses.items())}
 
 
-def _combined(generations: Iterable[str]) -> str:
+def _combined_generation(generations: Iterable[str]) -> str:
     """Return one generation for several installs. Where only one is patched, it is that one's."""
     patched = [generation for generation in generations if generation != ZERO]
     if not patched:

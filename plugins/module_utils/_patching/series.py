@@ -60,7 +60,7 @@ def ordered(patches: Iterable[Patch]) -> list[Patch]:
         done.setdefault(patch.name, patch)
 
     for patch in ranked:
-        visit(patch, ())
+        visit(patch, chain=())
     return list(done.values())
 
 
@@ -152,7 +152,7 @@ def _overlays(originals: Contents, patches: Sequence[Patch], version: str) -> di
     edited: set[str] = set()
     for patch in patches:
         files = {path: data for path, data in patch.whole_files().items() if path in edited}
-        if files and not _status_if_skipped(patch, originals, version, {}):
+        if files and not _status_if_skipped(patch, originals, version, statuses={}):
             overlays[patch.name] = files
         edited |= patch.edited_paths()
     return overlays

@@ -58,4 +58,4 @@ def _unquoted(text: str) -> str:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return redact.is_secret(name) or bool(redact.held_by(name, value))
+    return redact.is_secret(name) or bool(redact.secrets_in_value(name, value))

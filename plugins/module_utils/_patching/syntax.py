@@ -32,7 +32,7 @@ def parse(source: bytes) -> Any:
 
 def check(source: bytes, name: str) -> None:
     """Raise Misfit unless the source compiles. Compiling finds more errors than parsing does."""
-    _compile(source, name, 0)
+    _compile(source, name, flags=0)
 
 
 def _compile(source: bytes, name: str, flags: int) -> Any:
@@ -155,7 +155,7 @@ def statements(source: bytes, scope: Any, place: Location) -> list[NestedStateme
     if place.last and matches:
         last = matches[-1]
         outermost = last.ancestors[0] if last.ancestors else last.statement
-        return [NestedStatement(outermost, scope.body, ())]
+        return [NestedStatement(outermost, scope.body, ancestors=())]
     return matches
 
 

@@ -51,7 +51,7 @@ def _mount_points() -> list[str]:
     return sorted(points - {"/"})
 
 
-def _overlay(point: str) -> None:
+def _mount_overlay(point: str) -> None:
     """Mount a writable copy of the folder `point` under the new root. Its changes go to a folder in `layers`."""
     name = quote(os.fsencode(point), safe="")
     lower = os.open(point, os.O_PATH | os.O_DIRECTORY)
@@ -96,11 +96,11 @@ def enter(scratch: str, *command: str) -> None:
     _mount("tmpfs", scratch, options="size=25%")
     os.chdir(scratch)
     os.mkdir("root")
-    _overlay("/")
+    _mount_overlay("/")
     for point in points:
         # Some file systems, such as that of /boot/efi, can't be a layer of an overlay. The copy leaves those out.
         with contextlib.suppress(OSError):
-            _overlay(point)
+            _mount_overlay(point)
     _mount_kernel_folders()
     os.chroot("root")
     os.chdir("/")

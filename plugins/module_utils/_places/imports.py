@@ -21,7 +21,7 @@ def imports(process: Process, install: Install) -> bool:
         return False
 
 
-def _as_it_sees(process: Process, path: str) -> Path:
+def _path_through_proc(process: Process, path: str) -> Path:
     """Return a path under /proc to the file that the process calls `path`. Its mounts may differ from ours."""
     return Path(f"/proc/{process.pid}/root{os.path.join(process.directory(), path)}")
 
@@ -31,7 +31,7 @@ def _package_on_search_path(process: Process, package: str) -> Path | None:
     entries = [""] if "-m" in process.command() else []  # "" is the process's working directory
     entries += [entry for entry in process.environment().get("PYTHONPATH", "").split(":") if entry]
     for entry in entries:
-        folder = _as_it_sees(process, entry) / package
+        folder = _path_through_proc(process, entry) / package
         if (folder / "__init__.py").exists():
             return folder
     return None
@@ -46,4 +46,4 @@ def _package_in_site_folder(process: Process, install: Install) -> Path | None:
     prefix = Path(process.directory(), python).parent.parent.resolve()
     site = Path(install.site).resolve()
     is_its_own = site.name in _OWN_PACKAGES and site.parent.parent.parent in (prefix, prefix / "local")
-    return _as_it_sees(process, install.root) if is_its_own else None
+    return _path_through_proc(process, install.root) if is_its_own else None

@@ -99,7 +99,7 @@ class Probe:
             hung = [*request["hung"], *self.runtime.hung()]
             seconds_left = max(0, deadline - time.monotonic())
             next_request = {**request, "known": known, "hung": hung, "budget": seconds_left}
-            events, trying = self._attempt(module, next_request, keep)
+            events, trying = self._run_check_once(module, next_request, keep)
             attempts.append(events)
             last = events[-1]
             if last["event"] == "done":
@@ -113,7 +113,9 @@ class Probe:
             if last["event"] == "hung":
                 self.check_cards()
 
-    def _attempt(self, module: str, request: Mapping[str, Any], keep: bool) -> tuple[list[Event], dict[str, Any]]:
+    def _run_check_once(
+        self, module: str, request: Mapping[str, Any], keep: bool
+    ) -> tuple[list[Event], dict[str, Any]]:
         """Run a check once. Return its events, and the kernel that it began and didn't finish, if any.
 
         The kernel being tried is also recorded on disk, so that `settle_reboot` can blame it if the node goes down.

@@ -71,7 +71,7 @@ def open_to(server: Process, ports: Iterable[int]) -> dict[Peer, ByteCounts | No
         traffic: dict[int, ByteCounts] = {}
         for family in (socket.AF_INET, socket.AF_INET6):
             with contextlib.suppress(OSError):
-                traffic.update(_traffic(family, port))
+                traffic.update(_read_traffic(family, port))
         for entry in _sockets(server, port):
             if int(entry.state, 16) in _OPEN:
                 connections[entry.peer] = traffic.get(entry.peer[1])
@@ -87,14 +87,14 @@ def deserted(server: Process, ports: Iterable[int]) -> bool:
 def _sockets(server: Process, port: int) -> list[tcp.Socket]:
     """Return the sockets on the port, without those of another server that listens on it at another address."""
     on_port = list(tcp.sockets(port, f"/proc/{server.pid}/net"))
-    held = tcp.held_by(server.pid)
+    held = tcp.socket_inodes(server.pid)
     others = {entry.local[0] for entry in on_port if int(entry.state, 16) == _LISTEN and entry.inode not in held}
     ours = {entry.local[0] for entry in on_port if entry.inode in held}
     neighbours = others - ours - _ANY_ADDRESS if ours else set()
     return [entry for entry in on_port if entry.local[0] not in neighbours]
 
 
-def _traffic(family: int, port: int) -> Iterator[tuple[int, ByteCounts]]:
+def _read_traffic(family: int, port: int) -> Iterator[tuple[int, ByteCounts]]:
     """Ask the kernel for the connections to a port, and yield each peer's port with its traffic."""
     request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), 1 << _ESTABLISHED)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as kernel:

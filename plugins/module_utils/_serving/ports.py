@@ -21,7 +21,7 @@ _LISTEN = "0A"
 _TCP_REPAIR = 19
 
 
-def _listening(address: str, port: int, net: str) -> list[Socket]:
+def _listening_sockets(address: str, port: int, net: str) -> list[Socket]:
     """Return the sockets that would take a connection to that address and port."""
     wanted = {"0.0.0.0", "::", *(info[4][0] for info in socket.getaddrinfo(address, port))}
     return [entry for entry in sockets(port, net) if entry.state == _LISTEN and entry.local[0] in wanted]
@@ -35,13 +35,13 @@ def listener(address: str, port: int, net: str = "/proc/net") -> Process | None:
     """
     started = time.monotonic()
     dying: list[Process] | None = None  # the processes that were ending when we first found no holder
-    while listening := _listening(address, port, net):
+    while listening := _listening_sockets(address, port, net):
         if holder := _live_holder(listening):
             return holder
         if dying is None:
             dying = [process for process in everyone() if process.ending()]
         patience = TIMEOUT if any(process.alive() for process in dying) else _GRACE
-        if time.monotonic() - started > patience and _listening(address, port, net) == listening:
+        if time.monotonic() - started > patience and _listening_sockets(address, port, net) == listening:
             remedy = "Set ansible_become." if os.getuid() else "Is it outside this container, or is CAP_SYS_PTRACE off?"
             raise Refusal(f"Port {port} is held by a process of user {listening[0].uid} that we can't see. {remedy}")
         time.sleep(0.05)
@@ -53,7 +53,7 @@ def _live_holder(listening: list[Socket]) -> Process | None:
     inodes = {entry.inode for entry in listening}
     for process in oldest_first(everyone()):
         with contextlib.suppress(OSError):
-            if inodes & tcp.held_by(process.pid) and not process.ending():
+            if inodes & tcp.socket_inodes(process.pid) and not process.ending():
                 return process
     return None
 

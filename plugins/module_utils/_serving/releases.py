@@ -83,7 +83,7 @@ class Releases:
         """Return these releases with `rollout` recorded as the one that plans to change the node."""
         return replace(self, attempt=replace(rollout, begun=self.half_way))
 
-    def begun(self, begun: bool = True) -> Releases:
+    def with_begun(self, begun: bool = True) -> Releases:
         """Return these releases with a note of whether the awaited rollout has begun to change the node."""
         return replace(self, attempt=self.attempt and replace(self.attempt, begun=begun))
 
@@ -109,7 +109,7 @@ class Releases:
             release = replace(release, rollouts=rollouts[-KEPT:])
         after = self.promoted(release)
         if goal is Goal.LAST_GOOD:
-            return after.begun(False)
+            return after.with_begun(False)
         if goal is Goal.ROLLBACK:
             return replace(after, undo=release)
         if release == self.last_good:

@@ -234,7 +234,7 @@ class Service:
         if type(self.manager) is not type(last_manager):
             self.manager.stop(timeout)
         last_manager.stop(timeout)
-        procs.end(members | self.processes(None), timeout, server)
+        procs.end(members | self.processes(server=None), timeout, server)
         return bool(members)
 
     def start(self, generation: str | None) -> None:
@@ -262,7 +262,7 @@ class Service:
         This shows which command a wrapper script runs. The engine is stopped before it uses a card.
         """
         before = set(procs.everyone())
-        self.start(None)
+        self.start(generation=None)
 
         def new_servers() -> list[Process] | None:
             new = [process for process in procs.everyone() if process not in before]
@@ -327,7 +327,7 @@ class Service:
 
 def own_network() -> str:
     """Return the name of this process's network namespace."""
-    return Process(os.getpid(), 0).network()
+    return Process(os.getpid(), start=0).network()
 
 
 def describe(process: Process) -> str:

@@ -46,7 +46,7 @@ def objections(prospect: Prospect) -> Iterator[str]:
 
 def key_is_set(node: Node) -> bool:
     """Return whether the inventory gives a key, or the release that the node returns to had one."""
-    return bool(node.declared.key() or (node.release and wanted_key(node.release)))
+    return bool(node.declared.key() or (node.release_to_restore and wanted_key(node.release_to_restore)))
 
 
 def wanted_key(release: Release | None) -> bool:
@@ -71,7 +71,7 @@ def _reads_its_key(launch: Launch) -> bool:
 def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
     """Refuse a plan whose server would be open without an API key, or would not accept our key."""
     launch = node.launch
-    if restarts and not node.release:
+    if restarts and not node.release_to_restore:
         if launch.manager != WHOLE:
             _check_no_other_keys(node)
         elif healthy:
@@ -83,10 +83,10 @@ def check(node: Node, running: Running, healthy: bool, restarts: bool) -> None:
     prospect = Prospect(
         key_is_set=key_is_set(node),
         had_key=wants_key or wanted_key(node.releases.last_good),
-        gets_key=wanted_key(node.release) if node.release else bool(launch.key()),
+        gets_key=wanted_key(node.release_to_restore) if node.release_to_restore else bool(launch.key()),
         stays_open=healthy and not wants_key and same_start,
         restarts=restarts,
-        goes_back=bool(node.release),
+        goes_back=bool(node.release_to_restore),
     )
     if objection := next(objections(prospect), None):
         raise Refusal(f"{objection} {ALLOW}")

@@ -29,7 +29,7 @@ def audit(node: Node) -> dict[str, Any]:
         return {"maintenance": maintenance, "findings": [], "kernels": ""}
     summary = node.plan.summary()
     probe = ProbeRecord.read(node.store)
-    running = _running(node)
+    running = _running_server(node)
     records = node.runtime.evidence(node.service.processes(running.process)) if running.process else []
     why_no_evidence = "no evidence of a prefill since it started" if running.process else "no server"
     ranks = [evidence.Evidence.load(record) for record in records]
@@ -59,7 +59,7 @@ def audit(node: Node) -> dict[str, Any]:
     }
 
 
-def _running(node: Node) -> Running:
+def _running_server(node: Node) -> Running:
     """Return the server on the node's port. A program that is neither ours nor an engine counts as none."""
     if not (node.declared.managed or node.place.settings.service_port):
         return Running()
@@ -81,16 +81,16 @@ def _patches(plan: Plan) -> dict[str, Mapping[str, str]]:
     return statuses
 
 
-def _listed(paths: list[str]) -> str:
+def _list_paths(paths: list[str]) -> str:
     return first_few(paths, 3, more="more files")
 
 
 def _files(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Yield the findings on patched files that were edited or replaced."""
     if summary["drift"]:
-        yield "drift", f"Someone edited {_listed(summary['drift'])} by hand. plan.yml shows the difference."
+        yield "drift", f"Someone edited {_list_paths(summary['drift'])} by hand. plan.yml shows the difference."
     if summary["lost"]:
-        yield "lost", f"The patches of {_listed(summary['lost'])} are gone, as after a reinstall. Run site.yml."
+        yield "lost", f"The patches of {_list_paths(summary['lost'])} are gone, as after a reinstall. Run site.yml."
 
 
 def _unfinished_work(node: Node) -> Iterator[tuple[str, str]]:

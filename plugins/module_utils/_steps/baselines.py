@@ -22,7 +22,7 @@ def model_changed(node: Node, process: Process | None) -> bool:
     """
     if not process:
         return False
-    goes_back_without_gate = node.release and not node.traits.full_gate
+    goes_back_without_gate = node.release_to_restore and not node.traits.full_gate
     if goes_back_without_gate or not node.launch.managed:
         return False
     recorded = of(node.releases.last_good).weights

@@ -57,7 +57,7 @@ def bundle(node: Node) -> dict[str, Any]:
     contents: dict[str, Any] = {}
     missing: dict[str, str] = {}
     for name, read in _parts(node, missing):
-        with _noting(missing, name):
+        with _noting_errors(missing, name):
             contents[name] = read()
     variables = [KEY, *node.secret_variables()]
     secrets = {*node.secrets(), *_secrets(contents, variables)}
@@ -80,7 +80,7 @@ def bundle(node: Node) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _noting(missing: dict[str, str], name: str) -> Iterator[None]:
+def _noting_errors(missing: dict[str, str], name: str) -> Iterator[None]:
     """Catch any error of the block, and note it in `missing` as the reason why that part isn't there."""
     try:
         yield
@@ -98,17 +98,17 @@ def _parts(node: Node, missing: dict[str, str]) -> Iterator[tuple[str, Callable[
         yield "last_run.json", lambda: _without_prompts(node.settings.read(Reported).last_run)
     yield "audit.json", lambda: audit(live)
     yield "releases.json", lambda: history(node)["releases"]
-    yield "processes.json", lambda: _processes(live.present)
+    yield "processes.json", lambda: _describe_processes(live.present)
     yield "evidence.json", lambda: live.runtime.evidence(live.present.processes(live.present.listener()))
     yield "system.json", lambda: {"system": platform.platform(), "release": Path("/etc/os-release").read_text()}
     yield "versions.json", lambda: _versions(live)
     yield "cards.txt", lambda: _cards(live)
-    with _noting(missing, "container.json"):
+    with _noting_errors(missing, "container.json"):
         machine = live.place.machine
         if isinstance(machine, Image):
             yield "container.json", lambda: machine.record
     yield "logs/server.log", lambda: _log(live)
-    with _noting(missing, "state"):
+    with _noting_errors(missing, "state"):
         server_folder = node.store.folder
         shared_folder = node.place.store.folder
         # This raises if we may not read the folder, whereas glob() would silently find nothing.
@@ -133,7 +133,7 @@ def _secrets(value: Any, variables: Sequence[str]) -> Iterator[str]:
                 candidates = [item.get(variable) for variable in variables] + list(redact.secrets_in(item))
                 yield from filter(None, candidates)
             elif isinstance(item, list) and _COMMAND_KEYS.search(name):
-                yield from redact.secrets_in({}, [str(word) for word in item])
+                yield from redact.secrets_in(env={}, command=[str(word) for word in item])
             yield from _secrets(item, variables)
 
 
@@ -196,7 +196,7 @@ def _log(node: Node) -> str:
     return _last_lines(text)
 
 
-def _processes(service: Service) -> list[dict[str, Any]]:
+def _describe_processes(service: Service) -> list[dict[str, Any]]:
     """Describe the server's processes, oldest first."""
     processes = service.processes(service.listener() or service.loader())
     return [

@@ -63,7 +63,7 @@ def survey(candidate: Node, planned: Result) -> Result:
 
 def _check_takes_long_prompts(old: Node, server: Process) -> None:
     """Refuse a running release that has a known fault which a long prompt would trigger."""
-    unsafe_because = measuring.bars(measuring.gate_session(old, server)).long_prompt
+    unsafe_because = measuring.find_unsafe_requests(measuring.gate_session(old, server)).long_prompt
     if unsafe_because:
         raise Refusal(f"The running release can't be measured: {unsafe_because}. Roll out that patch first.")
 

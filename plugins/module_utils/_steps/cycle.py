@@ -80,7 +80,7 @@ def note_drain(node: Node, check_mode: bool) -> Result:
     if not check_mode:
         drain = node.settings.read(Draining)
         with working(node, "drain"):
-            progress.draining(drain.balancer_now, drain.afresh, drain.changes_release)
+            progress.note_drain(drain.balancer_now, drain.afresh, drain.changes_release)
             idle.announce(node)
     return {"balancer_before": progress.balancer(), "maintenance": progress.record().maintenance}
 
@@ -129,8 +129,8 @@ def try_kernels(node: Node, check_mode: bool) -> Result:
 def start(node: Node, check_mode: bool) -> Result:
     """Start the server. Both the result and a failure say, in `runs_last_good`, whether it is the last good release."""
     with working(node, "start", check_mode):
-        if node.release and not check_mode:
-            probe.restore(node, node.release)
+        if node.release_to_restore and not check_mode:
+            probe.restore(node, node.release_to_restore)
         release_info = {"runs_last_good": node.call.locked and node.has_last_good()}
         try:
             return {"changed": service.start(node, check_mode), "remarks": node.not_restored(), **release_info}
@@ -153,7 +153,7 @@ def gate(node: Node, check_mode: bool) -> Result:
         progress = Progress(node)
         full_gate = not progress.trusts_the_release()
         if full_gate and (kept := node.kept_release()):
-            progress.doubt(kept)  # if it fails now, a rollback to this release must run the full gate too
+            progress.mark_unproven(kept)  # if it fails now, a rollback to this release must run the full gate too
         progress.note("smoke", passed=None)
         try:
             result = smoke.verify(node, drained=True)
@@ -195,7 +195,7 @@ def end_return(node: Node, check_mode: bool) -> Result:
     """Note that the node is back in its balancers."""
     if not check_mode:
         with working(node, "returned"):
-            Progress(node).returned()
+            Progress(node).note_return()
     return {}
 
 

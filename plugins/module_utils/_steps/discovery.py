@@ -252,7 +252,7 @@ def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> di
     def hide_command(name: str, given: Sequence[str]) -> list[Any]:
         """Replace the secret words of a command. Each stand-in is named after the most recent flag."""
         result = []
-        for word, held in zip(given, redact.held_by_words(given)):
+        for word, held in zip(given, redact.secrets_by_word(given)):
             flag, equals, value = word.partition("=")
             if redact.is_flag(flag):
                 name = flag
@@ -265,7 +265,7 @@ def hidden(settings: Mapping[str, Any], secrets: Sequence[str], salt: str) -> di
 
     def hide_setting(name: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: hide_text(key, text, redact.held_by(key, text)) for key, text in value.items()}
+            return {key: hide_text(key, text, redact.secrets_in_value(key, text)) for key, text in value.items()}
         if name == "api_key":
             return stand_in(KEY, value)
         return hide_command(name, value) if isinstance(value, list) else value

@@ -52,7 +52,7 @@ def losses(old: Options | None, new: Options, listed: Collection[str] | None) ->
             yield Loss(kind, f"The new command drops the parser {parser}, so {_PARSERS[kind]}.")
 
 
-def smaller(old: Options | None, new: Options | None) -> Iterator[str]:
+def capacity_notes(old: Options | None, new: Options | None) -> Iterator[str]:
     """Yield a note on each capacity that the new flags may reduce: context, batch size, KV cache or prefix cache."""
     for room, less in _REDUCTIONS.items():
         if changes := [str(change) for change in options.less_room(room, old, new)]:
@@ -74,16 +74,16 @@ def check(node: Node, running: Running, healthy: bool) -> list[str]:
         old = options.of_command(running.process.command())
         comparable = options.of_command(words)
     accepted = node.settings.read(GateSettings).accept
-    lost = list(losses(old, new, _listed(node) if healthy else None))
+    lost = list(losses(old, new, _served_models(node) if healthy else None))
     if refused := [loss for loss in lost if loss.name not in accepted]:
         names = ",".join([*accepted, *(loss.name for loss in refused)])
         sentences = " ".join(loss.sentence for loss in refused)
         raise Refusal(f"{sentences} If that is meant, run once with -e bi100_accept={names}.")
     notes = [f"Accepted as {loss.name}: {loss.sentence}" for loss in lost]
-    return [*notes, *smaller(old, comparable)]
+    return [*notes, *capacity_notes(old, comparable)]
 
 
-def _listed(node: Node) -> list[str] | None:
+def _served_models(node: Node) -> list[str] | None:
     """Return the models of the server that runs, or None if it doesn't tell."""
     try:
         models = node.service.client.json("/v1/models")["data"]

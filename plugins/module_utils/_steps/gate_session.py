@@ -57,7 +57,16 @@ class GateSession:
         if facts:
             return facts
         shapes = self.node.shapes() if self.dispatches else None
-        return Facts("", "", "", 1, True, True, None, shapes or Shapes(dtype=""))
+        return Facts(
+            version="",
+            model="",
+            folder="",
+            ranks=1,
+            chunked=True,
+            prefix_caching=True,
+            quantization=None,
+            shapes=shapes or Shapes(dtype=""),
+        )
 
     @property
     def dispatches(self) -> bool:
@@ -71,9 +80,9 @@ class GateSession:
     @cached_property
     def model(self) -> str:
         """A hash that is equal for servers whose answers can be compared."""
-        return fingerprint([self.weights.content or self.facts.model or self._served(), self.facts.quantization])
+        return fingerprint([self.weights.content or self.facts.model or self._served_model(), self.facts.quantization])
 
-    def _served(self) -> object:
+    def _served_model(self) -> object:
         """Return the id and root of the first model that the server lists."""
         listing = self.service.client.json("/v1/models", timeout=self.settings.request_timeout)
         return [(model.get("id"), model.get("root")) for model in listing.get("data", ())[:1]]
@@ -130,11 +139,13 @@ class GateSession:
         logs = [self._logs.get(key, "") for key in keys]
         for log in logs:
             if traceback := watch.traceback_in(log):
-                return Failure(f"{failure} From its log:\n{self._masked(traceback)}")
+                return Failure(f"{failure} From its log:\n{self._masked_log(traceback)}")
         if not any(log.strip() for log in (*logs, self.log())):
             return Failure(f"{failure} The server logged nothing, or its log can't be read.")
         if lines := watch.lines_of_last_request(logs[0]):
-            return Failure(f"{failure} The server logged no exception. Its log at that time:\n{self._masked(lines)}")
+            return Failure(
+                f"{failure} The server logged no exception. Its log at that time:\n{self._masked_log(lines)}"
+            )
         return Failure(f"{failure} The server logged nothing at that time.")
 
     def with_traceback(self, failure: Failure) -> Failure:
@@ -142,9 +153,9 @@ class GateSession:
         traceback = watch.traceback_in(self._log_since_an_error())
         if not traceback:
             return self.service.with_log(failure)
-        return Failure(f"{failure} From its log:\n{self._masked(traceback)}")
+        return Failure(f"{failure} From its log:\n{self._masked_log(traceback)}")
 
-    def _masked(self, log: str) -> str:
+    def _masked_log(self, log: str) -> str:
         launch = self.service.launch
         return redact.text(log, redact.secrets_in(launch.env, launch.server_command))
 
@@ -159,13 +170,13 @@ class GateSession:
         given = self.node.answer_of(self.process).read_options(self.process.command())
         return given or options.of_command(self.service.launch.server_command)
 
-    def _bars(self, has_answered: bool) -> safety.Bars:
+    def _unsafe_requests(self, has_answered: bool) -> safety.UnsafeRequests:
         """Return the kinds of request that this server must not get, each with the reason."""
-        bars = safety.bars(self._build(), has_answered)
+        why_unsafe = safety.find_unsafe_requests(self._build(), has_answered)
         if not self.options or self.options.sizes.get("max_num_seqs") == "1":
             # vLLM 0.6.3 accepts a request for several sequences, never schedules it, and blocks all later requests.
-            return replace(bars, block_copies="the server may run only one sequence at a time")
-        return bars
+            return replace(why_unsafe, block_copies="the server may run only one sequence at a time")
+        return why_unsafe
 
     def untried(self, earlier: Baseline) -> set[str]:
         """Return the keys of the risky requests that must not be sent, since `earlier` has no reply to them.
@@ -184,48 +195,48 @@ class GateSession:
             keys |= rows.KINDS_THAT_MAY_KILL["image"]
         return keys - earlier.rows.keys()
 
-    def _questions(self, asker: Asker, bars: safety.Bars, earlier: Baseline) -> Questions:
+    def _questions(self, asker: Asker, why_unsafe: safety.UnsafeRequests, earlier: Baseline) -> Questions:
         """Return the `Questions` object, which builds and sends the gate's requests, set up for this server."""
         shapes = self.facts.shapes
         end_tokens = weights.end_tokens(self.process, self.facts.folder)
         limit = agreement.tolerance(self.settings, self.precision, earlier.precision or self.precision)
         chunk = shapes.max_batched_tokens if self.facts.chunked else 512
         is_known = bool(self.facts.version) or self.dispatches
-        return Questions(asker, bars, shapes.block_size, chunk, is_known, end_tokens, limit, earlier)
+        return Questions(asker, why_unsafe, shapes.block_size, chunk, is_known, end_tokens, limit, earlier)
 
     def run(
         self,
         ask: Callable[[Questions], object],
         has_answered: bool = False,
         earlier: Baseline | None = None,
-        spared: AbstractSet[str] = frozenset(),
+        skipped_keys: AbstractSet[str] = frozenset(),
     ) -> Observed:
         """Send the requests that `ask` chooses, and return all that was observed.
 
         `has_answered` says that this release is known to have served requests, which makes more of them safe. `earlier`
-        is the baseline with which the replies are compared. `spared` has the keys of the requests to skip.
+        is the baseline with which the replies are compared. `skipped_keys` has the keys of the requests to skip.
 
         If the server dies during the requests, nothing is raised: the result's `died` has the cause.
         """
         client = self.service.client
         processes = self.service.processes(self.process)
-        bars = self._bars(has_answered)
+        why_unsafe = self._unsafe_requests(has_answered)
         try:
             asker = Asker(client, self.settings, lambda: cpu.read(processes))
         except SettingsError:
             raise
         except Failure as failure:
             raise self.service.with_log(failure) from None
-        asker.spared = spared
+        asker.skipped_keys = skipped_keys
         asker.after_error = self._keep_log_of
-        questions = self._questions(asker, bars, earlier or Baseline())
+        questions = self._questions(asker, why_unsafe, earlier or Baseline())
         stall = watch.Stall(asker, lambda: self.service.processes(self.process))
         model = self.model
         evidence_before = self._evidence()
         tokens_before = client.metric(GENERATED) or 0
         died = ""
         try:
-            watch.watching(lambda: ask(questions), processes, self.log, stall.look)
+            watch.run_watched(lambda: ask(questions), processes, self.log, stall.look)
             if not (self.process.alive() and client.healthy()):
                 raise Failure("The server didn't survive its requests.")
         except SettingsError:
@@ -237,7 +248,7 @@ class GateSession:
         elif self.dispatches:
             prefill = self._prefill(evidence_before)
         else:
-            prefill = Prefill(bars.any_prompt or "no prefill_dispatch")
+            prefill = Prefill(why_unsafe.any_prompt or "no prefill_dispatch")
         return Observed(
             tuple(asker.replies),
             dict(asker.unasked),
@@ -251,7 +262,7 @@ class GateSession:
             generates=questions.generates,
             rows=dict(asker.records),
             fatal=asker.open_keys if died else (),
-            unreached=tuple(questions.to_come) if died else (),
+            unreached=tuple(questions.untried_risks) if died else (),
             withheld=tuple(asker.withheld),
             gaps=dict(asker.gaps),
         )

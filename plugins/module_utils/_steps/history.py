@@ -17,7 +17,7 @@ from .node import Node
 def history(node: Node) -> dict[str, Any]:
     """Describe the node's releases, newest first, each with its changes from the one before."""
     named = node.releases.by_name()
-    serving, notes = _serving(node, named) if named else ("", [])
+    serving, notes = _serving_release(node, named) if named else ("", [])
     releases = []
     previous: Release | None = None
     previous_patches = None
@@ -41,7 +41,7 @@ def history(node: Node) -> dict[str, Any]:
     return {"releases": releases[::-1], "remarks": notes}
 
 
-def _serving(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
+def _serving_release(node: Node, named: dict[str, Release]) -> tuple[str, list[str]]:
     """Return the name of the release that the live server runs, and no notes. If it runs none, a note says why."""
     try:
         live_node = node.as_it_runs()

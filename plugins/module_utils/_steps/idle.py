@@ -48,7 +48,7 @@ def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -
     if server.network() not in ("", own_network()):  # in a container, the server's port may be published as another
         ports.add(command.port(server.command()) or command.default_port(server.command()))
     while True:
-        look = _look(client, server, ports, by_connections)
+        look = _read_activity(client, server, ports, by_connections)
         count = stillness.open_after(look)
         if count is None:
             return look.gauged
@@ -63,12 +63,12 @@ def wait(node: Node, spent: float, by_connections: bool, drained: bool = True) -
         time.sleep(0.25)
 
 
-def _look(client: Client, server: Process, ports: set[int], by_connections: bool) -> Look:
+def _read_activity(client: Client, server: Process, ports: set[int], by_connections: bool) -> Look:
     """Read the server's gauges, and with `by_connections` its connections too."""
     gauged = client.open_requests()
     if gauged and connections.deserted(server, ports):
         gauged = 0  # a hung engine goes on counting requests whose clients have left
     if not by_connections:
-        return Look(time.monotonic(), gauged, None, {})
+        return Look(time.monotonic(), gauged, served=None, connections={})
     served = client.metric(_SERVED) if gauged == 0 else None
     return Look(time.monotonic(), gauged, served, connections.open_to(server, ports))

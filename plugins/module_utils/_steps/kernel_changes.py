@@ -53,20 +53,20 @@ def notes(node: Node) -> list[str]:
     """Return the plan's note on the kernels, if they may change."""
     if not (node.dispatches() and node.launch.managed):
         return []
-    if node.release:
-        causes = _going_back(last_probe(node), fill(ProbeRecord, node.release.probe))
+    if node.release_to_restore:
+        causes = _going_back(last_probe(node), fill(ProbeRecord, node.release_to_restore.probe))
     elif not node.needs_probe():
         causes = []
     elif node.settings.read(ProbeSettings).probe_again:
         causes = ["bi100_probe_again is set"]
     else:
-        causes = why_anew(last_probe(node), grounds(node))
+        causes = why_kernels_may_change(last_probe(node), grounds(node))
     if not causes:
         return []
     return [f"The attention kernels may change, and greedy answers with them: {'; '.join(causes)}."]
 
 
-def why_anew(last: ProbeRecord, now: dict[str, str]) -> list[str]:
+def why_kernels_may_change(last: ProbeRecord, now: dict[str, str]) -> list[str]:
     """Return the reasons why the next probe may choose other kernels. If there is none, it keeps the last choice."""
     if not last.checks:
         return ["none has been probed here yet"]

@@ -34,7 +34,7 @@ def needless_patches(node: Node, server: Process, patched: bool, besides: Collec
     for tree in node.plan.trees:
         of_package = [fault for fault in faults if fault.package == tree.install.package]
         paths = {path for fault in of_package for path in fault.paths()}
-        loaded = _loaded(node, tree, server, patched, paths)
+        loaded = _files_at_server_start(node, tree, server, patched, paths)
         for fault in of_package:
             if fault.is_ruled_out(loaded, tree.version):
                 ruled_out.add(fault.patch)
@@ -43,7 +43,7 @@ def needless_patches(node: Node, server: Process, patched: bool, besides: Collec
     return ruled_out - suspected
 
 
-def _loaded(node: Node, tree: Tree, server: Process, patched: bool, paths: Collection[str]) -> Contents:
+def _files_at_server_start(node: Node, tree: Tree, server: Process, patched: bool, paths: Collection[str]) -> Contents:
     """Return the files as they were when the server started.
 
     For a file that only our patches have changed since, that is the saved original. Any other changed file is left out.

@@ -77,7 +77,7 @@ def _reasons(node: Node, runs: bool) -> list[str]:
     if not (service.launch.managed or service.last_launch().managed):
         raise Refusal("The settings name no server that could be stopped. Set bi100_service_command.")
     # Only the process matters here, so no generation or commit time is passed.
-    service.check_may_stop(service.observe("", 0), node.place.settings.service_take_over)
+    service.check_may_stop(service.observe(disk_generation="", written_at=0), node.place.settings.service_take_over)
     same_maintenance = record.maintenance and record.maintenance["reason"] == reason
     if same_maintenance and not runs and not record.step:
         return []

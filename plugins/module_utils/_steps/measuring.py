@@ -40,9 +40,9 @@ def gate_session(node: Node, process: Process) -> GateSession:
     return GateSession(node, node.service, process, settings, baselines.of(node.releases.last_good).weights)
 
 
-def bars(session: GateSession) -> safety.Bars:
+def find_unsafe_requests(session: GateSession) -> safety.UnsafeRequests:
     """Return the kinds of request that are unsafe for this server, each with its reason."""
-    return safety.bars(session._build())
+    return safety.find_unsafe_requests(session._build())
 
 
 def server_words(node: Node) -> Sequence[str]:
@@ -120,7 +120,7 @@ def measure(node: Node, work: Work) -> Result:
     if not generates(node):
         raise Failure(GENERATES_NOTHING, unsafe=True)
     session = gate_session(node, process)
-    unsafe_requests = bars(session)
+    unsafe_requests = find_unsafe_requests(session)
     if unsafe_requests.long_prompt:
         raise Failure(f"The workload isn't safe for this server: {unsafe_requests.long_prompt}.", unsafe=True)
     settings = session.settings
@@ -140,7 +140,7 @@ def measure(node: Node, work: Work) -> Result:
     turns: list[Turn] = []
     with privacy.erasing(process) if is_private else contextlib.nullcontext():
         try:
-            watch.watching(
+            watch.run_watched(
                 lambda: turns.append(sender.measure(requests, work.seconds, work.chooses)), processes, session.log
             )
         except Failure as failure:

@@ -131,7 +131,7 @@ class Node(Target):
     @cached_property
     def launch(self) -> Launch:
         """How the wanted server is started, with the hashes of the files that its command reads."""
-        if self.release or self.pinned:
+        if self.release_to_restore or self.pinned:
             kept = self.kept or replace(self.present.launch, manager="none")
             return replace(kept, files=hashes(self.place.machine, kept.files))
         if self.declared.blank and not any(patch.package == "vllm" for patch in self.plan.active()):
@@ -149,12 +149,12 @@ class Node(Target):
                 answer = self.invocation and self.engine_config.any_answer(self.invocation)
                 if not answer and self.invocation and self.invocation.config_files():
                     answer = self.answer
-                return self.place.service(self.engine_config.located(answer or Answer(), {}))
+                return self.place.service(self.engine_config.located(answer or Answer(), patch_env={}))
         return self.place.service(self.declared)
 
     def not_restored(self) -> list[str]:
         """Return a sentence on each config file or wrapper that has changed, and that a rollback can't restore."""
-        if not (self.kept and self.release):
+        if not (self.kept and self.release_to_restore):
             return []
         return inputs.not_restored(self.store, self.kept, self.launch)
 
@@ -202,7 +202,7 @@ class Node(Target):
 
         A node that returns to an earlier release is never probed: it gets that release's verdicts back.
         """
-        if not self.checks() or self.release:
+        if not self.checks() or self.release_to_restore:
             return False
         last = ProbeRecord.read(self.store)
         if self.settings.read(ProbeSettings).probe_again or last.key != self.probe_key():
@@ -234,7 +234,7 @@ class Node(Target):
         if running.process and node.declared.managed:
             service = node.service
             launch = service.last_launch() if running.launch else service.manager.found_launch(running.process)
-        now = node.as_release(launch, {})
+        now = node.as_release(launch, smoke={})
         zero = replace(now, generation=ZERO, sets=[], probe={})
         patched = True
         if running.process:
@@ -243,8 +243,8 @@ class Node(Target):
 
     def kept_release(self) -> Release | None:
         """Return the release that the node has kept with the wanted files and launch, if it has one."""
-        if self.release:
-            return self.release
+        if self.release_to_restore:
+            return self.release_to_restore
         releases = self.releases
         for kept in filter(None, (*reversed(releases.good), releases.undo, releases.zero)):
             same_launch = kept.launch.matches(self.launch) if kept.launch else not self.launch.managed

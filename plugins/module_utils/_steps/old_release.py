@@ -33,18 +33,22 @@ def answers_of(
     `known` is the release's baseline so far. `patched` is False if the server started before its files were patched.
     Raise `NoAnswers` if it answers none of the fixed prompts.
     """
+    # The server has been in service, so its requests get no extra time for compiling kernels.
     settings = replace(node.settings.read(GateSettings), compile_timeout=0)
     session = GateSession(node, service, process, settings, known.weights, patched)
     has_answered = bool(service.client.metric("vllm:generation_tokens_total"))
     wants_key = service.client.wants_key(settings.request_timeout)
     profile = session.profile()  # read first, since it can't be read later if the requests kill the server
+    # Only the keys of the requests that killed an earlier server (`fatal`), or that its death left untried.
     known_deaths = Baseline(fatal=known.fatal, unreached=known.unreached)
     # A server in service gets no request that is known to kill. A drained one is about to stop anyway.
-    spared = judging.spared([known_deaths], settings) if scope is Scope.IN_SERVICE else set()
+    skipped_keys = judging.keys_to_skip([known_deaths], settings) if scope is Scope.IN_SERVICE else set()
     observed = session.run(
-        lambda questions: questions.full(known_deaths, (), scope, is_old=True), has_answered, spared=spared
+        lambda questions: questions.ask_full_gate(known_deaths, site=(), scope=scope, is_old=True),
+        has_answered,
+        skipped_keys=skipped_keys,
     )
-    if observed.generates and not observed.fixed():
+    if observed.generates and not observed.fixed_replies():
         why = observed.died or observed.unasked.get("completions", "all failed")
         raise NoAnswers(f"The old server gave no answers: {why.rstrip('.')}.")
     if not observed.died:
@@ -83,7 +87,7 @@ def ask_its_server(node: Node) -> str:
     except Failure as failure:
         return f"The old server couldn't be asked: {failure}"
     if known.has_answered:
-        asked = replace(last_good, smoke={**last_good.smoke, "baseline": completed(known, baseline).dump()})
+        asked = replace(last_good, smoke={**last_good.smoke, "baseline": merge_baselines(known, baseline).dump()})
     else:
         asked = replace(last_good, smoke={**last_good.smoke, "baseline": baseline.dump(), "as_found": True})
     zero = asked if releases.zero == last_good else releases.zero
@@ -93,7 +97,7 @@ def ask_its_server(node: Node) -> str:
     return f"The old server gave {len(baseline.answers) + len(baseline.rows)} answers.{died}"
 
 
-def completed(known: Baseline, asked: Baseline) -> Baseline:
+def merge_baselines(known: Baseline, asked: Baseline) -> Baseline:
     """Return the new baseline, `asked`, merged with the stored one, `known`.
 
     The answers and timings from the release's own gate are kept.

@@ -51,14 +51,14 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         if reasons:
             node.service.check_may_stop(running, node.place.settings.service_take_over)
             _check_wanted(node)
-        if reasons and not node.release:
+        if reasons and not node.release_to_restore:
             flag_notes = foretelling.check(node, running, healthy)
         if reasons and healthy and not node.traits.ends_stopped:
             offers.check(node, running.process)
         access.check(node, running, healthy, restarts=bool(reasons))
         # Also check an unchanged container: an earlier release of the collection may have left it more open than it
         # was.
-        if reasons or not node.release:
+        if reasons or not node.release_to_restore:
             node.place.check_may_replace(node.launch)
         if healthy and (not reasons or not node.service.manager.passes_env):
             node.service.client.json("/v1/models")  # raises on a wrong API key, before anything is drained
@@ -96,7 +96,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
         "needs_probe": node.needs_probe(),
         "same_release": node.wants_last_good(),
         "ends_without_server": not node.launch.managed and (not healthy or (restarts and running.ours)),
-        **_sharing(node),
+        **_users_of_changed_files(node),
         "left_out": progress.left_out() or (node.launch.managed and not healthy),
         "hung": node.runtime.hung(),
         "contests": ProbeRecord.read(node.store).contests(),
@@ -107,7 +107,7 @@ def survey(node: Node, restarts: bool = True) -> dict[str, Any]:
     }
 
 
-def _sharing(node: Node) -> dict[str, Any]:
+def _users_of_changed_files(node: Node) -> dict[str, Any]:
     """If files would change, return the node's own processes, and the other servers that run from those files."""
     if not node.plan.changed_paths():
         return {}
@@ -148,7 +148,7 @@ def _check_only_restarts(node: Node, running: Running) -> None:
 def _check_wanted(node: Node) -> None:
     """Refuse a server that is known not to start, not to be reachable, or to have a fatal fault."""
     has_tls_ca = bool(node.service.client.trust.tls_pem)
-    if node.release:
+    if node.release_to_restore:
         _refuse_for_first(refusals.unreachable(node.answer, has_tls_ca))
     else:
         port = node.launch.port if node.engine_config.direct and node.place.shares_network() else None
@@ -176,7 +176,7 @@ def _observe(node: Node, running: Running, healthy: bool) -> restart.NodeState:
         lost=any(tree.lost for tree in plan.trees),
         changed_files=len(plan.changed_paths()),
         managed=launch.managed,
-        unwanted=running.ours and bool(node.release),
+        restores_over_our_server=running.ours and bool(node.release_to_restore),
         listening=bool(running.process),
         loading=running.loading,
         healthy=healthy,

@@ -136,32 +136,32 @@ class Progress:
         states: States | None = getattr(self.record(), self._states_field())
         return states
 
-    def draining(self, now: States, afresh: bool, changes_release: bool) -> None:
+    def note_drain(self, now: States, afresh: bool, changes_release: bool) -> None:
         """Store the node's balancer states before a drain, and mark the rollout as begun.
 
         States that were stored earlier are kept unless `afresh`, because a resumed run finds the node already drained.
         If the job returns the node from maintenance, this also clears the maintenance.
         """
         if self.is_ours() and changes_release and self.node.releases.attempt:
-            self.node.releases.begun().write(self.store)
+            self.node.releases.with_begun().write(self.store)
         if self.is_ours() and self.node.traits.absent is Absent.RETURNS:
             self._update(maintenance=None)  # from here on, it counts as a node with an unfinished rollout
         earlier = None if afresh else self.balancer()
         self._update(**{self._states_field(): completed(earlier or {}, now)})
 
-    def returned(self) -> None:
+    def note_return(self) -> None:
         """Forget the states before the drain, since the node has them again."""
         if self.balancer() is not None:
             self._update(**{self._states_field(): None})
 
-    def doubt(self, release: Release) -> None:
+    def mark_unproven(self, release: Release) -> None:
         """Mark an earlier release as unproven. Until it passes, a rollback to it gets the full gate too."""
         if self.is_ours():
             self._update(doubted=sorted({*self.record().doubted, release.own_name}))
 
     def trusts_the_release(self) -> bool:
         """Return whether the node returns to a proven release, for which the lighter rollback gate is enough."""
-        release = self.node.release
+        release = self.node.release_to_restore
         if not release or self.node.traits.full_gate:
             return False
         return release.own_name not in self.record().doubted
@@ -174,10 +174,12 @@ class Progress:
         if record.passed is not None:
             if proven := node.kept_release():
                 doubted.discard(proven.own_name)
-            release = node.release or node.as_release(node.launch if node.launch.managed else None, record.passed)
+            release = node.release_to_restore
+            if not release:
+                release = node.as_release(node.launch if node.launch.managed else None, record.passed)
             node.releases.arrived(node.target, release).write(self.store)
         elif node.releases.half_way:  # only the drain failed
-            node.releases.begun(False).write(self.store)
+            node.releases.with_begun(False).write(self.store)
         # Empty states mean that an operator drained the node through bi100_drain_tasks. This rollout has run
         # bi100_return_tasks, so that drain is over too.
         by_hand = record.balancer_by_hand or None

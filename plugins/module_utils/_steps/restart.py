@@ -13,7 +13,7 @@ class NodeState:
     lost: bool = False  # patched files were replaced, as by a reinstall
     changed_files: int = 0
     managed: bool = True  # we start and stop the wanted server
-    unwanted: bool = False  # a server of ours runs, and none did in the release to return to
+    restores_over_our_server: bool = False  # a server that we started runs, and a kept release is to be restored
     listening: bool = True
     loading: bool = False
     healthy: bool = True
@@ -38,7 +38,8 @@ def _main_reasons(state: NodeState) -> list[str]:
         causes.append("its patches were lost")
     if state.changed_files:
         causes.append("1 file changes" if state.changed_files == 1 else f"{state.changed_files} files change")
-    if not state.managed and state.unwanted:
+    if not state.managed and state.restores_over_our_server:
+        # That release has no server for us to start, so ours must stop.
         causes.append("nothing served before")
     if state.managed and not state.loading:
         if not state.listening:

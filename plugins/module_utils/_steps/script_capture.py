@@ -37,7 +37,7 @@ def capture(node: Target) -> Result:
     script = node.settings.read(ScriptRequest)
     plan = node.patcher.unpatched()
     originals = {f"{tree.install.site}/{path}": file for tree in plan.trees for path, file in tree.changes().items()}
-    watched = _watch(node, script, plan.trees, originals)
+    watched = _run_watched(node, script, plan.trees, originals)
     name = os.path.basename(script.capture_script)
     output = watched["output"].splitlines()
     if watched["status"] is None:
@@ -48,7 +48,7 @@ def capture(node: Target) -> Result:
             "card, and of the controller's files only its own folder.",
             remarks=output,
         )
-    changes = [_compared(node, originals, change) for change in watched["changes"]]
+    changes = [_without_unchanged_files(node, originals, change) for change in watched["changes"]]
     if not any(change["differs"] for change in changes):
         raise Refusal(
             f"{name} changed no package, so no patch was written. If it had been run on this node by hand, capture on "
@@ -60,7 +60,9 @@ def capture(node: Target) -> Result:
     return {"changes": changes, "archive": watched["archive"], "outside": watched["outside"], "remarks": output}
 
 
-def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals: Mapping[str, File | None]) -> Any:
+def _run_watched(
+    node: Target, script: ScriptRequest, trees: Sequence[Tree], originals: Mapping[str, File | None]
+) -> Any:
     """Run the script on a throwaway copy of the node, and return what `script_watch` saw.
 
     The copy's patched files are first replaced with their `originals`.
@@ -94,7 +96,9 @@ def _watch(node: Target, script: ScriptRequest, trees: Sequence[Tree], originals
     return answer(done, f"Can't capture {request['script']}")
 
 
-def _compared(node: Target, originals: Mapping[str, File | None], change: Mapping[str, Any]) -> dict[str, Any]:
+def _without_unchanged_files(
+    node: Target, originals: Mapping[str, File | None], change: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return a package's change without the files that the script rewrote with their released, unchanged contents.
 
     Two keys are added. `differs` says whether the script changed anything. `earlier` lists the files that differ from

@@ -115,7 +115,9 @@ def packages(sites: Sequence[str]) -> dict[str, Package]:
             owners += [info for info in infos if info.lower().startswith(f"{name.lower()}-")]
             if owners and name.isidentifier():
                 tops = (name, owners[0])
-                files = {f"{top}/{path}": mark for top in tops for path, mark in stamps(f"{site}/{top}", True).items()}
+                files = {
+                    f"{top}/{path}": mark for top in tops for path, mark in stamps(f"{site}/{top}", follow=True).items()
+                }
                 by_name[name] = Package(site, owners[0], infos[owners[0]], files)
     return by_name
 

@@ -16,7 +16,7 @@ def stop(node: Node, check_mode: bool) -> bool:
     if not (service.launch.managed or service.last_launch().managed):
         return False
     # Only the process matters here, so no generation or commit time is passed.
-    running = service.observe("", 0)
+    running = service.observe(disk_generation="", written_at=0)
     service.check_may_stop(running, node.place.settings.service_take_over)
     if check_mode:
         return bool(service.processes(running.process))
@@ -55,7 +55,7 @@ def start(node: Node, check_mode: bool) -> bool:
         raise Failure(" ".join([*node.not_restored(), str(failure)]), **failure.details) from None
     if not node.engine_config.direct:
         node.engine_config.note(process, node.engine_config.starter)
-        if not node.release:
+        if not node.release_to_restore:
             informed = replace(node)  # a copy has no cached properties, and so learns what the wrapper has run
             service.amend(informed.launch)
             informed.keep_answers()

@@ -63,7 +63,7 @@ def verify(node: Node, drained: bool) -> dict[str, Any]:
 
 def _process(node: Node) -> Process | None:
     """Return the server, if there should be one. Fail unless it runs the files that are on disk."""
-    has_unmanaged_server = node.place.settings.service_port and not node.release
+    has_unmanaged_server = node.place.settings.service_port and not node.release_to_restore
     if not (node.launch.managed or has_unmanaged_server):
         return None
     running = node.running()
@@ -85,7 +85,7 @@ def _settings(node: Node) -> GateSettings:
     `bi100_expect_path` describes the inventory's release, so it is ignored for a node that returns to an earlier one.
     """
     settings = node.settings.read(GateSettings)
-    return replace(settings, expect_path="any") if node.release else settings
+    return replace(settings, expect_path="any") if node.release_to_restore else settings
 
 
 def _without_a_server(node: Node) -> list[Finding]:
@@ -109,35 +109,35 @@ def _examine(node: Node, process: Process, drained: bool, result: dict[str, Any]
     """
     settings = _settings(node)
     fleet = node.settings.read(Fleet)
-    goes_back = bool(node.release) and not node.traits.full_gate
+    goes_back = bool(node.release_to_restore) and not node.traits.full_gate
     when = occasion(node, drained)
-    release = node.release or node.releases.last_good
+    release = node.release_to_restore or node.releases.last_good
     last_good = baselines.of(release)
     session = GateSession(node, node.service, process, settings, last_good.weights)
     prompts = site.read(settings.gate_prompts)
     peers = tuple(Baseline.load(dumped, f"the peer {host}") for host, dumped in fleet.peers.items())
     canaries = tuple(Baseline.load(dumped, f"the canary {host}") for host, dumped in fleet.canaries.items())
     earlier_baselines = (last_good, *canaries) if last_good.has_answered else (*peers, *canaries)
-    skipped_keys = judging.spared(earlier_baselines, settings)
+    skipped_keys = judging.keys_to_skip(earlier_baselines, settings)
     if when is When.SERVING:
-        observed = session.run(lambda questions: questions.light(session.dispatches, bool(last_good.answers)))
+        observed = session.run(lambda questions: questions.ask_smoke_test(session.dispatches, bool(last_good.answers)))
     elif when is When.ROLLBACK:
         observed = session.run(
-            lambda questions: questions.fixed(last_good), bool(last_good.answers), last_good, skipped_keys
+            lambda questions: questions.ask_fixed_prompts(last_good), bool(last_good.answers), last_good, skipped_keys
         )
     else:
-        answered = bool(node.release and last_good.answers)
+        answered = bool(node.release_to_restore and last_good.answers)
         scope = Scope.WHOLE if fleet.is_canary else Scope.LATER_WAVE
         earlier = record_for(session.model, last_good, peers)
         skipped_keys |= session.untried(earlier)
         observed = session.run(
-            lambda questions: questions.full(last_good, prompts, scope), answered, earlier, skipped_keys
+            lambda questions: questions.ask_full_gate(last_good, prompts, scope), answered, earlier, skipped_keys
         )
     observed = replace(
         observed,
         surveyed=fleet.is_canary,
         dispatches=session.dispatches and observed.generates and not goes_back,
-        probed=_probed(node),
+        probed=_probed_fingerprints(node),
         site_prompts=prompts,
         profile=session.profile() if when is When.UPGRADE and not observed.died else observed.profile,
         wants_key=not observed.died and node.service.client.wants_key(settings.request_timeout),
@@ -174,7 +174,7 @@ def requests_to_blame(observed: Observed, findings: list[Finding], last_good: Ba
     return keys
 
 
-def _probed(node: Node) -> dict[str, list[str]]:
+def _probed_fingerprints(node: Node) -> dict[str, list[str]]:
     """Return the fingerprints under which each kernel has passed its probe."""
     passed: dict[str, list[str]] = {}
     for name, verdict in ProbeRecord.read(node.store).verdicts().items():

@@ -140,10 +140,10 @@ class _Meter:
         addresses = {row["svname"]: row["addr"] for row in rows if row["status"].startswith(("UP", "no check"))}
         old = [server for server in addresses if server not in self.canaries][:_MAX_OLD_SERVERS]
         for row in rows:
-            self._add(row["svname"], self._counted(row))
+            self._add(row["svname"], self._traffic_from_stats(row))
         for server in addresses.keys() & {*self.canaries, *old}:
             with contextlib.suppress(Failure, ValueError):
-                self._add(server, self._timed(server, addresses[server]))
+                self._add(server, self._traffic_from_metrics(server, addresses[server]))
 
     def _add(self, server: str, traffic: Traffic) -> None:
         if server in self.canaries:
@@ -159,7 +159,7 @@ class _Meter:
             return [0] * len(counters)
         return [new - old for new, old in zip(counters, previous)]
 
-    def _counted(self, row: Mapping[str, str]) -> Traffic:
+    def _traffic_from_stats(self, row: Mapping[str, str]) -> Traffic:
         """Return the requests and errors that a row of HAProxy's statistics has gained."""
         counters = [int(row[name] or 0) for name in ("stot", "hrsp_5xx", "eresp", "econ", "wredis", "hrsp_4xx")]
         gains = self._gain((row["pxname"], row["svname"]), counters)
@@ -167,7 +167,7 @@ class _Meter:
         # The 502 that HAProxy makes of a broken response may be among the 5xx too.
         return Traffic(requests, max(failed, broken) + unconnected + sent_on, rejected)
 
-    def _timed(self, server: str, address: str) -> Traffic:
+    def _traffic_from_metrics(self, server: str, address: str) -> Traffic:
         """Return a server's mean latencies since the last look, from its /metrics.
 
         Each look gives one sample, and only if a request has ended since the last. So one long request isn't counted
@@ -184,4 +184,4 @@ class _Meter:
         _, first_sum, firsts, token_sum, tokens = self._gain(("", server), counters)
         first_token = [first_sum / firsts] if firsts else []
         per_token = [token_sum / tokens] if tokens else []
-        return Traffic(0, 0, 0, first_token, per_token)
+        return Traffic(requests=0, errors=0, rejections=0, first_token_s=first_token, token_s=per_token)

@@ -83,7 +83,7 @@ def supervisor(server: Process) -> str:
     return next(filter(_SUPERVISORS.fullmatch, names), "")
 
 
-def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
+def _live_settings(server: Process, python: str) -> dict[str, Any]:
     """Return the command, folder and environment of a live server, as settings."""
     started = as_started(server)
     program, *rest = started["command"]
@@ -92,11 +92,11 @@ def _as_it_runs(server: Process, python: str) -> dict[str, Any]:
     return {"service_command": command, "service_dir": server.directory(), "service_env": own_env(started["env"])}
 
 
-def _by_hand(server: Process, python: str) -> Start:
+def _hand_started_settings(server: Process, python: str) -> Start:
     """Return the settings that would start a server which was started by hand or by a script."""
     scripts = [script(parent.command()) for parent in ancestors(server) if parent.read("comm").strip().endswith("sh")]
     notes = [f"{name} started it and still runs. Make sure that it won't start it again." for name in scripts if name]
-    return Start({**_as_it_runs(server, python), "service_take_over": True}, notes=notes[:1])
+    return Start({**_live_settings(server, python), "service_take_over": True}, notes=notes[:1])
 
 
 def _unit(server: Process) -> dict[str, str]:
@@ -119,7 +119,7 @@ def on_the_host(server: Process, python: str) -> Start:
     """Return the settings that would start a server which runs in no container."""
     user = account(server.status("Uid")[0])
     unit = _unit(server)
-    start = _by_hand(server, python)
+    start = _hand_started_settings(server, python)
     settings = {**start.settings, "service_user": user.pw_name}
     if settings["service_env"].get("HOME") == user.pw_dir:
         del settings["service_env"]["HOME"]
@@ -152,7 +152,7 @@ def in_a_container(server: Process, python: str, container: Inspection) -> Start
     if runs_itself(container, server):
         advice = "To replace it from an image again, add bi100_container_image and the other settings that made it."
         return Start({"container": name}, f"the container {name}", notes=[advice] if is_ours(container) else [])
-    start = _by_hand(server, python)
+    start = _hand_started_settings(server, python)
     container_env = environment(container)
     user = str(_uid_inside(server))
     env = {key: value for key, value in start.settings["service_env"].items() if container_env.get(key) != value}
@@ -182,11 +182,11 @@ def by_us(server: Process, start: Start) -> Start:
     # The folder is `servers/<host>` in the state folder, and for a container `containers/<name>/servers/<host>`.
     state_dir = folder.parents[3 if place else 1]
     settings = {**place, "state_dir": str(state_dir)}
-    declared = start.settings if launch.found else _declaring(launch)
+    declared = start.settings if launch.found else _settings_for_launch(launch)
     return Start({**settings, **declared}, start.owner, unquote(folder.name))
 
 
-def _declaring(launch: Launch) -> dict[str, Any]:
+def _settings_for_launch(launch: Launch) -> dict[str, Any]:
     """Return the settings that declare a launch, without those that are at their default."""
     settings = {
         "service_manager": launch.manager if launch.manager != "process" else "",

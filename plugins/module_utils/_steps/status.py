@@ -19,7 +19,7 @@ def status(node: Node) -> Result:
 
     If the target is a stored release, check instead that the node runs that release, and fail if it doesn't.
     """
-    if node.release:
+    if node.release_to_restore:
         return _check_release(node)
     service = node.present
     serving = bool(service.listener()) and service.last_client().healthy()

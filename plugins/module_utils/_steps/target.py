@@ -67,7 +67,7 @@ class Target(Request):
         return Releases.read(self.store)
 
     @cached_property
-    def release(self) -> Release | None:
+    def release_to_restore(self) -> Release | None:
         """The release to return to, or None if the inventory says what is wanted."""
         rollback_to = self.traits.fixed_release or self.settings.read(TargetSettings).rollback_to
         return None if self.target is Goal.INVENTORY else self.releases.target(self.target, rollback_to)
@@ -75,9 +75,9 @@ class Target(Request):
     @cached_property
     def kept(self) -> Launch | None:
         """The launch that takes the place of the inventory's: the pinned one, or that of the release to return to."""
-        if self.pinned or not (self.release and self.release.launch):
+        if self.pinned or not (self.release_to_restore and self.release_to_restore.launch):
             return self.pinned
-        return self._named_place.restored(self.release.launch)
+        return self._named_place.restored(self.release_to_restore.launch)
 
     @property
     def declared(self) -> Launch:
@@ -90,8 +90,8 @@ class Target(Request):
 
     def selection(self) -> Selection:
         """Return the wanted patches: those of the release to return to, or else the inventory's."""
-        if self.release:
-            return self.patcher.restoring(self.release.sets)
+        if self.release_to_restore:
+            return self.patcher.restoring(self.release_to_restore.sets)
         return Selection.load(self.settings.read(Selected).selection or {})
 
     def secrets(self) -> list[str]:
@@ -100,7 +100,7 @@ class Target(Request):
         env = {**given.env, **given.service_env}
         secrets = [given.api_key, *super().secrets(), *redact.secrets_in(env)]
         with contextlib.suppress(Failure, OSError):
-            secrets += redact.secrets_in({}, words(given.service_command, "service_command"))
+            secrets += redact.secrets_in(env={}, command=words(given.service_command, "service_command"))
             if "_named_place" in vars(self):  # vars() has a cached property once it was read
                 secrets += [self.declared.key(), *redact.secrets_in(self.declared.env, self.declared.server_command)]
         return [secret for secret in secrets if secret]

@@ -76,7 +76,7 @@ class Action(ActionBase):
         self.args = dict(self._task.args)
         self.ledger = Ledger()
         self.record = self.ledger.host(self.host)
-        return self._shortened(self.act())
+        return self._shortened_failure(self.act())
 
     def leaves_causes_to_the_report(self) -> bool:
         """Return whether a failed task should only point to the final report, which then gives the cause.
@@ -85,7 +85,7 @@ class Action(ActionBase):
         """
         return bool(self.variables.get("__bi100_reported")) and not Display().verbosity
 
-    def _shortened(self, result: Result) -> Result:
+    def _shortened_failure(self, result: Result) -> Result:
         """Return a failed result without the details that the report will show, since Ansible would print them all.
 
         A crashed module's result stays whole. With `ignore_errors`, a failure that the report has is shown as skipped.

@@ -16,7 +16,7 @@ from .._inputs.specs import DEFAULTS, OPTIONS
 _NOT_INPUTS = ("plan", "confirm", "unlock", "notify_url", "report_dir", "keep_reports", "metrics_file", "discover_dir")
 
 
-def sealed(value: object, host: str) -> str:
+def salted_hash(value: object, host: str) -> str:
     """Return a salted hash of a value that is deliberately slow to compute.
 
     Reports are passed around, and a fast hash would let a reader guess a weak secret in the value.
@@ -38,5 +38,5 @@ def inputs(settings: HostSettings, host: str) -> dict[str, str]:
         if OPTIONS[name]["type"] == "path" and Path(value).is_file():
             value = digest(disk.contents(value))
         holds_secret = redact.deep(value, secrets) != value
-        fingerprints[name] = sealed(value, host) if holds_secret else fingerprint(value)
+        fingerprints[name] = salted_hash(value, host) if holds_secret else fingerprint(value)
     return fingerprints

@@ -51,7 +51,7 @@ def plan(action: NodeAction, own: Workload | None, takes: Json) -> list[str]:
     """
     pace = Pace(**takes["pace"])
     if own:
-        fitting, _ = work.foreseen(own.requests, pace, _SINGLES_PART * seconds_for_turn(action, []))
+        fitting, _ = work.foreseen(own.requests, pace, _SINGLES_PART * seconds_for_turn(action, earlier=[]))
         requests = work.with_crowds(own.requests, len(fitting), takes["limit"], takes["clients"])
     else:
         requests = work.built_in(takes["limit"], takes["clients"])
@@ -69,7 +69,7 @@ def plan(action: NodeAction, own: Workload | None, takes: Json) -> list[str]:
 def _estimate(action: NodeAction, requests: Sequence[TimedRequest], pace: Pace) -> list[str]:
     """Return notes on how long the measuring should take, and on what the budget should leave out."""
     turns = len(cycle.turns(action.record))
-    fitting, seconds = work.foreseen(requests, pace, seconds_for_turn(action, []))
+    fitting, seconds = work.foreseen(requests, pace, seconds_for_turn(action, earlier=[]))
     notes = [
         f"The measuring is expected to take {wording.duration(turns * seconds)}, besides {turns} starts and gates."
     ]

@@ -50,7 +50,7 @@ def _baselines(action: NodeAction, hosts: tuple[str, ...], topic: str) -> dict[s
     return dict(by_model.values())
 
 
-def after_gate(action: NodeAction, result: Result) -> Result:
+def process_gate_result(action: NodeAction, result: Result) -> Result:
     """After a full gate, store its baseline for later waves, and add the check for bi100_gate_tasks, which run next."""
     baseline = result.pop("baseline", {})
     if result.get("full_gate"):
@@ -60,7 +60,7 @@ def after_gate(action: NodeAction, result: Result) -> Result:
     return result
 
 
-def after_smoke(action: NodeAction, result: Result) -> Result:
+def process_smoke_result(action: NodeAction, result: Result) -> Result:
     """Return a smoke test's result.
 
     On a node that this run has gated, the result keeps the gate's checks, and replaces only those that fail now.

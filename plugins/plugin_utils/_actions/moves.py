@@ -45,12 +45,12 @@ def announce(action: NodeAction, stored: States | None = None) -> None:
     action.ledger.keep(action.host, "moves", moves)
 
 
-def _note(ledger: Ledger, move: AnnouncedMove, replacement: AnnouncedMove | None) -> None:
+def _replace_move(ledger: Ledger, move: AnnouncedMove, replacement: AnnouncedMove | None) -> None:
     """Replace a node's announced move in the ledger. None says that it has been made."""
     ledger.keep(move.node, "moves", {**ledger.kept(move.node, "moves"), str(move.instance): replacement})
 
 
-def _own(action: BalancerAction) -> AnnouncedMove | None:
+def _pending_move(action: BalancerAction) -> AnnouncedMove | None:
     """Return the move that the action's host has announced for its balancer, if that is still to be made."""
     move: AnnouncedMove | None = action.ledger.kept(action.host, "moves").get(str(action.instance))
     return move
@@ -72,13 +72,13 @@ def _moves_to_combine(action: BalancerAction, own: AnnouncedMove) -> Iterator[An
 
 def drain(action: BalancerAction, call: Callable[..., Result]) -> Result:
     """Drain the node. The wave's calls run in parallel, and the first to arrive marks all its nodes as down."""
-    own = _own(action)
+    own = _pending_move(action)
     if not own or own.companion.stored is not None:
         return call()
     try:
         return call(companions=[asdict(move.companion) for move in _moves_to_combine(action, own)])
     finally:
-        _note(action.ledger, own, None)
+        _replace_move(action.ledger, own, replacement=None)
 
 
 def restore(action: BalancerAction, call: Callable[..., Result]) -> Result:
@@ -87,16 +87,16 @@ def restore(action: BalancerAction, call: Callable[..., Result]) -> Result:
     One call goes first, under a lock, and restores the others too. Their calls are then told their original states, so
     that they don't mistake that change for someone rewriting nginx's file.
     """
-    own = _own(action)
+    own = _pending_move(action)
     if not own or own.companion.stored is None:
         return call()
     with Store(action.ledger.folder / f"turn-{fingerprint(action.instance.host)}").locked():
-        own = _own(action) or own
-        _note(action.ledger, own, None)
+        own = _pending_move(action) or own
+        _replace_move(action.ledger, own, replacement=None)
         if own.before is None:
             others = {move.companion.key: move for move in _moves_to_combine(action, own)}
             result = call(companions=[asdict(move.companion) for move in others.values()])
             for key, before in result.get("carried", {}).items():
-                _note(action.ledger, others[key], replace(others[key], before=before))
+                _replace_move(action.ledger, others[key], replace(others[key], before=before))
             return result
     return call(before=own.before)

@@ -62,22 +62,22 @@ def url_of(action: Action) -> str | None:
     return None
 
 
-def once(action: Action, event: str, report: Mapping[str, Any] | None = None) -> None:
+def post_once(action: Action, event: str, report: Mapping[str, Any] | None = None) -> None:
     """Post an event, unless this run has posted it already or is in check mode."""
-    posted = action.ledger.kept("", "posted")
+    posted = action.ledger.kept(host="", topic="posted")
     url = url_of(action)
     if url and event not in posted and not action._task.check_mode:
-        action.ledger.keep("", "posted", {**posted, event: True})
+        action.ledger.keep(host="", topic="posted", value={**posted, event: True})
         post(url, event, report or action.report())
 
 
-def ended(action: Action, report: Mapping[str, Any]) -> None:
+def post_ending(action: Action, report: Mapping[str, Any]) -> None:
     """Post how a rollout has ended. Nothing is posted for a run that had nothing to do and found nothing wrong."""
     schedule = action.ledger.schedule()
     if schedule.go and schedule.waves and report["ok"]:
         if not (action.record.traits.ends_stopped or action.record.traits.compares):
-            once(action, CANARY, report)  # not posted yet if the canary was the only wave
-        once(action, FINISHED, report)
+            post_once(action, CANARY, report)  # not posted yet if the canary was the only wave
+        post_once(action, FINISHED, report)
     elif schedule.hosts and not report["ok"]:
-        once(action, HALTED, report)
-    action.ledger.keep("", "posted", {})  # one playbook may hold several runs
+        post_once(action, HALTED, report)
+    action.ledger.keep(host="", topic="posted", value={})  # one playbook may hold several runs

@@ -158,7 +158,7 @@ def _is_public(name: str, value: object, secrets: Sequence[str]) -> bool:
     if name not in OPTIONS:
         return False
     try:
-        checked = HostSettings({name: value}.get, {name: None}, {})[name]
+        checked = HostSettings({name: value}.get, {name: None}, overrides={})[name]
     except Refusal:  # an invalid value can't be searched for secrets
         return False
     return not secrets_of(name, checked) and redact.deep(checked, secrets) == checked

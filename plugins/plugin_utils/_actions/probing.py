@@ -20,23 +20,26 @@ class ProbingAction(NodeAction):
         """Whether the hangs and contests of earlier runs are dropped, as bi100_probe_again asks."""
         return bool(self.settings["bi100_probe_again"] and not self._task.check_mode)
 
-    def for_cards(self) -> Json:
+    def card_arguments(self) -> Json:
         """Return what the node needs before it launches a kernel, such as what has hung anywhere in the fleet."""
-        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, (), self._forgets)
+        hung = hangs.gather(self.report_dir(), self.ledger.run, self.host, of_node=(), forget=self._forgets)
         return {"hung": hung, "card_script": (ROOT / "files/engine/cards.py").read_text()}
 
-    def after_cards(self, result: Result) -> Result:
+    def collect_hangs(self, result: Result) -> Result:
         """Add the node's kernel hangs to the fleet's list, and return the result unchanged."""
         hangs.gather(self.report_dir(), self.ledger.run, self.host, result.get("hung", ()), self._forgets)
         return result
 
-    def for_probe(self) -> Json:
-        """Return what the node needs for a probe: all of `for_cards`, and the fleet's contests."""
-        return {**self.for_cards(), "contests": contests.gather(self.report_dir(), self.ledger.run, (), self._forgets)}
+    def probe_arguments(self) -> Json:
+        """Return what the node needs for a probe: all of `card_arguments`, and the fleet's contests."""
+        return {
+            **self.card_arguments(),
+            "contests": contests.gather(self.report_dir(), self.ledger.run, of_node=(), forget=self._forgets),
+        }
 
-    def after_probe(self, result: Result) -> Result:
+    def collect_probe_findings(self, result: Result) -> Result:
         """Add the node's contests between kernels to the fleet's, and remark on a kernel that has changed."""
-        its_contests = self.after_cards(result).pop("contests", ())
+        its_contests = self.collect_hangs(result).pop("contests", ())
         if result.get("failed") or self._task.check_mode:
             return result
         contests.gather(self.report_dir(), self.ledger.run, its_contests, self._forgets)
@@ -44,7 +47,7 @@ class ProbingAction(NodeAction):
             result["remarks"] = kernels.changes(result["checks"])
         return result
 
-    def as_the_first(self, probe: Callable[[], Result]) -> Result | None:
+    def probe_if_first(self, probe: Callable[[], Result]) -> Result | None:
         """Run `probe` under a lock, unless a node with the same setup has already probed successfully in this run.
 
         In that case return None, and the caller probes without the lock. This way a kernel that hangs harms only one

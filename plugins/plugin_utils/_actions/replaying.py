@@ -28,9 +28,9 @@ def _topic(action: NodeAction) -> str:
 
 def prepare(action: NodeAction) -> None:
     """Read the workload and store a sample of it, unless another host has. A mistake is so refused before any drain."""
-    if not action.ledger.kept("", _topic(action)) and (workload := comparing.site_workload(action)):
+    if not action.ledger.kept(host="", topic=_topic(action)) and (workload := comparing.site_workload(action)):
         sample = {"requests": replay.sample(workload.requests), "token_key": secrets.token_hex(16)}
-        action.ledger.keep("", _topic(action), sample)
+        action.ledger.keep(host="", topic=_topic(action), value=sample)
     action.ledger.keep(action.host, replay.NAME, {})
 
 
@@ -44,7 +44,7 @@ def applies(action: NodeAction) -> bool:
 
 
 def _send(action: NodeAction, goal: Goal) -> Result:
-    sample = action.ledger.kept("", _topic(action))
+    sample = action.ledger.kept(host="", topic=_topic(action))
     requests = [asdict(request) for request in sample["requests"]]
     work = {"requests": requests, "seconds": replay.SECONDS, "chooses": True, "token_key": sample["token_key"]}
     return action.call_with({"target": goal.value}, **work)
@@ -65,7 +65,7 @@ def ask_old_server(action: NodeAction) -> Result:
 
 def check(action: NodeAction) -> Result:
     """Replay the sample on the new server, and return the gate's checks with this one added. Raise if it fails."""
-    finding = _finding(action)
+    finding = _replay_and_judge(action)
     gate = action.record.report.get("gate", [])
     if finding.outcome == "failed" and replay.NAME in action.settings["bi100_accept"]:
         finding = ReplayFinding("not_judged", f"Accepted with bi100_accept: {finding.reason}")
@@ -75,7 +75,7 @@ def check(action: NodeAction) -> Result:
     return {"gate": [*gate, finding.dump()]}
 
 
-def _finding(action: NodeAction) -> ReplayFinding:
+def _replay_and_judge(action: NodeAction) -> ReplayFinding:
     """Send the sample to the new server, and judge its answers by the old server's."""
     old = action.ledger.kept(action.host, replay.NAME)
     if old.get("died"):
@@ -85,7 +85,7 @@ def _finding(action: NodeAction) -> ReplayFinding:
         return ReplayFinding("not_judged", f"Not asked. {new['msg']}")
     if new.get("failed"):
         raise Failure(f"{replay.NAME}: {new['msg']}", code=new.get("code", Failure.usual_code))
-    requests = action.ledger.kept("", _topic(action))["requests"]
+    requests = action.ledger.kept(host="", topic=_topic(action))["requests"]
     return replay.judge(requests, _samples(old), _samples(new), _widest_gap(action))
 
 

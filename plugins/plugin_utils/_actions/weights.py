@@ -14,7 +14,7 @@ def key(settings: HostSettings, instance: Instance) -> str:
     return fingerprint([instance.host, instance.address, settings["bi100_haproxy_backend"]])
 
 
-def _in_reports(action: NodeAction) -> Store:
+def _report_folder_store(action: NodeAction) -> Store:
     """Return the store in the report folder, where earlier releases of the collection kept the usual weights."""
     return Store(action.report_dir() / "weights", kind="weights")
 
@@ -26,7 +26,7 @@ def recall(action: NodeAction, on_the_node: Json) -> Json:
     outdated.
     """
     keys = [key(action.settings, instance) for instance in instances_of(action.settings)]
-    noted = {name: on_the_node.get(name) or _in_reports(action).load(name) for name in keys}
+    noted = {name: on_the_node.get(name) or _report_folder_store(action).load(name) for name in keys}
     usual = {name: weights for name, weights in noted.items() if weights}
     action.ledger.keep(action.host, "weights", usual)
     action.ledger.keep(action.host, "weights on the node", on_the_node)
@@ -34,4 +34,4 @@ def recall(action: NodeAction, on_the_node: Json) -> Json:
 
 
 def forget_in_reports(action: NodeAction, instance: Instance) -> None:
-    _in_reports(action).remove(key(action.settings, instance))
+    _report_folder_store(action).remove(key(action.settings, instance))

@@ -90,13 +90,13 @@ def adopt(sources: Sequence[Source]) -> Inventory:
             troubles.append(f"{source.name}: {source.trouble}")
         for server in adopted:
             taken = {host.name for host in servers} | {other.name for other in sources if other is not source}
-            host = _host(source, server, _name(source, server, adopted, taken))
+            host = _host(source, server, _free_name(source, server, adopted, taken))
             servers.append(replace(host, machine_notes=notes))
         if source.name not in (host.name for host in servers):  # keep the host, which may control the balancer
             connection = {name: value for name, value in source.variables.items() if not name.startswith(PREFIX)}
             why_no_server = notes or ["No server of its own."]
             others.append(InventoryHost(source.name, connection, () if adopted else why_no_server))
-    hosts, secrets = _vaulted([*servers, *others])
+    hosts, secrets = _move_secrets_to_vault([*servers, *others])
     everywhere = _common_connection([host.variables for host in hosts])
     hosts = [_without_shared(host, everywhere) for host in hosts]
     shared, servers = _split_off_shared(hosts[: len(servers)])
@@ -122,7 +122,7 @@ def _servers_by_host(sources: Sequence[Source]) -> dict[str, list[DiscoveredServ
     return {source.name: [server for name, server in by_port if name == source.name] for source in sources}
 
 
-def _name(source: Source, server: DiscoveredServer, all_here: Sequence[DiscoveredServer], taken: set[str]) -> str:
+def _free_name(source: Source, server: DiscoveredServer, all_here: Sequence[DiscoveredServer], taken: set[str]) -> str:
     """Return the server's name in the inventory, which is the first candidate that isn't `taken`.
 
     The first choice is the name under which the collection started the server, since its state is stored under that
@@ -177,7 +177,7 @@ def _replace_secrets(value: Any, change: Callable[..., Any]) -> Any:
     return {key: _replace_secrets(item, change) for key, item in value.items()}
 
 
-def _vaulted(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[Secret]]:
+def _move_secrets_to_vault(hosts: Sequence[InventoryHost]) -> tuple[list[InventoryHost], list[Secret]]:
     """Return the hosts with a reference to a vault variable in place of each secret, and those variables.
 
     Each distinct value of a secret gets its own variable. The most common value gets the shortest name, such as

@@ -52,7 +52,7 @@ def _flow(value: Any) -> str:
     return _scalar(value)
 
 
-def _wrapped(words: Sequence[Any], indent: str) -> Iterator[str]:
+def _wrapped_lines(words: Sequence[Any], indent: str) -> Iterator[str]:
     """Yield the items of a long list as lines. A flag stays on one line with its values."""
     parts: list[str] = []
     for word in map(_flow, words):
@@ -78,7 +78,7 @@ def _variables(variables: Mapping[str, Any], indent: str, explain: bool = False)
             yield start + why
             yield from _variables(value, f"{indent}  ")
         elif isinstance(value, list) and len(start + _flow(value)) > 110:
-            yield from (f"{start} [", *_wrapped(value, f"{indent}  "), f"{indent}]")
+            yield from (f"{start} [", *_wrapped_lines(value, f"{indent}  "), f"{indent}]")
         else:
             yield f"{start} {_flow(value)}{why}"
 

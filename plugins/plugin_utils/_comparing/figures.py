@@ -54,7 +54,7 @@ class Figure:
             "measure": self.measure.value,
             "length": self.length,
             "requests": len(self.requests),
-            "running": self._values(0),
+            "running": self._values(first_turn=0),
             "candidate": self._values(1),
             "ratio": round(ratio, 5),
             "interval": [round(bound, 5) for bound in bounds] or None,
@@ -72,24 +72,24 @@ class Figure:
 
 def figures(work: Sequence[TimedRequest], turns: Sequence[Samples]) -> list[Figure]:
     """Return the figures of every measure."""
-    times = (_timed(measure, request, turns) for request in work for measure in Measure)
+    times = (_times_per_turn(measure, request, turns) for request in work for measure in Measure)
     wander = wandering([timed for timed in times if timed])
-    return [figure for measure in Measure for figure in _of_measure(measure, work, turns, wander)]
+    return [figure for measure in Measure for figure in _figures_of_measure(measure, work, turns, wander)]
 
 
-def _of_measure(
+def _figures_of_measure(
     measure: Measure, work: Sequence[TimedRequest], turns: Sequence[Samples], wander: float
 ) -> Iterator[Figure]:
     """Yield one measure's figure for all requests, and then those for each length, from the shortest."""
     paired = [
         (request, turns[0][request.name].prompt_tokens or request.length, timed)
         for request in work
-        if (timed := _timed(measure, request, turns))
+        if (timed := _times_per_turn(measure, request, turns))
     ]
     if not paired:
         return
     everything = [timed for _, _, timed in paired]
-    yield Figure(measure, None, everything, interval(everything, wander))
+    yield Figure(measure, length=None, requests=everything, interval=interval(everything, wander))
     if measure is Measure.THROUGHPUT:
         return
     spread = None
@@ -111,7 +111,7 @@ def _length_bucket(request: TimedRequest, prompt_tokens: int) -> int:
     return next(4**power for power in range(4, 32) if prompt_tokens <= 4**power)
 
 
-def _timed(measure: Measure, request: TimedRequest, turns: Sequence[Samples]) -> Timed | None:
+def _times_per_turn(measure: Measure, request: TimedRequest, turns: Sequence[Samples]) -> Timed | None:
     """Return the request's time in each turn, or None unless it succeeded and did the same work in all."""
     if request.kind not in _KINDS[measure]:
         return None

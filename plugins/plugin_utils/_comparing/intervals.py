@@ -147,7 +147,7 @@ def _variance_over_time(changes: Sequence[float]) -> float:
     count = min(_PARTS, len(changes) // _FEWEST) if len(changes) >= 2 * _FEWEST else len(changes)
     ends = [len(changes) * part // count for part in range(count + 1)]
     parts = [changes[start:end] for start, end in itertools.pairwise(ends)]
-    noise = [spread.deviation**2 / len(part) if (spread := _spread(part, None)) else 0 for part in parts]
+    noise = [spread.deviation**2 / len(part) if (spread := _spread(part, of_shorter=None)) else 0 for part in parts]
     return statistics.variance(map(_trimmed_mean, parts)) - statistics.fmean(noise)
 
 

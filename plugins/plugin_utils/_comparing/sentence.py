@@ -24,7 +24,7 @@ _MANY_TIMES = 2  # from this ratio up, percentages are hard to read
 
 def summary(comparison: Json) -> str:
     """Return the sentence with which the result opens."""
-    parts = [part for measure in Measure for part in _of_measure(measure, comparison["figures"])]
+    parts = [part for measure in Measure for part in _clauses_on_measure(measure, comparison["figures"])]
     parts += [of_answers(comparison["answers"]), of_cache(comparison)]
     if failed := len(comparison["running"]["failed"]):
         parts.insert(0, f"{count(failed, 'request')} failed on the running release")
@@ -47,7 +47,7 @@ def newly_failed(comparison: Json) -> int:
     return len(comparison["candidate"]["failed"].keys() - comparison["running"]["failed"].keys())
 
 
-def _of_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
+def _clauses_on_measure(measure: Measure, figures: list[Json]) -> Iterator[str]:
     """Yield the summary's clauses on one measure.
 
     If the lengths disagree with the figure for all requests, name the lengths that slowed down and sped up the most.

@@ -86,13 +86,13 @@ def _prompt_text(body: dict[str, Any]) -> str:
     if "messages" in body:
         parts = [body["tools"]] if body.get("tools") else []
         text = "".join(json.dumps(part, ensure_ascii=False, sort_keys=True) for part in (*parts, *body["messages"]))
-        return _INLINE_FILE.sub(_in_place_of_a_file, text)
+        return _INLINE_FILE.sub(_file_stand_in, text)
     if isinstance(body["prompt"], str):
         return body["prompt"]
     return "".join(chr(token % 0x110000) * _CHARACTERS_A_TOKEN for token in body["prompt"])
 
 
-def _in_place_of_a_file(encoded: re.Match[str]) -> str:
+def _file_stand_in(encoded: re.Match[str]) -> str:
     """Return a stand-in for a base64 file: its hash, padded to about as many tokens as an image takes."""
     return short_hash(encoded[0]).ljust(min(len(encoded[0]), _INLINE_FILE_TOKENS * _CHARACTERS_A_TOKEN))
 
@@ -113,7 +113,7 @@ def _bodies(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         item = f", item {on_this_line}" if on_this_line > 1 else ""
         try:
             _check_depth(record, MAX_DEPTH)
-            for part, body in _of_record(record):
+            for part, body in _requests_of_record(record):
                 yield f"line {line}{item}{part}", body
         except _Mistake as mistake:
             raise Refusal(f"{path}:{line}{item}: {mistake}") from None
@@ -171,23 +171,23 @@ def _check_depth(value: object, room: int) -> None:
             _check_depth(part, room - 1)
 
 
-def _of_record(record: object) -> Iterator[tuple[str, dict[str, Any]]]:
+def _requests_of_record(record: object) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the record's requests, each with a suffix for its name, such as ", turn 2"."""
     if not isinstance(record, dict):
         raise _Mistake('expected an object, such as {"messages": [...]} or {"prompt": "..."}.')
     if "conversations" in record:
-        yield from _of_conversation(record)
+        yield from _requests_of_conversation(record)
     elif "body" in record:
         if record.get("url", _ROUTES[0]) not in _ROUTES:
             raise _Mistake("only requests to /v1/chat/completions and /v1/completions can be measured.")
         if not isinstance(record["body"], dict):
             raise _Mistake("`body` must be an object.")
-        yield from _of_body(record["body"])
+        yield from _requests_of_body(record["body"])
     else:
-        yield from _of_body(record)
+        yield from _requests_of_body(record)
 
 
-def _of_body(body: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _requests_of_body(body: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Check an OpenAI request body, and yield a request for each of its prompts."""
     body = {field: value for field, value in body.items() if value is not None}
     for field, kind in (("extra_body", dict), ("response_format", dict), ("model", str)):
@@ -226,7 +226,7 @@ def _is_list_of(value: object, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
 
 
-def _of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _requests_of_conversation(record: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield a request for each of the user's turns, with a `max_tokens` of about the recorded answer's length."""
     if not isinstance(record["conversations"], list):
         raise _Mistake("`conversations` must be a list.")

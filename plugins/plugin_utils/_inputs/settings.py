@@ -50,9 +50,9 @@ def secrets_of(name: str, value: Any) -> list[str]:
     if name not in _FREE_TEXT or not value:
         return []
     if isinstance(value, dict):
-        return [secret for variable, text in value.items() for secret in redact.held_by(variable, str(text))]
+        return [secret for variable, text in value.items() for secret in redact.secrets_in_value(variable, str(text))]
     words = [str(word) for word in value] if isinstance(value, list) else _split(str(value))
-    return [secret for in_word in redact.held_by_words(words) for secret in in_word]
+    return [secret for in_word in redact.secrets_by_word(words) for secret in in_word]
 
 
 def _split(command: str) -> list[str]:
@@ -93,7 +93,7 @@ def _strip_key(values: dict[str, Any], name: str) -> None:
         values[name] = values[name].strip()
 
 
-def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+def _validate(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return every setting in its declared type, with the default for those that aren't given. Refuses a wrong one."""
     arguments = {}
     for name, value in given.items():
@@ -136,7 +136,7 @@ class HostSettings(Mapping[str, Any]):
             if name not in OPTIONS:
                 raise Refusal(f"settings: {unknown('setting', name, OPTIONS)}")
             given[name] = plain(value)
-        self._values = _checked(given)
+        self._values = _validate(given)
 
     def _resolve(self, name: str) -> Any:
         try:
@@ -174,7 +174,7 @@ class HostSettings(Mapping[str, Any]):
             candidates += secrets_of(name, value)
             if name in _FREE_TEXT and name in self._variables:
                 candidates += vaulted.parts(self._variables[name], value, self._variables, self._resolve)
-        secrets = redact.worth_seeking(candidates)
+        secrets = redact.maskable(candidates)
         api_key = self._values["bi100_api_key"]  # which is masked however short it is
         return [api_key, *secrets] if api_key else secrets
 
@@ -184,7 +184,7 @@ class HostSettings(Mapping[str, Any]):
         if not vaulted.reads_a_secret(written, self._variables):
             return []
         rendered = templates.render(template, self).decode()
-        return redact.worth_seeking(vaulted.parts(written, rendered, self._variables, self._resolve))
+        return redact.maskable(vaulted.parts(written, rendered, self._variables, self._resolve))
 
     def for_node(self) -> dict[str, Any]:
         """Return the settings as a module gets them, without their prefix."""

@@ -51,7 +51,7 @@ class SiteFields:
 def _site_fields_of(spec: Json, name: str) -> SiteFields:
     """Return the record for a spec in which every field is the site's own."""
     fields = specs.fields(spec, name)
-    return SiteFields({key: fields[key] for key in _KEPT}, specs.is_wrapped(specs.server(spec, name)), {})
+    return SiteFields({key: fields[key] for key in _KEPT}, specs.is_wrapped(specs.server(spec, name)), ours={})
 
 
 def _records(deployment: Json) -> dict[str, SiteFields]:

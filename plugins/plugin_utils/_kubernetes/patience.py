@@ -27,7 +27,7 @@ class Patience:
         # The first reading that showed the block. The reading before it may be long ago, so that can't be used.
         self._blocked_since: float | None = None
 
-    def exhausted(self, view: View, done: int) -> str:
+    def why_give_up(self, view: View, done: int) -> str:
         """Return why to stop waiting, or "" to go on. `done` counts the pods that have reached the wanted state."""
         now = time.monotonic()
         if done > self._most_done:

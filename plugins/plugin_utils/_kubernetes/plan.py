@@ -132,7 +132,7 @@ def _removal(kubectl: Kubectl, view: View, old: Json, name: str) -> DeploymentPl
     if specs.runs_program(old, name) and not journal.has_been_written(view.deployment):
         raise Refusal("The Deployment runs bi100 because your own manifest or patch says so. Take it out there.")
     notes = strategy.cautions(old) if strategy.replicas(old) else ()
-    return DeploymentPlan(name, old, new, tuple(notes), found.annotation(view.deployment, name, None))
+    return DeploymentPlan(name, old, new, tuple(notes), found.annotation(view.deployment, name, record=None))
 
 
 def make(kubectl: Kubectl, view: View, old: Json, settings: ClusterSettings) -> DeploymentPlan:

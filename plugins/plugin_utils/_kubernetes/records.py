@@ -25,7 +25,7 @@ def _from_status(status: Json) -> NodeReport:
     return cast(NodeReport, {"notes": [], **{key: status[key] for key in known}})
 
 
-def _planned(plan: DeploymentPlan) -> Json:
+def _plan_for_report(plan: DeploymentPlan) -> Json:
     """Return the plan in the form that a node's report holds."""
     differences = specs.differences(plan.old, plan.new, plan.container)
     names = [difference["name"] for difference in differences]
@@ -42,13 +42,13 @@ def _planned(plan: DeploymentPlan) -> Json:
 
 def waiting(plan: DeploymentPlan) -> NodeReport:
     """Return the report of an old pod that the run hasn't replaced."""
-    planned = _planned(plan)
+    planned = _plan_for_report(plan)
     return NodeReport(plan=planned) | Outcome("not_reached", "; ".join(planned["reasons"])).shown()
 
 
 def untouched() -> NodeReport:
     """Return the report of a pod that doesn't run `bi100`, and so has no status to show."""
-    return _from_status({}) | Outcome("unchanged").shown()
+    return _from_status(status={}) | Outcome("unchanged").shown()
 
 
 def kept(status: Json, trouble: str = "") -> NodeReport:

@@ -197,7 +197,7 @@ class Rolling:
                 self.say("Waiting for the Deployment's controller.")
             time.sleep(_PAUSE)
 
-    def _unproved(self, pod: Pod, reason: str) -> Unproved:
+    def _record_pod_failure(self, pod: Pod, reason: str) -> Unproved:
         """Record when the pod failed, and return the error. It has the end of the pod's log, without secrets."""
         log = ""
         if pod.logged_by:
@@ -213,12 +213,12 @@ class Rolling:
         if pod.ready:
             self._may_have_served.add(pod.name)
         if pod.trouble:
-            raise self._unproved(pod, pod.trouble)
+            raise self._record_pod_failure(pod, pod.trouble)
         verdict = self.prover.verdict(pod, expected)
         if verdict.state != "waiting" and not seen.finished:
             self.seen[pod.name] = NewPod(seen.started, time.time(), self.prover.status(pod.name))
         if verdict.state == "failed":
-            raise self._unproved(pod, _disagreement(self.seen[pod.name].status) or verdict.reason)
+            raise self._record_pod_failure(pod, _disagreement(self.seen[pod.name].status) or verdict.reason)
         if verdict.state == "passed":
             return "" if pod.ready else "It has passed the gate, and isn't ready."
         return pod.blocked or verdict.reason
@@ -240,11 +240,13 @@ class Rolling:
             passed = [name for name, wait in waits.items() if not wait]
             waiting = [(name, wait) for name, wait in waits.items() if wait]
             if not view.spec["replicas"]:
-                raise Unproved("", "The Deployment was scaled to 0 replicas before the rollout was through.")
+                raise Unproved(
+                    pod="", message="The Deployment was scaled to 0 replicas before the rollout was through."
+                )
             if enough(view, len(passed)):
                 return passed
             name, wait = waiting[0] if waiting else ("", view.blocked)
-            if why := patience.exhausted(view, len(passed)):
+            if why := patience.why_give_up(view, len(passed)):
                 raise Unproved(name, why if view.blocked else f"{why} {wait}".strip())
             self.say(_progress_line(view, len(passed), f"{name}: {wait}" if name else wait))
         raise NotImplementedError  # `_watch` never ends
@@ -268,7 +270,7 @@ class Rolling:
             return all_passed and enough_pods and enough_available
 
         self._prove({"peers": self.journal.peers, "canaries": {first: answers}}, enough)
-        self.write(Journal(), {})
+        self.write(Journal(), spec={})
 
     def turn_back(self, pod: str, reason: str) -> None:
         """Start the rollback: write the old template and pacing, and record which pod failed and why."""
@@ -276,23 +278,31 @@ class Rolling:
         back = replace(self.journal, stage=Stage.BACK, template=fingerprint(old["template"]), peers={})
         self.write(replace(back, failed=pod, reason=reason), changes(old))
 
-    def back(self) -> None:
-        """Wait until as many old pods are ready as before, and then end the rollout."""
+    def await_old_pods(self) -> None:
+        """Wait until as many old pods are ready as before and no new pod is left. Then end the rollout.
+
+        `turn_back` or `begin_removal` must have restored the old template, so the old pods are the `current` ones.
+        """
         patience = Patience(self.settings, self.journal)
         for view in self._watch("it went back"):
             ready = sum(pod.current and pod.ready for pod in view.pods)
             wanted = min(self.journal.ready, view.spec["replicas"])
             if ready >= wanted and not view.mixed:
-                self.write(Journal(), {})
+                self.write(Journal(), spec={})
                 return
             troubles = [f"{pod.name}: {pod.trouble}." for pod in view.pods if pod.current and pod.trouble]
-            state = " ".join([f"{ready} of {wanted} old pods are ready.", *troubles[:1]])
-            if why := patience.exhausted(view, ready):
-                self.write(Journal(), {})
-                raise Failure(f"The old template is back, but only {state} {why}")
+            if ready < wanted:
+                shortfall = f"only {ready} of {wanted} old pods are ready."
+            else:
+                new_pods = [pod.name for pod in view.pods if not pod.current]
+                shortfall = f"pods of the new template are left: {', '.join(new_pods)}."
+            state = " ".join([shortfall, *troubles[:1]])
+            if why := patience.why_give_up(view, ready):
+                self.write(Journal(), spec={})
+                raise Failure(f"The old template is back, but {state} {why}")
             self.say(f"Going back: {state}")
 
-    def forward(self) -> Unproved | None:
+    def roll_forward(self) -> Unproved | None:
         """Take the rollout from the journal's stage to the last pod.
 
         If a pod fails, turn the Deployment back and return the error.

@@ -166,17 +166,17 @@ class Run:
             old_pods = [pod for pod in view.pods if not pod.current]
             # Answers that were too large for the journal must be asked for again.
             peers = unfinished.peers or self._old_pod_answers(rolling, planned, old_pods)
-            rolling.write(replace(unfinished, peers=peers), {}, planned.annotations)
+            rolling.write(replace(unfinished, peers=peers), spec={}, annotations=planned.annotations)
             self._roll(rolling, planned)
             return True
         if superseded:
             rolling.abandon()
         elif unfinished.stage is Stage.BACK:
-            rolling.write(unfinished, {})  # which makes this run its holder
-            rolling.back()
+            rolling.write(unfinished, spec={})  # which makes this run its holder
+            rolling.await_old_pods()
         else:
             rolling.turn_back(pod="", reason="")
-            rolling.back()
+            rolling.await_old_pods()
         self._forget_pods()
         return False
 
@@ -192,7 +192,7 @@ class Run:
                 self.nodes[pod.name] = records.kept(rolling.prover.status(pod.name))
             else:
                 trouble = pod.trouble or pod.blocked or "It is not running"
-                self.nodes[pod.name] = records.kept({}, f"{trouble}.")
+                self.nodes[pod.name] = records.kept(status={}, trouble=f"{trouble}.")
         if len(self.nodes) < rolling.view.spec["replicas"]:
             short = f"It has {len(self.nodes)} of its {rolling.view.spec['replicas']} pods. {rolling.view.blocked}"
             self.nodes[self.name] = records.whole(short.strip())
@@ -207,11 +207,11 @@ class Run:
             if self.check_mode:
                 return
             rolling.begin_removal(planned)
-            rolling.back()
+            rolling.await_old_pods()
         names = [pod.name for pod in rolling.view.pods] or [self.name]
         replaced = [pod.name for pod in rolling.view.pods if pod.name not in before]
         self.waves = [replaced] if replaced else []
-        back = records.new(planned, None, records.ROLLED_BACK)
+        back = records.new(planned, pod=None, outcome=records.ROLLED_BACK)
         self.nodes = {name: back if name in replaced else records.untouched() for name in names}
 
     def _old_pod_answers(self, rolling: Rolling, planned: DeploymentPlan, old_pods: list[Pod]) -> Json:
@@ -254,21 +254,21 @@ class Run:
         stopped = None
 
         def say(text: str) -> None:
-            self._record(rolling, planned, unproved, None)
+            self._rebuild_reports(rolling, planned, unproved, stopped=None)
             self.say(text)
 
         rolling.say = say
         try:
-            if unproved := rolling.forward():
-                rolling.back()
+            if unproved := rolling.roll_forward():
+                rolling.await_old_pods()
         except Failure as failure:
             stopped = failure
         self.notes += [redact.text(note, self.secrets) for note in rolling.notes]
-        self._record(rolling, planned, unproved, stopped)
+        self._rebuild_reports(rolling, planned, unproved, stopped)
         if stopped and not unproved:
             raise stopped
 
-    def _record(
+    def _rebuild_reports(
         self, rolling: Rolling, planned: DeploymentPlan, unproved: Unproved | None, stopped: Failure | None
     ) -> None:
         """Rebuild `nodes` and `waves` from what the rollout has seen so far."""

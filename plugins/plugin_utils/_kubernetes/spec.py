@@ -71,7 +71,7 @@ def is_wrapped(container: Json) -> bool:
     return _runs(words(container), "serve")
 
 
-def _wrapped(container: Json) -> Json:
+def _wrapped_command(container: Json) -> Json:
     """Return the `command` or `args` that puts `bi100 serve` in front of the container's own, if that is needed."""
     command = container.get("command")
     args = container.get("args")
@@ -184,7 +184,7 @@ def wanted(spec: Json, settings: ClusterSettings) -> Json:
     new = {
         **old,
         "image": settings.kubernetes_image,
-        **_wrapped(old),
+        **_wrapped_command(old),
         "startupProbe": _probe(_PERIOD, _start_failures(old, settings)),
         "readinessProbe": _probe(period=10, failures=3),
         "lifecycle": {**(old.get("lifecycle") or {}), "preStop": _our_stop_hook(old, settings.kubernetes_settle)},

@@ -45,7 +45,7 @@ def available(patch_dirs: Iterable[str], warn: Callable[[str], None] = _ignore) 
 
     A site's patch takes the place of ours with the same name, in its family too.
     """
-    return _joined(_read(patch_dirs, warn).values())
+    return _merge_patches(_read(patch_dirs, warn).values())
 
 
 def setting_lines(patch_dirs: Iterable[str]) -> list[SettingLine]:
@@ -86,7 +86,7 @@ def _read(patch_dirs: Iterable[str], warn: Callable[[str], None]) -> dict[str, l
     return {folder: discovery.read(Path(folder), DISTRIBUTIONS, warn) for folder in folders}
 
 
-def _joined(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
+def _merge_patches(folders: Iterable[list[AnyPatch]]) -> dict[str, AnyPatch]:
     """Return our patches and the user's, by name. Refuse two of the user's with the same name.
 
     A user's patch with the name of one of ours replaces it, and is changed to have its family.
@@ -164,7 +164,7 @@ def select(
     if names and not any(map(str.strip, names)):
         raise Refusal("bi100_patches has only an empty name, as from a variable that isn't set.")
     folders = _read(variables["bi100_patch_dirs"], warn)
-    patches = _joined(folders.values())
+    patches = _merge_patches(folders.values())
     scope = _expand([family], patches) if family else set(patches)
     named = _expand(names or (), patches) & scope
     if absent:

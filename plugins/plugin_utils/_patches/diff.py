@@ -56,7 +56,7 @@ class PatchDiff:
             self._take(path, section, old, new)
         if not self.diffs and any(map(_is_code, self.left_out)):
             raise Refusal(
-                f"{path}:1: it changes only {_listed(self.left_out)}, which no installed package has. {IF_INSIDE}"
+                f"{path}:1: it changes only {_list_names(self.left_out)}, which no installed package has. {IF_INSIDE}"
             )
 
     def _take(self, path: Path, section: Section, old: str, new: str) -> None:
@@ -89,7 +89,7 @@ class PatchDiff:
     def notes(self) -> list[dict[str, str]]:
         """Return the note that says what was left out of the diff, if anything was."""
         built = " Nothing is compiled on a node." if any(name.endswith(_COMPILED) for name in self.left_out) else ""
-        parts = [_listed(self.left_out), *(f"the mode of {name}" for name in dict.fromkeys(self.modes_left_out))]
+        parts = [_list_names(self.left_out), *(f"the mode of {name}" for name in dict.fromkeys(self.modes_left_out))]
         listed = ", ".join(filter(None, parts))
         return [{"say": f"Left out of the diff: {listed}.{built}"}] if listed else []
 
@@ -125,7 +125,7 @@ def _is_code(path: str) -> bool:
     return path.endswith(_COMPILED) or (path.endswith(".py") and "/" not in path and path != "setup.py")
 
 
-def _listed(names: Sequence[str]) -> str:
+def _list_names(names: Sequence[str]) -> str:
     """Return the names as a list for a message. More than three files in one folder are only counted."""
     folders = Counter("".join(name.partition("/")[:2]) for name in names)
     crowded = {folder: count for folder, count in folders.items() if count > 3}
@@ -139,7 +139,7 @@ def _all_paths(sections: Sequence[Section], packages: Collection[str], options: 
     if options.directory:
         folder = options.directory.rstrip("/")
         strip = 1 if options.strip is None else options.strip
-        relative = [_paths(section, (), strip) for section in sections]
+        relative = [_paths(section, packages=(), strip=strip) for section in sections]
         return [(f"{folder}/{old}", f"{folder}/{new}") for old, new in relative]
     depth = _checkout_depth(sections, packages) if options.strip is None else options.strip
     return [_paths(section, packages, depth) for section in sections]
@@ -161,8 +161,8 @@ def _checkout_depth(sections: Sequence[Section], packages: Collection[str]) -> i
 
 def _paths(section: Section, packages: Collection[str], strip: int | None) -> tuple[str, str]:
     """Return a section's old and new path, which differ only for a file that is renamed or copied."""
-    old = _stripped(section.old, packages, strip)
-    new = _stripped(section.new, packages, strip)
+    old = _stripped_path(section.old, packages, strip)
+    new = _stripped_path(section.new, packages, strip)
     if section.move:
         return old, new
     # Two names for one file, as in `diff -u x.py.orig x.py` or `diff -ru vllm vllm.new`.
@@ -171,7 +171,7 @@ def _paths(section: Section, packages: Collection[str], strip: int | None) -> tu
     return name, name
 
 
-def _stripped(name: str, packages: Collection[str], strip: int | None) -> str:
+def _stripped_path(name: str, packages: Collection[str], strip: int | None) -> str:
     """Return the path without its first `strip` folders. Their number is guessed where it isn't given."""
     parts = re.split("/+", name)
     if strip is None:

@@ -212,7 +212,7 @@ class _Reader:
         if not header:
             raise self.error("expected a hunk, which starts like `@@ -12,7 +12,8 @@`.")
         start, old_lines_left, new_lines_left = (int(count or 1) for count in header.groups())
-        hunk = Hunk(self.at + 1, [], start)
+        hunk = Hunk(self.at + 1, lines=[], start=start)
         self.at += 1
         while old_lines_left or new_lines_left:
             line = self.raw_line()

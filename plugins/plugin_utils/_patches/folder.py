@@ -172,7 +172,7 @@ class PatchFolder:
         """Return one entry of `edits`, and refuse one whose action and place don't go together."""
         allowed = ("file", "in", "last", "every", "versions", "when", "unless", *_PLACES, *_ACTIONS)
         fields = value.fields(allowed, ["file"])
-        place = self._place(value, fields, _PLACES, "")
+        place = self._place(value, fields, _PLACES, file="")
         actions = [action for action in _ACTIONS if action in fields]
         if len(actions) != 1:
             raise value.error(f"an edit has exactly one of {', '.join(_ACTIONS)}.")

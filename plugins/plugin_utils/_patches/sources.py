@@ -32,7 +32,7 @@ class Sources:
                 self._memo.save(name, {"key": key})
         else:
             key = disk.blob(path).key
-        self.uploads[key] = Upload(str(path), 0, info.st_size)
+        self.uploads[key] = Upload(str(path), offset=0, size=info.st_size)
         return key
 
 

@@ -75,7 +75,7 @@ def judge(report: Json) -> Json:
         if node.get("findings") == [] and not node.get("maintenance")
     }
     differences = _differences(comparable)
-    nodes = {name: _judged(node, differences.get(name)) for name, node in report["nodes"].items()}
+    nodes = {name: _with_findings(node, differences.get(name)) for name, node in report["nodes"].items()}
     troubled = [name for name, node in nodes.items() if node["findings"]]
     troubled.sort(key=lambda name: min(map(urgency, nodes[name]["findings"])))
     attention = [
@@ -84,7 +84,7 @@ def judge(report: Json) -> Json:
     return {**report, "audit": True, "attention": attention, "ok": not attention, "nodes": nodes}
 
 
-def _judged(node: NodeReport, difference: str | None) -> Json:
+def _with_findings(node: NodeReport, difference: str | None) -> Json:
     """Return the node with all its findings, and with the outcome that follows from them."""
     is_unreachable = node["outcome"] == "unreachable"
     if difference:

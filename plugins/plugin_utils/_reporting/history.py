@@ -20,14 +20,14 @@ def build(folder: Path, nodes: Mapping[str, Json], limited: bool) -> dict[str, A
 
     def run_of(report: Json) -> Json | None:
         includes_a_node = bool(report["nodes"].keys() & nodes.keys())
-        return _run(report) if includes_a_node or not limited else None
+        return _run_entry(report) if includes_a_node or not limited else None
 
     notes: list[str] = []
     runs = sorted(stored.search(folder, run_of, left_out=notes), key=lambda run: -run["started"])
     return {"schema": SCHEMA, "runs": runs, "nodes": nodes, "notes": notes}
 
 
-def _run(report: Json) -> dict[str, Any]:
+def _run_entry(report: Json) -> dict[str, Any]:
     """Return the history's entry for a run's report."""
     nodes = report["nodes"]
     names_by_change: dict[str, list[str]] = {}

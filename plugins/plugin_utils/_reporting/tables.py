@@ -132,7 +132,7 @@ def outcomes(report: Json, files: Sequence[str] = ()) -> str:
         _patches(nodes),
         _timers(nodes),
         [*notes, *_maintenance(nodes)],
-        _unproven(report),
+        _unproven_lines(report),
         _causes(report),
         [wording.headline(report), *table(rows), *files],
         [line for node in nodes.values() for line in wording.comparison(node)],
@@ -155,7 +155,7 @@ def _causes(report: Json) -> list[str]:
     return lines
 
 
-def _unproven(report: Json) -> list[str]:
+def _unproven_lines(report: Json) -> list[str]:
     """Return lines on the checks that weren't judged. Unusual cases are listed, and usual ones only counted."""
     lines = []
     if unusual := unproven.of_fleet(report, Gap.UNUSUAL):

@@ -35,9 +35,9 @@ def check(plan: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     nodes_by_change: dict[str, list[str]] = {}
     try:
         for name in [name for name in now["nodes"] if name in plan["nodes"]]:
-            for change in _of_node(plan["nodes"][name], now["nodes"][name]):
+            for change in _node_changes(plan["nodes"][name], now["nodes"][name]):
                 nodes_by_change.setdefault(change, []).append(name)
-        changes = list(_of_fleet(plan, now))
+        changes = list(_fleet_changes(plan, now))
         changes += [f"{first_few(names)}: {change}" for change, names in nodes_by_change.items()]
         if not changes and plan["waves"] != now["waves"]:
             changes = ["the waves are others"]
@@ -48,7 +48,7 @@ def check(plan: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         raise Refusal(f"Since the plan in bi100_plan was made, {listed}. Plan again.")
 
 
-def _of_fleet(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+def _fleet_changes(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """Yield how the job and the set of nodes have changed since the plan."""
     if plan["job"] != now["job"]:
         yield f"the job has changed from {plan['job']} to {now['job']}"
@@ -58,29 +58,29 @@ def _of_fleet(plan: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
         yield f"{first_few(left)} left the run"
 
 
-def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _differing_keys(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Return the keys whose values differ between two mappings."""
     return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
 
 
-def _of_node(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+def _node_changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """Yield how a node has changed since the plan."""
     if bool(then.get("maintenance")) != bool(now.get("maintenance")):
         yield "it went into maintenance" if now.get("maintenance") else "it left maintenance"
     elif "plan" in then and "plan" in now:
-        yield from _of_plans(then["plan"], now["plan"])
+        yield from _plan_changes(then["plan"], now["plan"])
         if then.get("balancer", {}).get("states") != now.get("balancer", {}).get("states"):
             yield "its state in the balancer changed"
     elif "plan" in then or "plan" in now:
         yield f"it is {now['outcome']} now" if "plan" in then else f"it is no longer {then['outcome']}"
 
 
-def _of_plans(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+def _plan_changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     """Yield how a node's two plans differ. A difference that only follows from one already named is left out."""
     old = then["basis"]
     new = now["basis"]
-    changes = [f"{name} changed" for name in _differing(old["inputs"], new["inputs"])]
-    changes += [f"the patch {name} changed" for name in _differing(old.get("patches", {}), new.get("patches", {}))]
+    changes = [f"{name} changed" for name in _differing_keys(old["inputs"], new["inputs"])]
+    changes += [f"the patch {name} changed" for name in _differing_keys(old.get("patches", {}), new.get("patches", {}))]
     if then["previous_generation"] != now["previous_generation"]:
         changes.append(f"its files went from generation {then['previous_generation']} to {now['previous_generation']}")
     disturbed_then = {*then.get("drift", ()), *then.get("lost", ())}
@@ -91,7 +91,7 @@ def _of_plans(then: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
         changes.append("its server was started with other settings")
     settings_then = {setting["name"]: setting for setting in then["settings"]}
     settings_now = {setting["name"]: setting for setting in now["settings"]}
-    settings = _differing(settings_then, settings_now)
+    settings = _differing_keys(settings_then, settings_now)
     if settings and not changes:
         changes.append(f"{first_few(settings)} would change otherwise")
     if not changes and (then["generation"], old.get("wanted")) != (now["generation"], new.get("wanted")):

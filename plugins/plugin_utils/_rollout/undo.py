@@ -58,11 +58,11 @@ def may_catch_up(host: HostRun) -> bool:
 
 def caught_up(hosts: Sequence[HostRun], peers: Sequence[HostRun]) -> dict[str, Stamp]:
     """Return, by host, the rollout that it catches up with."""
-    missed = {host.name: _missed(host, (peer.past for peer in peers)) for host in hosts if may_catch_up(host)}
+    missed = {host.name: _missed_rollout(host, (peer.past for peer in peers)) for host in hosts if may_catch_up(host)}
     return {name: stamp for name, stamp in missed.items() if stamp}
 
 
-def _missed(host: HostRun, peers: Iterable[Past]) -> Stamp | None:
+def _missed_rollout(host: HostRun, peers: Iterable[Past]) -> Stamp | None:
     """Return the latest rollout, newer than the host's own last, that brought a peer to the host's wanted files."""
     own_time = host.past.finished.time if host.past.finished else 0
     alike = (past.finished for past in peers if past.finished and past.current_generation == host.survey.generation)

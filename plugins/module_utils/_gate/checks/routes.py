@@ -27,7 +27,7 @@ def survival(observed: Observed, last_good: Baseline, settings: GateSettings) ->
 
 def _fault(kind: str, words: str) -> Failed:
     """Return a failure with one difference. It is excused if the old release had a fault of the same `kind`."""
-    return failed([Difference("", words, kind)])
+    return failed([Difference(name="", words=words, key=kind)])
 
 
 def completions(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
@@ -103,7 +103,7 @@ def _miscounts(reply: Reply) -> Iterator[Difference]:
 
     def mistake(kind: str, words: str) -> Difference:
         route = "chat" if "messages" in request else "completion"
-        return Difference("", f"For {reply.about}{form}, {words}.", f"{route}{form} {kind}")
+        return Difference(name="", words=f"For {reply.about}{form}, {words}.", key=f"{route}{form} {kind}")
 
     if got.finish != "length" or len(got.tokens) not in (0, asked):
         came = f"{len(got.tokens)} came, with the finish_reason `{got.finish}`"

@@ -34,7 +34,10 @@ def flaws(observed: Observed, check: str) -> list[Difference]:
 def miscounts(observed: Observed) -> list[Difference]:
     """Return what is wrong with the usage of the plain rows, which every server gets."""
     records = [record for record in observed.rows.values() if record.row == "plain" and record.miscount]
-    return [Difference("", f"For `{record.name}`, {record.miscount}.", f"{record.name} usage") for record in records]
+    return [
+        Difference(name="", words=f"For `{record.name}`, {record.miscount}.", key=f"{record.name} usage")
+        for record in records
+    ]
 
 
 def record_for(observed_model: str, last_good: Baseline, peers: tuple[Baseline, ...]) -> Baseline:

@@ -18,7 +18,7 @@ def same_answers(observed: Observed, last_good: Baseline, settings: GateSettings
         return Inconclusive("No comparison was made: no record, old server or peer gave answers.")
     other = next((other for other in candidates if other.decodes), candidates[0])
     then = {**{name: [step.token for step in answer] for name, answer in other.answers.items()}, **other.decodes}
-    fixed = {name: [step.token for step in reply.got.answer] for name, reply in observed.fixed().items()}
+    fixed = {name: [step.token for step in reply.got.answer] for name, reply in observed.fixed_replies().items()}
     now = {**fixed, **exact.decodes(observed.replies)}
     shared = [name for name in then if name in now]
     for name in shared:

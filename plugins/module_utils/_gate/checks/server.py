@@ -17,14 +17,14 @@ _SHOWN = 8
 
 def model_names(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     """Check that /v1/models still lists every model and adapter."""
-    return _keeps("model names", last_good.profile.models, observed.profile.models, last_good)
+    return _check_names_kept("model names", last_good.profile.models, observed.profile.models, last_good)
 
 
 def routes(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
     """Check that /openapi.json still has every route."""
     if not observed.profile.routes:
         return Inconclusive("The server has no /openapi.json.", _gap(last_good.profile.routes, observed.profile.routes))
-    return _keeps("routes", last_good.profile.routes, observed.profile.routes, last_good)
+    return _check_names_kept("routes", last_good.profile.routes, observed.profile.routes, last_good)
 
 
 def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> Outcome:
@@ -32,7 +32,7 @@ def metrics(observed: Observed, last_good: Baseline, settings: GateSettings) -> 
     if observed.canaries:  # an engine may list a metric only once a request has touched it
         return Inconclusive("Only the canary gets all the requests that the old release's metrics counted.", Gap.USUAL)
     now = observed.profile
-    return _keeps("working metrics", last_good.profile.metrics, [*now.metrics, *now.idle_metrics], last_good)
+    return _check_names_kept("working metrics", last_good.profile.metrics, [*now.metrics, *now.idle_metrics], last_good)
 
 
 def _gap(old: object, new: object) -> Gap:
@@ -42,7 +42,7 @@ def _gap(old: object, new: object) -> Gap:
     return Gap.USUAL if new else Gap.NOT_CONFIGURED
 
 
-def _keeps(what: str, old: Sequence[str], new: Sequence[str], last_good: Baseline) -> Outcome:
+def _check_names_kept(what: str, old: Sequence[str], new: Sequence[str], last_good: Baseline) -> Outcome:
     """Fail unless every old name is among the new ones."""
     if not old:
         return Inconclusive(f"No comparison was made: this node has no record of its {what}.", _gap(old, new))

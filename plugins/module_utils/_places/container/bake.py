@@ -39,7 +39,7 @@ class ImageDraft(Image):
 
     def site_folder(self) -> str:
         """Return the folder whose .pth files its Python runs."""
-        return str(self._answer(_SITE, Context(), {}))
+        return str(self._answer(_SITE, Context(), request={}))
 
 
 class DraftStore(CarriedStore):
@@ -86,14 +86,14 @@ def bake(
     if base == tag:
         raise Refusal(f"bi100_bake_tag and bi100_bake_base are both {tag}. Choose another tag, to keep the base.")
     draft = ImageDraft(engine, base_record, f"The image {base}", service.python)
-    launch = launches.from_settings(service, "", base_record)
+    launch = launches.from_settings(service, name="", record=base_record)
     launch = replace(launch, command=launch.command or launches.own_command(base_record))
     interpreter = launch.interpreter(draft.python)
     with tempfile.TemporaryDirectory(prefix="bi100-") as name:
         folder = Path(name)
         store = DraftStore(folder / "state", draft)
         plan, _ = Patcher(draft, store, interpreter, RUNTIME).apply(selection, settings.force)
-        startup = {f"{draft.site_folder()}/{STARTUP}": File(STARTUP_LINES, 0o644, 0, 0)}
+        startup = {f"{draft.site_folder()}/{STARTUP}": File(STARTUP_LINES, 0o644, uid=0, gid=0)}
         our_files = {**_state_files(store), **startup, **_program_files(program, base_record["Config"])}
         layer, removed = _layer(draft, our_files)
         our_labels = {
@@ -141,7 +141,7 @@ def _state_files(store: DraftStore) -> dict[str, File | None]:
         needed |= set(entry.blobs) - {current for _, current in entry.files.values()}
     files = {f"objects/{key}": data for key, data in store.contents.items() if key in needed}
     files["manifest.json"] = json.dumps(stamped("manifest", manifest.dump(entries)), indent=1, sort_keys=True).encode()
-    return {f"{STATE}/{name}": File(data, 0o644, 0, 0) for name, data in files.items()}
+    return {f"{STATE}/{name}": File(data, 0o644, uid=0, gid=0) for name, data in files.items()}
 
 
 def _program_files(program: bytes, config: Mapping[str, Any]) -> dict[str, File]:
@@ -151,7 +151,10 @@ def _program_files(program: bytes, config: Mapping[str, Any]) -> dict[str, File]
     else in the container shows the original.
     """
     base = stamped("base", {"entrypoint": config.get("Entrypoint") or [], "cmd": config.get("Cmd") or []})
-    return {PROGRAM: File(program, 0o755, 0, 0), f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, 0, 0)}
+    return {
+        PROGRAM: File(program, 0o755, uid=0, gid=0),
+        f"{STATE}/base.json": File(json.dumps(base).encode(), 0o644, uid=0, gid=0),
+    }
 
 
 def _layer(draft: ImageDraft, state: Mapping[str, File | None]) -> tuple[list[Data], list[str]]:

@@ -145,7 +145,7 @@ def archive(
         parts.extend([entry.tobuf(tarfile.PAX_FORMAT), file.content, padding])
 
     new_folders = {path: File(b"", 0o755, file.uid, file.gid) for stat, file in files for path in stat.missing}
-    new_folders.update({path: File(b"", mode, 0, 0) for path, mode in (folders or {}).items()})
+    new_folders.update({path: File(b"", mode, uid=0, gid=0) for path, mode in (folders or {}).items()})
     for path, folder in sorted(new_folders.items()):
         add(path, folder, now, tarfile.DIRTYPE)
     for stat, file in sorted(files, key=lambda pair: pair[0].real):

@@ -50,7 +50,7 @@ def own_command(record: Inspection) -> list[str]:
     return inner(_configured_command(record))
 
 
-def _as_started(container: Inspection) -> dict[str, Any]:
+def _live_command(container: Inspection) -> dict[str, Any]:
     """Return the live server's command, environment and folder, which an entrypoint script may have set.
 
     The result is empty where no server runs.
@@ -105,7 +105,7 @@ def whole(
         "dir": given.dir,
     }
     remembers_this_container = remembered.get("container", {}).get("id") == container["Id"]
-    source = _as_started(container)
+    source = _live_command(container)
     if not source:
         source = remembered if remembers_this_container else configured
     command_and_env = without_key(source["command"], source["env"])
@@ -204,7 +204,7 @@ def from_image(
     extra_options = _extra_options(given_options)
     if where.container_cards == "privileged" and where.container_card_ids != ["all"]:
         raise Refusal("A privileged container gets every card. For bi100_container_card_ids, choose runtime or cdi.")
-    command = without_key(given.command or own_command(image), {})["command"]
+    command = without_key(given.command or own_command(image), env={})["command"]
     binds = binds or named_port(command) or DEFAULT_PORT
     port = settings.service_port or binds
     card_options = _card_options(where.container_cards, where.container_card_ids)

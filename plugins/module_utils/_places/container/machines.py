@@ -101,7 +101,7 @@ class Image(Machine):
 
     def environment(self, context: Context) -> Mapping[str, str]:
         script = "import json, os; print('\\nBI100', json.dumps({'result': dict(os.environ)}))"
-        return dict(self._answer(script, context, {}))
+        return dict(self._answer(script, context, request={}))
 
     def _answer(self, script: str, context: Context, request: Mapping[str, Any], blobs: Sequence[Blob] = ()) -> Any:
         """Run a Python script, and return the result that it prints. If it prints an error, raise that as OSError.
@@ -198,7 +198,7 @@ class Container(Image):
 
     def _end(self, name: str) -> None:
         if self.live:
-            procs.end(procs.family((), (_CHILD, name)), 0)
+            procs.end(procs.family(roots=(), marker=(_CHILD, name)), timeout=0)
         else:
             super()._end(name)
 
@@ -265,7 +265,7 @@ class Container(Image):
             if file or stats[path].file:
                 # Podman writes into a volume only if the archive is unpacked at the volume's mount point.
                 root = self._mount_of(stats[path].real)["Destination"]
-                by_mount.setdefault(root, []).append((stats[path], file or File(TOMBSTONE, 0o644, 0, 0)))
+                by_mount.setdefault(root, []).append((stats[path], file or File(TOMBSTONE, 0o644, uid=0, gid=0)))
         self._snapshot = ""
         for root, members in by_mount.items():
             self._unpack(files.archive(members, int(time.time()), root), root)
@@ -291,7 +291,7 @@ class Container(Image):
         """
         root = self._mount_of(max(modes, key=len))["Destination"]
         inside = {path: mode for path, mode in modes.items() if len(path) > len(root)}
-        keepers = [(FileStat(None, f"{path}/.keep"), File(b"", 0o644, 0, 0)) for path in inside]
+        keepers = [(FileStat(file=None, real=f"{path}/.keep"), File(b"", 0o644, uid=0, gid=0)) for path in inside]
         self._unpack(files.archive(keepers, int(time.time()), root, inside), root)
 
     def tidy(self, paths: Iterable[str]) -> None:

@@ -293,14 +293,16 @@ class ExecManager(ContainerManager):
     def _log_path(self) -> str:
         return f"{RUNTIME}/logs/{self.folder.name}.log"
 
-    def _logged(self, command: Sequence[str]) -> list[str]:
+    def _command_with_log(self, command: Sequence[str]) -> list[str]:
         """Return a command that runs this one with its output in our log."""
         return [self.ref.machine().python, "-I", "-c", _LOGGED, self._log_path(), *command]
 
     def start(self) -> None:
         machine = self._start_site_container()
         options, env = machine.as_options(self.marked())
-        self.engine.call("exec", "--detach", *options, machine.id, *self._logged(self.launch.program()), env=env)
+        self.engine.call(
+            "exec", "--detach", *options, machine.id, *self._command_with_log(self.launch.program()), env=env
+        )
         deadline = time.monotonic() + 5  # the client may return before the process exists
         while not self.running() and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -329,7 +331,9 @@ class SiteCommandsManager(ExecManager, Commands):
     def start(self) -> None:
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         context = self.marked()
-        self._starter = self._start_site_container().spawn(self._logged(self.launch.start_command), context, **quiet)
+        self._starter = self._start_site_container().spawn(
+            self._command_with_log(self.launch.start_command), context, **quiet
+        )
 
     def stop(self, timeout: float) -> None:
         if is_running(self.ref.container()):

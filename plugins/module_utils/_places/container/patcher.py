@@ -95,7 +95,7 @@ class Baked(Patcher):
         if plan.changed_paths():
             paths = ", ".join(plan.changed_paths()[:10])
             raise Refusal(f"{self.machine.title} was changed after it was baked, in {paths}. Bake it again.")
-        return replace(plan, unmended=self._unmended(plan, selection.faults))
+        return replace(plan, unmended=self._remaining_faults(plan, selection.faults))
 
     def apply(self, selection: Selection, force: bool = False) -> tuple[Plan, bool]:
         return self.plan(selection), False

@@ -117,13 +117,20 @@ class Replacement:
 
     def objections(self) -> list[Objection]:
         """Return the objections of the rules for single options, and then those to any other difference."""
-        objections = [*self._user(), *self._network(), *self._ports(), *self._mounts(), *self._cards(), *self._flags()]
+        objections = [
+            *self._user_objections(),
+            *self._network_objections(),
+            *self._port_objections(),
+            *self._mount_objections(),
+            *self._card_objections(),
+            *self._flag_objections(),
+        ]
         for trait in sorted({*self.old, *self.new}):
             if self.old.get(trait) != self.new.get(trait) and not self._is_exempt(trait):
-                objections += self._any_other(trait)
+                objections += self._other_objections(trait)
         return objections
 
-    def _any_other(self, trait: Trait) -> Iterator[Objection]:
+    def _other_objections(self, trait: Trait) -> Iterator[Objection]:
         """Object to a difference that has no rule of its own, unless it comes from the images or is harmless."""
         old_chose = self.old.get(trait) != self.old_default.get(trait)
         new_chose = self.new.get(trait) != self.new_default.get(trait)
@@ -141,7 +148,7 @@ class Replacement:
         return name in _ADJUSTABLE or trait == ("--security-opt", "no-new-privileges") or had_every_card
 
     def _is_exempt(self, trait: Trait) -> bool:
-        """Return whether `_any_other` should skip the difference.
+        """Return whether `_other_objections` should skip the difference.
 
         It should if another rule judges the difference, if it only follows from another difference, or if it makes the
         new container more restricted.
@@ -192,7 +199,7 @@ class Replacement:
             return Objection(name, f"bi100_container_options: --shm-size={size}")
         return Objection(name, "take it out of bi100_container_options")
 
-    def _user(self) -> Iterator[Objection]:
+    def _user_objections(self) -> Iterator[Objection]:
         """Object if the server would become root, or if the user that the site chose would change."""
         old_user = self.old.get(_USER)  # root has no such trait
         new_user = self.new.get(_USER)
@@ -202,13 +209,13 @@ class Replacement:
         elif self.served_as and not new_user and self.launch.command:  # our command skips the entrypoint
             yield Objection("--user", f"bi100_service_user: {self.served_as}")
 
-    def _network(self) -> Iterator[Objection]:
+    def _network_objections(self) -> Iterator[Objection]:
         """Object to each network that the container would leave, unless it had the host's."""
         if _HOST_NETWORK not in self.old:
             lost = _items(self.old, "--network") - _items(self.new, "--network")
             yield from (self._objection_to_losing(("--network", name)) for name in sorted(lost))
 
-    def _ports(self) -> Iterator[Objection]:
+    def _port_objections(self) -> Iterator[Objection]:
         """Object to a published port that is lost, or to a new one that other machines can reach.
 
         A port may be replaced by another, as long as the new address is reachable by no more clients than the old.
@@ -228,7 +235,7 @@ class Replacement:
                 if address not in _LOOPBACK:
                     yield Objection("--publish", f"bi100_container_ports: 127.0.0.1:{':'.join(ports)}")
 
-    def _mounts(self) -> Iterator[Objection]:
+    def _mount_objections(self) -> Iterator[Objection]:
         """Object to a volume that is lost, holds other data, or loses a flag such as `ro`."""
         card_mounts = {"/dev"} if _PRIVILEGED in self.old else set()
         our_mounts = set() if self.taken_over else {RUNTIME}
@@ -242,7 +249,7 @@ class Replacement:
             if not same_data or lost_flags:
                 yield self._objection_to_losing(trait)
 
-    def _cards(self) -> Iterator[Objection]:
+    def _card_objections(self) -> Iterator[Objection]:
         """Object if a container that had only some cards would get all of them."""
         variable = "IX_VISIBLE_DEVICES"
         old_cards = self.old.get(("--env", variable), "").partition("=")[2]
@@ -250,7 +257,7 @@ class Replacement:
         if new_cards == "all" and old_cards not in ("", "all") and _PRIVILEGED not in self.old:
             yield Objection(variable, f"bi100_container_card_ids: [{old_cards}]")
 
-    def _flags(self) -> Iterator[Objection]:
+    def _flag_objections(self) -> Iterator[Objection]:
         """Object if the server's command would lose a flag that limits access: its --host, its TLS or its API key."""
         old = self.old_command
         new = inner(self.launch.server_command)

@@ -56,7 +56,7 @@ class Inside(Runtime):
             if file and stale[path.parent.name]:
                 changes[name] = None
             elif name in wanted and (not file or file.data != wanted[name]):
-                changes[name] = File(wanted[name], 0o644, 0, 0)
+                changes[name] = File(wanted[name], 0o644, uid=0, gid=0)
         self.machine.write(changes)
         shared = [f"{RUNTIME}/{name}" for name in ("marks", "evidence", "logs")]
         self.machine.make_folders({STATE: 0o755, RUNTIME: 0o755, **dict.fromkeys(shared, _SHARED)})

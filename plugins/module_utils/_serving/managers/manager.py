@@ -72,7 +72,7 @@ class Manager(ABC):
         """Return whether a server that doesn't listen yet may still come up."""
         # Look twice. One look finds nothing if, after the processes were listed, a wrapper starts the server and then
         # exits.
-        return any(procs.family((), self.marker) for _ in range(2))
+        return any(procs.family(roots=(), marker=self.marker) for _ in range(2))
 
     def log_position(self) -> str:
         """Return where the log ends now, in the form that `log` takes."""

@@ -76,11 +76,11 @@ def call(*command: str, timeout: float = _TIMEOUT) -> str:
     """Run one of systemd's tools, which must succeed, and return its output."""
     done = _attempt(*command, timeout=timeout)
     if done.returncode:
-        raise Failure(f"{' '.join(command)} failed: {_text(done.stderr).strip()}")
-    return _text(done.stdout)
+        raise Failure(f"{' '.join(command)} failed: {_decode_output(done.stderr).strip()}")
+    return _decode_output(done.stdout)
 
 
-def _text(output: bytes) -> str:
+def _decode_output(output: bytes) -> str:
     """Decode a program's output. A lone CR, as a progress bar in the journal has, ends a line too."""
     return re.sub(r"\r\n?", "\n", output.decode(errors="replace"))
 
@@ -133,10 +133,10 @@ class Unit(Manager):
             "",
         ]
         disk.save(UNITS / self.launch.unit, "\n".join(lines).encode(), 0o644)
-        self._drop_in(section)
+        self._write_drop_in(section)
         call("systemctl", "enable", "--", self.launch.unit)
 
-    def _drop_in(self, section: list[str]) -> None:
+    def _write_drop_in(self, section: list[str]) -> None:
         """Write our drop-in with this section, or remove it if the section is empty."""
         folder = UNITS / f"{self.launch.unit}.d"
         unwanted = ["50-bi100.conf"]  # its name in release 0.1
@@ -182,7 +182,7 @@ class Unit(Manager):
 
     def retire(self) -> None:
         _attempt("systemctl", "disable", "--", self.launch.unit)
-        self._drop_in([])
+        self._write_drop_in(section=[])
 
     def remove(self) -> None:
         """Remove our drop-in, and the unit too if we wrote it. Raise if a server still runs by our unit."""
@@ -194,7 +194,7 @@ class Unit(Manager):
                 raise Failure(f"{path} is ours, and a server runs by it. Stop that, and run again.")
             call("systemctl", "disable", "--", self.launch.unit)
             path.unlink()
-        self._drop_in([])
+        self._write_drop_in(section=[])
         call("systemctl", "daemon-reload")
         _attempt("systemctl", "reset-failed", "--", self.launch.unit)
 
@@ -227,7 +227,7 @@ class DropIn(Unit):
             Manager.check(self)
 
     def _install(self, section: list[str]) -> None:
-        self._drop_in([] if self.launch.found else section)
+        self._write_drop_in([] if self.launch.found else section)
 
     def retire(self) -> None:
-        self._drop_in([])
+        self._write_drop_in(section=[])

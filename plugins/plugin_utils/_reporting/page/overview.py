@@ -93,11 +93,11 @@ def speed(before: float | None, after: float | None) -> Speed | None:
     if not after:
         return None
     if not before:
-        return Speed("", wording.duration(after), "no earlier time")
+        return Speed(trend="", verdict=wording.duration(after), figures="no earlier time")
     figures = f"{wording.duration(before)} → {wording.duration(after)}"
     ratio = max(before, after) / min(before, after)
     if ratio < _SAME_SPEED_RATIO:
-        return Speed("", "about the same", figures)
+        return Speed(trend="", verdict="about the same", figures=figures)
     trend = "faster" if after < before else "slower"
     return Speed(trend, f"{ratio:.1f}\N{MULTIPLICATION SIGN} {trend}", figures)
 
@@ -106,7 +106,7 @@ def speed_of(node: NodeReport) -> Speed | None:
     """Return how the node's time to the first token has changed. For a rolled-back node, return only the time."""
     before, after = wording.first_token(node)
     if after and wording.is_restored(node):
-        return Speed("", wording.duration(after), "of the restored release")
+        return Speed(trend="", verdict=wording.duration(after), figures="of the restored release")
     return speed(before, after)
 
 
@@ -146,7 +146,7 @@ def patch_sets(report: Json) -> list[PatchSet]:
         sets.append(PatchSet(names, engine, first_few(generations, 3), applied, others))
     sets.sort(key=lambda patch_set: len(patch_set.nodes), reverse=True)
     if sets and unread:
-        sets.append(PatchSet(unread, "", "", [], [PanelRow("Patches", "not read")]))
+        sets.append(PatchSet(unread, engine="", generations="", applied=[], others=[PanelRow("Patches", "not read")]))
     return sets
 
 

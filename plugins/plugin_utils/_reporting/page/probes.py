@@ -53,7 +53,7 @@ def of_node(node: NodeReport) -> Panel:
 def cards(report: Json) -> list[CardSummary]:
     """Return the fleet's verdicts and median times for each model of card."""
     by_card = wording.grouped(_verdicts(report["nodes"].values()), lambda verdict: verdict["card"])
-    return [_card(card, verdicts) for card, verdicts in by_card.items()]
+    return [_card_summary(card, verdicts) for card, verdicts in by_card.items()]
 
 
 def _verdicts(nodes: Iterable[NodeReport]) -> list[Json]:
@@ -75,7 +75,7 @@ def _kernel_row(verdict: Json) -> PanelRow:
     return PanelRow(verdict["kernel"], wording.words(verdict["verdict"]), " · ".join(filter(None, parts)))
 
 
-def _card(card: str, verdicts: list[Json]) -> CardSummary:
+def _card_summary(card: str, verdicts: list[Json]) -> CardSummary:
     """Sum up the verdicts on one model of card. A kernel that no node tried is only named."""
     by_kernel = wording.grouped(verdicts, lambda verdict: verdict["kernel"])
     untried = [name for name, own in by_kernel.items() if {verdict["verdict"] for verdict in own} == {"not_tried"}]

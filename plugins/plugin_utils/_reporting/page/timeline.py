@@ -150,7 +150,7 @@ def _overall_span(lanes: Mapping[str, list[Span]]) -> Span:
     """Return a span from the first start to the last end."""
     start = min((drawn[0].start for drawn in lanes.values()), default=0)
     end = max((drawn[-1].end for drawn in lanes.values()), default=0)
-    return Span("", "", start, end)
+    return Span(title="", lane="", start=start, end=end)
 
 
 def _ticks(seconds: float) -> range:
