@@ -48,7 +48,8 @@ class ActionModule(SelectingAction):
         if not self.record.spared:
             given.update(self.args)
         lines = catalog.setting_lines(self.settings["bi100_patch_dirs"])
-        return self.call_with(given, setting_lines=lines, **more)
+        secret_settings = [line.setting for line in lines if self.settings.is_secret(line.setting)]
+        return self.call_with(given, setting_lines=lines, secret_settings=secret_settings, **more)
 
     def perform(self) -> Result:
         """Check the settings, and ask the node what this job would change on it.

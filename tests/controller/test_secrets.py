@@ -126,12 +126,13 @@ def test_a_secret_that_a_patchs_template_reads_shows_in_no_plan_or_diff_and_nor_
     templates = {
         "plain": "LICENCE = {{ vault_licence }}\nSEATS = {{ seats }}\n",
         "filtered": "LICENCE = {{ vault_licence | reverse }}\n",
+        "mixed": "LICENCE = {{ vault_licence }}\nBACKWARDS = {{ alias | reverse }}\n",
         "public": "PLACES = {{ seats }}\n",
     }
     files = {f"licence/files/{name}.py.j2": text for name, text in templates.items()}
     toy.write(tmp_path / "patches", {**files, "licence/patch.yml": "package: vllm\nfiles: [{src: files, dest: vllm}]"})
     with toy_fleet(tmp_path, "a") as fleet:
-        fleet.common |= {"vault_licence": "hush-earlier", "seats": 3}
+        fleet.common |= {"vault_licence": "hush-earlier", "seats": 3, "alias": "{{ vault_licence }}"}
         first = fleet.play("patch", "--diff").passed()
         fleet.common |= {"vault_licence": "hush-later", "seats": 4}
         plan = fleet.play("plan", "--diff", "-v").passed()

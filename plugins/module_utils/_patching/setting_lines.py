@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+from typing import Any, Collection, Iterable, Mapping, NamedTuple, Sequence
 
 from .._base import redact
 from .records import Patch
@@ -27,7 +27,9 @@ class SettingLine(NamedTuple):
         return _unquoted(fitting[0][len(self.before) : len(fitting[0]) - len(self.after)])
 
 
-def changes(lines: Sequence[SettingLine], old: Iterable[Patch], new: Iterable[Patch]) -> list[dict[str, Any]]:
+def changes(
+    lines: Sequence[SettingLine], old: Iterable[Patch], new: Iterable[Patch], secret_settings: Collection[str]
+) -> list[dict[str, Any]]:
     """Return the `name`, `old` and `new` of each setting that both sets of patches hold with another value."""
     old_files = _files(old)
     new_files = _files(new)
@@ -37,7 +39,8 @@ def changes(lines: Sequence[SettingLine], old: Iterable[Patch], new: Iterable[Pa
         new_value = line.value_in(new_files)
         if old_value is None or new_value is None or old_value == new_value:
             continue
-        if _is_secret(line.setting, old_value) or _is_secret(line.setting, new_value):
+        looks_secret = any(redact.secrets_in_value(line.setting, value) for value in (old_value, new_value))
+        if line.setting in secret_settings or looks_secret:
             old_value = redact.MASK
             new_value = redact.MASK
         by_name[line.setting] = {"name": line.setting, "old": old_value, "new": new_value}
@@ -55,7 +58,3 @@ def _unquoted(text: str) -> str:
         if isinstance(value, str) and value:
             return value
     return text
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return redact.is_secret(name) or bool(redact.secrets_in_value(name, value))

@@ -22,6 +22,7 @@ class Templates:
     """What the action adds to the settings: the lines of patch templates that hold a setting's value."""
 
     setting_lines: Sequence[Sequence[str]] = ()
+    secret_settings: Sequence[str] = ()  # those of the lines' settings whose values must be masked
 
 
 def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
@@ -32,12 +33,13 @@ def of(node: Node, now: Plan, running: Running) -> dict[str, Any]:
     """
     old = _old_launch(node, running)
     new = node.launch
-    lines = [SettingLine(*line) for line in node.settings.read(Templates).setting_lines]
-    lines = [line for line in lines if line.file not in node.secret_files()]
+    templates = node.settings.read(Templates)
+    lines = [SettingLine(*line) for line in templates.setting_lines]
+    of_patches = setting_lines.changes(lines, now.stored, node.plan.active(), templates.secret_settings)
     active = {patch.name: fingerprint(patch.stored()) for patch in node.plan.active()}
     return {
         "changes": patches(now, node.plan),
-        "settings": [*setting_lines.changes(lines, now.stored, node.plan.active()), *settings(old, new)],
+        "settings": [*of_patches, *settings(old, new)],
         "basis": {"patches": active, "running": fingerprint(old and old.identity())},
     }
 

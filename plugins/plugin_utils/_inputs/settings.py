@@ -178,6 +178,10 @@ class HostSettings(Mapping[str, Any]):
         api_key = self._values["bi100_api_key"]  # which is masked however short it is
         return [api_key, *secrets] if api_key else secrets
 
+    def is_secret(self, name: str) -> bool:
+        """Return whether a variable of the host is named like a secret, or takes its value from one."""
+        return vaulted.is_secret_variable(name, self._variables)
+
     def secrets_rendered_by(self, template: Path) -> list[str]:
         """Return the secret texts that a patch's template puts into its file."""
         written = template.read_text(encoding="utf-8-sig")

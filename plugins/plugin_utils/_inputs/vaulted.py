@@ -32,7 +32,7 @@ def parts(written: Any, resolved: Any, raw: Mapping[str, Any], resolve: Callable
     elif _is_encrypted(written):
         # The whole file is encrypted, harmless values and all, such as a command's flags. Only long texts count.
         yield from filter(_is_long, _texts(resolved))
-    elif names := [name for name in _read_by(written) if _is_secret(name, raw, frozenset())]:
+    elif names := [name for name in _read_by(written) if is_secret_variable(name, raw)]:
         sources = [text for name in names if name in raw for text in _parts_of(name, raw, resolve)]
         all_texts = list(_texts(resolved))
         came_through = [source for source in sources if any(source in text for text in all_texts)]
@@ -50,10 +50,10 @@ def reads_a_secret(written: Any, raw: Mapping[str, Any], seen: frozenset[str] = 
     """Return whether any part of a value is encrypted, or is a template that uses a secret variable."""
     if isinstance(written, (dict, list)):
         return any(reads_a_secret(item, raw, seen) for item in _items(written))
-    return _is_encrypted(written) or any(_is_secret(name, raw, seen) for name in _read_by(written) - seen)
+    return _is_encrypted(written) or any(is_secret_variable(name, raw, seen) for name in _read_by(written) - seen)
 
 
-def _is_secret(name: str, raw: Mapping[str, Any], seen: frozenset[str]) -> bool:
+def is_secret_variable(name: str, raw: Mapping[str, Any], seen: frozenset[str] = frozenset()) -> bool:
     """Return whether a variable is secret by its name or its value. `seen` stops cycles between variables."""
     return _has_secret_name(name) or reads_a_secret(raw.get(name), raw, seen | {name})
 
