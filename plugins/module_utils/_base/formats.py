@@ -43,7 +43,7 @@ MIGRATIONS: dict[str, list[Migration]] = {
     "releases": [_unchanged],  # added a launch's `key_python`, a baseline's `wants_key` and a probe's `grounds`
     "expected": [_unchanged],  # added a baseline's `wants_key`
     "probe": [_unchanged],  # added `grounds`, and each verdict's `contest`
-    "engine": [_unchanged],  # added `own_keys` and `options`
+    "engine": [_unchanged],  # added `own_keys`, `options` and `generates`
 }
 
 
