@@ -21,7 +21,7 @@ def main() -> None:
     if visible < wanted:
         say(
             "done",
-            card="",
+            card="",  # no card is at fault, so the node isn't recorded as having a wedged one
             passed=False,
             reason=f"the server needs {wanted} cards, and its environment shows {visible}",
         )

@@ -1,4 +1,4 @@
-"""The decisions of a rollout that the controller makes alone. None touches a node."""
+"""The decisions of a rollout that the controller makes alone. None runs a module on a node."""
 
 import contextlib
 import socket
@@ -8,7 +8,7 @@ from pathlib import Path
 from ansible.utils.display import Display
 
 from ..module_utils._base.errors import Refusal
-from ..module_utils._base.jobs import Absent
+from ..module_utils._base.jobs import InMaintenance
 from ..module_utils._base.text import first_few
 from ..module_utils._base.vocabulary import ErrorCode, Goal
 from ..module_utils._serving import command
@@ -55,7 +55,7 @@ class ActionModule(Action):
     def _absence(self) -> Result:
         """Clear an unreachable host's error, if it is in maintenance and the job leaves it there."""
         host = self.record
-        if host.traits.absent is Absent.STAYS and not host.traits.ends_stopped:
+        if host.traits.in_maintenance is InMaintenance.STAYS and not host.traits.ends_stopped:
             with contextlib.suppress(Refusal, OSError):
                 if marker := self._marker_that_holds():
                     self.ledger.save_host(cycle.excused(host, marker))
@@ -70,7 +70,7 @@ class ActionModule(Action):
         return in_reports.marker if in_reports and not self._answers_on(in_reports.port) else None
 
     def _answers_on(self, port: int | None) -> bool:
-        """Return whether the host takes a connection on that port, or else on the one that its settings give."""
+        """Return whether the host takes a connection on `port`. Without `port`, its settings give the port."""
         settings = self.read_settings("bi100_service_port", "bi100_service_command")
         given = words(settings["bi100_service_command"], "service_command")
         port = port or settings["bi100_service_port"] or command.port(given) or command.DEFAULT_PORT

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from .vocabulary import Goal, Job, OutcomeWord
 
 
-class Absent(Enum):
+class InMaintenance(Enum):
     """What a job does with a node that is in maintenance."""
 
     STAYS = auto()  # the node stays in maintenance
@@ -32,7 +32,7 @@ class Traits:
     goal: Goal
     rollout: Rollout
     outcome: OutcomeWord  # the report's word for a node on which the job succeeded
-    absent: Absent = Absent.STAYS
+    in_maintenance: InMaintenance = InMaintenance.STAYS
     fixed_release: str = ""  # the release to go back to, whatever `bi100_rollback_to` says
     restarts_because: str = ""  # if set, the job only restarts servers, and the plan gives this as the reason
     full_gate: bool = False  # run the full gate even on a release that has passed it on this node before
@@ -61,12 +61,14 @@ TRAITS = {
         needs_history=False,
     ),
     Job.MAINTENANCE: Traits(Goal.INVENTORY, Rollout.NONE, "stopped", ends_stopped=True, smokes_the_rest=False),
-    Job.RETURN: Traits(Goal.INVENTORY, Rollout.CATCHES_UP, "returned", absent=Absent.RETURNS, smokes_the_rest=False),
+    Job.RETURN: Traits(
+        Goal.INVENTORY, Rollout.CATCHES_UP, "returned", in_maintenance=InMaintenance.RETURNS, smokes_the_rest=False
+    ),
     Job.UNINSTALL: Traits(
         Goal.ROLLBACK,
         Rollout.UNDOES,
         "uninstalled",
-        absent=Absent.REFUSED,
+        in_maintenance=InMaintenance.REFUSED,
         fixed_release="0",
         needs_history=False,
         removes_state=True,
@@ -76,7 +78,7 @@ TRAITS = {
         Goal.LAST_GOOD,
         Rollout.NONE,
         "unchanged",
-        absent=Absent.REFUSED,
+        in_maintenance=InMaintenance.REFUSED,
         restarts_because="its kernels are to be measured",
         measures=True,
     ),
@@ -84,7 +86,7 @@ TRAITS = {
         Goal.LAST_GOOD,
         Rollout.NONE,
         "compared",
-        absent=Absent.REFUSED,
+        in_maintenance=InMaintenance.REFUSED,
         needs_history=False,
         compares=True,
     ),

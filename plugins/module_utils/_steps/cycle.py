@@ -142,8 +142,10 @@ def start(node: Node, check_mode: bool) -> Result:
 def gate(node: Node, check_mode: bool) -> Result:
     """Run the gate on the drained server, and store a pass on the node. Raise `Failure` if it doesn't pass.
 
-    There is one exception. A comparison's candidate may fail only because it differs from the old release, and is then
-    still measured. Its findings are returned without a pass being stored, so it can't become the last good release.
+    There is one exception. If the only fault of a comparison's candidate is that it differs from the old release, it
+    must still be measured. So its findings are returned, and no pass is stored: it can't become the last good release.
+
+    In stored state and in reports, this step is called `smoke`.
     """
     from . import smoke
 
@@ -152,14 +154,15 @@ def gate(node: Node, check_mode: bool) -> Result:
     with working(node, "smoke"):
         progress = Progress(node)
         full_gate = not progress.trusts_the_release()
-        if full_gate and (kept := node.kept_release()):
-            progress.mark_unproven(kept)  # if it fails now, a rollback to this release must run the full gate too
+        if full_gate and (stored_release := node.kept_release()):
+            # The node has passed on this release before. If it fails now, a rollback to it needs the full gate too.
+            progress.mark_unproven(stored_release)
         progress.note("smoke", passed=None)
         try:
             result = smoke.verify(node, drained=True)
         except Failure as failure:
-            is_on_trial = node.traits.compares and node.target is Goal.INVENTORY
-            if not (is_on_trial and failure.details.get("only_differs")):
+            is_the_candidate = node.traits.compares and node.target is Goal.INVENTORY
+            if not (is_the_candidate and failure.details.get("only_differs")):
                 raise
             return {"gate": failure.details["gate"], "full_gate": full_gate}  # no pass is stored
         observed = {key: result[key] for key in ("prefill", "decode", "baseline") if key in result}

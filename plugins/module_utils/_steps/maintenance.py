@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._base.errors import Refusal
-from .._base.jobs import Absent, Traits
+from .._base.jobs import InMaintenance, Traits
 from .node import Node
 from .progress import Progress, RolloutRecord
 
@@ -28,9 +28,9 @@ def needs_full_plan(traits: Traits, record: RolloutRecord) -> bool:
     """
     if traits.ends_stopped:
         return False
-    if traits.absent is Absent.RETURNS:
+    if traits.in_maintenance is InMaintenance.RETURNS:  # this job works only on nodes that are out of service
         return bool(record.maintenance or record.step)
-    if record.maintenance and traits.absent is Absent.REFUSED:
+    if record.maintenance and traits.in_maintenance is InMaintenance.REFUSED:
         raise Refusal("The node is in maintenance. Bring it back first, with -e bi100_maintenance=false.")
     return not record.maintenance
 

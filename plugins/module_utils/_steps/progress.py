@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping, Sequence
 from .._balancers.base import States
 from .._balancers.states import completed
 from .._base.errors import Refusal
-from .._base.jobs import Absent, Rollout
+from .._base.jobs import InMaintenance, Rollout
 from .._base.names import UNREADABLE, held_message
 from .._base.past import Stamp
 from .._base.settings import fill
@@ -144,7 +144,7 @@ class Progress:
         """
         if self.is_ours() and changes_release and self.node.releases.attempt:
             self.node.releases.with_begun().write(self.store)
-        if self.is_ours() and self.node.traits.absent is Absent.RETURNS:
+        if self.is_ours() and self.node.traits.in_maintenance is InMaintenance.RETURNS:
             self._update(maintenance=None)  # from here on, it counts as a node with an unfinished rollout
         earlier = None if afresh else self.balancer()
         self._update(**{self._states_field(): completed(earlier or {}, now)})

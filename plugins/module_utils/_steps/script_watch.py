@@ -104,7 +104,10 @@ def metadata(site: str) -> dict[str, frozenset[str]]:
 
 
 def packages(sites: Sequence[str]) -> dict[str, Package]:
-    """Return the packages by name. As for Python, the first folder that has one hides it in the others."""
+    """Return the packages that have metadata, by name.
+
+    If several site folders have the same package, the first one counts, as it does for Python's own imports.
+    """
     by_name = {}
     seen: set[str] = set()
     for site in filter(os.path.isdir, sites):
@@ -114,9 +117,11 @@ def packages(sites: Sequence[str]) -> dict[str, Package]:
             owners = [info for info, recorded in infos.items() if f"{name}/__init__.py" in recorded]
             owners += [info for info in infos if info.lower().startswith(f"{name.lower()}-")]
             if owners and name.isidentifier():
-                tops = (name, owners[0])
+                folders = (name, owners[0])
                 files = {
-                    f"{top}/{path}": mark for top in tops for path, mark in stamps(f"{site}/{top}", follow=True).items()
+                    f"{folder}/{path}": stamp
+                    for folder in folders
+                    for path, stamp in stamps(f"{site}/{folder}", follow=True).items()
                 }
                 by_name[name] = Package(site, owners[0], infos[owners[0]], files)
     return by_name
