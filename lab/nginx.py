@@ -1,5 +1,6 @@
 """A real nginx in front of servers on loopback."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from lab.cache import CACHE
 
 NEW = CACHE / "envs/nginx/sbin/nginx"  # it has keepalive_min_timeout
 OLD = Path("/usr/sbin/nginx")  # Debian's, which lacks that
+# Linux rounds a process's start down to 10 ms. A file that was written just before would seem newer than the workers.
+_PAUSE_BEFORE_START = 0.05
 
 _CONFIG = """\
 daemon off;
@@ -66,6 +69,11 @@ def why_not() -> str | None:
     return None if NEW.exists() else "needs scripts/setup nginx"
 
 
+def _has_worker(master: int) -> bool:
+    """Return whether a child of that process has taken a worker's title, by which the collection knows it."""
+    return bool(processes.matching(lambda child: child.parent == master and "worker process" in child.read("cmdline")))
+
+
 @contextmanager
 def nginx(
     ports: Iterable[int], ca: Path | None = None, program: Path = NEW, more: str = MIN_TIMEOUT
@@ -85,10 +93,10 @@ def nginx(
         folders = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         passing = _TLS.format(ca, tls.NAME) if ca else "proxy_pass http://inference;"
         proxy.config.write_text(_CONFIG.format(port=proxy.port, folders=folders, passing=passing, more=more))
+        time.sleep(_PAUSE_BEFORE_START)
         with system.spawn(log, *proxy.command) as daemon:
             try:
-                children = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children")
-                processes.wait_until(lambda: system.alive(daemon, log) and children.read_text(), "nginx's worker")
+                processes.wait_until(lambda: system.alive(daemon, log) and _has_worker(daemon.pid), "nginx's worker")
                 yield proxy
             finally:
                 daemon.terminate()
