@@ -5,12 +5,13 @@ import os
 import signal
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab import processes, system
 
+_LISTENING = "00010000"  # a socket's flags in /proc/net/unix
 _CONFIG = """\
 global
     stats socket {socket} mode 600 level admin expose-fd listeners
@@ -57,13 +58,14 @@ class Balancer:
 
     def reload(self) -> None:
         """Reload as `systemctl reload` does. The new process has forgotten what was set through the socket."""
-
         old_worker = self._worker_pid()
         master = int(self.socket.with_name("pid").read_text())
         # After a start or a reload, the master ignores the signal for a while, though its worker serves.
         processes.wait_until(lambda: _catches(master, signal.SIGUSR2), "HAProxy's master to take signals")
         os.kill(master, signal.SIGUSR2)
         processes.wait_until(lambda: self._worker_pid() not in ("", old_worker), "HAProxy to reload")
+        # Until the old worker closes the admin socket, either process may answer on it.
+        processes.wait_until(lambda: not _listens_on(old_worker, self.socket), "HAProxy's old worker to step back")
 
     def servers(self) -> dict[str, dict[str, str]]:
         """Return each server's row of `show stat`, with such fields as `status`, `scur` and `stot`."""
@@ -73,6 +75,18 @@ class Balancer:
     def _worker_pid(self) -> str:
         """Return the id of the process that answers on the admin socket, or an empty string if none does."""
         return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
+
+
+def _listens_on(pid: str, path: Path) -> bool:
+    """Return whether a process has the listening Unix socket of that path open."""
+    rows = [line.split() for line in Path("/proc/thread-self/net/unix").read_text().splitlines() if str(path) in line]
+    listeners = {f"socket:[{row[6]}]" for row in rows if row[3] == _LISTENING}
+    opened = set()
+    with suppress(OSError):  # the process has ended
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):  # it was closed meanwhile
+                opened.add(os.readlink(descriptor))
+    return bool(listeners & opened)
 
 
 def _catches(pid: int, signal_number: int) -> bool:
