@@ -5,11 +5,12 @@ import os
 import signal
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from lab import processes, system
+from plugins.module_utils._base import tcp
 
 _LISTENING = "00010000"  # a socket's flags in /proc/net/unix
 _CONFIG = """\
@@ -63,7 +64,7 @@ class Balancer:
         # After a start or a reload, the master ignores the signal for a while, though its worker serves.
         processes.wait_until(lambda: _catches(master, signal.SIGUSR2), "HAProxy's master to take signals")
         os.kill(master, signal.SIGUSR2)
-        processes.wait_until(lambda: self._worker_pid() not in ("", old_worker), "HAProxy to reload")
+        processes.wait_until(lambda: self._worker_pid() not in (0, old_worker), "HAProxy to reload")
         # Until the old worker closes the admin socket, either process may answer on it.
         processes.wait_until(lambda: not _listens_on(old_worker, self.socket), "HAProxy's old worker to step back")
 
@@ -72,21 +73,20 @@ class Balancer:
         rows = csv.DictReader(self.ask(f"show stat {self.backend} 4 -1").splitlines())
         return {row["svname"]: row for row in rows}
 
-    def _worker_pid(self) -> str:
-        """Return the id of the process that answers on the admin socket, or an empty string if none does."""
-        return self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
+    def _worker_pid(self) -> int:
+        """Return the id of the process that answers on the admin socket, or 0 if none does."""
+        pid = self.ask("show info").partition("\nPid: ")[2].partition("\n")[0]
+        return int(pid or 0)
 
 
-def _listens_on(pid: str, path: Path) -> bool:
+def _listens_on(pid: int, path: Path) -> bool:
     """Return whether a process has the listening Unix socket of that path open."""
     rows = [line.split() for line in Path("/proc/thread-self/net/unix").read_text().splitlines() if str(path) in line]
-    listeners = {f"socket:[{row[6]}]" for row in rows if row[3] == _LISTENING}
-    opened = set()
-    with suppress(OSError):  # the process has ended
-        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-            with suppress(OSError):  # it was closed meanwhile
-                opened.add(os.readlink(descriptor))
-    return bool(listeners & opened)
+    listeners = {row[6] for row in rows if row[3] == _LISTENING}
+    try:
+        return bool(listeners & tcp.socket_inodes(pid))
+    except PermissionError:  # once it has ended, only root may look
+        return False
 
 
 def _catches(pid: int, signal_number: int) -> bool:

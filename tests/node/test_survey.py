@@ -41,7 +41,7 @@ NOTHING = Baseline()
 def known_engine():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(weights, "end_tokens", lambda *_: [END])
-        patch.setattr(GateSession, "_build", lambda exam: safety.Build())
+        patch.setattr(GateSession, "engine_build", lambda exam: safety.Build())
         yield
 
 

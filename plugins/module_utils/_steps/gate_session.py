@@ -87,7 +87,7 @@ class GateSession:
         listing = self.service.client.json("/v1/models", timeout=self.settings.request_timeout)
         return [(model.get("id"), model.get("root")) for model in listing.get("data", ())[:1]]
 
-    def _build(self) -> safety.Build:
+    def engine_build(self) -> safety.Build:
         """Return what decides which requests are safe: the version of vLLM, its patches and its features."""
         plan = self.node.plan
         version = ""
@@ -172,7 +172,7 @@ class GateSession:
 
     def _unsafe_requests(self, has_answered: bool) -> safety.UnsafeRequests:
         """Return the kinds of request that this server must not get, each with the reason."""
-        why_unsafe = safety.find_unsafe_requests(self._build(), has_answered)
+        why_unsafe = safety.find_unsafe_requests(self.engine_build(), has_answered)
         if not self.options or self.options.sizes.get("max_num_seqs") == "1":
             # vLLM 0.6.3 accepts a request for several sequences, never schedules it, and blocks all later requests.
             return replace(why_unsafe, block_copies="the server may run only one sequence at a time")

@@ -42,7 +42,7 @@ def gate_session(node: Node, process: Process) -> GateSession:
 
 def find_unsafe_requests(session: GateSession) -> safety.UnsafeRequests:
     """Return the kinds of request that are unsafe for this server, each with its reason."""
-    return safety.find_unsafe_requests(session._build())
+    return safety.find_unsafe_requests(session.engine_build())
 
 
 def server_words(node: Node) -> Sequence[str]:

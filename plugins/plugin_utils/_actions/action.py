@@ -43,10 +43,9 @@ def is_brief() -> bool:
     return bool(constants.DEFAULT_STDOUT_CALLBACK == "bi100.fleet.brief")
 
 
-def _secrets_of(settings: HostSettings) -> list[str]:
-    """Return the secrets in the settings, and those that the patches' templates read."""
-    in_files = chain.from_iterable(catalog.secret_files(settings).values())
-    return [*settings.secrets(), *in_files]
+def _secrets_of(settings: HostSettings, secret_files: dict[str, list[str]]) -> list[str]:
+    """Return the secrets in the settings, and those in the files that the patches' templates make."""
+    return [*settings.secrets(), *chain.from_iterable(secret_files.values())]
 
 
 def instances_of(settings: HostSettings) -> list[instances.Instance]:
@@ -149,7 +148,8 @@ class Action(ActionBase):
     def secrets(self) -> list[str]:
         """The secret values to mask. The list is empty if the settings can't be read."""
         with contextlib.suppress(Refusal):
-            return _secrets_of(self.read_settings())
+            settings = self.read_settings()
+            return _secrets_of(settings, catalog.secret_files(settings))
         return []
 
     @functools.cached_property
@@ -201,7 +201,8 @@ class NodeAction(Action):
         """
         try:
             self.settings = self.read_settings()
-            self.secrets = _secrets_of(self.settings)
+            self.secret_files = catalog.secret_files(self.settings)
+            self.secrets = _secrets_of(self.settings, self.secret_files)
             self._check_names()
             with heartbeat.beating(self, self.ledger, self.host, self.step, self.module, self.token, self.secrets):
                 result = self.perform()
@@ -260,7 +261,7 @@ class NodeAction(Action):
             "locked": self.record.locked,
             "token": self.token,
             "secrets": self.secrets,
-            "secret_files": list(catalog.secret_files(self.settings)),
+            "secret_files": list(self.secret_files),
             "tls_pem": authority.certificates(self.settings["bi100_tls_ca"]),
             "known_faults": catalog.FAULTS,
         }

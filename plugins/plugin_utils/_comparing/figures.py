@@ -55,7 +55,7 @@ class Figure:
             "length": self.length,
             "requests": len(self.requests),
             "running": self._values(first_turn=0),
-            "candidate": self._values(1),
+            "candidate": self._values(first_turn=1),
             "ratio": round(ratio, 5),
             "interval": [round(bound, 5) for bound in bounds] or None,
             "verdict": self.interval.verdict.value,

@@ -69,7 +69,7 @@ def _left_out_for_safety(work: Sequence[TimedRequest], turns: Sequence[Samples])
 
     def was_cut_short(request: TimedRequest) -> bool:
         asked = [turn[request.name].asked for turn in turns if request.name in turn]
-        return any(tokens in range(1, request.tokens) for tokens in asked)
+        return any(0 < tokens < request.tokens for tokens in asked)
 
     for group in grouped(filter(was_cut_short, work), lambda request: request.group):
         yield f"Past bi100_decode_limit, {group} got no decode, since a release lacks the patch long_decode."
