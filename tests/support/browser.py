@@ -45,7 +45,8 @@ class Browser:
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
+        # Read up to the last event of this load, or `back` could take that one for its own.
+        while not (self.seen("Page.loadEventFired") and self.seen("Page.frameStoppedLoading")):
             self._read()
         return self
 
