@@ -1,5 +1,6 @@
 """The 16-bit kernels stay within four times the error of `safe`, on made-up inputs and on a real model's."""
 
+import itertools
 from pathlib import Path
 from unittest import mock
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from ansible_collections.bi100.fleet.plugins.plugin_utils._inputs import specs
 
+from benchmarks import prefill_mixtures as mixtures
 from benchmarks.prefill_inputs import KINDS, Tokens, make_tokens, needle, put
 
 CUDA = torch.cuda.is_available()
@@ -63,6 +65,31 @@ def test_made_up_inputs(engine, dtype, heads, kv_heads, head_size):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_each_trait_at_random_strengths(engine, dtype):
+    engine.kernel("half_panel").MOST_KEYS = 320
+    geometry = engine.geometry(heads=2, kv_heads=1, dtype=dtype)
+    for trait, seed in itertools.product(mixtures.TRAITS, range(6)):
+        tokens = mixtures.make_mixture([trait], geometry, 48, 700, mixtures.Dice(seed))
+        ratios = error_ratios(engine, Tokens(*(tensor.to(engine.device) for tensor in tokens)), geometry)
+        assert max(ratios.values()) <= 4, (trait.__name__, seed, ratios)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_decode_keeps_its_digits_where_two_tokens_all_but_cancel(engine, dtype):
+    geometry = engine.geometry(heads=8, kv_heads=1, dtype=dtype)
+    tokens = make_tokens("normal", geometry, 1, 200, engine.device)
+    tokens.query.zero_()
+    tokens.query[0, :, 0] = torch.linspace(0.3, 0.5, 8)
+    tokens.query[0, :, 1] = 2**-8
+    tokens.key[:, :, 0] = 1
+    tokens.key[:, :, 1] = tokens.positions()[:, None] % 2
+    tokens.value[:] = tokens.value[0] * (tokens.positions() % 2 * 2 - 1)[:, None, None]
+    step = put(tokens, engine.synthetic.make_step(geometry, [(1, 199)], engine.device))
+    errors = [engine.error(engine.kernel(name).run(step), step) for name in ("decode_safe", "decode_half")]
+    assert errors[1] <= 4 * max(errors[0], torch.finfo(dtype).eps / 4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("size", [0, 1e-7, 65504])
 def test_the_least_and_the_largest_numbers(engine, dtype, size):
     geometry = engine.geometry(dtype=dtype)
@@ -83,7 +110,9 @@ def test_rows_that_stray_outside_the_trial_tile_are_measured(engine, share):
     assert rows_in_float32(engine, tokens, geometry) < 0.05
 
 
-@pytest.mark.parametrize("kind", ["normal", "queries times 2,000", "scores near 40,000", "a sink", "rising scores"])
+@pytest.mark.parametrize(
+    "kind", ["normal", "queries times 2,000", "scores near 40,000", "a sink", "rising scores", "a needle among equals"]
+)
 def test_half_leaves_few_rows_to_float32(engine, kind):
     geometry = engine.geometry(head_size=128, dtype=DTYPES[-1])
     assert rows_in_float32(engine, make_tokens(kind, geometry, NEW, NEW + CACHED, engine.device), geometry) < 0.05

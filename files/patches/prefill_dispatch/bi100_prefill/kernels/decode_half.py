@@ -1,9 +1,12 @@
-"""Decode that uses only matrix products in the model's 16-bit type, and elementwise operations.
+"""Decode that uses only matrix products over the cache's blocks, and elementwise operations.
 
 Unlike half.py, this never checks a result and redoes it, since a check would wait for the card. It keeps enough
 precision from the start. A second product with the keys recovers what rounding took from each score. Each softmax
 weight is held as the difference of two 16-bit numbers. The product with the values sums over the whole sequence before
 it rounds, so values that cancel lose no digits.
+
+All that is for float16. Two bfloat16 numbers together have only 16 significant bits, which is too few for a large score
+or for values that cancel. So keys and values of that type are multiplied as float32 copies.
 
 On a fast card, launching these operations from Python takes as long as running them, so they are kept few.
 """
@@ -19,11 +22,11 @@ from ..batch import DecodeStep, OverBudget
 from .products import SumsInFloat32
 from .sequences import round_up
 
-SHRINK = 2.0**21  # scores are divided by this, so that no query and key in float16 can make one overflow
-# What rounding took from a score is multiplied by this, so that it doesn't underflow. Above 4e9 it is cut off.
-REMAINDER_GAIN = 2.0**16
+LARGE = 256.0  # what a query's element has beyond this is multiplied apart
+SHRINK = 2.0**13  # scores are divided by this, so that no element up to LARGE and no key can make one overflow
+REMAINDER_GAIN = 2.0**11  # what rounding took from a score is multiplied by this, so that it doesn't underflow
 WEIGHT_SUM = 2.0**15  # weights sum to this and not to 1, where those of a long sequence would underflow
-SCORE_BYTES = 16  # for each head and token: its score, the last one, and its weight in float32 and in two parts
+SCORE_BYTES = 20  # for each head and token: the two parts of its score in both types, their sum, and the last score
 
 
 def run(step: DecodeStep) -> torch.Tensor:
@@ -63,30 +66,54 @@ def _scores(query: torch.Tensor, pages: torch.Tensor, length: int, scale: float)
 
     `sharing` query heads have one KV head.
     """
-    kv_heads, sharing, head_size = query.shape
+    kv_heads, _, head_size = query.shape
     keys = pages.view(query.dtype).view(kv_heads, -1, head_size).mT
-    # Two bfloat16 numbers together have only 16 significant bits, too few for a large score. So use float32.
     if query.dtype == torch.bfloat16:
         scores = torch.bmm(query.float(), keys.float()).mul_(scale)
     else:
-        products = query.new_empty((kv_heads, sharing, keys.shape[2]))
-        products.baddbmm_(query, keys, beta=0, alpha=scale / SHRINK)
-        scores = products * _shrink(query.device)
-        # The same product again, minus the rounded one, is the rounding error.
-        products.baddbmm_(query, keys, beta=-REMAINDER_GAIN, alpha=scale / SHRINK * REMAINDER_GAIN)
-        scores.add_(products.nan_to_num_(torch.nan), alpha=SHRINK / REMAINDER_GAIN)
+        scores = _scores_from_float16(query, keys, scale)
     if length < keys.shape[2]:
         scores[..., length:].fill_(-torch.inf)
     return scores
 
 
+def _scores_from_float16(query: torch.Tensor, keys: torch.Tensor, scale: float) -> torch.Tensor:
+    """Return the scores in float32, and about as precise, from two products in float16.
+
+    One divisor can't serve all queries: if the largest scores are to fit into float16, usual ones underflow. So each
+    query is split exactly into two rows, of which the second is zero unless an element is above LARGE.
+    """
+    kv_heads, sharing, head_size = query.shape
+    rows = query.new_empty((kv_heads, 2 * sharing, head_size))
+    usual, beyond = rows.chunk(2, dim=1)
+    torch.clamp(query, -LARGE, LARGE, out=usual)
+    torch.sub(query, usual, out=beyond).div_(LARGE)
+
+    products = query.new_empty((kv_heads, 2 * sharing, keys.shape[2]))
+    products.baddbmm_(rows, keys, beta=0, alpha=scale / SHRINK)
+    parts = products * _shrink(query.device)
+    # The same product again, minus the rounded one, is the rounding error.
+    products.baddbmm_(rows, keys, beta=-REMAINDER_GAIN, alpha=scale / SHRINK * REMAINDER_GAIN)
+    parts.add_(products, alpha=SHRINK / REMAINDER_GAIN)
+    return torch.add(*parts.chunk(2, dim=1), alpha=LARGE)
+
+
 def _weigh(scores: torch.Tensor, pages: torch.Tensor, length: int, output: torch.Tensor) -> None:
     """Write the weighted values into `output`, which is [kv_heads, sharing, head]."""
-    kv_heads, sharing, slots = scores.shape
-    values = pages.view(output.dtype).view(1, -1, slots).mT
+    kv_heads, _, slots = scores.shape
+    values = pages.view(output.dtype).view(1, -1, slots).mT  # [1, slots, kv_heads * head]
     if length < slots:  # unused slots may hold NaN, which a weight of zero wouldn't cancel
         values[:, length:].zero_()
     weights = scores.softmax(2)
+    if output.dtype == torch.bfloat16:
+        output.copy_(torch.bmm(weights, values.mT.view(kv_heads, -1, slots).float().mT))
+    else:
+        _weigh_in_float16(weights, values, output)
+
+
+def _weigh_in_float16(weights: torch.Tensor, values: torch.Tensor, output: torch.Tensor) -> None:
+    """Write the product of float32 weights with the values, by one product in float16."""
+    kv_heads, sharing, slots = weights.shape
     parts = output.new_empty((2, kv_heads, sharing, slots))
     # A weight is `rounded` minus `excess`.
     rounded, excess = parts.unbind()

@@ -12,32 +12,30 @@ A row's doubt is the square of the size that its result must have for rounding e
 
 from __future__ import annotations
 
-from functools import cache, cached_property
+from functools import cached_property
 
 import torch
 
+from .half_patterns import ALIGNMENT, BUCKETS, SIGNS, patterns
 from .sequences import PagedSequence, round_up
 
-MOST_KEYS = 32768
-ALIGNMENT = 8  # matrix units want every size to be a multiple of 16 bytes
 PITCH = 64  # rows of queries and keys start on a cache line
-SHIFT_UNIT = 4096.0  # the constant in the keys' extra columns
 GAIN = 1 / 16  # of the product of weights and values, which keeps the sums of usual values in the range of float16
 
 # The values' columns. A value's size is the root of its elements' mean square.
-BUCKETS = 32  # each key has a 1 in one of these. Together they sum the weights, and a large weight makes one stand out
-SIGNS = 15  # each value's size, with random signs. The squares of these sums estimate the sum of the terms' squares
 VALUE_COLUMNS = BUCKETS + SIGNS + 1  # the last has each value's size squared, times GAIN
 
-# Rounding errors grow with a row's terms, so these must not be much larger than its result.
-MOST_CANCELLING = 2.0
-# Values that vary in fewer directions than this cancel more often, and their errors don't average out.
-ENOUGH_DIRECTIONS = 25
-# A result that is made of weights below this has scores below -4, where they are rounded coarsely.
-LEAST_WEIGHT = 1 / 55
-# A result that is small beside the values may be made of a few such weights, or have lost some to underflow.
-SHARE_OF_MEAN = 1 / 4
-SHARE_OF_LARGEST = 1 / 256
+# The limits below keep a row within four times the error of `safe`. `benchmarks/prefill_search.py` tries them.
+MOST_CANCELLING = 2.0  # rounding errors grow with a row's terms, so these must not be much larger than its result
+MOST_EXCESS = 2.5  # nor must its sum over one stretch, which is rounded before it may cancel with another's
+# The smaller a weight, the further its score is from zero, and the more coarsely that is rounded. So a result must not
+# be made of weights below LEAST_WEIGHT, and the limit is higher where their errors can't average out: if the values
+# vary in few directions, or if one term stands out.
+LEAST_WEIGHT = 1 / 70
+LEAST_WEIGHT_IN_ONE_DIRECTION = 1.2
+LEAST_WEIGHT_OF_ONE_TERM = 1 / 6
+LARGEST_SMALL_TERM = 1 / 4  # as a share of the largest value. In a larger result, no term of a small weight stands out
+SHARE_OF_LARGEST = 1 / 256  # a result below this share of the largest value may have lost weights to underflow
 LEAST_RESULT = 2**-14 / GAIN  # below this, the result itself underflows
 
 
@@ -62,7 +60,8 @@ class Keys:
         self._with_columns = query.new_empty((kv_heads, head_size + VALUE_COLUMNS, count)).mT
         self._values = self._with_columns[..., :head_size]
         sequence.read(first, self.keys[..., :head_size], self._values)
-        self.keys[..., head_size:].fill_(SHIFT_UNIT)
+        self._patterns = patterns(query.dtype, query.device, sequence.scale)
+        self.keys[..., head_size:].copy_(self._patterns.key_columns[:count])
 
     @cached_property
     def values(self) -> torch.Tensor:
@@ -71,7 +70,8 @@ class Keys:
         The columns are filled on first use. By then the card is busy with a product, which hides the time of their
         launches.
         """
-        buckets, signs = _patterns(self._values.dtype, self._values.device)
+        _, factors, buckets, signs = self._patterns
+        self._values.mul_(factors[: self.count])
         columns = self._with_columns[..., self.head_size :].split([BUCKETS, SIGNS, 1], dim=2)
         columns[0].copy_(buckets[: self.count])
         torch.mul(self._sizes, signs[: self.count], out=columns[1])
@@ -91,49 +91,52 @@ class Keys:
         return torch.sub(fullest, self.total(parts), alpha=1 / BUCKETS - 1 / self.count).amax((0, 2))
 
     def doubt(self, parts: torch.Tensor) -> torch.Tensor:
-        """Return each row's doubt from these keys: the larger of two estimates.
-
-        One is for terms that cancel, and the other for weights so small that their scores were rounded coarsely.
-        """
-        signed, squared = parts[..., self.head_size + BUCKETS :].split([SIGNS, 1], dim=2)
-        cancelling = signed.norm(dim=2, keepdim=True, dtype=torch.float32).pow(2).mul_(self._strictness)
-        small_weights = squared.float().mul_(LEAST_WEIGHT / GAIN**2)
-        return torch.maximum(cancelling, small_weights)
+        """Return each row's doubt from these keys: the largest of the estimates for each cause of error."""
+        sums, _, signed, squared = parts.split([self.head_size, BUCKETS, SIGNS, 1], dim=2)
+        cancelling_terms = _squared_norm(signed).div_(SIGNS * (MOST_CANCELLING * GAIN) ** 2)
+        rounded_sum = _squared_norm(sums).div_(self.head_size * (MOST_EXCESS * GAIN) ** 2)
+        # Each term's square, divided by its weight.
+        squares = squared.float().div_(GAIN**2)
+        small_weights = torch.maximum(squares * self._least_weight, self._doubt_of_one_term(squares))
+        return torch.maximum(torch.maximum(cancelling_terms, rounded_sum), small_weights)
 
     @cached_property
     def least_doubt(self) -> torch.Tensor:
-        """For each KV head, a lower bound on every row's doubt, which follows from the sizes of the values."""
-        least = self._sizes.mean(1, keepdim=True).mul_(SHARE_OF_MEAN)
-        return least.add_(self._sizes.amax(1, keepdim=True), alpha=SHARE_OF_LARGEST).clamp(min=LEAST_RESULT).pow(2)
+        """For each KV head, a lower bound on every row's doubt, below which underflow would matter."""
+        return (self._largest_size * SHARE_OF_LARGEST).clamp(min=LEAST_RESULT).pow(2)
+
+    def _doubt_of_one_term(self, squares: torch.Tensor) -> torch.Tensor:
+        """Return the smaller of two bounds on the square of a term whose weight is small.
+
+        The operators' code never launches `minimum`, so this takes the `maximum` of their negatives.
+        """
+        by_weights = squares * -LEAST_WEIGHT_OF_ONE_TERM
+        by_values = self._largest_size.pow(2).mul_(-(LARGEST_SMALL_TERM**2))
+        return torch.maximum(by_weights, by_values).mul_(-1)
 
     @cached_property
     def _sizes(self) -> torch.Tensor:
         return self._values.norm(dim=2, keepdim=True, dtype=torch.float32).mul_(self.head_size**-0.5)
 
     @cached_property
-    def _strictness(self) -> torch.Tensor:
-        """For each KV head, the factor that turns the squared norm of a row's signed sums into a doubt.
+    def _largest_size(self) -> torch.Tensor:
+        return self._sizes.amax(1, keepdim=True)
 
-        It is larger if a sample of the values varies in fewer than ENOUGH_DIRECTIONS directions.
+    @cached_property
+    def _least_weight(self) -> torch.Tensor:
+        """For each KV head, the least weight that a result may be made of.
+
+        It is higher the fewer directions a sample of the values varies in.
         """
         sample = self._values[:, :: max(1, self.count // 128)].float()
         sample.sub_(sample.mean(1, keepdim=True))
         sample.div_(sample.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20))
         inverse_directions = torch.bmm(sample, sample.mT).pow(2).sum((1, 2), keepdim=True)
-        strictness = inverse_directions.mul_(ENOUGH_DIRECTIONS).clamp(min=1)
-        return strictness.div_(SIGNS * (MOST_CANCELLING * GAIN) ** 2)
+        return inverse_directions.mul_(LEAST_WEIGHT_IN_ONE_DIRECTION).add_(LEAST_WEIGHT)
 
     def _buckets(self, parts: torch.Tensor) -> torch.Tensor:
         return parts.narrow(2, self.head_size, BUCKETS)
 
 
-@cache
-def _patterns(dtype: torch.dtype, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the values' bucket columns and sign columns, for MOST_KEYS keys.
-
-    They are random, so that no regular pattern in a prompt lines up with them, and seeded, so that results repeat.
-    """
-    generator = torch.Generator().manual_seed(0)
-    buckets = torch.randperm(MOST_KEYS, generator=generator) % BUCKETS == torch.arange(BUCKETS)[:, None]
-    signs = torch.randint(2, (SIGNS, MOST_KEYS), generator=generator) * 2 - 1
-    return buckets.to(dtype).to(device).mT, signs.to(dtype).to(device).mT
+def _squared_norm(columns: torch.Tensor) -> torch.Tensor:
+    return columns.norm(dim=2, keepdim=True, dtype=torch.float32).pow(2)

@@ -24,7 +24,8 @@ import torch
 
 from .. import settings
 from . import float32
-from .half_keys import GAIN, MOST_KEYS, VALUE_COLUMNS, Keys, padded_size
+from .half_keys import GAIN, VALUE_COLUMNS, Keys, padded_size
+from .half_patterns import MOST_KEYS
 from .half_rows import TokenRows
 from .sequences import PagedSequence, round_down, round_up
 
@@ -34,7 +35,6 @@ GUESS_MARGIN = 0.55
 # The least share that `_guess` counts. Nearly equal scores have a large total weight, which would put the guess far
 # above them.
 LEAST_SHARE = -2.4
-EVEN_SHARE = -3.1  # below this, the scores are all but equal
 MOST_WEIGHT = 6.5  # scores above 2, whose weight is 7.4, are rounded twice as coarsely
 MANY_STRAYS = 0.25  # above this share of the rows, it is cheaper to measure them all
 # This share of the rows, those with the largest weights, is always measured. A few strays are then corrected without
@@ -83,8 +83,8 @@ def _sizes(sequence: PagedSequence, begin: int, end: int) -> tuple[int, int]:
     return stretch, round_down(tokens, 64 if tokens > 64 else 1)
 
 
-def _guess(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each row's guessed shift, and whether its scores with the first keys are all nearly equal.
+def _guess(scores: torch.Tensor) -> torch.Tensor:
+    """Return each row's guessed shift, from its scores with the first keys.
 
     The keys after the sink are cut in two halves. The guess is a little above the logarithm of the total weight of the
     lighter half, so that one high score doesn't raise it. A half's `share` is the logarithm of its largest weight
@@ -93,8 +93,7 @@ def _guess(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     halves = scores[..., SINK_KEYS:FIRST_KEYS].unflatten(2, (2, -1))
     shares = halves.log_softmax(3).amax(3)
     negative_totals = shares.clamp(min=LEAST_SHARE).sub_(halves.amax(3))
-    guess = negative_totals.amax(2, keepdim=True).mul_(-1).add_(GUESS_MARGIN)
-    return guess, shares[..., :1] < EVEN_SHARE
+    return negative_totals.amax(2, keepdim=True).mul_(-1).add_(GUESS_MARGIN)
 
 
 class Sums(NamedTuple):
@@ -119,14 +118,13 @@ class Sums(NamedTuple):
             torch.maximum(doubt, keys.least_doubt * new_squared),
         )
 
-    def doubtful_rows(self, most_level: torch.Tensor) -> torch.Tensor:
+    def doubtful_rows(self) -> torch.Tensor:
         """Return the indices of the rows to compute again in float32.
 
-        Under some KV head, such a row's result is too small for its `doubt` or isn't finite, or its level has reached
-        `most_level`.
+        Under some KV head, such a row's result is too small for its `doubt` or isn't finite.
         """
         size = self.values.norm(dim=2, keepdim=True).pow(2).div_(self.values.shape[2])
-        trusted = (self.doubt < size) & (size < torch.inf) & (self.level < most_level)
+        trusted = (self.doubt < size) & (size < torch.inf)
         return (~trusted.all(0)).nonzero()[:, 0]
 
 
@@ -146,10 +144,7 @@ class TokenPanel:
         keys, values = float32.read(sequence, 0, first_keys(sequence))
         scores = float32.scores_of(self.rows.query[..., : self.head_size].float(), keys, sequence.scale)
         self._first: tuple[torch.Tensor, torch.Tensor] = (scores, values)
-        self.guess, even = _guess(scores)
-        # Nearly equal scores are all rounded in the same direction, so their errors add up if one high score raises the
-        # shift far above them. Rows with such scores are redone in float32 if their level rises this high.
-        self.most_level = (self.guess + 1).masked_fill_(~even, torch.inf)
+        self.guess = _guess(scores)
         self.rows.set_shift(self.guess)
         self.wary = True  # whether to try the guess on one tile first
         self.measured_until = 0  # the end of the last stretch for which all rows were measured
@@ -169,7 +164,7 @@ class TokenPanel:
             if first + self.stretch > span.start:  # a real model's largest scores are often those of near tokens
                 self.wary = True
             self._add(first)
-        doubtful = self.sums.doubtful_rows(self.most_level)
+        doubtful = self.sums.doubtful_rows()
         result = self.sums.values.div_(self.sums.total)
         self._redo_in_float32(result, doubtful)
         self.sequence.tokens(output, span.start, span.stop).copy_(result.view(self.rows.shape))

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import torch
 
 from .float32 import hide_later_keys, scores_of
-from .half_keys import ALIGNMENT, GAIN, SHIFT_UNIT, VALUE_COLUMNS, Keys, padded_size
+from .half_keys import GAIN, VALUE_COLUMNS, Keys, padded_size
+from .half_patterns import ALIGNMENT, DITHER_COLUMNS, SHIFT_COLUMNS, SHIFT_UNIT
 from .sequences import PagedSequence, round_up
 
-SHIFT_COLUMNS = 3  # three 16-bit numbers add up to a float32 exactly, even in bfloat16
 TOP_SCORE = 0.5  # where a measured shift puts a row's largest score, since most of its weight lies a little below that
 SHRINK = 1024  # scores are divided by this while they are measured, so that they don't overflow
 MOST_MEASUREMENTS = 4
@@ -125,6 +125,7 @@ class TokenRows(Rows):
         kv_heads, tokens, sharing, head_size = self.shape = source.shape
         padded = source.new_zeros((kv_heads, tokens * sharing, padded_size(head_size)))
         padded[..., :head_size].view(self.shape).copy_(source)
+        padded.narrow(2, head_size + SHIFT_COLUMNS, DITHER_COLUMNS).fill_(1)
         positions = torch.arange(span.start, span.stop, device=source.device).view(-1, 1).expand(-1, sharing)
         query = padded[..., : head_size + ALIGNMENT]
         super().__init__(query, positions.reshape(-1, 1), span, sequence.scale, tile_tokens * sharing)

@@ -1,0 +1,62 @@
+"""The constants that half_keys.py puts beside each key and value.
+
+Rounding errors average out only if they are independent, and equal scores are all rounded alike. So each key's score is
+raised by a small offset of its own, the dither, and its value is multiplied by the factor that undoes this.
+
+The constants are random, so that no regular pattern in a prompt lines up with them, and seeded, so that results repeat.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+MOST_KEYS = 32768
+
+# The keys' extra columns. In the product, the first ones multiply a query's shift, and the others multiply 1.
+SHIFT_COLUMNS = 3  # three 16-bit numbers add up to a float32 exactly, even in bfloat16
+DITHER_COLUMNS = 2
+ALIGNMENT = 8  # matrix units want every size to be a multiple of 16 bytes, so zeros follow up to this many columns
+SHIFT_UNIT = 4096.0  # what the shift's columns hold
+DITHER_RANGE = 1 / 4  # a whole number of the steps to which any score that matters is rounded, so it adds no bias
+
+# The values' extra columns.
+BUCKETS = 32  # each key's weight goes into one of these. Together they sum the weights, and a large one stands out
+SIGNS = 15  # each value's size, with random signs. The squares of these sums estimate the sum of the terms' squares
+
+
+class Patterns(NamedTuple):
+    """Each has a row for each of MOST_KEYS keys."""
+
+    key_columns: torch.Tensor
+    factors: torch.Tensor  # which undo the dither, in float32
+    buckets: torch.Tensor
+    signs: torch.Tensor
+
+
+@cache
+def patterns(dtype: torch.dtype, device: torch.device, scale: float) -> Patterns:
+    """Return the constants for scores of this type, which are products times `scale`."""
+    generator = torch.Generator().manual_seed(0)
+    own_bucket = torch.randperm(MOST_KEYS, generator=generator) % BUCKETS == torch.arange(BUCKETS)[:, None]
+    signs = torch.randint(2, (SIGNS, MOST_KEYS), generator=generator) * 2 - 1
+    dither = (torch.rand(MOST_KEYS, generator=generator) - 0.5) * DITHER_RANGE
+    factors = torch.exp(-dither)
+
+    key_columns = torch.zeros((MOST_KEYS, ALIGNMENT), dtype=dtype)
+    key_columns[:, :SHIFT_COLUMNS] = SHIFT_UNIT
+    key_columns[:, SHIFT_COLUMNS : SHIFT_COLUMNS + DITHER_COLUMNS] = torch.stack(_in_two(dither / scale, dtype), dim=1)
+
+    rounded, rest = _in_two(factors, dtype)
+    buckets = own_bucket * rounded + own_bucket.roll(1, dims=0) * rest  # the next bucket takes what rounding left
+    return Patterns(
+        key_columns.to(device), factors[:, None].to(device), buckets.to(device).mT, signs.to(dtype).to(device).mT
+    )
+
+
+def _in_two(numbers: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the numbers rounded to `dtype`, and what the rounding took from them."""
+    rounded = numbers.to(dtype)
+    return rounded, (numbers - rounded).to(dtype)
