@@ -74,15 +74,23 @@ def test_each_trait_at_random_strengths(engine, dtype):
         assert max(ratios.values()) <= 4, (trait.__name__, seed, ratios)
 
 
+@pytest.mark.parametrize("score", [16.5, 17, 17.5, 18, 18.5])
+def test_equal_weights_that_underflow_together(engine, score):
+    geometry = engine.geometry(heads=1, kv_heads=1, dtype=DTYPES[-1])
+    tokens = make_tokens("normal", geometry, 4, 30000, engine.device)
+    tokens.query.zero_()
+    tokens.value.add_(5)
+    needle(tokens, score=score, place=0.3, value_size=0.25)
+    assert max(error_ratios(engine, tokens, geometry).values()) <= 4
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_decode_keeps_its_digits_where_two_tokens_all_but_cancel(engine, dtype):
     geometry = engine.geometry(heads=8, kv_heads=1, dtype=dtype)
     tokens = make_tokens("normal", geometry, 1, 200, engine.device)
-    tokens.query.zero_()
-    tokens.query[0, :, 0] = torch.linspace(0.3, 0.5, 8)
-    tokens.query[0, :, 1] = 2**-8
-    tokens.key[:, :, 0] = 1
-    tokens.key[:, :, 1] = tokens.positions()[:, None] % 2
+    tokens.key[:] = tokens.key[0].clone()
+    tokens.query[..., 0] = 2**-5 if dtype == torch.float16 else 2**-12
+    tokens.key[:, :, 0] = tokens.positions()[:, None] % 2
     tokens.value[:] = tokens.value[0] * (tokens.positions() % 2 * 2 - 1)[:, None, None]
     step = put(tokens, engine.synthetic.make_step(geometry, [(1, 199)], engine.device))
     errors = [engine.error(engine.kernel(name).run(step), step) for name in ("decode_safe", "decode_half")]

@@ -24,8 +24,8 @@ import torch
 
 from .. import settings
 from . import float32
-from .half_keys import GAIN, VALUE_COLUMNS, Keys, padded_size
-from .half_patterns import MOST_KEYS
+from .half_keys import VALUE_COLUMNS, Keys, padded_size
+from .half_patterns import GAIN, MOST_KEYS
 from .half_rows import TokenRows
 from .sequences import PagedSequence, round_down, round_up
 

@@ -1,4 +1,4 @@
-"""The constants that half_keys.py puts beside each key and value.
+"""The constants that half_keys.py puts beside each key and value, and their layout.
 
 Rounding errors average out only if they are independent, and equal scores are all rounded alike. So each key's score is
 raised by a small offset of its own, the dither, and its value is multiplied by the factor that undoes this.
@@ -21,6 +21,8 @@ DITHER_COLUMNS = 2
 ALIGNMENT = 8  # matrix units want every size to be a multiple of 16 bytes, so zeros follow up to this many columns
 SHIFT_UNIT = 4096.0  # what the shift's columns hold
 DITHER_RANGE = 1 / 4  # a whole number of the steps to which any score that matters is rounded, so it adds no bias
+
+GAIN = 1 / 16  # of the product of weights and values, which keeps the sums of usual values in the range of float16
 
 # The values' extra columns.
 BUCKETS = 32  # each key's weight goes into one of these. Together they sum the weights, and a large one stands out

@@ -1,6 +1,7 @@
 """Rows of queries in 16 bits, and their products with a stretch of keys.
 
 Each row carries its shift in extra columns, so that the product with the keys subtracts it before a score is rounded.
+Further columns hold ones, which add each key's dither.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import NamedTuple
 import torch
 
 from .float32 import hide_later_keys, scores_of
-from .half_keys import GAIN, VALUE_COLUMNS, Keys, padded_size
-from .half_patterns import ALIGNMENT, DITHER_COLUMNS, SHIFT_COLUMNS, SHIFT_UNIT
+from .half_keys import VALUE_COLUMNS, Keys, padded_size
+from .half_patterns import ALIGNMENT, DITHER_COLUMNS, GAIN, SHIFT_COLUMNS, SHIFT_UNIT
 from .sequences import PagedSequence, round_up
 
 TOP_SCORE = 0.5  # where a measured shift puts a row's largest score, since most of its weight lies a little below that

@@ -1,0 +1,79 @@
+"""Estimate how much rounding to 16 bits may have spoilt each row's sum over a stretch of keys.
+
+A row's doubt is the square of the size that its result must have for those errors to be negligible in it. A size is the
+root of the elements' mean square. A term is one key's weight times its value. A shifted score of 0 has the weight 1.
+
+The limits are fitted to keep a row within four times the error of `safe`. benchmarks/prefill_search.py tries them.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from .half_patterns import GAIN, SIGNS
+
+MOST_CANCELLING = 2.0  # rounding errors grow with a row's terms, so these must not be much larger than its result
+MOST_EXCESS = 2.5  # nor must its sum over one stretch, which is rounded before it may cancel with another's
+
+# The smaller a weight, the further its score is from zero, and the more coarsely that is rounded. So a result must not
+# be made of weights below LEAST_WEIGHT. The limit is higher where their errors can't average out: if the values vary in
+# few directions, or if one term stands out.
+LEAST_WEIGHT = 1 / 70
+LEAST_WEIGHT_IN_ONE_DIRECTION = 1.2
+LEAST_WEIGHT_OF_ONE_TERM = 1 / 6
+LARGEST_SMALL_TERM = 1 / 4  # as a share of the largest value. No term of a small weight stands out in a larger result
+
+# Underflow takes up to 2**-25 from each weight. That matters in a result below one of these.
+SHARE_OF_LARGEST = 1 / 256  # of the largest value
+SHARE_OF_COMMON = 2**-13 / 3  # for each key, of what the values have in common, where the losses add up
+LEAST_RESULT = 2**-14 / GAIN  # below this, the result itself underflows
+
+SAMPLED_VALUES = 128
+
+
+class Doubt:
+    """The estimate for a stretch with these `values`, which are [kv_heads, keys, head], and their `sizes`.
+
+    `least` is for each KV head a lower bound on every row's doubt, below which underflow would matter.
+    """
+
+    def __init__(self, values: torch.Tensor, sizes: torch.Tensor) -> None:
+        inverse_directions, common_size = _spread(values)
+        largest = sizes.amax(1, keepdim=True)
+        underflowing = torch.maximum(largest * SHARE_OF_LARGEST, common_size.mul_(values.shape[1] * SHARE_OF_COMMON))
+        self.least = underflowing.clamp(min=LEAST_RESULT).pow(2)
+        self._least_weight = inverse_directions.mul_(LEAST_WEIGHT_IN_ONE_DIRECTION).add_(LEAST_WEIGHT)
+        self._negative_largest_term = largest.pow(2).mul_(-(LARGEST_SMALL_TERM**2))
+
+    def of_rows(self, sums: torch.Tensor, signed: torch.Tensor, squared: torch.Tensor) -> torch.Tensor:
+        """Return each row's doubt: the largest of the estimates for each cause of error.
+
+        The arguments are the weighted sums of the values, of their signed sizes and of their squared sizes, as
+        half_keys.py lays them out.
+        """
+        cancelling_terms = _squared_norm(signed).div_(SIGNS * (MOST_CANCELLING * GAIN) ** 2)
+        rounded_sum = _squared_norm(sums).div_(sums.shape[2] * (MOST_EXCESS * GAIN) ** 2)
+        squares_over_weights = squared.float().div_(GAIN**2)  # the sum of each term's square divided by its weight
+        small_weights = squares_over_weights * self._least_weight
+        # The smaller of two bounds. Operators' code never launches `minimum`, so this is the `maximum` of negatives.
+        one_term = torch.maximum(squares_over_weights * -LEAST_WEIGHT_OF_ONE_TERM, self._negative_largest_term).mul_(-1)
+        return torch.maximum(torch.maximum(cancelling_terms, rounded_sum), torch.maximum(small_weights, one_term))
+
+
+def _spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return for each KV head 1 over the number of directions in which the values vary, and what they have in common.
+
+    The latter is the size of their mean together with their part in one such direction. Both come from a sample.
+    """
+    sample = values[:, :: max(1, values.shape[1] // SAMPLED_VALUES)].float()
+    _, count, head_size = sample.shape
+    mean = sample.mean(1, keepdim=True)
+    deviation = sample.sub_(mean).norm(dim=(1, 2), keepdim=True)
+    sample.div_(deviation.clamp(min=1e-20))
+    inverse_directions = torch.bmm(sample, sample.mT).pow(2).sum((1, 2), keepdim=True)
+    common = _squared_norm(mean).add_(deviation.pow(2).mul_(inverse_directions), alpha=1 / count)
+    return inverse_directions, common.div_(head_size).pow(0.5)
+
+
+def _squared_norm(columns: torch.Tensor) -> torch.Tensor:
+    return columns.norm(dim=2, keepdim=True, dtype=torch.float32).pow(2)
