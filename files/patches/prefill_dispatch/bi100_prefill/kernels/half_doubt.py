@@ -38,12 +38,13 @@ class Doubt:
     """
 
     def __init__(self, values: torch.Tensor, sizes: torch.Tensor) -> None:
-        inverse_directions, common_size = _spread(values)
-        largest = sizes.amax(1, keepdim=True)
-        underflowing = torch.maximum(largest * SHARE_OF_LARGEST, common_size.mul_(values.shape[1] * SHARE_OF_COMMON))
-        self.least = underflowing.clamp(min=LEAST_RESULT).pow(2)
+        inverse_directions, common_square = _spread(values)
+        largest_square = sizes.amax(1, keepdim=True).pow(2)
+        one_loss = largest_square * SHARE_OF_LARGEST**2
+        all_losses = common_square * (values.shape[1] * SHARE_OF_COMMON) ** 2
+        self.least = torch.maximum(one_loss, all_losses).clamp(min=LEAST_RESULT**2)
         self._least_weight = inverse_directions.mul_(LEAST_WEIGHT_IN_ONE_DIRECTION).add_(LEAST_WEIGHT)
-        self._negative_largest_term = largest.pow(2).mul_(-(LARGEST_SMALL_TERM**2))
+        self._negative_largest_term = largest_square * -(LARGEST_SMALL_TERM**2)
 
     def of_rows(self, sums: torch.Tensor, signed: torch.Tensor, squared: torch.Tensor) -> torch.Tensor:
         """Return each row's doubt: the largest of the estimates for each cause of error.
@@ -63,7 +64,7 @@ class Doubt:
 def _spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return for each KV head 1 over the number of directions in which the values vary, and what they have in common.
 
-    The latter is the size of their mean together with their part in one such direction. Both come from a sample.
+    The latter is the squared size of their mean, plus that of their part in one direction. Both come from a sample.
     """
     sample = values[:, :: max(1, values.shape[1] // SAMPLED_VALUES)].float()
     _, count, head_size = sample.shape
@@ -72,7 +73,7 @@ def _spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     sample.div_(deviation.clamp(min=1e-20))
     inverse_directions = torch.bmm(sample, sample.mT).pow(2).sum((1, 2), keepdim=True)
     common = _squared_norm(mean).add_(deviation.pow(2).mul_(inverse_directions), alpha=1 / count)
-    return inverse_directions, common.div_(head_size).pow(0.5)
+    return inverse_directions, common.div_(head_size)
 
 
 def _squared_norm(columns: torch.Tensor) -> torch.Tensor:

@@ -44,7 +44,7 @@ def patterns(dtype: torch.dtype, device: torch.device, scale: float) -> Patterns
     generator = torch.Generator().manual_seed(0)
     own_bucket = torch.randperm(MOST_KEYS, generator=generator) % BUCKETS == torch.arange(BUCKETS)[:, None]
     signs = torch.randint(2, (SIGNS, MOST_KEYS), generator=generator) * 2 - 1
-    dither = (torch.rand(MOST_KEYS, generator=generator) - 0.5) * DITHER_RANGE
+    dither = (torch.rand(MOST_KEYS, generator=generator, dtype=torch.float32) - 0.5) * DITHER_RANGE
     factors = torch.exp(-dither)
 
     key_columns = torch.zeros((MOST_KEYS, ALIGNMENT), dtype=dtype)
