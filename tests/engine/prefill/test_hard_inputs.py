@@ -74,6 +74,16 @@ def test_each_trait_at_random_strengths(engine, dtype):
         assert max(ratios.values()) <= 4, (trait.__name__, seed, ratios)
 
 
+def test_two_tokens_that_cancel_over_a_long_context(engine):
+    geometry = engine.geometry(heads=2, kv_heads=1, dtype=torch.bfloat16)
+    for seed in range(4):
+        tokens = mixtures.make_mixture([mixtures.two_opposite_tokens], geometry, 48, 30000, mixtures.Dice(seed))
+        batch = engine.synthetic.make_batch(geometry, [(48, 30000 - 48)], engine.device)
+        put(Tokens(*(tensor.to(engine.device) for tensor in tokens)), batch)
+        errors = [engine.error(engine.kernel(name).attend(batch), batch) for name in ("safe", "half")]
+        assert errors[1] <= 4 * max(errors[0], torch.finfo(torch.bfloat16).eps / 4), seed
+
+
 @pytest.mark.parametrize("score", [16.5, 17, 17.5, 18, 18.5])
 def test_equal_weights_that_underflow_together(engine, score):
     geometry = engine.geometry(heads=1, kv_heads=1, dtype=DTYPES[-1])

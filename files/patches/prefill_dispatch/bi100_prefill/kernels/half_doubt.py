@@ -8,12 +8,17 @@ The limits are fitted to keep a row within four times the error of `safe`. bench
 
 from __future__ import annotations
 
+from functools import reduce
+from typing import NamedTuple
+
 import torch
 
 from .half_patterns import GAIN, SIGNS
 
-MOST_CANCELLING = 2.0  # rounding errors grow with a row's terms, so these must not be much larger than its result
-MOST_EXCESS = 2.5  # nor must its sum over one stretch, which is rounded before it may cancel with another's
+# How many times as large as a row's result its parts may be, since their rounding errors remain where they cancel.
+MOST_CANCELLING = 2.0  # its terms, whose errors are independent
+MOST_CANCELLING_OF_STRETCHES = 2.5  # its sum over one stretch, which is rounded as a whole
+MOST_CANCELLING_OF_GROUPS = 10.0  # its sums over repeated tokens, which share a little error in spite of the dither
 
 # The smaller a weight, the further its score is from zero, and the more coarsely that is rounded. So a result must not
 # be made of weights below LEAST_WEIGHT. The limit is higher where their errors can't average out: if the values vary in
@@ -31,6 +36,14 @@ LEAST_RESULT = 2**-14 / GAIN  # below this, the result itself underflows
 SAMPLED_VALUES = 128
 
 
+class Spread(NamedTuple):
+    """How a stretch's values lie, for each KV head."""
+
+    inverse_directions: torch.Tensor  # 1 over the number of directions in which they vary
+    mean_square: torch.Tensor  # the squared size of their mean
+    direction_square: torch.Tensor  # their variance along one of those directions, as a squared size
+
+
 class Doubt:
     """The estimate for a stretch with these `values`, which are [kv_heads, keys, head], and their `sizes`.
 
@@ -38,42 +51,44 @@ class Doubt:
     """
 
     def __init__(self, values: torch.Tensor, sizes: torch.Tensor) -> None:
-        inverse_directions, common_square = _spread(values)
+        spread = _spread(values)
         largest_square = sizes.amax(1, keepdim=True).pow(2)
         one_loss = largest_square * SHARE_OF_LARGEST**2
-        all_losses = common_square * (values.shape[1] * SHARE_OF_COMMON) ** 2
+        all_losses = (spread.mean_square + spread.direction_square).mul_((values.shape[1] * SHARE_OF_COMMON) ** 2)
         self.least = torch.maximum(one_loss, all_losses).clamp(min=LEAST_RESULT**2)
-        self._least_weight = inverse_directions.mul_(LEAST_WEIGHT_IN_ONE_DIRECTION).add_(LEAST_WEIGHT)
+        self._least_weight = (spread.inverse_directions * LEAST_WEIGHT_IN_ONE_DIRECTION).add_(LEAST_WEIGHT)
         self._negative_largest_term = largest_square * -(LARGEST_SMALL_TERM**2)
+        self._group_square = (spread.direction_square * spread.inverse_directions).div_(MOST_CANCELLING_OF_GROUPS**2)
 
-    def of_rows(self, sums: torch.Tensor, signed: torch.Tensor, squared: torch.Tensor) -> torch.Tensor:
+    def of_rows(
+        self, sums: torch.Tensor, total: torch.Tensor, signed: torch.Tensor, squared: torch.Tensor
+    ) -> torch.Tensor:
         """Return each row's doubt: the largest of the estimates for each cause of error.
 
-        The arguments are the weighted sums of the values, of their signed sizes and of their squared sizes, as
-        half_keys.py lays them out.
+        The arguments are the weighted sums of the values, of ones, of the signed sizes and of the squared sizes, with
+        the gains that half_keys.py gives them.
         """
-        cancelling_terms = _squared_norm(signed).div_(SIGNS * (MOST_CANCELLING * GAIN) ** 2)
-        rounded_sum = _squared_norm(sums).div_(sums.shape[2] * (MOST_EXCESS * GAIN) ** 2)
         squares_over_weights = squared.float().div_(GAIN**2)  # the sum of each term's square divided by its weight
+        cancelling_terms = _squared_norm(signed).div_(SIGNS * (MOST_CANCELLING * GAIN) ** 2)
+        cancelling_stretches = _squared_norm(sums).div_(sums.shape[2] * (MOST_CANCELLING_OF_STRETCHES * GAIN) ** 2)
+        cancelling_groups = (total / GAIN).pow(2).mul_(self._group_square)
         small_weights = squares_over_weights * self._least_weight
         # The smaller of two bounds. Operators' code never launches `minimum`, so this is the `maximum` of negatives.
         one_term = torch.maximum(squares_over_weights * -LEAST_WEIGHT_OF_ONE_TERM, self._negative_largest_term).mul_(-1)
-        return torch.maximum(torch.maximum(cancelling_terms, rounded_sum), torch.maximum(small_weights, one_term))
+        estimates = cancelling_terms, cancelling_stretches, cancelling_groups, small_weights, one_term
+        return reduce(torch.maximum, estimates)
 
 
-def _spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return for each KV head 1 over the number of directions in which the values vary, and what they have in common.
-
-    The latter is the squared size of their mean, plus that of their part in one direction. Both come from a sample.
-    """
+def _spread(values: torch.Tensor) -> Spread:
+    """Return the spread of a sample of the values."""
     sample = values[:, :: max(1, values.shape[1] // SAMPLED_VALUES)].float()
     _, count, head_size = sample.shape
     mean = sample.mean(1, keepdim=True)
     deviation = sample.sub_(mean).norm(dim=(1, 2), keepdim=True)
     sample.div_(deviation.clamp(min=1e-20))
     inverse_directions = torch.bmm(sample, sample.mT).pow(2).sum((1, 2), keepdim=True)
-    common = _squared_norm(mean).add_(deviation.pow(2).mul_(inverse_directions), alpha=1 / count)
-    return inverse_directions, common.div_(head_size)
+    variance = deviation.pow(2).div_(count * head_size)
+    return Spread(inverse_directions, _squared_norm(mean).div_(head_size), variance.mul_(inverse_directions))
 
 
 def _squared_norm(columns: torch.Tensor) -> torch.Tensor:

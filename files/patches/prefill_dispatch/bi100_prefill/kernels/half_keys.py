@@ -76,7 +76,7 @@ class Keys:
     def doubt(self, parts: torch.Tensor) -> torch.Tensor:
         """Return each row's doubt from these keys."""
         sums, _, signed, squared = parts.split([self.head_size, BUCKETS, SIGNS, 1], dim=2)
-        return self._doubt.of_rows(sums, signed, squared)
+        return self._doubt.of_rows(sums, self.total(parts), signed, squared)
 
     @property
     def least_doubt(self) -> torch.Tensor:
