@@ -243,7 +243,8 @@ bugfixes:
     Gate - When a request gets a server error, the failure quotes the log of that request, or says that there is none.
   - >-
     Kernels - ``half`` and ``decode_half`` no longer give NaN or wrong rows on large scores, such as a bias of the keys
-    makes. ``half`` estimates each row's rounding error, and computes doubtful rows in float32.
+    makes. They also keep their precision on repeated tokens and on values that cancel. ``half`` estimates each row's
+    rounding error, and computes doubtful rows in float32. For a bfloat16 model, ``decode_half`` multiplies in float32.
   - >-
     Kernels - A prompt gets the same answer cold and cached. With every built-in kernel, the tokens after its last block
     boundary have the same bits in any chunks and in any batch, and your own prefill serves every class of shape or
