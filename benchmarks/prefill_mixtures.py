@@ -155,11 +155,13 @@ TRAITS: list[Trait] = [
 ]
 
 
-def make_mixture(traits: Sequence[Trait], geometry: Any, new: int, length: int, dice: Dice) -> Tokens:
-    """Return a sequence with these traits, on the CPU. It must have over 100 tokens."""
+def make_mixture(
+    traits: Sequence[Trait], geometry: Any, new: int, length: int, device: torch.device, dice: Dice
+) -> Tokens:
+    """Return a sequence with these traits. It must have over 100 tokens."""
     key_shape = (length, geometry.kv_heads, geometry.head_size)
     query = dice.normal(new, geometry.heads, geometry.head_size)
     tokens = Tokens(query, dice.normal(*key_shape), dice.normal(*key_shape))
     for trait in traits:
         trait(tokens, dice)
-    return Tokens(*(tensor.clamp(-LARGEST, LARGEST).to(geometry.dtype) for tensor in tokens))
+    return Tokens(*(tensor.clamp(-LARGEST, LARGEST).to(device, geometry.dtype) for tensor in tokens))

@@ -41,7 +41,7 @@ def try_input(seed: int) -> tuple[str, dict[str, float]]:
     new = dice.choice([24, 64, 128])
     cached = round(dice.factor(100, 5000))
     traits = dice.sample(TRAITS, dice.randint(1, 3))
-    tokens = make_mixture(traits, geometry, new, new + cached, dice)
+    tokens = make_mixture(traits, geometry, new, new + cached, CPU, dice)
     batch = put(tokens, make_batch(geometry, [(new, cached)], CPU))
     step = put(tokens, make_step(geometry, [(1, new + cached - 1)], CPU))
     ratios = {

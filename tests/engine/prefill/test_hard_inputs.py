@@ -18,9 +18,18 @@ NEW, CACHED = (1024, 40000) if CUDA else (24, 700)
 TILES = {"rows": 64, "keys": 32, "warps": 4, "stages": 2}
 
 
+def ratios_on_call(engine, call, outputs):
+    """Return each output's error over that of `safe` or `decode_safe`. Those are exact where one key has all the
+    weight, so their error counts as at least what rounding to the type can cost."""
+    expected = engine.synthetic.reference(call, device=engine.device)
+    errors = {name: engine.synthetic.worst_error(output, expected) for name, output in outputs.items()}
+    of_safe = errors.get("safe", errors.get("decode_safe"))
+    assert of_safe < 0.3
+    return {name: error / max(of_safe, torch.finfo(call.query.dtype).eps / 4) for name, error in errors.items()}
+
+
 def error_ratios(engine, tokens, geometry):
-    """Return each kernel's error over that of `safe`. That is exact where one key has all the weight, so it counts
-    as at least what rounding to the type can cost."""
+    """Return the error ratio of every default prefill and decode kernel on these tokens."""
     new, length = len(tokens.query), len(tokens.key)
     batch = put(tokens, engine.synthetic.make_batch(geometry, [(new, length - new)], engine.device))
     step = put(tokens, engine.synthetic.make_step(geometry, [(1, length - 1)], engine.device))
@@ -29,14 +38,7 @@ def error_ratios(engine, tokens, geometry):
     if CUDA:  # Triton's interpreter is slow, and wrong in bfloat16
         prefills["paged"] = engine.kernel("paged").attend(batch, **TILES)
         decodes["decode_split"] = engine.kernel("decode_split").run(step)
-    ratios = {}
-    for call, outputs in (batch, prefills), (step, decodes):
-        expected = engine.synthetic.reference(call, device=engine.device)
-        errors = {name: engine.synthetic.worst_error(output, expected) for name, output in outputs.items()}
-        of_safe = errors.get("safe", errors.get("decode_safe"))
-        assert of_safe < 0.3
-        ratios |= {name: error / max(of_safe, torch.finfo(geometry.dtype).eps / 4) for name, error in errors.items()}
-    return ratios
+    return ratios_on_call(engine, batch, prefills) | ratios_on_call(engine, step, decodes)
 
 
 def test_no_other_kernel_of_ours_competes_by_default():
@@ -69,19 +71,20 @@ def test_each_trait_at_random_strengths(engine, dtype):
     engine.kernel("half_panel").MOST_KEYS = 320
     geometry = engine.geometry(heads=2, kv_heads=1, dtype=dtype)
     for trait, seed in itertools.product(mixtures.TRAITS, range(6)):
-        tokens = mixtures.make_mixture([trait], geometry, 48, 700, mixtures.Dice(seed))
-        ratios = error_ratios(engine, Tokens(*(tensor.to(engine.device) for tensor in tokens)), geometry)
+        tokens = mixtures.make_mixture([trait], geometry, 48, 700, engine.device, mixtures.Dice(seed))
+        ratios = error_ratios(engine, tokens, geometry)
         assert max(ratios.values()) <= 4, (trait.__name__, seed, ratios)
 
 
 def test_two_tokens_that_cancel_over_a_long_context(engine):
     geometry = engine.geometry(heads=2, kv_heads=1, dtype=torch.bfloat16)
     for seed in range(4):
-        tokens = mixtures.make_mixture([mixtures.two_opposite_tokens], geometry, 48, 30000, mixtures.Dice(seed))
-        batch = engine.synthetic.make_batch(geometry, [(48, 30000 - 48)], engine.device)
-        put(Tokens(*(tensor.to(engine.device) for tensor in tokens)), batch)
-        errors = [engine.error(engine.kernel(name).attend(batch), batch) for name in ("safe", "half")]
-        assert errors[1] <= 4 * max(errors[0], torch.finfo(torch.bfloat16).eps / 4), seed
+        tokens = mixtures.make_mixture(
+            [mixtures.two_opposite_tokens], geometry, 48, 30000, engine.device, mixtures.Dice(seed)
+        )
+        batch = put(tokens, engine.synthetic.make_batch(geometry, [(48, 30000 - 48)], engine.device))
+        outputs = {name: engine.kernel(name).attend(batch) for name in ("safe", "half")}
+        assert ratios_on_call(engine, batch, outputs)["half"] <= 4, seed
 
 
 @pytest.mark.parametrize("score", [16.5, 17, 17.5, 18, 18.5])
@@ -98,13 +101,15 @@ def test_equal_weights_that_underflow_together(engine, score):
 def test_decode_keeps_its_digits_where_two_tokens_all_but_cancel(engine, dtype):
     geometry = engine.geometry(heads=8, kv_heads=1, dtype=dtype)
     tokens = make_tokens("normal", geometry, 1, 200, engine.device)
+    is_odd = tokens.positions() % 2
+    # The keys are equal, except that the odd ones score a little higher. Their values are the opposite of the others'.
     tokens.key[:] = tokens.key[0].clone()
     tokens.query[..., 0] = 2**-5 if dtype == torch.float16 else 2**-12
-    tokens.key[:, :, 0] = tokens.positions()[:, None] % 2
-    tokens.value[:] = tokens.value[0] * (tokens.positions() % 2 * 2 - 1)[:, None, None]
+    tokens.key[:, :, 0] = is_odd[:, None]
+    tokens.value[:] = tokens.value[0] * (2 * is_odd - 1)[:, None, None]
     step = put(tokens, engine.synthetic.make_step(geometry, [(1, 199)], engine.device))
-    errors = [engine.error(engine.kernel(name).run(step), step) for name in ("decode_safe", "decode_half")]
-    assert errors[1] <= 4 * max(errors[0], torch.finfo(dtype).eps / 4)
+    outputs = {name: engine.kernel(name).run(step) for name in ("decode_safe", "decode_half")}
+    assert ratios_on_call(engine, step, outputs)["decode_half"] <= 4
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -22,7 +22,7 @@ from ..batch import DecodeStep, OverBudget
 from .products import SumsInFloat32
 from .sequences import round_up
 
-LARGE = 256.0  # what a query's element has beyond this is multiplied apart
+LARGE = 256.0  # the part of a query's element that lies beyond this gets a row of its own
 SHRINK = 2.0**13  # scores are divided by this, so that no element up to LARGE and no key can make one overflow
 REMAINDER_GAIN = 2.0**11  # what rounding took from a score is multiplied by this, so that it doesn't underflow
 WEIGHT_SUM = 2.0**15  # weights sum to this and not to 1, where those of a long sequence would underflow
@@ -106,7 +106,8 @@ def _weigh(scores: torch.Tensor, pages: torch.Tensor, length: int, output: torch
         values[:, length:].zero_()
     weights = scores.softmax(2)
     if output.dtype == torch.bfloat16:
-        output.copy_(torch.bmm(weights, values.mT.view(kv_heads, -1, slots).float().mT))
+        by_head = values.mT.view(kv_heads, -1, slots).mT  # [kv_heads, slots, head]
+        output.copy_(torch.bmm(weights, by_head.float()))
     else:
         _weigh_in_float16(weights, values, output)
 

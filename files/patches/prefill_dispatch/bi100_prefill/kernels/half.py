@@ -4,8 +4,8 @@ A product sums in float32 and rounds once, to 11 bits in float16. That is too co
 row's scores are shifted inside the product, by a number that puts those that matter near zero.
 
 - half_keys.py copies the keys and values, and adds columns with the constants of half_patterns.py.
-- half_doubt.py estimates each row's rounding error from the products with those columns.
 - half_rows.py multiplies rows of queries with them. A row is one query head of one token.
+- half_doubt.py estimates each row's rounding error from the products with the added columns.
 - half_panel.py guesses each row's shift, and measures it where the guess was wrong. Rows whose estimated error is
   still too large are computed again by float32.py.
 """

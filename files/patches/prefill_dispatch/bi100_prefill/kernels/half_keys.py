@@ -53,11 +53,10 @@ class Keys:
         The columns are filled on first use. By then the card is busy with a product, which hides the time of their
         launches.
         """
-        _, factors, buckets, signs = self._patterns
-        self._values.mul_(factors[: self.count])
+        self._values.mul_(self._patterns.factors[: self.count])
         columns = self._with_columns[..., self.head_size :].split([BUCKETS, SIGNS, 1], dim=2)
-        columns[0].copy_(buckets[: self.count])
-        torch.mul(self._sizes, signs[: self.count], out=columns[1])
+        columns[0].copy_(self._patterns.buckets[: self.count])
+        torch.mul(self._sizes, self._patterns.signs[: self.count], out=columns[1])
         torch.mul(self._sizes, self._sizes * GAIN, out=columns[2])
         return self._with_columns
 
@@ -73,10 +72,10 @@ class Keys:
         fullest = self._buckets(parts).amax(2, keepdim=True)
         return torch.sub(fullest, self.total(parts), alpha=1 / BUCKETS - 1 / self.count).amax((0, 2))
 
-    def doubt(self, parts: torch.Tensor) -> torch.Tensor:
-        """Return each row's doubt from these keys."""
+    def doubt(self, parts: torch.Tensor, total: torch.Tensor) -> torch.Tensor:
+        """Return each row's doubt from these keys, given its `total`."""
         sums, _, signed, squared = parts.split([self.head_size, BUCKETS, SIGNS, 1], dim=2)
-        return self._doubt.of_rows(sums, self.total(parts), signed, squared)
+        return self._doubt.of_rows(sums, total, signed, squared)
 
     @property
     def least_doubt(self) -> torch.Tensor:

@@ -110,11 +110,12 @@ class Sums(NamedTuple):
         old = (self.level - level).exp_()
         new = (shift - level).exp_()
         new_squared = new.pow(2)
-        doubt = (self.doubt * old.pow(2)).add_(keys.doubt(parts).mul_(new_squared))
+        total = keys.total(parts)
+        doubt = (self.doubt * old.pow(2)).add_(keys.doubt(parts, total).mul_(new_squared))
         return Sums(
             level,
             (self.values * old).add_(parts[..., : keys.head_size] * new, alpha=1 / GAIN),
-            (self.total * old).add_(keys.total(parts).mul_(new), alpha=1 / GAIN),
+            (self.total * old).add_(total * new, alpha=1 / GAIN),
             torch.maximum(doubt, keys.least_doubt * new_squared),
         )
 

@@ -30,7 +30,7 @@ SIGNS = 15  # each value's size, with random signs. The squares of these sums es
 
 
 class Patterns(NamedTuple):
-    """Each has a row for each of MOST_KEYS keys."""
+    """The constants of a stretch of keys. Every tensor has one row for each of MOST_KEYS keys."""
 
     key_columns: torch.Tensor
     factors: torch.Tensor  # which undo the dither, in float32
@@ -49,16 +49,17 @@ def patterns(dtype: torch.dtype, device: torch.device, scale: float) -> Patterns
 
     key_columns = torch.zeros((MOST_KEYS, ALIGNMENT), dtype=dtype)
     key_columns[:, :SHIFT_COLUMNS] = SHIFT_UNIT
-    key_columns[:, SHIFT_COLUMNS : SHIFT_COLUMNS + DITHER_COLUMNS] = torch.stack(_in_two(dither / scale, dtype), dim=1)
+    dither_columns = torch.stack(_rounded_and_rest(dither / scale, dtype), dim=1)
+    key_columns[:, SHIFT_COLUMNS : SHIFT_COLUMNS + DITHER_COLUMNS] = dither_columns
 
-    rounded, rest = _in_two(factors, dtype)
+    rounded, rest = _rounded_and_rest(factors, dtype)
     buckets = own_bucket * rounded + own_bucket.roll(1, dims=0) * rest  # the next bucket takes what rounding left
     return Patterns(
         key_columns.to(device), factors[:, None].to(device), buckets.to(device).mT, signs.to(dtype).to(device).mT
     )
 
 
-def _in_two(numbers: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+def _rounded_and_rest(numbers: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the numbers rounded to `dtype`, and what the rounding took from them."""
     rounded = numbers.to(dtype)
     return rounded, (numbers - rounded).to(dtype)
